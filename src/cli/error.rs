@@ -1,0 +1,51 @@
+//! Why a command failed.
+
+use serde_json::{Value, json};
+
+use crate::config::Invalid;
+use crate::observe::local::LocalError;
+use crate::phase::RunError;
+use crate::report::{failure, log};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] Invalid),
+    #[error(transparent)]
+    Run(#[from] RunError),
+    #[error(transparent)]
+    Local(#[from] LocalError),
+    #[error("{what}: {source}")]
+    Io { what: String, source: std::io::Error },
+    /// The command cannot do what it was asked in the way it was asked.
+    #[error("{0}")]
+    Usage(String),
+}
+
+impl Error {
+    pub fn io(what: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Self {
+        move |source| Self::Io { what: what.to_string(), source }
+    }
+
+    pub fn usage(message: impl Into<String>) -> Self {
+        Self::Usage(message.into())
+    }
+
+    pub fn explain(&self) -> String {
+        match (self, log::path()) {
+            (Self::Config(invalid), _) => invalid.to_string(),
+            (Self::Run(error @ RunError::Failed(_)), Some(path)) => {
+                format!("{}\nThe debug log, with secrets masked, is {}", failure::text(error), path.display())
+            }
+            (Self::Run(error), _) => failure::text(error),
+            (other, _) => failure::labelled(&other.to_string()),
+        }
+    }
+
+    pub fn json(&self) -> Vec<Value> {
+        match self {
+            Self::Run(error) => failure::json(error),
+            other => other.to_string().lines().map(|line| json!({"message": line})).collect(),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! How a host is reached.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::diagnostic::Findings;
+use super::tree::Node;
+use super::{Connection, Login, expand_home, file};
+
+pub fn build(raw: &mut file::Host, node: &Node, found: &mut Findings) -> Option<Connection> {
+    if raw.win_rm.is_some() || raw.os.as_deref() == Some("windows") {
+        found.error(
+            &node.at("winRM").place,
+            "Windows and WinRM are not supported; muster manages Linux hosts with systemd",
+        );
+        return None;
+    }
+    let local = match &raw.localhost {
+        Some(file::Localhost::Short(enabled)) => *enabled,
+        Some(file::Localhost::Long(switch)) => switch.enabled.unwrap_or(true),
+        None => false,
+    };
+    match (raw.ssh.take(), raw.open_ssh.take(), local) {
+        (Some(ssh), None, false) => login(ssh, node.at("ssh"), found).map(Connection::Ssh),
+        (None, Some(open), false) => {
+            let file::OpenSsh { address, user, port, key_path, config_path, options, disable_multiplexing } = open;
+            let ssh = file::Ssh { address, user, port, key_path, options, ..file::Ssh::default() };
+            Some(Connection::OpenSsh {
+                login: login(ssh, node.at("openSSH"), found)?,
+                config_path: config_path.as_deref().map(expand_home),
+                multiplex: disable_multiplexing != Some(true),
+            })
+        }
+        (None, None, true) => Some(Connection::Local),
+        _ => {
+            found.error(&node.place, "a host needs exactly one of `ssh`, `openSSH` and `localhost`");
+            None
+        }
+    }
+}
+
+/// Names end up in a `ProxyCommand` and on ssh's command line, so they may not look like shell
+/// syntax or an option.
+fn is_name(text: &str, extra: &str) -> bool {
+    let plain = text.chars().all(|c| c.is_alphanumeric() || "._-".contains(c) || extra.contains(c));
+    plain && !text.starts_with(['-', '.'])
+}
+
+fn login(raw: file::Ssh, node: &Node, found: &mut Findings) -> Option<Login> {
+    let address = raw.address.as_deref().unwrap_or_default().trim().trim_matches(['[', ']']).to_owned();
+    if address.is_empty() {
+        found.error(&node.at("address").place, "`address` is missing");
+        return None;
+    }
+    if !is_name(&address, ":%") || address.matches(':').count() == 1 {
+        let message = "`address` is a host name or an IP address alone; `user` and `port` have keys of their own";
+        found.error(&node.at("address").place, message);
+    }
+    let user = raw.user.filter(|user| !user.is_empty());
+    if user.as_deref().is_some_and(|user| !is_name(user, "@\\")) {
+        found.error(&node.at("user").place, "`user` is not a valid user name");
+    }
+    let host_key = raw.host_key.filter(|key| !key.is_empty());
+    if host_key.as_deref().is_some_and(|key| russh::keys::PublicKey::from_openssh(key.trim()).is_err()) {
+        found.error(&node.at("hostKey").place, "`hostKey` is a public key, such as `ssh-ed25519 AAAA...`");
+    }
+    Some(Login {
+        address,
+        user,
+        port: raw.port.filter(|&port| port != 0),
+        key_path: raw.key_path.filter(|path| !path.is_empty()).as_deref().map(expand_home),
+        host_key,
+        options: options(raw.options.unwrap_or_default()),
+        bastion: raw.bastion.and_then(|bastion| login(*bastion, node.at("bastion"), found)).map(Box::new),
+    })
+}
+
+fn options(raw: BTreeMap<String, Value>) -> BTreeMap<String, String> {
+    let text = |value: Value| match value {
+        Value::Bool(on) => if on { "yes" } else { "no" }.to_owned(),
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    raw.into_iter()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key.to_lowercase(), text(value)))
+        .collect()
+}

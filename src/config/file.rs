@@ -1,0 +1,259 @@
+//! The file as people write it. These types give the JSON Schema, which in turn checks the file,
+//! so a field added here is accepted, documented for editors and type-checked.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub const API_VERSION: &str = "k0sctl.k0sproject.io/v1beta1";
+
+/// Declares a map with fixed keys, all of them optional.
+macro_rules! section {
+    ($(#[$about:meta])* $name:ident { $($body:tt)* }) => {
+        #[derive(Default, Deserialize, JsonSchema)]
+        $(#[$about])*
+        #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+        pub struct $name { $($body)* }
+    };
+}
+
+section! {
+    /// A k0s cluster, as k0sctl and muster read it.
+    #[schemars(title = "k0sctl.yaml", extend("patternProperties" = {"^(\\.|x-)": true}))]
+    File {
+        /// Always `k0sctl.k0sproject.io/v1beta1`.
+        pub api_version: String,
+        /// `Cluster`.
+        pub kind: String,
+        pub metadata: Option<Metadata>,
+        pub spec: Option<Spec>,
+    }
+}
+
+section! {
+    Metadata {
+        /// The cluster's name in an exported kubeconfig.
+        pub name: Option<String>,
+        /// The user's name in an exported kubeconfig.
+        pub user: Option<String>,
+    }
+}
+
+section! {
+    Spec {
+        pub hosts: Option<Vec<Host>>,
+        pub k0s: Option<K0s>,
+        pub options: Option<Options>,
+    }
+}
+
+section! {
+    Host {
+        /// `controller`, `controller+worker`, `single` or `worker`.
+        pub role: Option<String>,
+        /// Connect with the built-in SSH client.
+        pub ssh: Option<Ssh>,
+        /// Connect with this machine's `ssh` program.
+        #[serde(rename = "openSSH")]
+        pub open_ssh: Option<OpenSsh>,
+        /// The host is this machine.
+        pub localhost: Option<Localhost>,
+        /// Refused: Windows hosts are not supported.
+        #[serde(rename = "winRM")]
+        pub win_rm: Option<Value>,
+        /// Remove this host from the cluster.
+        pub reset: Option<bool>,
+        /// The interface whose address the cluster uses.
+        pub private_interface: Option<String>,
+        /// The address that the cluster uses.
+        pub private_address: Option<String>,
+        /// k0s's data directory. It cannot change once the host has joined.
+        pub data_dir: Option<String>,
+        pub kubelet_root_dir: Option<String>,
+        /// Variables for k0s, hooks and downloads.
+        pub environment: Option<BTreeMap<String, Option<String>>>,
+        /// Variables for downloads on the host only, such as a proxy. Not known to k0sctl.
+        pub download_environment: Option<BTreeMap<String, Option<String>>>,
+        /// Download k0s on this machine and send it, instead of downloading on the host.
+        pub upload_binary: Option<bool>,
+        /// Use the k0s that is on the host.
+        pub use_existing_k0s: Option<bool>,
+        /// A local k0s binary to send.
+        pub k0s_binary_path: Option<String>,
+        /// Where k0s goes on the host.
+        pub k0s_install_path: Option<String>,
+        /// Where to download k0s. `%v` is the version and `%p` the architecture.
+        #[serde(rename = "k0sDownloadURL")]
+        pub k0s_download_url: Option<String>,
+        /// Flags of `k0s controller` or `k0s worker`, one an item.
+        pub install_flags: Option<Vec<Option<String>>>,
+        pub files: Option<Vec<Upload>>,
+        /// Overrides the `ID` of the host's os-release.
+        pub os: Option<String>,
+        /// The Node's name, where it is not the host's own.
+        pub hostname: Option<String>,
+        /// Let ordinary pods run on a `controller+worker`.
+        pub no_taints: Option<bool>,
+        /// Commands by action, then by `before` or `after`.
+        pub hooks: Option<BTreeMap<String, Option<HookStages>>>,
+    }
+}
+
+pub type HookStages = BTreeMap<String, Option<Vec<String>>>;
+
+section! {
+    Ssh {
+        /// An address, a DNS name or an ssh_config alias.
+        pub address: Option<String>,
+        pub user: Option<String>,
+        pub port: Option<u16>,
+        /// A private key, or the public half of one in the agent.
+        pub key_path: Option<String>,
+        /// The host's public key, which then replaces known_hosts.
+        pub host_key: Option<String>,
+        pub bastion: Option<Box<Ssh>>,
+        /// ssh_config settings.
+        pub options: Option<BTreeMap<String, Value>>,
+    }
+}
+
+section! {
+    OpenSsh {
+        pub address: Option<String>,
+        pub user: Option<String>,
+        pub port: Option<u16>,
+        pub key_path: Option<String>,
+        /// An ssh_config file to use instead of the usual ones.
+        pub config_path: Option<String>,
+        /// ssh_config settings.
+        pub options: Option<BTreeMap<String, Value>>,
+        /// Log in again for every command.
+        pub disable_multiplexing: Option<bool>,
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Localhost {
+    Short(bool),
+    Long(Switch),
+}
+
+section! {
+    Switch {
+        pub enabled: Option<bool>,
+    }
+}
+
+section! {
+    /// Files to put on the host.
+    Upload {
+        pub name: Option<String>,
+        /// A file, directory or glob, relative to this file; or a URL that the host downloads.
+        pub src: Option<String>,
+        /// The content itself.
+        pub data: Option<String>,
+        pub dst_dir: Option<String>,
+        pub dst: Option<String>,
+        /// The file's mode, such as `0644` or `"644"`.
+        pub perm: Option<Mode>,
+        /// The mode of a directory that has to be made.
+        pub dir_perm: Option<Mode>,
+        pub user: Option<String>,
+        pub group: Option<String>,
+        /// What the content must hash to.
+        pub sha256: Option<String>,
+        /// `orphan` keeps the file through `reset` and `--prune`. Not known to k0sctl.
+        pub delete_strategy: Option<String>,
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Mode {
+    Number(u32),
+    Digits(String),
+}
+
+section! {
+    K0s {
+        /// Without one, a running cluster keeps its version and a new one gets the channel's latest.
+        pub version: Option<String>,
+        /// `stable`, or `latest` to include pre-releases.
+        pub version_channel: Option<String>,
+        pub dynamic_config: Option<bool>,
+        /// The content of k0s.yaml.
+        pub config: Option<BTreeMap<String, Value>>,
+    }
+}
+
+section! {
+    Options {
+        /// Whether to wait for nodes to become Ready.
+        pub wait: Option<Switch>,
+        pub drain: Option<Drain>,
+        pub concurrency: Option<Concurrency>,
+        pub evict_taint: Option<EvictTaint>,
+        /// Not known to k0sctl.
+        pub rollout: Option<Rollout>,
+    }
+}
+
+section! {
+    Drain {
+        pub enabled: Option<bool>,
+        /// Time a pod gets to stop, such as `120s`. A negative one means the pod's own.
+        pub grace_period: Option<String>,
+        /// Time after which a drain is given up and the rollout stops.
+        pub timeout: Option<String>,
+        /// Evict pods that no controller would replace.
+        pub force: Option<bool>,
+        pub ignore_daemon_sets: Option<bool>,
+        pub delete_empty_dir_data: Option<bool>,
+        /// Evict only pods with these labels.
+        pub pod_selector: Option<String>,
+        /// Stop waiting for a pod that has been terminating for this long.
+        pub skip_wait_for_delete_timeout: Option<String>,
+    }
+}
+
+section! {
+    Concurrency {
+        /// Hosts worked on at once.
+        pub limit: Option<u32>,
+        /// The share of workers that may be unavailable at once.
+        pub worker_disruption_percent: Option<u32>,
+        /// The same as a number of workers. Not known to k0sctl.
+        pub worker_disruption_count: Option<u32>,
+        /// Hosts that receive files at once.
+        pub uploads: Option<u32>,
+    }
+}
+
+section! {
+    EvictTaint {
+        pub enabled: Option<bool>,
+        /// `key=value`.
+        pub taint: Option<String>,
+        /// `NoExecute`, `NoSchedule` or `PreferNoSchedule`.
+        pub effect: Option<String>,
+        pub controller_workers: Option<bool>,
+    }
+}
+
+section! {
+    Rollout {
+        /// Time a host gets to prove healthy before it is put back.
+        pub health_timeout: Option<String>,
+        /// The Node label of which only one value is disturbed at a time.
+        pub zone_label: Option<String>,
+        /// Take a backup on a controller before an upgrade.
+        pub backup_before_upgrade: Option<bool>,
+    }
+}
+
+pub fn schema() -> Value {
+    schemars::schema_for!(File).to_value()
+}

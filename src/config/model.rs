@@ -1,0 +1,175 @@
+//! A cluster as the user wants it, validated. Nothing here depends on what the hosts look like.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Options;
+use crate::digest::Digest;
+use crate::k0s::{Flags, Role, Version};
+
+pub type Environment = BTreeMap<String, String>;
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub name: String,
+    pub user: String,
+    pub hosts: Vec<Host>,
+    pub version: Option<Version>,
+    pub prerelease: bool,
+    pub dynamic_config: bool,
+    /// k0s.yaml before each controller's additions. Without one, controllers keep what they have.
+    pub k0s_config: Option<Value>,
+    pub options: Options,
+    pub manifests: Vec<Value>,
+    /// Changes when the content of any document does.
+    pub digest: Digest,
+    /// Where the cluster's document is.
+    pub directory: PathBuf,
+}
+
+impl Cluster {
+    pub fn config(&self) -> &Value {
+        self.k0s_config.as_ref().unwrap_or(&Value::Null)
+    }
+}
+
+/// How a host is called in output: its address, and its port where that is not 22.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct HostName(String);
+
+impl HostName {
+    pub fn new(address: &str, port: Option<u16>) -> Self {
+        Self(match port {
+            None | Some(22) => address.to_owned(),
+            Some(port) if address.contains(':') => format!("[{address}]:{port}"),
+            Some(port) => format!("{address}:{port}"),
+        })
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for HostName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl AsRef<str> for HostName {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+#[derive(Clone)]
+pub struct Host {
+    pub name: HostName,
+    pub connection: Connection,
+    pub role: Role,
+    pub reset: bool,
+    /// The user's flags, and those that the host's fields stand for.
+    pub flags: Flags,
+    pub environment: Environment,
+    pub download_environment: Environment,
+    pub binary: Binary,
+    pub install_path: Option<String>,
+    pub private_interface: Option<String>,
+    pub private_address: Option<String>,
+    pub hostname: Option<String>,
+    pub os: Option<String>,
+    pub files: Vec<Upload>,
+    /// Commands by hook point, such as `apply.before`.
+    pub hooks: BTreeMap<String, Vec<String>>,
+}
+
+impl Host {
+    pub fn address(&self) -> &str {
+        match &self.connection {
+            Connection::Ssh(login) | Connection::OpenSsh { login, .. } => &login.address,
+            Connection::Local => "127.0.0.1",
+        }
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        match &self.connection {
+            Connection::Ssh(login) | Connection::OpenSsh { login, .. } => login.port,
+            Connection::Local => None,
+        }
+    }
+
+    pub fn token_path(&self) -> &str {
+        self.flags.text("token-file").unwrap_or(crate::k0s::TOKEN_PATH)
+    }
+
+    /// Where k0s belongs on a host whose os-release has the ID `os`.
+    pub fn binary_path(&self, os: &str) -> &str {
+        let flatcar = self.os.as_deref().unwrap_or(os) == "flatcar";
+        let default = if flatcar { crate::k0s::FLATCAR_BINARY_PATH } else { crate::k0s::BINARY_PATH };
+        self.install_path.as_deref().unwrap_or(default)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Connection {
+    Ssh(Login),
+    OpenSsh { login: Login, config_path: Option<PathBuf>, multiplex: bool },
+    Local,
+}
+
+/// What the file says about one SSH hop. ssh_config supplies the rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Login {
+    pub address: String,
+    pub user: Option<String>,
+    pub port: Option<u16>,
+    pub key_path: Option<PathBuf>,
+    pub host_key: Option<String>,
+    /// ssh_config settings, by lower-case name.
+    pub options: BTreeMap<String, String>,
+    pub bastion: Option<Box<Login>>,
+}
+
+/// Where a host's k0s comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Binary {
+    Existing,
+    Local(PathBuf),
+    Download { url: String, via_operator: bool },
+}
+
+/// One file to put on a host.
+#[derive(Clone, Debug)]
+pub struct Upload {
+    pub path: String,
+    pub content: Content,
+    /// Absent where neither the entry nor a local file gives one.
+    pub mode: Option<u32>,
+    pub directory_mode: Option<u32>,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub sha256: Option<Digest>,
+    pub orphan: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    Local(PathBuf),
+    Inline(Arc<str>),
+    Url(String),
+}
+
+/// A local path with a leading `~` made the home directory.
+pub fn expand_home(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}

@@ -1,0 +1,203 @@
+//! YAML as a tree that knows where each node stands, within fixed bounds.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::{Location, Spanned};
+
+use super::diagnostic::Place;
+
+const MAX_DEPTH: usize = 64;
+/// Counted with aliases expanded. Ten thousand ordinary hosts come to a quarter of this.
+const MAX_NODES: usize = 2_000_000;
+
+pub struct Node {
+    pub place: Place,
+    pub body: Body,
+}
+
+pub enum Body {
+    /// A scalar, and its text as written where it is not a string: `1.30` is not `1.3`.
+    Scalar(Value, String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+pub struct Entry {
+    pub key: String,
+    pub place: Place,
+    pub value: Node,
+}
+
+impl Node {
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let Body::Map(entries) = &self.body else { return None };
+        entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value)
+    }
+
+    /// The child under `key`, or this node, as the best place to point to.
+    pub fn at(&self, key: &str) -> &Self {
+        self.get(key).unwrap_or(self)
+    }
+
+    pub fn item(&self, index: usize) -> &Self {
+        if let Body::List(items) = &self.body { items.get(index).unwrap_or(self) } else { self }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.body, Body::Scalar(Value::Null, _))
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.body {
+            Body::Scalar(Value::String(text), _) | Body::Scalar(Value::Bool(_) | Value::Number(_), text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn to_value(&self) -> Value {
+        match &self.body {
+            Body::Scalar(value, _) => value.clone(),
+            Body::List(items) => items.iter().map(Self::to_value).collect(),
+            Body::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), entry.value.to_value())).collect(),
+        }
+    }
+}
+
+/// What the parser hands over, before positions are translated.
+enum Parsed {
+    Scalar(Value),
+    List(Vec<Spanned<Parsed>>),
+    Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
+}
+
+struct ParsedVisitor;
+
+impl<'de> Visitor<'de> for ParsedVisitor {
+    type Value = Parsed;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("any YAML value")
+    }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Parsed, E> {
+        Ok(Parsed::Scalar(Value::Null))
+    }
+
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Parsed, E> {
+        Ok(Parsed::Scalar(value.into()))
+    }
+
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Parsed, E> {
+        Ok(Parsed::Scalar(value.into()))
+    }
+
+    fn visit_u64<E: de::Error>(self, value: u64) -> Result<Parsed, E> {
+        Ok(Parsed::Scalar(value.into()))
+    }
+
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Parsed, E> {
+        Ok(Parsed::Scalar(if value.is_finite() { value.into() } else { value.to_string().into() }))
+    }
+
+    fn visit_str<E: de::Error>(self, value: &str) -> Result<Parsed, E> {
+        Ok(Parsed::Scalar(value.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>().map(Parsed::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Parsed::Map)
+    }
+}
+
+impl<'de> Deserialize<'de> for Parsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ParsedVisitor)
+    }
+}
+
+struct Origin<'a> {
+    file: Arc<str>,
+    text: &'a str,
+    lines: &'a [usize],
+}
+
+impl Origin<'_> {
+    fn place(&self, at: Location) -> Place {
+        let line = at.line() as usize;
+        let line = self.lines.get(line.wrapping_sub(1)).or(self.lines.last()).copied().unwrap_or(line);
+        Place { file: self.file.clone(), line, column: at.column() as usize }
+    }
+
+    fn written(&self, at: Location) -> Option<&str> {
+        let start = at.span().byte_offset()? as usize;
+        self.text.get(start..start + at.span().byte_len()? as usize)
+    }
+
+    fn node(&self, parsed: Spanned<Parsed>) -> Node {
+        let body = match parsed.value {
+            Parsed::Scalar(value @ (Value::String(_) | Value::Null)) => Body::Scalar(value, String::new()),
+            Parsed::Scalar(value) => {
+                let written = self.written(parsed.defined).map_or_else(|| value.to_string(), str::to_owned);
+                Body::Scalar(value, written)
+            }
+            Parsed::List(items) => Body::List(items.into_iter().map(|item| self.node(item)).collect()),
+            Parsed::Map(entries) => Body::Map(entries.into_iter().map(|(key, value)| self.entry(key, value)).collect()),
+        };
+        Node { place: self.place(parsed.defined), body }
+    }
+
+    fn entry(&self, key: Spanned<String>, value: Spanned<Parsed>) -> Entry {
+        Entry { place: self.place(key.defined), key: key.value, value: self.node(value) }
+    }
+}
+
+fn options() -> serde_saphyr::Options {
+    let mut options = serde_saphyr::Options::default();
+    options.legacy_octal_numbers = true;
+    // A snippet would quote nearby lines, secrets included.
+    options.with_snippet = false;
+    options.alias_limits.max_total_replayed_events = MAX_NODES;
+    options.alias_limits.max_alias_expansions_per_anchor = MAX_NODES;
+    if let Some(budget) = &mut options.budget {
+        budget.enforce_alias_anchor_ratio = false;
+        budget.max_depth = MAX_DEPTH;
+        budget.max_nodes = MAX_NODES;
+        budget.max_events = 2 * MAX_NODES;
+        budget.max_aliases = MAX_NODES;
+        budget.max_merge_keys = MAX_NODES;
+        budget.max_documents = 10_000;
+    }
+    options
+}
+
+/// Parses every document. `lines` maps the lines of `text` back to those of the file.
+pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<Node>, (Place, String)> {
+    let origin = Origin { file: file.into(), text, lines };
+    match serde_saphyr::from_str_multiple_with_options::<Spanned<Parsed>, Vec<_>>(text, options()) {
+        Ok(documents) => Ok(documents.into_iter().map(|one| origin.node(one)).filter(|node| !node.is_null()).collect()),
+        Err(error) => {
+            let place = error.location().map_or_else(|| Place::file(file), |at| origin.place(at));
+            let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            let message = message.split(" at line ").next().unwrap_or_default();
+            Err((place, format!("not valid YAML: {message}")))
+        }
+    }
+}
+
+/// The first document of a text, as plain data.
+pub fn value(text: &str) -> Option<Value> {
+    Some(parse("", text, &[]).ok()?.first().map_or(Value::Null, Node::to_value))
+}
+
+/// Data as YAML, with no long line folded.
+pub fn to_yaml(value: &Value) -> String {
+    let mut options = serde_saphyr::SerializerOptions::default();
+    options.prefer_block_scalars = false;
+    serde_saphyr::to_string_with_options(value, options).expect("JSON data is also YAML data")
+}

@@ -1,0 +1,97 @@
+//! The `openSSH` transport: this machine's own `ssh` program.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use tokio::process::Command;
+use tokio::sync::{OnceCell, Semaphore};
+
+use super::HostError;
+use super::ssh::settings;
+use super::transport::{self, Process, Stream, Transport};
+use crate::config::Login;
+
+/// Logins under way at once. They may all pass through one bastion, which by default drops
+/// connections once ten have not yet logged in.
+static LOGGING_IN: Semaphore = Semaphore::const_new(8);
+
+pub struct OpenSsh {
+    login: Login,
+    config_path: Option<PathBuf>,
+    /// Holds the control socket.
+    directory: Option<tempfile::TempDir>,
+    arguments: OnceCell<Vec<String>>,
+}
+
+impl OpenSsh {
+    pub fn new(login: Login, config_path: Option<PathBuf>, multiplex: bool) -> Self {
+        // The path of a socket must be short, which $TMPDIR on macOS is not.
+        let directory = multiplex.then(|| tempfile::Builder::new().prefix("muster").tempdir_in("/tmp").ok()).flatten();
+        Self { login, config_path, directory, arguments: OnceCell::new() }
+    }
+
+    async fn log_in(&self) -> Result<Vec<String>, HostError> {
+        let mut arguments = settings::arguments(&self.login, self.config_path.as_deref());
+        let mut options =
+            vec!["BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=5", "ClearAllForwardings=yes"];
+        options.extend(["RequestTTY=no", "RemoteCommand=none"]);
+        if settings::Settings::query(&arguments, &self.login).await?.get("stricthostkeychecking") == Some("ask") {
+            options.push("StrictHostKeyChecking=accept-new");
+        }
+        let socket = self.directory.as_ref().map(|directory| format!("ControlPath={}/s", directory.path().display()));
+        match &socket {
+            Some(socket) => options.extend(["ControlMaster=auto", "ControlPersist=60", socket]),
+            None => options.push("ControlPath=none"),
+        }
+        arguments.extend(options.iter().map(|option| format!("-o{option}")));
+
+        let _turn = LOGGING_IN.acquire().await;
+        let exit = self.start(&arguments, "true")?.exit.await?;
+        let stderr = String::from_utf8_lossy(&exit.stderr);
+        stderr.lines().filter(|line| line.contains("Permanently added")).for_each(|line| tracing::warn!("{line}"));
+        Ok(arguments)
+    }
+
+    fn start(&self, arguments: &[String], command: &str) -> Result<Process, HostError> {
+        let process = transport::spawn(Command::new("ssh").args(arguments).args(["--", &self.login.address, command]));
+        let mut process = process.map_err(|e| HostError::Settings(format!("cannot run ssh: {e}")))?;
+        let user = self.login.user.clone().unwrap_or_else(|| "ssh_config's user".to_owned());
+        process.exit = Box::pin(async move {
+            let exit = process.exit.await?;
+            let stderr = String::from_utf8_lossy(&exit.stderr);
+            let cause = stderr.trim().lines().next_back().unwrap_or("ssh ended").to_owned();
+            match exit.status {
+                255 if stderr.contains("Host key verification failed") => Err(HostError::HostKey(cause)),
+                255 if stderr.contains("Permission denied") => Err(HostError::Login { user, cause }),
+                255 if stderr.contains("ssh: ") => Err(HostError::Unreachable(cause)),
+                255 => Err(HostError::Dropped(cause)),
+                _ => Ok(exit),
+            }
+        });
+        Ok(process)
+    }
+}
+
+#[async_trait]
+impl Transport for OpenSsh {
+    async fn exec(&self, command: &str) -> Result<Process, HostError> {
+        self.start(self.arguments.get_or_try_init(|| self.log_in()).await?, command)
+    }
+
+    async fn forward(&self, _: &str, _: u16) -> Result<Option<Box<dyn Stream>>, HostError> {
+        // `ssh -W` shows a refusal only as a stream that ends, so the bridge is used throughout.
+        Ok(None)
+    }
+}
+
+impl Drop for OpenSsh {
+    fn drop(&mut self) {
+        if let (Some(arguments), Some(_)) = (self.arguments.get(), &self.directory) {
+            // Should this fail, ControlPersist ends the connection.
+            let _ = std::process::Command::new("ssh")
+                .args(arguments)
+                .args(["-O", "exit", "--", &self.login.address])
+                .output();
+        }
+    }
+}

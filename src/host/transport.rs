@@ -1,0 +1,79 @@
+//! The narrow waist below [`super::shell`]: start a command, or open a TCP connection from the host.
+
+use std::process::Stdio;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+
+use super::HostError;
+
+/// No more of a command's standard error is kept than this, from its end.
+pub const STDERR_LIMIT: usize = 16 << 10;
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+pub struct Exit {
+    pub status: u32,
+    pub stderr: Vec<u8>,
+}
+
+/// A running command. Shutting `stdin` down and dropping it gives the command end-of-file.
+pub struct Process {
+    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
+    pub exit: BoxFuture<'static, Result<Exit, HostError>>,
+}
+
+#[async_trait]
+pub trait Transport: Send + Sync {
+    /// Gives `command` to the login shell.
+    async fn exec(&self, command: &str) -> Result<Process, HostError>;
+
+    /// `None` where this transport, or the server, does not forward connections.
+    async fn forward(&self, address: &str, port: u16) -> Result<Option<Box<dyn Stream>>, HostError>;
+}
+
+pub fn keep_tail(kept: &mut Vec<u8>, more: &[u8]) {
+    kept.extend_from_slice(more);
+    kept.drain(..kept.len().saturating_sub(STDERR_LIMIT));
+}
+
+/// Starts a local program, in a process group of its own so that Ctrl-C does not cut a turn short.
+pub fn spawn(command: &mut tokio::process::Command) -> std::io::Result<Process> {
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+    let (Some(stdin), Some(stdout), Some(mut errors)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        return Err(std::io::ErrorKind::BrokenPipe.into());
+    };
+    let exit = tokio::spawn(async move {
+        let (mut stderr, mut buffer) = (Vec::new(), [0; 4096]);
+        while let Ok(n @ 1..) = errors.read(&mut buffer).await {
+            keep_tail(&mut stderr, &buffer[..n]);
+        }
+        let status = child.wait().await.map_err(HostError::dropped)?;
+        let status = status.code().ok_or_else(|| HostError::dropped(status))?;
+        Ok(Exit { status: status.unsigned_abs(), stderr })
+    });
+    let exit = Box::pin(async move { exit.await.map_err(HostError::dropped)? });
+    Ok(Process { stdin: Box::new(stdin), stdout: Box::new(stdout), exit })
+}
+
+/// The machine that muster runs on.
+pub struct Local;
+
+#[async_trait]
+impl Transport for Local {
+    async fn exec(&self, command: &str) -> Result<Process, HostError> {
+        spawn(tokio::process::Command::new("sh").args(["-c", command])).map_err(|e| HostError::local("sh".as_ref(), e))
+    }
+
+    async fn forward(&self, address: &str, port: u16) -> Result<Option<Box<dyn Stream>>, HostError> {
+        let stream =
+            tokio::net::TcpStream::connect((address, port)).await.map_err(|e| HostError::Request(e.to_string()))?;
+        Ok(Some(Box::new(stream)))
+    }
+}

@@ -1,0 +1,189 @@
+//! k0s.yaml: reading settings from it, and what two of them must share to mean the same.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::Role;
+use crate::secret;
+
+/// Where a cluster keeps its state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Etcd,
+    ExternalEtcd,
+    Kine,
+}
+
+impl Storage {
+    pub fn of(config: &Value, role: Role) -> Self {
+        match text(config, "/spec/storage/type") {
+            Some("kine") => Self::Kine,
+            None if role == Role::Single => Self::Kine,
+            _ if config["spec"]["storage"]["etcd"]["externalCluster"].is_object() => Self::ExternalEtcd,
+            _ => Self::Etcd,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd",
+            Self::ExternalEtcd => "external etcd",
+            Self::Kine => "kine",
+        }
+    }
+}
+
+pub const API_ADDRESS: &str = "/spec/api/address";
+pub const PEER_ADDRESS: &str = "/spec/storage/etcd/peerAddress";
+pub const EXTERNAL_ADDRESS: &str = "/spec/api/externalAddress";
+pub const SANS: &str = "/spec/api/sans";
+
+/// The sections that k0s reads from the file even when the configuration is dynamic.
+pub const NODE_SECTIONS: [&str; 4] = ["api", "installConfig", "network", "storage"];
+
+/// A string setting that is present and not empty.
+pub fn text<'a>(config: &'a Value, pointer: &str) -> Option<&'a str> {
+    config.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
+}
+
+pub fn strings<'a>(config: &'a Value, pointer: &str) -> Vec<&'a str> {
+    match config.pointer(pointer) {
+        Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
+        Some(Value::String(one)) => vec![one],
+        _ => Vec::new(),
+    }
+}
+
+/// Sets one nested key, and leaves its siblings alone.
+pub fn set(config: &mut Value, pointer: &str, value: Value) {
+    let slot = pointer.split('/').skip(1).fold(config, |node, key| {
+        if !node.is_object() {
+            *node = json!({});
+        }
+        &mut node[key]
+    });
+    *slot = value;
+}
+
+/// Merges `over` into `base`: maps key by key, anything else by replacement, and null deletes.
+pub fn merge(base: &mut Value, over: &Value) {
+    let Value::Object(over) = over else { return *base = over.clone() };
+    if !base.is_object() {
+        *base = json!({});
+    }
+    let Value::Object(base) = base else { return };
+    for (key, value) in over {
+        if value.is_null() {
+            base.remove(key);
+        } else {
+            merge(base.entry(key).or_insert(Value::Null), value);
+        }
+    }
+}
+
+pub fn api_port(config: &Value) -> u16 {
+    config["spec"]["api"]["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(6443)
+}
+
+pub fn url(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") }
+}
+
+/// The URL that `spec.api.externalAddress` gives, which may carry a port of its own.
+pub fn external_url(config: &Value) -> Option<String> {
+    let address = text(config, EXTERNAL_ADDRESS)?;
+    let has_port = address.contains("]:") || address.matches(':').count() == 1;
+    Some(if has_port { format!("https://{address}") } else { url(address, api_port(config)) })
+}
+
+fn keepalived<'a>(config: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> {
+    let balancing = &config["spec"]["network"]["controlPlaneLoadBalancing"];
+    balancing["keepalived"][list].as_array().filter(|_| balancing["enabled"] == true).into_iter().flatten()
+}
+
+pub fn virtual_servers(config: &Value) -> impl Iterator<Item = &str> {
+    keepalived(config, "virtualServers").filter_map(|server| server["ipAddress"].as_str())
+}
+
+/// The addresses that move between controllers, and so belong to none.
+pub fn virtual_ips(config: &Value) -> BTreeSet<&str> {
+    let floating = keepalived(config, "vrrpInstances").flat_map(|instance| strings(instance, "/virtualIPs"));
+    floating.filter_map(|cidr| cidr.split('/').next()).chain(virtual_servers(config)).collect()
+}
+
+/// The accounts that k0s runs its components as.
+pub fn system_users(config: &Value) -> BTreeSet<String> {
+    let defaults = [
+        ("etcdUser", "etcd"),
+        ("kineUser", "kube-apiserver"),
+        ("konnectivityUser", "konnectivity-server"),
+        ("kubeAPIserverUser", "kube-apiserver"),
+        ("kubeSchedulerUser", "kube-scheduler"),
+    ];
+    let named = &config["spec"]["installConfig"]["users"];
+    defaults.iter().map(|(key, default)| named[key].as_str().unwrap_or(default).to_owned()).collect()
+}
+
+/// The settings of one worker profile; null where the file has none.
+pub fn worker_profile<'a>(config: &'a Value, name: &str) -> &'a Value {
+    let profiles = config["spec"]["workerProfiles"].as_array().into_iter().flatten();
+    profiles.into_iter().find(|profile| profile["name"] == name).map_or(&Value::Null, |profile| &profile["values"])
+}
+
+/// Every setting under `spec`, by its dotted path. Nulls and empty maps set nothing.
+pub fn settings(config: &Value) -> BTreeMap<String, String> {
+    fn walk(path: String, value: &Value, all: &mut BTreeMap<String, String>) {
+        match value {
+            Value::Null => {}
+            Value::Object(map) => map.iter().for_each(|(key, value)| walk(format!("{path}.{key}"), value, all)),
+            Value::Array(items) if !items.is_empty() => {
+                items.iter().enumerate().for_each(|(i, item)| walk(format!("{path}[{i}]"), item, all));
+            }
+            Value::String(text) => drop(all.insert(path, text.clone())),
+            other => drop(all.insert(path, other.to_string())),
+        }
+    }
+    let mut all = BTreeMap::new();
+    walk("spec".to_owned(), &config["spec"], &mut all);
+    all
+}
+
+/// What a restart would pick up from a file. Names in the certificate count as a set, and those
+/// in `implied` not at all: they are the controllers' own addresses, which come and go with them.
+pub fn meaning(config: &Value, implied: &BTreeSet<String>, dynamic: bool) -> BTreeMap<String, String> {
+    let mut all = settings(config);
+    let section = |path: &str| path.split(['.', '[']).nth(1).unwrap_or_default().to_owned();
+    all.retain(|path, _| !path.starts_with("spec.api.sans") && (!dynamic || NODE_SECTIONS.contains(&&*section(path))));
+    let sans = strings(config, SANS).into_iter().filter(|san| !implied.contains(*san) && *san != "127.0.0.1");
+    all.extend(sans.map(|san| (format!("spec.api.sans {san}"), String::new())));
+    all
+}
+
+/// Whether the setting at `path` is free-form, and so may be a secret.
+pub fn is_free_form(path: &str) -> bool {
+    const PLAIN: [&str; 16] = [
+        "externaladdress",
+        "name",
+        "namespace",
+        "chartname",
+        "version",
+        "image",
+        "repository",
+        "provider",
+        "mode",
+        "type",
+        "default_pull_policy",
+        "interface",
+        "cgroupdriver",
+        "overlay",
+        "timeout",
+        "components",
+    ];
+    let last = path.rsplit('.').next().and_then(|key| key.split('[').next()).unwrap_or_default().to_lowercase();
+    path.contains(".extraArgs.") || !PLAIN.contains(&last.as_str())
+}
+
+pub fn show(path: &str, value: &str) -> String {
+    if is_free_form(path) { secret::guard(value) } else { secret::url(value) }
+}

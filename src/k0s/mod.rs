@@ -1,0 +1,78 @@
+//! What we know of k0s: its versions, flags, configuration, paths, tokens and releases.
+
+pub mod config;
+pub mod flags;
+pub mod release;
+pub mod table;
+pub mod token;
+mod version;
+
+use serde::{Deserialize, Serialize};
+
+pub use flags::Flags;
+pub use version::Version;
+
+pub const DATA_DIR: &str = "/var/lib/k0s";
+pub const CONFIG_PATH: &str = "/etc/k0s/k0s.yaml";
+pub const TOKEN_PATH: &str = "/etc/k0s/k0stoken";
+pub const CONTAINERD_CONFIG: &str = "/etc/k0s/containerd.toml";
+pub const BINARY_PATH: &str = "/usr/local/bin/k0s";
+/// Flatcar's `/usr` is read-only.
+pub const FLATCAR_BINARY_PATH: &str = "/opt/bin/k0s";
+
+/// What a host does in the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Controller,
+    #[serde(rename = "controller+worker")]
+    ControllerWorker,
+    Single,
+    Worker,
+}
+
+impl Role {
+    pub const ALL: [Self; 4] = [Self::Controller, Self::ControllerWorker, Self::Single, Self::Worker];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Controller => "controller",
+            Self::ControllerWorker => "controller+worker",
+            Self::Single => "single",
+            Self::Worker => "worker",
+        }
+    }
+
+    pub fn is_controller(self) -> bool {
+        self != Self::Worker
+    }
+
+    pub fn runs_pods(self) -> bool {
+        self != Self::Controller
+    }
+
+    /// The k0s subcommand that runs this role.
+    pub fn command(self) -> &'static str {
+        if self.is_controller() { "controller" } else { "worker" }
+    }
+
+    pub fn service(self) -> &'static str {
+        if self.is_controller() { "k0scontroller" } else { "k0sworker" }
+    }
+
+    /// The role that k0s takes from its subcommand and flags.
+    pub fn of(controller: bool, flags: &Flags) -> Self {
+        match (controller, flags.is_on("single"), flags.is_on("enable-worker")) {
+            (false, ..) => Self::Worker,
+            (true, true, _) => Self::Single,
+            (true, false, true) => Self::ControllerWorker,
+            (true, false, false) => Self::Controller,
+        }
+    }
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.name())
+    }
+}

@@ -1,0 +1,74 @@
+//! Where k0s publishes its releases.
+
+use super::Version;
+use crate::digest::Digest;
+
+/// The official download, in the tokens that `k0sDownloadURL` also uses.
+pub const OFFICIAL: &str = "https://github.com/k0sproject/k0s/releases/download/%v/k0s-%v-%p";
+
+/// A page whose text is the newest version.
+pub fn channel_url(prerelease: bool) -> String {
+    let site = std::env::var("MUSTER_CHANNEL_URL").unwrap_or_else(|_| "https://docs.k0sproject.io".to_owned());
+    format!("{site}/{}.txt", if prerelease { "latest" } else { "stable" })
+}
+
+/// k0s's name for a machine type that `uname -m` printed.
+pub fn architecture(machine: &str) -> &str {
+    match machine {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        arm if arm.starts_with("armv") || arm == "aarch32" => "arm",
+        other => other,
+    }
+}
+
+/// Fills in `%v`, `%p`, `%x` and `%%`, and leaves any other `%` as written.
+pub fn expand(url: &str, version: &Version, architecture: &str) -> String {
+    let fill = |part: &str| {
+        part.replace("%v", &version.to_string().replace('+', "%2B")).replace("%p", architecture).replace("%x", "")
+    };
+    url.split("%%").map(fill).collect::<Vec<String>>().join("%")
+}
+
+/// The checksum list that a release, or a mirror of one, keeps beside a download.
+pub struct Checksums {
+    pub url: String,
+    pub asset: String,
+    /// Official releases have had one since 1.28.2, so there its absence is a fault.
+    pub required: bool,
+}
+
+impl Checksums {
+    pub fn beside(download: &str, version: &Version) -> Self {
+        let (directory, asset) = download.split('?').next().and_then(|url| url.rsplit_once('/')).unwrap_or_default();
+        let official = OFFICIAL.split_once("%v").is_some_and(|(site, _)| download.starts_with(site));
+        Self {
+            url: format!("{directory}/sha256sums.txt"),
+            asset: asset.replace("%2B", "+"),
+            required: official && version.has(&[(28, 2)]),
+        }
+    }
+
+    pub fn find(&self, list: &str) -> Option<Digest> {
+        let mut rows = list.lines().filter_map(|line| line.split_once(' '));
+        rows.find(|(_, name)| name.trim().trim_start_matches('*') == self.asset).and_then(|(sum, _)| Digest::parse(sum))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_official_download_has_a_checksum() {
+        let version = "v1.34.3+k0s.0".parse().unwrap();
+        let url = expand(OFFICIAL, &version, "arm64");
+        assert!(url.ends_with("/download/v1.34.3%2Bk0s.0/k0s-v1.34.3%2Bk0s.0-arm64"), "{url}");
+        let sums = Checksums::beside(&url, &version);
+        let list =
+            format!("{} *k0s-v1.34.3+k0s.0-amd64\n{} *k0s-v1.34.3+k0s.0-arm64\n", Digest::of("a"), Digest::of("b"));
+        assert!(sums.required);
+        assert_eq!(sums.find(&list), Some(Digest::of("b")));
+        assert_eq!(expand("%%v %20 %x%p", &version, "arm"), "%v %20 arm");
+    }
+}

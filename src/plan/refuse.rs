@@ -1,0 +1,334 @@
+//! What must not be attempted. A refusal says how to get the same end another way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Action, FileWork, HostPlan, Notes, Plan, Stage, removal};
+use crate::config::{Cluster, Content, Host};
+use crate::k0s::Flags;
+use crate::k0s::config::{self as k0s_config, PEER_ADDRESS, Storage};
+use crate::kube::resources::Node;
+use crate::observe::{Facts, Survey};
+use crate::render::{File, Kind, Source, Wanted};
+use crate::systemd::Unit;
+use crate::text::{count, some_of};
+
+/// Beyond this, a certificate made on one host may not yet be valid on another.
+const MAX_SKEW_SECONDS: i64 = 30;
+const MIB: u64 = 1 << 20;
+/// Room asked for a k0s binary whose size is not known before it is downloaded.
+const DOWNLOAD_SIZE: u64 = 300 * MIB;
+
+const REJOIN: &str = "Remove the host with `reset: true` and its old settings, then add it again";
+
+fn in_place(host: &Host, wanted: &Wanted, facts: &Facts, node: Option<&Node>, notes: &mut Notes) {
+    let Some(flags) = facts.flags() else { return };
+    let mut fixed = |what: &str, old: &str, new: &str, way: &str| {
+        if old != new {
+            notes.refuse(host, format!("{what} cannot change in place from {old} to {new}. {way}"));
+        }
+    };
+    // A hand-edited unit may name another directory, while the data is where the file says.
+    if !facts.joined() {
+        fixed("the data directory", flags.data_dir(), wanted.flags.data_dir(), REJOIN);
+    }
+    if facts.joined() || facts.is_controller() != host.role.is_controller() {
+        fixed("the role", facts.role().map_or("", |role| role.name()), host.role.name(), REJOIN);
+    }
+    if !facts.joined() {
+        return;
+    }
+    if let Some(name) = &wanted.node {
+        fixed("the node name", &facts.node_name(&flags), name, REJOIN);
+        fixed("the kubelet's directory", &flags.kubelet_dir(), &wanted.flags.kubelet_dir(), REJOIN);
+        let first =
+            |flags: &Flags| flags.kubelet_arg("--node-ip").and_then(|pair| pair.split(',').next()).map(str::to_owned);
+        let in_use = first(&flags).or_else(|| node?.internal_ips().next().map(str::to_owned));
+        if let (Some(old), Some(new)) = (in_use, first(&wanted.flags)) {
+            fixed("the node's address", &old, &new, REJOIN);
+        }
+    }
+    if let (Some(k0s_yaml), Some(old)) = (&wanted.k0s_yaml, facts.k0s_config()) {
+        let storage = if facts.has_etcd_data { Storage::Etcd } else { facts.storage() };
+        let way = "Build a new cluster and move the workloads to it";
+        fixed("the storage", storage.name(), Storage::of(&k0s_yaml.value, host.role).name(), way);
+        if let (Some(old), Some(new)) =
+            (k0s_config::text(&old, PEER_ADDRESS), k0s_config::text(&k0s_yaml.value, PEER_ADDRESS))
+        {
+            fixed("etcd's peer address", old, new, REJOIN);
+        }
+    }
+}
+
+fn size(file: &File) -> u64 {
+    match &file.source {
+        Source::Text(text) => text.len() as u64,
+        Source::Local { size, .. } => *size,
+        Source::Url { .. } if file.kind == Kind::Binary => DOWNLOAD_SIZE,
+        Source::Url { .. } => 0,
+    }
+}
+
+fn space(host: &Host, facts: &Facts, work: &FileWork, notes: &mut Notes) {
+    let mut needs: BTreeMap<&str, (u64, &str, u64)> = BTreeMap::new();
+    let journal = format!("{}/turn", crate::observe::STATE_DIR);
+    let writes = work.put.iter().map(|file| (file.path.as_str(), size(file)));
+    for (path, size) in writes.chain(work.put.first().map(|_| (journal.as_str(), 0))) {
+        let holding = facts.space.iter().filter(|space| std::path::Path::new(path).starts_with(&space.directory));
+        if let Some(space) = holding.max_by_key(|space| space.directory.len()) {
+            needs.entry(&space.file_system).or_insert((MIB, &space.directory, space.free)).0 += size;
+        }
+    }
+    for (needed, directory, free) in needs.into_values().filter(|(needed, _, free)| needed > free) {
+        notes.refuse(
+            host,
+            format!(
+                "the disk under {directory} has {} MiB free, and {} MiB is needed",
+                free / MIB,
+                needed.div_ceil(MIB)
+            ),
+        );
+    }
+}
+
+pub fn host(host: &Host, wanted: &Wanted, facts: &Facts, node: Option<&Node>, work: &FileWork, notes: &mut Notes) {
+    in_place(host, wanted, facts, node, notes);
+    space(host, facts, work, notes);
+    if facts.half_reset {
+        notes.refuse(
+            host,
+            "a reset or a restore of this host was cut short; run `muster reset` or `muster rebuild` to finish it",
+        );
+    }
+    if let Some(name) = host
+        .private_interface
+        .as_ref()
+        .filter(|name| host.private_address.is_none() && !facts.addresses.iter().any(|a| a.interface == **name))
+    {
+        let present: BTreeSet<&str> = facts.addresses.iter().map(|address| address.interface.as_str()).collect();
+        notes.refuse(
+            host,
+            format!("`privateInterface: {name}` has no address here; those that have are {}", some_of(present, 6)),
+        );
+    }
+    for (path, text) in &facts.drop_ins {
+        let Some(argv) = Unit::parse(text).argv else { continue };
+        let meaning = |flags: &Flags| flags.meaning(wanted.version.as_ref());
+        if meaning(&Flags::from_argv(argv.get(1..).unwrap_or_default(), wanted.version.as_ref()))
+            == meaning(&wanted.flags)
+        {
+            notes.warn(host, format!("{path} overrides ExecStart, so a change of flags will be refused"));
+        } else {
+            notes.refuse(
+                host,
+                format!("{path} overrides ExecStart, so the file's flags would have no effect. Take that line out"),
+            );
+        }
+    }
+    let pinned = host
+        .files
+        .iter()
+        .filter(|upload| !matches!(upload.content, Content::Url(_)))
+        .filter_map(|upload| Some((upload, upload.sha256.as_ref()?)));
+    for (upload, pin) in pinned {
+        if wanted.files.iter().any(|file| file.path == upload.path && file.digest.as_ref() != Some(pin)) {
+            notes.refuse(host, format!("the content for {} does not match its `sha256`", upload.path));
+        }
+    }
+    let paths: BTreeSet<&str> = wanted.files.iter().map(|file| file.path.as_str()).collect();
+    if paths.len() < wanted.files.len() {
+        notes.refuse(host, "a `files` entry would overwrite the k0s binary, its unit or its environment file, which muster writes itself");
+    }
+}
+
+/// Refuses hosts of another cluster, and a second cluster beside one that exists or may.
+fn identity(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
+    let members: Vec<(&Host, &Facts)> =
+        survey.seen().filter(|(_, facts)| facts.joined()).map(|(i, facts)| (&cluster.hosts[i], facts)).collect();
+    let ids: Vec<_> =
+        members.iter().filter(|(_, facts)| facts.is_controller()).filter_map(|(_, facts)| facts.cluster_id()).collect();
+    let ours = ids.iter().rev().max_by_key(|id| ids.iter().filter(|other| other == id).count());
+    let half_joined =
+        survey.seen().filter(|(i, facts)| facts.has_ca_key && !facts.joined() && plan.founder != Some(*i));
+    for (host, facts) in members.iter().copied().chain(half_joined.map(|(i, facts)| (&cluster.hosts[i], facts))) {
+        match (ours, facts.cluster_id()) {
+            (Some(ours), Some(own)) if own != *ours => {
+                plan.notes.refuse(
+                    host,
+                    "it belongs to another cluster: its CA is not the controllers'. Take it out of that cluster first",
+                );
+            }
+            (None, _) if plan.founder.is_some() => {
+                let way = "List a controller of that cluster, or start over with `muster rebuild`, with --restore-from if there is a backup";
+                plan.notes.refuse(host, format!("it has joined a cluster, and no controller in the file has. {way}"));
+            }
+            _ => {}
+        }
+    }
+    let unseen: Vec<&Host> = cluster
+        .hosts
+        .iter()
+        .enumerate()
+        .filter(|(i, host)| host.role.is_controller() && survey.facts(*i).is_none())
+        .map(|(_, host)| host)
+        .collect();
+    if plan.founder.is_some() && !plan.notes.unreached {
+        unseen.iter().for_each(|host| {
+            plan.notes
+                .refuse(host, "no cluster is founded while this controller, which may have one, cannot be reached")
+        });
+    }
+    if ours.is_none()
+        && plan.founder.is_none()
+        && plan.changed().any(|host| host.action == Action::Install)
+        && !plan.notes.unreached
+    {
+        plan.notes.refusals.add(None, "there is no cluster for the selected hosts to join; select a controller too");
+    }
+}
+
+fn duplicates(cluster: &Cluster, survey: &Survey, plan: &Plan) -> Vec<(usize, String)> {
+    let mut holders: BTreeMap<String, Vec<usize>> = BTreeMap::new();
+    for host in plan.hosts.iter().filter(|host| !cluster.hosts[host.index].reset) {
+        let Some(facts) = survey.facts(host.index) else { continue };
+        let etcd_name = host
+            .role
+            .is_controller()
+            .then(|| format!("the host name {} with another controller; give each its own", facts.hostname));
+        let node = host.node.as_ref().map(|node| format!("the node name {node} with another host; set `hostname`"));
+        let machine = (!facts.machine_id.is_empty())
+            .then(|| "its machine ID with another host; renew /etc/machine-id, or list the host once".to_owned());
+        let keys =
+            [etcd_name, node].into_iter().flatten().chain(machine.map(|text| format!("{text}\n{}", facts.machine_id)));
+        keys.for_each(|key| holders.entry(key).or_default().push(host.index));
+    }
+    let shared = holders.into_iter().filter(|(_, hosts)| hosts.len() > 1);
+    shared
+        .flat_map(|(key, hosts)| {
+            hosts.into_iter().map(move |i| (i, format!("it shares {}", key.lines().next().unwrap_or_default())))
+        })
+        .collect()
+}
+
+fn skewed(survey: &Survey) -> Vec<(usize, String)> {
+    let mut offsets: Vec<i64> = survey.seen().map(|(_, facts)| facts.clock_offset).collect();
+    offsets.sort_unstable();
+    let median = offsets.get(offsets.len() / 2).copied().unwrap_or_default();
+    let off = survey
+        .seen()
+        .map(|(i, facts)| (i, (facts.clock_offset - median).abs()))
+        .filter(|(_, off)| *off > MAX_SKEW_SECONDS);
+    off.map(|(i, off)| (i, format!("its clock is {off}s off the other hosts'; turn on time synchronisation"))).collect()
+}
+
+/// What is in the cluster and not in the file. It is reported, and never touched.
+fn strangers(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
+    let ours: BTreeSet<&str> = plan.hosts.iter().filter_map(|host| host.node.as_deref()).collect();
+    let nodes: Vec<&String> =
+        survey.api.iter().flat_map(|api| api.nodes.keys()).filter(|name| !ours.contains(name.as_str())).collect();
+    if !nodes.is_empty() && survey.selected.iter().all(|selected| *selected) {
+        plan.notes.warn_all(format!(
+            "the cluster has {} that the file lacks: {}",
+            count(nodes.len(), "node"),
+            some_of(nodes, 6)
+        ));
+    }
+    let controllers = cluster.hosts.iter().enumerate().filter(|(_, host)| host.role.is_controller());
+    let known: Vec<String> = controllers.filter_map(|(i, host)| removal::find_member(host, i, survey)).collect();
+    for member in survey.control_plane.members.iter().flatten().filter(|member| !known.contains(&member.id)) {
+        let (name, address) = (&member.name, member.address());
+        plan.notes.warn_all(format!(
+            "etcd has a member that the file lacks: {name} at {address}. To remove it, list it with `reset: true`"
+        ));
+    }
+}
+
+/// Changes that muster can write, and k0s would not pick up.
+fn ineffective(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
+    if let Some(live) = survey.api.as_ref().ok().and_then(|api| api.cluster_config.as_ref()).map(k0s_config::settings) {
+        let shared = |path: &str| {
+            ![
+                "spec.api",
+                "spec.storage",
+                "spec.installConfig",
+                "spec.network.serviceCIDR",
+                "spec.network.controlPlaneLoadBalancing",
+                "spec.network.clusterDomain",
+            ]
+            .iter()
+            .any(|own| path.starts_with(own))
+        };
+        let settings = k0s_config::settings(cluster.config());
+        let differing = settings.iter().filter(|(path, value)| {
+            shared(path)
+                && live.get(*path).map_or(!matches!(value.as_str(), "" | "0" | "false" | "[]"), |live| live != *value)
+        });
+        let differing: Vec<&String> = differing.map(|(path, _)| path).collect();
+        if !differing.is_empty() {
+            let paths = some_of(differing, 4);
+            plan.notes.warn_all(format!("the cluster's dynamic configuration differs from the file in {paths}, and wins; change it with `muster config edit`"));
+        }
+    }
+    let gets_profile = |host: &&HostPlan| {
+        host.role.runs_pods() && host.reasons.iter().any(|reason| reason.subject.starts_with("the worker profile"))
+    };
+    let rolled = plan.in_stage(Stage::RollControllers);
+    let early: Vec<usize> =
+        rolled.iter().copied().filter(gets_profile).filter(|_| rolled.len() > 1).map(|host| host.index).collect();
+    for i in early {
+        let way = "run `muster restart --hosts controller+worker` afterwards";
+        plan.notes.warn(
+            &cluster.hosts[i],
+            format!("it may restart before the other controllers serve the new worker profile; {way}"),
+        );
+    }
+}
+
+fn needs_api(survey: &Survey, plan: &mut Plan) {
+    let Err(error) = &survey.api else { return };
+    let comes_back = plan
+        .changed()
+        .any(|host| host.role.is_controller() && (host.action.restarts() || plan.founder == Some(host.index)));
+    if !comes_back && plan.changed().any(|host| host.action.is_disruptive()) && !plan.notes.unreached {
+        plan.notes.refusals.add(None, format!("{error}. Hosts are not added, drained or removed without it; `muster restart --hosts controller` may bring it back"));
+    }
+}
+
+fn budget(plan: &mut Plan) {
+    let is_out = |host: &&HostPlan| {
+        !host.role.is_controller() && host.down && host.node.is_some() && !host.action.is_disruptive()
+    };
+    let out: Vec<&str> = plan.hosts.iter().filter(is_out).map(|host| host.name.as_str()).collect();
+    if out.len() >= plan.worker_budget && plan.in_stage(Stage::RollWorkers).iter().any(|host| !host.down) {
+        let way = "Mend or remove them, or raise `spec.options.concurrency.workerDisruptionCount`";
+        let message = format!(
+            "the budget of {} is used up by those that are unavailable already: {}. {way}",
+            count(plan.worker_budget, "worker"),
+            some_of(out, 6)
+        );
+        plan.notes.refusals.add(None, message);
+    }
+}
+
+pub fn fleet(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
+    identity(cluster, survey, plan);
+    for (i, problem) in duplicates(cluster, survey, plan).into_iter().chain(skewed(survey)) {
+        let is_disturbed = plan.hosts[i].action.is_disruptive() && plan.hosts[i].action != Action::Remove;
+        if is_disturbed {
+            plan.notes.refuse(&cluster.hosts[i], problem)
+        } else {
+            plan.notes.warn(&cluster.hosts[i], problem)
+        }
+    }
+    strangers(cluster, survey, plan);
+    ineffective(cluster, survey, plan);
+    needs_api(survey, plan);
+    budget(plan);
+    let controllers = cluster.hosts.iter().filter(|host| host.role.is_controller() && !host.reset).count();
+    let sqlite = k0s_config::text(cluster.config(), "/spec/storage/kine/dataSource")
+        .is_none_or(|source| source.starts_with("sqlite:"));
+    if controllers > 1 && sqlite && k0s_config::text(cluster.config(), "/spec/storage/type") == Some("kine") {
+        plan.notes
+            .refusals
+            .add(None, "kine on SQLite serves one controller; use etcd, or give kine a shared `dataSource`");
+    }
+}

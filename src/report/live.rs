@@ -1,0 +1,147 @@
+//! The display on a terminal: the phase, and a line for each host in flight.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::Event;
+use crate::config::HostName;
+use crate::prompt::DISPLAY;
+
+const TICK: Duration = Duration::from_millis(100);
+
+struct Row {
+    bar: ProgressBar,
+    sent: Option<Arc<AtomicU64>>,
+}
+
+#[derive(Default)]
+struct State {
+    phase: Option<ProgressBar>,
+    rows: BTreeMap<HostName, Row>,
+    /// Hosts in flight for which the screen has no room yet.
+    off_screen: VecDeque<HostName>,
+}
+
+pub struct Live {
+    display: &'static MultiProgress,
+    state: Mutex<State>,
+}
+
+fn styled(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are valid").progress_chars("=> ").tick_chars("|/-\\ ")
+}
+
+impl Live {
+    pub fn start() -> Arc<Self> {
+        let live = Arc::new(Self { display: DISPLAY.get_or_init(MultiProgress::new), state: Mutex::default() });
+        let ticking = Arc::downgrade(&live);
+        std::thread::spawn(move || {
+            while let Some(live) = ticking.upgrade() {
+                live.tick();
+                std::thread::sleep(TICK);
+            }
+        });
+        live
+    }
+
+    fn tick(&self) {
+        let state = self.state.lock().expect("no holder panics");
+        for row in state.rows.values() {
+            row.sent.iter().for_each(|sent| row.bar.set_position(sent.load(Ordering::Relaxed)));
+            row.bar.tick();
+        }
+        if let Some(phase) = &state.phase {
+            phase.set_message(if state.off_screen.is_empty() {
+                String::new()
+            } else {
+                format!("{} more in flight", state.off_screen.len())
+            });
+        }
+    }
+
+    fn row<'a>(&self, state: &'a mut State, host: &HostName) -> &'a mut Row {
+        if !state.rows.contains_key(host) {
+            let room = usize::from(console::Term::stderr().size().0).saturating_sub(4).max(1);
+            let bar = ProgressBar::hidden().with_prefix(host.to_string());
+            if state.rows.len() < room {
+                self.display.add(bar.clone());
+            } else {
+                state.off_screen.push_back(host.clone());
+            }
+            state.rows.insert(host.clone(), Row { bar, sent: None });
+        }
+        state.rows.get_mut(host).expect("it was just inserted")
+    }
+
+    fn retire(&self, state: &mut State, host: &HostName) {
+        let Some(row) = state.rows.remove(host) else { return };
+        row.bar.finish_and_clear();
+        if let Some(position) = state.off_screen.iter().position(|waiting| waiting == host) {
+            state.off_screen.remove(position);
+        } else {
+            self.display.remove(&row.bar);
+            state
+                .off_screen
+                .pop_front()
+                .into_iter()
+                .for_each(|next| drop(self.display.add(state.rows[&next].bar.clone())));
+        }
+    }
+
+    pub fn take(&self, event: &Event) {
+        if matches!(event, Event::Phase { .. } | Event::Plan { .. }) {
+            self.clear();
+        }
+        let state = &mut *self.state.lock().expect("no holder panics");
+        let advance = |state: &State, counted: bool| {
+            state.phase.iter().filter(|phase| counted == (phase.prefix() == "stage")).for_each(|phase| phase.inc(1))
+        };
+        match event {
+            Event::Phase { name, hosts } => {
+                let template = if *hosts > 1 {
+                    "{prefix:.bold} [{bar:24}] {pos}/{len} {elapsed} {msg}"
+                } else {
+                    "{prefix:.bold} {elapsed}"
+                };
+                state.phase = Some(
+                    self.display.add(ProgressBar::new(*hosts as u64).with_style(styled(template)).with_prefix(*name)),
+                );
+            }
+            Event::Observed => advance(state, false),
+            Event::Step { host, step, detail } => {
+                let row = self.row(state, host);
+                row.sent = None;
+                row.bar.set_style(styled("  {spinner:.cyan} {prefix:15} {elapsed:>4} {wide_msg}"));
+                row.bar.set_message(format!("{step:8} {}", detail.replace('\n', " ")));
+            }
+            Event::Transfer { host, path, bytes, sent } => {
+                let row = self.row(state, host);
+                row.sent = Some(sent.clone());
+                row.bar.set_style(styled(
+                    "  {spinner:.cyan} {prefix:15} [{bar:16}] {percent:>3}% {bytes_per_sec:>13} {wide_msg}",
+                ));
+                row.bar.set_length(*bytes);
+                row.bar.reset();
+                row.bar.set_message(path.clone());
+            }
+            Event::Host { host, .. } | Event::Idle { host } => {
+                self.retire(state, host);
+                // Staging is the one phase in which a host finishes without an outcome.
+                advance(state, matches!(event, Event::Idle { .. }));
+            }
+            Event::Plan { .. } | Event::Note { .. } | Event::Warning { .. } => {}
+        }
+    }
+
+    pub fn clear(&self) {
+        let state = std::mem::take(&mut *self.state.lock().expect("no holder panics"));
+        for bar in state.rows.into_values().map(|row| row.bar).chain(state.phase) {
+            bar.finish_and_clear();
+            self.display.remove(&bar);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+# Goes before every script. POSIX sh, with only tools that busybox also has.
+set -eu
+umask 077
+# A script that has begun runs to its end, whether or not anyone is still listening.
+trap '' HUP PIPE
+export LC_ALL=C TZ=UTC0 PATH="$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+state=/var/lib/muster
+turn=$state/turn
+units=/etc/systemd/system
+nl='
+'
+
+fail() {
+  printf '%s\n' "$*" >&2
+  exit 1
+}
+
+section() { printf '\n%s %s\n' "$boundary" "$1"; }
+
+# Sets $line to the first line of a file, or to nothing.
+first_line() {
+  line=
+  { IFS= read -r line <"$1"; } 2>/dev/null || :
+}
+
+# Sets $binary to the distribution's usual place, where the file names none, and $ID to the distribution.
+find_binary() {
+  ID=
+  # shellcheck disable=SC1091
+  [ ! -r /etc/os-release ] || . /etc/os-release
+  if [ "$ID" = flatcar ]; then : "${binary:=/opt/bin/k0s}"; else : "${binary:=/usr/local/bin/k0s}"; fi
+}
+
+# Lets one script at a time change this host, the undo timer's included.
+exclusive() {
+  [ -d $state ] || mkdir -p $state
+  exec 8<$state
+  flock 8
+}
+
+# Sets $instance, which no other process ever has, and $started, in clock ticks since boot.
+identify() {
+  first_line "/proc/$1/stat"
+  # shellcheck disable=SC2086 # split into fields
+  set -- "$1" ${line##*) }
+  started=${21:-}
+  first_line /proc/sys/kernel/random/boot_id
+  instance=${started:+$line:$1:$started}
+}
+
+main_pid() {
+  pid=$(systemctl show -p MainPID "$service")
+  pid=${pid#*=}
+}
+
+# Notes a hidden file for tidy.sh, before it is made.
+leftover() { printf '%s\n' "$1" >>$state/staged; }

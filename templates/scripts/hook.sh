@@ -1,0 +1,2 @@
+# Runs a hook as the user who logged in, in that user's own shell.
+exec "${SHELL:-/bin/sh}" -c "$1"

@@ -1,0 +1,136 @@
+# Prints all that a plan needs to know. Writes nothing. Arguments: the files to describe.
+. ./common.sh
+
+show() {
+  [ -f "$2" ] || return 0
+  section "$1"
+  cat "$2" 2>/dev/null || :
+}
+say() {
+  first_line "$2"
+  printf '%s=%s\n' "$1" "$line"
+}
+printf '%s\n' "$boundary"
+
+find_binary
+# A host may have the other role's service.
+for other in k0scontroller k0sworker; do
+  if [ ! -e "$units/$service.service" ] && [ -e "$units/$other.service" ]; then service=$other; fi
+done
+
+section host
+printf 'os=%s\nservice=%s\nbinary=%s\n' "$ID" "$service" "$binary"
+say name /proc/sys/kernel/hostname
+say machine-id /etc/machine-id
+say boot /proc/sys/kernel/random/boot_id
+say uptime /proc/uptime
+if [ -r /proc/sys/kernel/arch ]; then say machine /proc/sys/kernel/arch; else echo "machine=$(uname -m)"; fi
+date +now=%s
+[ -d /run/systemd/system ] || exit 0
+echo systemd=yes
+[ ! -e "$data_dir/etcd/member/snap/db" ] || echo etcd=yes
+[ ! -e "$data_dir/pki/ca.key" ] || echo ca-key=yes
+[ ! -e "$units/multi-user.target.wants/$service.service" ] || echo enabled=yes
+[ ! -s $state/staged ] || echo staged=yes
+[ ! -s $state/tokens ] || echo tokens=yes
+[ ! -e $units/muster-undo.timer ] || echo timer=yes
+[ ! -e $turn/restarted ] || echo restarted=yes
+[ ! -e $state/resetting ] || echo resetting=yes
+say turn $turn/id
+say noted /run/muster/revision
+first_line /run/muster/lock
+[ -z "$line" ] || [ ! -d "/proc/${line%% *}" ] || printf 'lock=%s\n' "${line#* }"
+if [ -e /run/lock/k0sctl ]; then
+  say k0sctl /run/lock/k0sctl
+  stat -c k0sctl-time=%Y /run/lock/k0sctl 2>/dev/null || :
+fi
+
+properties=$(systemctl show -p MainPID,ActiveState,SubState,NeedDaemonReload,DropInPaths,EnvironmentFiles "$service")
+section service
+printf '%s\n' "$properties"
+pid=0
+set -f
+IFS=$nl
+for property in $properties; do
+  value=${property#*=}
+  case $property in
+    MainPID=*) pid=$value ;;
+    DropInPaths=*) drop_ins=$value ;;
+    EnvironmentFiles=*) [ "${value% (*}" = "/etc/k0s/$service.env" ] || show "environment-file ${value% (*}" "${value% (*}" ;;
+  esac
+done
+unset IFS
+for path in ${drop_ins:-}; do
+  [ "$path" = "$units/$service.service.d/env.conf" ] || show "drop-in $path" "$path"
+done
+
+# The kubelet's certificate, which comes before its key.
+if [ -f "$kubelet_dir/pki/kubelet-client-current.pem" ]; then
+  section "text kubelet-certificate"
+  while read -r row; do
+    printf '%s\n' "$row"
+    case $row in -----END*) break ;; esac
+  done <"$kubelet_dir/pki/kubelet-client-current.pem"
+fi
+
+section addresses
+ip -o address show scope global 2>/dev/null || :
+section routes
+ip route show default 2>/dev/null || :
+
+texts="$units/$service.service$nl$units/$service.service.d/env.conf$nl/etc/k0s/$service.env$nl$state/state.json"
+texts="$texts$nl$token$nl$data_dir/kubelet.conf$nl$state/keep$nl/etc/k0s/containerd.toml"
+if [ "$service" = k0scontroller ]; then
+  texts="$texts$nl$config"
+  for name in ca.crt admin.conf admin.crt admin.key server.crt etcd/ca.crt apiserver-etcd-client.crt apiserver-etcd-client.key; do
+    texts="$texts$nl$data_dir/pki/$name"
+  done
+fi
+identify "$pid"
+exe=/proc/$pid/exe
+if [ -n "$instance" ]; then
+  section process
+  printf '%s %s\n' "$instance" "$started"
+  texts="$texts$nl/proc/$pid/cmdline$nl/proc/$pid/environ"
+fi
+IFS=$nl
+present=
+for path in $texts; do [ ! -f "$path" ] || present=$present$path$nl; done
+for path in $present; do show "text $path" "$path"; done
+
+# A large file is hashed only if its digest is not on record for this inode, size and time.
+small=
+section files
+# shellcheck disable=SC2086 # one path a line
+for row in $(stat -L -c '%i %s %y|%Y|%a|%U|%G|%u|%g|%n' $present "$binary" "$exe" "$@" 2>/dev/null); do
+  identity=${row%%|*}
+  path=${row#*|*|*|*|*|*|*|}
+  first_line "$state/digests/${identity%% *}"
+  if [ "$path" = "$exe" ] && [ "$identity" = "${on_disk:-}" ]; then
+    memo="same|"
+  elif [ "${line%%|*}" = "$identity" ]; then
+    memo=${line#*|}
+  elif [ "$path" = "$binary" ] || [ "$path" = "$exe" ]; then
+    memo=$(sha256sum <"$path")
+    memo="${memo%% *}|?$("$path" version 2>/dev/null || :)"
+  else
+    memo="|"
+    case $nl$present in *"$nl$path$nl"*) ;; *) [ ! -f "$path" ] || small=$small$path$nl ;; esac
+  fi
+  [ "$path" != "$binary" ] || on_disk=$identity
+  printf '%s|%s\n' "$memo" "$row"
+done
+section digests
+# shellcheck disable=SC2086
+[ -z "$small" ] || sha256sum $small
+
+section space
+places=
+for path in "$binary" "$config" "$state" "$@"; do
+  path=${path%/*}
+  while [ -n "$path" ] && [ ! -d "$path" ]; do path=${path%/*}; done
+  case $nl$places in *"$nl${path:-/}$nl"*) ;; *) places=$places${path:-/}$nl ;; esac
+done
+# shellcheck disable=SC2086
+stat -f -c '%i|%f|%S|%n' $places 2>/dev/null || :
+section end

@@ -1,0 +1,32 @@
+# Prints the state of the service and of the components that k0s supervises. Writes nothing.
+. ./common.sh
+
+printf '%s\n' "$boundary"
+properties=$(systemctl show -p MainPID,ActiveState,SubState,NRestarts "$service")
+section service
+printf '%s\n' "$properties"
+pid=${properties#*MainPID=}
+pid=${pid%%"$nl"*}
+identify "$pid"
+section host
+printf 'instance=%s\n' "$instance"
+first_line /proc/sys/kernel/random/boot_id
+printf 'boot=%s\n' "$line"
+first_line /proc/uptime
+printf 'uptime=%s\n' "$line"
+[ -n "$instance" ] || exit 0
+section environment
+cat "/proc/$pid/environ" 2>/dev/null || :
+section components
+for file in /run/k0s/*.pid; do
+  first_line "$file"
+  child=$line
+  first_line "/proc/$child/stat"
+  # shellcheck disable=SC2086 # split into fields
+  set -- ${line##*) }
+  if [ "${2:-}" = "$pid" ] && [ "$1" != Z ]; then printf '%s %s\n' "${file##*/}" "${20}"; fi
+done
+# A component that exits at once is never seen alive, so its exits are counted in k0s's log.
+[ "$exits" = true ] || exit 0
+section exits
+journalctl --boot --since -20s --output cat --no-pager --quiet "_PID=$pid" | grep -E 'msg="(Failed to wait for process|Process exited|Process terminated)' || :

@@ -1,0 +1,112 @@
+# Takes k0s off this host. Arguments: the files to delete beside the directories.
+#
+# `k0s reset` cannot spare a path, so this does its work. The unit goes last: until then it tells
+# a later run which paths were installed. Nothing is deleted through a mount point.
+. ./common.sh
+
+exclusive
+IFS=$nl
+[ ! -e $state/keep ] || keep=$keep$nl$(cat $state/keep)
+printf '%s\n' "$keep" | sort -u >$state/keep.new
+mv $state/keep.new $state/keep
+: >$state/resetting
+systemctl stop muster-undo.timer 2>/dev/null || :
+systemctl disable --quiet "$service" 2>/dev/null || :
+systemctl stop "$service" 2>/dev/null || :
+# The containers' shims stay in the service's control group when it stops.
+systemctl kill --signal KILL "$service" 2>/dev/null || :
+
+# A pod's processes are known by its UID, which is in the name of their control group.
+pods=
+for pod in "$kubelet_dir"/pods/*; do
+  [ ! -d "$pod" ] || pods=$pods${pod##*/}$nl
+done
+if [ -n "$pods" ]; then
+  pods=$pods$(printf %s "$pods" | tr - _)
+  for attempt in 1 2 3 4 5 6 7 8 9 10; do
+    victims=$(grep -lF -e "$pods" /proc/[0-9]*/cgroup 2>/dev/null | cut -d/ -f3)
+    [ -n "$victims" ] || break
+    # shellcheck disable=SC2086 # one a line
+    kill -KILL $victims 2>/dev/null || :
+    sleep 0.2
+  done
+fi
+
+# Mounts are listed by their real paths.
+real() { readlink -f "$1" 2>/dev/null || printf '%s\n' "$1"; }
+data=$(real "$data_dir")
+kubelet=$(real "$kubelet_dir")
+spared=
+set -f
+for path in $keep; do spared=$spared$path$nl$(real "${path%/*}/")/${path##*/}$nl$(real "$path")$nl; done
+mounts() { cut -d' ' -f5 /proc/self/mountinfo | sort -r | while read -r point; do printf '%b\n' "$point"; done; }
+
+# What the kubelet and containerd mounted is unmounted. Anyone else's mount stays, and is spared,
+# except that a disk given to one of k0s's own directories is emptied.
+for point in $(mounts); do
+  case $point in
+    "$kubelet"/pods/* | "$kubelet"/plugins/* | "$data"/containerd/* | /run/k0s/* | /run/netns/cni-*)
+      umount "$point" 2>/dev/null || umount -l "$point" || :
+      ;;
+  esac
+done
+disks=
+for point in $(mounts); do
+  case $point in
+    "$data" | "$kubelet" | "$data"/etcd | "$data"/containerd) disks=$disks$point$nl ;;
+    "$data"/* | "$kubelet"/* | /run/k0s/*) spared=$spared$point$nl ;;
+  esac
+done
+
+is_spared() {
+  for one in $spared; do
+    case $1/ in "$one"/*) return 0 ;; esac
+  done
+  return 1
+}
+
+holds_spared() {
+  for one in $spared $disks; do
+    case $one/ in "$1"/*) return 0 ;; esac
+  done
+  return 1
+}
+
+wipe() {
+  if [ ! -e "$1" ] && [ ! -L "$1" ]; then
+    return
+  elif is_spared "$1"; then
+    printf 'kept %s\n' "$1"
+  elif ! holds_spared "$1"; then
+    rm -rf "$1" || printf 'left %s\n' "$1"
+  elif [ -d "$1" ] && [ ! -L "$1" ]; then
+    set +f
+    set -- "$1"/* "$1"/.[!.]* "$1"/..?*
+    set -f
+    for entry; do wipe "$entry"; done
+  fi
+}
+
+[ ! -e $state/staged ] || for path in $(grep '/\.muster-[^/]*$' $state/staged || :); do wipe "$path"; done
+for path in "$kubelet" "$data" /run/k0s "$@"; do wipe "$path"; done
+for path in /etc/cni/net.d/10-calico.conflist /etc/cni/net.d/calico-kubeconfig /etc/cni/net.d/10-kuberouter.conflist; do
+  wipe $path
+done
+ip link delete kube-bridge 2>/dev/null || :
+for user in $users; do
+  # Only an account that k0s or muster made has the data directory for its home.
+  if grep -q "^$user:.*:$data_dir:" /etc/passwd; then userdel "$user" 2>/dev/null || deluser "$user" || echo "left user $user"; fi
+done
+
+for path in "/etc/k0s/$service.env" "$units/$service.service.d/env.conf"; do wipe "$path"; done
+rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service
+wipe "$units/$service.service"
+rmdir "$units/$service.service.d" /etc/k0s/containerd.d /etc/k0s 2>/dev/null || :
+systemctl daemon-reload
+systemctl reset-failed "$service" 2>/dev/null || :
+! systemctl is-active --quiet "$service" || echo "left the running service $service"
+rm -rf $turn /run/muster/revision $state/state.json $state/staged $state/tokens $state/undone $state/keep $state/resetting
+# The digests spare a rebuild from reading a kept binary again.
+[ -e "$binary" ] || rm -rf $state/digests
+[ ! -e $state/before-upgrade.tar.gz ] || echo "kept $state/before-upgrade.tar.gz"
+rmdir $state 2>/dev/null || :

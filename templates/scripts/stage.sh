@@ -1,0 +1,55 @@
+# Writes files beside their destinations, and verifies them. No live file changes.
+# Ten arguments a file: kind, path, staged path, mode, owner, directory mode, digest, tag, content, exports.
+. ./common.sh
+. ./download.sh
+
+exclusive
+
+make_directory() {
+  [ ! -d "$1" ] || return 0
+  (umask 022 && mkdir -p "$1")
+  chmod "$directory_mode" "$1"
+  [ -z "$owner" ] || chown "$owner" "$1"
+}
+
+content() {
+  case $kind in
+    text) printf %s "$1" ;;
+    input) cat ;;
+    url) download "$1" "$2" ;;
+  esac
+}
+
+# OpenSSL uses the processor's SHA instructions, and is several times faster for it.
+digest() {
+  if [ "$kind" != text ] && command -v openssl >/dev/null; then openssl dgst -sha256 -r; else sha256sum; fi
+}
+
+while [ $# -gt 0 ]; do
+  kind=$1 path=$2 staged=$3 mode=$4 owner=$5 directory_mode=$6 expected=$7 tag=$8
+  [ ! -d "$path" ] || fail "$path is a directory"
+  make_directory "${path%/*}/"
+  leftover "$staged"
+  rm -f "$staged"
+  # Hashed on its way to the disk. The directory may be another user's, so no link is followed.
+  sum=$(
+    set -C
+    exec 6>"$staged" 7>&1
+    { content "$9" "${10}" || echo incomplete >&7; } | { tee /proc/self/fd/6 || echo incomplete >&7; } | digest
+  ) || sum=
+  case $sum in *incomplete* | '') rm -f "$staged" && fail "$path could not be written in full" ;; esac
+  sum=${sum%% *}
+  if [ -n "$expected" ] && [ "$sum" != "$expected" ]; then
+    rm -f "$staged"
+    fail "$path would have the SHA-256 $sum, and should have $expected"
+  fi
+  [ -z "$owner" ] || chown -h "$owner" "$staged"
+  chmod "$mode" "$staged"
+  if [ "$kind" != text ]; then
+    [ "$tag" != k0s ] || tag=$("$staged" version) || fail "the new k0s does not run on this host"
+    identity=$(stat -c '%i %s %y' "$staged")
+    [ -d $state/digests ] || mkdir $state/digests
+    printf '%s|%s|%s\n' "$identity" "$sum" "$tag" >"$state/digests/${identity%% *}"
+  fi
+  shift 10
+done

@@ -1,0 +1,110 @@
+# Makes staged files live. With $id it opens a turn first, so that all of it can be undone.
+# Four arguments a change: put PATH STAGED PREVIOUS, remove PATH '' PREVIOUS, or access PATH MODE OWNER.
+. ./common.sh
+
+exclusive
+first_line $turn/id
+if [ -n "$line" ]; then
+  # The link dropped, and this is the same request again.
+  if [ "${line#* }" = "$id" ] && [ -e $turn/swapped ]; then exit 0; fi
+  fail "an earlier change on this host is neither confirmed nor undone"
+fi
+first_line $state/undone
+[ -z "$id" ] || [ "${line#* }" != "$id" ] || fail "the host has already undone this change"
+
+each_change() {
+  step=$1
+  shift
+  while [ $# -gt 0 ]; do
+    "$step" "$1" "$2" "$3" "$4"
+    shift 4
+  done
+}
+
+check() { [ "$1" != put ] || [ -e "$3" ] || [ -z "$id" ] || fail "the staged copy of $2 is gone"; }
+
+save() {
+  if [ "$1" = access ]; then return; fi
+  if [ -e "$2" ] || [ -L "$2" ]; then
+    leftover "$4"
+    ln -f "$2" "$4" 2>/dev/null || cp -a "$2" "$4"
+  else
+    printf '%s\n' "$2" >>$turn/absent
+  fi
+}
+
+flush() { [ "$1" != put ] || [ ! -e "$3" ] || flushing=$flushing$3$nl; }
+
+change() {
+  case $1 in
+    put) [ ! -e "$3" ] || mv -f "$3" "$2" ;;
+    remove) rm -f "$2" ;;
+    access) { [ -z "$4" ] || chown "$4" "$2"; } && chmod "$3" "$2" ;;
+  esac
+  case $2 in "$units"/*) reload=yes ;; esac
+}
+
+add_user() {
+  ! id "$1" >/dev/null 2>&1 || return 0
+  shell=$(command -v nologin || echo /bin/false)
+  if command -v useradd >/dev/null; then
+    useradd --system --no-create-home --home-dir "$data_dir" --shell "$shell" -- "$1"
+  else
+    adduser -S -H -D -g '' -h "$data_dir" -s "$shell" -- "$1"
+  fi
+}
+
+# Unit files, and not systemd-run, so that the timer also survives a reboot.
+arm() {
+  printf %s "$timer_service" >$units/muster-undo.service
+  printf %s "$timer" >$units/muster-undo.timer
+  chmod 644 $units/muster-undo.service $units/muster-undo.timer
+  [ -d $units/timers.target.wants ] || mkdir -m 755 $units/timers.target.wants
+  ln -sf ../muster-undo.timer $units/timers.target.wants/
+  flushing=$flushing$units/muster-undo.service$nl$units/muster-undo.timer$nl
+  systemctl restart muster-undo.timer
+}
+
+set -f
+IFS=$nl
+flushing='' reload=''
+each_change check "$@"
+for user in $users; do add_user "$user"; done
+if [ -n "$id" ]; then
+  rm -rf $turn
+  mkdir $turn
+  trap 'rm -rf $turn' EXIT
+  printf %s "$settle" >$turn/settle
+  main_pid
+  identify "$pid"
+  printf '%s\n' "$instance" >$turn/before
+  systemctl is-active "$service" >$turn/was || :
+  : >$turn/absent
+  each_change save "$@"
+  # The format version, then the turn.
+  printf '1 %s\n' "$id" >$turn/id
+  trap 'exec 8<&- && sh $turn/settle undo >/dev/null' EXIT
+  flushing=$turn/settle$nl$turn/absent$nl$turn/id$nl
+  [ -z "$timer" ] || arm
+fi
+# Noted first: once the files are newer than the process, nothing else could tell that it has them.
+if [ -z "$id" ] && [ "${noted%% *}" ]; then
+  mkdir -p /run/muster
+  printf '%s\n' "$noted" >/run/muster/revision
+fi
+each_change flush "$@"
+# shellcheck disable=SC2086 # one path a line
+[ -z "$flushing" ] || sync $flushing
+each_change change "$@"
+
+if [ ! -e "$units/multi-user.target.wants/$service.service" ]; then
+  systemctl enable --quiet "$service"
+elif [ -n "$reload" ] || [ "$(systemctl show -p NeedDaemonReload "$service")" = NeedDaemonReload=yes ]; then
+  systemctl daemon-reload
+fi
+for memo in $memos; do
+  [ -d $state/digests ] || mkdir $state/digests
+  printf '%s\n' "$memo" >"$state/digests/${memo%% *}"
+done
+[ -z "$id" ] || : >$turn/swapped
+trap - EXIT
