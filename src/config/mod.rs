@@ -7,12 +7,12 @@
 mod cluster;
 mod connection;
 mod diagnostic;
-pub mod edit;
 pub mod file;
 mod host;
 mod host_flags;
 mod model;
 mod options;
+pub mod patch;
 pub mod select;
 mod shape;
 pub mod source;

@@ -211,6 +211,3 @@ pub fn make(cluster: &Cluster, survey: &Survey, intent: Intent) -> Plan {
     order::arrange(survey, &mut plan);
     plan
 }
-
-#[cfg(test)]
-mod tests;

@@ -41,9 +41,10 @@ exclusive() {
 # Sets $instance, which no other process ever has, and $started, in clock ticks since boot.
 identify() {
   first_line "/proc/$1/stat"
-  # shellcheck disable=SC2086 # split into fields
-  set -- "$1" ${line##*) }
-  started=${21:-}
+  # The 20th field after the program's name.
+  started=${line##*) }
+  for field in 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19; do started=${started#* }; done
+  started=${started%% *}
   first_line /proc/sys/kernel/random/boot_id
   instance=${started:+$line:$1:$started}
 }

@@ -16,6 +16,7 @@ systemctl stop "$service" 2>/dev/null || :
 # The containers' shims stay in the service's control group when it stops.
 systemctl kill --signal KILL "$service" 2>/dev/null || :
 
+sandboxes=$(ls /run/k0s/containerd/io.containerd.runtime.v2.task/k8s.io 2>/dev/null || :)
 # A pod's processes are known by its UID, which is in the name of their control group.
 pods=
 for pod in "$kubelet_dir"/pods/*; do
@@ -87,10 +88,25 @@ wipe() {
   fi
 }
 
+# What pods left in directories that other programs may share. The directories go if that was all.
+set +f
+for pod in $pods; do set -- "$@" /var/log/pods/*_"$pod"; done
+for id in $sandboxes; do set -- "$@" /var/lib/cni/results/*"$id"*; done
+set -f
+# shellcheck disable=SC2046 # one path a line
+[ -z "$sandboxes" ] || set -- "$@" $(grep -rlF -e "$sandboxes" /var/lib/cni/networks 2>/dev/null || :)
+[ -z "$pods" ] || set -- "$@" /var/lib/kubelet/device-plugins/kubelet_internal_checkpoint
+[ ! -d "$kubelet" ] || set -- "$@" /var/lib/kubelet/device-plugins/kubelet.sock
+
 [ ! -e $state/staged ] || for path in $(grep '/\.muster-[^/]*$' $state/staged || :); do wipe "$path"; done
 for path in "$kubelet" "$data" /run/k0s "$@"; do wipe "$path"; done
 for path in /etc/cni/net.d/10-calico.conflist /etc/cni/net.d/calico-kubeconfig /etc/cni/net.d/10-kuberouter.conflist; do
   wipe $path
+done
+find /var/log/containers -type l ! -exec test -e {} ';' -delete 2>/dev/null || :
+if rmdir /var/lib/cni/results 2>/dev/null; then wipe /var/lib/cni; fi
+for path in /var/log/pods /var/log/containers /var/lib/kubelet /usr/libexec/k0s /opt/containerd; do
+  is_spared $path || holds_spared $path || find $path -xdev -depth -type d -exec rmdir {} ';' 2>/dev/null || :
 done
 ip link delete kube-bridge 2>/dev/null || :
 for user in $users; do

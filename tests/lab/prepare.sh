@@ -111,14 +111,22 @@ build_payload() {
   touch "$payload/.complete"
 }
 
-prepare() {
+# Labs that start together share the cache, so one at a time fills it.
+with_cache() {
   mkdir -p "$cache"
+  (
+    flock 9
+    "$@"
+  ) 9<"$cache"
+}
+
+prepare() {
   install_tools
   build_image trixie
   build_image "$suite"
   build_payload
   # A k0s built without its payload needs kine from somewhere for the role `single`.
-  if [[ -n ${KINE:-} ]]; then install -m 755 "$KINE" "$payload/bin/kine"; fi
+  if [[ -n ${KINE:-} && ! -e $payload/bin/kine ]]; then install -m 755 "$KINE" "$payload/bin/kine"; fi
 }
 
 # The stand-in reads its version from the end of its own file. The padding gives each minor

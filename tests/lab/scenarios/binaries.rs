@@ -1,0 +1,92 @@
+//! Each way that k0s gets onto a host, on hosts that share a NAT address as Vagrant's do.
+
+use serde_json::json;
+
+use crate::harness::{Lab, NEW, Ran, address, muster_path};
+
+#[test]
+fn vagrant_style_hosts_get_k0s_in_every_way() {
+    let lab = Lab::cluster("binaries", 1, 3);
+    let mut ssh_config = String::new();
+    for (host, name) in (1..).zip(["controller-1", "worker-1", "worker-2", "worker-3"]) {
+        // The NAT interface comes first and has the default route.
+        lab.on(host, "ip link set eth0 down; ip link set eth0 name eth1; ip link set eth1 up; ip link add eth0 index 2 type bridge");
+        lab.on(host, "ip address add 10.0.2.15/24 dev eth0; ip link set eth0 up; ip route add default via 10.0.2.2");
+        let forward = format!("tcp dport {} dnat to {}:22", 2200 + host, address(host));
+        let chains = "add table ip nat; add chain ip nat out { type nat hook output priority 0; }; add chain ip nat post { type nat hook postrouting priority 0; }";
+        lab.run(&[
+            "nft",
+            &format!("{chains}; add rule ip nat out {forward}; add rule ip nat post ip saddr 127.0.0.1 masquerade"),
+        ])
+        .ok();
+        ssh_config += &format!(
+            "Host {name}\n  HostName 127.0.0.1\n  User ops\n  Port {}\n  UserKnownHostsFile /dev/null\n  StrictHostKeyChecking no\n  \
+             PasswordAuthentication no\n  IdentityFile {}\n  IdentitiesOnly yes\n  LogLevel FATAL\n\n",
+            2200 + host,
+            lab.path("key")
+        );
+    }
+    lab.run(&["sh", "-c", "echo 1 >/proc/sys/net/ipv4/conf/br0/route_localnet"]).ok();
+    std::fs::write(lab.path("ssh-config"), ssh_config).unwrap();
+    let made: serde_json::Value =
+        serde_saphyr::from_str(&lab.muster(&["init", "--from-ssh-config", "ssh-config"]).ok().out).unwrap();
+
+    let asset = format!("k0s-{NEW}-{}", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" });
+    lab.run(&["install", "-D", &lab.k0s(NEW), &format!("h1/root/srv/www/{asset}")]).ok();
+    lab.run(&["install", "-D", &lab.k0s(NEW), "h4/root/opt/own/k0s"]).ok();
+    lab.on(1, &format!("cd /srv/www; echo {NEW} >stable.txt; echo one >notes; echo \"$(sha256sum <notes | cut -c1-64) *{asset}\" >sha256sums.txt"));
+    lab.on(1, "systemd-run -q -u www busybox httpd -f -p 8080 -h /srv/www");
+    let url = "http://10.77.0.11:8080/k0s-%v-%p%x";
+    lab.edit(|spec| {
+        spec["k0s"]["version"] = json!(null);
+        for (host, source) in [
+            json!({"k0sDownloadURL": url}),
+            json!({"k0sDownloadURL": url, "uploadBinary": true}),
+            json!({"k0sBinaryPath": lab.k0s(NEW)}),
+            json!({"useExistingK0s": true, "k0sInstallPath": "/opt/own/k0s"}),
+        ]
+        .into_iter()
+        .enumerate()
+        {
+            let entry = spec["hosts"][host].as_object_mut().unwrap();
+            entry.remove("k0sBinaryPath");
+            entry.extend(
+                made["spec"]["hosts"][host]
+                    .as_object()
+                    .unwrap()
+                    .clone()
+                    .into_iter()
+                    .chain(source.as_object().unwrap().clone()),
+            );
+        }
+    });
+    lab.add_file([3], json!({"src": "http://10.77.0.11:8080/notes", "dstDir": "/etc/example"}));
+    let apply = || {
+        let mut command = lab.lab(&["run", &muster_path(), "apply"]);
+        Ran::of(
+            command
+                .env("MUSTER_CHANNEL_URL", "http://10.77.0.11:8080")
+                .env("NO_PROXY", "*")
+                .env("no_proxy", "*")
+                .spawn()
+                .unwrap(),
+        )
+    };
+    apply().fails(&["127.0.0.1:2201", "and should have", "127.0.0.1:2202", "the published one is"]);
+    assert!((1..=3).all(|host| lab.on(host, "ls -A /usr/local/bin").is_empty()));
+
+    lab.on(1, "cd /srv/www; sha256sum -b k0s-* >sha256sums.txt");
+    apply().ok();
+    lab.fetch_kubeconfig();
+    assert_eq!(
+        lab.kubectl("get nodes -o jsonpath={.items[*].status.addresses[0].address}"),
+        "10.77.0.12 10.77.0.13 10.77.0.14"
+    );
+    assert_eq!(lab.proc(4, "cmdline")[0], "/opt/own/k0s");
+    assert_eq!(lab.on(3, "cat /etc/example/notes"), "one");
+
+    // Nothing is fetched again, and a floating address moves no node.
+    lab.on(1, "systemctl stop www");
+    lab.on(2, "ip address add 10.77.0.2/32 dev eth1");
+    assert_eq!(lab.apply_restarts(), [0; 4]);
+}

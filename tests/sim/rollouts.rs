@@ -1,0 +1,233 @@
+//! The order of a rollout, and each of its guards.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::{Sim, block_on};
+use crate::config::select::Selector;
+use crate::plan::Action;
+
+fn forever() -> Option<Instant> {
+    Some(Instant::now() + Duration::from_secs(1 << 20))
+}
+
+/// Runs `event` as soon as k0s has been started on some host.
+async fn after_first_start(sim: &Sim, event: impl FnOnce()) {
+    while sim.world().starts.is_empty() {
+        sleep(Duration::from_millis(50)).await;
+    }
+    event();
+}
+
+#[test]
+fn the_leader_goes_last_and_a_second_apply_writes_nothing() {
+    block_on(async {
+        let mut sim = Sim::running(3, 2).await;
+        sim.set_env(0..5, "A", "1");
+        sim.converge().await;
+        assert_eq!(sim.take_starts(), [1, 2, 0, 3, 4]);
+        let writes = sim.world().writes;
+        sim.converge().await;
+        assert_eq!(sim.world().writes, writes);
+    });
+}
+
+#[test]
+fn workers_go_by_canary_zone_and_budget_and_few_pods_move_twice() {
+    block_on(async {
+        let mut sim = Sim::running(1, 20).await;
+        for i in 1..=20 {
+            sim.world().nodes.get_mut(&format!("h{i}")).unwrap()["metadata"]["labels"]["topology.kubernetes.io/zone"] =
+                ["a", "b"][i % 2].into();
+        }
+        sim.spec["options"]["concurrency"]["workerDisruptionPercent"] = 25.into();
+        sim.set_env(1..=20, "A", "1");
+        sim.converge().await;
+        let world = sim.world();
+        assert_eq!(world.windows[0], [2]);
+        assert!(world.windows.iter().skip(1).all(|window| !window.contains(&2)), "the canary had company");
+        assert_eq!(world.windows.iter().map(Vec::len).max(), Some(5));
+        assert!(
+            world.windows.iter().all(|window| window.iter().map(|i| i % 2).collect::<BTreeSet<usize>>().len() == 1),
+            "{:?}",
+            world.windows
+        );
+        assert!(world.evictions <= 40 * 13 / 10, "{}", world.evictions);
+    });
+}
+
+#[test]
+fn broken_workers_go_first_and_count_against_the_budget() {
+    block_on(async {
+        let mut sim = Sim::running(1, 4).await;
+        sim.world().stop(3);
+        sim.set_env(1..=4, "A", "1");
+        sim.converge().await;
+        assert_eq!(sim.take_starts(), [3, 1, 2, 4]);
+
+        sim.world().stop(4);
+        sleep(Duration::from_secs(60)).await;
+        sim.set_env(1..=4, "A", "2");
+        sim.selector = Selector::new(&["10.0.0.2".to_owned(), "10.0.0.3".to_owned(), "10.0.0.4".to_owned()]);
+        assert!(sim.failure().await.contains("used up by those that are unavailable already: 10.0.0.5"));
+        sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
+        sim.world().windows.clear();
+        sim.converge().await;
+        assert_eq!(sim.world().windows, [[1], [2], [3]]);
+    });
+}
+
+#[test]
+fn a_controller_that_dies_in_mid_rollout_closes_the_gate() {
+    block_on(async {
+        let mut sim = Sim::running(3, 0).await;
+        sim.set_env(0..3, "A", "1");
+        let (error, ()) = tokio::join!(sim.failure(), async {
+            while !sim.world().starts.contains(&1) || sim.world().hosts[1].turn.is_some() {
+                sleep(Duration::from_millis(1)).await;
+            }
+            sim.world().stop(1);
+        });
+        assert!(error.contains("gate") && error.contains("a quorum needs 2"), "{error}");
+        assert_eq!(sim.take_starts(), [1]);
+    });
+}
+
+#[test]
+fn a_lost_quorum_is_regained_together() {
+    block_on(async {
+        let sim = Sim::running(3, 1).await;
+        (1..3).for_each(|i| sim.world().stop(i));
+        sim.converge().await;
+        assert_eq!(BTreeSet::from_iter(sim.take_starts()), [1, 2].into());
+    });
+}
+
+#[test]
+fn a_run_that_loses_its_lock_stops() {
+    block_on(async {
+        let mut sim = Sim::running(1, 6).await;
+        sim.set_env(1..=6, "A", "1");
+        let steal = || {
+            sim.world().hosts[0].lock =
+                Some(crate::host::Holder { run: "other".to_owned(), description: "bob@ci".to_owned() })
+        };
+        let (error, ()) = tokio::join!(sim.failure(), after_first_start(&sim, steal));
+        assert!(error.contains("lock was lost") && error.contains("bob@ci"), "{error}");
+        assert!(sim.take_starts().len() <= 3);
+    });
+}
+
+#[test]
+fn a_minor_upgrade_of_a_controller_is_not_undone_and_a_failed_undo_is_loud() {
+    block_on(async {
+        let mut sim = Sim::running(3, 1).await;
+        sim.set_env([3], "A", "1");
+        let (error, ()) = tokio::join!(sim.failure(), after_first_start(&sim, || sim.world().hosts[3].broken = true));
+        assert!(error.contains("THE UNDO FAILED TOO"), "{error}");
+        sim.world().hosts[3].broken = false;
+        sim.converge().await;
+
+        sim.take_starts();
+        sim.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+        sim.set_env(0..3, "BAD", "1");
+        assert!(sim.failure().await.contains("stays on the new version"));
+        sleep(Duration::from_secs(3600)).await;
+        assert_eq!(sim.take_starts(), [1]);
+        assert_eq!(sim.world().hosts[1].process.as_ref().unwrap().version, "v1.34.3+k0s.0");
+    });
+}
+
+#[test]
+fn growing_disturbs_nobody_and_a_dead_controller_can_be_removed() {
+    block_on(async {
+        let mut sim = Sim::new(0, &["controller", "worker", "controller", "controller", "worker"]);
+        let all = sim.spec["hosts"].clone();
+        sim.spec["hosts"].as_array_mut().unwrap().truncate(2);
+        sim.converge().await;
+        sim.spec["hosts"] = all;
+        sim.converge().await;
+        assert_eq!(sim.take_starts(), [0, 1, 2, 3, 4]);
+
+        sim.world().stop(3);
+        sim.world().hosts[3].cut_until = forever();
+        (sim.spec["hosts"][2]["reset"], sim.spec["hosts"][3]["reset"]) = (true.into(), false.into());
+        sim.selector = Selector::new(&["10.0.0.3".to_owned()]);
+        assert!(sim.failure().await.contains("a quorum needs 2"));
+        (sim.spec["hosts"][3]["reset"], sim.selector) = (true.into(), Selector::default());
+        sim.converge().await;
+        assert_eq!((sim.world().members.clone(), sim.take_starts()), (vec![0], vec![]));
+    });
+}
+
+#[test]
+fn a_change_of_profile_or_external_address_restarts_the_workers_it_concerns() {
+    block_on(async {
+        let mut sim = Sim::running(1, 3).await;
+        sim.spec["hosts"][2]["installFlags"] = json!(["--profile=big"]);
+        sim.converge().await;
+        sim.take_starts();
+        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] = json!([{"name": "big", "values": {"maxPods": 500}}]);
+        sim.converge().await;
+        assert_eq!(sim.take_starts(), [0, 2]);
+        for (external, server) in
+            [(json!("k8s.example.com"), "https://k8s.example.com:6443"), (json!(null), "https://10.0.0.1:6443")]
+        {
+            sim.spec["k0s"]["config"]["spec"]["api"]["externalAddress"] = external;
+            sim.converge().await;
+            assert_eq!(sim.take_starts(), [0, 1, 2, 3]);
+            assert!(sim.world().hosts[1].files["/var/lib/k0s/kubelet.conf"].text.contains(server));
+        }
+    });
+}
+
+#[test]
+fn drain_settings_have_their_effect() {
+    block_on(async {
+        let mut sim = Sim::running(1, 2).await;
+        sim.world().pods.insert(
+            "bare".to_owned(),
+            super::world::Pod { node: "h1".to_owned(), ready_at: Instant::now(), gone_at: None },
+        );
+        sim.set_env([1], "A", "1");
+        sim.spec["options"]["drain"] = json!({"force": false});
+        assert!(sim.failure().await.contains("default/bare has no controller"));
+        assert_eq!(sim.world().evictions, 0);
+        sim.world().assert_tidy();
+        sim.spec["options"]["drain"] = json!({"enabled": false});
+        assert!(!sim.look().await.1.hosts[0].drain);
+
+        sim.spec["options"] = json!({"evictTaint": {"enabled": true}});
+        let tainted = || {
+            assert_eq!(
+                sim.world().nodes["h1"]["spec"]["taints"],
+                json!([{"key": "k0sctl.k0sproject.io/evict", "value": "true", "effect": "NoExecute"}])
+            )
+        };
+        tokio::join!(sim.converge(), after_first_start(&sim, tainted));
+        assert_eq!(sim.world().nodes["h1"]["spec"]["taints"], json!([]));
+    });
+}
+
+/// With `SIM_HOSTS=500,5000` this is also the benchmark of planning.
+#[test]
+fn api_calls_do_not_grow_with_the_fleet() {
+    let sizes = std::env::var("SIM_HOSTS").unwrap_or_else(|_| "20,250".to_owned());
+    let calls = |size: usize| {
+        block_on(async {
+            let mut sim = Sim::running(3, 1).await;
+            sim.grow_to(size).await;
+            sim.set_env(3..6, "A", "1");
+            let (before, began) = (sim.world().api_calls, std::time::Instant::now());
+            let (_, plan) = sim.look().await;
+            assert_eq!(plan.changed().filter(|host| host.action == Action::Restart && host.drain).count(), 3);
+            let calls = sim.world().api_calls - before;
+            println!("planned {size} hosts in {:.3} s with {calls} API calls", began.elapsed().as_secs_f64());
+            calls
+        })
+    };
+    assert_eq!(sizes.split(',').map(|size| calls(size.parse().unwrap())).collect::<BTreeSet<usize>>().len(), 1);
+}
