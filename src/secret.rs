@@ -44,7 +44,8 @@ pub fn remember(value: &str) {
         let assigned = line.split_once(['=', ':']).map(|(_, rest)| rest.trim_matches([' ', '"', '\'']));
         let password = userinfo(line).and_then(|info| info.rsplit(':').next());
         for part in [Some(line), assigned, password].into_iter().flatten() {
-            if part.len() >= SHORTEST && !harmless(part) {
+            // A line that only opens a YAML key is a word that other text has too.
+            if part.len() >= SHORTEST && !harmless(part) && !(part.ends_with(':') && value.contains('\n')) {
                 known.insert(part.to_owned());
             }
         }

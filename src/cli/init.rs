@@ -58,11 +58,8 @@ fn entries(args: &Args) -> Result<Vec<Entry>, Error> {
         .collect::<Result<_, _>>()
         .map_err(Error::Usage)?;
     type Reader = fn(&str) -> Result<Vec<Entry>, String>;
-    let piped = (entries.is_empty()
-        && args.from_ssh_config.is_none()
-        && args.from_ansible.is_none()
-        && !std::io::stdin().is_terminal())
-    .then(|| "-".into());
+    let piped = (args.from_ssh_config.is_none() && args.from_ansible.is_none() && !std::io::stdin().is_terminal())
+        .then(|| "-".into());
     let readers: [(&Option<PathBuf>, Reader); 3] = [
         (&args.from_ssh_config, inventory::ssh_config),
         (&args.from_ansible, inventory::ansible),
@@ -106,12 +103,17 @@ fn host(entry: &Entry, role: Role, args: &Args) -> String {
 
 pub fn run(args: &Args) -> Result<(), Error> {
     let entries = entries(args)?;
-    let is_named =
-        args.controller_count.is_none() && entries.iter().any(|entry| entry.role.is_some_and(Role::is_controller));
-    let role = |i: usize| match entries[i].role {
-        named if is_named => named.unwrap_or(Role::Worker),
-        _ if i >= args.controller_count.unwrap_or(1) => Role::Worker,
-        _ => Role::Controller,
+    // Those that are called controllers are the first to be made one, and those called workers the last.
+    let mut ranked: Vec<usize> = (0..entries.len()).collect();
+    ranked.sort_by_key(|&i| entries[i].role.map_or(1, |role| if role.is_controller() { 0 } else { 2 }));
+    let named = entries.iter().filter(|entry| entry.role.is_some_and(Role::is_controller)).count();
+    ranked.truncate(args.controller_count.unwrap_or(named.max(1)));
+    let role = |i: usize| {
+        if ranked.contains(&i) {
+            entries[i].role.filter(|role| role.is_controller()).unwrap_or(Role::Controller)
+        } else {
+            Role::Worker
+        }
     };
     let hosts: Vec<String> = entries.iter().enumerate().map(|(i, entry)| host(entry, role(i), args)).collect();
     let mut text = format!(

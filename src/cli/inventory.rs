@@ -30,17 +30,14 @@ pub fn address(text: &str) -> Result<Entry, String> {
 /// The lines that say something, with their numbers.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.lines()
-        .map(str::trim)
+        .map(|line| line.split(" #").next().unwrap_or(line).trim())
         .zip(1..)
         .filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', ';']))
         .map(|(line, number)| (number, line))
 }
 
 pub fn addresses(text: &str) -> Result<Vec<Entry>, String> {
-    lines(text)
-        .flat_map(|(_, line)| line.split('#').next().unwrap_or_default().split_whitespace())
-        .map(address)
-        .collect()
+    lines(text).flat_map(|(_, line)| line.split_whitespace()).map(address).collect()
 }
 
 fn suggested_role<'a>(names: impl Iterator<Item = &'a str> + Clone) -> Option<Role> {
@@ -62,7 +59,8 @@ pub fn ssh_config(text: &str) -> Result<Vec<Entry>, String> {
         "HostKeyAlias",
         "CertificateFile",
     ];
-    let mut blocks: Vec<(Vec<&str>, Vec<(String, &str)>)> = vec![(vec!["*"], Vec::new())];
+    type Block<'a> = (Vec<&'a str>, Vec<(String, &'a str)>);
+    let mut blocks: Vec<Block> = vec![(vec!["*"], Vec::new())];
     for (number, line) in lines(text) {
         let (key, value) = line.split_once([' ', '\t', '=']).ok_or(format!("line {number} has no value"))?;
         let value = value.trim_start_matches([' ', '\t', '=']);
@@ -221,6 +219,11 @@ impl Ansible {
             }
             value => Ok(value.cloned()),
         };
+        if get(["ssh_common_args", "ssh_extra_args"])?.is_some() {
+            crate::report::warning(format!(
+                "{name}: its extra ssh arguments are not carried over; see `ssh.bastion` and `ssh.options`"
+            ));
+        }
         let named = address(name)?;
         Ok(Entry {
             address: get(["host", "ssh_host"])?.unwrap_or(named.address),

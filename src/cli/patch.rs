@@ -11,7 +11,7 @@ use super::{Error, Global};
 use crate::config::patch::{self, Edit};
 use crate::config::source::{self, Source};
 use crate::config::{self, Context, Invalid};
-use crate::{report, secret};
+use crate::report;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = true)]
@@ -137,12 +137,12 @@ pub async fn run(Args { edits, apply, target, mut hosts, manner }: Args, global:
 
     let (old, new) = (&original[edited], &sources[edited]);
     let print = if manner.output == Output::Json { report::err } else { report::out };
-    let diff = similar::TextDiff::from_lines(&old.text, &new.text)
-        .unified_diff()
-        .context_radius(2)
-        .header(&old.name, &new.name)
-        .to_string();
-    print(if diff.is_empty() { format!("{} already says so.", old.name) } else { secret::scrub(&diff) });
+    let diff = patch::diff::unified(&new.name, &old.text, &new.text);
+    print(if diff.is_empty() {
+        format!("{} is unchanged: it already says so, or has no such key or flag.", old.name)
+    } else {
+        diff.clone()
+    });
     if let Some(path) = new.path.as_ref().filter(|_| !target.dry_run && !diff.is_empty()) {
         replace(path, &new.bytes()).map_err(Error::io(&new.name))?;
     }

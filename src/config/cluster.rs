@@ -75,7 +75,9 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
             (api, _) if api.starts_with("k0sctl.") => {
                 found.error(&root.place, format!("expected `apiVersion: {}` and `kind: Cluster`", file::API_VERSION));
             }
-            (api, "ClusterConfig") if api.starts_with("k0s.k0sproject.io/") => sorted.configs.push(root),
+            (api, kind) if api.starts_with("k0s.k0sproject.io/") && kind.eq_ignore_ascii_case("ClusterConfig") => {
+                sorted.configs.push(root)
+            }
             _ => manifest(root, &mut sorted.manifests, found),
         }
     }
@@ -84,7 +86,9 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
 
 fn manifest(node: &Node, all: &mut Vec<Value>, found: &mut Findings) {
     let value = node.to_value();
-    if let (Some("List"), Body::List(items)) = (value["kind"].as_str(), &node.at("items").body) {
+    if let (Some(true), Body::List(items)) =
+        (value["kind"].as_str().map(|kind| kind.ends_with("List")), &node.at("items").body)
+    {
         return items.iter().for_each(|item| manifest(item, all, found));
     }
     if [&value["apiVersion"], &value["kind"], &value["metadata"]["name"]].iter().any(|field| !field.is_string()) {

@@ -53,7 +53,9 @@ pub fn host_path(path: &str, what: &str, node: &Node, found: &mut Findings) -> S
 pub fn add_variable(environment: &mut Environment, name: &str, value: &str, node: &Node, found: &mut Findings) {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !plain || name.starts_with(|c: char| c.is_ascii_digit()) || name.is_empty() {
-        found.error(&node.place, "a variable's name holds only letters, digits and `_`, and starts with no digit");
+        secret::remember(value);
+        return found
+            .warn(&node.place, "this variable is left out: systemd passes on only names of letters, digits and `_`");
     } else if name == "MUSTER_REVISION" {
         found.error(&node.place, "`MUSTER_REVISION` is set by muster");
     } else if value.contains(is_unsendable) {
@@ -152,7 +154,15 @@ pub fn build(mut raw: file::Host, node: &Node, shared: &mut Shared, found: &mut 
     }
     let binary = binary(&raw, node, found);
     let download_environment = environment(raw.download_environment.take(), node.at("downloadEnvironment"), found);
-    let files = uploads::build(raw.files.take().unwrap_or_default(), node.at("files"), &mut shared.local_files, found);
+    let home = match &connection {
+        Some(Connection::Ssh(login) | Connection::OpenSsh { login, .. }) => {
+            login.user.as_ref().filter(|user| *user != "root")
+        }
+        _ => None,
+    };
+    let home = home.map_or("/root".to_owned(), |user| format!("/home/{user}"));
+    let files =
+        uploads::build(raw.files.take().unwrap_or_default(), node.at("files"), &home, &mut shared.local_files, found);
     let hooks = hooks(raw.hooks.take().unwrap_or_default(), node.at("hooks"), found);
 
     let (connection, (role, flags)) = (connection?, flags?);

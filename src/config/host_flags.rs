@@ -36,7 +36,7 @@ impl Reader<'_> {
     }
 
     fn checked(&mut self, name: &str, value: &str, node: &Node) -> String {
-        let entries = || value.split(',').map(|entry| entry.trim().trim_matches('"')).filter(|entry| !entry.is_empty());
+        let entries = || flags::entries(value);
         match name {
             _ if value.contains(is_unsendable) => {
                 self.found

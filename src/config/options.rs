@@ -88,6 +88,10 @@ impl std::str::FromStr for Taint {
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 fn duration(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Duration> {
+    if let Ok(seconds @ 1..) = text?.parse::<u32>() {
+        found.warn(&node.place, "a duration needs its unit; this one is taken as seconds");
+        return Some(Duration::from_secs(seconds.into()));
+    }
     // humantime reads `M` as months.
     let parsed =
         humantime::parse_duration(text?).ok().filter(|time| *time <= LONGEST && !text.unwrap_or("").contains('M'));
@@ -124,8 +128,8 @@ pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Op
     let budget = budget.inspect_err(|message| found.error(&node.at("concurrency").place, *message));
 
     let evict = raw.evict_taint.unwrap_or_default();
-    let taint = evict.taint.as_deref().unwrap_or("k0sctl.k0sproject.io/evict=true");
-    let taint = format!("{taint}:{}", evict.effect.as_deref().unwrap_or("NoExecute"));
+    let taint = evict.taint.as_deref().filter(|text| !text.is_empty()).unwrap_or("k0sctl.k0sproject.io/evict=true");
+    let taint = format!("{taint}:{}", evict.effect.as_deref().filter(|text| !text.is_empty()).unwrap_or("NoExecute"));
     let evict_taint = evict.enabled.filter(|&on| on).and_then(|_| {
         taint.parse::<Taint>().inspect_err(|e| found.error(&node.at("evictTaint").place, e.to_string())).ok()
     });

@@ -28,7 +28,7 @@ const PEOPLES: &str = "\
 .defaults: &worker
   role: worker
   uploadBinary: yes
-  environment: {RATIO: 1.30, ON: on, PORT: 0800, EMPTY: }
+  environment: {RATIO: 1.30, ON: on, PORT: 0800, EMPTY: , SHA: 12e4567, ID: 12345678901234567890123, a.b: c}
   files:
     - {data: a, dst: /a, perm: 0600}
     - {data: b, name: b, dstDir: /etc/, perm: \"644\"}
@@ -46,7 +46,7 @@ spec:
   options: {drain: {enabled: no, gracePeriod: -1s, timeout: 0}, concurrency: {limit: 0}}
 ---
 apiVersion: k0s.k0sproject.io/v1beta1
-kind: ClusterConfig
+kind: clusterconfig
 spec: {api: {port: 2}}
 ---
 ---
@@ -63,7 +63,10 @@ fn a_file_as_people_write_it() {
         (controller.role, controller.flags.config_path(), controller.environment["A"].as_str()),
         (Role::ControllerWorker, "/etc/own.yaml", "1")
     );
-    assert_eq!(json!(worker.environment), json!({"RATIO": "1.30", "ON": "on", "PORT": "0800", "EMPTY": ""}));
+    assert_eq!(
+        json!(worker.environment),
+        json!({"RATIO": "1.30", "ON": "on", "PORT": "0800", "EMPTY": "", "SHA": "12e4567", "ID": "12345678901234567890123"})
+    );
     assert_eq!(
         Vec::from_iter(worker.files.iter().map(|file| (file.path.as_str(), file.mode))),
         [("/a", Some(0o600)), ("/etc/b", Some(0o644))]
@@ -117,13 +120,13 @@ spec:
         - --taints=planted-secret
         - --labels='planted-secret
       files:
-        - {data: planted-secret, dst: relative, perm: 644}
+        - {data: planted-secret, dst: /a/../b, perm: 644}
         - {src: nowhere, dstDir: /d}
     - role: controller
       ssh: {address: b}
       installFlags: ['--disable-components=helm,update-prober,core-dns']
   k0s: {version: v1.31.2+k0s.0}
-  options: {drain: {timeout: 300}}
+  options: {drain: {timeout: soon}}
 ";
     let doubts = "\
 spec:

@@ -69,6 +69,8 @@ impl Node {
 /// What the parser hands over, before positions are translated.
 enum Parsed {
     Scalar(Value),
+    /// Looks like a number and is too large for one, as a commit ID may be.
+    Oversized,
     List(Vec<Spanned<Parsed>>),
     Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
 }
@@ -99,7 +101,15 @@ impl<'de> Visitor<'de> for ParsedVisitor {
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Parsed, E> {
-        Ok(Parsed::Scalar(if value.is_finite() { value.into() } else { value.to_string().into() }))
+        Ok(if value.is_finite() { Parsed::Scalar(value.into()) } else { Parsed::Oversized })
+    }
+
+    fn visit_u128<E: de::Error>(self, _: u128) -> Result<Parsed, E> {
+        Ok(Parsed::Oversized)
+    }
+
+    fn visit_i128<E: de::Error>(self, _: i128) -> Result<Parsed, E> {
+        Ok(Parsed::Oversized)
     }
 
     fn visit_str<E: de::Error>(self, value: &str) -> Result<Parsed, E> {
@@ -146,6 +156,7 @@ impl Origin<'_> {
                 let written = self.written(parsed.defined).map_or_else(|| value.to_string(), str::to_owned);
                 Body::Scalar(value, written)
             }
+            Parsed::Oversized => Body::Scalar(self.written(parsed.defined).into(), String::new()),
             Parsed::List(items) => Body::List(items.into_iter().map(|item| self.node(item)).collect()),
             Parsed::Map(entries) => Body::Map(entries.into_iter().map(|(key, value)| self.entry(key, value)).collect()),
         };
@@ -160,6 +171,7 @@ impl Origin<'_> {
 fn options() -> serde_saphyr::Options {
     let mut options = serde_saphyr::Options::default();
     options.legacy_octal_numbers = true;
+    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::PassThrough;
     // A snippet would quote nearby lines, secrets included.
     options.with_snippet = false;
     options.alias_limits.max_total_replayed_events = MAX_NODES;

@@ -122,7 +122,7 @@ fn contents(
     Vec::new()
 }
 
-fn entry(raw: &file::Upload, node: &Node, local: &mut LocalFiles, found: &mut Findings) -> Vec<Upload> {
+fn entry(raw: &file::Upload, node: &Node, home: &str, local: &mut LocalFiles, found: &mut Findings) -> Vec<Upload> {
     let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
     let file_mode = mode(raw.perm.as_ref(), node.at("perm"), found);
     let directory_mode = mode(raw.dir_perm.as_ref(), node.at("dirPerm"), found);
@@ -143,7 +143,7 @@ fn entry(raw: &file::Upload, node: &Node, local: &mut LocalFiles, found: &mut Fi
     }
     let mut uploads = Vec::new();
     for (name, content, own_mode) in contents {
-        let path = match (given(&raw.dst), given(&raw.dst_dir)) {
+        let mut path = match (given(&raw.dst), given(&raw.dst_dir)) {
             (Some(dst), Some(directory)) if !dst.starts_with('/') => format!("{directory}/{dst}"),
             (Some(dst), _) => dst,
             (None, Some(directory)) if !name.is_empty() => format!("{directory}/{name}"),
@@ -152,6 +152,10 @@ fn entry(raw: &file::Upload, node: &Node, local: &mut LocalFiles, found: &mut Fi
                 break;
             }
         };
+        if !path.starts_with('/') {
+            found.warn(&node.place, format!("a relative destination is taken to be under {home}; give the whole path"));
+            path = format!("{home}/{}", path.trim_start_matches("~/"));
+        }
         uploads.push(Upload {
             path: host_path(&path, "the destination", node, found),
             content,
@@ -166,12 +170,18 @@ fn entry(raw: &file::Upload, node: &Node, local: &mut LocalFiles, found: &mut Fi
     uploads
 }
 
-pub fn build(raw: Vec<file::Upload>, list: &Node, local: &mut LocalFiles, found: &mut Findings) -> Vec<Upload> {
+pub fn build(
+    raw: Vec<file::Upload>,
+    list: &Node,
+    home: &str,
+    local: &mut LocalFiles,
+    found: &mut Findings,
+) -> Vec<Upload> {
     let mut uploads = Vec::new();
     let mut taken = BTreeSet::new();
     // The last entry for a path wins, as when each overwrites the one before.
     for (i, raw) in raw.iter().enumerate().rev() {
-        for upload in entry(raw, list.item(i), local, found) {
+        for upload in entry(raw, list.item(i), home, local, found) {
             if taken.insert(upload.path.clone()) {
                 uploads.push(upload);
             } else {

@@ -32,8 +32,9 @@ pub struct Slot {
 impl Slot {
     pub fn new(path: &str) -> Self {
         let directory = path.rsplit_once('/').map_or("", |(directory, _)| directory);
-        // k0s imports every file in its images directory, hidden or not.
-        let directory = directory.strip_suffix("/images").unwrap_or(directory);
+        // k0s watches these two: any new file, hidden or not, is imported or restarts containerd.
+        let directory =
+            ["/images", "/containerd.d"].iter().find_map(|name| directory.strip_suffix(name)).unwrap_or(directory);
         let name = |stage: &str| format!("{directory}/.muster-{stage}.{}", Digest::of(path).short());
         Self { path: path.to_owned(), staged: name("new"), previous: name("old") }
     }
@@ -103,6 +104,29 @@ pub enum Purpose {
     /// Opens a turn. Unless it is confirmed within `undo_after`, the host undoes it.
     Turn { id: String, undo_after: Option<Duration> },
 }
+
+/// Directories that a mistaken `dataDir` may name, and whose deletion would destroy the host.
+pub const VITAL: [&str; 19] = [
+    "/",
+    "/bin",
+    "/boot",
+    "/dev",
+    "/etc",
+    "/home",
+    "/lib",
+    "/mnt",
+    "/opt",
+    "/proc",
+    "/root",
+    "/run",
+    "/srv",
+    "/sys",
+    "/usr",
+    "/usr/local",
+    "/var",
+    "/var/lib",
+    "/var/log",
+];
 
 /// What a reset deletes, and what it spares.
 #[derive(Clone, Debug, Default)]

@@ -151,7 +151,11 @@ pub fn for_op(op: &Op) -> String {
         }
         Op::Reset { site, wipe } => {
             let script = script.site(site).set("keep", wipe.keep.join("\n"));
-            script.set("users", wipe.users.join("\n")).arguments(&wipe.files).finish(template!("scripts/reset.sh"))
+            script
+                .set("vital", super::VITAL.join("\n"))
+                .set("users", wipe.users.join("\n"))
+                .arguments(&wipe.files)
+                .finish(template!("scripts/reset.sh"))
         }
     }
 }

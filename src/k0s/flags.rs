@@ -72,8 +72,12 @@ fn pair(text: &str) -> (String, String) {
     (key.to_owned(), value.to_owned())
 }
 
-fn entries(value: &str) -> impl Iterator<Item = &str> {
-    value.split(',').map(|entry| entry.trim().trim_matches('"')).filter(|entry| !entry.is_empty())
+/// The entries of a list or a map.
+pub fn entries(value: &str) -> impl Iterator<Item = &str> {
+    value
+        .split(',')
+        .map(|entry| entry.trim_matches(|c: char| c == '"' || c.is_whitespace()))
+        .filter(|entry| !entry.is_empty())
 }
 
 /// A path without doubled or trailing slashes and `.` steps.
@@ -146,7 +150,9 @@ impl Flags {
                 map.extend(entries(text).map(pair));
                 Value::Map(map)
             }
-            (Some(Kind::Args), _) => Value::Args(text.split_whitespace().map(pair).collect()),
+            (Some(Kind::Args), _) => {
+                Value::Args(text.split_whitespace().filter(|word| *word != "=").map(pair).collect())
+            }
             (None, old) => {
                 let mut all = if let Some(Value::Unknown(all)) = old { all } else { Vec::new() };
                 all.push(text.to_owned());

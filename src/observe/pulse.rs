@@ -8,7 +8,8 @@ use crate::host::Sections;
 
 pub struct Pulse {
     pub boot: String,
-    pub running: bool,
+    /// The process, if the service is active.
+    pub instance: Option<String>,
     /// Whether systemd has given up on the service, or was told to stop it.
     pub stopped: bool,
     /// How often the process has ended since it was started on purpose.
@@ -34,7 +35,7 @@ impl Pulse {
         };
         Self {
             boot: value("boot").to_owned(),
-            running: !value("instance").is_empty() && value("ActiveState") == "active",
+            instance: values.get("instance").filter(|id| !id.is_empty() && value("ActiveState") == "active").cloned(),
             stopped: matches!(value("ActiveState"), "failed" | "inactive"),
             exits: value("NRestarts").parse().unwrap_or(0) + u32::from(value("SubState") == "auto-restart"),
             environment: pairs(&sections.text("environment").unwrap_or_default(), '\0'),

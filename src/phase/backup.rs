@@ -64,19 +64,12 @@ pub async fn save(fleet: &Fleet, survey: &Survey, path: &Path) -> Result<(), Run
 /// Leaves a backup on a controller before the first of them is upgraded.
 pub async fn before_upgrade(rollout: Rollout<'_>) -> Outcome {
     let (fleet, survey) = (rollout.fleet, rollout.survey);
-    let mut staying = rollout
-        .plan
-        .hosts
-        .iter()
-        .filter(|host| {
-            host.role.is_controller() && !host.skipped && !matches!(host.action, Action::Install | Action::Remove)
-        })
-        .peekable();
-    // An upgrade that is being resumed has its backup, from the old version.
-    if !fleet.cluster.options.backup_before_upgrade
-        || staying.peek().is_none()
-        || !staying.all(|host| host.action == Action::Upgrade)
-    {
+    let upgraded = rollout.plan.hosts.iter().find(|host| host.role.is_controller() && host.action == Action::Upgrade);
+    // An upgrade that has begun has its backup, from the old version.
+    let has_begun = |version: Option<crate::k0s::Version>| {
+        survey.seen().any(|(_, facts)| facts.is_controller() && facts.joined() && facts.version() == version)
+    };
+    if !fleet.cluster.options.backup_before_upgrade || upgraded.is_none_or(|host| has_begun(host.version.clone())) {
         return Ok(());
     }
     let ready = source(fleet, survey).ok().and_then(|host| Some((host, survey.facts(host)?)));

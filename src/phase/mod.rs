@@ -116,21 +116,43 @@ pub async fn converge(fleet: &Fleet, request: &Request<'_>) -> Result<Arc<Plan>,
         survey = survey::take_for_plan(fleet, request.selector, request.keepsakes.is_some()).await?;
         check_saved(&survey).await?;
     }
-    let staged = stage::learn_versions(fleet, &mut survey, request.intent).await?;
-    let planned = survey::plan(fleet, &survey, request.intent).await;
-    let plan = match planned.and_then(|plan| join::check_restore(request, plan)) {
-        Ok(plan) => Arc::new(plan),
-        Err(error) => {
-            finish::tidy(fleet, &survey, staged.hosts()).await;
-            return Err(error);
+    let mut revived = false;
+    let mut staged = stage::learn_versions(fleet, &mut survey, request.intent).await?;
+    loop {
+        let planned = survey::plan(fleet, &survey, request.intent).await;
+        let mut plan = match planned.and_then(|plan| join::check_restore(request, plan)) {
+            Ok(plan) => plan,
+            Err(error) => {
+                finish::tidy(fleet, &survey, staged.hosts()).await;
+                return Err(error);
+            }
+        };
+        // Without the API, a plan knows no Node, pod or zone. So it only brings the controllers
+        // back, and the rest is planned once they answer.
+        let is_blind = survey.api.is_err() && !revived && !plan.in_stage(Stage::Revive).is_empty();
+        if is_blind {
+            plan.keep_only(Stage::Revive);
         }
-    };
-    (fleet.events)(Event::Plan { plan: plan.clone() });
-    let (has_etcd, controllers) = plan::quorum::shape(&fleet.cluster, &survey);
-    let rollout = Rollout { fleet, survey: &survey, plan: &plan, shape: Shape { has_etcd, controllers } };
-    let outcome = phases(rollout, request, staged).await;
-    finish::clean_up(rollout, outcome.as_ref().err().map_or(&[], Vec::as_slice)).await;
-    outcome.map(|()| plan).map_err(RunError::Failed)
+        let plan = Arc::new(plan);
+        (fleet.events)(Event::Plan { plan: plan.clone() });
+        let (has_etcd, controllers) = plan::quorum::shape(&fleet.cluster, &survey);
+        let rollout = Rollout { fleet, survey: &survey, plan: &plan, shape: Shape { has_etcd, controllers } };
+        let outcome = if is_blind { revival(rollout, staged).await } else { phases(rollout, request, staged).await };
+        finish::clean_up(rollout, outcome.as_ref().err().map_or(&[], Vec::as_slice)).await;
+        outcome?;
+        if !is_blind {
+            return Ok(plan);
+        }
+        (revived, survey) = (true, survey::take_for_plan(fleet, request.selector, false).await?);
+        plan.changed().filter(|_| request.intent.restart).for_each(|host| survey.selected[host.index] = false);
+        staged = stage::learn_versions(fleet, &mut survey, request.intent).await?;
+    }
+}
+
+async fn revival(rollout: Rollout<'_>, staged: stage::Staged) -> Outcome {
+    stage::run(rollout, staged).await?;
+    backup::before_upgrade(rollout).await?;
+    in_stage(rollout, Stage::Revive, "revive controllers", controllers::revive).await
 }
 
 /// Creates or converges the cluster. With nothing to do it takes no lock, and so writes nothing.

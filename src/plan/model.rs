@@ -246,6 +246,15 @@ impl Plan {
         self.hosts.iter().filter(|host| host.action != Action::None)
     }
 
+    /// Puts off all that is not in `stage`.
+    pub fn keep_only(&mut self, stage: Stage) {
+        self.objects.clear();
+        for host in self.hosts.iter_mut().filter(|host| Stage::of(host) != stage) {
+            (host.action, host.reasons, host.drain, host.skipped) = (Action::None, Vec::new(), false, true);
+        }
+        self.hosts.sort_by_key(Stage::of);
+    }
+
     pub fn in_stage(&self, stage: Stage) -> Vec<&HostPlan> {
         self.hosts.iter().filter(|host| Stage::of(host) == stage).collect()
     }

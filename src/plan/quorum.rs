@@ -73,7 +73,7 @@ impl Standing {
     pub fn restart(&self, host: usize) -> Verdict {
         let (others, needed) = (self.others(host).count(), self.needed(self.voters));
         let is_last_api = self.up.get(&host) == Some(&true) && !self.others(host).any(|api| api);
-        if self.up.is_empty() || (others >= needed && !is_last_api) {
+        if others >= needed && !is_last_api {
             Verdict::Safe
         } else if self.voters <= needed && others + 1 >= self.voters {
             Verdict::Outage(format!(

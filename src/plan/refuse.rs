@@ -268,6 +268,25 @@ fn ineffective(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
             plan.notes.warn_all(format!("the cluster's dynamic configuration differs from the file in {paths}, and wins; change it with `muster config edit`"));
         }
     }
+    let left_out = || plan.hosts.iter().filter(|host| host.skipped && !cluster.hosts[host.index].reset);
+    let served: Vec<_> = left_out().filter_map(|host| survey.facts(host.index)?.k0s_config()).collect();
+    let strands_workers =
+        k0s_config::external_url(cluster.config()).is_none() && left_out().any(|host| !host.role.is_controller());
+    for host in plan.hosts.iter().filter(|host| host.action.is_disruptive()) {
+        let entry = &cluster.hosts[host.index];
+        let profile = |config| k0s_config::worker_profile(config, entry.flags.text("profile").unwrap_or("default"));
+        let is_outdated = cluster.k0s_config.is_some()
+            && !cluster.dynamic_config
+            && served.iter().any(|config| profile(config) != profile(cluster.config()));
+        if host.action != Action::Remove && !host.role.is_controller() && is_outdated {
+            plan.notes.refuse(entry, "the controllers still serve its old worker profile; select them too");
+        } else if host.action == Action::Remove && host.role.is_controller() && strands_workers {
+            plan.notes.refuse(
+                entry,
+                "workers may reach the API through it alone; select them too, so that they are moved first",
+            );
+        }
+    }
     let gets_profile = |host: &&HostPlan| {
         host.role.runs_pods() && host.reasons.iter().any(|reason| reason.subject.starts_with("the worker profile"))
     };
@@ -288,6 +307,10 @@ fn needs_api(survey: &Survey, plan: &mut Plan) {
     let comes_back = plan
         .changed()
         .any(|host| host.role.is_controller() && (host.action.restarts() || plan.founder == Some(host.index)));
+    if comes_back && plan.founder.is_none() {
+        plan.notes
+            .warn_all("the API is down, so apply starts the controllers first, and plans the rest once they answer");
+    }
     if !comes_back && plan.changed().any(|host| host.action.is_disruptive()) && !plan.notes.unreached {
         plan.notes.refusals.add(None, format!("{error}. Hosts are not added, drained or removed without it; `muster restart --hosts controller` may bring it back"));
     }

@@ -4,33 +4,10 @@ use std::collections::BTreeSet;
 
 use super::{Action, Cause, HostPlan, Notes, Reason};
 use crate::config::Host;
-use crate::host::{Site, Wipe};
+use crate::host::{Site, VITAL, Wipe};
 use crate::k0s::config::{self as k0s_config, PEER_ADDRESS};
 use crate::observe::{Facts, Survey};
 use crate::render::ledger::Ledger;
-
-/// Directories that a mistaken `dataDir` may name, and whose deletion would destroy the host.
-const VITAL: [&str; 19] = [
-    "/",
-    "/bin",
-    "/boot",
-    "/dev",
-    "/etc",
-    "/home",
-    "/lib",
-    "/mnt",
-    "/opt",
-    "/proc",
-    "/root",
-    "/run",
-    "/srv",
-    "/sys",
-    "/usr",
-    "/usr/local",
-    "/var",
-    "/var/lib",
-    "/var/log",
-];
 
 fn is_named(host: &Host, address: &str) -> bool {
     host.address() == address || host.private_address.iter().flat_map(|pair| pair.split(',')).any(|own| own == address)

@@ -57,7 +57,8 @@ pub fn annotate(plan: &mut Plan, nodes: &BTreeMap<String, Node>, workloads: &Wor
         let moving: Vec<&Pod> =
             pods.iter().filter(|pod| pod.fate(drain) != Fate::Stays && !pod.is_finished()).collect();
         let mut warn = |message: String| plan.notes.warnings.add(Some(&host.name), message);
-        if !refuges.take_any(node, &moving) && !(joins_first && !host.role.is_controller()) {
+        let has_refuge = refuges.take_any(node, &moving) || (joins_first && !host.role.is_controller());
+        if !has_refuge {
             warn("no other node could take its pods, so it is not drained".to_owned());
             host.drain = false;
             continue;

@@ -39,6 +39,8 @@ pub struct Expectation {
     pub ready: bool,
     /// The boot that has to have ended.
     pub old_boot: Option<String>,
+    /// The process that has to have ended; a plain restart keeps the revision.
+    pub old_instance: Option<String>,
 }
 
 impl Expectation {
@@ -74,7 +76,7 @@ impl Proof<'_> {
         if let Some(name) = exits.iter().find(|name| exits.iter().filter(|other| other == name).count() >= LOOP_EXITS) {
             return Err(Fault::CrashLoop(name.clone()));
         }
-        if !pulse.running {
+        if pulse.instance.is_none() || pulse.instance == self.expected.old_instance {
             return Ok(Err("k0s to start".to_owned()));
         }
         if self
@@ -174,16 +176,8 @@ pub async fn prove(fleet: &Fleet, host: usize, expected: &Expectation) -> Result
 
 /// The last few distinct journal lines that tell of a failure, or else just the last few.
 pub fn explanation(journal: &str) -> Vec<String> {
-    const SIGNS: [&str; 8] = [
-        "Error:",
-        "error:",
-        "command failed",
-        "level=fatal",
-        "panic:",
-        "unknown flag",
-        "invalid argument",
-        "Failed at step",
-    ];
+    const SIGNS: [&str; 7] =
+        ["Error:", "command failed", "level=fatal", "panic:", "unknown flag", "invalid argument", "Failed at step"];
     const HINTS: [&str; 4] = ["level=error", "Failed", "failed", "exited"];
     let message = |line: &str| {
         let inner = line.split_once(" msg=\"").map_or(line, |(_, rest)| rest);

@@ -60,6 +60,7 @@ pub fn expectation(work: &Work, ready: bool) -> Expectation {
         version: None,
         ready,
         old_boot: None,
+        old_instance: None,
     }
 }
 
@@ -128,7 +129,17 @@ async fn change(
         .await
         .map_err(|error| ("swap", error.into()))?;
     if defers_hook(host) {
-        hooks(fleet, i, "apply.before").await.map_err(|fault| ("hook", fault))?;
+        // Asking for the swap again only restarts the timer, which a long hook would outlast.
+        let keep_armed = async {
+            loop {
+                tokio::time::sleep(UNDO_MARGIN / 2).await;
+                let _ = fleet.run(i, swap(work, Purpose::Turn { id: id.to_owned(), undo_after })).await;
+            }
+        };
+        tokio::select! {
+            result = hooks(fleet, i, "apply.before") => result.map_err(|fault| ("hook", fault))?,
+            () = keep_armed => {}
+        }
     }
     fleet.step(i, if reboot { "reboot" } else { "restart" }, "");
     match fleet.run(i, Op::Restart { site: work.wanted.site.clone(), id: id.to_owned(), reboot }).await {
@@ -139,9 +150,11 @@ async fn change(
     let expected = Expectation {
         version: work.wanted.version.clone().filter(|_| host.action == Action::Upgrade),
         old_boot: reboot.then(|| facts.boot.clone()),
+        old_instance: facts.process.as_ref().map(|process| process.instance.clone()),
         ..expectation(work, fleet.cluster.options.wait || host.drain)
     };
     health::prove(fleet, i, &expected).await.map_err(|fault| ("health", fault))?;
+    fleet.step(i, "confirm", "");
     undo::confirm(fleet, i, id).await.map_err(|fault| ("confirm", fault))
 }
 
@@ -158,7 +171,11 @@ async fn turn(rollout: Rollout<'_>, host: &HostPlan, gated: bool) -> Result<(), 
     let undo_after = (!is_one_way).then(|| fleet.cluster.options.health_timeout + boot + UNDO_MARGIN);
     let (id, armed) = (digest::nonce(), tokio::time::Instant::now());
     if let Err((step, fault)) = change(rollout, host, &id, undo_after).await {
-        let journal = if step == "health" { health::journal(fleet, i, &work.wanted.site).await } else { Vec::new() };
+        let journal = if matches!(step, "health" | "restart") {
+            health::journal(fleet, i, &work.wanted.site).await
+        } else {
+            Vec::new()
+        };
         let left = match undo_after {
             None if !matches!(step, "swap" | "hook") => {
                 undo::confirm(fleet, i, &id).await.map_or(Left::NotUndone, |()| Left::NotUndone)

@@ -24,7 +24,17 @@ pub async fn confirm(fleet: &Fleet, host: usize, id: &str) -> Result<(), Fault> 
 fn as_observed(facts: &Facts, ready: bool) -> Expectation {
     let (flags, role) = (facts.flags().unwrap_or_default(), facts.role().unwrap_or(crate::k0s::Role::Worker));
     let node = role.runs_pods().then(|| facts.node_name(&flags));
-    Expectation { site: facts.site.clone(), role, flags, node, revision: None, version: None, ready, old_boot: None }
+    Expectation {
+        site: facts.site.clone(),
+        role,
+        flags,
+        node,
+        revision: None,
+        version: None,
+        ready,
+        old_boot: None,
+        old_instance: None,
+    }
 }
 
 /// Undoes a turn and proves the host healthy again. If the change cut the host off, its timer,
@@ -55,7 +65,7 @@ pub async fn put_back(fleet: &Fleet, host: &HostPlan, facts: &Facts, id: &str, t
 /// Ends a turn that an earlier run left open, without a second restart if it had got through.
 pub async fn resume(fleet: &Fleet, host: usize, facts: &Facts) -> Result<(), Box<Failure>> {
     let Some((id, restarted)) = &facts.open_turn else { return Ok(()) };
-    let expected = as_observed(facts, false);
+    let expected = as_observed(facts, fleet.cluster.options.wait && facts.timer_armed);
     let is_healthy = *restarted && health::prove(fleet, host, &expected).await.is_ok();
     // Without a timer it was an install or a minor upgrade, and neither can be undone once started.
     let keep = is_healthy || (*restarted && !facts.timer_armed);

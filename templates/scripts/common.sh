@@ -54,5 +54,8 @@ main_pid() {
   pid=${pid#*=}
 }
 
+# Starts the undo timer's count again, if there is one: muster is still here.
+rearm() { [ ! -e $units/muster-undo.timer ] || systemctl restart muster-undo.timer; }
+
 # Notes a hidden file for tidy.sh, before it is made.
 leftover() { printf '%s\n' "$1" >>$state/staged; }

@@ -6,6 +6,13 @@
 
 exclusive
 IFS=$nl
+# Mounts are listed by their real paths, and it is a link's target that gets emptied.
+real() { readlink -f "$1" 2>/dev/null || printf '%s\n' "$1"; }
+data=$(real "$data_dir")
+kubelet=$(real "$kubelet_dir")
+for path in $vital; do
+  if [ "$path" = "$data" ] || [ "$path" = "$kubelet" ]; then fail "k0s's directory leads to $path, which holds more than k0s"; fi
+done
 [ ! -e $state/keep ] || keep=$keep$nl$(cat $state/keep)
 printf '%s\n' "$keep" | sort -u >$state/keep.new
 mv $state/keep.new $state/keep
@@ -33,14 +40,11 @@ if [ -n "$pods" ]; then
   done
 fi
 
-# Mounts are listed by their real paths.
-real() { readlink -f "$1" 2>/dev/null || printf '%s\n' "$1"; }
-data=$(real "$data_dir")
-kubelet=$(real "$kubelet_dir")
 spared=
 set -f
 for path in $keep; do spared=$spared$path$nl$(real "${path%/*}/")/${path##*/}$nl$(real "$path")$nl; done
-mounts() { cut -d' ' -f5 /proc/self/mountinfo | sort -r | while read -r point; do printf '%b\n' "$point"; done; }
+# The kernel writes a space as \040, which printf reads as \0040.
+mounts() { cut -d' ' -f5 /proc/self/mountinfo | sed 's/\\/\\0/g' | sort -r | while read -r point; do printf '%b\n' "$point"; done; }
 
 # What the kubelet and containerd mounted is unmounted. Anyone else's mount stays, and is spared,
 # except that a disk given to one of k0s's own directories is emptied.
@@ -52,6 +56,8 @@ for point in $(mounts); do
   esac
 done
 disks=
+[ ! -L "$data_dir" ] || disks=$disks$data$nl
+[ ! -L "$kubelet_dir" ] || disks=$disks$kubelet$nl
 for point in $(mounts); do
   case $point in
     "$data" | "$kubelet" | "$data"/etcd | "$data"/containerd) disks=$disks$point$nl ;;
@@ -104,8 +110,10 @@ for path in /etc/cni/net.d/10-calico.conflist /etc/cni/net.d/calico-kubeconfig /
   wipe $path
 done
 find /var/log/containers -type l ! -exec test -e {} ';' -delete 2>/dev/null || :
-if rmdir /var/lib/cni/results 2>/dev/null; then wipe /var/lib/cni; fi
-for path in /var/log/pods /var/log/containers /var/lib/kubelet /usr/libexec/k0s /opt/containerd; do
+for network in ${pods:+$(find /var/lib/cni/networks -mindepth 1 -maxdepth 1 2>/dev/null || :)}; do
+  [ -n "$(find "$network" -type f ! -name lock ! -name 'last_reserved_ip*')" ] || rm -f "$network/lock" "$network/last_reserved_ip.0" "$network/last_reserved_ip.1"
+done
+for path in /var/lib/cni /var/log/pods /var/log/containers /var/lib/kubelet /usr/libexec/k0s /opt/containerd; do
   is_spared $path || holds_spared $path || find $path -xdev -depth -type d -exec rmdir {} ';' 2>/dev/null || :
 done
 ip link delete kube-bridge 2>/dev/null || :

@@ -11,5 +11,7 @@ if [ "$reboot" = true ]; then
   systemctl --no-block reboot
 else
   systemctl reset-failed "$service" 2>/dev/null || :
+  rearm
   systemctl restart "$service"
+  rearm
 fi

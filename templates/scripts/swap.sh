@@ -5,8 +5,8 @@
 exclusive
 first_line $turn/id
 if [ -n "$line" ]; then
-  # The link dropped, and this is the same request again.
-  if [ "${line#* }" = "$id" ] && [ -e $turn/swapped ]; then exit 0; fi
+  # The same request again: the link dropped, or a hook is taking its time.
+  if [ "${line#* }" = "$id" ] && [ -e $turn/swapped ]; then rearm && exit 0; fi
   fail "an earlier change on this host is neither confirmed nor undone"
 fi
 first_line $state/undone
@@ -62,6 +62,10 @@ arm() {
   [ -d $units/timers.target.wants ] || mkdir -m 755 $units/timers.target.wants
   ln -sf ../muster-undo.timer $units/timers.target.wants/
   flushing=$flushing$units/muster-undo.service$nl$units/muster-undo.timer$nl
+  # systemd may still hold an earlier turn's timer, with that turn's delay.
+  case $(systemctl show -p LoadState,NeedDaemonReload muster-undo.timer muster-undo.service) in
+    *=yes* | *=not-found*) systemctl daemon-reload ;;
+  esac
   systemctl restart muster-undo.timer
 }
 

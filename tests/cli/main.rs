@@ -1,1 +1,217 @@
-fn main() {}
+//! The offline commands, run as a user runs them, and the examples in the manual.
+
+mod manual;
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::{Value, json};
+
+const CONFIG: &str = "\
+apiVersion: k0sctl.k0sproject.io/v1beta1
+kind: Cluster
+spec:
+  hosts:
+    - role: controller # first
+      ssh: {address: 192.0.2.1}
+      installFlags: [--disable-components helm, --disable-components=coredns]
+    - role: worker
+      ssh: {address: 192.0.2.2, port: 2201}
+      hostname: Big-One
+      privateAddress: 10.0.0.2
+      environment: {PROXY: 'http://u:p%40s@h/$$x \"q\"'}
+      installFlags: ['--kubelet-extra-args=\"--max-pods=9 --v=%H\"']
+    - role: worker
+      ssh: {address: 192.0.2.2}
+  k0s: {version: v1.34.3+k0s.0}
+";
+
+struct Desk(tempfile::TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        let desk = Self(tempfile::tempdir().unwrap());
+        desk.write("k0sctl.yaml", CONFIG);
+        desk
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        let path = self.0.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
+    }
+
+    fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    fn mode(&self, name: &str) -> u32 {
+        self.0.path().join(name).metadata().unwrap().permissions().mode() & 0o777
+    }
+
+    fn start(&self, arguments: &[&str]) -> Child {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
+        command.args(arguments).current_dir(self.0.path()).env("HOME", self.0.path()).env_remove("XDG_CACHE_HOME");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// The exit status, and both outputs.
+    fn feed(&self, arguments: &[&str], input: &str) -> (i32, String, String) {
+        let mut child = self.start(arguments);
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+        let output = child.wait_with_output().unwrap();
+        (
+            output.status.code().unwrap(),
+            String::from_utf8(output.stdout).unwrap(),
+            String::from_utf8(output.stderr).unwrap(),
+        )
+    }
+
+    #[track_caller]
+    fn ok(&self, line: &str) -> String {
+        let (code, out, err) = self.feed(&line.split(' ').collect::<Vec<_>>(), "");
+        assert_eq!(code, 0, "{line}: {err}");
+        out
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str) -> String {
+        let (code, out, err) = self.feed(&line.split(' ').collect::<Vec<_>>(), "");
+        assert_eq!(code, 1, "{line}: {out}");
+        err
+    }
+}
+
+/// The revision in these files must not change between releases, or an update would restart hosts.
+#[test]
+fn render_writes_each_hosts_files() {
+    let desk = Desk::new();
+    let all: String = desk
+        .ok("render --out r")
+        .lines()
+        .map(|path| format!("## {path} {:o}\n{}", desk.mode(path), desk.read(path)))
+        .collect();
+    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/render.txt");
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        std::fs::write(&golden, &all).unwrap();
+    }
+    assert_eq!(all, std::fs::read_to_string(golden).unwrap());
+}
+
+#[test]
+fn config_takes_files_directories_globs_and_standard_input() {
+    let desk = Desk::new();
+    desk.write("d/sub/a.yml", CONFIG);
+    desk.write("d/b.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: a}}");
+    for line in [
+        "validate",
+        "validate -c d",
+        "validate -c d/**/*.y*ml",
+        "validate -config d/b.yaml --c=k0sctl.yaml --debug=false",
+    ] {
+        assert_eq!(desk.ok(line), "k0s-cluster is valid: 1 controller, 2 workers, k0s v1.34.3+k0s.0.\n");
+    }
+    assert_eq!(desk.feed(&["validate", "-c", "-"], CONFIG).0, 0);
+    assert!(desk.fails("validate -c d -c k0sctl.yaml").contains("a second cluster"));
+    assert!(desk.fails("validate -c absent.yaml").contains("absent.yaml: error: cannot be read"));
+    assert!(desk.fails("plan --no-such-flag").contains("unexpected argument"));
+}
+
+#[test]
+fn the_chosen_version_decides_what_is_valid() {
+    let desk = Desk::new();
+    desk.ok("patch --hosts controller --add-flag=--feature-gates=A=true");
+    assert!(
+        desk.fails("validate --k0s-version 1.33.4").contains("has no flag `--feature-gates`; it arrived in v1.34.0")
+    );
+    desk.ok("validate --k0s-version v1.26.0+k0s.0");
+    desk.ok("patch --set spec.k0s.version=v1.99.0 --add-flag=--from-the-future");
+}
+
+#[test]
+fn a_bad_file_still_ends_the_json_stream_with_a_summary() {
+    let (code, out, _) = Desk::new().feed(&["apply", "-o", "json", "-c", "-"], "a: b");
+    let summary: Value = serde_json::from_str(&out).unwrap();
+    assert_eq!(json!([code, summary["event"], summary["ok"]]), json!([1, "summary", false]));
+}
+
+#[test]
+fn patches_at_once_lose_nothing_and_a_bad_one_changes_nothing() {
+    let desk = Desk::new();
+    std::fs::set_permissions(desk.0.path().join("k0sctl.yaml"), PermissionsExt::from_mode(0o640)).unwrap();
+    assert!(desk.fails("patch --set spec.hosts[0].role=boss").contains("a host needs a `role`"));
+    let diff = desk.ok("patch --dry-run --hosts big-one --env NEW=pla$nted-value --env PIN=1234");
+    assert!(
+        diff.contains("+      environment: {PROXY: ")
+            && !diff.contains("nted")
+            && !diff.contains("1234")
+            && !diff.contains("p%40s"),
+        "{diff}"
+    );
+    assert_eq!(desk.read("k0sctl.yaml"), CONFIG);
+
+    let runs: Vec<Child> =
+        (0..8).map(|i| desk.start(&["patch", "--hosts", "192.0.2.1", "--env", &format!("V{i}=x")])).collect();
+    runs.into_iter().for_each(|run| assert!(run.wait_with_output().unwrap().status.success()));
+    let after = desk.read("k0sctl.yaml");
+    assert!(
+        (0..8).all(|i| after.contains(&format!("V{i}: x")))
+            && after.contains("# first")
+            && desk.mode("k0sctl.yaml") == 0o640,
+        "{after}"
+    );
+}
+
+#[test]
+fn init_reads_addresses_and_inventories() {
+    let desk = Desk::new();
+    let hosts = |arguments: &[&str], input: &str| {
+        let (code, out, err) = desk.feed(&[&["init"], arguments].concat(), input);
+        assert_eq!((code, desk.feed(&["validate", "-c", "-"], &out).0), (0, 0), "{err}");
+        let file: Value = serde_saphyr::from_str(&out).unwrap();
+        file["spec"]["hosts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|host| json!([host["role"], host["ssh"]["address"], host["ssh"]["user"], host["ssh"]["port"]]))
+            .collect::<Value>()
+    };
+    let expected = json!([
+        ["controller", "a.example", "ops", 2222],
+        ["worker", "n01", "ops", null],
+        ["worker", "n02", "ops", null]
+    ]);
+    assert_eq!(hosts(&["--k0s", "-u", "ops", "a.example:2222", "n01", "ops@n02"], ""), expected);
+    assert_eq!(hosts(&[], "ops@a.example:2222 # first\nops@n01\n\nops@n02\n"), expected);
+    assert_eq!(
+        hosts(
+            &["--from-ssh-config"],
+            "Host master\n HostName a.example\n Port 2222\nHost n01\nHost n02\nHost *\n User ops\n"
+        ),
+        expected
+    );
+    let ini = "[masters]\nm ansible_host=a.example ansible_port=2222\n[nodes]\nn[01:02]\n[k0s:children]\nmasters\nnodes\n[k0s:vars]\nansible_user = ops\n";
+    assert_eq!(hosts(&["--from-ansible", "-"], ini), expected);
+    let yaml = "all:\n  vars: {ansible_user: ops}\n  children:\n    controllers:\n      hosts: {a.example: {ansible_port: 2222}}\n    rest:\n      hosts:\n        n[01:02]:\n";
+    assert_eq!(hosts(&["--from-ansible", "-"], yaml), expected);
+}
+
+#[test]
+fn every_command_has_an_example_and_a_man_page() {
+    let desk = Desk::new();
+    desk.ok("completion --man man");
+    let help = desk.ok("--help");
+    let commands: Vec<&str> = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .map_while(|line| line.split_whitespace().next())
+        .collect();
+    assert!(commands.len() > 15);
+    for command in commands.into_iter().filter(|command| *command != "help").chain(["config edit", "config status"]) {
+        assert!(desk.ok(&format!("{command} --help")).contains("Example:\n  "), "{command}");
+        assert!(desk.read(&format!("man/muster-{}.1", command.replace(' ', "-"))).contains(".SH NAME"));
+    }
+    assert!(desk.ok("completion -s /bin/zsh").starts_with("#compdef muster"));
+}

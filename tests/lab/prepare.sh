@@ -41,6 +41,7 @@ build_image() {
   mmdebstrap --quiet --variant=minbase --include="$packages" "$1" "$root" ${mirror:+"$mirror"}
   install -m 755 "$here/image/host-setup" "$root/usr/libexec/"
   install -m 644 "$here/image/host-setup.service" "$root/etc/systemd/system/"
+  # shellcheck disable=SC2016 # the shell in the image expands this
   chroot "$root" sh -ec '
     systemctl -q enable host-setup
     for unit in etcd containerd ssh.socket; do systemctl -q disable $unit 2>/dev/null || true; done

@@ -126,7 +126,8 @@ impl World {
             "list" => json!({"members": self.members.iter().map(member).collect::<Value>()}),
             _ => {
                 let id: Value = serde_json::from_str(&request.body).unwrap();
-                self.members.retain(|member| id["ID"] != member.to_string());
+                let id: usize = id["ID"].as_str().unwrap().parse().unwrap();
+                self.members.retain(|member| *member != id);
                 self.require(self.has_quorum_without(None), "a removal took the quorum away");
                 json!({})
             }

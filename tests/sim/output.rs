@@ -58,9 +58,6 @@ fn a_saved_plan_of_format_1_opens_and_notices_what_moves() {
             json!(Saved::new(Invocation::default(), "salt".to_owned(), &sim.cluster(), &survey, &made))
         );
         assert!(!text.contains("planted"));
-        if std::env::var_os("SAVE").is_some() {
-            std::fs::write("tests/golden/saved-plan-v1.json", &text).unwrap();
-        }
         Saved::parse(include_str!("../golden/saved-plan-v1.json")).unwrap();
         let saved = Saved::parse(&text).unwrap();
         assert_eq!(saved.moved(&sim.cluster(), &survey, &made), [""; 0]);
@@ -77,7 +74,8 @@ fn a_saved_plan_of_format_1_opens_and_notices_what_moves() {
 
 #[test]
 fn errors() {
-    let cases: [(&str, fn(&mut Sim)); 8] = [
+    type Case = (&'static str, fn(&mut Sim));
+    let cases: [Case; 8] = [
         ("a bad change", |sim| sim.set_env(3..5, "BAD", "1")),
         ("an impossible budget", |sim| {
             sim.world().min_available = 4;
@@ -106,7 +104,7 @@ fn errors() {
             (0..3).for_each(|i| world.hosts[i] = Default::default());
         }),
     ];
-    let describe = |(name, prepare): (&str, fn(&mut Sim))| {
+    let describe = |(name, prepare): Case| {
         block_on(async {
             console::set_colors_enabled_stderr(false);
             let mut sim = Sim::running(3, 2).await;

@@ -107,6 +107,29 @@ fn a_lost_quorum_is_regained_together() {
 }
 
 #[test]
+fn workers_are_drained_even_if_the_api_was_down_at_first() {
+    block_on(async {
+        let mut sim = Sim::running(3, 2).await;
+        (0..3).for_each(|i| sim.world().stop(i));
+        sim.set_env(3..5, "A", "1");
+        sim.converge().await;
+        assert_eq!(sim.world().windows, [[3], [4]]);
+    });
+}
+
+#[test]
+fn a_narrowed_run_neither_loses_a_profile_nor_strands_workers() {
+    block_on(async {
+        let mut sim = Sim::running(3, 1).await;
+        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] = json!([{"name": "default", "values": {"maxPods": 9}}]);
+        sim.selector = Selector::new(&["worker".to_owned()]);
+        assert!(sim.failure().await.contains("still serve its old worker profile"));
+        (sim.spec["hosts"][0]["reset"], sim.selector) = (true.into(), Selector::new(&["10.0.0.1".to_owned()]));
+        assert!(sim.failure().await.contains("through it alone"));
+    });
+}
+
+#[test]
 fn a_run_that_loses_its_lock_stops() {
     block_on(async {
         let mut sim = Sim::running(1, 6).await;
@@ -159,7 +182,8 @@ fn growing_disturbs_nobody_and_a_dead_controller_can_be_removed() {
         assert!(sim.failure().await.contains("a quorum needs 2"));
         (sim.spec["hosts"][3]["reset"], sim.selector) = (true.into(), Selector::default());
         sim.converge().await;
-        assert_eq!((sim.world().members.clone(), sim.take_starts()), (vec![0], vec![]));
+        assert_eq!(sim.world().members, [0]);
+        assert_eq!(sim.take_starts(), [0; 0]);
     });
 }
 

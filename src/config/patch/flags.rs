@@ -36,8 +36,13 @@ fn item(name: &str, entries: &[&str], separator: &str) -> Value {
 fn strike(items: &mut Vec<Value>, name: &str, separator: &str, unwanted: impl Fn(&str) -> bool) {
     for (i, value) in occurrences(items, name).into_iter().rev() {
         let value = value.unwrap_or_default();
+        let mut follows_struck = false;
         let (struck, kept): (Vec<&str>, Vec<&str>) =
-            value.split(separator).filter(|entry| !entry.is_empty()).partition(|entry| unwanted(entry));
+            value.split(separator).filter(|entry| !entry.is_empty()).partition(|entry| {
+                // The value in `--name value` goes with its name.
+                follows_struck = unwanted(entry) || (follows_struck && separator == " " && !entry.starts_with('-'));
+                follows_struck
+            });
         match (struck.is_empty(), kept.is_empty()) {
             (true, _) => {}
             (false, true) => drop(items.remove(i)),

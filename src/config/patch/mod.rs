@@ -1,6 +1,7 @@
 //! Edits a config's text. The edits are made to its data, and the text is then changed in as few
 //! places as make it read as that data; all else stays byte for byte.
 
+pub mod diff;
 mod flags;
 mod layout;
 mod splice;
@@ -12,7 +13,7 @@ use layout::{Node, Variables};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PatchError {
-    #[error("not valid YAML: {0}")]
+    #[error("not valid YAML before its variables are filled in, which is how patch has to read it: {0}")]
     Syntax(String),
     #[error("`{0}` is not a path; write one like spec.hosts[0].ssh.port, with quotes around a key that has dots")]
     Path(String),
@@ -137,25 +138,32 @@ fn cluster_document(text: &str) -> Result<Option<Node>, PatchError> {
     Ok(layout::parse(text)?.into_iter().find(|node| is_cluster(&field(node, "apiVersion"), &field(node, "kind"))))
 }
 
+/// Changes `text` until it reads as `wanted`. Changing an anchor also changes its aliases, and the
+/// next round puts back those that should not have.
+fn rewrite(mut text: String, wanted: &Value) -> Result<String, PatchError> {
+    for _ in 0..1000 {
+        let document = cluster_document(&text).ok().flatten().ok_or(PatchError::Layout)?;
+        if document.value == *wanted {
+            return Ok(text);
+        }
+        text = Some(splice::toward(&text, &document, wanted)).filter(|next| *next != text).ok_or(PatchError::Layout)?;
+    }
+    Err(PatchError::Layout)
+}
+
 /// The text with the edits made; `None` if the cluster's document is not in it. `hosts` are
 /// positions in `spec.hosts`.
 pub fn apply(text: &str, edits: &[Edit], hosts: &[usize]) -> Result<Option<String>, PatchError> {
     let mut variables = Variables::default();
-    let mut masked = variables.mask(text);
-    let Some(document) = cluster_document(&masked)? else { return Ok(None) };
-    let mut wanted = document.value;
-    edits.iter().try_for_each(|edit| make(edit, &mut wanted, hosts, &mut variables))?;
-    // Changing an anchor also changes its aliases, and the next round puts those back that should not have.
-    for _ in 0..1000 {
-        let document = cluster_document(&masked).ok().flatten().ok_or(PatchError::Layout)?;
-        if document.value == wanted {
-            return Ok(Some(variables.unmask(&masked)));
-        }
-        masked = Some(splice::toward(&masked, &document, &wanted))
-            .filter(|next| *next != masked)
-            .ok_or(PatchError::Layout)?;
+    let original = variables.mask(text);
+    let Some(document) = cluster_document(&original)? else { return Ok(None) };
+    let (mut wanted, mut edited) = (document.value.clone(), original);
+    // One at a time, or a removal and an addition would pass for a change, and take over its comment.
+    for edit in edits {
+        make(edit, &mut wanted, hosts, &mut variables)?;
+        edited = rewrite(edited, &wanted)?;
     }
-    Err(PatchError::Layout)
+    Ok(Some(if wanted == document.value { text.to_owned() } else { variables.unmask(&edited) }))
 }
 
 #[cfg(test)]

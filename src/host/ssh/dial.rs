@@ -107,14 +107,21 @@ impl Default for Dialer {
     }
 }
 
-fn config(settings: &Settings, trust: &Trust) -> Config {
+fn config(login: &Login, settings: &Settings, trust: &Trust) -> Config {
     let number = |key: &str| settings.get(key).and_then(|value| value.parse::<u64>().ok()).filter(|&n| n > 0);
     let mut ciphers = vec![cipher::AES_128_GCM, cipher::AES_256_GCM];
     ciphers.extend(Preferred::DEFAULT.cipher.iter().filter(|name| **name != cipher::AES_256_GCM));
     let key = trust.algorithms(&Preferred::DEFAULT.key);
     let host_key_certificates = if trust.knows_an_authority() { key.clone() } else { Vec::new() };
+    let mut kex = Preferred::DEFAULT.kex.to_vec();
+    if let Some(allowed) = login.options.get("kexalgorithms").and(settings.get("kexalgorithms")) {
+        // The names that only announce an extension have to stay.
+        let is_marker = |name: &str| name.starts_with("ext-info") || name.starts_with("kex-strict");
+        kex.retain(|name| is_marker(name.as_ref()) || allowed.split(',').any(|one| one == name.as_ref()));
+    }
     Config {
         preferred: Preferred {
+            kex: Cow::Owned(kex),
             cipher: Cow::Owned(ciphers),
             key: Cow::Owned(key),
             host_key_certificates: Cow::Owned(host_key_certificates),
@@ -184,7 +191,7 @@ impl Dialer {
         );
         let handshake = || async {
             let stream = Self::open(&settings, bastion.as_ref()).await?;
-            let config = Arc::new(config(&settings, &trust));
+            let config = Arc::new(config(login, &settings, &trust));
             russh::client::connect_stream(config, stream, Verifier(trust.clone())).await.map_err(|error| match error {
                 DialError::Refused(why) => HostError::HostKey(why),
                 DialError::Ssh(error @ russh::Error::NoCommonAlgo { .. }) => HostError::Settings(error.to_string()),

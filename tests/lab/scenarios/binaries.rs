@@ -10,7 +10,7 @@ fn vagrant_style_hosts_get_k0s_in_every_way() {
     let mut ssh_config = String::new();
     for (host, name) in (1..).zip(["controller-1", "worker-1", "worker-2", "worker-3"]) {
         // The NAT interface comes first and has the default route.
-        lab.on(host, "ip link set eth0 down; ip link set eth0 name eth1; ip link set eth1 up; ip link add eth0 index 2 type bridge");
+        lab.on(host, "ip link set eth0 down; ip link set eth0 name eth1; ip link set eth1 up; ip link add eth0 index 50 type bridge");
         lab.on(host, "ip address add 10.0.2.15/24 dev eth0; ip link set eth0 up; ip route add default via 10.0.2.2");
         let forward = format!("tcp dport {} dnat to {}:22", 2200 + host, address(host));
         let chains = "add table ip nat; add chain ip nat out { type nat hook output priority 0; }; add chain ip nat post { type nat hook postrouting priority 0; }";

@@ -149,10 +149,10 @@ fn a_controller_that_is_down_protects_the_others(lab: &Lab) {
     lab.muster(&["apply"]).fails(&[&address(3), "--hosts"]);
     lab.muster(&["apply", "--hosts", "10.77.0.11,h2"]).fails(&["a quorum needs 2"]);
     // Reachable, and unable to start.
-    lab.on(3, "systemctl start ssh; mv /var/lib/k0s/pki/ca.crt /root/; mkdir /var/lib/k0s/pki/ca.crt");
-    lab.muster(&["apply"]).fails(&[&address(3), "k0s keeps exiting"]);
+    lab.on(3, "systemctl start ssh; printf '[Service]\\nExecStartPre=/bin/false\\n' >/etc/systemd/system/k0scontroller.service.d/broken.conf");
+    lab.muster(&["apply"]).fails(&[&address(3), "it is down, as it was before"]);
     assert_eq!(lab.pids()[..2], pids[..2]);
-    lab.on(3, "rmdir /var/lib/k0s/pki/ca.crt; mv /root/ca.crt /var/lib/k0s/pki/");
+    lab.on(3, "rm /etc/systemd/system/k0scontroller.service.d/broken.conf; systemctl daemon-reload");
 }
 
 fn a_cold_cluster_comes_back(lab: &Lab) {

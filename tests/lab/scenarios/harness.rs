@@ -17,7 +17,7 @@ pub const DISABLED: &str =
     "--disable-components=coredns,konnectivity-server,kube-proxy,metrics-server,autopilot,windows-node";
 
 pub fn muster_path() -> String {
-    std::env::var("MUSTER").unwrap_or_else(|_| env!("CARGO_BIN_EXE_muster").to_owned())
+    std::env::var("MUSTER").unwrap_or_else(|_| option_env!("CARGO_BIN_EXE_muster").unwrap_or("muster").to_owned())
 }
 
 pub fn address(host: usize) -> String {

@@ -32,8 +32,8 @@ fn what_is_marked_survives() {
     lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
     assert_eq!(std::fs::metadata(lab.path("backup.tar.gz")).unwrap().permissions().mode() & 0o777, 0o600);
     let volume = "/var/lib/k0s/kubelet/pods/1234/volumes/kubernetes.io~csi/data/mount";
-    let foreign = "/var/lib/k0s/kubelet/theirs";
-    lab.on(2, &format!("mkdir -p /srv/disk {foreign}; echo precious >/srv/disk/data; mount --bind /srv/disk {foreign}; systemctl stop k0sworker"));
+    let foreign = "/var/lib/k0s/kubelet/disk 1";
+    lab.on(2, &format!("mkdir -p /srv/disk '{foreign}'; echo precious >/srv/disk/data; mount --bind /srv/disk '{foreign}'; systemctl stop k0sworker"));
     lab.on(2, &format!("mkdir -p {volume}; mount --bind /srv/disk {volume}"));
     lab.muster(&["reset"]).fails(&["--force"]);
     let reset = lab.muster(&["reset", "--force"]).ok();
@@ -43,7 +43,7 @@ fn what_is_marked_survives() {
         reset.out,
         reset.err
     );
-    assert_eq!(lab.on(2, &format!("cat /srv/disk/data /var/lib/k0s/marked/file; umount {foreign}; rm -r /srv/disk; pgrep -c 'containerd|sleep' || true")), "precious\nkept0");
+    assert_eq!(lab.on(2, &format!("cat /srv/disk/data /var/lib/k0s/marked/file; umount '{foreign}'; rm -r /srv/disk; pgrep -c 'containerd|sleep' || true")), "precious\nkept0");
     let extra =
         |host: usize| files(&lab, host).into_iter().filter(|path| !fresh[host - 1].contains(path)).collect::<Vec<_>>();
     assert_eq!(extra(1), [""; 0]);

@@ -1,0 +1,34 @@
+# The lab needs root. K0S=<path or version> runs it on real k0s, and K0SCTL=<path> adds k0sctl to the benchmark.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
+LAB_CARGO := CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER='$(AS_ROOT) env' cargo
+SCRIPTS := .ci/run tests/lab/lab tests/lab/demo tests/lab/*.sh tests/lab/image/host-setup tests/lab/image/kube-program templates/scripts/*.sh
+
+.PHONY: demo test unit lab bench lint build man
+
+demo: build
+	$(AS_ROOT) tests/lab/demo
+
+test: unit lab
+
+unit: build
+	cargo test --locked --bin muster --test cli
+
+lab: build
+	$(AS_ROOT) tests/lab/lab prepare
+	@echo "The lab runs $(if $(K0S),real k0s: $(K0S),the k0s stand-in)."
+	$(LAB_CARGO) test --locked --test lab -- --test-threads 2 $(ONLY)
+
+bench: build
+	cargo build --locked --release
+	MUSTER=$(CURDIR)/target/release/muster $(AS_ROOT) target/debug/examples/bench $(ONLY)
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck -x $(SCRIPTS)
+
+build:
+	cargo test --locked --no-run
+
+man:
+	cargo run --locked --release -- completion --man target/man

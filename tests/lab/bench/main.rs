@@ -1,0 +1,105 @@
+//! The benchmark: `make bench`, or `make bench ONLY='noop upload'`. Contenders take turns on one
+//! lab, `RUNS` times (5), and each figure is a median with its range.
+
+mod delay;
+#[allow(dead_code, reason = "the scenarios use the rest of it")]
+#[path = "../scenarios/harness.rs"]
+mod harness;
+mod rival;
+mod scale;
+
+use std::time::Instant;
+
+use serde_json::Value;
+
+use harness::{Lab, Ran};
+
+pub fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+pub fn timed(work: impl FnOnce() -> Ran) -> f64 {
+    let began = Instant::now();
+    work().ok();
+    began.elapsed().as_secs_f64()
+}
+
+/// Prints the median and the range of each column of `round`, and returns the medians.
+pub fn measure<const N: usize>(title: &str, names: [&str; N], mut round: impl FnMut(usize) -> [f64; N]) -> [f64; N] {
+    let rounds: Vec<[f64; N]> = (0..setting("RUNS", 5)).map(&mut round).collect();
+    println!("\n{title} ({} runs)", rounds.len());
+    std::array::from_fn(|column| {
+        let mut values: Vec<f64> = rounds.iter().map(|round| round[column]).collect();
+        values.sort_by(f64::total_cmp);
+        let median = values[values.len() / 2];
+        println!("  {:28} {median:9.3}  ({:.3} to {:.3})", names[column], values[0], values[values.len() - 1]);
+        median
+    })
+}
+
+pub fn ratio(what: &str, value: f64) {
+    println!("  => {value:.2} {what}");
+}
+
+/// An apply's events, each with its time in seconds.
+pub fn events(ran: Ran) -> Vec<(f64, Value)> {
+    let stamped = |event: Value| {
+        (
+            humantime::parse_rfc3339(event["time"].as_str().unwrap())
+                .unwrap()
+                .duration_since(std::time::UNIX_EPOCH)
+                .unwrap()
+                .as_secs_f64(),
+            event,
+        )
+    };
+    ran.ok().out.lines().map(|line| stamped(serde_json::from_str(line).unwrap())).collect()
+}
+
+/// `ssh` with muster's key exchange and cipher, where this OpenSSH has them.
+pub fn ssh(lab: &Lab) -> String {
+    let kex = if lab.run(&["ssh", "-Q", "kex"]).out.contains("mlkem768x25519") {
+        "mlkem768x25519-sha256"
+    } else {
+        "curve25519-sha256"
+    };
+    format!("ssh -i key -o KexAlgorithms={kex} -c aes128-gcm@openssh.com -o StrictHostKeyChecking=accept-new")
+}
+
+fn main() {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    if let [command, hosts] = &arguments[..]
+        && command == "delay"
+    {
+        return delay::serve(hosts.parse().unwrap());
+    }
+    let rows: [(&str, fn()); 7] = [
+        ("noop", scale::noop),
+        ("fleet", scale::fleet),
+        ("roll", scale::roll),
+        ("upload", scale::upload),
+        ("offline", scale::offline),
+        ("create", rival::create),
+        ("upgrade", rival::upgrade),
+    ];
+    for (name, run) in
+        rows.into_iter().filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|wanted| wanted == name))
+    {
+        match (
+            matches!(name, "create" | "upgrade"),
+            std::env::var_os("K0S").is_some(),
+            std::env::var_os("K0SCTL").is_some(),
+        ) {
+            (true, true, true) | (false, false, _) => run(),
+            (true, ..) => println!("\n{name}: needs K0S and K0SCTL"),
+            (false, true, _) => assert!(
+                std::process::Command::new(std::env::current_exe().unwrap())
+                    .arg(name)
+                    .env_remove("K0S")
+                    .status()
+                    .unwrap()
+                    .success()
+            ),
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! muster against k0sctl, on real k0s.
+
+use crate::harness::{Lab, NEW, OLD, Ran};
+use crate::{measure, ratio, setting, timed};
+
+fn k0sctl(lab: &Lab, arguments: &[&str]) -> Ran {
+    Ran::of(
+        lab.lab(&["run", &std::env::var("K0SCTL").unwrap()])
+            .args(arguments)
+            .env("DISABLE_TELEMETRY", "true")
+            .env("DISABLE_UPGRADE_CHECK", "true")
+            .spawn()
+            .unwrap(),
+    )
+}
+
+fn wipe(lab: &Lab) {
+    (1..=lab.size).for_each(|host| drop(Ran::of(lab.lab(&["wipe", &host.to_string()]).spawn().unwrap()).ok()));
+}
+
+pub fn create() {
+    let lab = Lab::cluster("bench-create", 3, 3);
+    let round = |_| {
+        wipe(&lab);
+        let ours =
+            [&["apply"][..], &["apply"], &["rebuild", "--force"]].map(|arguments| timed(|| lab.muster(arguments)));
+        wipe(&lab);
+        let theirs = [&["apply"][..], &["apply"], &["reset", "--force"], &["apply"]]
+            .map(|arguments| timed(|| k0sctl(&lab, arguments)));
+        println!("muster {ours:.2?}, k0sctl {theirs:.2?}");
+        [ours[0], theirs[0], ours[1], theirs[1], ours[2], theirs[2] + theirs[3]]
+    };
+    let names = [
+        "muster creates, s",
+        "k0sctl creates, s",
+        "muster, no change, s",
+        "k0sctl, no change, s",
+        "muster rebuild, s",
+        "k0sctl reset and apply, s",
+    ];
+    let medians = measure("Three controllers and three workers", names, round);
+    for (pair, what) in medians.chunks(2).zip(["to create", "with nothing to change", "to rebuild"]) {
+        ratio(&format!("times as fast {what}"), pair[1] / pair[0]);
+    }
+}
+
+pub fn upgrade() {
+    let workers = setting("WORKERS", 20);
+    let lab = Lab::cluster("bench-upgrade", 1, workers);
+    lab.edit(|spec| spec["options"]["concurrency"]["workerDisruptionPercent"] = 25.into());
+    let upgrade = |tool: &dyn Fn(&Lab, &[&str]) -> Ran| {
+        wipe(&lab);
+        lab.use_version(OLD);
+        tool(&lab, &["apply"]).ok();
+        lab.use_version(NEW);
+        timed(|| tool(&lab, &["apply"]))
+    };
+    let title = format!("Upgrading one controller and {workers} workers, 25% budget");
+    let [ours, theirs] = measure(&title, ["muster, s", "k0sctl, s"], |_| [upgrade(&Lab::muster), upgrade(&k0sctl)]);
+    ratio("times as fast", theirs / ours);
+}
