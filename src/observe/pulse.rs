@@ -14,6 +14,8 @@ pub struct Pulse {
     pub stopped: bool,
     /// How often the process has ended since it was started on purpose.
     pub exits: u32,
+    /// Whether `k0s status` would be answered.
+    pub has_status: bool,
     pub environment: Environment,
     /// The age in seconds of each program that k0s supervises.
     pub components: BTreeMap<String, f64>,
@@ -38,6 +40,7 @@ impl Pulse {
             instance: values.get("instance").filter(|id| !id.is_empty() && value("ActiveState") == "active").cloned(),
             stopped: matches!(value("ActiveState"), "failed" | "inactive"),
             exits: value("NRestarts").parse().unwrap_or(0) + u32::from(value("SubState") == "auto-restart"),
+            has_status: value("status") == "yes",
             environment: pairs(&sections.text("environment").unwrap_or_default(), '\0'),
             components: sections.trimmed("components").lines().filter_map(component).collect(),
             component_exits: sections

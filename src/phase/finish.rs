@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 use futures::{StreamExt, stream};
 
 use super::Outcome;
-use crate::host::Op;
+use crate::host::{Op, Site};
 use crate::kube::marks;
-use crate::observe::{self, Survey};
+use crate::observe::{self, Pulse, Survey};
 use crate::plan::Action;
 use crate::rollout::turn::Rollout;
-use crate::rollout::{Failure, Fleet, Left, drain};
+use crate::rollout::{Failure, Fleet, Left, POLL, drain};
 use crate::text::some_of;
+
+const STATUS_PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub async fn await_ready(rollout: Rollout<'_>) -> Outcome {
     let fleet = rollout.fleet;
@@ -42,6 +44,26 @@ pub async fn await_ready(rollout: Rollout<'_>) -> Outcome {
     };
     let waited = fleet.stop.abandons(fleet.wait(first, "ready", fleet.cluster.options.health_timeout, check)).await;
     waited.map_err(|fault| vec![*Failure::new(None, "waiting for new nodes", fault, Left::Partway)])
+}
+
+/// A worker opens its status socket five seconds after it starts the kubelet. No turn waits for
+/// that, but hooks and k0sctl take a host without it for stopped, so the run does.
+pub async fn await_status(rollout: Rollout<'_>) {
+    let fleet = rollout.fleet;
+    let started = rollout.plan.changed().filter(|host| host.action.is_disruptive() && !host.role.is_controller());
+    let workers = started
+        .filter_map(|host| Some((host.index, &host.work.as_ref()?.wanted)))
+        .filter(|(_, wanted)| wanted.flags.text("status-socket").is_none());
+    let wait = async |i: usize, site: &Site| {
+        let pulse = Op::Pulse { site: site.clone(), exits: false };
+        while fleet.machines[i].run(&pulse).await.is_ok_and(|output| !Pulse::parse(&output).has_status) {
+            tokio::time::sleep(POLL).await;
+        }
+    };
+    let all =
+        stream::iter(workers).for_each_concurrent(fleet.cluster.options.limit, |(i, wanted)| wait(i, &wanted.site));
+    // The hosts are healthy either way.
+    let _ = tokio::time::timeout(STATUS_PATIENCE, all).await;
 }
 
 /// Removes staged files from the hosts, and invalidates the join tokens that they made.

@@ -61,6 +61,7 @@ async fn phases(rollout: Rollout<'_>, request: &Request<'_>, staged: stage::Stag
     in_stage(rollout, Stage::Remove, "remove hosts", remove::run).await?;
     manifests::run(rollout, request.keepsakes).await?;
     finish::await_ready(rollout).await?;
+    finish::await_status(rollout).await;
     hooks(rollout, "apply.after", |host| host.action != Action::Remove).await
 }
 

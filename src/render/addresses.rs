@@ -99,7 +99,11 @@ impl Addresses {
         let own = |(i, host): (usize, &Host)| Own {
             private: host.private_address.clone().or_else(|| detect(host, facts_of(i)?, &usable, dual_stack)),
             stated: host.private_address.is_some() || host.private_interface.is_some(),
-            default_is_shared: facts_of(i).and_then(|facts| facts.addresses.first()).is_some_and(is_shared),
+            default_is_shared: facts_of(i).is_some_and(|facts| {
+                let routed =
+                    facts.addresses.iter().find(|address| facts.default_interface.as_ref() == Some(&address.interface));
+                facts.addresses.first().into_iter().chain(routed).any(is_shared)
+            }),
         };
         let hosts = cluster.hosts.iter().enumerate().map(own).collect();
         let mut all = Self { hosts, sans: Vec::new(), known: BTreeSet::new(), leaving: BTreeSet::new(), refuge: None };

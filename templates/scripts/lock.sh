@@ -9,6 +9,8 @@ exec 9>>$lock
 # The last holder removes the file, so the one that is locked may no longer be the one at the path.
 if ! flock -n 9 || [ "$(stat -L -c %i /proc/$$/fd/9)" != "$(stat -c %i $lock 2>/dev/null)" ]; then
   first_line $lock
+  # The holder may be about to write its name.
+  [ -n "$line" ] || { sleep 1 && first_line $lock; }
   echo "held ${line#* }"
   exit
 fi

@@ -15,6 +15,7 @@ printf 'boot=%s\n' "$line"
 first_line /proc/uptime
 printf 'uptime=%s\n' "$line"
 [ -n "$instance" ] || exit 0
+[ ! -e /run/k0s/status.sock ] || echo status=yes
 section environment
 cat "/proc/$pid/environ" 2>/dev/null || :
 section components

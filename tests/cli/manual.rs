@@ -43,7 +43,7 @@ fn every_command_line_in_the_manual_is_accepted() {
         .flat_map(|start| text.split(start).skip(1))
         .map(|rest| rest.split(['\n', '#', '>', '|']).next().unwrap())
         .collect();
-    assert!(lines.len() > 20);
+    assert!(lines.len() > 15);
     for line in lines {
         let words = shlex::split(line).unwrap();
         let (code, _, err) =

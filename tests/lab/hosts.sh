@@ -57,7 +57,7 @@ JSON
 plug_in() {
   local net=$name-h$1
   ip netns add "$net"
-  ip -n "$name" link add "h$1" master br0 up type veth peer name eth0 index 100 netns "$net"
+  ip -n "$name" link add "h$1" index $(($1 + 1000)) master br0 up type veth peer name eth0 index 100 netns "$net"
   ip -n "$net" -batch - <<BATCH
 address add $(address "$1")/16 dev eth0
 link set eth0 up

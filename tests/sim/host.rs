@@ -317,7 +317,7 @@ impl World {
         let environment: String = process.environment.iter().map(|(name, value)| format!("{name}={value}\0")).collect();
         let sections = [
             section("service", &format!("ActiveState=active\nNRestarts={exits}")),
-            section("host", &format!("instance=p{}\nboot={}\nuptime=9", process.id, host.boots)),
+            section("host", &format!("instance=p{}\nboot={}\nuptime=9\nstatus=yes", process.id, host.boots)),
             section("environment", &environment),
             section("components", &names.map(|name| format!("{name}.pid 0\n")).collect::<String>()),
         ];

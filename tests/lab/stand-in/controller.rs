@@ -146,7 +146,8 @@ pub fn start(flags: &Flags) -> Result {
     let client = |name: &str| format!("kubeconfig={pki}/{name}.conf secure-port=0 profiling=false");
     let manager = format!(
         "{} controllers=*,bootstrapsigner,tokencleaner cluster-signing-cert-file={pki}/ca.crt cluster-signing-key-file={pki}/ca.key \
-         root-ca-file={pki}/ca.crt service-account-private-key-file={pki}/sa.key use-service-account-credentials=true",
+         root-ca-file={pki}/ca.crt service-account-private-key-file={pki}/sa.key use-service-account-credentials=true \
+         flex-volume-plugin-dir={data_dir}/volume-plugins",
         client("ccm")
     );
     let mut manager_extra = config::extra_args(&config["spec"]["controllerManager"]);

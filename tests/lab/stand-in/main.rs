@@ -84,6 +84,8 @@ fn serve(controller: bool, arguments: &[&str]) -> Result {
     supervisor::stop_on_sigterm();
     if controller { controller::start(&flags) } else { worker::start(&flags, None) }
         .inspect_err(|_| supervisor::stop_all())?;
+    // Only its presence is ever looked at.
+    write("/run/k0s/status.sock", "")?;
     loop {
         std::thread::park();
     }

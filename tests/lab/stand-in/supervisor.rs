@@ -64,7 +64,7 @@ pub fn supervise(name: &'static str, program: String, arguments: Vec<String>) {
 pub fn stop_all() {
     STOPPING.store(true, Ordering::SeqCst);
     NAMES.lock().unwrap().iter().rev().for_each(|name| end(name));
-    let _ = std::fs::remove_file(crate::config::RUNTIME);
+    let _ = [crate::config::RUNTIME, "/run/k0s/status.sock"].map(std::fs::remove_file);
 }
 
 pub fn stop_on_sigterm() {
