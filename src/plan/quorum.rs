@@ -164,3 +164,32 @@ pub(super) fn check(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `U` is up, `a` has lost only its API server, and `d` is down. The verdict is for the first.
+    fn verdict(controllers: &str, has_etcd: bool) -> &'static str {
+        let health =
+            |state: char| Health { api_ready: state == 'U', in_quorum: has_etcd && state != 'd', ..Health::default() };
+        let plane = ControlPlane { health: controllers.chars().map(health).enumerate().collect(), members: None };
+        match Standing::new(&plane, has_etcd, controllers.len()).restart(0) {
+            Verdict::Safe => "safe",
+            Verdict::Outage(_) => "outage",
+            Verdict::Unsafe(_) => "unsafe",
+        }
+    }
+
+    #[test]
+    fn with_embedded_etcd() {
+        let cases = ["U", "UU", "UUU", "UUd", "dUU", "Uaa", "UUUUd", "UUUdd", "ddd"];
+        let expected = ["outage", "outage", "safe", "unsafe", "safe", "unsafe", "safe", "unsafe", "unsafe"];
+        assert_eq!(cases.map(|case| verdict(case, true)), expected);
+    }
+
+    #[test]
+    fn with_kine_or_external_etcd_one_other_api_server_is_enough() {
+        assert_eq!(["U", "UU", "UUd", "Ud"].map(|case| verdict(case, false)), ["outage", "safe", "safe", "unsafe"]);
+    }
+}

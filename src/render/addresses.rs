@@ -157,3 +157,41 @@ impl Addresses {
         (wanted != current).then_some(wanted)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The address found for a host that is reached at 203.0.113.5 on eth0, and has these too.
+    fn detected(network: Value, interface: Option<&str>, others: &[&str]) -> Option<String> {
+        let host = json!({"role": "single", "ssh": {"address": "203.0.113.5"}, "privateInterface": interface});
+        let cluster =
+            crate::config::tests::cluster(&json!({"hosts": [host], "k0s": {"config": {"spec": {"network": network}}}}));
+        let lines: String =
+            ["eth0 inet 203.0.113.5/24"].iter().chain(others).map(|line| format!("2: {line}\n")).collect();
+        let answer = format!("B\n\nB host\nnow=1\nuptime=1\n\nB addresses\n{lines}\nB routes\ndefault dev eth0");
+        let facts = Facts::parse(answer.as_bytes(), &crate::observe::site(&cluster.hosts[0])).unwrap();
+        Addresses::new(&cluster, |_| Some(&facts)).node_ip(0, false, None).map(str::to_owned)
+    }
+
+    #[test]
+    fn virtual_ips_and_container_networks_are_skipped() {
+        let balanced = json!({"controlPlaneLoadBalancing": {"enabled": true, "keepalived": {"vrrpInstances": [{"virtualIPs": ["10.0.0.100/24"]}]}}});
+        let noise = ["kube-bridge inet 10.244.0.1/24", "docker0 inet 172.17.0.1/16", "eth1 inet 10.0.0.100/24"];
+        assert_eq!(detected(balanced.clone(), None, &noise), None);
+        let with_own = [&noise[..], &["eth1 inet 10.0.0.99/32", "eth1 inet 10.0.0.5/24"]].concat();
+        assert_eq!(detected(balanced, None, &with_own).as_deref(), Some("10.0.0.5"));
+    }
+
+    #[test]
+    fn a_named_interface_and_dual_stack() {
+        let both = ["eth1 inet 10.0.0.5/24", "eth2 inet 10.1.0.5/24", "eth2 inet6 fd00::5/64"];
+        assert_eq!(detected(json!({}), Some("eth2"), &both).as_deref(), Some("10.1.0.5"));
+        assert_eq!(
+            detected(json!({"dualStack": {"enabled": true}}), Some("eth2"), &both).as_deref(),
+            Some("10.1.0.5,fd00::5")
+        );
+    }
+}

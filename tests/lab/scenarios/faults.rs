@@ -133,7 +133,9 @@ fn a_full_disk_leaves_files_whole(lab: &Lab) {
     let before = (lab.pids(), files());
     // A download's size is not known beforehand, so this one fills the disk while it is staged.
     lab.on(1, "mkdir -p /srv/www; head -c 4000000 /dev/zero >/srv/www/big; systemd-run -q busybox httpd -f -p 8080 -h /srv/www");
-    lab.add_file([4], json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/etc/k0s"}));
+    lab.add_file([4], json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/srv", "sha256": "0".repeat(64)}));
+    lab.muster(&["apply"]).fails(&["/srv/big would have the SHA-256"]);
+    lab.edit_hosts([4], |host| host["files"][1] = json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/etc/k0s"}));
     lab.muster(&["apply"]).fails(&["No space left", "/etc/k0s/big could not be written"]);
     lab.on(4, "cat /dev/zero >/etc/k0s/filler 2>/dev/null || true");
     lab.muster(&["apply"]).fails(&["the disk under /etc/k0s has 0 MiB free"]);

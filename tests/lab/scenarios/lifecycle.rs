@@ -15,7 +15,12 @@ fn a_cluster_is_upgraded_and_its_hosts_are_replaced() {
     lab.use_version(NEW);
     lab.add_flag(1..=3, "--disable-components=helm");
     lab.add_flag(4..=6, "--labels=upgraded=yes");
-    let fewest = watch::fewest_pods(&lab, || assert_eq!(lab.apply_restarts(), [1; 6]));
+    lab.edit_hosts([6], |host| {
+        host["hooks"]["upgrade"] = json!({"before": ["k0s version >hooks"], "after": ["k0s version >>hooks"]})
+    });
+    let upgrade = || assert!(!lab.apply().err.contains("idle.tar"), "an unchanged bundle was sent again");
+    let fewest = watch::fewest_pods(&lab, || assert_eq!(lab.restarts(upgrade), [1; 6]));
+    assert_eq!(lab.on(6, "cat /root/hooks"), format!("{OLD}\n{NEW}"));
     assert!(fewest >= 3, "{fewest}");
     assert_eq!(lab.kubectl("get nodes -l upgraded=yes --no-headers").matches("v1.34.3").count(), 3);
     assert!((1..=3).all(|host| lab.request(host, "GET", "/version", None).unwrap().contains("v1.34.3")

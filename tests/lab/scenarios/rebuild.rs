@@ -29,6 +29,9 @@ fn what_is_marked_survives() {
 
     lab.deploy(1, 1);
     lab.kubectl("create configmap before --from-literal=k=v");
+    let hooks =
+        |action: &str| json!({"before": [format!("echo {action} >>/run/hooks")], "after": ["echo done >>/run/hooks"]});
+    lab.edit_hosts([1], |host| host["hooks"] = json!({"backup": hooks("backup"), "reset": hooks("reset")}));
     lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
     assert_eq!(std::fs::metadata(lab.path("backup.tar.gz")).unwrap().permissions().mode() & 0o777, 0o600);
     let volume = "/var/lib/k0s/kubelet/pods/1234/volumes/kubernetes.io~csi/data/mount";
@@ -47,6 +50,7 @@ fn what_is_marked_survives() {
     let extra =
         |host: usize| files(&lab, host).into_iter().filter(|path| !fresh[host - 1].contains(path)).collect::<Vec<_>>();
     assert_eq!(extra(1), [""; 0]);
+    assert_eq!(lab.on(1, "cat /run/hooks"), "backup\ndone\nreset\ndone");
     let mut left = extra(2);
     left.sort();
     assert_eq!(
