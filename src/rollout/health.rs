@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Fault, Fleet};
+use super::{Fault, Fleet, POLL};
 use crate::host::{Op, Site};
 use crate::k0s::{Flags, Role, Version};
 use crate::observe::{self, Pulse};
@@ -58,6 +58,7 @@ struct Proof<'a> {
     host: usize,
     expected: &'a Expectation,
     exits_due: Instant,
+    pause: Duration,
     /// The Lease's renewal time once the old kubelet had gone.
     baseline: Option<Option<String>>,
     knows_endpoints: bool,
@@ -129,6 +130,7 @@ impl Proof<'_> {
     }
 
     async fn check(&mut self) -> Result<Result<(), String>, Fault> {
+        tokio::time::sleep(std::mem::take(&mut self.pause)).await;
         let exits = Instant::now() >= self.exits_due;
         if exits {
             self.exits_due = Instant::now() + EXITS_INTERVAL;
@@ -145,6 +147,10 @@ impl Proof<'_> {
             let renewal = tokio::time::timeout(Duration::from_secs(1), self.fleet.api.lease_renewal(node)).await;
             self.baseline = renewal.ok().and_then(Result::ok);
         }
+        // Looking again cannot succeed before the youngest component has settled, and costs the host.
+        let age = |name: &&str| pulse.components.get(*name).copied().unwrap_or(SETTLED_SECONDS / 2.0);
+        let youngest = self.expected.components().iter().map(age).fold(SETTLED_SECONDS, f64::min);
+        self.pause = Duration::from_secs_f64(SETTLED_SECONDS - youngest.max(0.0)).saturating_sub(POLL);
         if self.expected.role.is_controller() && pulse.components.contains_key("kube-apiserver") {
             let api = self.api().await;
             if api.is_err() {
@@ -165,6 +171,7 @@ pub async fn prove(fleet: &Fleet, host: usize, expected: &Expectation) -> Result
         host,
         expected,
         exits_due: Instant::now() + 4 * EXITS_INTERVAL,
+        pause: Duration::ZERO,
         baseline: None,
         knows_endpoints: false,
     };
