@@ -10,12 +10,13 @@ use tokio::sync::{Mutex, OnceCell, Semaphore};
 use super::{Outcome, RunError};
 use crate::config::Environment;
 use crate::digest::Digest;
-use crate::host::{Op, Payload, Sections, Slot, Staging};
+use crate::host::{Op, Payload, Purpose, Sections, Slot, Staging, Swap};
 use crate::k0s::release::Checksums;
 use crate::k0s::{Version, table};
 use crate::observe::Survey;
 use crate::observe::local::{self, LARGE};
-use crate::plan::{self, HostPlan, Intent, Work};
+use crate::plan::{self, Cause, HostPlan, Intent, Work};
+use crate::render::revision::{self, Revision};
 use crate::render::{File, Kind, Source};
 use crate::report::Event;
 use crate::rollout::turn::Rollout;
@@ -194,6 +195,22 @@ impl<'a> Stager<'a> {
     }
 }
 
+/// A process without a stamp is known to have an old profile only until the controllers have the new one.
+async fn note_old_profile(rollout: Rollout<'_>, host: &HostPlan) -> Result<(), Fault> {
+    let (_, facts) = rollout.subject(host);
+    let unstamped =
+        facts.process.as_ref().filter(|_| host.has_cause(Cause::Profile) && Revision::running(facts).is_none());
+    if let Some(process) = unstamped {
+        let purpose = Purpose::Write {
+            instance: process.instance.clone(),
+            revision: Revision::lacking(revision::PROFILE).to_string(),
+        };
+        let swap = Swap { changes: Vec::new(), memos: Vec::new(), users: Vec::new(), purpose };
+        rollout.fleet.run(host.index, Op::Swap { site: facts.site.clone(), swap }).await?;
+    }
+    Ok(())
+}
+
 pub async fn run(rollout: Rollout<'_>, staged: Staged) -> Outcome {
     let fleet = rollout.fleet;
     let hosts: Vec<(&HostPlan, &Work)> =
@@ -218,7 +235,7 @@ pub async fn run(rollout: Rollout<'_>, staged: Staged) -> Outcome {
                 Left::Unchanged,
             ))?;
         }
-        Ok(())
+        note_old_profile(rollout, host).await.map_err(fleet.at(i, "stage", Left::Unchanged))
     };
     fleet.each(hosts.into_iter().map(|(host, work)| (host.index, prepare(host, work)))).await
 }

@@ -10,7 +10,7 @@ async fn write<'a>(rollout: Rollout<'a>, host: &'a HostPlan) -> Result<(), Box<F
     let (fleet, i) = (rollout.fleet, host.index);
     let (work, facts) = rollout.subject(host);
     fleet.may_proceed().await.map_err(fleet.at(i, "write", Left::Unchanged))?;
-    if host.reasons.iter().any(|reason| reason.cause == Cause::Disk) {
+    if host.has_cause(Cause::Disk) {
         let instance = facts.process.as_ref().map(|process| process.instance.clone()).unwrap_or_default();
         let purpose = Purpose::Write { instance, revision: work.wanted.revision.to_string() };
         fleet.run(i, turn::swap(work, purpose)).await.map_err(fleet.at(i, "write", Left::Partway))?;

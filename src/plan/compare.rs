@@ -71,7 +71,11 @@ fn abandon(
             (true, true) => {
                 notes.warn(host, format!("{path} has left the file, and is kept: its `deleteStrategy` was `orphan`"))
             }
+            (false, true) if entry.replaced => {
+                notes.warn(host, format!("{path} has left the file, and is kept: the host had it before muster"))
+            }
             (true, false) => {}
+            (false, false) if entry.replaced => {}
             (false, false) => notes.warn(host, format!("{path} has left the file; `--prune` deletes it")),
             (false, true) => {
                 ledger.files.remove(&path);
@@ -79,14 +83,15 @@ fn abandon(
             }
         }
     }
-    ledger.with(host)
+    ledger
 }
 
 pub fn disk(host: &Host, wanted: &Wanted, facts: &Facts, prune: bool, notes: &mut Notes) -> Disk {
     let mut disk = Disk { work: FileWork::default(), reasons: Vec::new() };
     let ledger = Ledger::read(facts).inspect_err(|error| notes.refuse(host, error.to_string())).ok();
-    let new_ledger =
-        ledger.clone().and_then(|ledger| abandon(host, wanted, ledger, prune, &mut disk.work, notes).file(facts));
+    let new_ledger = ledger
+        .clone()
+        .and_then(|ledger| abandon(host, wanted, ledger, prune, &mut disk.work, notes).with(host, facts).file(facts));
     let mut say = |statement: String| disk.reasons.push(Reason::new(Cause::Disk, statement));
     for file in wanted.files.iter().chain(&new_ledger) {
         match facts.files.get(&file.path) {
@@ -223,7 +228,7 @@ fn from_cluster(wanted: &Wanted, running: Option<&Revision>, model: Option<&Fact
     let mut reasons = Vec::new();
     reasons.extend(
         changed(revision::PROFILE, &served)
-            .map(|mark| Reason::new(Cause::Config, format!("the worker profile `{name}` changed")).toward(mark)),
+            .map(|mark| Reason::new(Cause::Profile, format!("the worker profile `{name}` changed")).toward(mark)),
     );
     let address = changed(revision::ADDRESS, &|| None).filter(|mark| *mark != revision::NONE);
     reasons.extend(address.map(|_| Reason::new(Cause::Config, "its certificate lacks its new address")));

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use super::{Intent, Reason};
+use super::{Cause, Intent, Reason};
 use crate::config::{Host, HostName};
 use crate::host::{HostError, Memo};
 use crate::k0s::{Role, Version};
@@ -123,6 +123,10 @@ impl HostPlan {
             work: None,
             old_member: None,
         }
+    }
+
+    pub fn has_cause(&self, cause: Cause) -> bool {
+        self.reasons.iter().any(|reason| reason.cause == cause)
     }
 
     /// The changes that a canary proves.

@@ -17,6 +17,7 @@ pub enum Cause {
     Flag,
     Env,
     Config,
+    Profile,
     File,
     Node,
     /// The disk differs, and the process does not.

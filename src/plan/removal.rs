@@ -104,7 +104,11 @@ pub fn erasure(host: &Host, facts: &Facts, keep: &[String]) -> Result<(Site, Wip
     }
     let ledger = Ledger::read(facts).map_err(|error| error.to_string())?;
     let listed = |orphan: bool| {
-        ledger.files.iter().filter(move |(_, entry)| entry.orphan == orphan).map(|(path, _)| path.clone())
+        ledger
+            .files
+            .iter()
+            .filter(move |(_, entry)| entry.orphan == orphan && (orphan || !entry.replaced))
+            .map(|(path, _)| path.clone())
     };
     let marked = host.files.iter().filter(|file| file.orphan).map(|file| file.path.clone());
     let earlier = facts

@@ -14,6 +14,8 @@ const FORMAT: u32 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub orphan: bool,
+    /// The host had a file here before muster wrote one, and may need it, so it is never deleted.
+    pub replaced: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,8 +42,12 @@ impl Ledger {
     }
 
     /// The same, with the files that the host's entry lists now.
-    pub fn with(mut self, host: &Host) -> Self {
-        self.files.extend(host.files.iter().map(|file| (file.path.clone(), Entry { orphan: file.orphan })));
+    pub fn with(mut self, host: &Host, facts: &Facts) -> Self {
+        for file in &host.files {
+            // One that a rebuild kept has the tag that it was staged with.
+            let replaced = facts.files.get(&file.path).is_some_and(|fact| fact.tag.is_empty());
+            self.files.entry(file.path.clone()).or_insert(Entry { orphan: false, replaced }).orphan = file.orphan;
+        }
         self
     }
 

@@ -82,6 +82,11 @@ impl Revision {
         })
     }
 
+    /// For a process without a stamp, of which it is known only that it lacks `input`.
+    pub fn lacking(input: &str) -> Self {
+        Self { whole: NONE.to_owned(), inputs: [(input.to_owned(), NONE.to_owned())].into(), ..Self::default() }
+    }
+
     /// The revision of a host's running process.
     pub fn running(facts: &Facts) -> Option<Self> {
         Self::parse(facts.noted_revision.as_ref().or(facts.process.as_ref()?.environment.get(VARIABLE))?)

@@ -209,6 +209,34 @@ fn a_change_of_profile_or_external_address_restarts_the_workers_it_concerns() {
 }
 
 #[test]
+fn an_adopted_worker_gets_its_new_profile_though_the_first_run_stops_short() {
+    block_on(async {
+        let mut sim = Sim::running(1, 2).await;
+        sim.world().hosts[1].process.as_mut().unwrap().environment.clear();
+        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] = json!([{"name": "default", "values": {"maxPods": 9}}]);
+        sim.world().min_available = 4;
+        assert!(sim.failure().await.contains("drain"));
+        sim.world().min_available = 2;
+        sim.converge().await;
+        assert_eq!(sim.take_starts(), [0, 1, 2]);
+    });
+}
+
+#[test]
+fn pruning_spares_a_file_that_the_host_had_before() {
+    block_on(async {
+        let mut sim = Sim::running(1, 0).await;
+        sim.world().hosts[0].write("/etc/hosts", "theirs", 0o644);
+        sim.spec["hosts"][0]["files"] = json!([{"data": "a", "dst": "/etc/hosts"}, {"data": "b", "dst": "/etc/ours"}]);
+        sim.converge().await;
+        (sim.spec["hosts"][0]["files"], sim.intent.prune) = (json!([]), true);
+        sim.converge().await;
+        let files = sim.world().hosts[0].files.clone();
+        assert!(files.contains_key("/etc/hosts") && !files.contains_key("/etc/ours"));
+    });
+}
+
+#[test]
 fn drain_settings_have_their_effect() {
     block_on(async {
         let mut sim = Sim::running(1, 2).await;

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::config::{Cluster, Host};
 use crate::k0s::config as k0s_config;
 use crate::observe::{Facts, Survey};
-use crate::plan::{Action, HostPlan, Plan, Stage, removal};
+use crate::plan::{Action, Cause, HostPlan, Plan, Stage, removal};
 use crate::text::{count, some_of};
 
 /// Beyond this, a certificate made on one host may not yet be valid on another.
@@ -158,9 +158,7 @@ fn ineffective(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
             );
         }
     }
-    let gets_profile = |host: &&HostPlan| {
-        host.role.runs_pods() && host.reasons.iter().any(|reason| reason.subject.starts_with("the worker profile"))
-    };
+    let gets_profile = |host: &&HostPlan| host.has_cause(Cause::Profile);
     let rolled = plan.in_stage(Stage::RollControllers);
     let early: Vec<usize> =
         rolled.iter().copied().filter(gets_profile).filter(|_| rolled.len() > 1).map(|host| host.index).collect();

@@ -155,7 +155,11 @@ impl Drop for Lab {
 impl Lab {
     /// Bare hosts, one for each role, and a file that lists them.
     pub fn boot(name: &str, roles: &[&str]) -> Self {
-        Self::boot_on("trixie", name, roles)
+        Self::boot_on(
+            if std::env::var("SUITE").is_ok_and(|suite| suite == "bookworm") { "bookworm" } else { "trixie" },
+            name,
+            roles,
+        )
     }
 
     pub fn boot_on(suite: &'static str, name: &str, roles: &[&str]) -> Self {
@@ -169,7 +173,7 @@ impl Lab {
             let flags = if *role == "worker" { json!([]) } else { json!([DISABLED]) };
             let image = json!({"src": lab.payload("idle.tar"), "dstDir": "/var/lib/k0s/images"});
             let files = if *role == "controller" { json!([]) } else { json!([image]) };
-            json!({"role": role, "ssh": {"address": address(i + 1), "keyPath": lab.path("key")}, "k0sBinaryPath": binary, "installFlags": flags, "files": files})
+            json!({"role": role, "ssh": {"address": address(i + 1), "keyPath": lab.path("key"), "user": std::env::var("LOGIN").ok()}, "k0sBinaryPath": binary, "installFlags": flags, "files": files})
         };
         let hosts: Vec<Value> = roles.iter().enumerate().map(host).collect();
         lab.edit(|spec| *spec = json!({"hosts": hosts, "k0s": {"version": NEW, "config": k0s}}));

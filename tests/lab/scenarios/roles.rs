@@ -54,7 +54,10 @@ fn debian_12_as_a_sudo_user_shows_no_secret() {
         host["environment"] = json!({"TOKEN": "planted-env"});
         host["hooks"] = json!({"connect": {"after": hook("connect")}, "apply": {"before": hook("before"), "after": hook("after")}, "install": {"before": hook("installing"), "after": hook("installed")}});
     });
-    lab.edit_hosts([1], |host| host["noTaints"] = true.into());
+    lab.edit_hosts([1], |host| (host["noTaints"], host["dataDir"]) = (true.into(), "/var/lib/own".into()));
+    lab.edit_hosts([2], |host| {
+        (host["dataDir"], host["kubeletRootDir"]) = ("/var/lib/own".into(), "/var/lib/kubelet".into())
+    });
     lab.add_file(1..=2, json!({"data": "password: planted-inline", "dst": "/etc/example.conf"}));
     lab.edit(|spec| {
         spec["k0s"]["config"]["spec"]["extensions"]["helm"]["repositories"] =
@@ -105,10 +108,24 @@ fn debian_12_as_a_sudo_user_shows_no_secret() {
     lab.add_flag([2], "--kubelet-extra-args=--max-pods=planted-flag");
     muster(&["apply"]).fails(&["kubelet keeps exiting", "invalid argument"]);
     muster(&["status"]).ok();
+    lab.on(2, "test -e /var/lib/own/kubelet.conf -a -d /var/lib/kubelet/pki");
 
     output += &lab.run(&["sh", "-c", "cat saved.json home/.cache/muster/logs/*"]).ok().out;
     assert_eq!(output.lines().find(|line| line.contains("planted") || line.contains(token)), None);
     for host in 1..=2 {
         assert_eq!(lab.on(host, "setpriv --reuid nobody --regid nogroup --clear-groups grep -rsl planted /etc /var/lib/muster /run/muster /tmp /var/tmp /home || true"), "");
     }
+
+    // A reset goes by what was installed, and not by what the file says now.
+    lab.edit_hosts(1..=2, |host| (host["dataDir"], host["kubeletRootDir"]) = (Value::Null, Value::Null));
+    Ran::of(
+        lab.lab(&["run", &muster_path(), "reset", "--force"])
+            .env("MUSTER_SUDO_PASSWORD", "planted-sudo")
+            .spawn()
+            .unwrap(),
+    )
+    .ok();
+    (1..=2).for_each(|host| {
+        assert_eq!(lab.on(host, "ls -d /var/lib/own /var/lib/kubelet /etc/example.conf 2>/dev/null || true"), "")
+    });
 }
