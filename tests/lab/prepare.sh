@@ -32,9 +32,9 @@ build_image() {
   [[ -e $root/.complete ]] && return
   echo "lab: building the $1 image" >&2
   packages=systemd,systemd-sysv,dbus,openssh-server,sudo,opendoas,fish,tcsh,procps,kmod,mount,curl,openssl
-  packages+=,iproute2,iptables,busybox-static,libseccomp2
+  packages+=,iproute2,iptables,busybox-static,runc
   # Debian 12's etcd and containerd are too old for k0s, so its hosts borrow those of Debian 13.
-  [[ $1 == trixie ]] && packages+=,containerd,runc,containernetworking-plugins,etcd-server,etcd-client
+  [[ $1 == trixie ]] && packages+=,containerd,containernetworking-plugins,etcd-server,etcd-client
   mirror=$(debian_mirror)
   [[ -z $mirror ]] && command -v apt-get >/dev/null && apt-get update -qq && mirror=$(debian_mirror)
   rm -rf --one-file-system "$root"
@@ -100,7 +100,7 @@ build_payload() {
   for version in "${kube_versions[@]}"; do fetch_kubernetes "$version"; done
   [[ -e $payload/.complete ]] && return
   mkdir -p "$payload"/{bin,tools,cni,by-size}
-  cp "$debian"/usr/bin/{etcd,etcdctl,etcdutl,containerd,containerd-shim-runc-v2,ctr} "$debian/usr/sbin/runc" "$payload/bin/"
+  cp "$debian"/usr/bin/{etcd,etcdctl,etcdutl,containerd,containerd-shim-runc-v2,ctr} "$payload/bin/"
   cp "$debian"/usr/lib/cni/{ptp,host-local,loopback} "$payload/cni/"
   # k0s wants this program to exist, and never runs it.
   ln -sf containerd-shim-runc-v2 "$payload/bin/containerd-shim"
