@@ -68,7 +68,7 @@ pub struct Staging {
 }
 
 impl Staging {
-    /// Whether it travels inside the script, with others. The shell reads that a byte at a time.
+    /// Whether it travels inside the script, with others.
     pub fn is_small(&self) -> bool {
         matches!(&self.payload, Payload::Text(text) if text.len() <= 32 << 10 && !text.contains('\0'))
     }

@@ -1,8 +1,6 @@
 //! Turns an operation into its script. This is the one place where values meet shell syntax: they
 //! are assigned to variables and positional parameters, quoted, ahead of the template's text.
 
-use std::fmt::Write;
-
 use super::{Access, Change, Holder, Op, Payload, Purpose, Site, Staging, Swap};
 use crate::config::Environment;
 use crate::digest;
@@ -168,22 +166,14 @@ pub fn for_bridge(address: &str, port: u16) -> String {
     Script::default().set("address", address).set("port", port).finish(template!("scripts/bridge.sh"))
 }
 
-/// What the login shell is given. It means the same to sh, bash, fish and tcsh, and it leaves
-/// standard input, after the script's one line, to the script.
-pub const LOADER: &str = r#"sh -c 'IFS= read -r s && eval "$(printf %b "$s")"'"#;
+/// What the login shell is given. It means the same to sh, bash, fish and tcsh. `head` may read
+/// ahead, so a script's own input has to wait until the script has started.
+pub const LOADER: &str = r#"sh -c 'read -r n && eval "$(head -c "$n")"'"#;
 
-/// A script on the one line of ASCII that [`LOADER`] reads.
-pub fn on_one_line(script: &str) -> String {
-    let mut line = String::with_capacity(script.len() + 256);
-    for byte in script.bytes() {
-        match byte {
-            b'\\' => line.push_str(r"\\"),
-            b'\n' => line.push_str(r"\n"),
-            b' '..=b'~' => line.push(char::from(byte)),
-            _ => write!(line, "\\0{byte:03o}").expect("writing to a string succeeds"),
-        }
-    }
-    line + "\n"
+/// A script as [`LOADER`] reads it. The braces make one that is cut short a syntax error.
+pub fn framed(script: &str) -> String {
+    let body = format!("{{\n{script}\n}}");
+    format!("{}\n{body}", body.len())
 }
 
 #[cfg(test)]
@@ -193,14 +183,27 @@ mod tests {
 
     use super::*;
 
+    fn load(input: &str) -> String {
+        let mut sh = Command::new("sh");
+        let mut sh =
+            sh.args(["-c", LOADER]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        sh.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        String::from_utf8(sh.wait_with_output().unwrap().stdout).unwrap()
+    }
+
+    #[test]
+    fn no_part_of_a_script_that_is_cut_short_runs() {
+        let whole = framed("echo one\n{ echo two; }\necho three");
+        assert_eq!(load(&whole), "one\ntwo\nthree\n");
+        (0..whole.len()).for_each(|length| assert_eq!(load(&whole[..length]), ""));
+    }
+
     proptest::proptest! {
         #![proptest_config(crate::testing::seeded(100))]
         #[test]
         fn a_value_reaches_a_real_shell_as_it_is(value in crate::testing::AWKWARD) {
-            let script = Script::default().set("v", &value).text(r#"printf %s "$v"; cat"#).0;
-            let mut sh = Command::new("sh").args(["-c", LOADER]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-            sh.stdin.take().unwrap().write_all(format!("{}rest", on_one_line(&script)).as_bytes()).unwrap();
-            assert_eq!(String::from_utf8(sh.wait_with_output().unwrap().stdout).unwrap(), value + "rest");
+            let script = Script::default().set("v", &value).text(r#"printf %s "$v""#).0;
+            assert_eq!(load(&framed(&script)), value);
         }
     }
 }

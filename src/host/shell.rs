@@ -20,6 +20,8 @@ use crate::secret;
 
 /// Printed on both outputs once the script has started, and is root where it has to be.
 const STARTED: &str = "--muster-started--";
+/// Only root owns /proc, and where the shell can tell, that saves starting `id`.
+const IS_ROOT: &str = "[ -O /proc ] 2>/dev/null || [ \"$(id -u)\" = 0 ] || exit 1\n";
 /// Time for a login shell and sudo to get as far as the script.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const CHUNK: usize = 256 << 10;
@@ -47,9 +49,8 @@ fn complaint(exit: &Exit) -> String {
 impl Launcher {
     /// The inner error is what was said instead of starting the script.
     async fn try_start(&self, way: Way, script: &str, as_root: bool) -> Result<Result<Session, String>, HostError> {
-        let check = if as_root && way == Way::Direct { "[ \"$(id -u)\" = 0 ] || exit 1\n" } else { "" };
-        let mut input =
-            scripts::on_one_line(&format!("{check}printf '\\n%s\\n' {STARTED}; echo {STARTED} >&2\n{script}"));
+        let check = if as_root && way == Way::Direct { IS_ROOT } else { "" };
+        let mut input = scripts::framed(&format!("{check}printf '\\n%s\\n' {STARTED}; echo {STARTED} >&2\n{script}"));
         if way == Way::SudoWithPassword {
             let Some(password) = self.password.get().await else {
                 return Ok(Err("sudo wants a password, and there is no terminal or MUSTER_SUDO_PASSWORD".to_owned()));

@@ -101,7 +101,7 @@ pub fn pairs(text: &str, separator: char) -> BTreeMap<String, String> {
     text.split(separator).filter_map(|line| line.split_once('=')).map(|(k, v)| (k.to_owned(), v.to_owned())).collect()
 }
 
-fn files(sections: &Sections, texts: &BTreeMap<String, String>) -> BTreeMap<String, FileFact> {
+fn files(sections: &Sections) -> BTreeMap<String, FileFact> {
     let sums = sections.text("digests").unwrap_or_default();
     let sums: BTreeMap<&str, &str> =
         sums.lines().filter_map(|line| line.split_once("  ")).map(|(sum, path)| (path, sum)).collect();
@@ -117,12 +117,24 @@ fn files(sections: &Sections, texts: &BTreeMap<String, String>) -> BTreeMap<Stri
             user: [user.to_owned(), uid.to_owned()],
             group: [group.to_owned(), gid.to_owned()],
             on_record: recorded.is_some() && !tag.starts_with('?'),
-            digest: recorded.or_else(|| Digest::parse(sums.get(path)?)).or_else(|| texts.get(path).map(Digest::of)),
+            digest: recorded.or_else(|| Digest::parse(sums.get(path)?)),
             tag: tag.trim_start_matches('?').to_owned(),
         };
         Some((path.to_owned(), fact))
     };
     sections.text("files").unwrap_or_default().lines().filter_map(row).collect()
+}
+
+/// The text of files, by path. `None` if one changed its size while the host was answering.
+fn texts(sections: &Sections, files: &BTreeMap<String, FileFact>) -> Option<BTreeMap<String, String>> {
+    let mut texts: BTreeMap<String, String> =
+        sections.each("text").map(|(path, text)| (path.to_owned(), text)).collect();
+    let mut rest = sections.bytes("joined").unwrap_or_default();
+    for path in sections.text("joined-names").unwrap_or_default().lines() {
+        let bytes = rest.split_off(..usize::try_from(files.get(path)?.size).ok()?)?;
+        texts.insert(path.to_owned(), String::from_utf8_lossy(bytes).into_owned());
+    }
+    rest.is_empty().then_some(texts)
 }
 
 fn address(line: &str) -> Option<Address> {
@@ -155,9 +167,11 @@ impl Facts {
         if systemd {
             sections.bytes("end")?;
         }
-        let mut texts: BTreeMap<String, String> =
-            sections.each("text").map(|(path, text)| (path.to_owned(), text)).collect();
-        let mut files = files(&sections, &texts);
+        let mut files = files(&sections);
+        let mut texts = texts(&sections, &files)?;
+        for (path, file) in files.iter_mut().filter(|(_, file)| file.digest.is_none()) {
+            file.digest = texts.get(path).map(Digest::of);
+        }
         let uptime: f64 = text("uptime").split(' ').next()?.parse().ok()?;
 
         let process = sections.trimmed("process").split_once(' ').and_then(|(instance, ticks)| {
@@ -208,12 +222,7 @@ impl Facts {
             drop_ins: owned("drop-in"),
             environment_files: owned("environment-file"),
             addresses: sections.trimmed("addresses").lines().filter_map(address).collect(),
-            default_interface: sections
-                .trimmed("routes")
-                .split_whitespace()
-                .skip_while(|word| *word != "dev")
-                .nth(1)
-                .map(str::to_owned),
+            default_interface: Some(sections.trimmed("default-interface")).filter(|name| !name.is_empty()),
             space: sections.trimmed("space").lines().filter_map(space).collect(),
             has_etcd_data: host.contains_key("etcd"),
             has_ca_key: host.contains_key("ca-key"),
@@ -347,6 +356,16 @@ mod tests {
     #[test]
     fn an_answer_that_is_cut_short_is_no_answer() {
         assert!(parse("\nB0 files\n").is_none());
+    }
+
+    #[test]
+    fn joined_files_are_cut_by_their_sizes_or_not_at_all() {
+        let sizes = "\nB0 files\n||1 3 t|0|600|root|root|0|0|/a\n||2 2 t|0|600|root|root|0|0|/b\n";
+        let with = |joined: &str| parse(&format!("\nB0 joined-names\n/a\n/b\n\nB0 joined\n{joined}{sizes}\nB0 end\n"));
+        let facts = with("é\nyz").unwrap();
+        assert_eq!((facts.text("/a"), facts.text("/b")), (Some("é\n"), Some("yz")));
+        assert_eq!(facts.files["/b"].digest, Some(Digest::of("yz")));
+        assert!(with("é\ny").is_none() && with("é\nyz!").is_none());
     }
 
     proptest::proptest! {

@@ -95,12 +95,13 @@ pub async fn host(host: &Host, machine: &dyn Machine) -> Result<Facts, HostError
     let site = site(host);
     let op = Op::Observe { site: site.clone(), files: host.files.iter().map(|file| file.path.clone()).collect() };
     let asked = unix_time();
-    let output = match machine.run(&op).await {
-        Err(HostError::Dropped(_)) => machine.run(&op).await,
+    let ask = async || machine.run(&op).await.map(|output| Facts::parse(&output, &site));
+    let answer = match ask().await {
+        Err(HostError::Dropped(_)) | Ok(None) => ask().await,
         first => first,
-    }?;
+    };
     let cut_short = || HostError::Failed { step: op.name(), status: 0, stderr: "the answer is not whole".to_owned() };
-    let mut facts = Facts::parse(&output, &site).ok_or_else(cut_short)?;
+    let mut facts = answer?.ok_or_else(cut_short)?;
     facts.clock_offset = facts.now - facts.now.clamp(asked, unix_time().max(asked));
     Ok(facts)
 }

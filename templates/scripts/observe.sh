@@ -75,8 +75,9 @@ fi
 
 section addresses
 ip -o address show scope global 2>/dev/null || :
-section routes
-ip route show default 2>/dev/null || :
+# The kernel lists the default routes first, the best of them on top.
+section default-interface
+{ read -r _ && read -r interface _ _ _ _ _ _ mask _ && [ "$mask" = 00000000 ] && echo "$interface"; } 2>/dev/null </proc/net/route || :
 
 texts="$units/$service.service$nl$units/$service.service.d/env.conf$nl/etc/k0s/$service.env$nl$state/state.json"
 texts="$texts$nl$token$nl$data_dir/kubelet.conf$nl$state/keep$nl/etc/k0s/containerd.toml"
@@ -91,12 +92,17 @@ exe=/proc/$pid/exe
 if [ -n "$instance" ]; then
   section process
   printf '%s %s\n' "$instance" "$started"
-  texts="$texts$nl/proc/$pid/cmdline$nl/proc/$pid/environ"
+  for name in cmdline environ; do show "text /proc/$pid/$name" "/proc/$pid/$name"; done
 fi
 IFS=$nl
 present=
 for path in $texts; do [ ! -f "$path" ] || present=$present$path$nl; done
-for path in $present; do show "text $path" "$path"; done
+# One process prints them all. The sizes in the section `files` tell where each ends.
+section joined-names
+printf %s "$present"
+section joined
+# shellcheck disable=SC2086 # one path a line
+[ -z "$present" ] || cat $present 2>/dev/null || :
 
 # A large file is hashed only if its digest is not on record for this inode, size and time.
 small=

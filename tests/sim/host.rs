@@ -284,7 +284,7 @@ impl World {
             host.files.iter().map(|(path, file)| row(path, &file.text, file.mode, seconds(file.written))).collect();
         let mut out = format!("B\n{}", section("host", &facts));
         out += &section("addresses", &format!("2: eth0 inet {}/16 scope global eth0", address(i)));
-        out += &section("routes", "default via 10.0.255.1 dev eth0");
+        out += &section("default-interface", "eth0");
         out.extend(host.files.iter().map(|(path, file)| section(&format!("text {path}"), &file.text)));
         out += &section(
             "service",

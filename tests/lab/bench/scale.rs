@@ -28,7 +28,7 @@ fn light(name: &str, size: usize, stop_time: impl Fn(usize) -> String) -> Lab {
 
 fn against_floor(lab: &Lab, title: &str) -> f64 {
     let floor = format!(
-        "printf '%s\\n' {} | xargs -P 30 -I@ {} @ true",
+        "printf '%s\\n' {} | xargs -P 30 -IHOST {} HOST true",
         (1..=lab.size).map(address).collect::<Vec<_>>().join(" "),
         ssh(lab)
     );
@@ -159,7 +159,7 @@ pub fn upload() {
     println!("\nSending 2.5 GB, once: {:.1?} (s, MB)", send("huge"));
 
     lab.on(2, "touch -a -d @1 /srv/huge");
-    let received = || lab.on(2, "cat /sys/class/net/eth0/statistics/rx_bytes").parse::<f64>().unwrap() / 1e6;
+    let received = || lab.on(2, "awk '/eth0/ { print $2 }' /proc/net/dev").parse::<f64>().unwrap() / 1e6;
     measure("Nothing to change, with that file", ["muster read, MB", "the host received, MB"], |_| {
         let before = received();
         [watched(&lab, &["apply"]).2, received() - before]

@@ -87,8 +87,9 @@ fn debian_12_as_a_sudo_user_shows_no_secret() {
     };
     let seen = watch::during(look, || drop(muster(&["apply", "--kubeconfig-out", "kubeconfig"]).ok())).join("\n");
     assert_eq!(lab.kubectl("get nodes --no-headers").matches(" Ready ").count(), 2);
-        assert!(lab.on(2, "cat /etc/debian_version; runc --version").starts_with("12."));
-    assert_eq!(lab.on(2, "cat /home/ops/hooks").replace(" ops 11", ""),
+    assert!(lab.on(2, "cat /etc/debian_version; runc --version").starts_with("12."));
+    assert_eq!(
+        lab.on(2, "cat /home/ops/hooks").replace(" ops 11", ""),
         "connect\nbefore\ninstalling\ninstalled\nafter"
     );
     let (tokens, processes): (Vec<&str>, Vec<&str>) = seen.lines().partition(|line| line.starts_with("token: "));
