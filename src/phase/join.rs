@@ -14,6 +14,7 @@ use crate::k0s::token;
 use crate::observe::{self, STATE_DIR, local};
 use crate::plan::{HostPlan, Plan, Stage, Work};
 use crate::render::{self, File, Kind, Source};
+use crate::rollout::health::Expectation;
 use crate::rollout::turn::{self, Rollout};
 use crate::rollout::{Failure, Fault, Fleet, Left, health, undo};
 use crate::secret;
@@ -125,7 +126,7 @@ async fn start(rollout: Rollout<'_>, host: &HostPlan, origin: &Origin<'_>, id: &
     }
     fleet.run(i, Op::Restart { site: site.clone(), id: id.to_owned(), reboot: false }).await?;
     // A new Node may need a network plugin from the manifests before it can be Ready.
-    health::prove(fleet, i, &turn::expectation(&work, false)).await
+    health::prove(fleet, i, &Expectation { joining: true, ..turn::expectation(&work, false) }).await
 }
 
 async fn install(rollout: Rollout<'_>, host: &HostPlan, origin: &Origin<'_>) -> Result<(), Box<Failure>> {
@@ -178,36 +179,31 @@ pub async fn controllers<'a>(rollout: Rollout<'a>, hosts: Vec<&'a HostPlan>) -> 
     Ok(())
 }
 
-async fn workers_with(rollout: Rollout<'_>, hosts: Vec<&HostPlan>, tokens: &Tokens<'_>) -> Outcome {
-    let (fleet, origin) = (rollout.fleet, &Origin::Token(tokens));
+pub async fn workers<'a>(rollout: Rollout<'a>, hosts: Vec<&'a HostPlan>) -> Outcome {
+    let (fleet, tokens) = (rollout.fleet, Tokens::new(rollout, false));
+    let origin = &Origin::Token(&tokens);
     fleet.each(hosts.into_iter().map(|host| (host.index, fleet.account(host, install(rollout, host, origin))))).await
 }
 
-pub async fn workers<'a>(rollout: Rollout<'a>, hosts: Vec<&'a HostPlan>) -> Outcome {
-    workers_with(rollout, hosts, &Tokens::new(rollout, false)).await
-}
-
-/// Founds the cluster; then the workers join while the other controllers do.
+/// Founds the cluster and joins the second controller; then the workers join while the others do.
 pub async fn create(rollout: Rollout<'_>, request: &Request<'_>) -> Outcome {
-    let fleet = rollout.fleet;
-    let (mut others, workers) =
-        (rollout.plan.in_stage(Stage::JoinControllers), rollout.plan.in_stage(Stage::JoinWorkers));
+    let (fleet, nodes) = (rollout.fleet, rollout.plan.in_stage(Stage::JoinWorkers));
+    let mut others = rollout.plan.in_stage(Stage::JoinControllers);
     let founder = others.remove(0);
     fleet.phase("found the cluster", 1);
     fleet
         .account(founder, install(rollout, founder, &Origin::Founder(request)))
         .await
         .map_err(|failure| vec![*failure])?;
-    if others.is_empty() && workers.is_empty() {
+    if others.is_empty() && nodes.is_empty() {
         return Ok(());
     }
-    fleet.phase("join", others.len() + workers.len());
-    let tokens = Tokens::new(rollout, false);
-    // Made now, as the API pauses while etcd grows from one member to two.
-    if let Some(worker) = workers.first() {
-        tokens.get().await.map_err(|fault| vec![*fleet.at(worker.index, "install", Left::Unchanged)(fault)])?;
-    }
-    match tokio::join!(controllers(rollout, others), workers_with(rollout, workers, &tokens)) {
+    fleet.phase("join", others.len() + nodes.len());
+    // The API pauses while etcd grows from one member to two, and a worker that asks for its
+    // certificate then may back off for half a minute.
+    let rest = others.split_off(others.len().min(1));
+    controllers(rollout, others).await?;
+    match tokio::join!(controllers(rollout, rest), workers(rollout, nodes)) {
         (Ok(()), Ok(())) => Ok(()),
         (first, second) => Err([first, second].into_iter().filter_map(Result::err).flatten().collect()),
     }

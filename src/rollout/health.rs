@@ -37,6 +37,9 @@ pub struct Expectation {
     pub version: Option<Version>,
     /// Whether the Node must be Ready, and not only alive.
     pub ready: bool,
+    /// Whether this is the host's first start. A new kubelet makes its Lease ten seconds after its
+    /// Node, so where no earlier kubelet left a Lease, the Node is the proof.
+    pub joining: bool,
     /// The boot that has to have ended.
     pub old_boot: Option<String>,
     /// The process that has to have ended; a plain restart keeps the revision.
@@ -113,7 +116,8 @@ impl Proof<'_> {
     async fn node(&mut self, name: &str) -> Result<(), String> {
         let api = &self.fleet.api;
         let renewal = api.lease_renewal(name).await.map_err(|error| error.to_string())?;
-        if *self.baseline.get_or_insert_with(|| renewal.clone()) == renewal {
+        let is_first = self.expected.joining && renewal.is_none();
+        if *self.baseline.get_or_insert_with(|| renewal.clone()) == renewal && !is_first {
             return Err("the kubelet to renew its Lease".to_owned());
         }
         let node = api.node(name).await.map_err(|error| error.to_string())?.ok_or("the Node to register")?;

@@ -59,6 +59,7 @@ pub fn expectation(work: &Work, ready: bool) -> Expectation {
         revision: Some(wanted.revision.to_string()),
         version: None,
         ready,
+        joining: false,
         old_boot: None,
         old_instance: None,
     }

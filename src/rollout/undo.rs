@@ -32,6 +32,7 @@ fn as_observed(facts: &Facts, ready: bool) -> Expectation {
         revision: None,
         version: None,
         ready,
+        joining: false,
         old_boot: None,
         old_instance: None,
     }
