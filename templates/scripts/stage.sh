@@ -31,13 +31,11 @@ while [ $# -gt 0 ]; do
   make_directory "${path%/*}/"
   leftover "$staged"
   rm -f "$staged"
-  # Hashed on its way to the disk. The directory may be another user's, so no link is followed.
-  sum=$(
-    set -C
-    exec 6>"$staged" 7>&1
-    { content "$9" "${10}" || echo incomplete >&7; } | { tee /proc/self/fd/6 || echo incomplete >&7; } | digest
-  ) || sum=
-  case $sum in *incomplete* | '') rm -f "$staged" && fail "$path could not be written in full" ;; esac
+  # The directory may be another user's, so no link is followed, and the name is looked up once.
+  if ! sum=$(set -C && exec 6>"$staged" && content "$9" "${10}" >&6 && digest </proc/self/fd/6); then
+    rm -f "$staged"
+    fail "$path could not be written in full"
+  fi
   sum=${sum%% *}
   if [ -n "$expected" ] && [ "$sum" != "$expected" ]; then
     rm -f "$staged"
