@@ -28,7 +28,7 @@ fields! {
         pub annotations: BTreeMap<String, String>,
         pub owner_references: Vec<Owner>,
     }
-    Owner { pub kind: String, pub controller: bool }
+    Owner { pub kind: String, pub name: String, pub controller: bool }
 
     Node { pub metadata: Metadata, pub spec: NodeSpec, pub status: NodeStatus }
     // Taints stay whole, as an edit writes the list back.

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::{Fault, Fleet};
 use crate::config::Drain;
-use crate::kube::marks;
 use crate::kube::resources::{Fate, Pod};
+use crate::kube::{ApiError, marks};
 use crate::plan::HostPlan;
 use crate::text::{count, some_of};
 
@@ -25,6 +26,19 @@ fn is_given_up(pod: &Pod, drain: &Drain, answers: &Answers) -> bool {
     let overdue = deadline.and_then(|deadline| deadline.elapsed().ok()).is_some_and(|late| late > limit);
     let evicted = answers.get(&pod.metadata.uid).filter(|(_, refusal)| refusal.is_none());
     overdue || evicted.is_some_and(|(at, _)| at.elapsed() > limit + drain.grace_period.unwrap_or_default())
+}
+
+/// Asks for one workload's pods in turn. Evictions that count down one budget at the same moment
+/// conflict, and the API server then sits out half a second for each.
+async fn ask<'a>(fleet: &Fleet, pods: Vec<&'a Pod>) -> Vec<(&'a Pod, Result<(), ApiError>)> {
+    let mut workloads: BTreeMap<(&str, &str), Vec<&Pod>> = BTreeMap::new();
+    for pod in pods {
+        let owner = pod.metadata.owner_references.first().map_or(&pod.metadata.name, |owner| &owner.name);
+        workloads.entry((&pod.metadata.namespace, owner)).or_default().push(pod);
+    }
+    let one = async |pod: &'a Pod| (pod, fleet.api.evict(pod, fleet.cluster.options.drain.grace_period).await);
+    let in_turn = |pods: Vec<&'a Pod>| stream::iter(pods).then(one).collect::<Vec<_>>();
+    join_all(workloads.into_values().map(in_turn)).await.into_iter().flatten().collect()
 }
 
 /// One round: asks for what may be asked for, and says what is left.
@@ -48,12 +62,11 @@ async fn evict(fleet: &Fleet, node: &str, answers: &mut Answers) -> Result<Resul
         answers.get(&pod.metadata.uid).is_none_or(|(at, refusal)| refusal.is_some() && at.elapsed() >= RETRY)
     };
     let due: Vec<&Pod> = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).filter(is_due).collect();
-    for (pod, answer) in due.iter().zip(join_all(due.iter().map(|pod| fleet.api.evict(pod, drain.grace_period))).await)
-    {
+    for (pod, answer) in ask(fleet, due).await {
         let refusal = match answer {
             Ok(()) => None,
             // 403 comes from a namespace that is being deleted, which takes the pod with it.
-            Err(crate::kube::ApiError::Refused { status: 429 | 403, message }) => Some(message),
+            Err(ApiError::Refused { status: 429 | 403, message }) => Some(message),
             Err(error) => return Err(error.into()),
         };
         answers.insert(pod.metadata.uid.clone(), (Instant::now(), refusal));
@@ -76,6 +89,7 @@ pub async fn empty(fleet: &Fleet, host: &HostPlan) -> Result<(), Fault> {
     let options = &fleet.cluster.options;
     fleet.step(host.index, "cordon", "");
     fleet.api.edit_node(node, marks::cordon).await?;
+    fleet.step(host.index, "drain", "");
     let mut answers = Answers::new();
     let evictions =
         fleet.wait(host.index, "drain", options.drain.timeout, async || evict(fleet, node, &mut answers).await);
