@@ -171,7 +171,7 @@ mod tests {
             crate::config::tests::cluster(&json!({"hosts": [host], "k0s": {"config": {"spec": {"network": network}}}}));
         let lines: String =
             ["eth0 inet 203.0.113.5/24"].iter().chain(others).map(|line| format!("2: {line}\n")).collect();
-        let answer = format!("B\n\nB host\nnow=1\nuptime=1\n\nB addresses\n{lines}\nB routes\ndefault dev eth0");
+        let answer = format!("B\n\nB host\nnow=1\nuptime=1\n\nB addresses\n{lines}\nB default-interface\neth0");
         let facts = Facts::parse(answer.as_bytes(), &crate::observe::site(&cluster.hosts[0])).unwrap();
         Addresses::new(&cluster, |_| Some(&facts)).node_ip(0, false, None).map(str::to_owned)
     }

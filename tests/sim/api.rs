@@ -101,6 +101,14 @@ impl World {
             ("DELETE", [.., "nodes", name]) => found(self.nodes.remove(*name)),
             ("GET", [.., "leases", name]) => {
                 let host = &self.hosts[index(name)];
+                // A new kubelet's first try at its Lease comes before its Node, and fails.
+                if host
+                    .process
+                    .as_ref()
+                    .is_some_and(|process| process.is_first && process.started.elapsed().as_secs() < 10)
+                {
+                    return found(None);
+                }
                 let renewal = host
                     .process
                     .as_ref()

@@ -34,6 +34,8 @@ pub struct Process {
     pub environment: BTreeMap<String, String>,
     /// A binary's content is its version.
     pub version: String,
+    /// Whether the host joined the cluster with this start.
+    pub is_first: bool,
 }
 
 pub struct Turn {
@@ -56,6 +58,8 @@ pub struct Host {
     pub boots: usize,
     pub last_seen_up: Option<Instant>,
     pub clock_ahead: u64,
+    /// Added to the time of every step.
+    pub lag: Duration,
     pub machine_id: Option<&'static str>,
     /// Fails to start, whatever its files say.
     pub broken: bool,
@@ -152,11 +156,12 @@ impl World {
             .map(|file| systemd::parse_environment(&file.text))
             .unwrap_or_default();
         let version = host.files[BINARY].text.clone();
-        if !host.joined {
+        let is_first = !host.joined;
+        if is_first {
             self.join(i, &argv);
         }
         self.hosts[i].process =
-            Some(Process { id: self.next_serial(), started: Instant::now(), argv, environment, version });
+            Some(Process { id: self.next_serial(), started: Instant::now(), argv, environment, version, is_first });
         self.starts.push(i);
     }
 
@@ -397,7 +402,8 @@ impl Link {
         action: impl FnOnce(&mut World) -> Result<T, HostError>,
     ) -> Result<T, HostError> {
         let delay = self.world.lock().unwrap().rng.below(60);
-        tokio::time::sleep(Duration::from_millis(1 + delay as u64)).await;
+        let lag = self.world.lock().unwrap().hosts[self.index].lag;
+        tokio::time::sleep(lag + Duration::from_millis(1 + delay as u64)).await;
         let outcome = {
             let world = &mut *self.world.lock().unwrap();
             world.advance();

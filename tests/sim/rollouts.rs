@@ -1,6 +1,8 @@
 //! The order of a rollout, and each of its guards.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use serde_json::json;
@@ -9,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::{Sim, block_on};
 use crate::config::select::Selector;
 use crate::plan::Action;
+use crate::report::Event;
 
 fn forever() -> Option<Instant> {
     Some(Instant::now() + Duration::from_secs(1 << 20))
@@ -32,6 +35,34 @@ fn the_leader_goes_last_and_a_second_apply_writes_nothing() {
         let writes = sim.world().writes;
         sim.converge().await;
         assert_eq!(sim.world().writes, writes);
+    });
+}
+
+#[test]
+fn new_workers_wait_for_the_second_controller_and_not_for_their_leases() {
+    block_on(async {
+        let sim = Sim::new(0, &["controller", "controller", "worker", "worker"]);
+        sim.apply().await.unwrap();
+        let world = sim.world();
+        let age = |i: usize| world.hosts[i].process.as_ref().unwrap().started.elapsed().as_secs_f64();
+        assert!((2..4).all(|i| age(1) - age(i) >= 2.0 && age(i) < 10.0), "{:?}", [1, 2, 3].map(age));
+    });
+}
+
+#[test]
+fn slow_hosts_do_not_hold_up_the_observation_of_the_others() {
+    block_on(async {
+        let mut sim = Sim::running(3, 1).await;
+        sim.grow_to(100).await;
+        [0, 3].into_iter().for_each(|i| sim.world().hosts[i].lag = Duration::from_secs(3));
+        let (mut fleet, began, prompt) = (sim.fleet(), Instant::now(), Arc::new(AtomicUsize::new(0)));
+        let counter = prompt.clone();
+        fleet.events = Arc::new(move |event| {
+            let is_prompt = matches!(event, Event::Observed) && began.elapsed() < Duration::from_secs(1);
+            counter.fetch_add(is_prompt.into(), Ordering::Relaxed);
+        });
+        crate::phase::survey::take(&fleet, &sim.selector).await.unwrap();
+        assert_eq!(prompt.load(Ordering::Relaxed), 98);
     });
 }
 
