@@ -18,6 +18,11 @@ fn wipe(lab: &Lab) {
     (1..=lab.size).for_each(|host| drop(Ran::of(lab.lab(&["wipe", &host.to_string()]).spawn().unwrap()).ok()));
 }
 
+/// `medians` alternates between muster's and k0sctl's.
+fn compare(medians: &[f64], works: &[&str]) {
+    medians.chunks(2).zip(works).for_each(|(pair, work)| ratio(&format!("times as fast {work}"), pair[1] / pair[0]));
+}
+
 pub fn create() {
     let lab = Lab::cluster("bench-create", 3, 3);
     let round = |_| {
@@ -39,9 +44,7 @@ pub fn create() {
         "k0sctl reset and apply, s",
     ];
     let medians = measure("Three controllers and three workers", names, round);
-    for (pair, what) in medians.chunks(2).zip(["to create", "with nothing to change", "to rebuild"]) {
-        ratio(&format!("times as fast {what}"), pair[1] / pair[0]);
-    }
+    compare(&medians, &["to create", "with nothing to change", "to rebuild"]);
 }
 
 pub fn upgrade() {
@@ -53,9 +56,14 @@ pub fn upgrade() {
         lab.use_version(OLD);
         tool(&lab, &["apply"]).ok();
         lab.use_version(NEW);
-        timed(|| tool(&lab, &["apply"]))
+        [(); 2].map(|()| timed(|| tool(&lab, &["apply"])))
     };
-    let title = format!("Upgrading one controller and {workers} workers, 25% budget");
-    let [ours, theirs] = measure(&title, ["muster, s", "k0sctl, s"], |_| [upgrade(&Lab::muster), upgrade(&k0sctl)]);
-    ratio("times as fast", theirs / ours);
+    let round = |_| {
+        let (ours, theirs) = (upgrade(&Lab::muster), upgrade(&k0sctl));
+        println!("muster {ours:.2?}, k0sctl {theirs:.2?}");
+        [ours[0], theirs[0], ours[1], theirs[1]]
+    };
+    let names = ["muster upgrades, s", "k0sctl upgrades, s", "muster, no change, s", "k0sctl, no change, s"];
+    let medians = measure(&format!("One controller and {workers} workers, 25% budget"), names, round);
+    compare(&medians, &["to upgrade", "with nothing to change"]);
 }

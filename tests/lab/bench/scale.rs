@@ -116,6 +116,8 @@ pub fn roll() {
         let best = waits(&hosts[0]) + rest.iter().copied().fold(rest.iter().sum::<f64>() / 5.0, f64::max);
         let own =
             hosts.iter().map(|steps| steps.values().sum::<f64>() - waits(steps)).sum::<f64>() / hosts.len() as f64;
+        let mean = |step: &String| hosts.iter().filter_map(|steps| steps.get(step)).sum::<f64>() / hosts.len() as f64;
+        println!("mean seconds: {:.2?}", hosts[0].keys().map(|step| (step, mean(step))).collect::<BTreeMap<_, _>>());
         let began = events.iter().find(|(_, event)| event["name"] == "roll workers").unwrap().0;
         [events[events.len() - 1].0 - began, best, own, (evictions() - before) / 60.0]
     };

@@ -43,6 +43,8 @@ fn play_pods(api: &Api, node: &str, stop_time: Duration, stopping: &mut BTreeMap
 pub fn kubelet(data_dir: &str, node: &str) -> Result {
     let api = worker::client(data_dir, &format!("{data_dir}/kubelet"))?;
     let stop_time = read(SWITCH)?.trim().parse().ok().map(Duration::from_secs_f64);
+    // Under k0s, a real kubelet takes about this long to reach the API.
+    std::thread::sleep(Duration::from_secs(1));
     // It exists already on every start but the first.
     let _ = api.call(
         "POST",
