@@ -12,12 +12,15 @@ make_directory() {
   [ -z "$owner" ] || chown "$owner" "$1"
 }
 
-content() {
-  case $kind in
-    text) printf %s "$1" ;;
-    input) cat ;;
-    url) download "$1" "$2" ;;
-  esac
+content() { if [ "$kind" = url ]; then download "$1" "$2"; else printf %s "$1"; fi; }
+
+# Writes to descriptor 6. Unlike curl and printf, cat names the cause of a failed write.
+store() {
+  if [ "$kind" = input ]; then
+    cat >&6
+  else
+    [ -z "$({ { content "$@" || echo failed >&7; } | cat >&6 || echo failed; } 7>&1)" ]
+  fi
 }
 
 # OpenSSL uses the processor's SHA instructions, and is several times faster for it.
@@ -32,7 +35,7 @@ while [ $# -gt 0 ]; do
   leftover "$staged"
   rm -f "$staged"
   # The directory may be another user's, so no link is followed, and the name is looked up once.
-  if ! sum=$(set -C && exec 6>"$staged" && content "$9" "${10}" >&6 && digest </proc/self/fd/6); then
+  if ! sum=$(set -C && exec 6>"$staged" && store "$9" "${10}" && digest </proc/self/fd/6); then
     rm -f "$staged"
     fail "$path could not be written in full"
   fi
