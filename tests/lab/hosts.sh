@@ -54,13 +54,15 @@ JSON
   install -D -m 644 "$here/image/containerd.toml" "$root/etc/k0s/containerd.d/lab.toml"
 }
 
+# A wiped host keeps its MAC address, or its neighbours would call the old one for half a minute.
 plug_in() {
-  local net=$name-h$1
+  local net=$name-h$1 mac
+  printf -v mac '02:00:00:00:%02x:%02x' $(($1 / 256)) $(($1 % 256))
   ip netns add "$net"
   ip -n "$name" link add "h$1" index $(($1 + 1000)) master br0 up type veth peer name eth0 index 100 netns "$net"
   ip -n "$net" -batch - <<BATCH
 address add $(address "$1")/16 dev eth0
-link set eth0 up
+link set eth0 address $mac up
 route add default via 10.77.0.1
 BATCH
 }
