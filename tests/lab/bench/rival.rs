@@ -47,14 +47,26 @@ pub fn create() {
     compare(&medians, &["to create", "with nothing to change", "to rebuild"]);
 }
 
+/// The lab's workload, with pods that take 1 to 8 s to stop, by node, as in `scale::roll`.
+fn slow_workload() -> String {
+    let slow = r#"imagePullPolicy: Never
+          env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          command: [/bin/sh, -c, "trap 'sleep $((1 + ${NODE#h} * 5 % 8)); exit 0' TERM; sleep 999999 & wait"]"#;
+    include_str!("../workload.yaml").replace("imagePullPolicy: Never", slow)
+}
+
 pub fn upgrade() {
-    let workers = setting("WORKERS", 20);
+    let (workers, pods) = (setting("WORKERS", 20), setting("PODS", 60) as u32);
     let lab = Lab::cluster("bench-upgrade", 1, workers);
     lab.edit(|spec| spec["options"]["concurrency"]["workerDisruptionPercent"] = 25.into());
     let upgrade = |tool: &dyn Fn(&Lab, &[&str]) -> Ran| {
         wipe(&lab);
         lab.use_version(OLD);
         tool(&lab, &["apply"]).ok();
+        if pods > 0 {
+            lab.fetch_kubeconfig();
+            lab.deploy_from(&slow_workload(), pods, pods / 2);
+        }
         lab.use_version(NEW);
         [(); 2].map(|()| timed(|| tool(&lab, &["apply"])))
     };
@@ -64,6 +76,6 @@ pub fn upgrade() {
         [ours[0], theirs[0], ours[1], theirs[1]]
     };
     let names = ["muster upgrades, s", "k0sctl upgrades, s", "muster, no change, s", "k0sctl, no change, s"];
-    let medians = measure(&format!("One controller and {workers} workers, 25% budget"), names, round);
+    let medians = measure(&format!("One controller and {workers} workers, 25% budget, {pods} pods"), names, round);
     compare(&medians, &["to upgrade", "with nothing to change"]);
 }

@@ -308,7 +308,11 @@ impl Lab {
 
     /// A Deployment with a disruption budget, once all its pods are Ready.
     pub fn deploy(&self, replicas: u32, min_available: u32) {
-        let workload = include_str!("../workload.yaml").replace("replicas: 4", &format!("replicas: {replicas}"));
+        self.deploy_from(include_str!("../workload.yaml"), replicas, min_available);
+    }
+
+    pub fn deploy_from(&self, workload: &str, replicas: u32, min_available: u32) {
+        let workload = workload.replace("replicas: 4", &format!("replicas: {replicas}"));
         std::fs::write(
             self.path("workload.yaml"),
             workload.replace("minAvailable: 3", &format!("minAvailable: {min_available}")),
