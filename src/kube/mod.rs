@@ -7,7 +7,7 @@ pub mod resources;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -19,7 +19,7 @@ use crate::host::{Endpoint, Machine, Request, Response};
 use crate::secret;
 use resources::{DisruptionBudget, Node, Pod};
 
-/// How long a call keeps going round the controllers. It covers an etcd election.
+/// How long a call keeps going round the controllers once all have failed it. It covers an etcd election.
 const PATIENCE: Duration = Duration::from_secs(15);
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 const JSON: &str = "application/json";
@@ -37,6 +37,11 @@ pub enum ApiError {
 impl ApiError {
     pub fn is(&self, code: u16) -> bool {
         matches!(self, Self::Refused { status, .. } if *status == code)
+    }
+
+    /// Whether the server was away or too busy, and so did not judge the request.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Refused { status: 429 | 502..=504, .. })
     }
 
     fn of(response: &Response) -> Self {
@@ -111,6 +116,8 @@ pub struct Api {
     /// By the host's position in the file.
     controllers: RwLock<BTreeMap<usize, Controller>>,
     preferred: AtomicUsize,
+    /// A queue for each workload's evictions.
+    evicting: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl Api {
@@ -130,7 +137,7 @@ impl Api {
 
     /// Every request that muster makes may be repeated, so a failure moves on to the next controller.
     async fn send(&self, request: &Request) -> Result<Vec<u8>, ApiError> {
-        let deadline = Instant::now() + PATIENCE;
+        let mut deadline: Option<Instant> = None;
         let mut last = ApiError::Unavailable("no controller has started".to_owned());
         loop {
             let (controllers, first) = (self.controllers(), self.preferred.load(Ordering::Relaxed));
@@ -143,7 +150,7 @@ impl Api {
                     }
                 }
             }
-            if controllers.is_empty() || Instant::now() >= deadline {
+            if controllers.is_empty() || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) {
                 return Err(last);
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
@@ -232,6 +239,10 @@ impl Api {
     }
 
     /// Asks for a pod's eviction. A disruption budget refuses with status 429.
+    ///
+    /// One workload's pods are asked for in turn, whatever their nodes. Evictions that count down one
+    /// budget at the same moment conflict, and the API server sits out half a second for each
+    /// conflict. After twenty it answers 409, with the pod still running.
     pub async fn evict(&self, pod: &Pod, grace: Option<Duration>) -> Result<(), ApiError> {
         let (namespace, name) = (&pod.metadata.namespace, &pod.metadata.name);
         let eviction = json!({
@@ -242,10 +253,11 @@ impl Api {
             "deleteOptions": {"gracePeriodSeconds": grace.map(|grace| grace.as_secs().max(1)), "preconditions": {"uid": pod.metadata.uid}},
         });
         let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", encode(namespace), encode(name));
-        match self.call::<Value>("POST", &path, Some((JSON, &eviction))).await {
-            Err(error) if error.is(404) || error.is(409) => Ok(()),
-            result => result.map(drop),
-        }
+        let workload =
+            format!("{namespace}/{}", pod.metadata.owner_references.first().map_or(name, |owner| &owner.name));
+        let queue = self.evicting.lock().expect("no holder panics").entry(workload).or_default().clone();
+        let _turn = queue.lock().await;
+        found(self.call::<Value>("POST", &path, Some((JSON, &eviction))).await).map(drop)
     }
 }
 

@@ -38,6 +38,7 @@ fn advice(failure: &Failure) -> &'static str {
         }
         (_, Fault::Stopped, _) => "run the same command again to finish",
         (_, Fault::LockLost(_), _) => "see `muster status` for who has the cluster, and apply again when they are done",
+        (_, Fault::Api(error), _) if error.is_passing() => "see `muster status` for the controllers, and apply again",
         (_, _, "drain") => "let the pod go or loosen its budget, or change `spec.options.drain`; then apply again",
         (_, _, "gate") => "see `muster status`, and bring the hosts that are down back first",
         (_, _, "waiting for new nodes") => "install a network plugin, or apply with --no-wait if that comes later",

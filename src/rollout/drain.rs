@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::join_all;
-use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::{Fault, Fleet};
@@ -28,23 +27,13 @@ fn is_given_up(pod: &Pod, drain: &Drain, answers: &Answers) -> bool {
     overdue || evicted.is_some_and(|(at, _)| at.elapsed() > limit + drain.grace_period.unwrap_or_default())
 }
 
-/// Asks for one workload's pods in turn. Evictions that count down one budget at the same moment
-/// conflict, and the API server then sits out half a second for each.
-async fn ask<'a>(fleet: &Fleet, pods: Vec<&'a Pod>) -> Vec<(&'a Pod, Result<(), ApiError>)> {
-    let mut workloads: BTreeMap<(&str, &str), Vec<&Pod>> = BTreeMap::new();
-    for pod in pods {
-        let owner = pod.metadata.owner_references.first().map_or(&pod.metadata.name, |owner| &owner.name);
-        workloads.entry((&pod.metadata.namespace, owner)).or_default().push(pod);
-    }
-    let one = async |pod: &'a Pod| (pod, fleet.api.evict(pod, fleet.cluster.options.drain.grace_period).await);
-    let in_turn = |pods: Vec<&'a Pod>| stream::iter(pods).then(one).collect::<Vec<_>>();
-    join_all(workloads.into_values().map(in_turn)).await.into_iter().flatten().collect()
-}
-
 /// One round: asks for what may be asked for, and says what is left.
 async fn evict(fleet: &Fleet, node: &str, answers: &mut Answers) -> Result<Result<(), String>, Fault> {
     let drain = &fleet.cluster.options.drain;
-    let mut pods = fleet.api.pods_on(node, drain.pod_selector.as_deref()).await?;
+    let mut pods = match fleet.api.pods_on(node, drain.pod_selector.as_deref()).await {
+        Err(error) if error.is_passing() => return Ok(Err(error.to_string())),
+        pods => pods?,
+    };
     pods.retain(|pod| pod.fate(drain) != Fate::Stays && !is_given_up(pod, drain, answers));
     let blocking = |pod: &Pod| {
         if let Fate::Blocks(why) = pod.fate(drain) {
@@ -62,11 +51,14 @@ async fn evict(fleet: &Fleet, node: &str, answers: &mut Answers) -> Result<Resul
         answers.get(&pod.metadata.uid).is_none_or(|(at, refusal)| refusal.is_some() && at.elapsed() >= RETRY)
     };
     let due: Vec<&Pod> = pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()).filter(is_due).collect();
-    for (pod, answer) in ask(fleet, due).await {
+    let asked = join_all(due.iter().map(|pod| fleet.api.evict(pod, drain.grace_period))).await;
+    for (pod, answer) in due.into_iter().zip(asked) {
         let refusal = match answer {
             Ok(()) => None,
-            // 403 comes from a namespace that is being deleted, which takes the pod with it.
-            Err(ApiError::Refused { status: 429 | 403, message }) => Some(message),
+            // 403 comes from a namespace that is being deleted, which takes the pod with it. 409
+            // means a contended budget, or a replaced pod, which the next round does not list.
+            Err(ApiError::Refused { status: 429 | 403 | 409, message }) => Some(message),
+            Err(error) if error.is_passing() => Some(error.to_string()),
             Err(error) => return Err(error.into()),
         };
         answers.insert(pod.metadata.uid.clone(), (Instant::now(), refusal));

@@ -1,11 +1,12 @@
 //! As much of the Kubernetes API and of etcd's as a rollout uses.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::world::{World, address};
+use super::world::{Hiccup, World, address};
 use crate::host::{HostError, Request, Response};
 
 /// How long a Node reads Ready without its kubelet.
@@ -13,6 +14,24 @@ const NODE_GRACE: Duration = Duration::from_secs(50);
 
 fn index(node: &str) -> usize {
     node[1..].parse().unwrap()
+}
+
+/// Plays the hiccup that awaits this request, if one does.
+pub async fn hiccup(world: &Mutex<World>, request: &Request) -> Option<Result<Response, HostError>> {
+    let evictions = usize::from(request.path.ends_with("/eviction"));
+    {
+        let (mut world, line) = (world.lock().unwrap(), format!("{} {}", request.method, request.path));
+        let overlaps = evictions > 0 && world.stalled_evictions > 0;
+        world.require(!overlaps, "two evictions of one workload were under way at once");
+        let position = world.hiccups.iter().position(|(start, _)| line.starts_with(start))?;
+        if let (_, Hiccup::Status(status)) = world.hiccups.remove(position) {
+            return Some(Ok(Response { status, body: b"busy".to_vec() }));
+        }
+        world.stalled_evictions += evictions;
+    }
+    tokio::time::sleep(request.timeout).await;
+    world.lock().unwrap().stalled_evictions -= evictions;
+    Some(Err(HostError::TimedOut { step: "the request", after: request.timeout }))
 }
 
 impl World {

@@ -467,6 +467,9 @@ impl Machine for Link {
     }
 
     async fn request(&self, endpoint: &Endpoint, request: &Request) -> Result<Response, HostError> {
+        if let Some(answer) = super::api::hiccup(&self.world, request).await {
+            return answer;
+        }
         let is_etcd = endpoint.url.ends_with(":2379");
         let writes = if is_etcd { request.path.ends_with("remove") } else { request.method != "GET" };
         self.step(&request.path, writes, |world| world.serve(self.index, is_etcd, request)).await

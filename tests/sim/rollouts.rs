@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use super::world::Hiccup;
 use super::{Sim, block_on};
 use crate::config::select::Selector;
 use crate::plan::Action;
@@ -265,6 +266,26 @@ fn pruning_spares_a_file_that_the_host_had_before() {
         let files = sim.world().hosts[0].files.clone();
         assert!(files.contains_key("/etc/hosts") && !files.contains_key("/etc/ours"));
     });
+}
+
+#[test]
+fn a_busy_api_server_delays_a_rollout_and_does_not_end_it() {
+    let cases: [&[(&str, Hiccup)]; 5] = [
+        &[("PATCH /api/v1/nodes", Hiccup::Stall)],
+        &[("POST", Hiccup::Stall); 3],
+        &[("POST", Hiccup::Status(409)); 2],
+        &[("POST", Hiccup::Status(504)); 100],
+        &[("GET /api/v1/pods", Hiccup::Status(429)); 2],
+    ];
+    for hiccups in cases {
+        block_on(async {
+            let mut sim = Sim::running(1, 8).await;
+            sim.spec["options"]["concurrency"]["workerDisruptionPercent"] = 50.into();
+            sim.set_env(1..=8, "A", "1");
+            tokio::join!(sim.converge(), after_first_start(&sim, || sim.world().hiccups = hiccups.to_vec()));
+            assert!(sim.world().hiccups.is_empty());
+        });
+    }
 }
 
 #[test]

@@ -54,6 +54,13 @@ impl Fault {
     ];
 }
 
+/// What a busy API server does with one request.
+#[derive(Clone, Copy)]
+pub enum Hiccup {
+    Stall,
+    Status(u16),
+}
+
 pub struct Pod {
     pub node: String,
     pub ready_at: Instant,
@@ -74,6 +81,9 @@ pub struct World {
     pub serial: usize,
 
     pub fault: Option<(usize, Fault)>,
+    /// Each strikes the next request whose method and path, joined by a space, start with its text.
+    pub hiccups: Vec<(&'static str, Hiccup)>,
+    pub stalled_evictions: usize,
     pub steps: usize,
     /// What has been asked since anything last changed; asking it again is no new step.
     asked: BTreeSet<String>,
@@ -104,6 +114,8 @@ impl World {
             tokens: BTreeSet::new(),
             serial: 0,
             fault: None,
+            hiccups: Vec::new(),
+            stalled_evictions: 0,
             steps: 0,
             asked: BTreeSet::new(),
             stop: Stop::default(),
