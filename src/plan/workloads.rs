@@ -11,8 +11,13 @@ use crate::observe::Workloads;
 /// The nodes that could take pods, sorted into kinds by the taints that keep pods off.
 struct Refuges<'a>(BTreeMap<Vec<Taint>, Vec<&'a str>>);
 
+/// Kubernetes lifts these some seconds after a node turns Ready, so on a Ready node they bar nothing for long.
+const READINESS_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
+
+/// The taints that keep pods off a Ready node.
 fn barriers(node: &Node) -> Vec<Taint> {
-    marks::unmarked(node).taints().filter(|taint| taint.effect != "PreferNoSchedule").collect()
+    let bars = |taint: &Taint| taint.effect != "PreferNoSchedule" && !READINESS_TAINTS.contains(&taint.key.as_str());
+    marks::unmarked(node).taints().filter(bars).collect()
 }
 
 impl<'a> Refuges<'a> {

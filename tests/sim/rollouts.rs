@@ -150,6 +150,26 @@ fn workers_are_drained_even_if_the_api_was_down_at_first() {
 }
 
 #[test]
+fn a_node_that_has_just_turned_ready_can_take_pods() {
+    block_on(async {
+        let mut sim = Sim::running(1, 2).await;
+        sim.set_env([1], "A", "1");
+        for (key, effect, drained) in [
+            ("node.kubernetes.io/not-ready", "NoSchedule", true),
+            ("node.kubernetes.io/not-ready", "NoExecute", true),
+            ("node.kubernetes.io/unreachable", "NoSchedule", true),
+            ("node.kubernetes.io/unreachable", "NoExecute", true),
+            ("node.kubernetes.io/unschedulable", "NoSchedule", true),
+            ("node.kubernetes.io/disk-pressure", "NoSchedule", false),
+            ("dedicated", "NoSchedule", false),
+        ] {
+            sim.world().nodes.get_mut("h2").unwrap()["spec"]["taints"] = json!([{"key": key, "effect": effect}]);
+            assert_eq!(sim.look().await.1.hosts[0].drain, drained, "{key}:{effect}");
+        }
+    });
+}
+
+#[test]
 fn a_narrowed_run_neither_loses_a_profile_nor_strands_workers() {
     block_on(async {
         let mut sim = Sim::running(3, 1).await;

@@ -104,7 +104,7 @@ fn debian_12_as_a_sudo_user_shows_no_secret() {
         .iter()
         .for_each(|format| drop(muster(&["plan", "-o", format, "--out", "saved.json"]).ok()));
     let plan: Value = serde_json::from_str(&muster(&["plan", "-o", "json"]).out).unwrap();
-    assert_eq!(plan["hosts"][0]["drain"], true);
+    assert_eq!(plan["hosts"][0]["drain"], true, "{plan:#}");
     assert_eq!(lab.restarts(|| drop(muster(&["apply", "-o", "json"]).ok())), [1, 0]);
     lab.add_flag([2], "--kubelet-extra-args=--max-pods=planted-flag");
     muster(&["apply"]).fails(&["kubelet keeps exiting", "invalid argument"]);
