@@ -314,6 +314,12 @@ impl Facts {
         flags.kubelet_arg("--hostname-override").unwrap_or(&self.hostname).to_lowercase()
     }
 
+    /// Whether these are facts of one machine, reached twice. Clones share a machine ID and containers
+    /// may share a boot ID, so it takes all three.
+    pub fn is_same_machine(&self, other: &Self) -> bool {
+        (&self.boot, &self.machine_id, &self.hostname) == (&other.boot, &other.machine_id, &other.hostname)
+    }
+
     pub fn has_address(&self, address: &str) -> bool {
         address.parse::<IpAddr>().is_ok_and(|ip| self.addresses.iter().any(|own| own.ip == ip))
     }

@@ -35,10 +35,10 @@ pub enum Observed {
     NotAsked,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct ApiFacts {
     pub nodes: BTreeMap<String, Node>,
-    pub objects: ObjectFacts,
+    pub objects: Result<ObjectFacts, ApiError>,
     /// The configuration in the API, if it is dynamic.
     pub cluster_config: Option<Value>,
 }
@@ -131,7 +131,9 @@ async fn ask_api(cluster: &Cluster, api: &Api) -> (ControlPlane, Result<ApiFacts
         return (control_plane, Err(ApiError::Unavailable("no controller is ready".to_owned())));
     }
     let config = async { if cluster.dynamic_config { api.get(CLUSTER_CONFIG).await } else { Ok(None) } };
-    let facts = tokio::try_join!(api.nodes(), manifests::observe(api, &cluster.manifests), config);
+    // Objects that cannot be read say nothing about the Nodes.
+    let objects = async { Ok(manifests::observe(api, &cluster.manifests).await) };
+    let facts = tokio::try_join!(api.nodes(), objects, config);
     (control_plane, facts.map(|(nodes, objects, cluster_config)| ApiFacts { nodes, objects, cluster_config }))
 }
 

@@ -69,7 +69,14 @@ pub(super) fn plan(cluster: &Cluster, survey: &Survey, prune: bool, notes: &mut 
     if !survey.selected.iter().all(|selected| *selected) {
         return Vec::new();
     }
-    let facts = survey.api.as_ref().ok().map(|api| &api.objects);
+    let facts = match survey.api.as_ref().map(|api| &api.objects) {
+        Ok(Ok(facts)) => Some(facts),
+        Ok(Err(error)) => {
+            notes.warn_all(format!("no object is applied or pruned: {error}"));
+            return Vec::new();
+        }
+        Err(_) => None,
+    };
     let mut plans = Vec::new();
     for (i, manifest) in cluster.manifests.iter().enumerate() {
         let (id, standing) =

@@ -140,7 +140,7 @@ impl World {
             }
             ("POST", [.., name, "eviction"]) => self.evict(name),
             ("GET", [.., "poddisruptionbudgets"]) => (200, json!({"items": [budget()]})),
-            _ => (404, json!({})),
+            _ => self.objects.serve(request),
         }
     }
 

@@ -471,7 +471,11 @@ impl Machine for Link {
             return answer;
         }
         let is_etcd = endpoint.url.ends_with(":2379");
-        let writes = if is_etcd { request.path.ends_with("remove") } else { request.method != "GET" };
+        let writes = if is_etcd {
+            request.path.ends_with("remove")
+        } else {
+            request.method != "GET" && !request.path.contains("dryRun")
+        };
         self.step(&request.path, writes, |world| world.serve(self.index, is_etcd, request)).await
     }
 

@@ -4,10 +4,13 @@
 mod api;
 mod faults;
 mod host;
+mod objects;
 mod output;
 mod rollouts;
+mod unknowns;
 mod world;
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
@@ -27,6 +30,9 @@ pub struct Sim {
     pub spec: Value,
     pub selector: Selector,
     pub intent: Intent,
+    pub manifests: Vec<Value>,
+    /// Entries of the file that lead to another entry's machine.
+    aliases: BTreeMap<usize, usize>,
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
@@ -43,6 +49,8 @@ impl Sim {
             spec,
             selector: Selector::default(),
             intent: Intent::default(),
+            manifests: Vec::new(),
+            aliases: BTreeMap::new(),
         }
     }
 
@@ -77,7 +85,17 @@ impl Sim {
     }
 
     pub fn cluster(&self) -> Cluster {
-        cluster(&self.spec)
+        Cluster { manifests: self.manifests.clone(), ..cluster(&self.spec) }
+    }
+
+    /// Lists a machine again under another name, and returns the new entry.
+    pub fn add_alias(&mut self, host: usize) -> usize {
+        let hosts = self.spec["hosts"].as_array_mut().unwrap();
+        let alias = hosts.len();
+        hosts.push(hosts[host].clone());
+        hosts[alias]["ssh"]["address"] = "alias.example.com".into();
+        self.aliases.insert(alias, host);
+        alias
     }
 
     pub fn set_env(&mut self, hosts: impl IntoIterator<Item = usize>, name: &str, value: &str) {
@@ -87,7 +105,7 @@ impl Sim {
     pub fn fleet(&self) -> Fleet {
         let cluster = self.cluster();
         let machine = |index: usize| Arc::new(host::Link { world: self.world.clone(), index }) as Arc<dyn Machine>;
-        let machines = (0..cluster.hosts.len()).map(machine).collect();
+        let machines = (0..cluster.hosts.len()).map(|i| machine(*self.aliases.get(&i).unwrap_or(&i))).collect();
         Fleet::new(cluster, machines, Arc::new(|_| {}))
     }
 

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::host::Host;
+use super::objects::Objects;
 use crate::rollout::{Fleet, Stop};
 
 /// SplitMix64.
@@ -75,6 +76,7 @@ pub struct World {
     pub members: Vec<usize>,
     pub nodes: BTreeMap<String, Value>,
     pub pods: BTreeMap<String, Pod>,
+    pub objects: Objects,
     pub min_available: usize,
     pub evictions: usize,
     pub tokens: BTreeSet<String>,
@@ -109,6 +111,7 @@ impl World {
             members: Vec::new(),
             nodes: BTreeMap::new(),
             pods: BTreeMap::new(),
+            objects: Objects::default(),
             min_available: 0,
             evictions: 0,
             tokens: BTreeSet::new(),

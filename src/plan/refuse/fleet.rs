@@ -80,6 +80,22 @@ fn duplicates(cluster: &Cluster, survey: &Survey, plan: &Plan) -> Vec<(usize, St
         .collect()
 }
 
+/// Refuses to wipe a machine that another entry keeps.
+fn aliases(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
+    for (i, facts) in survey.seen().filter(|(i, _)| cluster.hosts[*i].reset && survey.selected[*i]) {
+        for (j, kept) in cluster.hosts.iter().enumerate().filter(|(_, host)| !host.reset) {
+            let is_same = match survey.facts(j) {
+                Some(other) => facts.is_same_machine(other),
+                None => facts.has_address(kept.address()),
+            };
+            if is_same {
+                let problem = format!("it is the same machine as {}; list each machine once", kept.name);
+                plan.notes.refusals.add(Some(&cluster.hosts[i].name), problem);
+            }
+        }
+    }
+}
+
 fn skewed(survey: &Survey) -> Vec<(usize, String)> {
     let mut offsets: Vec<i64> = survey.seen().map(|(_, facts)| facts.clock_offset).collect();
     offsets.sort_unstable();
@@ -203,6 +219,7 @@ fn budget(plan: &mut Plan) {
 
 pub fn fleet(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
     identity(cluster, survey, plan);
+    aliases(cluster, survey, plan);
     for (i, problem) in duplicates(cluster, survey, plan).into_iter().chain(skewed(survey)) {
         let is_disturbed = plan.hosts[i].action.is_disruptive() && plan.hosts[i].action != Action::Remove;
         if is_disturbed {
