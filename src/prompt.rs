@@ -20,11 +20,16 @@ pub fn above_display<T>(write: impl FnOnce() -> T) -> T {
 pub async fn secret(question: String) -> Option<String> {
     let ask = move || {
         let through_program = || {
-            let output = std::process::Command::new(std::env::var_os("SSH_ASKPASS")?).arg(&question).output().ok()?;
-            output
-                .status
-                .success()
-                .then(|| String::from_utf8_lossy(&output.stdout).lines().next().map(str::to_owned))?
+            let output = std::process::Command::new(std::env::var_os("SSH_ASKPASS")?)
+                .arg(&question)
+                .output()
+                .ok()?;
+            output.status.success().then(|| {
+                String::from_utf8_lossy(&output.stdout)
+                    .lines()
+                    .next()
+                    .map(str::to_owned)
+            })?
         };
         let on_terminal = || above_display(|| rpassword::prompt_password(&question).ok());
         match std::env::var("SSH_ASKPASS_REQUIRE").as_deref() {
@@ -34,7 +39,11 @@ pub async fn secret(question: String) -> Option<String> {
             _ => on_terminal().or_else(through_program),
         }
     };
-    tokio::task::spawn_blocking(ask).await.ok().flatten().inspect(|answer| crate::secret::remember(answer))
+    tokio::task::spawn_blocking(ask)
+        .await
+        .ok()
+        .flatten()
+        .inspect(|answer| crate::secret::remember(answer))
 }
 
 /// `None` without a terminal.
@@ -46,5 +55,9 @@ pub async fn confirm(question: String) -> Option<bool> {
             Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
         })
     };
-    if std::io::stdin().is_terminal() { tokio::task::spawn_blocking(ask).await.ok().flatten() } else { None }
+    if std::io::stdin().is_terminal() {
+        tokio::task::spawn_blocking(ask).await.ok().flatten()
+    } else {
+        None
+    }
 }

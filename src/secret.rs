@@ -32,8 +32,13 @@ pub fn harmless(value: &str) -> bool {
         let part = part.rsplit(['=', '<']).next().unwrap_or(part);
         let number = part.trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == '%');
         matches!(part, "" | "true" | "false")
-            || (number.len() <= 5 && part.len() - number.len() <= 2 && number.parse::<f64>().is_ok())
-            || part.split('/').next().is_some_and(|ip| ip.parse::<IpAddr>().is_ok())
+            || (number.len() <= 5
+                && part.len() - number.len() <= 2
+                && number.parse::<f64>().is_ok())
+            || part
+                .split('/')
+                .next()
+                .is_some_and(|ip| ip.parse::<IpAddr>().is_ok())
     }) && !value.ends_with('=')
 }
 
@@ -41,11 +46,16 @@ pub fn harmless(value: &str) -> bool {
 pub fn remember(value: &str) {
     let mut known = KNOWN.write().expect("no writer panics");
     for line in value.lines().map(str::trim) {
-        let assigned = line.split_once(['=', ':']).map(|(_, rest)| rest.trim_matches([' ', '"', '\'']));
+        let assigned = line
+            .split_once(['=', ':'])
+            .map(|(_, rest)| rest.trim_matches([' ', '"', '\'']));
         let password = userinfo(line).and_then(|info| info.rsplit(':').next());
         for part in [Some(line), assigned, password].into_iter().flatten() {
             // A line that only opens a YAML key is a word that other text has too.
-            if part.len() >= SHORTEST && !harmless(part) && !(part.ends_with(':') && value.contains('\n')) {
+            if part.len() >= SHORTEST
+                && !harmless(part)
+                && !(part.ends_with(':') && value.contains('\n'))
+            {
                 known.insert(part.to_owned());
             }
         }
@@ -53,7 +63,14 @@ pub fn remember(value: &str) {
 }
 
 fn userinfo(url: &str) -> Option<&str> {
-    Some(url.split_once("://")?.1.split('/').next()?.rsplit_once('@')?.0)
+    Some(
+        url.split_once("://")?
+            .1
+            .split('/')
+            .next()?
+            .rsplit_once('@')?
+            .0,
+    )
 }
 
 /// A value that is never shown.
@@ -63,13 +80,20 @@ pub fn hide(value: &str) -> String {
 
 /// A free-form value, shown only if it is harmless.
 pub fn guard(value: &str) -> String {
-    if harmless(value) { value.to_owned() } else { hide(value) }
+    if harmless(value) {
+        value.to_owned()
+    } else {
+        hide(value)
+    }
 }
 
 /// A URL without its credentials and its query, which are remembered.
 pub fn url(url: &str) -> String {
     let mut shown = url.to_owned();
-    for part in [userinfo(url), url.split_once('?').map(|(_, query)| query)].into_iter().flatten() {
+    for part in [userinfo(url), url.split_once('?').map(|(_, query)| query)]
+        .into_iter()
+        .flatten()
+    {
         remember(part);
         shown = shown.replace(part, &hide(part));
     }
@@ -78,12 +102,16 @@ pub fn url(url: &str) -> String {
 
 /// Text from elsewhere, with every remembered value masked and no terminal control codes.
 pub fn scrub(text: &str) -> String {
-    let mut text = console::strip_ansi_codes(text).replace(|c: char| c.is_control() && c != '\n' && c != '\t', "");
+    let mut text = console::strip_ansi_codes(text)
+        .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "");
     if revealed() {
         return text;
     }
     let known = KNOWN.read().expect("no writer panics");
-    let mut found: Vec<&String> = known.iter().filter(|value| text.contains(value.as_str())).collect();
+    let mut found: Vec<&String> = known
+        .iter()
+        .filter(|value| text.contains(value.as_str()))
+        .collect();
     found.sort_by_key(|value| std::cmp::Reverse(value.len()));
     for value in found {
         text = text.replace(value.as_str(), MASK);
@@ -97,7 +125,15 @@ mod tests {
 
     #[test]
     fn only_switches_quantities_and_addresses_are_harmless() {
-        for value in ["true", "110", "500Mi", "30s", "10.0.0.1,fd00::1", "10.0.0.0/8", "A=true,B=false"] {
+        for value in [
+            "true",
+            "110",
+            "500Mi",
+            "30s",
+            "10.0.0.1,fd00::1",
+            "10.0.0.0/8",
+            "A=true,B=false",
+        ] {
             assert!(harmless(value), "{value}");
         }
         for value in ["hunter2", "12345678", "c2VjcmV0==", "a=b", "http://u:p@h"] {

@@ -41,14 +41,23 @@ pub fn command_line(argv: &[String]) -> String {
 
 /// One line of an environment file. A newline stays as it is, inside the quotes.
 pub fn assignment(name: &str, value: &str) -> String {
-    let escape = |c: char| matches!(c, '"' | '\\' | '`' | '$').then_some('\\').into_iter().chain([c]);
-    format!("{name}=\"{}\"", value.chars().flat_map(escape).collect::<String>())
+    let escape = |c: char| {
+        matches!(c, '"' | '\\' | '`' | '$')
+            .then_some('\\')
+            .into_iter()
+            .chain([c])
+    };
+    format!(
+        "{name}=\"{}\"",
+        value.chars().flat_map(escape).collect::<String>()
+    )
 }
 
 /// Splits a directive's value into words, undoing quotes, C escapes and `%%`.
 fn words(value: &str) -> Vec<String> {
     let value = value.replace("%%", "%");
-    let (mut words, mut word, mut quote): (Vec<Vec<u8>>, Option<Vec<u8>>, Option<u8>) = (Vec::new(), None, None);
+    let (mut words, mut word, mut quote): (Vec<Vec<u8>>, Option<Vec<u8>>, Option<u8>) =
+        (Vec::new(), None, None);
     let mut rest = value.as_bytes();
     while let [byte, after @ ..] = rest {
         rest = after;
@@ -60,7 +69,11 @@ fn words(value: &str) -> Vec<String> {
             (byte, _) => word.get_or_insert_default().push(byte),
         }
     }
-    words.into_iter().chain(word).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+    words
+        .into_iter()
+        .chain(word)
+        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        .collect()
 }
 
 /// Takes what follows a backslash off `rest`.
@@ -69,16 +82,18 @@ fn unescape(rest: &mut &[u8]) -> Vec<u8> {
         let digits = std::str::from_utf8(rest.get(from..to)?).ok()?;
         Some((u32::from_str_radix(digits, radix).ok()?, to))
     };
-    let character = |(code, taken): (u32, usize)| Some((char::from_u32(code)?.to_string().into_bytes(), taken));
+    let character =
+        |(code, taken): (u32, usize)| Some((char::from_u32(code)?.to_string().into_bytes(), taken));
     let byte = |(code, taken): (u32, usize)| Some((vec![u8::try_from(code).ok()?], taken));
     let decoded = match rest.first() {
         Some(b'x') => number(1, 3, 16).and_then(byte),
         Some(b'0'..=b'3') => number(0, 3, 8).and_then(byte),
         Some(b'u') => number(1, 5, 16).and_then(character),
         Some(b'U') => number(1, 9, 16).and_then(character),
-        Some(letter) => {
-            b"abfnrtvs\\\"'".iter().position(|l| l == letter).map(|i| (vec![b"\x07\x08\x0c\n\r\t\x0b \\\"'"[i]], 1))
-        }
+        Some(letter) => b"abfnrtvs\\\"'"
+            .iter()
+            .position(|l| l == letter)
+            .map(|i| (vec![b"\x07\x08\x0c\n\r\t\x0b \\\"'"[i]], 1)),
         None => None,
     };
     let (bytes, taken) = decoded.unwrap_or((vec![b'\\'], 0));
@@ -98,24 +113,36 @@ pub struct Unit {
 impl Unit {
     pub fn parse(text: &str) -> Self {
         let mut unit = Self::default();
-        let mut lines = text.lines().map(str::trim_ascii).filter(|line| !line.starts_with(['#', ';']));
+        let mut lines = text
+            .lines()
+            .map(str::trim_ascii)
+            .filter(|line| !line.starts_with(['#', ';']));
         let mut in_service = false;
         while let Some(line) = lines.next() {
             let mut line = line.to_owned();
             while line.bytes().rev().take_while(|&b| b == b'\\').count() % 2 == 1 {
-                line = format!("{} {}", &line[..line.len() - 1], lines.next().unwrap_or_default());
+                line = format!(
+                    "{} {}",
+                    &line[..line.len() - 1],
+                    lines.next().unwrap_or_default()
+                );
             }
             if line.starts_with('[') {
                 in_service = line == "[Service]";
             }
-            match line.split_once('=').filter(|_| in_service).map(|(key, value)| (key.trim(), words(value))) {
+            match line
+                .split_once('=')
+                .filter(|_| in_service)
+                .map(|(key, value)| (key.trim(), words(value)))
+            {
                 Some(("ExecStart", argv)) => {
                     unit.argv = Some(argv.iter().map(|word| word.replace("$$", "$")).collect())
                 }
                 Some(("Environment", pairs)) if pairs.is_empty() => unit.environment.clear(),
                 Some(("Environment", pairs)) => {
                     let pairs = pairs.iter().filter_map(|pair| pair.split_once('='));
-                    unit.environment.extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
+                    unit.environment
+                        .extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
                 }
                 Some(("UnsetEnvironment", names)) => unit.unset.extend(names),
                 _ => {}
@@ -131,12 +158,21 @@ pub fn parse_environment(text: &str) -> BTreeMap<String, String> {
     let mut rest = text.trim_ascii_start();
     while !rest.is_empty() {
         let line = rest.split('\n').next().unwrap_or_default();
-        let Some((name, _)) = line.split_once('=').filter(|_| !line.starts_with(['#', ';'])) else {
+        let Some((name, _)) = line
+            .split_once('=')
+            .filter(|_| !line.starts_with(['#', ';']))
+        else {
             rest = rest[line.len()..].trim_ascii_start();
             continue;
         };
-        let mut chars = rest[name.len() + 1..].trim_start_matches([' ', '\t']).chars();
-        let quote = chars.clone().next().filter(|c| matches!(c, '"' | '\'')).and_then(|_| chars.next());
+        let mut chars = rest[name.len() + 1..]
+            .trim_start_matches([' ', '\t'])
+            .chars();
+        let quote = chars
+            .clone()
+            .next()
+            .filter(|c| matches!(c, '"' | '\''))
+            .and_then(|_| chars.next());
         let mut value = String::new();
         while let Some(c) = chars.next().filter(|&c| c != quote.unwrap_or('\n')) {
             match (c, quote) {
@@ -148,7 +184,14 @@ pub fn parse_environment(text: &str) -> BTreeMap<String, String> {
                 _ => value.push(c),
             }
         }
-        variables.insert(name.trim().to_owned(), if quote.is_some() { value } else { value.trim_end().to_owned() });
+        variables.insert(
+            name.trim().to_owned(),
+            if quote.is_some() {
+                value
+            } else {
+                value.trim_end().to_owned()
+            },
+        );
         rest = chars.as_str().trim_ascii_start();
     }
     variables
@@ -189,7 +232,18 @@ mod tests {
             "[Service]\nExecStart=/k0s \"worker\" --labels=\"a=1,b=2\" \\\n --kubelet-extra-args=--a=1\\x20--b=2\n\
              Environment=\"GO=a\\tb\\u00e9\"\nEnvironment='SH=a b' BARE=1\n",
         );
-        assert_eq!(unit.argv.unwrap(), ["/k0s", "worker", "--labels=a=1,b=2", "--kubelet-extra-args=--a=1 --b=2"]);
-        assert_eq!(Vec::from_iter(unit.environment.values()), ["1", "a\tbé", "a b"]);
+        assert_eq!(
+            unit.argv.unwrap(),
+            [
+                "/k0s",
+                "worker",
+                "--labels=a=1,b=2",
+                "--kubelet-extra-args=--a=1 --b=2"
+            ]
+        );
+        assert_eq!(
+            Vec::from_iter(unit.environment.values()),
+            ["1", "a\tbé", "a b"]
+        );
     }
 }

@@ -7,16 +7,28 @@ pub const AWKWARD: &str = r#"([ \t\n\r"'\\%$`;#={}é漢🦀a0\x01\x7f\u{85}\u{20
 
 /// The same cases on every run.
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 /// Compares with a file under `tests/golden`, or rewrites it when `UPDATE_GOLDEN` is set.
 pub fn golden(name: &str, actual: &str) {
-    let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(name);
+    let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/golden")
+        .join(name);
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
         std::fs::write(&path, actual).unwrap();
     }
     let expected = std::fs::read_to_string(&path).unwrap_or_default();
-    let diff = similar::TextDiff::from_lines(expected.as_str(), actual).unified_diff().to_string();
-    assert!(expected == actual, "{name} differs; if that is meant, run again with UPDATE_GOLDEN=1\n{diff}");
+    let diff = similar::TextDiff::from_lines(expected.as_str(), actual)
+        .unified_diff()
+        .to_string();
+    assert!(
+        expected == actual,
+        "{name} differs; if that is meant, run again with UPDATE_GOLDEN=1\n{diff}"
+    );
 }

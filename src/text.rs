@@ -18,7 +18,11 @@ pub fn some_of<S: AsRef<str>>(items: impl IntoIterator<Item = S>, most: usize) -
 }
 
 /// "; did you mean `x`?" if a candidate is close to `word`, else nothing.
-pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>, prefix: &str) -> String {
+pub fn did_you_mean<'a>(
+    word: &str,
+    candidates: impl IntoIterator<Item = &'a str>,
+    prefix: &str,
+) -> String {
     let shuffled = |text: &str| {
         let mut parts: Vec<String> = text.split('-').map(str::to_owned).collect();
         parts.sort();
@@ -32,9 +36,14 @@ pub fn did_you_mean<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str
         }
         strsim::normalized_damerau_levenshtein(&word, &candidate)
     };
-    let scored = candidates.into_iter().map(|candidate| (likeness(candidate), candidate));
-    let best = scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, candidate)| format!("; did you mean `{prefix}{candidate}`?")).unwrap_or_default()
+    let scored = candidates
+        .into_iter()
+        .map(|candidate| (likeness(candidate), candidate));
+    let best = scored
+        .filter(|(score, _)| *score >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, candidate)| format!("; did you mean `{prefix}{candidate}`?"))
+        .unwrap_or_default()
 }
 
 /// "4.2s", "3m05s".
@@ -48,12 +57,19 @@ pub fn duration(time: Duration) -> String {
 
 /// Puts `prefix` before every line.
 pub fn indent(text: &str, prefix: &str) -> String {
-    text.lines().map(|line| format!("{prefix}{line}")).collect::<Vec<String>>().join("\n")
+    text.lines()
+        .map(|line| format!("{prefix}{line}"))
+        .collect::<Vec<String>>()
+        .join("\n")
 }
 
 /// One line for each item.
 pub fn lines<T: std::fmt::Display>(items: &[T]) -> String {
-    items.iter().map(T::to_string).collect::<Vec<String>>().join("\n")
+    items
+        .iter()
+        .map(T::to_string)
+        .collect::<Vec<String>>()
+        .join("\n")
 }
 
 /// An error and its sources, on one line.

@@ -40,8 +40,10 @@ impl Manner {
         options.drain.enabled &= !self.no_drain;
         options.wait &= !self.no_wait;
         options.evict_taint = self.evict_taint.clone().or(options.evict_taint.take());
-        options.uploads =
-            self.concurrent_uploads.and_then(NonZeroUsize::new).map_or(options.uploads, NonZeroUsize::get);
+        options.uploads = self
+            .concurrent_uploads
+            .and_then(NonZeroUsize::new)
+            .map_or(options.uploads, NonZeroUsize::get);
         Ok(cluster)
     }
 }
@@ -69,20 +71,28 @@ pub struct Exchange {
 impl Exchange {
     /// Finds now what would otherwise fail after the hosts have changed.
     pub fn check(&self) -> Result<(), Error> {
-        self.restore_from.as_deref().map(phase::backup::verify).transpose()?;
+        self.restore_from
+            .as_deref()
+            .map(phase::backup::verify)
+            .transpose()?;
         match self
             .kubeconfig_out
             .as_deref()
             .and_then(Path::parent)
             .filter(|parent| *parent != Path::new("") && !parent.is_dir())
         {
-            Some(parent) => Err(Error::usage(format!("--kubeconfig-out: there is no directory {}", parent.display()))),
+            Some(parent) => Err(Error::usage(format!(
+                "--kubeconfig-out: there is no directory {}",
+                parent.display()
+            ))),
             None => Ok(()),
         }
     }
 
     pub async fn export(&self, fleet: &Fleet) -> Result<(), Error> {
-        let Some(path) = &self.kubeconfig_out else { return Ok(()) };
+        let Some(path) = &self.kubeconfig_out else {
+            return Ok(());
+        };
         let names = kubeconfig::Names {
             address: self.kubeconfig_api_address.clone(),
             user: self.kubeconfig_user.clone(),
@@ -120,10 +130,21 @@ fn read_saved(path: &Path) -> Result<Saved, Error> {
 /// Applies with `intent`, or on a dry run shows the plan.
 pub async fn converge(mut args: Args, mut intent: Intent, global: &Global) -> Result<(), Error> {
     if args.target.dry_run {
-        let format = if args.manner.output == Output::Json { plan::Format::Json } else { plan::Format::Text };
-        return plan::show(args.manner.load(&args.target)?, &args.hosts.selector(), intent, format, None, global)
-            .await
-            .map(drop);
+        let format = if args.manner.output == Output::Json {
+            plan::Format::Json
+        } else {
+            plan::Format::Text
+        };
+        return plan::show(
+            args.manner.load(&args.target)?,
+            &args.hosts.selector(),
+            intent,
+            format,
+            None,
+            global,
+        )
+        .await
+        .map(drop);
     }
     let mut saved: Option<Saved> = None;
     let mut load = || {
@@ -132,8 +153,17 @@ pub async fn converge(mut args: Args, mut intent: Intent, global: &Global) -> Re
             if args.target.files.config.is_empty() {
                 args.target.files.config = invocation.config;
             }
-            (args.hosts.hosts, args.target.files.k0s_version, args.manner.no_drain, intent) =
-                (invocation.hosts, invocation.k0s_version, invocation.no_drain, invocation.intent);
+            (
+                args.hosts.hosts,
+                args.target.files.k0s_version,
+                args.manner.no_drain,
+                intent,
+            ) = (
+                invocation.hosts,
+                invocation.k0s_version,
+                invocation.no_drain,
+                invocation.intent,
+            );
         }
         args.exchange.check()?;
         args.manner.load(&args.target)
@@ -166,6 +196,10 @@ pub async fn converge(mut args: Args, mut intent: Intent, global: &Global) -> Re
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let intent = Intent { prune: args.prune, allow_downgrade: args.disable_downgrade_check, ..Intent::default() };
+    let intent = Intent {
+        prune: args.prune,
+        allow_downgrade: args.disable_downgrade_check,
+        ..Intent::default()
+    };
     converge(args, intent, global).await
 }

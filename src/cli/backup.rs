@@ -19,19 +19,34 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let path = args.output.unwrap_or_else(|| format!("k0s_backup_{}.tar.gz", unix_time()).into());
+    let path = args
+        .output
+        .unwrap_or_else(|| format!("k0s_backup_{}.tar.gz", unix_time()).into());
     if path.exists() {
-        return Err(Error::usage(format!("{} exists, and a backup overwrites nothing", path.display())));
+        return Err(Error::usage(format!(
+            "{} exists, and a backup overwrites nothing",
+            path.display()
+        )));
     }
     session::change(args.target.load(), Mode::Text, global, async |fleet| {
         if args.target.dry_run {
             let survey = survey::take(fleet, &Selector::default()).await?;
             let source = &fleet.cluster.hosts[backup::source(fleet, &survey)?].name;
-            report::out(format!("A backup from {source} would be saved as {}.", path.display()));
+            report::out(format!(
+                "A backup from {source} would be saved as {}.",
+                path.display()
+            ));
             return Ok(());
         }
-        run_hooks(fleet, "connect.after", 0..fleet.cluster.hosts.len()).await.map_err(RunError::from)?;
-        backup::save(fleet, &survey::take(fleet, &Selector::default()).await?, &path).await?;
+        run_hooks(fleet, "connect.after", 0..fleet.cluster.hosts.len())
+            .await
+            .map_err(RunError::from)?;
+        backup::save(
+            fleet,
+            &survey::take(fleet, &Selector::default()).await?,
+            &path,
+        )
+        .await?;
         report::out(path.display());
         Ok(())
     })

@@ -10,7 +10,13 @@ use crate::report;
 #[derive(clap::Args)]
 pub struct Args {
     /// bash, zsh or fish, or a path to one
-    #[arg(short, long, env = "SHELL", default_value = "bash", hide_env_values = true)]
+    #[arg(
+        short,
+        long,
+        env = "SHELL",
+        default_value = "bash",
+        hide_env_values = true
+    )]
     shell: PathBuf,
     /// Write the man pages into this directory instead
     #[arg(long, value_name = "DIR")]
@@ -23,8 +29,12 @@ pub fn run(args: &Args, mut command: clap::Command) -> Result<(), Error> {
             .and_then(|()| clap_mangen::generate_to(command, directory))
             .map_err(Error::io(directory.display()));
     }
-    let unknown =
-        || Error::usage(format!("no completions for {}; there are for bash, zsh and fish", args.shell.display()));
+    let unknown = || {
+        Error::usage(format!(
+            "no completions for {}; there are for bash, zsh and fish",
+            args.shell.display()
+        ))
+    };
     let mut script = Vec::new();
     clap_complete::generate(
         Shell::from_shell_path(&args.shell).ok_or_else(unknown)?,

@@ -38,32 +38,56 @@ fn failed<E: Into<Fault>>(step: &'static str) -> impl FnOnce(E) -> Error {
 }
 
 async fn edit(fleet: &Fleet, dry_run: bool) -> Result<(), Error> {
-    let current = fleet.api.get::<Value>(CLUSTER_CONFIG).await.map_err(failed("reading the configuration"))?;
-    let mut current = current
-        .ok_or_else(|| Error::usage("this cluster has no dynamic configuration; change `spec.k0s.config` and apply"))?;
-    current["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+    let current = fleet
+        .api
+        .get::<Value>(CLUSTER_CONFIG)
+        .await
+        .map_err(failed("reading the configuration"))?;
+    let mut current = current.ok_or_else(|| {
+        Error::usage(
+            "this cluster has no dynamic configuration; change `spec.k0s.config` and apply",
+        )
+    })?;
+    current["metadata"]
+        .as_object_mut()
+        .map(|metadata| metadata.remove("managedFields"));
     let mut file = tempfile::Builder::new()
         .prefix("k0s-config-")
         .suffix(".yaml")
         .tempfile()
         .map_err(Error::io("a temporary file"))?;
-    file.write_all(tree::to_yaml(&current).as_bytes()).map_err(Error::io("a temporary file"))?;
+    file.write_all(tree::to_yaml(&current).as_bytes())
+        .map_err(Error::io("a temporary file"))?;
 
-    let editor =
-        ["VISUAL", "EDITOR"].into_iter().find_map(|name| std::env::var(name).ok().filter(|editor| !editor.is_empty()));
+    let editor = ["VISUAL", "EDITOR"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|editor| !editor.is_empty()));
     let command = format!("{} \"$1\"", editor.as_deref().unwrap_or("vi"));
-    let run_editor = || std::process::Command::new("sh").args(["-c", &command, "sh"]).arg(file.path()).status();
-    if !crate::prompt::above_display(run_editor).map_err(Error::io("the editor"))?.success() {
+    let run_editor = || {
+        std::process::Command::new("sh")
+            .args(["-c", &command, "sh"])
+            .arg(file.path())
+            .status()
+    };
+    if !crate::prompt::above_display(run_editor)
+        .map_err(Error::io("the editor"))?
+        .success()
+    {
         return Err(Error::usage("the editor failed; nothing was changed"));
     }
     let store = async {
-        let text = std::fs::read_to_string(file.path()).map_err(Error::io(file.path().display()))?;
-        let edited = tree::value(&text).ok_or_else(|| Error::usage("the result is not valid YAML"))?;
+        let text =
+            std::fs::read_to_string(file.path()).map_err(Error::io(file.path().display()))?;
+        let edited =
+            tree::value(&text).ok_or_else(|| Error::usage("the result is not valid YAML"))?;
         if edited == current {
             return Ok("No changes.");
         }
         // The resourceVersion in it makes this fail if someone else has edited meanwhile.
-        let path = format!("{CLUSTER_CONFIG}?fieldValidation=Strict{}", if dry_run { "&dryRun=All" } else { "" });
+        let path = format!(
+            "{CLUSTER_CONFIG}?fieldValidation=Strict{}",
+            if dry_run { "&dryRun=All" } else { "" }
+        );
         fleet
             .api
             .call::<Value>("PUT", &path, Some(("application/json", &edited)))
@@ -87,13 +111,28 @@ pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
     session::look(target.load()?, global, async |fleet| {
         let survey = survey::take(fleet, &Selector::new(&["controller".to_owned()])).await?;
         let host = backup::source(fleet, &survey)?;
-        let Command::Status { output, .. } = &command else { return edit(fleet, target.dry_run).await };
-        let mut arguments = ["-n", "kube-system", "get", "event", "--field-selector", "involvedObject.name=k0s"]
-            .map(str::to_owned)
-            .to_vec();
+        let Command::Status { output, .. } = &command else {
+            return edit(fleet, target.dry_run).await;
+        };
+        let mut arguments = [
+            "-n",
+            "kube-system",
+            "get",
+            "event",
+            "--field-selector",
+            "involvedObject.name=k0s",
+        ]
+        .map(str::to_owned)
+        .to_vec();
         arguments.extend(output.iter().map(|format| format!("--output={format}")));
         let events = fleet
-            .run(host, Op::Kubectl { site: crate::observe::site(&fleet.cluster.hosts[host]), arguments })
+            .run(
+                host,
+                Op::Kubectl {
+                    site: crate::observe::site(&fleet.cluster.hosts[host]),
+                    arguments,
+                },
+            )
             .await
             .map_err(failed("reading events"))?;
         report::out(if events.is_empty() {

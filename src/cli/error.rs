@@ -16,7 +16,10 @@ pub enum Error {
     #[error(transparent)]
     Local(#[from] LocalError),
     #[error("{what}: {source}")]
-    Io { what: String, source: std::io::Error },
+    Io {
+        what: String,
+        source: std::io::Error,
+    },
     /// The command cannot do what it was asked in the way it was asked.
     #[error("{0}")]
     Usage(String),
@@ -24,7 +27,10 @@ pub enum Error {
 
 impl Error {
     pub fn io(what: impl std::fmt::Display) -> impl FnOnce(std::io::Error) -> Self {
-        move |source| Self::Io { what: what.to_string(), source }
+        move |source| Self::Io {
+            what: what.to_string(),
+            source,
+        }
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
@@ -35,7 +41,11 @@ impl Error {
         match (self, log::path()) {
             (Self::Config(invalid), _) => invalid.to_string(),
             (Self::Run(error @ RunError::Failed(_)), Some(path)) => {
-                format!("{}\nThe debug log, with secrets masked, is {}", failure::text(error), path.display())
+                format!(
+                    "{}\nThe debug log, with secrets masked, is {}",
+                    failure::text(error),
+                    path.display()
+                )
             }
             (Self::Run(error), _) => failure::text(error),
             (other, _) => failure::labelled(&other.to_string()),
@@ -45,7 +55,11 @@ impl Error {
     pub fn json(&self) -> Vec<Value> {
         match self {
             Self::Run(error) => failure::json(error),
-            other => other.to_string().lines().map(|line| json!({"message": line})).collect(),
+            other => other
+                .to_string()
+                .lines()
+                .map(|line| json!({"message": line}))
+                .collect(),
         }
     }
 }

@@ -96,7 +96,9 @@ enum Command {
     #[command(after_help = "Example:\n  muster kubeconfig --address https://k8s.example.com:6443")]
     Kubeconfig(kubeconfig::Args),
     /// Print a new k0sctl.yaml
-    #[command(after_help = "Example:\n  muster init -C 1 root@10.0.0.1 root@10.0.0.2 > k0sctl.yaml")]
+    #[command(
+        after_help = "Example:\n  muster init -C 1 root@10.0.0.1 root@10.0.0.2 > k0sctl.yaml"
+    )]
     Init(init::Args),
     /// Work with a cluster's dynamic configuration
     #[command(subcommand, after_help = "Example:\n  muster config edit")]
@@ -138,12 +140,19 @@ async fn run(command: Command, global: &Global) -> Result<ExitCode, Error> {
 }
 
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse_from(spelling::normalise(std::env::args_os().collect(), &Cli::command())) {
+    let cli = match Cli::try_parse_from(spelling::normalise(
+        std::env::args_os().collect(),
+        &Cli::command(),
+    )) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
             // clap would give 2, which is `plan --detailed-exitcode`'s word for changes.
-            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+            return if error.use_stderr() {
+                ExitCode::FAILURE
+            } else {
+                ExitCode::SUCCESS
+            };
         }
     };
     report::choose_colours();
@@ -152,14 +161,19 @@ pub fn main() -> ExitCode {
         crate::secret::reveal();
     }
     // This fails only if a provider is installed already.
-    #[allow(deprecated, reason = "kube and russh use ring, and a second crypto library would double the build")]
+    #[allow(
+        deprecated,
+        reason = "kube and russh use ring, and a second crypto library would double the build"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let result = tokio::runtime::Runtime::new().map_err(Error::io("the runtime")).and_then(|runtime| {
-        let result = runtime.block_on(run(cli.command, &cli.global));
-        // A question may still be waiting for its answer.
-        runtime.shutdown_background();
-        result
-    });
+    let result = tokio::runtime::Runtime::new()
+        .map_err(Error::io("the runtime"))
+        .and_then(|runtime| {
+            let result = runtime.block_on(run(cli.command, &cli.global));
+            // A question may still be waiting for its answer.
+            runtime.shutdown_background();
+            result
+        });
     result.unwrap_or_else(|error| {
         report::err(error.explain());
         ExitCode::FAILURE

@@ -58,10 +58,19 @@ pub async fn show(
         let survey = survey::take_for_plan(fleet, selector, false).await?;
         let mut plan = survey::plan(fleet, &survey, intent).await?;
         if let Err(locked) = survey::refuse_if_locked(fleet, &survey) {
-            plan.notes.warnings.add(None, format!("{locked}, so this plan may be out of date at once"));
+            plan.notes.warnings.add(
+                None,
+                format!("{locked}, so this plan may be out of date at once"),
+            );
         }
         if let Some((path, invocation)) = save {
-            let saved = Saved::new(invocation, crate::digest::nonce(), &fleet.cluster, &survey, &plan);
+            let saved = Saved::new(
+                invocation,
+                crate::digest::nonce(),
+                &fleet.cluster,
+                &survey,
+                &plan,
+            );
             session::write_private(path, format!("{:#}\n", json!(saved)).as_bytes())?;
         }
         Ok(plan)
@@ -77,11 +86,16 @@ pub async fn show(
 
 pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
     if args.out.is_some() && global.no_redact {
-        return Err(Error::usage("a saved plan holds no secret, so --out does not go with --no-redact"));
+        return Err(Error::usage(
+            "a saved plan holds no secret, so --out does not go with --no-redact",
+        ));
     }
     let mut cluster = args.target.load()?;
     cluster.options.drain.enabled &= !args.no_drain;
-    let intent = Intent { prune: args.prune, ..Intent::default() };
+    let intent = Intent {
+        prune: args.prune,
+        ..Intent::default()
+    };
     let files = args.target.files;
     let invocation = Invocation {
         config: files.config,
@@ -99,5 +113,9 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         global,
     )
     .await?;
-    Ok(if changes && args.detailed_exitcode { ExitCode::from(2) } else { ExitCode::SUCCESS })
+    Ok(if changes && args.detailed_exitcode {
+        ExitCode::from(2)
+    } else {
+        ExitCode::SUCCESS
+    })
 }

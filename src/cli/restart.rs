@@ -18,10 +18,27 @@ pub struct Args {
     reboot: bool,
 }
 
-pub async fn run(Args { target, hosts, manner, reboot }: Args, global: &Global) -> Result<(), Error> {
+pub async fn run(
+    Args {
+        target,
+        hosts,
+        manner,
+        reboot,
+    }: Args,
+    global: &Global,
+) -> Result<(), Error> {
     apply::converge(
-        apply::Args { target, hosts, manner, ..apply::Args::default() },
-        Intent { restart: true, reboot, ..Intent::default() },
+        apply::Args {
+            target,
+            hosts,
+            manner,
+            ..apply::Args::default()
+        },
+        Intent {
+            restart: true,
+            reboot,
+            ..Intent::default()
+        },
         global,
     )
     .await

@@ -29,8 +29,10 @@ pub struct Files {
 
 impl Files {
     pub fn load(&self) -> Result<Cluster, Error> {
-        let loaded =
-            config::load(&source::read_all(&self.config)?, &Context::from_environment(self.k0s_version.clone()))?;
+        let loaded = config::load(
+            &source::read_all(&self.config)?,
+            &Context::from_environment(self.k0s_version.clone()),
+        )?;
         loaded.warnings.iter().for_each(report::err);
         Ok(loaded.cluster)
     }
@@ -78,7 +80,11 @@ pub enum Output {
 
 impl Output {
     pub fn mode(self) -> Mode {
-        if self == Self::Json { Mode::Json } else { Mode::Text }
+        if self == Self::Json {
+            Mode::Json
+        } else {
+            Mode::Text
+        }
     }
 }
 
@@ -86,16 +92,25 @@ impl Target {
     pub fn load(&self) -> Result<Cluster, Error> {
         let mut cluster = self.files.load()?;
         let options = &mut cluster.options;
-        options.limit = self.concurrency.and_then(NonZeroUsize::new).map_or(options.limit, NonZeroUsize::get);
-        options.health_timeout = self.default_timeout.filter(|time| !time.is_zero()).unwrap_or(options.health_timeout);
+        options.limit = self
+            .concurrency
+            .and_then(NonZeroUsize::new)
+            .map_or(options.limit, NonZeroUsize::get);
+        options.health_timeout = self
+            .default_timeout
+            .filter(|time| !time.is_zero())
+            .unwrap_or(options.health_timeout);
         Ok(cluster)
     }
 }
 
 /// The first signal, or the timeout, asks the run to stop. A second signal ends it there.
 fn watch_signals(stop: Stop, timeout: Option<Duration>) -> std::io::Result<()> {
-    let (mut interrupt, mut terminate, mut hangup) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let (mut interrupt, mut terminate, mut hangup) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    );
     tokio::spawn(async move {
         let cause = tokio::select! {
             _ = interrupt.recv() => "interrupted",
@@ -125,8 +140,11 @@ pub async fn with_fleet<T>(
 ) -> Result<T, Error> {
     let machines = host::machines(&cluster.hosts);
     let fleet = Fleet::new(cluster, machines, reporter.events());
-    watch_signals(fleet.stop.clone(), global.timeout.filter(|time| !time.is_zero()))
-        .map_err(Error::io("watching for signals"))?;
+    watch_signals(
+        fleet.stop.clone(),
+        global.timeout.filter(|time| !time.is_zero()),
+    )
+    .map_err(Error::io("watching for signals"))?;
     let result = work(&fleet).await;
     reporter.clear();
     result
@@ -158,11 +176,19 @@ pub async fn change(
 
 /// This run, as the lock names it to others.
 pub fn holder() -> Holder {
-    let user = std::env::var("USER").or_else(|_| std::env::var("LOGNAME")).unwrap_or_else(|_| "muster".to_owned());
+    let user = std::env::var("USER")
+        .or_else(|_| std::env::var("LOGNAME"))
+        .unwrap_or_else(|_| "muster".to_owned());
     let since = humantime::format_rfc3339_seconds(SystemTime::now());
-    let description =
-        format!("{user}@{} (pid {}) since {since}", gethostname::gethostname().to_string_lossy(), std::process::id());
-    Holder { run: crate::digest::nonce(), description: description.replace(char::is_control, " ") }
+    let description = format!(
+        "{user}@{} (pid {}) since {since}",
+        gethostname::gethostname().to_string_lossy(),
+        std::process::id()
+    );
+    Holder {
+        run: crate::digest::nonce(),
+        description: description.replace(char::is_control, " "),
+    }
 }
 
 /// Writes a file that only its owner can read, whole or not at all.
@@ -170,7 +196,10 @@ pub fn write_private(path: &Path, content: &[u8]) -> Result<(), Error> {
     let write = || {
         // Renaming over `/dev/stdout` or a pipe would destroy it.
         if path.metadata().is_ok_and(|metadata| !metadata.is_file()) || path.starts_with("/dev") {
-            return std::fs::OpenOptions::new().append(true).open(path)?.write_all(content);
+            return std::fs::OpenOptions::new()
+                .append(true)
+                .open(path)?
+                .write_all(content);
         }
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;

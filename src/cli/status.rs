@@ -20,9 +20,16 @@ pub struct Args {
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let status = session::look(args.target.load()?, global, async |fleet| {
         let survey = survey::take(fleet, &args.hosts.selector()).await?;
-        Ok(Status::new(&survey, &plan::make(&fleet.cluster, &survey, Intent::default())))
+        Ok(Status::new(
+            &survey,
+            &plan::make(&fleet.cluster, &survey, Intent::default()),
+        ))
     })
     .await?;
-    report::out(if args.output == Output::Json { format!("{:#}", serde_json::json!(status)) } else { status.text() });
+    report::out(if args.output == Output::Json {
+        format!("{:#}", serde_json::json!(status))
+    } else {
+        status.text()
+    });
     Ok(())
 }

@@ -13,8 +13,15 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Error> {
     let cluster = args.files.load()?;
-    let controllers = cluster.hosts.iter().filter(|host| host.role.is_controller()).count();
-    let version = cluster.version.map(|version| format!(", k0s {version}")).unwrap_or_default();
+    let controllers = cluster
+        .hosts
+        .iter()
+        .filter(|host| host.role.is_controller())
+        .count();
+    let version = cluster
+        .version
+        .map(|version| format!(", k0s {version}"))
+        .unwrap_or_default();
     report::out(format!(
         "{} is valid: {}, {}{version}.",
         cluster.name,

@@ -25,12 +25,15 @@ pub async fn run(args: &Args) -> Result<(), Error> {
     if args.k0s {
         report::out(local::latest_version(args.pre).await?);
     } else if args.k0sctl {
-        let releases: Vec<Value> = serde_json::from_str(&local::get_text(K0SCTL_RELEASES).await?).unwrap_or_default();
+        let releases: Vec<Value> =
+            serde_json::from_str(&local::get_text(K0SCTL_RELEASES).await?).unwrap_or_default();
         let newest = releases
             .iter()
             .find(|release| args.pre || release["prerelease"] == false)
             .and_then(|release| release["tag_name"].as_str());
-        report::out(newest.ok_or_else(|| Error::usage(format!("{K0SCTL_RELEASES} lists no release")))?);
+        report::out(
+            newest.ok_or_else(|| Error::usage(format!("{K0SCTL_RELEASES} lists no release")))?,
+        );
     } else {
         report::out(concat!("version: v", env!("CARGO_PKG_VERSION")));
     }

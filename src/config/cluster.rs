@@ -23,25 +23,46 @@ pub struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn all_in(source: &'a Source, context: &Context, found: &mut Findings) -> Vec<Self> {
-        let filled = subst::substitute(&source.text.replace("\r\n", "\n").replace('\r', "\n"), context.variable);
+        let filled = subst::substitute(
+            &source.text.replace("\r\n", "\n").replace('\r', "\n"),
+            context.variable,
+        );
         for note in &filled.notes {
-            let place = Place { line: note.line, column: note.column, ..Place::file(&source.name) };
+            let place = Place {
+                line: note.line,
+                column: note.column,
+                ..Place::file(&source.name)
+            };
             match &note.kind {
-                NoteKind::Unclosed => {
-                    found.error(&place, "`${` is not closed on this line; write `$$` for a dollar sign")
-                }
+                NoteKind::Unclosed => found.error(
+                    &place,
+                    "`${` is not closed on this line; write `$$` for a dollar sign",
+                ),
                 // What follows a stray dollar may be the rest of a password.
                 NoteKind::Unset(name) if name.chars().any(char::is_lowercase) => {
-                    found.warn(&place, "this variable is not set and becomes empty; write `$$` for a dollar sign");
+                    found.warn(
+                        &place,
+                        "this variable is not set and becomes empty; write `$$` for a dollar sign",
+                    );
                 }
                 NoteKind::Unset(name) => {
-                    found.warn(&place, format!("`${name}` is not set and becomes empty; write `$$` for a dollar sign"));
+                    found.warn(
+                        &place,
+                        format!(
+                            "`${name}` is not set and becomes empty; write `$$` for a dollar sign"
+                        ),
+                    );
                 }
             }
         }
         let roots = tree::parse(&source.name, &filled.text, &filled.lines);
-        let roots = roots.inspect_err(|(place, message)| found.error(place, message)).unwrap_or_default();
-        roots.into_iter().map(|root| Self { source, root }).collect()
+        let roots = roots
+            .inspect_err(|(place, message)| found.error(place, message))
+            .unwrap_or_default();
+        roots
+            .into_iter()
+            .map(|root| Self { source, root })
+            .collect()
     }
 
     fn field(&self, key: &str) -> &str {
@@ -65,17 +86,31 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
     for document in documents {
         let root = &document.root;
         match (document.field("apiVersion"), document.field("kind")) {
-            ("", _) | (_, "") => found.error(&root.place, "every document needs `apiVersion` and `kind`"),
-            (api, kind) if is_cluster(api, kind) && api == file::API_VERSION => match sorted.cluster {
-                Some(first) => {
-                    found.error(&root.place, format!("a second cluster; the first is at {}", first.root.place))
-                }
-                None => sorted.cluster = Some(document),
-            },
-            (api, _) if api.starts_with("k0sctl.") => {
-                found.error(&root.place, format!("expected `apiVersion: {}` and `kind: Cluster`", file::API_VERSION));
+            ("", _) | (_, "") => {
+                found.error(&root.place, "every document needs `apiVersion` and `kind`")
             }
-            (api, kind) if api.starts_with("k0s.k0sproject.io/") && kind.eq_ignore_ascii_case("ClusterConfig") => {
+            (api, kind) if is_cluster(api, kind) && api == file::API_VERSION => {
+                match sorted.cluster {
+                    Some(first) => found.error(
+                        &root.place,
+                        format!("a second cluster; the first is at {}", first.root.place),
+                    ),
+                    None => sorted.cluster = Some(document),
+                }
+            }
+            (api, _) if api.starts_with("k0sctl.") => {
+                found.error(
+                    &root.place,
+                    format!(
+                        "expected `apiVersion: {}` and `kind: Cluster`",
+                        file::API_VERSION
+                    ),
+                );
+            }
+            (api, kind)
+                if api.starts_with("k0s.k0sproject.io/")
+                    && kind.eq_ignore_ascii_case("ClusterConfig") =>
+            {
                 sorted.configs.push(root)
             }
             _ => manifest(root, &mut sorted.manifests, found),
@@ -86,108 +121,211 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
 
 fn manifest(node: &Node, all: &mut Vec<Value>, found: &mut Findings) {
     let value = node.to_value();
-    if let (Some(true), Body::List(items)) =
-        (value["kind"].as_str().map(|kind| kind.ends_with("List")), &node.at("items").body)
-    {
+    if let (Some(true), Body::List(items)) = (
+        value["kind"].as_str().map(|kind| kind.ends_with("List")),
+        &node.at("items").body,
+    ) {
         return items.iter().for_each(|item| manifest(item, all, found));
     }
-    if [&value["apiVersion"], &value["kind"], &value["metadata"]["name"]].iter().any(|field| !field.is_string()) {
-        return found.error(&node.place, "a manifest needs `apiVersion`, `kind` and `metadata.name`");
+    if [
+        &value["apiVersion"],
+        &value["kind"],
+        &value["metadata"]["name"],
+    ]
+    .iter()
+    .any(|field| !field.is_string())
+    {
+        return found.error(
+            &node.place,
+            "a manifest needs `apiVersion`, `kind` and `metadata.name`",
+        );
     }
     if value["kind"] == "Secret" {
-        let maps = [&value["data"], &value["stringData"]].into_iter().filter_map(Value::as_object);
-        maps.flat_map(|map| map.values()).filter_map(Value::as_str).for_each(secret::remember);
+        let maps = [&value["data"], &value["stringData"]]
+            .into_iter()
+            .filter_map(Value::as_object);
+        maps.flat_map(|map| map.values())
+            .filter_map(Value::as_str)
+            .for_each(secret::remember);
     }
     all.push(value);
 }
 
 fn k0s_config(inline: Option<&Node>, documents: &[&Node], found: &mut Findings) -> Option<Value> {
     let mut config = json!({});
-    for node in inline.into_iter().filter(|node| matches!(node.body, Body::Map(_))).chain(documents.iter().copied()) {
+    for node in inline
+        .into_iter()
+        .filter(|node| matches!(node.body, Body::Map(_)))
+        .chain(documents.iter().copied())
+    {
         k0s::config::merge(&mut config, &node.to_value());
-        let sans = node.get("spec").and_then(|spec| spec.get("api")?.get("sans"));
-        if let Some(sans) = sans.filter(|sans| !sans.is_null() && !matches!(sans.body, Body::List(_))) {
-            found.warn(&sans.place, "`sans` should be a list; this is taken as a list of one");
+        let sans = node
+            .get("spec")
+            .and_then(|spec| spec.get("api")?.get("sans"));
+        if let Some(sans) =
+            sans.filter(|sans| !sans.is_null() && !matches!(sans.body, Body::List(_)))
+        {
+            found.warn(
+                &sans.place,
+                "`sans` should be a list; this is taken as a list of one",
+            );
         }
-        if let Some(spec) = node.get("spec").filter(|spec| !spec.is_null() && !matches!(spec.body, Body::Map(_))) {
+        if let Some(spec) = node
+            .get("spec")
+            .filter(|spec| !spec.is_null() && !matches!(spec.body, Body::Map(_)))
+        {
             found.error(&spec.place, "`spec` must be a map");
         }
     }
     let settings = k0s::config::settings(&config);
-    settings.iter().filter(|(path, _)| k0s::config::is_free_form(path)).for_each(|(_, value)| secret::remember(value));
+    settings
+        .iter()
+        .filter(|(path, _)| k0s::config::is_free_form(path))
+        .for_each(|(_, value)| secret::remember(value));
     (config != json!({})).then_some(config)
 }
 
 fn check_fleet(hosts: &[(Host, &Node)], list: &Node, complete: bool, found: &mut Findings) {
     let mut seen: BTreeMap<String, &Place> = BTreeMap::new();
     for (host, node) in hosts {
-        let hostname = host.hostname.as_ref().filter(|_| !host.reset).map(|name| format!("the hostname {name}"));
-        for identity in [Some(format!("the host {}", host.name)), hostname].into_iter().flatten() {
+        let hostname = host
+            .hostname
+            .as_ref()
+            .filter(|_| !host.reset)
+            .map(|name| format!("the hostname {name}"));
+        for identity in [Some(format!("the host {}", host.name)), hostname]
+            .into_iter()
+            .flatten()
+        {
             if let Some(first) = seen.insert(identity.clone(), &node.place) {
-                found.error(&node.place, format!("{identity} is listed twice; it is also on line {}", first.line));
+                found.error(
+                    &node.place,
+                    format!(
+                        "{identity} is listed twice; it is also on line {}",
+                        first.line
+                    ),
+                );
             }
         }
         if host.role == Role::Single && hosts.len() > 1 {
-            found.error(&node.place, "a `single` host cannot have company; make it a `controller+worker`");
+            found.error(
+                &node.place,
+                "a `single` host cannot have company; make it a `controller+worker`",
+            );
         }
     }
-    let mut controllers = hosts.iter().filter(|(host, _)| host.role.is_controller()).peekable();
+    let mut controllers = hosts
+        .iter()
+        .filter(|(host, _)| host.role.is_controller())
+        .peekable();
     if complete && controllers.peek().is_none() {
         found.error(&list.place, "`spec.hosts` needs at least one controller");
     } else if complete && controllers.all(|(host, _)| host.reset) {
-        found
-            .error(&list.place, "`reset: true` cannot remove the last controller; `muster reset` takes a cluster down");
+        found.error(
+            &list.place,
+            "`reset: true` cannot remove the last controller; `muster reset` takes a cluster down",
+        );
     }
 }
 
-pub fn build(sources: &[Source], documents: &[Document], context: &Context, found: &mut Findings) -> Option<Cluster> {
+pub fn build(
+    sources: &[Source],
+    documents: &[Document],
+    context: &Context,
+    found: &mut Findings,
+) -> Option<Cluster> {
     let sorted = sort(documents, found);
     let Some(document) = sorted.cluster else {
         if !found.has_errors() {
             let place = Place::file(sources.first().map_or("", |source| &source.name));
-            found.error(&place, format!("no document has `apiVersion: {}` and `kind: Cluster`", file::API_VERSION));
+            found.error(
+                &place,
+                format!(
+                    "no document has `apiVersion: {}` and `kind: Cluster`",
+                    file::API_VERSION
+                ),
+            );
         }
         return None;
     };
     let conformed = shape::conform(&document.root, &file::schema(), found);
     let raw = serde_json::from_value::<file::File>(conformed);
-    let raw = raw.inspect_err(|e| found.error(&document.root.place, e.to_string())).ok()?;
-    let (metadata, spec) = (raw.metadata.unwrap_or_default(), raw.spec.unwrap_or_default());
+    let raw = raw
+        .inspect_err(|e| found.error(&document.root.place, e.to_string()))
+        .ok()?;
+    let (metadata, spec) = (
+        raw.metadata.unwrap_or_default(),
+        raw.spec.unwrap_or_default(),
+    );
     let (raw_k0s, raw_hosts) = (spec.k0s.unwrap_or_default(), spec.hosts.unwrap_or_default());
     let at = document.root.at("spec");
     if raw_hosts.len() > MAX_HOSTS {
-        found.error(&at.at("hosts").place, format!("more hosts than the limit of {MAX_HOSTS}"));
+        found.error(
+            &at.at("hosts").place,
+            format!("more hosts than the limit of {MAX_HOSTS}"),
+        );
         return None;
     }
 
-    let pinned = raw_k0s.version.filter(|text| !text.is_empty()).and_then(|text| {
-        text.parse::<Version>().inspect_err(|e| found.error(&at.at("k0s").at("version").place, e.to_string())).ok()
-    });
+    let pinned = raw_k0s
+        .version
+        .filter(|text| !text.is_empty())
+        .and_then(|text| {
+            text.parse::<Version>()
+                .inspect_err(|e| found.error(&at.at("k0s").at("version").place, e.to_string()))
+                .ok()
+        });
     let version = context.version.clone().or(pinned);
-    if !matches!(raw_k0s.version_channel.as_deref(), None | Some("" | "stable" | "latest")) {
-        found.error(&at.at("k0s").at("versionChannel").place, "`versionChannel` is `stable` or `latest`");
+    if !matches!(
+        raw_k0s.version_channel.as_deref(),
+        None | Some("" | "stable" | "latest")
+    ) {
+        found.error(
+            &at.at("k0s").at("versionChannel").place,
+            "`versionChannel` is `stable` or `latest`",
+        );
     }
 
     let listed = raw_hosts.len();
     let mut shared = host::Shared::new(document.source.directory(), version.as_ref());
-    let nodes = raw_hosts.into_iter().enumerate().map(|(i, raw)| (raw, at.at("hosts").item(i)));
-    let hosts: Vec<(Host, &Node)> =
-        nodes.filter_map(|(raw, node)| Some((host::build(raw, node, &mut shared, found)?, node))).collect();
+    let nodes = raw_hosts
+        .into_iter()
+        .enumerate()
+        .map(|(i, raw)| (raw, at.at("hosts").item(i)));
+    let hosts: Vec<(Host, &Node)> = nodes
+        .filter_map(|(raw, node)| Some((host::build(raw, node, &mut shared, found)?, node)))
+        .collect();
     check_fleet(&hosts, at.at("hosts"), hosts.len() == listed, found);
 
-    let everything: Vec<Value> = documents.iter().map(|document| document.root.to_value()).collect();
-    let flagged = hosts.iter().any(|(host, _)| host.flags.is_on("enable-dynamic-config"));
+    let everything: Vec<Value> = documents
+        .iter()
+        .map(|document| document.root.to_value())
+        .collect();
+    let flagged = hosts
+        .iter()
+        .any(|(host, _)| host.flags.is_on("enable-dynamic-config"));
     Some(Cluster {
-        name: metadata.name.filter(|name| !name.is_empty()).unwrap_or_else(|| "k0s-cluster".to_owned()),
-        user: metadata.user.filter(|user| !user.is_empty()).unwrap_or_else(|| "admin".to_owned()),
+        name: metadata
+            .name
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| "k0s-cluster".to_owned()),
+        user: metadata
+            .user
+            .filter(|user| !user.is_empty())
+            .unwrap_or_else(|| "admin".to_owned()),
         version,
         prerelease: raw_k0s.version_channel.as_deref() == Some("latest"),
         dynamic_config: flagged || raw_k0s.dynamic_config == Some(true),
-        k0s_config: k0s_config(at.get("k0s").and_then(|k0s| k0s.get("config")), &sorted.configs, found),
+        k0s_config: k0s_config(
+            at.get("k0s").and_then(|k0s| k0s.get("config")),
+            &sorted.configs,
+            found,
+        ),
         options: options::build(spec.options.unwrap_or_default(), at.at("options"), found),
         hosts: hosts.into_iter().map(|(host, _)| host).collect(),
         manifests: sorted.manifests,
-        directory: std::path::absolute(std::path::Path::new(".").join(document.source.directory())).unwrap_or_default(),
+        directory: std::path::absolute(std::path::Path::new(".").join(document.source.directory()))
+            .unwrap_or_default(),
         digest: Digest::of(Value::from(everything).to_string()),
     })
 }

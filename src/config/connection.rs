@@ -24,8 +24,23 @@ pub fn build(raw: &mut file::Host, node: &Node, found: &mut Findings) -> Option<
     match (raw.ssh.take(), raw.open_ssh.take(), local) {
         (Some(ssh), None, false) => login(ssh, node.at("ssh"), found).map(Connection::Ssh),
         (None, Some(open), false) => {
-            let file::OpenSsh { address, user, port, key_path, config_path, options, disable_multiplexing } = open;
-            let ssh = file::Ssh { address, user, port, key_path, options, ..file::Ssh::default() };
+            let file::OpenSsh {
+                address,
+                user,
+                port,
+                key_path,
+                config_path,
+                options,
+                disable_multiplexing,
+            } = open;
+            let ssh = file::Ssh {
+                address,
+                user,
+                port,
+                key_path,
+                options,
+                ..file::Ssh::default()
+            };
             Some(Connection::OpenSsh {
                 login: login(ssh, node.at("openSSH"), found)?,
                 config_path: config_path.as_deref().map(expand_home),
@@ -34,7 +49,10 @@ pub fn build(raw: &mut file::Host, node: &Node, found: &mut Findings) -> Option<
         }
         (None, None, true) => Some(Connection::Local),
         _ => {
-            found.error(&node.place, "a host needs exactly one of `ssh`, `openSSH` and `localhost`");
+            found.error(
+                &node.place,
+                "a host needs exactly one of `ssh`, `openSSH` and `localhost`",
+            );
             None
         }
     }
@@ -43,12 +61,20 @@ pub fn build(raw: &mut file::Host, node: &Node, found: &mut Findings) -> Option<
 /// Names end up in a `ProxyCommand` and on ssh's command line, so they may not look like shell
 /// syntax or an option.
 fn is_name(text: &str, extra: &str) -> bool {
-    let plain = text.chars().all(|c| c.is_alphanumeric() || "._-".contains(c) || extra.contains(c));
+    let plain = text
+        .chars()
+        .all(|c| c.is_alphanumeric() || "._-".contains(c) || extra.contains(c));
     plain && !text.starts_with(['-', '.'])
 }
 
 fn login(raw: file::Ssh, node: &Node, found: &mut Findings) -> Option<Login> {
-    let address = raw.address.as_deref().unwrap_or_default().trim().trim_matches(['[', ']']).to_owned();
+    let address = raw
+        .address
+        .as_deref()
+        .unwrap_or_default()
+        .trim()
+        .trim_matches(['[', ']'])
+        .to_owned();
     if address.is_empty() {
         found.error(&node.at("address").place, "`address` is missing");
         return None;
@@ -62,17 +88,30 @@ fn login(raw: file::Ssh, node: &Node, found: &mut Findings) -> Option<Login> {
         found.error(&node.at("user").place, "`user` is not a valid user name");
     }
     let host_key = raw.host_key.filter(|key| !key.is_empty());
-    if host_key.as_deref().is_some_and(|key| russh::keys::PublicKey::from_openssh(key.trim()).is_err()) {
-        found.error(&node.at("hostKey").place, "`hostKey` is a public key, such as `ssh-ed25519 AAAA...`");
+    if host_key
+        .as_deref()
+        .is_some_and(|key| russh::keys::PublicKey::from_openssh(key.trim()).is_err())
+    {
+        found.error(
+            &node.at("hostKey").place,
+            "`hostKey` is a public key, such as `ssh-ed25519 AAAA...`",
+        );
     }
     Some(Login {
         address,
         user,
         port: raw.port.filter(|&port| port != 0),
-        key_path: raw.key_path.filter(|path| !path.is_empty()).as_deref().map(expand_home),
+        key_path: raw
+            .key_path
+            .filter(|path| !path.is_empty())
+            .as_deref()
+            .map(expand_home),
         host_key,
         options: options(raw.options.unwrap_or_default()),
-        bastion: raw.bastion.and_then(|bastion| login(*bastion, node.at("bastion"), found)).map(Box::new),
+        bastion: raw
+            .bastion
+            .and_then(|bastion| login(*bastion, node.at("bastion"), found))
+            .map(Box::new),
     })
 }
 

@@ -14,7 +14,11 @@ pub struct Place {
 
 impl Place {
     pub fn file(name: &str) -> Self {
-        Self { file: name.into(), line: 0, column: 0 }
+        Self {
+            file: name.into(),
+            line: 0,
+            column: 0,
+        }
     }
 }
 
@@ -36,7 +40,13 @@ pub struct Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}: {}", self.place, if self.fatal { "error" } else { "warning" }, self.message)
+        write!(
+            f,
+            "{}: {}: {}",
+            self.place,
+            if self.fatal { "error" } else { "warning" },
+            self.message
+        )
     }
 }
 
@@ -47,7 +57,11 @@ pub struct Invalid(pub Vec<Diagnostic>);
 
 impl Invalid {
     pub fn file(name: &str, message: impl Into<String>) -> Self {
-        Self(vec![Diagnostic { place: Place::file(name), fatal: true, message: message.into() }])
+        Self(vec![Diagnostic {
+            place: Place::file(name),
+            fatal: true,
+            message: message.into(),
+        }])
     }
 }
 
@@ -56,7 +70,11 @@ pub struct Findings(Vec<Diagnostic>);
 
 impl Findings {
     pub fn add(&mut self, fatal: bool, place: &Place, message: impl Into<String>) {
-        self.0.push(Diagnostic { place: place.clone(), fatal, message: message.into() });
+        self.0.push(Diagnostic {
+            place: place.clone(),
+            fatal,
+            message: message.into(),
+        });
     }
 
     pub fn error(&mut self, place: &Place, message: impl Into<String>) {

@@ -6,7 +6,10 @@ use std::path::Path;
 
 use super::diagnostic::Findings;
 use super::tree::Node;
-use super::{Binary, Connection, Environment, Host, HostName, connection, expand_home, file, host_flags, uploads};
+use super::{
+    Binary, Connection, Environment, Host, HostName, connection, expand_home, file, host_flags,
+    uploads,
+};
 use crate::k0s::flags::clean_path;
 use crate::k0s::{Role, Version, release};
 use crate::secret;
@@ -34,7 +37,10 @@ pub struct Shared<'a> {
 
 impl<'a> Shared<'a> {
     pub fn new(directory: &'a Path, version: Option<&'a Version>) -> Self {
-        Self { version, local_files: uploads::LocalFiles::new(directory) }
+        Self {
+            version,
+            local_files: uploads::LocalFiles::new(directory),
+        }
     }
 }
 
@@ -42,24 +48,41 @@ impl<'a> Shared<'a> {
 pub fn host_path(path: &str, what: &str, node: &Node, found: &mut Findings) -> String {
     let clean = clean_path(path);
     if !clean.starts_with('/') || clean == "/" || clean.split('/').any(|step| step == "..") {
-        found.error(&node.place, format!("{what} must be an absolute path below `/`, without `..`"));
+        found.error(
+            &node.place,
+            format!("{what} must be an absolute path below `/`, without `..`"),
+        );
     } else if clean.contains(|c: char| c.is_control() || c == '\\') {
-        found.error(&node.place, format!("{what} may not hold a backslash or a control character"));
+        found.error(
+            &node.place,
+            format!("{what} may not hold a backslash or a control character"),
+        );
     }
     clean
 }
 
 /// Checks one variable, and notes its value as a possible secret.
-pub fn add_variable(environment: &mut Environment, name: &str, value: &str, node: &Node, found: &mut Findings) {
+pub fn add_variable(
+    environment: &mut Environment,
+    name: &str,
+    value: &str,
+    node: &Node,
+    found: &mut Findings,
+) {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !plain || name.starts_with(|c: char| c.is_ascii_digit()) || name.is_empty() {
         secret::remember(value);
-        return found
-            .warn(&node.place, "this variable is left out: systemd passes on only names of letters, digits and `_`");
+        return found.warn(
+            &node.place,
+            "this variable is left out: systemd passes on only names of letters, digits and `_`",
+        );
     } else if name == "MUSTER_REVISION" {
         found.error(&node.place, "`MUSTER_REVISION` is set by muster");
     } else if value.contains(is_unsendable) {
-        found.error(&node.place, format!("the value of `{name}` holds a character that systemd refuses, such as NUL"));
+        found.error(
+            &node.place,
+            format!("the value of `{name}` holds a character that systemd refuses, such as NUL"),
+        );
     }
     secret::remember(value);
     environment.insert(name.to_owned(), value.to_owned());
@@ -70,10 +93,20 @@ pub fn is_unsendable(c: char) -> bool {
     c == '\0' || ('\u{fdd0}'..='\u{fdef}').contains(&c) || u32::from(c) & 0xfffe == 0xfffe
 }
 
-fn environment(raw: Option<BTreeMap<String, Option<String>>>, node: &Node, found: &mut Findings) -> Environment {
+fn environment(
+    raw: Option<BTreeMap<String, Option<String>>>,
+    node: &Node,
+    found: &mut Findings,
+) -> Environment {
     let mut environment = Environment::new();
     for (name, value) in raw.unwrap_or_default() {
-        add_variable(&mut environment, &name, &value.unwrap_or_default(), node.at(&name), found);
+        add_variable(
+            &mut environment,
+            &name,
+            &value.unwrap_or_default(),
+            node.at(&name),
+            found,
+        );
     }
     environment
 }
@@ -83,7 +116,8 @@ fn role(raw: &file::Host, node: &Node, found: &mut Findings) -> Option<Role> {
     let role = Role::ALL.into_iter().find(|role| role.name() == name);
     if role.is_none() {
         let hint = did_you_mean(name, Role::ALL.map(Role::name), "");
-        let message = format!("a host needs a `role`: controller, controller+worker, single or worker{hint}");
+        let message =
+            format!("a host needs a `role`: controller, controller+worker, single or worker{hint}");
         found.error(&node.at("role").place, message);
     }
     role
@@ -91,24 +125,34 @@ fn role(raw: &file::Host, node: &Node, found: &mut Findings) -> Option<Role> {
 
 fn binary(raw: &file::Host, node: &Node, found: &mut Findings) -> Binary {
     let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-    let (path, url, upload) =
-        (given(&raw.k0s_binary_path), given(&raw.k0s_download_url), raw.upload_binary == Some(true));
+    let (path, url, upload) = (
+        given(&raw.k0s_binary_path),
+        given(&raw.k0s_download_url),
+        raw.upload_binary == Some(true),
+    );
     if raw.use_existing_k0s == Some(true) {
         if path.is_some() || url.is_some() || upload {
-            let message = "`useExistingK0s` excludes `uploadBinary`, `k0sBinaryPath` and `k0sDownloadURL`";
+            let message =
+                "`useExistingK0s` excludes `uploadBinary`, `k0sBinaryPath` and `k0sDownloadURL`";
             found.error(&node.at("useExistingK0s").place, message);
         }
         return Binary::Existing;
     }
     if let Some(path) = path.as_deref().map(expand_home) {
         if !path.is_file() {
-            found.error(&node.at("k0sBinaryPath").place, format!("{} is not a file", path.display()));
+            found.error(
+                &node.at("k0sBinaryPath").place,
+                format!("{} is not a file", path.display()),
+            );
         }
         return Binary::Local(path);
     }
     let url = url.unwrap_or_else(|| release::OFFICIAL.to_owned());
     uploads::check_url(&url, node.at("k0sDownloadURL"), found);
-    Binary::Download { url, via_operator: upload }
+    Binary::Download {
+        url,
+        via_operator: upload,
+    }
 }
 
 fn hooks(
@@ -122,7 +166,10 @@ fn hooks(
             let point = format!("{action}.{stage}");
             if !HOOK_POINTS.contains(&point.as_str()) {
                 let hint = did_you_mean(&point, HOOK_POINTS, "");
-                found.warn(&node.at(&action).at(&stage).place, format!("no hook `{point}` is ever run{hint}"));
+                found.warn(
+                    &node.at(&action).at(&stage).place,
+                    format!("no hook `{point}` is ever run{hint}"),
+                );
             } else if let Some(commands) = commands.filter(|commands| !commands.is_empty()) {
                 hooks.insert(point, commands);
             }
@@ -131,29 +178,63 @@ fn hooks(
     hooks
 }
 
-pub fn build(mut raw: file::Host, node: &Node, shared: &mut Shared, found: &mut Findings) -> Option<Host> {
-    let given =
-        |text: &Option<String>| text.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+pub fn build(
+    mut raw: file::Host,
+    node: &Node,
+    shared: &mut Shared,
+    found: &mut Findings,
+) -> Option<Host> {
+    let given = |text: &Option<String>| {
+        text.as_deref()
+            .map(str::trim)
+            .filter(|text| !text.is_empty())
+            .map(str::to_owned)
+    };
     let connection = connection::build(&mut raw, node, found);
     let role = role(&raw, node, found);
     let mut variables = environment(raw.environment.take(), node.at("environment"), found);
-    let flags = role.map(|role| host_flags::build(&raw, role, &mut variables, node, shared.version, found));
+    let flags =
+        role.map(|role| host_flags::build(&raw, role, &mut variables, node, shared.version, found));
 
     let private_address = given(&raw.private_address);
-    if private_address.as_ref().is_some_and(|text| text.split(',').any(|ip| ip.parse::<IpAddr>().is_err())) {
-        found.error(&node.at("privateAddress").place, "`privateAddress` is an IP address, or two with a comma between");
+    if private_address
+        .as_ref()
+        .is_some_and(|text| text.split(',').any(|ip| ip.parse::<IpAddr>().is_err()))
+    {
+        found.error(
+            &node.at("privateAddress").place,
+            "`privateAddress` is an IP address, or two with a comma between",
+        );
     }
     let hostname = given(&raw.hostname);
-    if hostname.as_ref().is_some_and(|name| !name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))) {
-        found.error(&node.at("hostname").place, "`hostname` holds only letters, digits, dots and dashes");
+    if hostname.as_ref().is_some_and(|name| {
+        !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+    }) {
+        found.error(
+            &node.at("hostname").place,
+            "`hostname` holds only letters, digits, dots and dashes",
+        );
     }
     let install_at = node.at("k0sInstallPath");
-    let install_path = given(&raw.k0s_install_path).map(|path| host_path(&path, "`k0sInstallPath`", install_at, found));
-    if install_path.as_ref().is_some_and(|path| path.contains(['"', '\'', '$'])) {
-        found.error(&install_at.place, "systemd cannot run a program whose path holds a quote or a dollar sign");
+    let install_path = given(&raw.k0s_install_path)
+        .map(|path| host_path(&path, "`k0sInstallPath`", install_at, found));
+    if install_path
+        .as_ref()
+        .is_some_and(|path| path.contains(['"', '\'', '$']))
+    {
+        found.error(
+            &install_at.place,
+            "systemd cannot run a program whose path holds a quote or a dollar sign",
+        );
     }
     let binary = binary(&raw, node, found);
-    let download_environment = environment(raw.download_environment.take(), node.at("downloadEnvironment"), found);
+    let download_environment = environment(
+        raw.download_environment.take(),
+        node.at("downloadEnvironment"),
+        found,
+    );
     let home = match &connection {
         Some(Connection::Ssh(login) | Connection::OpenSsh { login, .. }) => {
             login.user.as_ref().filter(|user| *user != "root")
@@ -161,13 +242,24 @@ pub fn build(mut raw: file::Host, node: &Node, shared: &mut Shared, found: &mut 
         _ => None,
     };
     let home = home.map_or("/root".to_owned(), |user| format!("/home/{user}"));
-    let files =
-        uploads::build(raw.files.take().unwrap_or_default(), node.at("files"), &home, &mut shared.local_files, found);
-    let hooks = hooks(raw.hooks.take().unwrap_or_default(), node.at("hooks"), found);
+    let files = uploads::build(
+        raw.files.take().unwrap_or_default(),
+        node.at("files"),
+        &home,
+        &mut shared.local_files,
+        found,
+    );
+    let hooks = hooks(
+        raw.hooks.take().unwrap_or_default(),
+        node.at("hooks"),
+        found,
+    );
 
     let (connection, (role, flags)) = (connection?, flags?);
     let name = match &connection {
-        Connection::Ssh(login) | Connection::OpenSsh { login, .. } => HostName::new(&login.address, login.port),
+        Connection::Ssh(login) | Connection::OpenSsh { login, .. } => {
+            HostName::new(&login.address, login.port)
+        }
         Connection::Local => HostName::new("localhost", None),
     };
     Some(Host {

@@ -20,7 +20,11 @@ impl Reader<'_> {
     /// What the table rejects is an error only where the table describes the pinned version.
     fn doubt(&mut self, node: &Node, problem: Option<String>) {
         if let Some(problem) = problem {
-            self.found.add(self.version.is_some_and(table::describes), &node.place, problem);
+            self.found.add(
+                self.version.is_some_and(table::describes),
+                &node.place,
+                problem,
+            );
         }
     }
 
@@ -28,7 +32,10 @@ impl Reader<'_> {
         let value = value.map(|value| self.checked(name, value, node));
         self.doubt(node, table::reject_flag(name, self.role, self.version));
         if table::kind(name) == Some(Kind::Args) && self.flags.pairs(name).next().is_some() {
-            self.found.warn(&node.place, format!("this `--{name}` replaces the earlier one; k0s does not merge them"));
+            self.found.warn(
+                &node.place,
+                format!("this `--{name}` replaces the earlier one; k0s does not merge them"),
+            );
         }
         if let Err(error) = self.flags.add(name, value.as_deref(), self.version) {
             self.found.error(&node.place, error.to_string());
@@ -39,15 +46,16 @@ impl Reader<'_> {
         let entries = || flags::entries(value);
         match name {
             _ if value.contains(is_unsendable) => {
-                self.found
-                    .error(&node.place, format!("`--{name}` holds a character that systemd refuses, such as NUL"));
+                self.found.error(
+                    &node.place,
+                    format!("`--{name}` holds a character that systemd refuses, such as NUL"),
+                );
             }
             _ if table::kind(name) == Some(Kind::Path) => {
                 return host_path(value, &format!("`--{name}`"), node, self.found);
             }
-            "disable-components" => {
-                entries().for_each(|one| self.doubt(node, table::reject_component(one, self.version)))
-            }
+            "disable-components" => entries()
+                .for_each(|one| self.doubt(node, table::reject_component(one, self.version))),
             "taints" => {
                 if let Some(error) = entries().find_map(|taint| taint.parse::<Taint>().err()) {
                     self.found.error(&node.place, error.to_string());
@@ -55,17 +63,29 @@ impl Reader<'_> {
             }
             "logging" if self.version.is_none_or(|version| version.line() >= (1, 31)) => {
                 let known = table::LOG_LEVELS.map(|(component, _)| component);
-                let stray = entries().any(|entry| entry.split_once('=').is_none_or(|(key, _)| !known.contains(&key)));
-                self.doubt(node, stray.then(|| format!("`--logging` takes name=level for {}", known.join(", "))));
+                let stray = entries().any(|entry| {
+                    entry
+                        .split_once('=')
+                        .is_none_or(|(key, _)| !known.contains(&key))
+                });
+                self.doubt(
+                    node,
+                    stray.then(|| format!("`--logging` takes name=level for {}", known.join(", "))),
+                );
             }
             _ if table::kind(name) == Some(Kind::Args) => {
-                if value.split_whitespace().any(|word| !word.trim_start_matches(['"', '\'']).starts_with('-')) {
-                    self.found
-                        .warn(&node.place, format!("k0s cuts `--{name}` at every space; write --name=value in it"));
+                if value
+                    .split_whitespace()
+                    .any(|word| !word.trim_start_matches(['"', '\'']).starts_with('-'))
+                {
+                    self.found.warn(
+                        &node.place,
+                        format!("k0s cuts `--{name}` at every space; write --name=value in it"),
+                    );
                 }
                 // k0sctl takes the quotes out of the kubelet's arguments, and k0s would pass them on.
-                if let Some(words) =
-                    shlex::split(value).filter(|_| name == "kubelet-extra-args" && value.contains(['"', '\'']))
+                if let Some(words) = shlex::split(value)
+                    .filter(|_| name == "kubelet-extra-args" && value.contains(['"', '\'']))
                 {
                     return words.join(" ");
                 }
@@ -87,7 +107,10 @@ impl Reader<'_> {
             },
             // These steer `k0s install`, whose work muster does itself.
             "force" | "start" => {}
-            "init-only" => self.found.error(&node.place, "`--init-only` makes k0s exit, so a service cannot have it"),
+            "init-only" => self.found.error(
+                &node.place,
+                "`--init-only` makes k0s exit, so a service cannot have it",
+            ),
             _ => self.add(&name, value.as_deref(), node),
         }
     }
@@ -102,10 +125,16 @@ pub fn build(
     version: Option<&Version>,
     found: &mut Findings,
 ) -> (Role, Flags) {
-    let mut reader = Reader { role, version, flags: Flags::default(), found };
-    for (key, name, value) in
-        [("dataDir", "data-dir", &raw.data_dir), ("kubeletRootDir", "kubelet-root-dir", &raw.kubelet_root_dir)]
-    {
+    let mut reader = Reader {
+        role,
+        version,
+        flags: Flags::default(),
+        found,
+    };
+    for (key, name, value) in [
+        ("dataDir", "data-dir", &raw.data_dir),
+        ("kubeletRootDir", "kubelet-root-dir", &raw.kubelet_root_dir),
+    ] {
         if let Some(value) = value.as_deref().filter(|value| !value.is_empty()) {
             reader.add(name, Some(value), node.at(key));
         }
@@ -121,7 +150,9 @@ pub fn build(
     from_flags.append(environment);
     *environment = from_flags;
 
-    let Reader { mut flags, found, .. } = reader;
+    let Reader {
+        mut flags, found, ..
+    } = reader;
     match role {
         Role::ControllerWorker => flags.set("enable-worker", "true"),
         Role::Single => flags.set("single", "true"),
@@ -137,10 +168,22 @@ pub fn build(
     if raw.no_taints == Some(true) && actual == Role::ControllerWorker {
         flags.set("no-taints", "true");
     } else if raw.no_taints == Some(true) {
-        found.warn(&node.at("noTaints").place, format!("`noTaints` has no effect on the role `{actual}`"));
+        found.warn(
+            &node.at("noTaints").place,
+            format!("`noTaints` has no effect on the role `{actual}`"),
+        );
     }
-    for (item, value) in flags.meaning(version).iter().filter(|(item, _)| flags::is_free_form(item)) {
-        secret::remember(item.1.as_ref().filter(|key| !key.starts_with('-')).unwrap_or(value));
+    for (item, value) in flags
+        .meaning(version)
+        .iter()
+        .filter(|(item, _)| flags::is_free_form(item))
+    {
+        secret::remember(
+            item.1
+                .as_ref()
+                .filter(|key| !key.starts_with('-'))
+                .unwrap_or(value),
+        );
     }
     (actual, flags)
 }

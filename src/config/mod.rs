@@ -36,7 +36,10 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     pub fn from_environment(version: Option<Version>) -> Self {
-        Self { variable: &|name| std::env::var(name).ok(), version }
+        Self {
+            variable: &|name| std::env::var(name).ok(),
+            version,
+        }
     }
 }
 
@@ -52,9 +55,16 @@ pub fn load(sources: &[Source], context: &Context) -> Result<Loaded, Invalid> {
     for source in sources {
         documents.extend(cluster::Document::all_in(source, context, &mut found));
     }
-    let cluster = if found.has_errors() { None } else { cluster::build(sources, &documents, context, &mut found) };
+    let cluster = if found.has_errors() {
+        None
+    } else {
+        cluster::build(sources, &documents, context, &mut found)
+    };
     match cluster {
-        Some(cluster) if !found.has_errors() => Ok(Loaded { cluster, warnings: found.sorted() }),
+        Some(cluster) if !found.has_errors() => Ok(Loaded {
+            cluster,
+            warnings: found.sorted(),
+        }),
         _ => Err(Invalid(found.sorted())),
     }
 }

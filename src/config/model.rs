@@ -106,13 +106,19 @@ impl Host {
     }
 
     pub fn token_path(&self) -> &str {
-        self.flags.text("token-file").unwrap_or(crate::k0s::TOKEN_PATH)
+        self.flags
+            .text("token-file")
+            .unwrap_or(crate::k0s::TOKEN_PATH)
     }
 
     /// Where k0s belongs on a host whose os-release has the ID `os`.
     pub fn binary_path(&self, os: &str) -> &str {
         let flatcar = self.os.as_deref().unwrap_or(os) == "flatcar";
-        let default = if flatcar { crate::k0s::FLATCAR_BINARY_PATH } else { crate::k0s::BINARY_PATH };
+        let default = if flatcar {
+            crate::k0s::FLATCAR_BINARY_PATH
+        } else {
+            crate::k0s::BINARY_PATH
+        };
         self.install_path.as_deref().unwrap_or(default)
     }
 }
@@ -120,7 +126,11 @@ impl Host {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Connection {
     Ssh(Login),
-    OpenSsh { login: Login, config_path: Option<PathBuf>, multiplex: bool },
+    OpenSsh {
+        login: Login,
+        config_path: Option<PathBuf>,
+        multiplex: bool,
+    },
     Local,
 }
 

@@ -61,7 +61,9 @@ pub struct Taint {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("a taint is written key=value:Effect, with the effect NoSchedule, PreferNoSchedule or NoExecute")]
+#[error(
+    "a taint is written key=value:Effect, with the effect NoSchedule, PreferNoSchedule or NoExecute"
+)]
 pub struct NotATaint;
 
 impl Taint {
@@ -80,7 +82,11 @@ impl std::str::FromStr for Taint {
         if key.is_empty() || !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) {
             return Err(NotATaint);
         }
-        Ok(Self { key: key.to_owned(), value: value.to_owned(), effect: effect.to_owned() })
+        Ok(Self {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            effect: effect.to_owned(),
+        })
     }
 }
 
@@ -89,53 +95,91 @@ const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 fn duration(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Duration> {
     if let Ok(seconds @ 1..) = text?.parse::<u32>() {
-        found.warn(&node.place, "a duration needs its unit; this one is taken as seconds");
+        found.warn(
+            &node.place,
+            "a duration needs its unit; this one is taken as seconds",
+        );
         return Some(Duration::from_secs(seconds.into()));
     }
     // humantime reads `M` as months.
-    let parsed =
-        humantime::parse_duration(text?).ok().filter(|time| *time <= LONGEST && !text.unwrap_or("").contains('M'));
+    let parsed = humantime::parse_duration(text?)
+        .ok()
+        .filter(|time| *time <= LONGEST && !text.unwrap_or("").contains('M'));
     if parsed.is_none() {
-        found.error(&node.place, "a duration needs its unit, as in 90s, 5m or 1h30m, and is at most a year");
+        found.error(
+            &node.place,
+            "a duration needs its unit, as in 90s, 5m or 1h30m, and is at most a year",
+        );
     }
     parsed.filter(|time| !time.is_zero())
 }
 
 fn drain(raw: file::Drain, node: &Node, found: &mut Findings) -> Drain {
-    let mut time = |text: &Option<String>, key: &str| duration(text.as_deref(), node.at(key), found);
-    let pods_own = raw.grace_period.as_ref().is_some_and(|text| text.starts_with('-'));
+    let mut time =
+        |text: &Option<String>, key: &str| duration(text.as_deref(), node.at(key), found);
+    let pods_own = raw
+        .grace_period
+        .as_ref()
+        .is_some_and(|text| text.starts_with('-'));
     Drain {
         enabled: raw.enabled.unwrap_or(true),
-        grace_period: (!pods_own).then(|| time(&raw.grace_period, "gracePeriod").unwrap_or(Duration::from_secs(120))),
+        grace_period: (!pods_own)
+            .then(|| time(&raw.grace_period, "gracePeriod").unwrap_or(Duration::from_secs(120))),
         timeout: time(&raw.timeout, "timeout").unwrap_or(Duration::from_secs(300)),
         force: raw.force.unwrap_or(true),
         ignore_daemon_sets: raw.ignore_daemon_sets.unwrap_or(true),
         delete_empty_dir_data: raw.delete_empty_dir_data.unwrap_or(true),
         pod_selector: raw.pod_selector.filter(|selector| !selector.is_empty()),
-        skip_wait_after: time(&raw.skip_wait_for_delete_timeout, "skipWaitForDeleteTimeout"),
+        skip_wait_after: time(
+            &raw.skip_wait_for_delete_timeout,
+            "skipWaitForDeleteTimeout",
+        ),
     }
 }
 
 pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Options {
     let number = |value: Option<u32>| value.filter(|&n| n > 0).map(|n| n as usize);
     let concurrency = raw.concurrency.unwrap_or_default();
-    let budget = match (number(concurrency.worker_disruption_count), number(concurrency.worker_disruption_percent)) {
+    let budget = match (
+        number(concurrency.worker_disruption_count),
+        number(concurrency.worker_disruption_percent),
+    ) {
         (None, Some(101..)) => Err("`workerDisruptionPercent` is at most 100"),
-        (Some(_), Some(_)) => Err("give `workerDisruptionCount` or `workerDisruptionPercent`, not both"),
+        (Some(_), Some(_)) => {
+            Err("give `workerDisruptionCount` or `workerDisruptionPercent`, not both")
+        }
         (Some(count), None) => Ok(Budget::Count(count)),
         (None, percent) => Ok(Budget::Percent(percent.unwrap_or(10))),
     };
     let budget = budget.inspect_err(|message| found.error(&node.at("concurrency").place, *message));
 
     let evict = raw.evict_taint.unwrap_or_default();
-    let taint = evict.taint.as_deref().filter(|text| !text.is_empty()).unwrap_or("k0sctl.k0sproject.io/evict=true");
-    let taint = format!("{taint}:{}", evict.effect.as_deref().filter(|text| !text.is_empty()).unwrap_or("NoExecute"));
+    let taint = evict
+        .taint
+        .as_deref()
+        .filter(|text| !text.is_empty())
+        .unwrap_or("k0sctl.k0sproject.io/evict=true");
+    let taint = format!(
+        "{taint}:{}",
+        evict
+            .effect
+            .as_deref()
+            .filter(|text| !text.is_empty())
+            .unwrap_or("NoExecute")
+    );
     let evict_taint = evict.enabled.filter(|&on| on).and_then(|_| {
-        taint.parse::<Taint>().inspect_err(|e| found.error(&node.at("evictTaint").place, e.to_string())).ok()
+        taint
+            .parse::<Taint>()
+            .inspect_err(|e| found.error(&node.at("evictTaint").place, e.to_string()))
+            .ok()
     });
 
     let rollout = raw.rollout.unwrap_or_default();
-    let health_timeout = duration(rollout.health_timeout.as_deref(), node.at("rollout").at("healthTimeout"), found);
+    let health_timeout = duration(
+        rollout.health_timeout.as_deref(),
+        node.at("rollout").at("healthTimeout"),
+        found,
+    );
     Options {
         wait: raw.wait.and_then(|wait| wait.enabled).unwrap_or(true),
         drain: drain(raw.drain.unwrap_or_default(), node.at("drain"), found),
@@ -145,7 +189,9 @@ pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Op
         evict_taint,
         taint_controllers: evict.controller_workers.unwrap_or(false),
         health_timeout: health_timeout.unwrap_or(Duration::from_secs(300)),
-        zone_label: rollout.zone_label.unwrap_or_else(|| "topology.kubernetes.io/zone".to_owned()),
+        zone_label: rollout
+            .zone_label
+            .unwrap_or_else(|| "topology.kubernetes.io/zone".to_owned()),
         backup_before_upgrade: rollout.backup_before_upgrade.unwrap_or(true),
     }
 }

@@ -35,7 +35,12 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
             column += before.chars().count();
             let (value, note, remaining) = expand(after, variable);
             out.text.push_str(&value);
-            out.notes.extend(note.filter(|_| !in_comment).map(|kind| Note { line: index + 1, column, kind }));
+            out.notes
+                .extend(note.filter(|_| !in_comment).map(|kind| Note {
+                    line: index + 1,
+                    column,
+                    kind,
+                }));
             column += 1 + after[..after.len() - remaining.len()].chars().count();
             rest = remaining;
         }
@@ -47,7 +52,10 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
 }
 
 fn split_name(text: &str) -> (&str, &str) {
-    text.split_at(text.find(|c: char| c != '_' && !c.is_alphanumeric()).unwrap_or(text.len()))
+    text.split_at(
+        text.find(|c: char| c != '_' && !c.is_alphanumeric())
+            .unwrap_or(text.len()),
+    )
 }
 
 /// Expands what follows one `$`, and returns the text after it.
@@ -73,7 +81,9 @@ fn expand<'a>(text: &'a str, variable: Lookup) -> (String, Option<NoteKind>, &'a
     if name.is_empty() {
         return (format!("${{{inside}}}"), None, rest);
     }
-    let (or_empty, operation) = operation.strip_prefix(':').map_or((false, operation), |rest| (true, rest));
+    let (or_empty, operation) = operation
+        .strip_prefix(':')
+        .map_or((false, operation), |rest| (true, rest));
     let other = || match operation[1..].strip_prefix('$').map(split_name) {
         Some((name, "")) if !name.is_empty() => plain(name, rest),
         _ => (operation[1..].to_owned(), None, rest),
@@ -93,7 +103,12 @@ mod tests {
 
     fn run(text: &str) -> Substituted {
         let known = [("V", "v"), ("E", ""), ("TWO", "a\nb")];
-        substitute(text, &|name| known.iter().find(|(key, _)| *key == name).map(|(_, value)| value.to_string()))
+        substitute(text, &|name| {
+            known
+                .iter()
+                .find(|(key, _)| *key == name)
+                .map(|(_, value)| value.to_string())
+        })
     }
 
     #[test]
@@ -108,8 +123,22 @@ mod tests {
     fn notes_and_lines_point_into_the_input() {
         let done = run("$TWO\né $1\n# $U\n${V");
         assert_eq!(done.lines, [1, 1, 2, 3, 4]);
-        let unset = Note { line: 2, column: 3, kind: NoteKind::Unset("1".into()) };
-        assert_eq!(done.notes, [unset, Note { line: 4, column: 1, kind: NoteKind::Unclosed }]);
+        let unset = Note {
+            line: 2,
+            column: 3,
+            kind: NoteKind::Unset("1".into()),
+        };
+        assert_eq!(
+            done.notes,
+            [
+                unset,
+                Note {
+                    line: 4,
+                    column: 1,
+                    kind: NoteKind::Unclosed
+                }
+            ]
+        );
     }
 
     proptest::proptest! {

@@ -9,18 +9,23 @@ fn load_bytes(bytes: &[u8]) -> Result<Loaded, Invalid> {
     let variable = |name: &str| (name == "SET").then(|| "two\n#lines".to_owned());
     load(
         &[Source::from_reader("k0sctl.yaml".to_owned(), None, bytes)?],
-        &Context { variable: &variable, version: None },
+        &Context {
+            variable: &variable,
+            version: None,
+        },
     )
 }
 
 /// The cluster with this `spec`.
 pub fn cluster(spec: &Value) -> Cluster {
-    load_bytes(format!("{HEAD}spec: {spec}").as_bytes()).unwrap_or_else(|invalid| panic!("{invalid}")).cluster
+    load_bytes(format!("{HEAD}spec: {spec}").as_bytes())
+        .unwrap_or_else(|invalid| panic!("{invalid}"))
+        .cluster
 }
 
 fn findings(body: &str) -> String {
-    let found =
-        load_bytes(format!("{HEAD}{body}").as_bytes()).map_or_else(|invalid| invalid.0, |loaded| loaded.warnings);
+    let found = load_bytes(format!("{HEAD}{body}").as_bytes())
+        .map_or_else(|invalid| invalid.0, |loaded| loaded.warnings);
     format!("{}\n", crate::text::lines(&found))
 }
 
@@ -55,12 +60,22 @@ spec: {api: {port: 2}}
 
 #[test]
 fn a_file_as_people_write_it() {
-    let cluster = load_bytes(format!("{HEAD}{PEOPLES}").replace("kind: Cluster\n", "kind: cluster\n").as_bytes())
-        .unwrap()
-        .cluster;
-    let [controller, worker] = &cluster.hosts[..] else { panic!() };
+    let cluster = load_bytes(
+        format!("{HEAD}{PEOPLES}")
+            .replace("kind: Cluster\n", "kind: cluster\n")
+            .as_bytes(),
+    )
+    .unwrap()
+    .cluster;
+    let [controller, worker] = &cluster.hosts[..] else {
+        panic!()
+    };
     assert_eq!(
-        (controller.role, controller.flags.config_path(), controller.environment["A"].as_str()),
+        (
+            controller.role,
+            controller.flags.config_path(),
+            controller.environment["A"].as_str()
+        ),
         (Role::ControllerWorker, "/etc/own.yaml", "1")
     );
     assert_eq!(
@@ -68,24 +83,51 @@ fn a_file_as_people_write_it() {
         json!({"RATIO": "1.30", "ON": "on", "PORT": "0800", "EMPTY": "", "SHA": "12e4567", "ID": "12345678901234567890123"})
     );
     assert_eq!(
-        Vec::from_iter(worker.files.iter().map(|file| (file.path.as_str(), file.mode))),
+        Vec::from_iter(
+            worker
+                .files
+                .iter()
+                .map(|file| (file.path.as_str(), file.mode))
+        ),
         [("/a", Some(0o600)), ("/etc/b", Some(0o644))]
     );
-    assert!(matches!(worker.binary, Binary::Download { via_operator: true, .. }));
+    assert!(matches!(
+        worker.binary,
+        Binary::Download {
+            via_operator: true,
+            ..
+        }
+    ));
     assert_eq!(
-        (worker.name.as_str(), cluster.version.as_ref().unwrap().to_string().as_str()),
+        (
+            worker.name.as_str(),
+            cluster.version.as_ref().unwrap().to_string().as_str()
+        ),
         ("[fd00::1]:2222", "v1.34.3+k0s.0")
     );
-    assert_eq!((&cluster.config()["spec"]["api"], cluster.manifests.len()), (&json!({"port": 2, "sans": ["a"]}), 1));
+    assert_eq!(
+        (&cluster.config()["spec"]["api"], cluster.manifests.len()),
+        (&json!({"port": 2, "sans": ["a"]}), 1)
+    );
     let Options { drain, limit, .. } = cluster.options;
-    assert_eq!((drain.enabled, drain.grace_period, drain.timeout.as_secs(), limit), (false, None, 300, 30));
+    assert_eq!(
+        (
+            drain.enabled,
+            drain.grace_period,
+            drain.timeout.as_secs(),
+            limit
+        ),
+        (false, None, 300, 30)
+    );
 }
 
 #[test]
 fn encodings_and_line_ends_do_not_matter() {
     let text = format!("{HEAD}{PEOPLES}# é\n");
     let crlf = text.replace('\n', "\r\n");
-    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(unit).collect::<Vec<u8>>()
+    };
     let marked = format!("\u{feff}{crlf}");
     for bytes in [
         crlf.clone().into_bytes(),
@@ -94,10 +136,24 @@ fn encodings_and_line_ends_do_not_matter() {
         utf16(&marked, u16::to_be_bytes),
         utf16(&text, u16::to_le_bytes),
     ] {
-        assert_eq!(load_bytes(&bytes).unwrap().cluster.digest, load_bytes(text.as_bytes()).unwrap().cluster.digest);
-        assert_eq!(Source::from_reader(String::new(), None, &bytes[..]).unwrap().bytes(), bytes);
+        assert_eq!(
+            load_bytes(&bytes).unwrap().cluster.digest,
+            load_bytes(text.as_bytes()).unwrap().cluster.digest
+        );
+        assert_eq!(
+            Source::from_reader(String::new(), None, &bytes[..])
+                .unwrap()
+                .bytes(),
+            bytes
+        );
     }
-    assert!(load_bytes(b"a: b\n# \xe9\n").err().unwrap().to_string().contains("line 2 is not UTF-8"));
+    assert!(
+        load_bytes(b"a: b\n# \xe9\n")
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("line 2 is not UTF-8")
+    );
 }
 
 #[test]
@@ -138,21 +194,38 @@ spec:
       hooks: {aply: {before: [echo $UNSET]}}
   k0s: {config: {spec: {api: {sans: a.example}}}}
 ";
-    let all = [faults, doubts, "spec: [unclosed planted-secret\n", "spec: {hosts: []}\n", "spec: 1\nspec: 2\n"]
-        .map(findings)
-        .join("\n");
+    let all = [
+        faults,
+        doubts,
+        "spec: [unclosed planted-secret\n",
+        "spec: {hosts: []}\n",
+        "spec: 1\nspec: 2\n",
+    ]
+    .map(findings)
+    .join("\n");
     assert!(!all.contains("planted"), "{all}");
-    crate::testing::golden("config-errors.txt", &all.replace(env!("CARGO_MANIFEST_DIR"), ""));
+    crate::testing::golden(
+        "config-errors.txt",
+        &all.replace(env!("CARGO_MANIFEST_DIR"), ""),
+    );
 }
 
 #[test]
 fn input_beyond_the_limits_is_refused() {
-    let bomb: String = (1..30).map(|i| format!("x-{i}: &a{i} [*a{0}, *a{0}, *a{0}]\n", i - 1)).collect();
-    for body in [format!("x-0: &a0 x\n{bomb}"), format!("spec: {}{}", "[".repeat(500), "]".repeat(500))] {
+    let bomb: String = (1..30)
+        .map(|i| format!("x-{i}: &a{i} [*a{0}, *a{0}, *a{0}]\n", i - 1))
+        .collect();
+    for body in [
+        format!("x-0: &a0 x\n{bomb}"),
+        format!("spec: {}{}", "[".repeat(500), "]".repeat(500)),
+    ] {
         assert!(findings(&body).contains("not valid YAML"));
     }
     assert!(findings(&"#".repeat(17 << 20)).contains("16 MiB"));
-    assert!(findings(&format!("spec:\n  hosts:\n{}", "  - {}\n".repeat(10_001))).contains("limit of 10000"));
+    assert!(
+        findings(&format!("spec:\n  hosts:\n{}", "  - {}\n".repeat(10_001)))
+            .contains("limit of 10000")
+    );
 }
 
 #[test]
@@ -166,10 +239,16 @@ fn globs_and_directories_keep_their_layout() {
         let text = format!(
             "{HEAD}spec: {{hosts: [{{role: single, localhost: true, files: [{{src: '{src}', dstDir: /d}}]}}]}}"
         );
-        let source =
-            Source::from_reader(String::new(), Some(directory.path().join("m[1]/k0sctl.yaml")), text.as_bytes())
-                .unwrap();
-        load(&[source], &Context::from_environment(None)).unwrap().cluster.hosts[0]
+        let source = Source::from_reader(
+            String::new(),
+            Some(directory.path().join("m[1]/k0sctl.yaml")),
+            text.as_bytes(),
+        )
+        .unwrap();
+        load(&[source], &Context::from_environment(None))
+            .unwrap()
+            .cluster
+            .hosts[0]
             .files
             .iter()
             .map(|file| file.path.clone())

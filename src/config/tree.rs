@@ -33,8 +33,13 @@ pub struct Entry {
 
 impl Node {
     pub fn get(&self, key: &str) -> Option<&Self> {
-        let Body::Map(entries) = &self.body else { return None };
-        entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value)
+        let Body::Map(entries) = &self.body else {
+            return None;
+        };
+        entries
+            .iter()
+            .find(|entry| entry.key == key)
+            .map(|entry| &entry.value)
     }
 
     /// The child under `key`, or this node, as the best place to point to.
@@ -43,7 +48,11 @@ impl Node {
     }
 
     pub fn item(&self, index: usize) -> &Self {
-        if let Body::List(items) = &self.body { items.get(index).unwrap_or(self) } else { self }
+        if let Body::List(items) = &self.body {
+            items.get(index).unwrap_or(self)
+        } else {
+            self
+        }
     }
 
     pub fn is_null(&self) -> bool {
@@ -52,7 +61,8 @@ impl Node {
 
     pub fn text(&self) -> Option<&str> {
         match &self.body {
-            Body::Scalar(Value::String(text), _) | Body::Scalar(Value::Bool(_) | Value::Number(_), text) => Some(text),
+            Body::Scalar(Value::String(text), _)
+            | Body::Scalar(Value::Bool(_) | Value::Number(_), text) => Some(text),
             _ => None,
         }
     }
@@ -61,7 +71,10 @@ impl Node {
         match &self.body {
             Body::Scalar(value, _) => value.clone(),
             Body::List(items) => items.iter().map(Self::to_value).collect(),
-            Body::Map(entries) => entries.iter().map(|entry| (entry.key.clone(), entry.value.to_value())).collect(),
+            Body::Map(entries) => entries
+                .iter()
+                .map(|entry| (entry.key.clone(), entry.value.to_value()))
+                .collect(),
         }
     }
 }
@@ -101,7 +114,11 @@ impl<'de> Visitor<'de> for ParsedVisitor {
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Parsed, E> {
-        Ok(if value.is_finite() { Parsed::Scalar(value.into()) } else { Parsed::Oversized })
+        Ok(if value.is_finite() {
+            Parsed::Scalar(value.into())
+        } else {
+            Parsed::Oversized
+        })
     }
 
     fn visit_u128<E: de::Error>(self, _: u128) -> Result<Parsed, E> {
@@ -117,11 +134,15 @@ impl<'de> Visitor<'de> for ParsedVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Parsed, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>().map(Parsed::List)
+        std::iter::from_fn(|| list.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Parsed::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Parsed, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Parsed::Map)
+        std::iter::from_fn(|| map.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Parsed::Map)
     }
 }
 
@@ -140,8 +161,17 @@ struct Origin<'a> {
 impl Origin<'_> {
     fn place(&self, at: Location) -> Place {
         let line = at.line() as usize;
-        let line = self.lines.get(line.wrapping_sub(1)).or(self.lines.last()).copied().unwrap_or(line);
-        Place { file: self.file.clone(), line, column: at.column() as usize }
+        let line = self
+            .lines
+            .get(line.wrapping_sub(1))
+            .or(self.lines.last())
+            .copied()
+            .unwrap_or(line);
+        Place {
+            file: self.file.clone(),
+            line,
+            column: at.column() as usize,
+        }
     }
 
     fn written(&self, at: Location) -> Option<&str> {
@@ -151,20 +181,38 @@ impl Origin<'_> {
 
     fn node(&self, parsed: Spanned<Parsed>) -> Node {
         let body = match parsed.value {
-            Parsed::Scalar(value @ (Value::String(_) | Value::Null)) => Body::Scalar(value, String::new()),
+            Parsed::Scalar(value @ (Value::String(_) | Value::Null)) => {
+                Body::Scalar(value, String::new())
+            }
             Parsed::Scalar(value) => {
-                let written = self.written(parsed.defined).map_or_else(|| value.to_string(), str::to_owned);
+                let written = self
+                    .written(parsed.defined)
+                    .map_or_else(|| value.to_string(), str::to_owned);
                 Body::Scalar(value, written)
             }
             Parsed::Oversized => Body::Scalar(self.written(parsed.defined).into(), String::new()),
-            Parsed::List(items) => Body::List(items.into_iter().map(|item| self.node(item)).collect()),
-            Parsed::Map(entries) => Body::Map(entries.into_iter().map(|(key, value)| self.entry(key, value)).collect()),
+            Parsed::List(items) => {
+                Body::List(items.into_iter().map(|item| self.node(item)).collect())
+            }
+            Parsed::Map(entries) => Body::Map(
+                entries
+                    .into_iter()
+                    .map(|(key, value)| self.entry(key, value))
+                    .collect(),
+            ),
         };
-        Node { place: self.place(parsed.defined), body }
+        Node {
+            place: self.place(parsed.defined),
+            body,
+        }
     }
 
     fn entry(&self, key: Spanned<String>, value: Spanned<Parsed>) -> Entry {
-        Entry { place: self.place(key.defined), key: key.value, value: self.node(value) }
+        Entry {
+            place: self.place(key.defined),
+            key: key.value,
+            value: self.node(value),
+        }
     }
 }
 
@@ -190,11 +238,21 @@ fn options() -> serde_saphyr::Options {
 
 /// Parses every document. `lines` maps the lines of `text` back to those of the file.
 pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<Node>, (Place, String)> {
-    let origin = Origin { file: file.into(), text, lines };
+    let origin = Origin {
+        file: file.into(),
+        text,
+        lines,
+    };
     match serde_saphyr::from_str_multiple_with_options::<Spanned<Parsed>, Vec<_>>(text, options()) {
-        Ok(documents) => Ok(documents.into_iter().map(|one| origin.node(one)).filter(|node| !node.is_null()).collect()),
+        Ok(documents) => Ok(documents
+            .into_iter()
+            .map(|one| origin.node(one))
+            .filter(|node| !node.is_null())
+            .collect()),
         Err(error) => {
-            let place = error.location().map_or_else(|| Place::file(file), |at| origin.place(at));
+            let place = error
+                .location()
+                .map_or_else(|| Place::file(file), |at| origin.place(at));
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let message = message.split(" at line ").next().unwrap_or_default();
             Err((place, format!("not valid YAML: {message}")))
@@ -204,7 +262,12 @@ pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<Node>, (Plac
 
 /// The first document of a text, as plain data.
 pub fn value(text: &str) -> Option<Value> {
-    Some(parse("", text, &[]).ok()?.first().map_or(Value::Null, Node::to_value))
+    Some(
+        parse("", text, &[])
+            .ok()?
+            .first()
+            .map_or(Value::Null, Node::to_value),
+    )
 }
 
 /// Data as YAML, with no long line folded.

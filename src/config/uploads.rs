@@ -28,17 +28,24 @@ pub struct LocalFiles<'a> {
 
 impl<'a> LocalFiles<'a> {
     pub fn new(directory: &'a Path) -> Self {
-        Self { directory, seen: BTreeMap::new() }
+        Self {
+            directory,
+            seen: BTreeMap::new(),
+        }
     }
 
     fn find(&mut self, src: &str) -> Result<Vec<LocalFile>, String> {
-        self.seen.entry(src.to_owned()).or_insert_with(|| expand(self.directory, src)).clone()
+        self.seen
+            .entry(src.to_owned())
+            .or_insert_with(|| expand(self.directory, src))
+            .clone()
     }
 }
 
 fn expand(directory: &Path, src: &str) -> Result<Vec<LocalFile>, String> {
-    let absolute =
-        |path: &Path| std::path::absolute(Path::new(".").join(directory).join(path)).map_err(|e| e.to_string());
+    let absolute = |path: &Path| {
+        std::path::absolute(Path::new(".").join(directory).join(path)).map_err(|e| e.to_string())
+    };
     let src = expand_home(src);
     let whole = absolute(&src)?;
     let (base, pattern) = if whole.is_dir() {
@@ -46,13 +53,23 @@ fn expand(directory: &Path, src: &str) -> Result<Vec<LocalFile>, String> {
     } else if whole.exists() || !is_glob(&src.to_string_lossy()) {
         (whole.parent().unwrap_or(&whole).to_owned(), None)
     } else {
-        let fixed = src.iter().take_while(|step| !is_glob(&step.to_string_lossy())).count();
-        (absolute(&src.iter().take(fixed).collect::<PathBuf>())?, Some(src.iter().skip(fixed).collect::<PathBuf>()))
+        let fixed = src
+            .iter()
+            .take_while(|step| !is_glob(&step.to_string_lossy()))
+            .count();
+        (
+            absolute(&src.iter().take(fixed).collect::<PathBuf>())?,
+            Some(src.iter().skip(fixed).collect::<PathBuf>()),
+        )
     };
     let paths = match pattern {
         Some(pattern) => {
             let base = glob::Pattern::escape(&base.to_string_lossy());
-            matching_files(&format!("{}/{}", base.trim_end_matches('/'), pattern.display()))?
+            matching_files(&format!(
+                "{}/{}",
+                base.trim_end_matches('/'),
+                pattern.display()
+            ))?
         }
         None => vec![whole],
     };
@@ -60,9 +77,19 @@ fn expand(directory: &Path, src: &str) -> Result<Vec<LocalFile>, String> {
         return Err(format!("{} holds or matches no file", src.display()));
     }
     let describe = |path: PathBuf| {
-        let metadata = path.metadata().map_err(|e| format!("{} cannot be read: {e}", path.display()))?;
-        let relative = path.strip_prefix(&base).unwrap_or(&path).to_string_lossy().into_owned();
-        Ok(LocalFile { mode: metadata.permissions().mode() & 0o777, relative, path })
+        let metadata = path
+            .metadata()
+            .map_err(|e| format!("{} cannot be read: {e}", path.display()))?;
+        let relative = path
+            .strip_prefix(&base)
+            .unwrap_or(&path)
+            .to_string_lossy()
+            .into_owned();
+        Ok(LocalFile {
+            mode: metadata.permissions().mode() & 0o777,
+            relative,
+            path,
+        })
     };
     paths.into_iter().map(describe).collect()
 }
@@ -71,9 +98,9 @@ fn mode(raw: Option<&file::Mode>, node: &Node, found: &mut Findings) -> Option<u
     let mode = match raw? {
         file::Mode::Digits(digits) => u32::from_str_radix(digits, 8).ok(),
         // A bare 644 is decimal, and would give the owner no right to read.
-        file::Mode::Number(number) => {
-            Some(*number).filter(|n| n & 0o400 != 0 && (*n <= 0o777 || node.text().is_some_and(|t| t.starts_with('0'))))
-        }
+        file::Mode::Number(number) => Some(*number).filter(|n| {
+            n & 0o400 != 0 && (*n <= 0o777 || node.text().is_some_and(|t| t.starts_with('0')))
+        }),
     };
     let mode = mode.filter(|mode| *mode <= 0o7777);
     if mode.is_none() {
@@ -85,7 +112,10 @@ fn mode(raw: Option<&file::Mode>, node: &Node, found: &mut Findings) -> Option<u
 pub fn check_url(url: &str, node: &Node, found: &mut Findings) {
     secret::url(url);
     if !url.contains("://") || url.starts_with('-') || url.contains(char::is_control) {
-        found.error(&node.place, "not a URL; write one like https://example.com/file");
+        found.error(
+            &node.place,
+            "not a URL; write one like https://example.com/file",
+        );
     }
 }
 
@@ -96,49 +126,83 @@ fn contents(
     local: &mut LocalFiles,
     found: &mut Findings,
 ) -> Vec<(String, Content, Option<u32>)> {
-    let problem =
-        match (raw.src.as_deref().filter(|src| !src.is_empty()), raw.data.as_deref().filter(|data| !data.is_empty())) {
-            (Some(url), None) if url.contains("://") => {
-                check_url(url, node.at("src"), found);
-                let name = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-                return vec![(name.to_owned(), Content::Url(url.to_owned()), None)];
+    let problem = match (
+        raw.src.as_deref().filter(|src| !src.is_empty()),
+        raw.data.as_deref().filter(|data| !data.is_empty()),
+    ) {
+        (Some(url), None) if url.contains("://") => {
+            check_url(url, node.at("src"), found);
+            let name = url
+                .split(['?', '#'])
+                .next()
+                .and_then(|path| path.rsplit('/').next())
+                .unwrap_or_default();
+            return vec![(name.to_owned(), Content::Url(url.to_owned()), None)];
+        }
+        (Some(src), None) => match local.find(src) {
+            Ok(files) => {
+                return files
+                    .into_iter()
+                    .map(|f| (f.relative, Content::Local(f.path), Some(f.mode)))
+                    .collect();
             }
-            (Some(src), None) => match local.find(src) {
-                Ok(files) => {
-                    return files.into_iter().map(|f| (f.relative, Content::Local(f.path), Some(f.mode))).collect();
-                }
-                Err(problem) => problem,
-            },
-            (_, Some(data)) => {
-                if raw.src.is_some() {
-                    found.warn(&node.at("src").place, "an entry with `data` does not use `src`");
-                }
-                secret::remember(data);
-                return vec![(raw.name.clone().unwrap_or_default(), Content::Inline(data.into()), None)];
+            Err(problem) => problem,
+        },
+        (_, Some(data)) => {
+            if raw.src.is_some() {
+                found.warn(
+                    &node.at("src").place,
+                    "an entry with `data` does not use `src`",
+                );
             }
-            (None, None) => "a `files` entry needs `src` or `data`".to_owned(),
-        };
+            secret::remember(data);
+            return vec![(
+                raw.name.clone().unwrap_or_default(),
+                Content::Inline(data.into()),
+                None,
+            )];
+        }
+        (None, None) => "a `files` entry needs `src` or `data`".to_owned(),
+    };
     found.error(&node.at("src").place, problem);
     Vec::new()
 }
 
-fn entry(raw: &file::Upload, node: &Node, home: &str, local: &mut LocalFiles, found: &mut Findings) -> Vec<Upload> {
+fn entry(
+    raw: &file::Upload,
+    node: &Node,
+    home: &str,
+    local: &mut LocalFiles,
+    found: &mut Findings,
+) -> Vec<Upload> {
     let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
     let file_mode = mode(raw.perm.as_ref(), node.at("perm"), found);
     let directory_mode = mode(raw.dir_perm.as_ref(), node.at("dirPerm"), found);
     let sha256 = given(&raw.sha256).and_then(|text| {
         let digest = Digest::parse(text.trim());
         if digest.is_none() {
-            found.error(&node.at("sha256").place, "`sha256` is 64 hexadecimal digits");
+            found.error(
+                &node.at("sha256").place,
+                "`sha256` is 64 hexadecimal digits",
+            );
         }
         digest
     });
-    if !matches!(raw.delete_strategy.as_deref(), None | Some("orphan" | "delete")) {
-        found.error(&node.at("deleteStrategy").place, "`deleteStrategy` is `orphan` or `delete`");
+    if !matches!(
+        raw.delete_strategy.as_deref(),
+        None | Some("orphan" | "delete")
+    ) {
+        found.error(
+            &node.at("deleteStrategy").place,
+            "`deleteStrategy` is `orphan` or `delete`",
+        );
     }
     let contents = contents(raw, node, local, found);
     if contents.len() > 1 && (given(&raw.dst).is_some() || sha256.is_some()) {
-        found.error(&node.place, "`dst` and `sha256` describe one file, and `src` matches several");
+        found.error(
+            &node.place,
+            "`dst` and `sha256` describe one file, and `src` matches several",
+        );
         return Vec::new();
     }
     let mut uploads = Vec::new();
@@ -148,12 +212,18 @@ fn entry(raw: &file::Upload, node: &Node, home: &str, local: &mut LocalFiles, fo
             (Some(dst), _) => dst,
             (None, Some(directory)) if !name.is_empty() => format!("{directory}/{name}"),
             (None, _) => {
-                found.error(&node.place, "a `files` entry needs `dst`, or `dstDir` and a file name");
+                found.error(
+                    &node.place,
+                    "a `files` entry needs `dst`, or `dstDir` and a file name",
+                );
                 break;
             }
         };
         if !path.starts_with('/') {
-            found.warn(&node.place, format!("a relative destination is taken to be under {home}; give the whole path"));
+            found.warn(
+                &node.place,
+                format!("a relative destination is taken to be under {home}; give the whole path"),
+            );
             path = format!("{home}/{}", path.trim_start_matches("~/"));
         }
         uploads.push(Upload {
@@ -185,7 +255,10 @@ pub fn build(
             if taken.insert(upload.path.clone()) {
                 uploads.push(upload);
             } else {
-                found.warn(&list.item(i).place, format!("a later entry also writes {}, and wins", upload.path));
+                found.warn(
+                    &list.item(i).place,
+                    format!("a later entry also writes {}, and wins", upload.path),
+                );
             }
         }
     }

@@ -19,7 +19,11 @@ pub enum HostError {
     #[error("cannot become root: {0}")]
     Privilege(String),
     #[error("{step} failed with exit status {status}{}", detail(stderr))]
-    Failed { step: &'static str, status: u32, stderr: String },
+    Failed {
+        step: &'static str,
+        status: u32,
+        stderr: String,
+    },
     #[error("{step} did not finish in {}", crate::text::duration(*after))]
     TimedOut { step: &'static str, after: Duration },
     #[error("{0}")]
@@ -47,6 +51,9 @@ impl HostError {
     }
 
     pub(super) fn local(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
-        Self::Local { path: path.to_owned(), cause: cause.to_string() }
+        Self::Local {
+            path: path.to_owned(),
+            cause: cause.to_string(),
+        }
     }
 }

@@ -90,9 +90,15 @@ pub fn machines(hosts: &[Host]) -> Vec<Arc<dyn Machine>> {
     let machine = |host: &Host| -> Arc<dyn Machine> {
         let transport: Arc<dyn transport::Transport> = match &host.connection {
             Connection::Ssh(login) => Arc::new(ssh::Ssh::new(login.clone(), dialer.clone())),
-            Connection::OpenSsh { login, config_path, multiplex } => {
-                Arc::new(openssh::OpenSsh::new(login.clone(), config_path.clone(), *multiplex))
-            }
+            Connection::OpenSsh {
+                login,
+                config_path,
+                multiplex,
+            } => Arc::new(openssh::OpenSsh::new(
+                login.clone(),
+                config_path.clone(),
+                *multiplex,
+            )),
             Connection::Local => Arc::new(transport::Local),
         };
         Arc::new(shell::Shell::new(host, transport, password.clone()))

@@ -26,19 +26,42 @@ pub struct OpenSsh {
 impl OpenSsh {
     pub fn new(login: Login, config_path: Option<PathBuf>, multiplex: bool) -> Self {
         // The path of a socket must be short, which $TMPDIR on macOS is not.
-        let directory = multiplex.then(|| tempfile::Builder::new().prefix("muster").tempdir_in("/tmp").ok()).flatten();
-        Self { login, config_path, directory, arguments: OnceCell::new() }
+        let directory = multiplex
+            .then(|| {
+                tempfile::Builder::new()
+                    .prefix("muster")
+                    .tempdir_in("/tmp")
+                    .ok()
+            })
+            .flatten();
+        Self {
+            login,
+            config_path,
+            directory,
+            arguments: OnceCell::new(),
+        }
     }
 
     async fn log_in(&self) -> Result<Vec<String>, HostError> {
         let mut arguments = settings::arguments(&self.login, self.config_path.as_deref());
-        let mut options =
-            vec!["BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=5", "ClearAllForwardings=yes"];
+        let mut options = vec![
+            "BatchMode=yes",
+            "ConnectTimeout=15",
+            "ServerAliveInterval=5",
+            "ClearAllForwardings=yes",
+        ];
         options.extend(["RequestTTY=no", "RemoteCommand=none"]);
-        if settings::Settings::query(&arguments, &self.login).await?.get("stricthostkeychecking") == Some("ask") {
+        if settings::Settings::query(&arguments, &self.login)
+            .await?
+            .get("stricthostkeychecking")
+            == Some("ask")
+        {
             options.push("StrictHostKeyChecking=accept-new");
         }
-        let socket = self.directory.as_ref().map(|directory| format!("ControlPath={}/s", directory.path().display()));
+        let socket = self
+            .directory
+            .as_ref()
+            .map(|directory| format!("ControlPath={}/s", directory.path().display()));
         match &socket {
             Some(socket) => options.extend(["ControlMaster=auto", "ControlPersist=60", socket]),
             None => options.push("ControlPath=none"),
@@ -48,21 +71,42 @@ impl OpenSsh {
         let _turn = LOGGING_IN.acquire().await;
         let exit = self.start(&arguments, "true")?.exit.await?;
         let stderr = String::from_utf8_lossy(&exit.stderr);
-        stderr.lines().filter(|line| line.contains("Permanently added")).for_each(|line| tracing::warn!("{line}"));
+        stderr
+            .lines()
+            .filter(|line| line.contains("Permanently added"))
+            .for_each(|line| tracing::warn!("{line}"));
         Ok(arguments)
     }
 
     fn start(&self, arguments: &[String], command: &str) -> Result<Process, HostError> {
-        let process = transport::spawn(Command::new("ssh").args(arguments).args(["--", &self.login.address, command]));
-        let mut process = process.map_err(|e| HostError::Settings(format!("cannot run ssh: {e}")))?;
-        let user = self.login.user.clone().unwrap_or_else(|| "ssh_config's user".to_owned());
+        let process = transport::spawn(Command::new("ssh").args(arguments).args([
+            "--",
+            &self.login.address,
+            command,
+        ]));
+        let mut process =
+            process.map_err(|e| HostError::Settings(format!("cannot run ssh: {e}")))?;
+        let user = self
+            .login
+            .user
+            .clone()
+            .unwrap_or_else(|| "ssh_config's user".to_owned());
         process.exit = Box::pin(async move {
             let exit = process.exit.await?;
             let stderr = String::from_utf8_lossy(&exit.stderr);
-            let cause = stderr.trim().lines().next_back().unwrap_or("ssh ended").to_owned();
+            let cause = stderr
+                .trim()
+                .lines()
+                .next_back()
+                .unwrap_or("ssh ended")
+                .to_owned();
             match exit.status {
-                255 if stderr.contains("Host key verification failed") => Err(HostError::HostKey(cause)),
-                255 if stderr.contains("Permission denied") => Err(HostError::Login { user, cause }),
+                255 if stderr.contains("Host key verification failed") => {
+                    Err(HostError::HostKey(cause))
+                }
+                255 if stderr.contains("Permission denied") => {
+                    Err(HostError::Login { user, cause })
+                }
                 255 if stderr.contains("ssh: ") => Err(HostError::Unreachable(cause)),
                 255 => Err(HostError::Dropped(cause)),
                 _ => Ok(exit),
@@ -75,7 +119,10 @@ impl OpenSsh {
 #[async_trait]
 impl Transport for OpenSsh {
     async fn exec(&self, command: &str) -> Result<Process, HostError> {
-        self.start(self.arguments.get_or_try_init(|| self.log_in()).await?, command)
+        self.start(
+            self.arguments.get_or_try_init(|| self.log_in()).await?,
+            command,
+        )
     }
 
     async fn forward(&self, _: &str, _: u16) -> Result<Option<Box<dyn Stream>>, HostError> {

@@ -33,10 +33,17 @@ impl Slot {
     pub fn new(path: &str) -> Self {
         let directory = path.rsplit_once('/').map_or("", |(directory, _)| directory);
         // k0s watches these two: any new file, hidden or not, is imported or restarts containerd.
-        let directory =
-            ["/images", "/containerd.d"].iter().find_map(|name| directory.strip_suffix(name)).unwrap_or(directory);
-        let name = |stage: &str| format!("{directory}/.muster-{stage}.{}", Digest::of(path).short());
-        Self { path: path.to_owned(), staged: name("new"), previous: name("old") }
+        let directory = ["/images", "/containerd.d"]
+            .iter()
+            .find_map(|name| directory.strip_suffix(name))
+            .unwrap_or(directory);
+        let name =
+            |stage: &str| format!("{directory}/.muster-{stage}.{}", Digest::of(path).short());
+        Self {
+            path: path.to_owned(),
+            staged: name("new"),
+            previous: name("old"),
+        }
     }
 }
 
@@ -52,8 +59,14 @@ pub struct Access {
 #[derive(Clone, Debug)]
 pub enum Payload {
     Text(Arc<str>),
-    Local { path: PathBuf, sent: Arc<AtomicU64> },
-    Url { url: String, environment: Environment },
+    Local {
+        path: PathBuf,
+        sent: Arc<AtomicU64>,
+    },
+    Url {
+        url: String,
+        environment: Environment,
+    },
 }
 
 /// A file to put beside its destination.
@@ -102,7 +115,10 @@ pub enum Purpose {
     /// The process `instance` already has `revision`, which is noted for it.
     Write { instance: String, revision: String },
     /// Opens a turn. Unless it is confirmed within `undo_after`, the host undoes it.
-    Turn { id: String, undo_after: Option<Duration> },
+    Turn {
+        id: String,
+        undo_after: Option<Duration>,
+    },
 }
 
 /// Directories that a mistaken `dataDir` may name, and whose deletion would destroy the host.
@@ -249,12 +265,19 @@ impl Op {
     pub fn deadline(&self) -> Duration {
         Duration::from_secs(match self {
             Self::Pulse { .. } | Self::Journal { .. } | Self::Read(_) => 20,
-            Self::Observe { .. } | Self::Fetch { .. } | Self::Vet { .. } | Self::Kubectl { .. } | Self::Tidy { .. } => {
-                180
-            }
+            Self::Observe { .. }
+            | Self::Fetch { .. }
+            | Self::Vet { .. }
+            | Self::Kubectl { .. }
+            | Self::Tidy { .. } => 180,
             // systemd gives a service 90 s to stop, and k0s waits two minutes for its API.
-            Self::Swap { .. } | Self::Restart { .. } | Self::Settle { .. } | Self::CreateToken { .. } => 300,
-            Self::Hook { .. } | Self::Backup { .. } | Self::Restore { .. } | Self::Reset { .. } => 3600,
+            Self::Swap { .. }
+            | Self::Restart { .. }
+            | Self::Settle { .. }
+            | Self::CreateToken { .. } => 300,
+            Self::Hook { .. } | Self::Backup { .. } | Self::Restore { .. } | Self::Reset { .. } => {
+                3600
+            }
             Self::Stage(_) => 4 * 3600,
         })
     }
@@ -278,7 +301,13 @@ impl<'a> Sections<'a> {
                     // The newline before a boundary belongs to the boundary.
                     *body = &output[start..(at - line.len()).saturating_sub(1).max(start)];
                 }
-                sections.push((std::str::from_utf8(name).unwrap_or_default().trim_start().trim_end_matches('\n'), &[]));
+                sections.push((
+                    std::str::from_utf8(name)
+                        .unwrap_or_default()
+                        .trim_start()
+                        .trim_end_matches('\n'),
+                    &[],
+                ));
                 start = at;
             }
         }
@@ -289,11 +318,15 @@ impl<'a> Sections<'a> {
     }
 
     pub fn bytes(&self, name: &str) -> Option<&'a [u8]> {
-        self.0.iter().find(|(key, _)| *key == name).map(|(_, body)| *body)
+        self.0
+            .iter()
+            .find(|(key, _)| *key == name)
+            .map(|(_, body)| *body)
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        self.bytes(name).map(|body| String::from_utf8_lossy(body).into_owned())
+        self.bytes(name)
+            .map(|body| String::from_utf8_lossy(body).into_owned())
     }
 
     /// A section's text without the space around it; empty if there is none.
@@ -303,8 +336,9 @@ impl<'a> Sections<'a> {
 
     /// Every section named `<kind> <something>`, by that something.
     pub fn each(&self, kind: &'a str) -> impl Iterator<Item = (&'a str, String)> {
-        let named =
-            self.0.iter().filter_map(move |(key, body)| Some((key.strip_prefix(kind)?.strip_prefix(' ')?, body)));
+        let named = self.0.iter().filter_map(move |(key, body)| {
+            Some((key.strip_prefix(kind)?.strip_prefix(' ')?, body))
+        });
         named.map(|(name, body)| (name, String::from_utf8_lossy(body).into_owned()))
     }
 }

@@ -41,7 +41,9 @@ impl Password {
     pub async fn get(&self) -> Option<&str> {
         let ask = || async {
             match std::env::var("MUSTER_SUDO_PASSWORD") {
-                Ok(password) => Some(password).inspect(|password| crate::secret::remember(password)),
+                Ok(password) => {
+                    Some(password).inspect(|password| crate::secret::remember(password))
+                }
                 Err(_) => crate::prompt::secret("sudo password: ".to_owned()).await,
             }
         };

@@ -33,7 +33,8 @@ pub trait Transport: Send + Sync {
     async fn exec(&self, command: &str) -> Result<Process, HostError>;
 
     /// `None` where this transport, or the server, does not forward connections.
-    async fn forward(&self, address: &str, port: u16) -> Result<Option<Box<dyn Stream>>, HostError>;
+    async fn forward(&self, address: &str, port: u16)
+    -> Result<Option<Box<dyn Stream>>, HostError>;
 }
 
 pub fn keep_tail(kept: &mut Vec<u8>, more: &[u8]) {
@@ -43,9 +44,14 @@ pub fn keep_tail(kept: &mut Vec<u8>, more: &[u8]) {
 
 /// Starts a local program, in a process group of its own so that Ctrl-C does not cut a turn short.
 pub fn spawn(command: &mut tokio::process::Command) -> std::io::Result<Process> {
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
-    let (Some(stdin), Some(stdout), Some(mut errors)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .process_group(0)
+        .spawn()?;
+    let (Some(stdin), Some(stdout), Some(mut errors)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
     else {
         return Err(std::io::ErrorKind::BrokenPipe.into());
     };
@@ -56,10 +62,17 @@ pub fn spawn(command: &mut tokio::process::Command) -> std::io::Result<Process> 
         }
         let status = child.wait().await.map_err(HostError::dropped)?;
         let status = status.code().ok_or_else(|| HostError::dropped(status))?;
-        Ok(Exit { status: status.unsigned_abs(), stderr })
+        Ok(Exit {
+            status: status.unsigned_abs(),
+            stderr,
+        })
     });
     let exit = Box::pin(async move { exit.await.map_err(HostError::dropped)? });
-    Ok(Process { stdin: Box::new(stdin), stdout: Box::new(stdout), exit })
+    Ok(Process {
+        stdin: Box::new(stdin),
+        stdout: Box::new(stdout),
+        exit,
+    })
 }
 
 /// The machine that muster runs on.
@@ -68,12 +81,18 @@ pub struct Local;
 #[async_trait]
 impl Transport for Local {
     async fn exec(&self, command: &str) -> Result<Process, HostError> {
-        spawn(tokio::process::Command::new("sh").args(["-c", command])).map_err(|e| HostError::local("sh".as_ref(), e))
+        spawn(tokio::process::Command::new("sh").args(["-c", command]))
+            .map_err(|e| HostError::local("sh".as_ref(), e))
     }
 
-    async fn forward(&self, address: &str, port: u16) -> Result<Option<Box<dyn Stream>>, HostError> {
-        let stream =
-            tokio::net::TcpStream::connect((address, port)).await.map_err(|e| HostError::Request(e.to_string()))?;
+    async fn forward(
+        &self,
+        address: &str,
+        port: u16,
+    ) -> Result<Option<Box<dyn Stream>>, HostError> {
+        let stream = tokio::net::TcpStream::connect((address, port))
+            .await
+            .map_err(|e| HostError::Request(e.to_string()))?;
         Ok(Some(Box::new(stream)))
     }
 }

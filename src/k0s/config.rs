@@ -20,7 +20,9 @@ impl Storage {
         match text(config, "/spec/storage/type") {
             Some("kine") => Self::Kine,
             None if role == Role::Single => Self::Kine,
-            _ if config["spec"]["storage"]["etcd"]["externalCluster"].is_object() => Self::ExternalEtcd,
+            _ if config["spec"]["storage"]["etcd"]["externalCluster"].is_object() => {
+                Self::ExternalEtcd
+            }
             _ => Self::Etcd,
         }
     }
@@ -44,7 +46,10 @@ pub const NODE_SECTIONS: [&str; 4] = ["api", "installConfig", "network", "storag
 
 /// A string setting that is present and not empty.
 pub fn text<'a>(config: &'a Value, pointer: &str) -> Option<&'a str> {
-    config.pointer(pointer)?.as_str().filter(|text| !text.is_empty())
+    config
+        .pointer(pointer)?
+        .as_str()
+        .filter(|text| !text.is_empty())
 }
 
 pub fn strings<'a>(config: &'a Value, pointer: &str) -> Vec<&'a str> {
@@ -68,7 +73,9 @@ pub fn set(config: &mut Value, pointer: &str, value: Value) {
 
 /// Merges `over` into `base`: maps key by key, anything else by replacement, and null deletes.
 pub fn merge(base: &mut Value, over: &Value) {
-    let Value::Object(over) = over else { return *base = over.clone() };
+    let Value::Object(over) = over else {
+        return *base = over.clone();
+    };
     if !base.is_object() {
         *base = json!({});
     }
@@ -83,23 +90,38 @@ pub fn merge(base: &mut Value, over: &Value) {
 }
 
 pub fn api_port(config: &Value) -> u16 {
-    config["spec"]["api"]["port"].as_u64().and_then(|port| port.try_into().ok()).unwrap_or(6443)
+    config["spec"]["api"]["port"]
+        .as_u64()
+        .and_then(|port| port.try_into().ok())
+        .unwrap_or(6443)
 }
 
 pub fn url(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("https://[{host}]:{port}") } else { format!("https://{host}:{port}") }
+    if host.contains(':') {
+        format!("https://[{host}]:{port}")
+    } else {
+        format!("https://{host}:{port}")
+    }
 }
 
 /// The URL that `spec.api.externalAddress` gives, which may carry a port of its own.
 pub fn external_url(config: &Value) -> Option<String> {
     let address = text(config, EXTERNAL_ADDRESS)?;
     let has_port = address.contains("]:") || address.matches(':').count() == 1;
-    Some(if has_port { format!("https://{address}") } else { url(address, api_port(config)) })
+    Some(if has_port {
+        format!("https://{address}")
+    } else {
+        url(address, api_port(config))
+    })
 }
 
 fn keepalived<'a>(config: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> {
     let balancing = &config["spec"]["network"]["controlPlaneLoadBalancing"];
-    balancing["keepalived"][list].as_array().filter(|_| balancing["enabled"] == true).into_iter().flatten()
+    balancing["keepalived"][list]
+        .as_array()
+        .filter(|_| balancing["enabled"] == true)
+        .into_iter()
+        .flatten()
 }
 
 pub fn virtual_servers(config: &Value) -> impl Iterator<Item = &str> {
@@ -108,8 +130,12 @@ pub fn virtual_servers(config: &Value) -> impl Iterator<Item = &str> {
 
 /// The addresses that move between controllers, and so belong to none.
 pub fn virtual_ips(config: &Value) -> BTreeSet<&str> {
-    let floating = keepalived(config, "vrrpInstances").flat_map(|instance| strings(instance, "/virtualIPs"));
-    floating.filter_map(|cidr| cidr.split('/').next()).chain(virtual_servers(config)).collect()
+    let floating =
+        keepalived(config, "vrrpInstances").flat_map(|instance| strings(instance, "/virtualIPs"));
+    floating
+        .filter_map(|cidr| cidr.split('/').next())
+        .chain(virtual_servers(config))
+        .collect()
 }
 
 /// The accounts that k0s runs its components as.
@@ -122,13 +148,22 @@ pub fn system_users(config: &Value) -> BTreeSet<String> {
         ("kubeSchedulerUser", "kube-scheduler"),
     ];
     let named = &config["spec"]["installConfig"]["users"];
-    defaults.iter().map(|(key, default)| named[key].as_str().unwrap_or(default).to_owned()).collect()
+    defaults
+        .iter()
+        .map(|(key, default)| named[key].as_str().unwrap_or(default).to_owned())
+        .collect()
 }
 
 /// The settings of one worker profile; null where the file has none.
 pub fn worker_profile<'a>(config: &'a Value, name: &str) -> &'a Value {
-    let profiles = config["spec"]["workerProfiles"].as_array().into_iter().flatten();
-    profiles.into_iter().find(|profile| profile["name"] == name).map_or(&Value::Null, |profile| &profile["values"])
+    let profiles = config["spec"]["workerProfiles"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    profiles
+        .into_iter()
+        .find(|profile| profile["name"] == name)
+        .map_or(&Value::Null, |profile| &profile["values"])
 }
 
 /// Every setting under `spec`, by its dotted path. Nulls and empty maps set nothing.
@@ -136,9 +171,14 @@ pub fn settings(config: &Value) -> BTreeMap<String, String> {
     fn walk(path: String, value: &Value, all: &mut BTreeMap<String, String>) {
         match value {
             Value::Null => {}
-            Value::Object(map) => map.iter().for_each(|(key, value)| walk(format!("{path}.{key}"), value, all)),
+            Value::Object(map) => map
+                .iter()
+                .for_each(|(key, value)| walk(format!("{path}.{key}"), value, all)),
             Value::Array(items) if !items.is_empty() => {
-                items.iter().enumerate().for_each(|(i, item)| walk(format!("{path}[{i}]"), item, all));
+                items
+                    .iter()
+                    .enumerate()
+                    .for_each(|(i, item)| walk(format!("{path}[{i}]"), item, all));
             }
             Value::String(text) => drop(all.insert(path, text.clone())),
             other => drop(all.insert(path, other.to_string())),
@@ -151,11 +191,19 @@ pub fn settings(config: &Value) -> BTreeMap<String, String> {
 
 /// What a restart would pick up from a file. Names in the certificate count as a set, and those
 /// in `implied` not at all: they are the controllers' own addresses, which come and go with them.
-pub fn meaning(config: &Value, implied: &BTreeSet<String>, dynamic: bool) -> BTreeMap<String, String> {
+pub fn meaning(
+    config: &Value,
+    implied: &BTreeSet<String>,
+    dynamic: bool,
+) -> BTreeMap<String, String> {
     let mut all = settings(config);
     let section = |path: &str| path.split(['.', '[']).nth(1).unwrap_or_default().to_owned();
-    all.retain(|path, _| !path.starts_with("spec.api.sans") && (!dynamic || NODE_SECTIONS.contains(&&*section(path))));
-    let sans = strings(config, SANS).into_iter().filter(|san| !implied.contains(*san) && *san != "127.0.0.1");
+    all.retain(|path, _| {
+        !path.starts_with("spec.api.sans") && (!dynamic || NODE_SECTIONS.contains(&&*section(path)))
+    });
+    let sans = strings(config, SANS)
+        .into_iter()
+        .filter(|san| !implied.contains(*san) && *san != "127.0.0.1");
     all.extend(sans.map(|san| (format!("spec.api.sans {san}"), String::new())));
     all
 }
@@ -180,10 +228,19 @@ pub fn is_free_form(path: &str) -> bool {
         "timeout",
         "components",
     ];
-    let last = path.rsplit('.').next().and_then(|key| key.split('[').next()).unwrap_or_default().to_lowercase();
+    let last = path
+        .rsplit('.')
+        .next()
+        .and_then(|key| key.split('[').next())
+        .unwrap_or_default()
+        .to_lowercase();
     path.contains(".extraArgs.") || !PLAIN.contains(&last.as_str())
 }
 
 pub fn show(path: &str, value: &str) -> String {
-    if is_free_form(path) { secret::guard(value) } else { secret::url(value) }
+    if is_free_form(path) {
+        secret::guard(value)
+    } else {
+        secret::url(value)
+    }
 }

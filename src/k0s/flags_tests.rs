@@ -14,7 +14,12 @@ fn parse(items: &[&str]) -> Result<Flags, FlagError> {
 #[test]
 fn spellings_of_one_thing_mean_the_same() {
     let groups: [&[&[&str]]; 7] = [
-        &[&["--debug"], &["--debug=true"], &["-d"], &["--debug=false", "--debug 1"]],
+        &[
+            &["--debug"],
+            &["--debug=true"],
+            &["-d"],
+            &["--debug=false", "--debug 1"],
+        ],
         &[
             &[],
             &["--debug=false"],
@@ -25,28 +30,55 @@ fn spellings_of_one_thing_mean_the_same() {
         ],
         &[
             &["--disable-components=helm,coredns"],
-            &["--disable-components coredns", "--disable-components=\"helm,coredns\""],
+            &[
+                "--disable-components coredns",
+                "--disable-components=\"helm,coredns\"",
+            ],
         ],
-        &[&["--labels=a=1,b=2"], &["--labels 'b=0'", "--labels=b=2,a=1"]],
+        &[
+            &["--labels=a=1,b=2"],
+            &["--labels 'b=0'", "--labels=b=2,a=1"],
+        ],
         &[
             &["--kubelet-extra-args=--a=1 --b=2"],
-            &["--kubelet-extra-args=--c", "--kubelet-extra-args \"--b=2  --a=1\""],
+            &[
+                "--kubelet-extra-args=--c",
+                "--kubelet-extra-args \"--b=2  --a=1\"",
+            ],
         ],
-        &[&["--k0s-cloud-provider-update-frequency 90s"], &["--k0s-cloud-provider-update-frequency=1m30s"]],
-        &[&["--logging=kubelet=4"], &["-l etcd=debug", "--logging=kubelet=4,containerd=info"]],
+        &[
+            &["--k0s-cloud-provider-update-frequency 90s"],
+            &["--k0s-cloud-provider-update-frequency=1m30s"],
+        ],
+        &[
+            &["--logging=kubelet=4"],
+            &["-l etcd=debug", "--logging=kubelet=4,containerd=info"],
+        ],
     ];
     let meaning = |items: &[&str]| parse(items).unwrap().meaning(None);
     for (i, group) in groups.iter().enumerate() {
-        group.iter().for_each(|items| assert_eq!(meaning(items), meaning(group[0]), "{items:?}"));
-        assert!(groups[..i].iter().all(|other| meaning(other[0]) != meaning(group[0])));
+        group
+            .iter()
+            .for_each(|items| assert_eq!(meaning(items), meaning(group[0]), "{items:?}"));
+        assert!(
+            groups[..i]
+                .iter()
+                .all(|other| meaning(other[0]) != meaning(group[0]))
+        );
     }
 }
 
 #[test]
 fn what_k0s_would_refuse() {
     assert_eq!(parse(&["debug"]), Err(FlagError::NotAFlag));
-    assert_eq!(parse(&["--profile"]), Err(FlagError::NoValue("profile".into())));
-    assert_eq!(parse(&["--single=maybe"]), Err(FlagError::Type("single".into(), "true or false")));
+    assert_eq!(
+        parse(&["--profile"]),
+        Err(FlagError::NoValue("profile".into()))
+    );
+    assert_eq!(
+        parse(&["--single=maybe"]),
+        Err(FlagError::Type("single".into(), "true or false"))
+    );
     assert_eq!(
         parse(&["--feature-gates=A=true", "--feature-gates=B=true"]),
         Err(FlagError::Repeated("feature-gates".into()))
@@ -57,10 +89,16 @@ fn what_k0s_would_refuse() {
 fn a_help_text_has_the_last_word() {
     let help = "Flags:\n  -c, --config string   file\n      --disable-components strings   disable (valid items: helm,coredns)\n      --novel   a --mention\n";
     let reject = |items: &[&str]| table::reject_by_help(help, &parse(items).unwrap());
-    assert_eq!(reject(&["-c /a", "--novel", "--disable-components=helm"]), [""; 0]);
+    assert_eq!(
+        reject(&["-c /a", "--novel", "--disable-components=helm"]),
+        [""; 0]
+    );
     assert_eq!(
         reject(&["--mention", "--disable-components=helms"]),
-        ["this host's k0s has no flag `--mention`", "this host's k0s has no component `helms`; did you mean `helm`?"]
+        [
+            "this host's k0s has no flag `--mention`",
+            "this host's k0s has no component `helms`; did you mean `helm`?"
+        ]
     );
 }
 

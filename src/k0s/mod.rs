@@ -32,7 +32,12 @@ pub enum Role {
 }
 
 impl Role {
-    pub const ALL: [Self; 4] = [Self::Controller, Self::ControllerWorker, Self::Single, Self::Worker];
+    pub const ALL: [Self; 4] = [
+        Self::Controller,
+        Self::ControllerWorker,
+        Self::Single,
+        Self::Worker,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -53,16 +58,28 @@ impl Role {
 
     /// The k0s subcommand that runs this role.
     pub fn command(self) -> &'static str {
-        if self.is_controller() { "controller" } else { "worker" }
+        if self.is_controller() {
+            "controller"
+        } else {
+            "worker"
+        }
     }
 
     pub fn service(self) -> &'static str {
-        if self.is_controller() { "k0scontroller" } else { "k0sworker" }
+        if self.is_controller() {
+            "k0scontroller"
+        } else {
+            "k0sworker"
+        }
     }
 
     /// The role that k0s takes from its subcommand and flags.
     pub fn of(controller: bool, flags: &Flags) -> Self {
-        match (controller, flags.is_on("single"), flags.is_on("enable-worker")) {
+        match (
+            controller,
+            flags.is_on("single"),
+            flags.is_on("enable-worker"),
+        ) {
             (false, ..) => Self::Worker,
             (true, true, _) => Self::Single,
             (true, false, true) => Self::ControllerWorker,

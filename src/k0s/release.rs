@@ -8,8 +8,12 @@ pub const OFFICIAL: &str = "https://github.com/k0sproject/k0s/releases/download/
 
 /// A page whose text is the newest version.
 pub fn channel_url(prerelease: bool) -> String {
-    let site = std::env::var("MUSTER_CHANNEL_URL").unwrap_or_else(|_| "https://docs.k0sproject.io".to_owned());
-    format!("{site}/{}.txt", if prerelease { "latest" } else { "stable" })
+    let site = std::env::var("MUSTER_CHANNEL_URL")
+        .unwrap_or_else(|_| "https://docs.k0sproject.io".to_owned());
+    format!(
+        "{site}/{}.txt",
+        if prerelease { "latest" } else { "stable" }
+    )
 }
 
 /// k0s's name for a machine type that `uname -m` printed.
@@ -25,7 +29,9 @@ pub fn architecture(machine: &str) -> &str {
 /// Fills in `%v`, `%p`, `%x` and `%%`, and leaves any other `%` as written.
 pub fn expand(url: &str, version: &Version, architecture: &str) -> String {
     let fill = |part: &str| {
-        part.replace("%v", &version.to_string().replace('+', "%2B")).replace("%p", architecture).replace("%x", "")
+        part.replace("%v", &version.to_string().replace('+', "%2B"))
+            .replace("%p", architecture)
+            .replace("%x", "")
     };
     url.split("%%").map(fill).collect::<Vec<String>>().join("%")
 }
@@ -40,8 +46,14 @@ pub struct Checksums {
 
 impl Checksums {
     pub fn beside(download: &str, version: &Version) -> Self {
-        let (directory, asset) = download.split('?').next().and_then(|url| url.rsplit_once('/')).unwrap_or_default();
-        let official = OFFICIAL.split_once("%v").is_some_and(|(site, _)| download.starts_with(site));
+        let (directory, asset) = download
+            .split('?')
+            .next()
+            .and_then(|url| url.rsplit_once('/'))
+            .unwrap_or_default();
+        let official = OFFICIAL
+            .split_once("%v")
+            .is_some_and(|(site, _)| download.starts_with(site));
         Self {
             url: format!("{directory}/sha256sums.txt"),
             asset: asset.replace("%2B", "+"),
@@ -51,7 +63,8 @@ impl Checksums {
 
     pub fn find(&self, list: &str) -> Option<Digest> {
         let mut rows = list.lines().filter_map(|line| line.split_once(' '));
-        rows.find(|(_, name)| name.trim().trim_start_matches('*') == self.asset).and_then(|(sum, _)| Digest::parse(sum))
+        rows.find(|(_, name)| name.trim().trim_start_matches('*') == self.asset)
+            .and_then(|(sum, _)| Digest::parse(sum))
     }
 }
 
@@ -63,10 +76,16 @@ mod tests {
     fn an_official_download_has_a_checksum() {
         let version = "v1.34.3+k0s.0".parse().unwrap();
         let url = expand(OFFICIAL, &version, "arm64");
-        assert!(url.ends_with("/download/v1.34.3%2Bk0s.0/k0s-v1.34.3%2Bk0s.0-arm64"), "{url}");
+        assert!(
+            url.ends_with("/download/v1.34.3%2Bk0s.0/k0s-v1.34.3%2Bk0s.0-arm64"),
+            "{url}"
+        );
         let sums = Checksums::beside(&url, &version);
-        let list =
-            format!("{} *k0s-v1.34.3+k0s.0-amd64\n{} *k0s-v1.34.3+k0s.0-arm64\n", Digest::of("a"), Digest::of("b"));
+        let list = format!(
+            "{} *k0s-v1.34.3+k0s.0-amd64\n{} *k0s-v1.34.3+k0s.0-arm64\n",
+            Digest::of("a"),
+            Digest::of("b")
+        );
         assert!(sums.required);
         assert_eq!(sums.find(&list), Some(Digest::of("b")));
         assert_eq!(expand("%%v %20 %x%p", &version, "arm"), "%v %20 arm");

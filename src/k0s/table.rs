@@ -34,11 +34,20 @@ pub struct Entry {
 }
 
 const fn any(name: &'static str, kind: Kind) -> Entry {
-    Entry { name, kind, controller_only: false, since: &[], removed_in: None }
+    Entry {
+        name,
+        kind,
+        controller_only: false,
+        since: &[],
+        removed_in: None,
+    }
 }
 
 const fn controller(name: &'static str, kind: Kind) -> Entry {
-    Entry { controller_only: true, ..any(name, kind) }
+    Entry {
+        controller_only: true,
+        ..any(name, kind)
+    }
 }
 
 const fn component(name: &'static str) -> Entry {
@@ -46,9 +55,15 @@ const fn component(name: &'static str) -> Entry {
 }
 
 const FLAGS: &[Entry] = &[
-    Entry { removed_in: Some(28), ..any("api-server", Kind::Text) },
+    Entry {
+        removed_in: Some(28),
+        ..any("api-server", Kind::Text)
+    },
     any("cidr-range", Kind::Text),
-    Entry { removed_in: Some(28), ..any("cluster-dns", Kind::Text) },
+    Entry {
+        removed_in: Some(28),
+        ..any("cluster-dns", Kind::Text)
+    },
     any("cri-socket", Kind::Text),
     any("data-dir", Kind::Path),
     any("debug", Kind::Bool),
@@ -57,7 +72,10 @@ const FLAGS: &[Entry] = &[
     any("ignore-pre-flight-checks", Kind::Bool),
     any("iptables-mode", Kind::Text),
     any("kubelet-extra-args", Kind::Args),
-    Entry { since: &[(31, 8), (32, 1)], ..any("kubelet-root-dir", Kind::Path) },
+    Entry {
+        since: &[(31, 8), (32, 1)],
+        ..any("kubelet-root-dir", Kind::Path)
+    },
     any("labels", Kind::Map),
     any("logging", Kind::Map),
     any("profile", Kind::Text),
@@ -65,15 +83,24 @@ const FLAGS: &[Entry] = &[
     any("taints", Kind::List),
     any("token-file", Kind::Path),
     any("verbose", Kind::Bool),
-    Entry { since: &[(36, 0)], ..controller("api-server-stop-timeout", Kind::Duration) },
+    Entry {
+        since: &[(36, 0)],
+        ..controller("api-server-stop-timeout", Kind::Duration)
+    },
     controller("config", Kind::Path),
     controller("disable-components", Kind::List),
     controller("enable-dynamic-config", Kind::Bool),
     controller("enable-k0s-cloud-provider", Kind::Bool),
     controller("enable-metrics-scraper", Kind::Bool),
     controller("enable-worker", Kind::Bool),
-    Entry { since: &[(34, 0)], ..controller("feature-gates", Kind::Map) },
-    Entry { since: &[(33, 0)], ..controller("init-only", Kind::Bool) },
+    Entry {
+        since: &[(34, 0)],
+        ..controller("feature-gates", Kind::Map)
+    },
+    Entry {
+        since: &[(33, 0)],
+        ..controller("init-only", Kind::Bool)
+    },
     controller("k0s-cloud-provider-port", Kind::Integer),
     controller("k0s-cloud-provider-update-frequency", Kind::Duration),
     controller("kube-controller-manager-extra-args", Kind::Args),
@@ -82,7 +109,10 @@ const FLAGS: &[Entry] = &[
 ];
 
 const COMPONENTS: &[Entry] = &[
-    Entry { since: &[(29, 0)], ..component("applier-manager") },
+    Entry {
+        since: &[(29, 0)],
+        ..component("applier-manager")
+    },
     component("autopilot"),
     component("control-api"),
     component("coredns"),
@@ -97,16 +127,27 @@ const COMPONENTS: &[Entry] = &[
     component("network-provider"),
     component("node-role"),
     component("system-rbac"),
-    Entry { since: &[(32, 10), (33, 6)], ..component("update-prober") },
-    Entry { since: &[(30, 0)], ..component("windows-node") },
+    Entry {
+        since: &[(32, 10), (33, 6)],
+        ..component("update-prober")
+    },
+    Entry {
+        since: &[(30, 0)],
+        ..component("windows-node")
+    },
     component("worker-config"),
 ];
 
 /// Accepted, yet missing from the help of some versions.
 const UNLISTED: [&str; 3] = ["cidr-range", "ignore-pre-flight-checks", "worker-config"];
 
-pub const SHORT: [(&str, &str); 5] =
-    [("c", "config"), ("d", "debug"), ("e", "env"), ("l", "logging"), ("v", "verbose")];
+pub const SHORT: [(&str, &str); 5] = [
+    ("c", "config"),
+    ("d", "debug"),
+    ("e", "env"),
+    ("l", "logging"),
+    ("v", "verbose"),
+];
 
 /// The log levels that `--logging` leaves in place for the keys it does not name.
 pub const LOG_LEVELS: [(&str, &str); 7] = [
@@ -132,7 +173,10 @@ pub const DEFAULTS: [(&str, &str); 8] = [
 ];
 
 pub fn kind(flag: &str) -> Option<Kind> {
-    FLAGS.iter().find(|entry| entry.name == flag).map(|entry| entry.kind)
+    FLAGS
+        .iter()
+        .find(|entry| entry.name == flag)
+        .map(|entry| entry.kind)
 }
 
 pub fn describes(version: &Version) -> bool {
@@ -141,8 +185,14 @@ pub fn describes(version: &Version) -> bool {
 
 /// Why `role` on `version` would reject the flag, by the table.
 pub fn reject_flag(flag: &str, role: Role, version: Option<&Version>) -> Option<String> {
-    if !role.is_controller() && FLAGS.iter().any(|entry| entry.name == flag && entry.controller_only) {
-        return Some(format!("`--{flag}` is a flag of controllers, and this host is a worker"));
+    if !role.is_controller()
+        && FLAGS
+            .iter()
+            .any(|entry| entry.name == flag && entry.controller_only)
+    {
+        return Some(format!(
+            "`--{flag}` is a flag of controllers, and this host is a worker"
+        ));
     }
     reject(FLAGS, "flag", "--", flag, version)
 }
@@ -152,7 +202,13 @@ pub fn reject_component(name: &str, version: Option<&Version>) -> Option<String>
     reject(COMPONENTS, "component", "", name, version)
 }
 
-fn reject(table: &[Entry], what: &str, prefix: &str, name: &str, version: Option<&Version>) -> Option<String> {
+fn reject(
+    table: &[Entry],
+    what: &str,
+    prefix: &str,
+    name: &str,
+    version: Option<&Version>,
+) -> Option<String> {
     let k0s = version.map_or("k0s".to_owned(), |version| format!("k0s {version}"));
     let lacks = format!("{k0s} has no {what} `{prefix}{name}`");
     let Some(entry) = table.iter().find(|entry| entry.name == name) else {
@@ -160,32 +216,56 @@ fn reject(table: &[Entry], what: &str, prefix: &str, name: &str, version: Option
     };
     let version = version?;
     if !version.has(entry.since) {
-        let firsts: Vec<String> = entry.since.iter().map(|(minor, patch)| format!("v1.{minor}.{patch}")).collect();
+        let firsts: Vec<String> = entry
+            .since
+            .iter()
+            .map(|(minor, patch)| format!("v1.{minor}.{patch}"))
+            .collect();
         return Some(format!("{lacks}; it arrived in {}", firsts.join(" and ")));
     }
-    let removed = entry.removed_in.filter(|&minor| version.line() >= (1, minor))?;
-    Some(format!("{lacks}; v1.{} was the last to have it", removed - 1))
+    let removed = entry
+        .removed_in
+        .filter(|&minor| version.line() >= (1, minor))?;
+    Some(format!(
+        "{lacks}; v1.{} was the last to have it",
+        removed - 1
+    ))
 }
 
 /// What a binary would reject among `flags`, by the output of its `controller --help` or `worker --help`.
 pub fn reject_by_help(help: &str, flags: &Flags) -> Vec<String> {
     fn flag_of(line: &str) -> Option<&str> {
         let line = line.trim_start();
-        line.starts_with('-').then(|| line.split_whitespace().find_map(|word| word.strip_prefix("--")))?
+        line.starts_with('-').then(|| {
+            line.split_whitespace()
+                .find_map(|word| word.strip_prefix("--"))
+        })?
     }
     let known: BTreeSet<&str> = help.lines().filter_map(flag_of).collect();
-    let listed = help.lines().find(|line| flag_of(line) == Some("disable-components"));
+    let listed = help
+        .lines()
+        .find(|line| flag_of(line) == Some("disable-components"));
     let listed = listed.and_then(|line| line.split_once("valid items: ")?.1.split(')').next());
-    let components: BTreeSet<&str> = listed.into_iter().flat_map(|list| list.split(',')).map(str::trim).collect();
+    let components: BTreeSet<&str> = listed
+        .into_iter()
+        .flat_map(|list| list.split(','))
+        .map(str::trim)
+        .collect();
 
     let mut problems = Vec::new();
     let mut check = |what: &str, prefix: &str, name: &str, valid: &BTreeSet<&str>| {
         if !valid.is_empty() && !valid.contains(name) && !UNLISTED.contains(&name) {
             let hint = did_you_mean(name, valid.iter().copied(), prefix);
-            problems.push(format!("this host's k0s has no {what} `{prefix}{name}`{hint}"));
+            problems.push(format!(
+                "this host's k0s has no {what} `{prefix}{name}`{hint}"
+            ));
         }
     };
-    flags.names().for_each(|name| check("flag", "--", name, &known));
-    flags.list("disable-components").for_each(|name| check("component", "", name, &components));
+    flags
+        .names()
+        .for_each(|name| check("flag", "--", name, &known));
+    flags
+        .list("disable-components")
+        .for_each(|name| check("component", "", name, &components));
     problems
 }

@@ -10,7 +10,11 @@ const SPENT: &str = "# This node has joined. The token below opens nothing.";
 /// Fills the token file of a joined node. Some releases decode that file at every start, so it has
 /// to hold a token, though not one that works.
 pub fn spent(controller: bool) -> String {
-    let user = if controller { "controller-bootstrap" } else { "kubelet-bootstrap" };
+    let user = if controller {
+        "controller-bootstrap"
+    } else {
+        "kubelet-bootstrap"
+    };
     let kubeconfig = serde_json::json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -24,14 +28,19 @@ pub fn spent(controller: bool) -> String {
 
 pub fn encode(kubeconfig: &str) -> String {
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
-    let packed = gzip.write_all(kubeconfig.as_bytes()).and_then(|()| gzip.finish());
+    let packed = gzip
+        .write_all(kubeconfig.as_bytes())
+        .and_then(|()| gzip.finish());
     BASE64_STANDARD.encode(packed.expect("writing to memory succeeds"))
 }
 
 pub fn decode(token: &str) -> Option<String> {
     let packed = BASE64_STANDARD.decode(token.trim()).ok()?;
     let mut kubeconfig = String::new();
-    flate2::read::GzDecoder::new(&packed[..]).take(1 << 20).read_to_string(&mut kubeconfig).ok()?;
+    flate2::read::GzDecoder::new(&packed[..])
+        .take(1 << 20)
+        .read_to_string(&mut kubeconfig)
+        .ok()?;
     Some(kubeconfig)
 }
 
@@ -41,7 +50,10 @@ pub fn is_spent(token: &str) -> bool {
 
 /// The value of the first `key:` line of a kubeconfig.
 pub fn field<'a>(kubeconfig: &'a str, key: &str) -> Option<&'a str> {
-    let value =
-        kubeconfig.lines().find_map(|line| line.trim_start_matches([' ', '-']).strip_prefix(key)?.strip_prefix(':'));
+    let value = kubeconfig.lines().find_map(|line| {
+        line.trim_start_matches([' ', '-'])
+            .strip_prefix(key)?
+            .strip_prefix(':')
+    });
     value.map(|value| value.trim().trim_matches('"'))
 }

@@ -30,8 +30,13 @@ impl Version {
     /// Whether this release has what first shipped in `firsts`: a (minor, patch) of 1.x for each
     /// branch that got it. Every minor after the last has it throughout.
     pub fn has(&self, firsts: &[(u32, u32)]) -> bool {
-        let in_branch = firsts.iter().any(|&(minor, patch)| self.line() == (1, minor) && self.patch >= patch);
-        in_branch || firsts.last().is_none_or(|&(minor, _)| self.line() > (1, minor))
+        let in_branch = firsts
+            .iter()
+            .any(|&(minor, patch)| self.line() == (1, minor) && self.patch >= patch);
+        in_branch
+            || firsts
+                .last()
+                .is_none_or(|&(minor, _)| self.line() > (1, minor))
     }
 
     /// The version as a kubelet of this release reports it, up to any suffix.
@@ -45,20 +50,41 @@ impl FromStr for Version {
 
     fn from_str(text: &str) -> Result<Self, NotAVersion> {
         fn cut(text: &str, at: char) -> Result<(&str, Option<String>), NotAVersion> {
-            let Some((head, tail)) = text.split_once(at) else { return Ok((text, None)) };
-            let valid = !tail.is_empty() && tail.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
-            if valid { Ok((head, Some(tail.to_owned()))) } else { Err(NotAVersion) }
+            let Some((head, tail)) = text.split_once(at) else {
+                return Ok((text, None));
+            };
+            let valid = !tail.is_empty()
+                && tail
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+            if valid {
+                Ok((head, Some(tail.to_owned())))
+            } else {
+                Err(NotAVersion)
+            }
         }
         let text = text.trim();
         let (rest, mut build) = cut(text.strip_prefix('v').unwrap_or(text), '+')?;
         let (rest, pre) = cut(rest, '-')?;
-        let numbers: Vec<u32> = rest.split('.').map(str::parse).collect::<Result<_, _>>().map_err(|_| NotAVersion)?;
-        let [major, minor, patch] = numbers[..] else { return Err(NotAVersion) };
+        let numbers: Vec<u32> = rest
+            .split('.')
+            .map(str::parse)
+            .collect::<Result<_, _>>()
+            .map_err(|_| NotAVersion)?;
+        let [major, minor, patch] = numbers[..] else {
+            return Err(NotAVersion);
+        };
         // Every 1.x release has a build, so a version without one means the first.
         if major >= 1 {
             build.get_or_insert_with(|| "k0s.0".to_owned());
         }
-        Ok(Self { major, minor, patch, pre, build })
+        Ok(Self {
+            major,
+            minor,
+            patch,
+            pre,
+            build,
+        })
     }
 }
 
@@ -66,14 +92,19 @@ impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.kubernetes())?;
         self.pre.iter().try_for_each(|pre| write!(f, "-{pre}"))?;
-        self.build.iter().try_for_each(|build| write!(f, "+{build}"))
+        self.build
+            .iter()
+            .try_for_each(|build| write!(f, "+{build}"))
     }
 }
 
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
         fn parts(text: &Option<String>) -> Vec<(Option<u64>, &str)> {
-            text.iter().flat_map(|text| text.split('.')).map(|part| (part.parse().ok(), part)).collect()
+            text.iter()
+                .flat_map(|text| text.split('.'))
+                .map(|part| (part.parse().ok(), part))
+                .collect()
         }
         (self.line(), self.patch, self.pre.is_none())
             .cmp(&(other.line(), other.patch, other.pre.is_none()))
@@ -114,7 +145,14 @@ mod tests {
     fn spellings_and_order() {
         assert_eq!(v("1.34.3").to_string(), "v1.34.3+k0s.0");
         assert_eq!(v("0.11.0").to_string(), "v0.11.0");
-        let order = ["1.9.0", "1.34.3-rc.2+k0s.0", "1.34.3-rc.10+k0s.0", "1.34.3+k0s.0", "1.34.3+k0s.1", "1.34.10"];
+        let order = [
+            "1.9.0",
+            "1.34.3-rc.2+k0s.0",
+            "1.34.3-rc.10+k0s.0",
+            "1.34.3+k0s.0",
+            "1.34.3+k0s.1",
+            "1.34.10",
+        ];
         assert!(order.windows(2).all(|pair| v(pair[0]) < v(pair[1])));
         for bad in ["1.34", "latest", "1.2.3+", "1.2.3+a/b"] {
             assert!(bad.parse::<Version>().is_err(), "{bad}");
@@ -124,6 +162,9 @@ mod tests {
     #[test]
     fn a_backport_skips_the_early_patches_of_a_later_branch() {
         let has = |text| v(text).has(&[(32, 10), (33, 6)]);
-        assert_eq!(["1.31.20", "1.32.10", "1.33.4", "1.33.6", "1.34.0"].map(has), [false, true, false, true, true]);
+        assert_eq!(
+            ["1.31.20", "1.32.10", "1.33.4", "1.33.6", "1.34.0"].map(has),
+            [false, true, false, true, true]
+        );
     }
 }

@@ -24,8 +24,15 @@ pub struct Member {
 
 impl Member {
     pub fn address(&self) -> &str {
-        let authority = self.peer_urls.first().and_then(|url| url.rsplit("://").next()).unwrap_or_default();
-        authority.rsplit_once(':').map_or(authority, |(address, _)| address).trim_matches(['[', ']'])
+        let authority = self
+            .peer_urls
+            .first()
+            .and_then(|url| url.rsplit("://").next())
+            .unwrap_or_default();
+        authority
+            .rsplit_once(':')
+            .map_or(authority, |(address, _)| address)
+            .trim_matches(['[', ']'])
     }
 }
 
@@ -49,10 +56,27 @@ pub struct ControlPlane {
 
 impl Controller {
     async fn ask_etcd(&self, path: &str, body: Option<&Value>) -> Result<Value, ApiError> {
-        let endpoint =
-            self.etcd.as_ref().ok_or_else(|| ApiError::Unavailable("this controller runs no etcd".to_owned()))?;
-        let request = request(if body.is_some() { "POST" } else { "GET" }, path, body.map(|body| (JSON, body)));
-        decode(path, &self.ask(endpoint, &Request { timeout: PROBE_TIMEOUT, ..request }).await?)
+        let endpoint = self
+            .etcd
+            .as_ref()
+            .ok_or_else(|| ApiError::Unavailable("this controller runs no etcd".to_owned()))?;
+        let request = request(
+            if body.is_some() { "POST" } else { "GET" },
+            path,
+            body.map(|body| (JSON, body)),
+        );
+        decode(
+            path,
+            &self
+                .ask(
+                    endpoint,
+                    &Request {
+                        timeout: PROBE_TIMEOUT,
+                        ..request
+                    },
+                )
+                .await?,
+        )
     }
 
     async fn examine(&self) -> (Health, Option<Vec<Member>>) {
@@ -71,11 +95,19 @@ impl Controller {
             leader: member.is_some() && status["leader"].as_str() == member.as_deref(),
             member,
         };
-        (health, list.ok().and_then(|list| Vec::deserialize(&list["members"]).ok()))
+        (
+            health,
+            list.ok()
+                .and_then(|list| Vec::deserialize(&list["members"]).ok()),
+        )
     }
 
     pub async fn remove_member(&self, id: &str) -> Result<(), ApiError> {
-        super::found(self.ask_etcd("/v3/cluster/member/remove", Some(&json!({"ID": id}))).await).map(drop)
+        super::found(
+            self.ask_etcd("/v3/cluster/member/remove", Some(&json!({"ID": id})))
+                .await,
+        )
+        .map(drop)
     }
 }
 
@@ -84,12 +116,21 @@ impl Api {
         let controllers = self.controllers();
         let answers = join_all(controllers.values().map(Controller::examine)).await;
         // A member outside the quorum may have an old list.
-        let lists =
-            answers.iter().filter_map(|(health, list)| Some(((health.leader, health.in_quorum), list.clone()?)));
-        let members = lists.max_by_key(|(standing, _)| *standing).map(|(_, list)| list);
-        let health: BTreeMap<usize, Health> =
-            controllers.into_keys().zip(answers.into_iter().map(|(health, _)| health)).collect();
-        health.iter().filter(|(_, health)| health.api_ready).take(1).for_each(|(&host, _)| self.prefer(host));
+        let lists = answers
+            .iter()
+            .filter_map(|(health, list)| Some(((health.leader, health.in_quorum), list.clone()?)));
+        let members = lists
+            .max_by_key(|(standing, _)| *standing)
+            .map(|(_, list)| list);
+        let health: BTreeMap<usize, Health> = controllers
+            .into_keys()
+            .zip(answers.into_iter().map(|(health, _)| health))
+            .collect();
+        health
+            .iter()
+            .filter(|(_, health)| health.api_ready)
+            .take(1)
+            .for_each(|(&host, _)| self.prefer(host));
         ControlPlane { health, members }
     }
 }

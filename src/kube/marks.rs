@@ -15,7 +15,11 @@ const MANAGED: &str = "muster/managed";
 const FORMAT: u32 = 1;
 
 fn pending() -> Taint {
-    Taint { key: "muster/pending".to_owned(), value: String::new(), effect: "PreferNoSchedule".to_owned() }
+    Taint {
+        key: "muster/pending".to_owned(),
+        value: String::new(),
+        effect: "PreferNoSchedule".to_owned(),
+    }
 }
 
 /// Steers evicted pods away from a node whose turn is still to come.
@@ -26,7 +30,9 @@ pub fn steer(node: &mut Node) {
 pub fn cordon(node: &mut Node) {
     if !node.spec.unschedulable {
         node.spec.unschedulable = true;
-        node.metadata.annotations.insert(CORDONED.to_owned(), FORMAT.to_string());
+        node.metadata
+            .annotations
+            .insert(CORDONED.to_owned(), FORMAT.to_string());
     }
 }
 
@@ -34,7 +40,9 @@ pub fn taint(node: &mut Node, taint: &Taint) {
     if !node.has_taint(&taint.id()) {
         release_taint(node);
         node.set_taint(taint);
-        node.metadata.annotations.insert(TAINTED.to_owned(), taint.id());
+        node.metadata
+            .annotations
+            .insert(TAINTED.to_owned(), taint.id());
     }
 }
 
@@ -54,7 +62,9 @@ pub fn release(node: &mut Node) {
 }
 
 pub fn is_marked(node: &Node) -> bool {
-    [CORDONED, TAINTED].iter().any(|key| node.metadata.annotations.contains_key(*key))
+    [CORDONED, TAINTED]
+        .iter()
+        .any(|key| node.metadata.annotations.contains_key(*key))
         || node.has_taint(&pending().id())
 }
 
@@ -78,22 +88,38 @@ pub struct Registration {
 }
 
 fn control_plane_taint(role: &str) -> Taint {
-    Taint { key: format!("node-role.kubernetes.io/{role}"), value: String::new(), effect: "NoSchedule".to_owned() }
+    Taint {
+        key: format!("node-role.kubernetes.io/{role}"),
+        value: String::new(),
+        effect: "NoSchedule".to_owned(),
+    }
 }
 
 impl Registration {
     pub fn of(flags: &Flags, role: Role) -> Self {
-        let nested = |arg: &str| flags.kubelet_arg(arg).map(|list| list.split(',').filter(|entry| !entry.is_empty()));
+        let nested = |arg: &str| {
+            flags
+                .kubelet_arg(arg)
+                .map(|list| list.split(',').filter(|entry| !entry.is_empty()))
+        };
         // A nested argument replaces what k0s would have passed.
         let labels: Vec<(&str, &str)> = match nested("--node-labels") {
-            Some(entries) => entries.map(|entry| entry.split_once('=').unwrap_or((entry, ""))).collect(),
+            Some(entries) => entries
+                .map(|entry| entry.split_once('=').unwrap_or((entry, "")))
+                .collect(),
             None => flags.pairs("labels").collect(),
         };
-        let nested_taints: Option<Vec<&str>> = nested("--register-with-taints").map(Iterator::collect);
+        let nested_taints: Option<Vec<&str>> =
+            nested("--register-with-taints").map(Iterator::collect);
         Self {
             format_version: FORMAT,
-            labels: labels.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-            control_plane: role == Role::ControllerWorker && !flags.is_on("no-taints") && nested_taints.is_none(),
+            labels: labels
+                .into_iter()
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .collect(),
+            control_plane: role == Role::ControllerWorker
+                && !flags.is_on("no-taints")
+                && nested_taints.is_none(),
             taints: nested_taints
                 .unwrap_or_else(|| flags.list("taints").collect())
                 .iter()
@@ -108,23 +134,35 @@ impl Registration {
     /// A taint is added only when it is new in the flags: some, such as Cilium's, are meant to be
     /// taken off by another party once the node is up.
     pub fn impose(&self, node: &mut Node, before: &Self, version: Option<&Version>) {
-        let recorded: Option<Self> =
-            node.metadata.annotations.get(MANAGED).and_then(|text| serde_json::from_str(text).ok());
+        let recorded: Option<Self> = node
+            .metadata
+            .annotations
+            .get(MANAGED)
+            .and_then(|text| serde_json::from_str(text).ok());
         let before = recorded.as_ref().unwrap_or(before);
-        node.metadata.labels.retain(|key, _| !before.labels.contains_key(key));
+        node.metadata
+            .labels
+            .retain(|key, _| !before.labels.contains_key(key));
         node.metadata.labels.extend(self.labels.clone());
-        before.taints.difference(&self.taints).for_each(|taint| node.remove_taint(&taint.id()));
-        self.taints.difference(&before.taints).for_each(|taint| node.set_taint(taint));
+        before
+            .taints
+            .difference(&self.taints)
+            .for_each(|taint| node.remove_taint(&taint.id()));
+        self.taints
+            .difference(&before.taints)
+            .for_each(|taint| node.set_taint(taint));
         match (before.control_plane, self.control_plane) {
-            (true, false) => {
-                ["master", "control-plane"].iter().for_each(|role| node.remove_taint(&control_plane_taint(role).id()))
-            }
+            (true, false) => ["master", "control-plane"]
+                .iter()
+                .for_each(|role| node.remove_taint(&control_plane_taint(role).id())),
             (false, true) if version.is_some_and(|version| version.line() < (1, 33)) => {
                 node.set_taint(&control_plane_taint("master"))
             }
             (false, true) => node.set_taint(&control_plane_taint("control-plane")),
             _ => {}
         }
-        node.metadata.annotations.insert(MANAGED.to_owned(), serde_json::json!(self).to_string());
+        node.metadata
+            .annotations
+            .insert(MANAGED.to_owned(), serde_json::json!(self).to_string());
     }
 }

@@ -41,17 +41,36 @@ impl ApiError {
 
     /// Whether the server was away or too busy, and so did not judge the request.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Unavailable(_) | Self::Refused { status: 429 | 502..=504, .. })
+        matches!(
+            self,
+            Self::Unavailable(_)
+                | Self::Refused {
+                    status: 429 | 502..=504,
+                    ..
+                }
+        )
     }
 
     fn of(response: &Response) -> Self {
         let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
-        let eviction_cause = body["details"]["causes"][0]["message"].as_str().filter(|_| response.status == 429);
+        let eviction_cause = body["details"]["causes"][0]["message"]
+            .as_str()
+            .filter(|_| response.status == 429);
         let text = String::from_utf8_lossy(&response.body);
-        let failed_checks =
-            || text.lines().filter(|line| !line.starts_with("[+]")).take(3).collect::<Vec<&str>>().join("; ");
-        let message = eviction_cause.or(body["message"].as_str()).map_or_else(failed_checks, str::to_owned);
-        Self::Refused { status: response.status, message: secret::scrub(&message) }
+        let failed_checks = || {
+            text.lines()
+                .filter(|line| !line.starts_with("[+]"))
+                .take(3)
+                .collect::<Vec<&str>>()
+                .join("; ")
+        };
+        let message = eviction_cause
+            .or(body["message"].as_str())
+            .map_or_else(failed_checks, str::to_owned);
+        Self::Refused {
+            status: response.status,
+            message: secret::scrub(&message),
+        }
     }
 }
 
@@ -66,7 +85,11 @@ pub fn found<T>(result: Result<T, ApiError>) -> Result<Option<T>, ApiError> {
 /// Percent-encodes one part of a path or a query.
 pub fn encode(text: &str) -> String {
     let byte = |b: u8| {
-        if b.is_ascii_alphanumeric() || b"-._".contains(&b) { char::from(b).to_string() } else { format!("%{b:02X}") }
+        if b.is_ascii_alphanumeric() || b"-._".contains(&b) {
+            char::from(b).to_string()
+        } else {
+            format!("%{b:02X}")
+        }
     };
     text.bytes().map(byte).collect()
 }
@@ -91,7 +114,15 @@ impl Controller {
 
     /// Whether this controller's own API server is ready, which includes its link to storage.
     pub async fn ready(&self) -> Result<(), ApiError> {
-        self.ask(&self.api, &Request { timeout: PROBE_TIMEOUT, ..request("GET", "/readyz", None) }).await.map(drop)
+        self.ask(
+            &self.api,
+            &Request {
+                timeout: PROBE_TIMEOUT,
+                ..request("GET", "/readyz", None)
+            },
+        )
+        .await
+        .map(drop)
     }
 }
 
@@ -106,8 +137,10 @@ fn request(method: &'static str, path: &str, body: Option<(&'static str, &Value)
 }
 
 fn decode<T: DeserializeOwned>(path: &str, body: &[u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(body)
-        .map_err(|e| ApiError::Unreadable { path: path.to_owned(), cause: secret::scrub(&e.to_string()) })
+    serde_json::from_slice(body).map_err(|e| ApiError::Unreadable {
+        path: path.to_owned(),
+        cause: secret::scrub(&e.to_string()),
+    })
 }
 
 /// The cluster's API, through whichever controller answers.
@@ -141,16 +174,22 @@ impl Api {
         let mut last = ApiError::Unavailable("no controller has started".to_owned());
         loop {
             let (controllers, first) = (self.controllers(), self.preferred.load(Ordering::Relaxed));
-            for (&host, controller) in controllers.range(first..).chain(controllers.range(..first)) {
+            for (&host, controller) in controllers.range(first..).chain(controllers.range(..first))
+            {
                 match controller.ask(&controller.api, request).await {
-                    Err(error @ (ApiError::Unavailable(_) | ApiError::Refused { status: 500.., .. })) => last = error,
+                    Err(
+                        error
+                        @ (ApiError::Unavailable(_) | ApiError::Refused { status: 500.., .. }),
+                    ) => last = error,
                     answer => {
                         self.prefer(host);
                         return answer;
                     }
                 }
             }
-            if controllers.is_empty() || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) {
+            if controllers.is_empty()
+                || Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE)
+            {
                 return Err(last);
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
@@ -171,17 +210,26 @@ impl Api {
     }
 
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, ApiError> {
-        self.call("PATCH", path, Some(("application/merge-patch+json", patch))).await
+        self.call("PATCH", path, Some(("application/merge-patch+json", patch)))
+            .await
     }
 
     /// Deletes an object if it exists, and with `uid` only if it is still that one.
     pub async fn delete(&self, path: &str, uid: Option<&str>) -> Result<(), ApiError> {
         let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
-        found(self.call::<Value>("DELETE", path, Some((JSON, &options))).await).map(drop)
+        found(
+            self.call::<Value>("DELETE", path, Some((JSON, &options)))
+                .await,
+        )
+        .map(drop)
     }
 
     /// All the items of a collection, a page at a time. `query` is empty or ends in `&`.
-    pub async fn list<T: DeserializeOwned>(&self, path: &str, query: &str) -> Result<Vec<T>, ApiError> {
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &str,
+    ) -> Result<Vec<T>, ApiError> {
         #[derive(Deserialize)]
         struct Page<T> {
             items: Option<Vec<T>>,
@@ -190,7 +238,9 @@ impl Api {
         }
         let (mut all, mut next) = (Vec::new(), String::new());
         loop {
-            let page: Page<T> = self.call("GET", &format!("{path}?{query}limit=500{next}"), None).await?;
+            let page: Page<T> = self
+                .call("GET", &format!("{path}?{query}limit=500{next}"), None)
+                .await?;
             all.extend(page.items.unwrap_or_default());
             match page.metadata["continue"].as_str() {
                 Some(token) if !token.is_empty() => next = format!("&continue={}", encode(token)),
@@ -201,7 +251,10 @@ impl Api {
 
     pub async fn nodes(&self) -> Result<BTreeMap<String, Node>, ApiError> {
         let nodes: Vec<Node> = self.list("/api/v1/nodes", "").await?;
-        Ok(nodes.into_iter().map(|node| (node.metadata.name.clone(), node)).collect())
+        Ok(nodes
+            .into_iter()
+            .map(|node| (node.metadata.name.clone(), node))
+            .collect())
     }
 
     pub async fn node(&self, name: &str) -> Result<Option<Node>, ApiError> {
@@ -212,10 +265,14 @@ impl Api {
     pub async fn edit_node(&self, name: &str, edit: impl Fn(&mut Node)) -> Result<(), ApiError> {
         let mut conflicts = 0;
         loop {
-            let Some(before) = self.node(name).await? else { return Ok(()) };
+            let Some(before) = self.node(name).await? else {
+                return Ok(());
+            };
             let mut after = before.clone();
             edit(&mut after);
-            let Some(patch) = before.patch_to(&after) else { return Ok(()) };
+            let Some(patch) = before.patch_to(&after) else {
+                return Ok(());
+            };
             match self.merge(&node_path(name), &patch).await {
                 Err(error) if error.is(409) && conflicts < 20 => conflicts += 1,
                 result => return found(result).map(drop),
@@ -225,13 +282,25 @@ impl Api {
 
     /// When the node's kubelet last renewed its Lease, by that kubelet's own clock.
     pub async fn lease_renewal(&self, node: &str) -> Result<Option<String>, ApiError> {
-        let path = format!("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}", encode(node));
-        Ok(self.get::<Value>(&path).await?.and_then(|lease| lease["spec"]["renewTime"].as_str().map(str::to_owned)))
+        let path = format!(
+            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
+            encode(node)
+        );
+        Ok(self
+            .get::<Value>(&path)
+            .await?
+            .and_then(|lease| lease["spec"]["renewTime"].as_str().map(str::to_owned)))
     }
 
     pub async fn pods_on(&self, node: &str, selector: Option<&str>) -> Result<Vec<Pod>, ApiError> {
-        let labels = selector.map(|selector| format!("labelSelector={}&", encode(selector))).unwrap_or_default();
-        self.list("/api/v1/pods", &format!("{labels}fieldSelector=spec.nodeName%3D{}&", encode(node))).await
+        let labels = selector
+            .map(|selector| format!("labelSelector={}&", encode(selector)))
+            .unwrap_or_default();
+        self.list(
+            "/api/v1/pods",
+            &format!("{labels}fieldSelector=spec.nodeName%3D{}&", encode(node)),
+        )
+        .await
     }
 
     pub async fn disruption_budgets(&self) -> Result<Vec<DisruptionBudget>, ApiError> {
@@ -252,12 +321,31 @@ impl Api {
             // A StatefulSet's replacement has the same name, and may be on another node.
             "deleteOptions": {"gracePeriodSeconds": grace.map(|grace| grace.as_secs().max(1)), "preconditions": {"uid": pod.metadata.uid}},
         });
-        let path = format!("/api/v1/namespaces/{}/pods/{}/eviction", encode(namespace), encode(name));
-        let workload =
-            format!("{namespace}/{}", pod.metadata.owner_references.first().map_or(name, |owner| &owner.name));
-        let queue = self.evicting.lock().expect("no holder panics").entry(workload).or_default().clone();
+        let path = format!(
+            "/api/v1/namespaces/{}/pods/{}/eviction",
+            encode(namespace),
+            encode(name)
+        );
+        let workload = format!(
+            "{namespace}/{}",
+            pod.metadata
+                .owner_references
+                .first()
+                .map_or(name, |owner| &owner.name)
+        );
+        let queue = self
+            .evicting
+            .lock()
+            .expect("no holder panics")
+            .entry(workload)
+            .or_default()
+            .clone();
         let _turn = queue.lock().await;
-        found(self.call::<Value>("POST", &path, Some((JSON, &eviction))).await).map(drop)
+        found(
+            self.call::<Value>("POST", &path, Some((JSON, &eviction)))
+                .await,
+        )
+        .map(drop)
     }
 }
 

@@ -28,17 +28,32 @@ pub struct ObjectId {
 impl ObjectId {
     pub fn of(object: &Value) -> Self {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (namespace, name) = (text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]));
-        Self { api_version: text(&object["apiVersion"]), kind: text(&object["kind"]), namespace, name }
+        let (namespace, name) = (
+            text(&object["metadata"]["namespace"]),
+            text(&object["metadata"]["name"]),
+        );
+        Self {
+            api_version: text(&object["apiVersion"]),
+            kind: text(&object["kind"]),
+            namespace,
+            name,
+        }
     }
 
     pub fn group(&self) -> &str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
     }
 
     /// The same for every API version of one object.
     pub fn key(&self) -> (String, String, String, String) {
-        (self.group().to_owned(), self.kind.clone(), self.namespace.clone(), self.name.clone())
+        (
+            self.group().to_owned(),
+            self.kind.clone(),
+            self.namespace.clone(),
+            self.name.clone(),
+        )
     }
 
     /// Its place in the order of creation: what others need comes first, and what could get in
@@ -46,8 +61,8 @@ impl ObjectId {
     pub fn rank(&self) -> u8 {
         match self.kind.as_str() {
             "Namespace" | "CustomResourceDefinition" => 0,
-            "ServiceAccount" | "ClusterRole" | "Role" | "PriorityClass" | "StorageClass" | "ResourceQuota"
-            | "LimitRange" => 1,
+            "ServiceAccount" | "ClusterRole" | "Role" | "PriorityClass" | "StorageClass"
+            | "ResourceQuota" | "LimitRange" => 1,
             "ClusterRoleBinding"
             | "RoleBinding"
             | "Secret"
@@ -63,12 +78,21 @@ impl ObjectId {
 
 impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}{}{}", self.kind, self.namespace, if self.namespace.is_empty() { "" } else { "/" }, self.name)
+        write!(
+            f,
+            "{} {}{}{}",
+            self.kind,
+            self.namespace,
+            if self.namespace.is_empty() { "" } else { "/" },
+            self.name
+        )
     }
 }
 
 pub fn is_orphan(object: &Value) -> bool {
-    STRATEGY_KEYS.iter().any(|key| object["metadata"]["annotations"][key] == "orphan")
+    STRATEGY_KEYS
+        .iter()
+        .any(|key| object["metadata"]["annotations"][key] == "orphan")
 }
 
 pub fn uid(object: &Value) -> &str {
@@ -88,7 +112,10 @@ struct Resource {
 }
 
 fn prefix(api_version: &str) -> String {
-    format!("/api{}/{api_version}", if api_version.contains('/') { "s" } else { "" })
+    format!(
+        "/api{}/{api_version}",
+        if api_version.contains('/') { "s" } else { "" }
+    )
 }
 
 /// The API with what discovery has found so far.
@@ -99,21 +126,39 @@ pub struct Objects<'a> {
 
 impl<'a> Objects<'a> {
     pub fn new(api: &'a Api) -> Self {
-        Self { api, known: Mutex::default() }
+        Self {
+            api,
+            known: Mutex::default(),
+        }
     }
 
     async fn discover(&self, api_version: &str) -> Result<Vec<Resource>, ApiError> {
-        let listing: Value = self.api.get(&prefix(api_version)).await?.unwrap_or_default();
+        let listing: Value = self
+            .api
+            .get(&prefix(api_version))
+            .await?
+            .unwrap_or_default();
         let resources: Vec<Resource> = Vec::deserialize(&listing["resources"]).unwrap_or_default();
-        Ok(resources.into_iter().filter(|resource| !resource.name.contains('/')).collect())
+        Ok(resources
+            .into_iter()
+            .filter(|resource| !resource.name.contains('/'))
+            .collect())
     }
 
     /// The object's ID with its namespace settled, and its path; `None` while its kind is not served.
     pub async fn locate(&self, id: &ObjectId) -> Result<Option<(ObjectId, String)>, ApiError> {
         let mut known = self.known.lock().await;
-        let find = |resources: &Vec<Resource>| resources.iter().find(|resource| resource.kind == id.kind).cloned();
+        let find = |resources: &Vec<Resource>| {
+            resources
+                .iter()
+                .find(|resource| resource.kind == id.kind)
+                .cloned()
+        };
         if known.get(&id.api_version).and_then(find).is_none() {
-            known.insert(id.api_version.clone(), self.discover(&id.api_version).await?);
+            known.insert(
+                id.api_version.clone(),
+                self.discover(&id.api_version).await?,
+            );
         }
         Ok(find(&known[&id.api_version]).map(|resource| {
             let namespace = match (resource.namespaced, id.namespace.as_str()) {
@@ -121,15 +166,36 @@ impl<'a> Objects<'a> {
                 (true, "") => "default",
                 (true, named) => named,
             };
-            let scope = if resource.namespaced { format!("/namespaces/{}", encode(namespace)) } else { String::new() };
-            let path = format!("{}{scope}/{}/{}", prefix(&id.api_version), resource.name, encode(&id.name));
-            (ObjectId { namespace: namespace.to_owned(), ..id.clone() }, path)
+            let scope = if resource.namespaced {
+                format!("/namespaces/{}", encode(namespace))
+            } else {
+                String::new()
+            };
+            let path = format!(
+                "{}{scope}/{}/{}",
+                prefix(&id.api_version),
+                resource.name,
+                encode(&id.name)
+            );
+            (
+                ObjectId {
+                    namespace: namespace.to_owned(),
+                    ..id.clone()
+                },
+                path,
+            )
         }))
     }
 
     async fn patch(&self, path: &str, query: &str, object: &Value) -> Result<Value, ApiError> {
         let path = format!("{path}?fieldManager=muster&force=true{query}");
-        self.api.call("PATCH", &path, Some(("application/apply-patch+yaml", object))).await
+        self.api
+            .call(
+                "PATCH",
+                &path,
+                Some(("application/apply-patch+yaml", object)),
+            )
+            .await
     }
 
     /// Applies server-side, and returns the object as it is then.
@@ -143,34 +209,49 @@ impl<'a> Objects<'a> {
     }
 
     pub async fn inventory(&self) -> Result<Inventory, ApiError> {
-        let Some(map) = self.api.get::<Value>(INVENTORY).await? else { return Ok(Inventory::new()) };
-        let unreadable = |cause: String| ApiError::Unreadable { path: INVENTORY.to_owned(), cause };
+        let Some(map) = self.api.get::<Value>(INVENTORY).await? else {
+            return Ok(Inventory::new());
+        };
+        let unreadable = |cause: String| ApiError::Unreadable {
+            path: INVENTORY.to_owned(),
+            cause,
+        };
         if map["data"]["formatVersion"] != "1" {
             return Err(unreadable("a newer muster wrote it".to_owned()));
         }
-        let entries =
-            serde_json::from_str::<Vec<(ObjectId, String)>>(map["data"]["objects"].as_str().unwrap_or_default());
-        Ok(entries.map_err(|e| unreadable(e.to_string()))?.into_iter().collect())
+        let entries = serde_json::from_str::<Vec<(ObjectId, String)>>(
+            map["data"]["objects"].as_str().unwrap_or_default(),
+        );
+        Ok(entries
+            .map_err(|e| unreadable(e.to_string()))?
+            .into_iter()
+            .collect())
     }
 
     pub async fn store_inventory(&self, inventory: &Inventory) -> Result<(), ApiError> {
         if inventory.is_empty() {
             return self.api.delete(INVENTORY, None).await;
         }
-        let data = json!({"formatVersion": "1", "objects": json!(Vec::from_iter(inventory)).to_string()});
-        let map =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "muster-inventory"}, "data": data});
+        let data =
+            json!({"formatVersion": "1", "objects": json!(Vec::from_iter(inventory)).to_string()});
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "muster-inventory"}, "data": data});
         self.apply(INVENTORY, &map).await.map(drop)
     }
 
     async fn orphans_in(&self, api_version: &str) -> Result<Vec<Value>, ApiError> {
         let mut orphans = Vec::new();
         for resource in self.discover(api_version).await? {
-            if resource.verbs.contains("list") && resource.verbs.contains("patch") && resource.kind != "Event" {
-                let items: Vec<Value> =
-                    self.api.list(&format!("{}/{}", prefix(api_version), resource.name), "").await?;
+            if resource.verbs.contains("list")
+                && resource.verbs.contains("patch")
+                && resource.kind != "Event"
+            {
+                let items: Vec<Value> = self
+                    .api
+                    .list(&format!("{}/{}", prefix(api_version), resource.name), "")
+                    .await?;
                 orphans.extend(items.into_iter().filter(is_orphan).map(|mut item| {
-                    (item["apiVersion"], item["kind"]) = (api_version.into(), resource.kind.clone().into());
+                    (item["apiVersion"], item["kind"]) =
+                        (api_version.into(), resource.kind.clone().into());
                     item
                 }));
             }
@@ -186,7 +267,9 @@ impl<'a> Objects<'a> {
         let versions = groups
             .filter_map(|group| group["preferredVersion"]["groupVersion"].as_str())
             .filter(|v| !v.contains("metrics.k8s.io/"));
-        let found = stream::iter(versions.chain(["v1"])).map(|version| self.orphans_in(version)).buffered(4);
+        let found = stream::iter(versions.chain(["v1"]))
+            .map(|version| self.orphans_in(version))
+            .buffered(4);
         found.try_concat().await
     }
 }

@@ -59,11 +59,15 @@ impl Metadata {
 
 impl Node {
     pub fn ready_condition(&self) -> Option<&Condition> {
-        self.status.conditions.iter().find(|condition| condition.r#type == "Ready")
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == "Ready")
     }
 
     pub fn is_ready(&self) -> bool {
-        self.ready_condition().is_some_and(|condition| condition.status == "True")
+        self.ready_condition()
+            .is_some_and(|condition| condition.status == "True")
     }
 
     pub fn internal_ips(&self) -> impl Iterator<Item = &str> {
@@ -75,7 +79,10 @@ impl Node {
     }
 
     pub fn taints(&self) -> impl Iterator<Item = Taint> {
-        self.spec.taints.iter().filter_map(|taint| Taint::deserialize(taint).ok())
+        self.spec
+            .taints
+            .iter()
+            .filter_map(|taint| Taint::deserialize(taint).ok())
     }
 
     pub fn has_taint(&self, id: &str) -> bool {
@@ -83,7 +90,11 @@ impl Node {
     }
 
     pub fn remove_taint(&mut self, id: &str) {
-        self.spec.taints.retain(|taint| Taint::deserialize(taint).ok().is_none_or(|taint| taint.id() != id));
+        self.spec.taints.retain(|taint| {
+            Taint::deserialize(taint)
+                .ok()
+                .is_none_or(|taint| taint.id() != id)
+        });
     }
 
     pub fn set_taint(&mut self, taint: &Taint) {
@@ -95,14 +106,19 @@ impl Node {
 
     /// A merge patch that fails if the Node has changed since it was read; `None` if nothing differs.
     pub fn patch_to(&self, after: &Self) -> Option<Value> {
-        let difference =
-            |old: &BTreeMap<String, String>, new: &BTreeMap<String, String>| -> serde_json::Map<String, Value> {
-                let keys = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
-                keys.map(|key| (key.clone(), json!(new.get(key)))).collect()
-            };
+        let difference = |old: &BTreeMap<String, String>,
+                          new: &BTreeMap<String, String>|
+         -> serde_json::Map<String, Value> {
+            let keys = old
+                .keys()
+                .chain(new.keys())
+                .filter(|key| old.get(*key) != new.get(*key));
+            keys.map(|key| (key.clone(), json!(new.get(key)))).collect()
+        };
         let labels = difference(&self.metadata.labels, &after.metadata.labels);
         let annotations = difference(&self.metadata.annotations, &after.metadata.annotations);
-        let same_spec = self.spec.unschedulable == after.spec.unschedulable && self.spec.taints == after.spec.taints;
+        let same_spec = self.spec.unschedulable == after.spec.unschedulable
+            && self.spec.taints == after.spec.taints;
         (!same_spec || !labels.is_empty() || !annotations.is_empty()).then(|| {
             json!({
                 "metadata": {"resourceVersion": self.metadata.resource_version, "labels": labels, "annotations": annotations},
@@ -123,7 +139,11 @@ pub enum Fate {
 
 impl Pod {
     fn controller(&self) -> Option<&str> {
-        self.metadata.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.kind.as_str())
+        self.metadata
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller)
+            .map(|owner| owner.kind.as_str())
     }
 
     pub fn is_finished(&self) -> bool {
@@ -135,7 +155,10 @@ impl Pod {
     }
 
     pub fn has_empty_dir(&self) -> bool {
-        self.spec.volumes.iter().any(|volume| volume.empty_dir.is_some())
+        self.spec
+            .volumes
+            .iter()
+            .any(|volume| volume.empty_dir.is_some())
     }
 
     /// kubectl's rules, in kubectl's order.
@@ -143,7 +166,12 @@ impl Pod {
         let of_daemon_set = self.controller() == Some("DaemonSet") && !self.is_finished();
         if of_daemon_set && !drain.ignore_daemon_sets {
             Fate::Blocks("belongs to a DaemonSet, and `ignoreDaemonSets` is false")
-        } else if of_daemon_set || self.metadata.annotations.contains_key("kubernetes.io/config.mirror") {
+        } else if of_daemon_set
+            || self
+                .metadata
+                .annotations
+                .contains_key("kubernetes.io/config.mirror")
+        {
             Fate::Stays
         } else if self.is_finished() {
             Fate::Evicted
@@ -169,7 +197,9 @@ impl DisruptionBudget {
     pub fn covers(&self, pod: &Pod) -> bool {
         let labels = &pod.metadata.labels;
         let meets = |requirement: &Requirement| {
-            let listed = labels.get(&requirement.key).map(|value| requirement.values.contains(value));
+            let listed = labels
+                .get(&requirement.key)
+                .map(|value| requirement.values.contains(value));
             match requirement.operator.as_str() {
                 "In" => listed == Some(true),
                 "NotIn" => listed != Some(true),
@@ -178,10 +208,14 @@ impl DisruptionBudget {
             }
         };
         let selects = |selector: &Selector| {
-            selector.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+            selector
+                .match_labels
+                .iter()
+                .all(|(key, value)| labels.get(key) == Some(value))
                 && selector.match_expressions.iter().all(meets)
         };
-        self.metadata.namespace == pod.metadata.namespace && self.spec.selector.as_ref().is_some_and(selects)
+        self.metadata.namespace == pod.metadata.namespace
+            && self.spec.selector.as_ref().is_some_and(selects)
     }
 
     /// Whether it allows no eviction even with every pod healthy.

@@ -8,8 +8,19 @@ use super::Facts;
 
 /// Days until the first of the host's certificates expires, by the host's clock.
 pub fn days_left(facts: &Facts) -> Option<i64> {
-    let certificates = facts.texts.values().flat_map(|text| CertificateDer::pem_slice_iter(text.as_bytes()).flatten());
+    let certificates = facts
+        .texts
+        .values()
+        .flat_map(|text| CertificateDer::pem_slice_iter(text.as_bytes()).flatten());
     let ends = certificates.filter_map(|der| x509_cert::Certificate::from_der(&der).ok());
-    let first = ends.map(|certificate| certificate.tbs_certificate.validity.not_after.to_unix_duration()).min()?;
+    let first = ends
+        .map(|certificate| {
+            certificate
+                .tbs_certificate
+                .validity
+                .not_after
+                .to_unix_duration()
+        })
+        .min()?;
     Some((first.as_secs() as i64 - facts.now).div_euclid(86_400))
 }

@@ -98,16 +98,36 @@ pub struct Facts {
 }
 
 pub fn pairs(text: &str, separator: char) -> BTreeMap<String, String> {
-    text.split(separator).filter_map(|line| line.split_once('=')).map(|(k, v)| (k.to_owned(), v.to_owned())).collect()
+    text.split(separator)
+        .filter_map(|line| line.split_once('='))
+        .map(|(k, v)| (k.to_owned(), v.to_owned()))
+        .collect()
 }
 
 fn files(sections: &Sections) -> BTreeMap<String, FileFact> {
     let sums = sections.text("digests").unwrap_or_default();
-    let sums: BTreeMap<&str, &str> =
-        sums.lines().filter_map(|line| line.split_once("  ")).map(|(sum, path)| (path, sum)).collect();
+    let sums: BTreeMap<&str, &str> = sums
+        .lines()
+        .filter_map(|line| line.split_once("  "))
+        .map(|(sum, path)| (path, sum))
+        .collect();
     let row = |line: &str| {
         let fields: Vec<&str> = line.splitn(10, '|').collect();
-        let [digest, tag, identity, modified, mode, user, group, uid, gid, path] = fields[..] else { return None };
+        let [
+            digest,
+            tag,
+            identity,
+            modified,
+            mode,
+            user,
+            group,
+            uid,
+            gid,
+            path,
+        ] = fields[..]
+        else {
+            return None;
+        };
         let recorded = Digest::parse(digest);
         let fact = FileFact {
             identity: identity.to_owned(),
@@ -122,13 +142,23 @@ fn files(sections: &Sections) -> BTreeMap<String, FileFact> {
         };
         Some((path.to_owned(), fact))
     };
-    sections.text("files").unwrap_or_default().lines().filter_map(row).collect()
+    sections
+        .text("files")
+        .unwrap_or_default()
+        .lines()
+        .filter_map(row)
+        .collect()
 }
 
 /// The text of files, by path. `None` if one changed its size while the host was answering.
-fn texts(sections: &Sections, files: &BTreeMap<String, FileFact>) -> Option<BTreeMap<String, String>> {
-    let mut texts: BTreeMap<String, String> =
-        sections.each("text").map(|(path, text)| (path.to_owned(), text)).collect();
+fn texts(
+    sections: &Sections,
+    files: &BTreeMap<String, FileFact>,
+) -> Option<BTreeMap<String, String>> {
+    let mut texts: BTreeMap<String, String> = sections
+        .each("text")
+        .map(|(path, text)| (path.to_owned(), text))
+        .collect();
     let mut rest = sections.bytes("joined").unwrap_or_default();
     for path in sections.text("joined-names").unwrap_or_default().lines() {
         let bytes = rest.split_off(..usize::try_from(files.get(path)?.size).ok()?)?;
@@ -139,20 +169,37 @@ fn texts(sections: &Sections, files: &BTreeMap<String, FileFact>) -> Option<BTre
 
 fn address(line: &str) -> Option<Address> {
     let words: Vec<&str> = line.split_whitespace().collect();
-    let [_, interface, _, cidr, ..] = words[..] else { return None };
+    let [_, interface, _, cidr, ..] = words[..] else {
+        return None;
+    };
     let (ip, prefix) = cidr.split_once('/').unwrap_or((cidr, ""));
     let leased = words.contains(&"dynamic");
-    let floating = words.iter().any(|word| matches!(*word, "secondary" | "temporary" | "deprecated"))
+    let floating = words
+        .iter()
+        .any(|word| matches!(*word, "secondary" | "temporary" | "deprecated"))
         || (matches!(prefix, "32" | "128") && !leased);
-    Some(Address { interface: interface.split('@').next()?.to_owned(), ip: ip.parse().ok()?, floating })
+    Some(Address {
+        interface: interface.split('@').next()?.to_owned(),
+        ip: ip.parse().ok()?,
+        floating,
+    })
 }
 
 fn space(line: &str) -> Option<Space> {
-    let [file_system, blocks, block_size, directory] = line.splitn(4, '|').collect::<Vec<&str>>()[..] else {
+    let [file_system, blocks, block_size, directory] =
+        line.splitn(4, '|').collect::<Vec<&str>>()[..]
+    else {
         return None;
     };
-    let free = blocks.parse::<u64>().ok()?.saturating_mul(block_size.parse().ok()?);
-    Some(Space { file_system: file_system.to_owned(), directory: directory.to_owned(), free })
+    let free = blocks
+        .parse::<u64>()
+        .ok()?
+        .saturating_mul(block_size.parse().ok()?);
+    Some(Space {
+        file_system: file_system.to_owned(),
+        directory: directory.to_owned(),
+        free,
+    })
 }
 
 impl Facts {
@@ -163,7 +210,10 @@ impl Facts {
         let service = pairs(&sections.trimmed("service"), '\n');
         let text = |key: &str| host.get(key).cloned().unwrap_or_default();
         let property = |key: &str| service.get(key).map_or("", String::as_str);
-        let (now, systemd) = (text("now").parse::<i64>().ok()?, host.contains_key("systemd"));
+        let (now, systemd) = (
+            text("now").parse::<i64>().ok()?,
+            host.contains_key("systemd"),
+        );
         if systemd {
             sections.bytes("end")?;
         }
@@ -174,33 +224,50 @@ impl Facts {
         }
         let uptime: f64 = text("uptime").split(' ').next()?.parse().ok()?;
 
-        let process = sections.trimmed("process").split_once(' ').and_then(|(instance, ticks)| {
-            let directory = format!("/proc/{}", property("MainPID"));
-            let argv = texts.remove(&format!("{directory}/cmdline"))?;
-            let running = files.remove(&format!("{directory}/exe"))?;
-            Some(Process {
-                instance: instance.to_owned(),
-                started: now.saturating_sub((uptime - ticks.parse::<f64>().ok()? / TICKS_PER_SECOND) as i64),
-                argv: argv.split_terminator('\0').map(str::to_owned).collect(),
-                environment: pairs(&texts.remove(&format!("{directory}/environ"))?, '\0'),
-                binary: files
-                    .get(&text("binary"))
-                    .filter(|file| file.identity == running.identity)
-                    .cloned()
-                    .unwrap_or(running),
-            })
-        });
+        let process = sections
+            .trimmed("process")
+            .split_once(' ')
+            .and_then(|(instance, ticks)| {
+                let directory = format!("/proc/{}", property("MainPID"));
+                let argv = texts.remove(&format!("{directory}/cmdline"))?;
+                let running = files.remove(&format!("{directory}/exe"))?;
+                Some(Process {
+                    instance: instance.to_owned(),
+                    started: now.saturating_sub(
+                        (uptime - ticks.parse::<f64>().ok()? / TICKS_PER_SECOND) as i64,
+                    ),
+                    argv: argv.split_terminator('\0').map(str::to_owned).collect(),
+                    environment: pairs(&texts.remove(&format!("{directory}/environ"))?, '\0'),
+                    binary: files
+                        .get(&text("binary"))
+                        .filter(|file| file.identity == running.identity)
+                        .cloned()
+                        .unwrap_or(running),
+                })
+            });
         files.retain(|path, _| !path.starts_with("/proc/"));
         let noted = text("noted");
-        let noted =
-            noted.split_once(' ').filter(|(instance, _)| process.as_ref().is_some_and(|p| p.instance == *instance));
-        let k0sctl_is_alive = text("k0sctl-time").parse::<i64>().is_ok_and(|time| now.saturating_sub(time) < 30)
+        let noted = noted
+            .split_once(' ')
+            .filter(|(instance, _)| process.as_ref().is_some_and(|p| p.instance == *instance));
+        let k0sctl_is_alive = text("k0sctl-time")
+            .parse::<i64>()
+            .is_ok_and(|time| now.saturating_sub(time) < 30)
             && !text("k0sctl").starts_with("muster ");
-        let owned = |kind: &'static str| sections.each(kind).map(|(path, text)| (path.to_owned(), text)).collect();
+        let owned = |kind: &'static str| {
+            sections
+                .each(kind)
+                .map(|(path, text)| (path.to_owned(), text))
+                .collect()
+        };
         Some(Self {
             site: Site {
-                service: if text("service") == Role::Worker.service() { Role::Worker } else { Role::Controller }
-                    .service(),
+                service: if text("service") == Role::Worker.service() {
+                    Role::Worker
+                } else {
+                    Role::Controller
+                }
+                .service(),
                 binary: Some(text("binary")),
                 ..site.clone()
             },
@@ -216,17 +283,30 @@ impl Facts {
             enabled: host.contains_key("enabled"),
             needs_reload: property("NeedDaemonReload") == "yes",
             noted_revision: noted.map(|(_, revision)| revision.to_owned()),
-            process: process.filter(|process| !process.argv.is_empty() && property("ActiveState") != "deactivating"),
+            process: process.filter(|process| {
+                !process.argv.is_empty() && property("ActiveState") != "deactivating"
+            }),
             texts,
             files,
             drop_ins: owned("drop-in"),
             environment_files: owned("environment-file"),
-            addresses: sections.trimmed("addresses").lines().filter_map(address).collect(),
-            default_interface: Some(sections.trimmed("default-interface")).filter(|name| !name.is_empty()),
-            space: sections.trimmed("space").lines().filter_map(space).collect(),
+            addresses: sections
+                .trimmed("addresses")
+                .lines()
+                .filter_map(address)
+                .collect(),
+            default_interface: Some(sections.trimmed("default-interface"))
+                .filter(|name| !name.is_empty()),
+            space: sections
+                .trimmed("space")
+                .lines()
+                .filter_map(space)
+                .collect(),
             has_etcd_data: host.contains_key("etcd"),
             has_ca_key: host.contains_key("ca-key"),
-            open_turn: text("turn").split_once(' ').map(|(_, id)| (id.to_owned(), host.contains_key("restarted"))),
+            open_turn: text("turn")
+                .split_once(' ')
+                .map(|(_, id)| (id.to_owned(), host.contains_key("restarted"))),
             timer_armed: host.contains_key("timer"),
             has_debris: host.contains_key("staged") || host.contains_key("timer"),
             has_tokens: host.contains_key("tokens"),
@@ -259,7 +339,8 @@ impl Facts {
     }
 
     pub fn unit(&self) -> Option<Unit> {
-        self.text(&systemd::unit_path(self.site.service)).map(Unit::parse)
+        self.text(&systemd::unit_path(self.site.service))
+            .map(Unit::parse)
     }
 
     pub fn disk_version(&self) -> Option<Version> {
@@ -268,16 +349,25 @@ impl Facts {
 
     /// The version that runs, or else the one that would.
     pub fn version(&self) -> Option<Version> {
-        self.process.as_ref().map_or_else(|| self.disk_version(), |process| process.binary.tag.parse().ok())
+        self.process.as_ref().map_or_else(
+            || self.disk_version(),
+            |process| process.binary.tag.parse().ok(),
+        )
     }
 
     /// The command line that runs, or else the one that would.
     pub fn argv(&self) -> Option<Vec<String>> {
-        self.process.as_ref().map(|process| process.argv.clone()).or_else(|| self.unit()?.argv)
+        self.process
+            .as_ref()
+            .map(|process| process.argv.clone())
+            .or_else(|| self.unit()?.argv)
     }
 
     pub fn flags(&self) -> Option<Flags> {
-        Some(Flags::from_argv(self.argv()?.get(1..)?, self.version().as_ref()))
+        Some(Flags::from_argv(
+            self.argv()?.get(1..)?,
+            self.version().as_ref(),
+        ))
     }
 
     pub fn role(&self) -> Option<Role> {
@@ -289,7 +379,10 @@ impl Facts {
     }
 
     pub fn storage(&self) -> k0s::config::Storage {
-        k0s::config::Storage::of(&self.k0s_config().unwrap_or_default(), self.role().unwrap_or(Role::Controller))
+        k0s::config::Storage::of(
+            &self.k0s_config().unwrap_or_default(),
+            self.role().unwrap_or(Role::Controller),
+        )
     }
 
     /// Whether the host is part of a cluster, by the test that k0s itself makes.
@@ -303,33 +396,57 @@ impl Facts {
     /// What tells one cluster from another: its CA certificate.
     pub fn cluster_id(&self) -> Option<Digest> {
         use base64::prelude::{BASE64_STANDARD, Engine};
-        let embedded =
-            || BASE64_STANDARD.decode(k0s::token::field(self.kubelet_conf()?, "certificate-authority-data")?).ok();
-        let ca = self.pki("ca.crt").map(|ca| ca.as_bytes().to_vec()).or_else(embedded)?;
+        let embedded = || {
+            BASE64_STANDARD
+                .decode(k0s::token::field(
+                    self.kubelet_conf()?,
+                    "certificate-authority-data",
+                )?)
+                .ok()
+        };
+        let ca = self
+            .pki("ca.crt")
+            .map(|ca| ca.as_bytes().to_vec())
+            .or_else(embedded)?;
         Some(Digest::of(ca.trim_ascii()))
     }
 
     /// The name of the Node that this host registers, or has.
     pub fn node_name(&self, flags: &Flags) -> String {
-        flags.kubelet_arg("--hostname-override").unwrap_or(&self.hostname).to_lowercase()
+        flags
+            .kubelet_arg("--hostname-override")
+            .unwrap_or(&self.hostname)
+            .to_lowercase()
     }
 
     /// Whether these are facts of one machine, reached twice. Clones share a machine ID and containers
     /// may share a boot ID, so it takes all three.
     pub fn is_same_machine(&self, other: &Self) -> bool {
-        (&self.boot, &self.machine_id, &self.hostname) == (&other.boot, &other.machine_id, &other.hostname)
+        (&self.boot, &self.machine_id, &self.hostname)
+            == (&other.boot, &other.machine_id, &other.hostname)
     }
 
     pub fn has_address(&self, address: &str) -> bool {
-        address.parse::<IpAddr>().is_ok_and(|ip| self.addresses.iter().any(|own| own.ip == ip))
+        address
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| self.addresses.iter().any(|own| own.ip == ip))
     }
 
     pub fn api_endpoint(&self) -> Option<Endpoint> {
-        self.endpoint(k0s::token::field(self.pki("admin.conf")?, "server")?, "ca.crt", "admin")
+        self.endpoint(
+            k0s::token::field(self.pki("admin.conf")?, "server")?,
+            "ca.crt",
+            "admin",
+        )
     }
 
     pub fn etcd_endpoint(&self) -> Option<Endpoint> {
-        self.endpoint("https://127.0.0.1:2379", "etcd/ca.crt", "apiserver-etcd-client").filter(|_| self.has_etcd_data)
+        self.endpoint(
+            "https://127.0.0.1:2379",
+            "etcd/ca.crt",
+            "apiserver-etcd-client",
+        )
+        .filter(|_| self.has_etcd_data)
     }
 
     fn endpoint(&self, url: &str, ca: &str, client: &str) -> Option<Endpoint> {
@@ -356,7 +473,10 @@ mod tests {
             config: "/c".into(),
             token: "/t".into(),
         };
-        Facts::parse(format!("B0\n\nB0 host\nnow=100\nuptime=5.0 1\nsystemd=yes\n{body}").as_bytes(), &site)
+        Facts::parse(
+            format!("B0\n\nB0 host\nnow=100\nuptime=5.0 1\nsystemd=yes\n{body}").as_bytes(),
+            &site,
+        )
     }
 
     #[test]
@@ -367,9 +487,16 @@ mod tests {
     #[test]
     fn joined_files_are_cut_by_their_sizes_or_not_at_all() {
         let sizes = "\nB0 files\n||1 3 t|0|600|root|root|0|0|/a\n||2 2 t|0|600|root|root|0|0|/b\n";
-        let with = |joined: &str| parse(&format!("\nB0 joined-names\n/a\n/b\n\nB0 joined\n{joined}{sizes}\nB0 end\n"));
+        let with = |joined: &str| {
+            parse(&format!(
+                "\nB0 joined-names\n/a\n/b\n\nB0 joined\n{joined}{sizes}\nB0 end\n"
+            ))
+        };
         let facts = with("é\nyz").unwrap();
-        assert_eq!((facts.text("/a"), facts.text("/b")), (Some("é\n"), Some("yz")));
+        assert_eq!(
+            (facts.text("/a"), facts.text("/b")),
+            (Some("é\n"), Some("yz"))
+        );
         assert_eq!(facts.files["/b"].digest, Some(Digest::of("yz")));
         assert!(with("é\ny").is_none() && with("é\nyz!").is_none());
     }

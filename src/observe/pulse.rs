@@ -29,20 +29,34 @@ impl Pulse {
         let mut values = pairs(&sections.trimmed("service"), '\n');
         values.extend(pairs(&sections.trimmed("host"), '\n'));
         let value = |key: &str| values.get(key).map_or("", String::as_str);
-        let uptime: f64 =
-            value("uptime").split(' ').next().and_then(|seconds| seconds.parse().ok()).unwrap_or_default();
+        let uptime: f64 = value("uptime")
+            .split(' ')
+            .next()
+            .and_then(|seconds| seconds.parse().ok())
+            .unwrap_or_default();
         let component = |line: &str| {
             let (file, ticks) = line.split_once(' ')?;
-            Some((file.trim_end_matches(".pid").to_owned(), uptime - ticks.parse::<f64>().ok()? / TICKS_PER_SECOND))
+            Some((
+                file.trim_end_matches(".pid").to_owned(),
+                uptime - ticks.parse::<f64>().ok()? / TICKS_PER_SECOND,
+            ))
         };
         Self {
             boot: value("boot").to_owned(),
-            instance: values.get("instance").filter(|id| !id.is_empty() && value("ActiveState") == "active").cloned(),
+            instance: values
+                .get("instance")
+                .filter(|id| !id.is_empty() && value("ActiveState") == "active")
+                .cloned(),
             stopped: matches!(value("ActiveState"), "failed" | "inactive"),
-            exits: value("NRestarts").parse().unwrap_or(0) + u32::from(value("SubState") == "auto-restart"),
+            exits: value("NRestarts").parse().unwrap_or(0)
+                + u32::from(value("SubState") == "auto-restart"),
             has_status: value("status") == "yes",
             environment: pairs(&sections.text("environment").unwrap_or_default(), '\0'),
-            components: sections.trimmed("components").lines().filter_map(component).collect(),
+            components: sections
+                .trimmed("components")
+                .lines()
+                .filter_map(component)
+                .collect(),
             component_exits: sections
                 .trimmed("exits")
                 .split_whitespace()

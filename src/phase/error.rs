@@ -14,7 +14,10 @@ pub enum RunError {
     Lock(#[from] LockError),
     /// Nothing was changed.
     #[error("{}", lines(reasons))]
-    Refused { reasons: Vec<String>, unreached: bool },
+    Refused {
+        reasons: Vec<String>,
+        unreached: bool,
+    },
     /// What is no longer as a saved plan found it.
     #[error("{}", lines(.0))]
     Moved(Vec<String>),
@@ -26,21 +29,31 @@ pub enum RunError {
 
 impl RunError {
     pub fn refused(reason: impl Into<String>) -> Self {
-        Self::Refused { reasons: vec![reason.into()], unreached: false }
+        Self::Refused {
+            reasons: vec![reason.into()],
+            unreached: false,
+        }
     }
 
     /// The same error, where it is no longer true that nothing was changed.
     pub fn after_reset(self) -> Self {
         match self {
             Self::Failed(_) => self,
-            other => {
-                Failure::new(None, "applying after the reset", Fault::Rejected(other.to_string()), Left::Partway).into()
-            }
+            other => Failure::new(
+                None,
+                "applying after the reset",
+                Fault::Rejected(other.to_string()),
+                Left::Partway,
+            )
+            .into(),
         }
     }
 
     pub(super) fn from_notes(notes: &Notes) -> Self {
-        Self::Refused { reasons: notes.refusals.lines(), unreached: notes.unreached }
+        Self::Refused {
+            reasons: notes.refusals.lines(),
+            unreached: notes.unreached,
+        }
     }
 }
 

@@ -33,22 +33,30 @@ impl Keepsakes {
     /// What an interrupted rebuild left at `path`, or else nothing.
     pub fn read(path: &Path) -> Result<Self, LocalError> {
         match std::fs::read(path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                Ok(Self { format_version: FORMAT, objects: Vec::new(), authority: BTreeMap::new() })
-            }
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Self {
+                format_version: FORMAT,
+                objects: Vec::new(),
+                authority: BTreeMap::new(),
+            }),
             read => {
                 let kept = serde_json::from_slice::<Self>(&read.map_err(at(path))?)
                     .ok()
                     .filter(|kept| kept.format_version == FORMAT);
-                kept.ok_or_else(|| at(path)(std::io::Error::other("it is damaged, or a newer muster wrote it")))
+                kept.ok_or_else(|| {
+                    at(path)(std::io::Error::other(
+                        "it is damaged, or a newer muster wrote it",
+                    ))
+                })
             }
         }
     }
 
     /// Adds objects, in place of any earlier copies of them.
     pub fn add(&mut self, objects: Vec<Value>) {
-        let all =
-            std::mem::take(&mut self.objects).into_iter().chain(objects).filter(|object| object["kind"] != "Node");
+        let all = std::mem::take(&mut self.objects)
+            .into_iter()
+            .chain(objects)
+            .filter(|object| object["kind"] != "Node");
         self.objects = all
             .map(|object| (ObjectId::of(&object).key(), object))
             .collect::<BTreeMap<_, Value>>()
@@ -62,7 +70,9 @@ impl Keepsakes {
         file.write_all(json!(self).to_string().as_bytes())
             .and_then(|()| file.as_file().sync_all())
             .map_err(at(path))?;
-        file.persist(path).map(drop).map_err(|error| at(path)(error.error))
+        file.persist(path)
+            .map(drop)
+            .map_err(|error| at(path)(error.error))
     }
 }
 
@@ -75,11 +85,18 @@ pub(super) fn authority_files(kept: &Keepsakes, site: &Site) -> Vec<File> {
             text.as_str(),
         )
     };
-    kept.authority.iter().filter(|(name, _)| AUTHORITY_FILES.contains(&name.as_str())).map(file).collect()
+    kept.authority
+        .iter()
+        .filter(|(name, _)| AUTHORITY_FILES.contains(&name.as_str()))
+        .map(file)
+        .collect()
 }
 
 fn owners(object: &Value) -> impl Iterator<Item = &Value> {
-    object["metadata"]["ownerReferences"].as_array().into_iter().flatten()
+    object["metadata"]["ownerReferences"]
+        .as_array()
+        .into_iter()
+        .flatten()
 }
 
 pub(super) struct Restorer<'a> {
@@ -94,7 +111,12 @@ impl<'a> Restorer<'a> {
     pub fn new(fleet: &'a Fleet, objects: &'a Objects<'a>, kept: Option<&'a Keepsakes>) -> Self {
         let mut waiting: Vec<&Value> = kept.iter().flat_map(|kept| &kept.objects).collect();
         waiting.sort_by_key(|object| ObjectId::of(object).rank());
-        Self { fleet, objects, waiting, uids: BTreeMap::new() }
+        Self {
+            fleet,
+            objects,
+            waiting,
+            uids: BTreeMap::new(),
+        }
     }
 
     pub fn remaining(&self) -> usize {
@@ -112,7 +134,9 @@ impl<'a> Restorer<'a> {
         let stale = json!({"uid": null, "resourceVersion": null, "generation": null, "creationTimestamp": null, "managedFields": null});
         merge(&mut copy, &json!({"status": null, "metadata": stale}));
         // A volume's claim gets a new UID, and the old one would keep the two apart.
-        copy.pointer_mut("/spec/claimRef").into_iter().for_each(|claim| merge(claim, &stale));
+        copy.pointer_mut("/spec/claimRef")
+            .into_iter()
+            .for_each(|claim| merge(claim, &stale));
         copy["metadata"]["ownerReferences"] = relinked.collect();
         copy
     }
@@ -122,16 +146,24 @@ impl<'a> Restorer<'a> {
         let mut later: Vec<&Value> = Vec::new();
         while !self.waiting.is_empty() {
             let is_free = |object: &&Value| {
-                !owners(object).any(|owner| self.waiting.iter().any(|other| owner["uid"] == uid(other)))
+                !owners(object)
+                    .any(|owner| self.waiting.iter().any(|other| owner["uid"] == uid(other)))
             };
-            let object = self.waiting.remove(self.waiting.iter().position(is_free).unwrap_or(0));
+            let object = self
+                .waiting
+                .remove(self.waiting.iter().position(is_free).unwrap_or(0));
             let id = ObjectId::of(object);
             if !insist && self.objects.locate(&id).await?.is_none() {
                 later.push(object);
                 continue;
             }
             if !id.namespace.is_empty()
-                && self.fleet.api.get::<Value>(&format!("/api/v1/namespaces/{}", id.namespace)).await?.is_none()
+                && self
+                    .fleet
+                    .api
+                    .get::<Value>(&format!("/api/v1/namespaces/{}", id.namespace))
+                    .await?
+                    .is_none()
             {
                 manifests::apply(
                     self.fleet,
@@ -140,7 +172,8 @@ impl<'a> Restorer<'a> {
                 )
                 .await?;
             }
-            let (_, restored) = manifests::apply(self.fleet, self.objects, &self.portable(object)).await?;
+            let (_, restored) =
+                manifests::apply(self.fleet, self.objects, &self.portable(object)).await?;
             self.uids.insert(uid(object), uid(&restored).to_owned());
             self.fleet.note(None, format!("put back {id}"));
         }

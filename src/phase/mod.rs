@@ -47,14 +47,32 @@ async fn phases(rollout: Rollout<'_>, request: &Request<'_>, staged: stage::Stag
     hooks(rollout, "apply.before", |host| !turn::defers_hook(host)).await?;
     backup::before_upgrade(rollout).await?;
     in_stage(rollout, Stage::Write, "write", write::run).await?;
-    in_stage(rollout, Stage::Revive, "revive controllers", controllers::revive).await?;
+    in_stage(
+        rollout,
+        Stage::Revive,
+        "revive controllers",
+        controllers::revive,
+    )
+    .await?;
     in_stage(rollout, Stage::RemoveDead, "remove dead hosts", remove::run).await?;
     if rollout.plan.founder.is_some() {
         join::create(rollout, request).await?;
     } else {
-        in_stage(rollout, Stage::JoinControllers, "join controllers", join::controllers).await?;
+        in_stage(
+            rollout,
+            Stage::JoinControllers,
+            "join controllers",
+            join::controllers,
+        )
+        .await?;
         workers::steer(rollout).await;
-        in_stage(rollout, Stage::RollControllers, "roll controllers", controllers::roll).await?;
+        in_stage(
+            rollout,
+            Stage::RollControllers,
+            "roll controllers",
+            controllers::roll,
+        )
+        .await?;
         in_stage(rollout, Stage::JoinWorkers, "join workers", join::workers).await?;
     }
     in_stage(rollout, Stage::RollWorkers, "roll workers", workers::roll).await?;
@@ -79,42 +97,81 @@ async fn in_stage<'a>(
     run(rollout, hosts).await
 }
 
-async fn hooks(rollout: Rollout<'_>, point: &'static str, applies: impl Fn(&HostPlan) -> bool) -> Outcome {
-    let hosts = rollout.plan.hosts.iter().filter(|host| host.work.is_some() && applies(host));
+async fn hooks(
+    rollout: Rollout<'_>,
+    point: &'static str,
+    applies: impl Fn(&HostPlan) -> bool,
+) -> Outcome {
+    let hosts = rollout
+        .plan
+        .hosts
+        .iter()
+        .filter(|host| host.work.is_some() && applies(host));
     run_hooks(rollout.fleet, point, hosts.map(|host| host.index)).await
 }
 
-pub async fn run_hooks(fleet: &Fleet, point: &'static str, hosts: impl Iterator<Item = usize>) -> Outcome {
-    let hosts: Vec<usize> = hosts.filter(|&i| fleet.cluster.hosts[i].hooks.contains_key(point)).collect();
+pub async fn run_hooks(
+    fleet: &Fleet,
+    point: &'static str,
+    hosts: impl Iterator<Item = usize>,
+) -> Outcome {
+    let hosts: Vec<usize> = hosts
+        .filter(|&i| fleet.cluster.hosts[i].hooks.contains_key(point))
+        .collect();
     if !hosts.is_empty() {
         fleet.phase("run hooks", hosts.len());
     }
-    let left =
-        || if point.ends_with(".before") || point.starts_with("connect") { Left::Unchanged } else { Left::Partway };
+    let left = || {
+        if point.ends_with(".before") || point.starts_with("connect") {
+            Left::Unchanged
+        } else {
+            Left::Partway
+        }
+    };
     let run = |i: usize| async move {
-        fleet.stop.abandons(turn::hooks(fleet, i, point)).await.map_err(fleet.at(i, "hook", left()))
+        fleet
+            .stop
+            .abandons(turn::hooks(fleet, i, point))
+            .await
+            .map_err(fleet.at(i, "hook", left()))
     };
     fleet.each(hosts.into_iter().map(|i| (i, run(i)))).await
 }
 
 fn has_work(fleet: &Fleet, request: &Request, plan: &Plan) -> bool {
     let has_hooks = |host: &HostPlan| {
-        !host.skipped && fleet.cluster.hosts[host.index].hooks.keys().any(|point| point.starts_with("apply."))
+        !host.skipped
+            && fleet.cluster.hosts[host.index]
+                .hooks
+                .keys()
+                .any(|point| point.starts_with("apply."))
     };
     plan.has_changes() || plan.hosts.iter().any(has_hooks) || request.keepsakes.is_some()
 }
 
 /// Everything that happens under the lock.
 pub async fn converge(fleet: &Fleet, request: &Request<'_>) -> Result<Arc<Plan>, RunError> {
-    let mut survey = survey::take_for_plan(fleet, request.selector, request.keepsakes.is_some()).await?;
+    let mut survey =
+        survey::take_for_plan(fleet, request.selector, request.keepsakes.is_some()).await?;
     let check_saved = async |survey: &Survey| {
-        let Some(saved) = request.saved else { return Ok(()) };
-        let moved = saved.moved(&fleet.cluster, survey, &survey::draft(fleet, survey, request.intent).await?);
-        if moved.is_empty() { Ok(()) } else { Err(RunError::Moved(moved)) }
+        let Some(saved) = request.saved else {
+            return Ok(());
+        };
+        let moved = saved.moved(
+            &fleet.cluster,
+            survey,
+            &survey::draft(fleet, survey, request.intent).await?,
+        );
+        if moved.is_empty() {
+            Ok(())
+        } else {
+            Err(RunError::Moved(moved))
+        }
     };
     check_saved(&survey).await?;
     if survey::resume(fleet, &survey).await? {
-        survey = survey::take_for_plan(fleet, request.selector, request.keepsakes.is_some()).await?;
+        survey =
+            survey::take_for_plan(fleet, request.selector, request.keepsakes.is_some()).await?;
         check_saved(&survey).await?;
     }
     let mut revived = false;
@@ -137,15 +194,32 @@ pub async fn converge(fleet: &Fleet, request: &Request<'_>) -> Result<Arc<Plan>,
         let plan = Arc::new(plan);
         (fleet.events)(Event::Plan { plan: plan.clone() });
         let (has_etcd, controllers) = plan::quorum::shape(&fleet.cluster, &survey);
-        let rollout = Rollout { fleet, survey: &survey, plan: &plan, shape: Shape { has_etcd, controllers } };
-        let outcome = if is_blind { revival(rollout, staged).await } else { phases(rollout, request, staged).await };
+        let rollout = Rollout {
+            fleet,
+            survey: &survey,
+            plan: &plan,
+            shape: Shape {
+                has_etcd,
+                controllers,
+            },
+        };
+        let outcome = if is_blind {
+            revival(rollout, staged).await
+        } else {
+            phases(rollout, request, staged).await
+        };
         finish::clean_up(rollout, outcome.as_ref().err().map_or(&[], Vec::as_slice)).await;
         outcome?;
         if !is_blind {
             return Ok(plan);
         }
-        (revived, survey) = (true, survey::take_for_plan(fleet, request.selector, false).await?);
-        plan.changed().filter(|_| request.intent.restart).for_each(|host| survey.selected[host.index] = false);
+        (revived, survey) = (
+            true,
+            survey::take_for_plan(fleet, request.selector, false).await?,
+        );
+        plan.changed()
+            .filter(|_| request.intent.restart)
+            .for_each(|host| survey.selected[host.index] = false);
         staged = stage::learn_versions(fleet, &mut survey, request.intent).await?;
     }
 }
@@ -153,14 +227,26 @@ pub async fn converge(fleet: &Fleet, request: &Request<'_>) -> Result<Arc<Plan>,
 async fn revival(rollout: Rollout<'_>, staged: stage::Staged) -> Outcome {
     stage::run(rollout, staged).await?;
     backup::before_upgrade(rollout).await?;
-    in_stage(rollout, Stage::Revive, "revive controllers", controllers::revive).await
+    in_stage(
+        rollout,
+        Stage::Revive,
+        "revive controllers",
+        controllers::revive,
+    )
+    .await
 }
 
 /// Creates or converges the cluster. With nothing to do it takes no lock, and so writes nothing.
 pub async fn apply(fleet: &Fleet, request: &Request<'_>) -> Result<Arc<Plan>, RunError> {
     let asked = request.selector.worth_asking(&fleet.cluster.hosts);
-    run_hooks(fleet, "connect.after", (0..asked.len()).filter(|&i| asked[i] && !fleet.cluster.hosts[i].reset)).await?;
-    let survey = survey::take_for_plan(fleet, request.selector, request.keepsakes.is_some()).await?;
+    run_hooks(
+        fleet,
+        "connect.after",
+        (0..asked.len()).filter(|&i| asked[i] && !fleet.cluster.hosts[i].reset),
+    )
+    .await?;
+    let survey =
+        survey::take_for_plan(fleet, request.selector, request.keepsakes.is_some()).await?;
     survey::refuse_if_locked(fleet, &survey)?;
     let plan = plan::make(&fleet.cluster, &survey, request.intent);
     // A host in the middle of a turn may look as it will not once that turn has ended.
@@ -173,5 +259,11 @@ pub async fn apply(fleet: &Fleet, request: &Request<'_>) -> Result<Arc<Plan>, Ru
             return Ok(plan);
         }
     }
-    survey::locked(fleet, &survey, request.holder.clone(), converge(fleet, request)).await
+    survey::locked(
+        fleet,
+        &survey,
+        request.holder.clone(),
+        converge(fleet, request),
+    )
+    .await
 }

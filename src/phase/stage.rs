@@ -60,7 +60,11 @@ impl<'a> Stager<'a> {
         }
     }
 
-    async fn cached_release(&self, url: &str, version: &Version) -> Result<(PathBuf, local::LocalFile), Fault> {
+    async fn cached_release(
+        &self,
+        url: &str,
+        version: &Version,
+    ) -> Result<(PathBuf, local::LocalFile), Fault> {
         let mut releases = self.releases.lock().await;
         if !releases.contains_key(url) {
             let path = local::cached_release(url, version).await?;
@@ -77,16 +81,32 @@ impl<'a> Stager<'a> {
         version: Option<&Version>,
     ) -> Result<(Payload, u64, Option<Digest>), Fault> {
         let entry = &self.fleet.cluster.hosts[host];
-        let local = |path: PathBuf| Payload::Local { path, sent: Arc::default() };
-        let environment: Environment =
-            entry.environment.clone().into_iter().chain(entry.download_environment.clone()).collect();
+        let local = |path: PathBuf| Payload::Local {
+            path,
+            sent: Arc::default(),
+        };
+        let environment: Environment = entry
+            .environment
+            .clone()
+            .into_iter()
+            .chain(entry.download_environment.clone())
+            .collect();
         Ok(match (&file.source, file.kind, version) {
             (Source::Text(text), ..) => (Payload::Text(text.clone()), 0, file.digest.clone()),
             (Source::Local { path, size }, ..) => (local(path.clone()), *size, file.digest.clone()),
             (Source::Url { .. }, Kind::Binary, None) => {
-                return Err(Fault::Rejected("no k0s version is known; set `spec.k0s.version`".to_owned()));
+                return Err(Fault::Rejected(
+                    "no k0s version is known; set `spec.k0s.version`".to_owned(),
+                ));
             }
-            (Source::Url { url, via_operator: true }, _, Some(version)) => {
+            (
+                Source::Url {
+                    url,
+                    via_operator: true,
+                },
+                _,
+                Some(version),
+            ) => {
                 self.fleet.step(host, "download", secret::url(url));
                 let (path, release) = self.cached_release(url, version).await?;
                 (local(path), release.size, Some(release.digest))
@@ -95,15 +115,31 @@ impl<'a> Stager<'a> {
                 let checksums = Checksums::beside(url, version);
                 let list = self
                     .fleet
-                    .run(host, Op::Fetch { url: checksums.url.clone(), environment: environment.clone() })
+                    .run(
+                        host,
+                        Op::Fetch {
+                            url: checksums.url.clone(),
+                            environment: environment.clone(),
+                        },
+                    )
                     .await?;
                 (
-                    Payload::Url { url: url.clone(), environment },
+                    Payload::Url {
+                        url: url.clone(),
+                        environment,
+                    },
                     0,
                     local::published(&checksums, &String::from_utf8_lossy(&list))?,
                 )
             }
-            (Source::Url { url, .. }, ..) => (Payload::Url { url: url.clone(), environment }, 0, file.digest.clone()),
+            (Source::Url { url, .. }, ..) => (
+                Payload::Url {
+                    url: url.clone(),
+                    environment,
+                },
+                0,
+                file.digest.clone(),
+            ),
         })
     }
 
@@ -116,9 +152,23 @@ impl<'a> Stager<'a> {
         let (fleet, mut small) = (self.fleet, Vec::new());
         for file in files {
             let (payload, size, expected) = self.payload(host, file, version).await?;
-            let tag = if file.kind == Kind::Binary { "k0s".to_owned() } else { file.mark() };
-            let staging = Staging { slot: Slot::new(&file.path), access: file.access.clone(), payload, expected, tag };
-            let _turn = if size >= LARGE { self.uploads.acquire().await.ok() } else { None };
+            let tag = if file.kind == Kind::Binary {
+                "k0s".to_owned()
+            } else {
+                file.mark()
+            };
+            let staging = Staging {
+                slot: Slot::new(&file.path),
+                access: file.access.clone(),
+                payload,
+                expected,
+                tag,
+            };
+            let _turn = if size >= LARGE {
+                self.uploads.acquire().await.ok()
+            } else {
+                None
+            };
             match &staging.payload {
                 Payload::Text(_) if staging.is_small() => {
                     small.push(staging);
@@ -147,22 +197,37 @@ impl<'a> Stager<'a> {
     async fn opinion(&self, host: usize, work: &Work, survey: &Survey) -> Result<Opinion, Fault> {
         let wanted = &work.wanted;
         let new = |path: &str| work.files.put.iter().find(|file| file.path == path);
-        let next = |path: &str| new(path).map_or_else(|| path.to_owned(), |_| Slot::new(path).staged);
-        let is_staged =
-            |path: &str| new(path).is_some() || survey.facts(host).is_some_and(|facts| facts.files.contains_key(path));
+        let next =
+            |path: &str| new(path).map_or_else(|| path.to_owned(), |_| Slot::new(path).staged);
+        let is_staged = |path: &str| {
+            new(path).is_some()
+                || survey
+                    .facts(host)
+                    .is_some_and(|facts| facts.files.contains_key(path))
+        };
         let op = Op::Vet {
             binary: next(wanted.binary_path()),
             command: wanted.role.command(),
-            config: (wanted.role.is_controller() && is_staged(&wanted.site.config)).then(|| next(&wanted.site.config)),
+            config: (wanted.role.is_controller() && is_staged(&wanted.site.config))
+                .then(|| next(&wanted.site.config)),
             feature_gates: wanted.flags.argv().into_iter().find(|flag| {
-                flag.starts_with("--feature-gates=") && wanted.version.as_ref().is_none_or(|v| v.has(&[(34, 2)]))
+                flag.starts_with("--feature-gates=")
+                    && wanted.version.as_ref().is_none_or(|v| v.has(&[(34, 2)]))
             }),
         };
         let present = || {
-            survey.facts(host)?.files.get(wanted.binary_path())?.digest.as_ref().map(|digest| digest.short().to_owned())
+            survey
+                .facts(host)?
+                .files
+                .get(wanted.binary_path())?
+                .digest
+                .as_ref()
+                .map(|digest| digest.short().to_owned())
         };
-        let binary =
-            new(wanted.binary_path()).map(File::mark).or_else(present).filter(|_| !wanted.role.is_controller());
+        let binary = new(wanted.binary_path())
+            .map(File::mark)
+            .or_else(present)
+            .filter(|_| !wanted.role.is_controller());
         let cell = self
             .opinions
             .lock()
@@ -185,36 +250,68 @@ impl<'a> Stager<'a> {
     async fn vet(&self, host: usize, work: &Work, survey: &Survey) -> Result<(), Fault> {
         let opinion = self.opinion(host, work, survey).await?;
         let mut problems = table::reject_by_help(&opinion.help, &work.wanted.flags);
-        if let Some((actual, wanted)) =
-            opinion.version.as_ref().zip(work.wanted.version.as_ref()).filter(|(actual, wanted)| actual != wanted)
+        if let Some((actual, wanted)) = opinion
+            .version
+            .as_ref()
+            .zip(work.wanted.version.as_ref())
+            .filter(|(actual, wanted)| actual != wanted)
         {
-            problems.push(format!("the k0s binary is {actual}, and the version asked for is {wanted}"));
+            problems.push(format!(
+                "the k0s binary is {actual}, and the version asked for is {wanted}"
+            ));
         }
-        problems.extend(opinion.invalid.map(|why| format!("k0s refuses k0s.yaml: {}", secret::scrub(why.trim()))));
-        if problems.is_empty() { Ok(()) } else { Err(Fault::Rejected(problems.join("; "))) }
+        problems.extend(
+            opinion
+                .invalid
+                .map(|why| format!("k0s refuses k0s.yaml: {}", secret::scrub(why.trim()))),
+        );
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Fault::Rejected(problems.join("; ")))
+        }
     }
 }
 
 /// A process without a stamp is known to have an old profile only until the controllers have the new one.
 async fn note_old_profile(rollout: Rollout<'_>, host: &HostPlan) -> Result<(), Fault> {
     let (_, facts) = rollout.subject(host);
-    let unstamped =
-        facts.process.as_ref().filter(|_| host.has_cause(Cause::Profile) && Revision::running(facts).is_none());
+    let unstamped = facts
+        .process
+        .as_ref()
+        .filter(|_| host.has_cause(Cause::Profile) && Revision::running(facts).is_none());
     if let Some(process) = unstamped {
         let purpose = Purpose::Write {
             instance: process.instance.clone(),
             revision: Revision::lacking(revision::PROFILE).to_string(),
         };
-        let swap = Swap { changes: Vec::new(), memos: Vec::new(), users: Vec::new(), purpose };
-        rollout.fleet.run(host.index, Op::Swap { site: facts.site.clone(), swap }).await?;
+        let swap = Swap {
+            changes: Vec::new(),
+            memos: Vec::new(),
+            users: Vec::new(),
+            purpose,
+        };
+        rollout
+            .fleet
+            .run(
+                host.index,
+                Op::Swap {
+                    site: facts.site.clone(),
+                    swap,
+                },
+            )
+            .await?;
     }
     Ok(())
 }
 
 pub async fn run(rollout: Rollout<'_>, staged: Staged) -> Outcome {
     let fleet = rollout.fleet;
-    let hosts: Vec<(&HostPlan, &Work)> =
-        rollout.plan.changed().filter_map(|host| Some((host, host.work.as_deref()?))).collect();
+    let hosts: Vec<(&HostPlan, &Work)> = rollout
+        .plan
+        .changed()
+        .filter_map(|host| Some((host, host.work.as_deref()?)))
+        .collect();
     if hosts.is_empty() {
         return Ok(());
     }
@@ -222,32 +319,52 @@ pub async fn run(rollout: Rollout<'_>, staged: Staged) -> Outcome {
     let (stager, staged) = (&Stager::new(fleet), &staged);
     let prepare = async |host: &HostPlan, work: &Work| {
         let i = host.index;
-        let files = work.files.put.iter().filter(|file| file.kind != Kind::Binary || !staged.0.contains(&i));
-        fleet.stop.abandons(stager.stage(i, files, work.wanted.version.as_ref())).await.map_err(fleet.at(
-            i,
-            "stage",
-            Left::Unchanged,
-        ))?;
+        let files = work
+            .files
+            .put
+            .iter()
+            .filter(|file| file.kind != Kind::Binary || !staged.0.contains(&i));
+        fleet
+            .stop
+            .abandons(stager.stage(i, files, work.wanted.version.as_ref()))
+            .await
+            .map_err(fleet.at(i, "stage", Left::Unchanged))?;
         if host.action.is_disruptive() {
-            fleet.stop.abandons(stager.vet(i, work, rollout.survey)).await.map_err(fleet.at(
-                i,
-                "check",
-                Left::Unchanged,
-            ))?;
+            fleet
+                .stop
+                .abandons(stager.vet(i, work, rollout.survey))
+                .await
+                .map_err(fleet.at(i, "check", Left::Unchanged))?;
         }
-        note_old_profile(rollout, host).await.map_err(fleet.at(i, "stage", Left::Unchanged))
+        note_old_profile(rollout, host)
+            .await
+            .map_err(fleet.at(i, "stage", Left::Unchanged))
     };
-    fleet.each(hosts.into_iter().map(|(host, work)| (host.index, prepare(host, work)))).await
+    fleet
+        .each(
+            hosts
+                .into_iter()
+                .map(|(host, work)| (host.index, prepare(host, work))),
+        )
+        .await
 }
 
 /// Finds the version of each local binary that nothing pins, by having one host run it.
-pub async fn learn_versions(fleet: &Fleet, survey: &mut Survey, intent: Intent) -> Result<Staged, RunError> {
+pub async fn learn_versions(
+    fleet: &Fleet,
+    survey: &mut Survey,
+    intent: Intent,
+) -> Result<Staged, RunError> {
     let mut staged = Staged::default();
-    let is_local = |host: &crate::config::Host| matches!(host.binary, crate::config::Binary::Local(_));
+    let is_local =
+        |host: &crate::config::Host| matches!(host.binary, crate::config::Binary::Local(_));
     if fleet.cluster.version.is_some() || !fleet.cluster.hosts.iter().any(is_local) {
         return Ok(staged);
     }
-    let (stager, plan) = (Stager::new(fleet), plan::make(&fleet.cluster, survey, intent));
+    let (stager, plan) = (
+        Stager::new(fleet),
+        plan::make(&fleet.cluster, survey, intent),
+    );
     for (i, work) in plan
         .changed()
         .filter(|_| plan.notes.refusals.is_empty())
@@ -277,7 +394,9 @@ pub async fn learn_versions(fleet: &Fleet, survey: &mut Survey, intent: Intent) 
             Sections::parse(&output)
                 .trimmed("version")
                 .parse::<Version>()
-                .map_err(|_| Fault::Rejected("`k0sBinaryPath` does not print a k0s version".to_owned()))
+                .map_err(|_| {
+                    Fault::Rejected("`k0sBinaryPath` does not print a k0s version".to_owned())
+                })
         };
         match fleet.stop.abandons(ask).await {
             Ok(version) => drop(survey.local.versions.insert(digest, version)),

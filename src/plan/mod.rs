@@ -35,28 +35,56 @@ pub struct Intent {
 
 /// The controller that founds the cluster, if none has yet.
 fn founder(cluster: &Cluster, survey: &Survey) -> Option<usize> {
-    let controllers = || survey.seen().filter(|(i, _)| cluster.hosts[*i].role.is_controller());
+    let controllers = || {
+        survey
+            .seen()
+            .filter(|(i, _)| cluster.hosts[*i].role.is_controller())
+    };
     if controllers().any(|(_, facts)| facts.joined()) {
         return None;
     }
     let staying = || controllers().filter(|(i, _)| !cluster.hosts[*i].reset && survey.selected[*i]);
     // One that has a CA was founding it when an earlier run stopped.
-    staying().find(|(_, facts)| facts.has_ca_key).or_else(|| staying().next()).map(|(i, _)| i)
+    staying()
+        .find(|(_, facts)| facts.has_ca_key)
+        .or_else(|| staying().next())
+        .map(|(i, _)| i)
 }
 
 fn node_reasons(node: &Node, wanted: &Wanted, before: &Registration) -> Vec<Reason> {
     let unmarked = marks::unmarked(node);
     let mut after = unmarked.clone();
-    Registration::of(&wanted.flags, wanted.role).impose(&mut after, before, wanted.version.as_ref());
-    let labels =
-        |node: &Node| node.metadata.labels.iter().map(|(key, value)| (format!("label {key}"), value.clone())).collect();
-    let taints = |node: &Node| node.taints().map(|taint| (format!("taint {}", taint.id()), taint.value)).collect();
+    Registration::of(&wanted.flags, wanted.role).impose(
+        &mut after,
+        before,
+        wanted.version.as_ref(),
+    );
+    let labels = |node: &Node| {
+        node.metadata
+            .labels
+            .iter()
+            .map(|(key, value)| (format!("label {key}"), value.clone()))
+            .collect()
+    };
+    let taints = |node: &Node| {
+        node.taints()
+            .map(|taint| (format!("taint {}", taint.id()), taint.value))
+            .collect()
+    };
     let show = |name: &String, value: &str| (name.clone(), value.to_owned());
     let mut reasons = reason::differences(Cause::Node, &labels(&unmarked), &labels(&after), show);
-    reasons.extend(reason::differences(Cause::Node, &taints(&unmarked), &taints(&after), show));
-    reasons.extend(
-        marks::is_marked(node).then(|| Reason::new(Cause::Leftover, "a cordon or taint from an earlier run is lifted")),
-    );
+    reasons.extend(reason::differences(
+        Cause::Node,
+        &taints(&unmarked),
+        &taints(&after),
+        show,
+    ));
+    reasons.extend(marks::is_marked(node).then(|| {
+        Reason::new(
+            Cause::Leftover,
+            "a cordon or taint from an earlier run is lifted",
+        )
+    }));
     reasons
 }
 
@@ -71,13 +99,23 @@ struct Planner<'a> {
 impl Planner<'_> {
     fn converge(&self, plan: &mut HostPlan, host: &Host, facts: &Facts, notes: &mut Notes) {
         let version = self.versions[plan.index].clone();
-        let subject =
-            Subject { index: plan.index, facts: Some(facts), version, founder: self.founder == Some(plan.index) };
+        let subject = Subject {
+            index: plan.index,
+            facts: Some(facts),
+            version,
+            founder: self.founder == Some(plan.index),
+        };
         let wanted = render::host(&self.setting, &subject);
         let disk = compare::disk(host, &wanted, facts, self.intent.prune, notes);
-        let node = wanted.node.as_deref().and_then(|name| self.survey.node(name));
+        let node = wanted
+            .node
+            .as_deref()
+            .and_then(|name| self.survey.node(name));
         let before = Registration::of(
-            &facts.flags().filter(|_| facts.joined()).unwrap_or_else(|| wanted.flags.clone()),
+            &facts
+                .flags()
+                .filter(|_| facts.joined())
+                .unwrap_or_else(|| wanted.flags.clone()),
             host.role,
         );
         refuse::host(host, &wanted, facts, node, &disk.work, notes);
@@ -92,28 +130,45 @@ impl Planner<'_> {
                 Action::Install,
                 vec![Reason::new(
                     Cause::Absent,
-                    if subject.founder { "founds the cluster" } else { "joins the cluster" },
+                    if subject.founder {
+                        "founds the cluster"
+                    } else {
+                        "joins the cluster"
+                    },
                 )],
             ),
-            stale if stale.iter().any(|reason| reason.cause == Cause::Version) => (Action::Upgrade, stale),
+            stale if stale.iter().any(|reason| reason.cause == Cause::Version) => {
+                (Action::Upgrade, stale)
+            }
             stale if !stale.is_empty() => (Action::Restart, stale),
             _ if self.intent.restart => (
                 Action::Restart,
                 vec![Reason::new(
                     Cause::Request,
-                    if self.intent.reboot { "a reboot was asked for" } else { "a restart was asked for" },
+                    if self.intent.reboot {
+                        "a reboot was asked for"
+                    } else {
+                        "a restart was asked for"
+                    },
                 )],
             ),
             _ => (Action::Write, disk.reasons),
         };
         plan.reasons.extend(
-            node.filter(|_| facts.joined()).map(|node| node_reasons(node, &wanted, &before)).unwrap_or_default(),
+            node.filter(|_| facts.joined())
+                .map(|node| node_reasons(node, &wanted, &before))
+                .unwrap_or_default(),
         );
         if facts.open_turn.is_some() {
-            plan.reasons.push(Reason::new(Cause::Leftover, "a change from an earlier run is confirmed or undone"));
+            plan.reasons.push(Reason::new(
+                Cause::Leftover,
+                "a change from an earlier run is confirmed or undone",
+            ));
         } else if facts.has_debris || facts.has_tokens {
-            plan.reasons
-                .push(Reason::new(Cause::Leftover, "staged files or join tokens from an earlier run are removed"));
+            plan.reasons.push(Reason::new(
+                Cause::Leftover,
+                "staged files or join tokens from an earlier run are removed",
+            ));
         }
         if plan.reasons.is_empty() {
             plan.action = Action::None;
@@ -124,11 +179,18 @@ impl Planner<'_> {
             && self.survey.api.is_ok()
             && node.is_none()
         {
-            notes.warn(host, "its Node does not exist; the restart registers it again");
+            notes.warn(
+                host,
+                "its Node does not exist; the restart registers it again",
+            );
         }
         plan.node.clone_from(&wanted.node);
         plan.version.clone_from(&wanted.version);
-        plan.work = Some(Box::new(Work { registered: before, wanted, files: disk.work }));
+        plan.work = Some(Box::new(Work {
+            registered: before,
+            wanted,
+            files: disk.work,
+        }));
     }
 
     fn host(&self, index: usize, notes: &mut Notes) -> HostPlan {
@@ -137,31 +199,59 @@ impl Planner<'_> {
         let mut plan = HostPlan::unchanged(index, host);
         plan.skipped = !survey.selected[index];
         match &survey.hosts[index] {
-            Observed::Failed(error) if plan.skipped => notes.warn(host, format!("left out, and not reached: {error}")),
+            Observed::Failed(error) if plan.skipped => {
+                notes.warn(host, format!("left out, and not reached: {error}"))
+            }
             Observed::Seen(facts) if plan.skipped => {
-                plan.node = facts.flags().filter(|_| host.role.runs_pods()).map(|flags| facts.node_name(&flags))
+                plan.node = facts
+                    .flags()
+                    .filter(|_| host.role.runs_pods())
+                    .map(|flags| facts.node_name(&flags))
             }
             Observed::NotAsked => plan.node = removal::find_node(host, survey),
-            Observed::Failed(error) if !(host.reset && error.is_transient()) => notes.refuse_unreached(host, error),
-            Observed::Seen(facts) if !facts.systemd => {
-                notes.refuse(host, "it does not run systemd, and muster manages no other init system")
+            Observed::Failed(error) if !(host.reset && error.is_transient()) => {
+                notes.refuse_unreached(host, error)
             }
+            Observed::Seen(facts) if !facts.systemd => notes.refuse(
+                host,
+                "it does not run systemd, and muster manages no other init system",
+            ),
             Observed::Seen(facts) if !host.reset => self.converge(&mut plan, host, facts, notes),
             _ => removal::plan(&mut plan, host, survey, notes),
         }
         let api_is_down = host.role.is_controller()
-            && !survey.control_plane.health.get(&index).is_some_and(|health| health.api_ready);
+            && !survey
+                .control_plane
+                .health
+                .get(&index)
+                .is_some_and(|health| health.api_ready);
         let node = plan.node.as_deref().and_then(|name| survey.node(name));
-        let is_stopped = survey.facts(index).is_some_and(|facts| facts.process.is_none());
-        plan.down =
-            is_stopped || api_is_down || (!host.role.is_controller() && node.is_some_and(|node| !node.is_ready()));
-        plan.zone = node.and_then(|node| node.metadata.labels.get(&cluster.options.zone_label).cloned());
+        let is_stopped = survey
+            .facts(index)
+            .is_some_and(|facts| facts.process.is_none());
+        plan.down = is_stopped
+            || api_is_down
+            || (!host.role.is_controller() && node.is_some_and(|node| !node.is_ready()));
+        plan.zone = node.and_then(|node| {
+            node.metadata
+                .labels
+                .get(&cluster.options.zone_label)
+                .cloned()
+        });
         // A kubelet that is not running cannot stop pods, so there is nothing to wait for.
         let can_drain = !plan.down && node.is_some_and(Node::is_ready);
-        plan.drain =
-            cluster.options.drain.enabled && can_drain && (plan.action.restarts() || plan.action == Action::Remove);
-        if plan.down && matches!(plan.action, Action::None | Action::Write) && !plan.skipped && !host.reset {
-            notes.warn(host, "it runs as the file says, and is not healthy; see `muster status`");
+        plan.drain = cluster.options.drain.enabled
+            && can_drain
+            && (plan.action.restarts() || plan.action == Action::Remove);
+        if plan.down
+            && matches!(plan.action, Action::None | Action::Write)
+            && !plan.skipped
+            && !host.reset
+        {
+            notes.warn(
+                host,
+                "it runs as the file says, and is not healthy; see `muster status`",
+            );
         }
         plan
     }
@@ -169,10 +259,17 @@ impl Planner<'_> {
 
 pub fn make(cluster: &Cluster, survey: &Survey, intent: Intent) -> Plan {
     let addresses = Addresses::new(cluster, |i| survey.facts(i));
-    let controllers = || survey.seen().map(|(_, facts)| facts).filter(|facts| facts.is_controller() && facts.joined());
+    let controllers = || {
+        survey
+            .seen()
+            .map(|(_, facts)| facts)
+            .filter(|facts| facts.is_controller() && facts.joined())
+    };
     // Going back from a dynamic configuration would lose what was edited in it.
     let dynamic_config = cluster.dynamic_config
-        || controllers().filter_map(Facts::flags).any(|flags| flags.is_on("enable-dynamic-config"));
+        || controllers()
+            .filter_map(Facts::flags)
+            .any(|flags| flags.is_on("enable-dynamic-config"));
     let mut notes = Notes::default();
     let planner = Planner {
         survey,
@@ -187,13 +284,23 @@ pub fn make(cluster: &Cluster, survey: &Survey, intent: Intent) -> Plan {
         versions: versions::choose(cluster, survey, &mut notes),
         founder: founder(cluster, survey),
     };
-    let hosts: Vec<HostPlan> = (0..cluster.hosts.len()).map(|i| planner.host(i, &mut notes)).collect();
-    let workers = cluster.hosts.iter().filter(|host| !host.role.is_controller() && !host.reset).count();
+    let hosts: Vec<HostPlan> = (0..cluster.hosts.len())
+        .map(|i| planner.host(i, &mut notes))
+        .collect();
+    let workers = cluster
+        .hosts
+        .iter()
+        .filter(|host| !host.role.is_controller() && !host.reset)
+        .count();
     let mut plan = Plan {
         format_version: FORMAT_VERSION,
         cluster: cluster.name.clone(),
         objects: objects::plan(cluster, survey, intent.prune, &mut notes),
-        worker_budget: cluster.options.budget.of(workers).min(cluster.options.limit),
+        worker_budget: cluster
+            .options
+            .budget
+            .of(workers)
+            .min(cluster.options.limit),
         outage: None,
         founder: planner.founder,
         intent,

@@ -95,9 +95,18 @@ pub struct HostPlan {
     pub old_member: Option<String>,
 }
 
-fn reasons_and_changes<S: Serializer>(reasons: &[Reason], serializer: S) -> Result<S::Ok, S::Error> {
+fn reasons_and_changes<S: Serializer>(
+    reasons: &[Reason],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     let mut fields = serializer.serialize_struct("Reasons", 2)?;
-    fields.serialize_field("reasons", &reasons.iter().map(Reason::to_string).collect::<Vec<String>>())?;
+    fields.serialize_field(
+        "reasons",
+        &reasons
+            .iter()
+            .map(Reason::to_string)
+            .collect::<Vec<String>>(),
+    )?;
     fields.serialize_field("changes", reasons)?;
     fields.end()
 }
@@ -170,7 +179,10 @@ pub struct Messages(BTreeMap<String, Vec<HostName>>);
 
 impl Messages {
     pub fn add(&mut self, host: Option<&HostName>, message: impl Into<String>) {
-        self.0.entry(message.into()).or_default().extend(host.cloned());
+        self.0
+            .entry(message.into())
+            .or_default()
+            .extend(host.cloned());
     }
 
     pub fn is_empty(&self) -> bool {
@@ -243,7 +255,8 @@ pub struct Plan {
 
 impl Plan {
     pub fn has_changes(&self) -> bool {
-        self.hosts.iter().any(|host| host.action != Action::None) || self.objects.iter().any(ObjectPlan::is_change)
+        self.hosts.iter().any(|host| host.action != Action::None)
+            || self.objects.iter().any(ObjectPlan::is_change)
     }
 
     pub fn changed(&self) -> impl Iterator<Item = &HostPlan> {
@@ -253,14 +266,22 @@ impl Plan {
     /// Puts off all that is not in `stage`.
     pub fn keep_only(&mut self, stage: Stage) {
         self.objects.clear();
-        for host in self.hosts.iter_mut().filter(|host| Stage::of(host) != stage) {
-            (host.action, host.reasons, host.drain, host.skipped) = (Action::None, Vec::new(), false, true);
+        for host in self
+            .hosts
+            .iter_mut()
+            .filter(|host| Stage::of(host) != stage)
+        {
+            (host.action, host.reasons, host.drain, host.skipped) =
+                (Action::None, Vec::new(), false, true);
         }
         self.hosts.sort_by_key(Stage::of);
     }
 
     pub fn in_stage(&self, stage: Stage) -> Vec<&HostPlan> {
-        self.hosts.iter().filter(|host| Stage::of(host) == stage).collect()
+        self.hosts
+            .iter()
+            .filter(|host| Stage::of(host) == stage)
+            .collect()
     }
 }
 

@@ -42,22 +42,39 @@ pub struct Reason {
 impl Reason {
     pub fn new(cause: Cause, subject: impl Into<String>) -> Self {
         let subject = subject.into();
-        Self { identity: subject.clone(), cause, subject, from: None, to: None }
+        Self {
+            identity: subject.clone(),
+            cause,
+            subject,
+            from: None,
+            to: None,
+        }
     }
 
     pub fn change(cause: Cause, subject: &str, from: Option<String>, to: Option<String>) -> Self {
-        Self { identity: revision::mark((cause, subject, &to)), from, to, ..Self::new(cause, subject) }
+        Self {
+            identity: revision::mark((cause, subject, &to)),
+            from,
+            to,
+            ..Self::new(cause, subject)
+        }
     }
 
     /// The same reason, for a change to `value`.
     pub fn toward(self, value: impl Serialize) -> Self {
-        Self { identity: revision::mark((self.cause, &self.subject, value)), ..self }
+        Self {
+            identity: revision::mark((self.cause, &self.subject, value)),
+            ..self
+        }
     }
 
     /// The change's identity, if it could break a host.
     pub fn risk(&self) -> Option<&str> {
-        (!matches!(self.cause, Cause::Absent | Cause::Stopped | Cause::Node | Cause::Disk | Cause::Leftover))
-            .then_some(&self.identity)
+        (!matches!(
+            self.cause,
+            Cause::Absent | Cause::Stopped | Cause::Node | Cause::Disk | Cause::Leftover
+        ))
+        .then_some(&self.identity)
     }
 
     /// `+`, `-` or `~`, as in a diff.
@@ -82,7 +99,9 @@ impl Reason {
         let subject = &self.subject;
         match (&self.from, &self.to) {
             (Some(from), Some(to)) => format!("{what}{subject}: {from} -> {to}"),
-            (Some(value), None) | (None, Some(value)) if !value.is_empty() => format!("{what}{subject}={value}"),
+            (Some(value), None) | (None, Some(value)) if !value.is_empty() => {
+                format!("{what}{subject}={value}")
+            }
             _ => format!("{what}{subject}"),
         }
     }
@@ -104,11 +123,21 @@ pub fn differences<K: Ord>(
     new: &BTreeMap<K, String>,
     show: impl Fn(&K, &str) -> (String, String),
 ) -> Vec<Reason> {
-    let keys: BTreeSet<&K> = old.keys().chain(new.keys()).filter(|key| old.get(key) != new.get(key)).collect();
+    let keys: BTreeSet<&K> = old
+        .keys()
+        .chain(new.keys())
+        .filter(|key| old.get(key) != new.get(key))
+        .collect();
     let reason = |key: &K| {
         let one_line = |text: String| text.replace(char::is_control, " ");
         let shown = |value: Option<&String>| value.map(|value| one_line(show(key, value).1));
-        Reason::change(cause, &one_line(show(key, "").0), shown(old.get(key)), shown(new.get(key))).toward(new.get(key))
+        Reason::change(
+            cause,
+            &one_line(show(key, "").0),
+            shown(old.get(key)),
+            shown(new.get(key)),
+        )
+        .toward(new.get(key))
     };
     keys.into_iter().map(reason).collect()
 }

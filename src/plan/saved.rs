@@ -48,18 +48,40 @@ pub enum Unusable {
 
 /// What a plan takes from a host. Clocks, free space and renewed certificates are left out.
 fn state(facts: &Facts) -> Value {
-    let own = facts.files.iter().filter(|(path, _)| !path.starts_with(&format!("{}/pki/", facts.site.data_dir)));
-    let files: Vec<Value> =
-        own.map(|(path, file)| json!([path, file.digest, file.mode, file.user, file.group])).collect();
+    let own = facts
+        .files
+        .iter()
+        .filter(|(path, _)| !path.starts_with(&format!("{}/pki/", facts.site.data_dir)));
+    let files: Vec<Value> = own
+        .map(|(path, file)| json!([path, file.digest, file.mode, file.user, file.group]))
+        .collect();
     let process = facts.process.as_ref().map(|process| &process.instance);
-    json!([files, process, facts.drop_ins, facts.environment_files, facts.enabled, facts.cluster_id()])
+    json!([
+        files,
+        process,
+        facts.drop_ins,
+        facts.environment_files,
+        facts.enabled,
+        facts.cluster_id()
+    ])
 }
 
 impl Saved {
-    pub fn new(invocation: Invocation, salt: String, cluster: &Cluster, survey: &Survey, plan: &Plan) -> Self {
+    pub fn new(
+        invocation: Invocation,
+        salt: String,
+        cluster: &Cluster,
+        survey: &Survey,
+        plan: &Plan,
+    ) -> Self {
         let print = |value: Value| Digest::of(format!("{salt}{value}"));
         // Relative to the config, so that a checkout in another directory is the same.
-        let name = |path: &std::path::Path| path.strip_prefix(&cluster.directory).unwrap_or(path).display().to_string();
+        let name = |path: &std::path::Path| {
+            path.strip_prefix(&cluster.directory)
+                .unwrap_or(path)
+                .display()
+                .to_string()
+        };
         let selected = survey.seen().filter(|(i, _)| survey.selected[*i]);
         Self {
             format_version: FORMAT,
@@ -71,7 +93,9 @@ impl Saved {
                 .iter()
                 .map(|(path, file)| (name(path), print(json!(file.digest))))
                 .collect(),
-            hosts: selected.map(|(i, facts)| (cluster.hosts[i].name.clone(), print(state(facts)))).collect(),
+            hosts: selected
+                .map(|(i, facts)| (cluster.hosts[i].name.clone(), print(state(facts))))
+                .collect(),
             plan: json!(plan),
             salt,
         }
@@ -79,7 +103,10 @@ impl Saved {
 
     pub fn parse(text: &str) -> Result<Self, Unusable> {
         let value: Value = serde_json::from_str(text)?;
-        if value["formatVersion"].as_u64().is_some_and(|version| version > FORMAT.into()) {
+        if value["formatVersion"]
+            .as_u64()
+            .is_some_and(|version| version > FORMAT.into())
+        {
             return Err(Unusable::Newer(value["formatVersion"].clone()));
         }
         Ok(serde_json::from_value(value)?)
@@ -91,15 +118,27 @@ impl Saved {
             old: &'a BTreeMap<K, V>,
             new: &'a BTreeMap<K, V>,
         ) -> impl Iterator<Item = &'a K> {
-            old.keys().chain(new.keys().filter(|key| !old.contains_key(key))).filter(|key| old.get(key) != new.get(key))
+            old.keys()
+                .chain(new.keys().filter(|key| !old.contains_key(key)))
+                .filter(|key| old.get(key) != new.get(key))
         }
-        let now = Self::new(self.invocation.clone(), self.salt.clone(), cluster, survey, plan);
-        let mut moved: Vec<String> =
-            Vec::from_iter((now.config != self.config).then(|| "the config has changed".to_owned()));
-        moved.extend(
-            changed(&self.local_files, &now.local_files).map(|path| format!("the local file {path} has changed")),
+        let now = Self::new(
+            self.invocation.clone(),
+            self.salt.clone(),
+            cluster,
+            survey,
+            plan,
         );
-        moved.extend(changed(&self.hosts, &now.hosts).map(|host| format!("host {host} has changed")));
+        let mut moved: Vec<String> = Vec::from_iter(
+            (now.config != self.config).then(|| "the config has changed".to_owned()),
+        );
+        moved.extend(
+            changed(&self.local_files, &now.local_files)
+                .map(|path| format!("the local file {path} has changed")),
+        );
+        moved.extend(
+            changed(&self.hosts, &now.hosts).map(|host| format!("host {host} has changed")),
+        );
         if moved.is_empty() {
             moved.extend(
                 changed(&steps(&self.plan), &steps(&now.plan))
@@ -126,12 +165,22 @@ fn steps(plan: &Value) -> BTreeMap<String, Value> {
     let hosts = list("hosts").map(|host| {
         (
             format!("host {}", text(&host["name"])),
-            json!([host["action"], host["drain"], host["version"], on_node(host)]),
+            json!([
+                host["action"],
+                host["drain"],
+                host["version"],
+                on_node(host)
+            ]),
         )
     });
     let objects = list("objects").map(|object| {
         (
-            format!("{} {}/{}", text(&object["kind"]), text(&object["namespace"]), text(&object["name"])),
+            format!(
+                "{} {}/{}",
+                text(&object["kind"]),
+                text(&object["namespace"]),
+                text(&object["name"])
+            ),
             object["action"].clone(),
         )
     });

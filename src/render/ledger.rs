@@ -36,17 +36,32 @@ fn path() -> String {
 impl Ledger {
     pub fn read(facts: &Facts) -> Result<Self, Unreadable> {
         let Some(text) = facts.text(&path()) else {
-            return Ok(Self { format_version: FORMAT, files: BTreeMap::new() });
+            return Ok(Self {
+                format_version: FORMAT,
+                files: BTreeMap::new(),
+            });
         };
-        serde_json::from_str::<Self>(text).ok().filter(|ledger| ledger.format_version == FORMAT).ok_or(Unreadable)
+        serde_json::from_str::<Self>(text)
+            .ok()
+            .filter(|ledger| ledger.format_version == FORMAT)
+            .ok_or(Unreadable)
     }
 
     /// The same, with the files that the host's entry lists now.
     pub fn with(mut self, host: &Host, facts: &Facts) -> Self {
         for file in &host.files {
             // One that a rebuild kept has the tag that it was staged with.
-            let replaced = facts.files.get(&file.path).is_some_and(|fact| fact.tag.is_empty());
-            self.files.entry(file.path.clone()).or_insert(Entry { orphan: false, replaced }).orphan = file.orphan;
+            let replaced = facts
+                .files
+                .get(&file.path)
+                .is_some_and(|fact| fact.tag.is_empty());
+            self.files
+                .entry(file.path.clone())
+                .or_insert(Entry {
+                    orphan: false,
+                    replaced,
+                })
+                .orphan = file.orphan;
         }
         self
     }
@@ -54,6 +69,13 @@ impl Ledger {
     /// `None` while there has never been anything to list.
     pub fn file(&self, facts: &Facts) -> Option<File> {
         let needed = !self.files.is_empty() || facts.text(&path()).is_some();
-        needed.then(|| File::text(Kind::Upkeep, &path(), 0o600, serde_json::json!(self).to_string() + "\n"))
+        needed.then(|| {
+            File::text(
+                Kind::Upkeep,
+                &path(),
+                0o600,
+                serde_json::json!(self).to_string() + "\n",
+            )
+        })
     }
 }

@@ -60,7 +60,11 @@ pub struct File {
 impl File {
     pub fn text(kind: Kind, path: &str, mode: u32, text: impl Into<Arc<str>>) -> Self {
         let text: Arc<str> = text.into();
-        let access = Access { mode, owner: String::new(), directory_mode: 0o755 };
+        let access = Access {
+            mode,
+            owner: String::new(),
+            directory_mode: 0o755,
+        };
         Self {
             kind,
             path: path.to_owned(),
@@ -75,7 +79,11 @@ impl File {
     pub fn mark(&self) -> String {
         match (&self.digest, &self.source) {
             (None, Source::Url { url, .. }) => Digest::of(url).short().to_owned(),
-            (digest, _) => digest.as_ref().map(Digest::short).unwrap_or_default().to_owned(),
+            (digest, _) => digest
+                .as_ref()
+                .map(Digest::short)
+                .unwrap_or_default()
+                .to_owned(),
         }
     }
 }
@@ -127,18 +135,28 @@ static TEMPLATES: LazyLock<Templates<'static>> = LazyLock::new(|| {
         ("drop-in", include_str!("../../templates/env.conf")),
         ("environment", include_str!("../../templates/k0s.env")),
     ];
-    sources.into_iter().for_each(|(name, text)| templates.add_template(name, text).expect("the templates are valid"));
+    sources.into_iter().for_each(|(name, text)| {
+        templates
+            .add_template(name, text)
+            .expect("the templates are valid")
+    });
     templates
 });
 
 fn fill(template: &str, values: minijinja::Value) -> String {
-    TEMPLATES.get_template(template).and_then(|template| template.render(values)).expect("the templates are valid")
+    TEMPLATES
+        .get_template(template)
+        .and_then(|template| template.render(values))
+        .expect("the templates are valid")
         + "\n"
 }
 
 fn flags(setting: &Setting, subject: &Subject) -> Flags {
     let host = &setting.cluster.hosts[subject.index];
-    let installed = subject.facts.filter(|facts| facts.joined()).and_then(Facts::flags);
+    let installed = subject
+        .facts
+        .filter(|facts| facts.joined())
+        .and_then(Facts::flags);
     let mut flags = host.flags.without_defaults(subject.version.as_ref());
     flags.set("data-dir", host.flags.data_dir());
     if host.role.is_controller() {
@@ -150,7 +168,12 @@ fn flags(setting: &Setting, subject: &Subject) -> Flags {
     // A joined host keeps the flag if it has it: a controller that loses its data then fails to
     // start, where it would otherwise found a cluster of its own.
     let joined = subject.facts.is_some_and(Facts::joined);
-    if installed.as_ref().map_or(!joined && !subject.founder, |flags| flags.text("token-file").is_some()) {
+    if installed
+        .as_ref()
+        .map_or(!joined && !subject.founder, |flags| {
+            flags.text("token-file").is_some()
+        })
+    {
         flags.set("token-file", host.token_path());
     } else if subject.founder {
         flags.take("token-file");
@@ -159,27 +182,53 @@ fn flags(setting: &Setting, subject: &Subject) -> Flags {
     let in_use = |arg: &str| installed.as_ref().and_then(|flags| flags.kubelet_arg(arg));
     // k0sctl passes neither argument on a `single` host, so one that it built is left without.
     let applies = |arg: &str| {
-        host.role.runs_pods() && (host.role != Role::Single || installed.is_none() || in_use(arg).is_some())
+        host.role.runs_pods()
+            && (host.role != Role::Single || installed.is_none() || in_use(arg).is_some())
     };
-    if let Some(name) = host.hostname.as_ref().filter(|_| applies("--hostname-override")) {
+    if let Some(name) = host
+        .hostname
+        .as_ref()
+        .filter(|_| applies("--hostname-override"))
+    {
         flags.set_kubelet_arg("--hostname-override", name);
     }
-    if applies("--node-ip") && flags.kubelet_arg("--node-ip").is_none() && !flags.is_on("enable-cloud-provider") {
-        let address = setting.addresses.node_ip(subject.index, installed.is_some(), in_use("--node-ip"));
-        address.into_iter().for_each(|address| flags.set_kubelet_arg("--node-ip", address));
+    if applies("--node-ip")
+        && flags.kubelet_arg("--node-ip").is_none()
+        && !flags.is_on("enable-cloud-provider")
+    {
+        let address =
+            setting
+                .addresses
+                .node_ip(subject.index, installed.is_some(), in_use("--node-ip"));
+        address
+            .into_iter()
+            .for_each(|address| flags.set_kubelet_arg("--node-ip", address));
     }
     flags
 }
 
 fn expand(url: &str, subject: &Subject) -> String {
-    let version = subject.version.clone().or_else(|| NO_VERSION.parse().ok()).expect("NO_VERSION is a version");
-    release::expand(url, &version, subject.facts.map_or("amd64", |facts| release::architecture(&facts.machine)))
+    let version = subject
+        .version
+        .clone()
+        .or_else(|| NO_VERSION.parse().ok())
+        .expect("NO_VERSION is a version");
+    release::expand(
+        url,
+        &version,
+        subject
+            .facts
+            .map_or("amd64", |facts| release::architecture(&facts.machine)),
+    )
 }
 
 fn local_source(path: &PathBuf, local: &Local) -> (Source, Option<Digest>) {
     let known = local.files.get(path);
     (
-        Source::Local { path: path.clone(), size: known.map_or(0, |file| file.size) },
+        Source::Local {
+            path: path.clone(),
+            size: known.map_or(0, |file| file.size),
+        },
         known.map(|file| file.digest.clone()),
     )
 }
@@ -188,28 +237,66 @@ fn upload(upload: &Upload, local: &Local, subject: &Subject) -> File {
     let (source, digest) = match &upload.content {
         Content::Inline(text) => (Source::Text(text.clone()), Some(Digest::of(&**text))),
         Content::Local(path) => local_source(path, local),
-        Content::Url(url) => (Source::Url { url: expand(url, subject), via_operator: false }, upload.sha256.clone()),
+        Content::Url(url) => (
+            Source::Url {
+                url: expand(url, subject),
+                via_operator: false,
+            },
+            upload.sha256.clone(),
+        ),
     };
-    let group = upload.group.as_ref().map(|group| format!(":{group}")).unwrap_or_default();
+    let group = upload
+        .group
+        .as_ref()
+        .map(|group| format!(":{group}"))
+        .unwrap_or_default();
     let access = Access {
         // Inline data is as likely as not a secret.
-        mode: upload.mode.unwrap_or(if matches!(upload.content, Content::Inline(_)) { 0o600 } else { 0o644 }),
+        mode: upload
+            .mode
+            .unwrap_or(if matches!(upload.content, Content::Inline(_)) {
+                0o600
+            } else {
+                0o644
+            }),
         owner: format!("{}{group}", upload.user.as_deref().unwrap_or_default()),
         directory_mode: upload.directory_mode.unwrap_or(0o755),
     };
-    File { kind: Kind::Upload, path: upload.path.clone(), source, digest, access, mode_matters: upload.mode.is_some() }
+    File {
+        kind: Kind::Upload,
+        path: upload.path.clone(),
+        source,
+        digest,
+        access,
+        mode_matters: upload.mode.is_some(),
+    }
 }
 
 fn binary(host: &Host, path: &str, local: &Local, subject: &Subject) -> Option<File> {
     let (source, digest) = match &host.binary {
         Binary::Existing => return None,
         Binary::Local(path) => local_source(path, local),
-        Binary::Download { url, via_operator } => {
-            (Source::Url { url: expand(url, subject), via_operator: *via_operator }, None)
-        }
+        Binary::Download { url, via_operator } => (
+            Source::Url {
+                url: expand(url, subject),
+                via_operator: *via_operator,
+            },
+            None,
+        ),
     };
-    let access = Access { mode: 0o750, owner: String::new(), directory_mode: 0o755 };
-    Some(File { kind: Kind::Binary, path: path.to_owned(), source, digest, access, mode_matters: false })
+    let access = Access {
+        mode: 0o750,
+        owner: String::new(),
+        directory_mode: 0o755,
+    };
+    Some(File {
+        kind: Kind::Binary,
+        path: path.to_owned(),
+        source,
+        digest,
+        access,
+        mode_matters: false,
+    })
 }
 
 fn service_files(wanted: &Wanted) -> [File; 3] {
@@ -223,18 +310,36 @@ fn service_files(wanted: &Wanted) -> [File; 3] {
         "unit",
         context!(binary => systemd::escape_path(wanted.binary_path()), command => systemd::command_line(&argv)),
     );
-    let drop_in = fill("drop-in", context!(path => systemd::environment_path(service)));
-    let variables = wanted.environment.iter().map(|(name, value)| systemd::assignment(name, value));
-    let assignments: Vec<String> =
-        variables.chain([systemd::assignment(revision::VARIABLE, &wanted.revision.to_string())]).collect();
+    let drop_in = fill(
+        "drop-in",
+        context!(path => systemd::environment_path(service)),
+    );
+    let variables = wanted
+        .environment
+        .iter()
+        .map(|(name, value)| systemd::assignment(name, value));
+    let assignments: Vec<String> = variables
+        .chain([systemd::assignment(
+            revision::VARIABLE,
+            &wanted.revision.to_string(),
+        )])
+        .collect();
     [
         File::text(Kind::Service, &systemd::unit_path(service), 0o644, unit),
-        File::text(Kind::Service, &systemd::drop_in_path(service), 0o644, drop_in),
+        File::text(
+            Kind::Service,
+            &systemd::drop_in_path(service),
+            0o644,
+            drop_in,
+        ),
         File::text(
             Kind::Service,
             &systemd::environment_path(service),
             0o600,
-            fill("environment", context!(assignments => assignments.join("\n"))),
+            fill(
+                "environment",
+                context!(assignments => assignments.join("\n")),
+            ),
         ),
     ]
 }
@@ -248,7 +353,9 @@ pub fn spent_token(host: &Host, present: Option<&str>) -> Option<File> {
             Kind::Upkeep,
             host.token_path(),
             0o600,
-            present.filter(|t| token::is_spent(t)).map_or_else(spent, str::to_owned),
+            present
+                .filter(|t| token::is_spent(t))
+                .map_or_else(spent, str::to_owned),
         )
     })
 }
@@ -260,10 +367,18 @@ fn upkeep_files(host: &Host, wanted: &Wanted, facts: &Facts) -> Vec<File> {
     }
     if let (Some(server), Some(old)) = (&wanted.new_server, facts.kubelet_conf()) {
         let new = old.replace(
-            &format!("server: {}", token::field(old, "server").unwrap_or_default()),
+            &format!(
+                "server: {}",
+                token::field(old, "server").unwrap_or_default()
+            ),
             &format!("server: {server}"),
         );
-        files.push(File::text(Kind::Upkeep, &format!("{}/kubelet.conf", wanted.site.data_dir), 0o600, new));
+        files.push(File::text(
+            Kind::Upkeep,
+            &format!("{}/kubelet.conf", wanted.site.data_dir),
+            0o600,
+            new,
+        ));
     }
     files
 }
@@ -273,30 +388,65 @@ pub fn host(setting: &Setting, subject: &Subject) -> Wanted {
     let binary_path = host.binary_path(subject.facts.map_or("", |facts| &facts.os));
     let flags = flags(setting, subject);
     let mut environment = host.environment.clone();
-    if host.role.is_controller() && subject.facts.is_some_and(|facts| release::architecture(&facts.machine) == "arm") {
-        environment.entry("ETCD_UNSUPPORTED_ARCH".to_owned()).or_insert_with(|| "arm".to_owned());
+    if host.role.is_controller()
+        && subject
+            .facts
+            .is_some_and(|facts| release::architecture(&facts.machine) == "arm")
+    {
+        environment
+            .entry("ETCD_UNSUPPORTED_ARCH".to_owned())
+            .or_insert_with(|| "arm".to_owned());
     }
     let mut wanted = Wanted {
-        site: Site { binary: Some(binary_path.to_owned()), ..observe::site(host) },
+        site: Site {
+            binary: Some(binary_path.to_owned()),
+            ..observe::site(host)
+        },
         role: host.role,
         version: subject.version.clone(),
-        node: subject.facts.filter(|_| host.role.runs_pods()).map(|facts| facts.node_name(&flags)),
-        k0s_yaml: host.role.is_controller().then(|| K0sYaml::render(setting, subject)),
-        new_server: subject.facts.and_then(|facts| setting.addresses.new_server(setting.cluster, facts)),
+        node: subject
+            .facts
+            .filter(|_| host.role.runs_pods())
+            .map(|facts| facts.node_name(&flags)),
+        k0s_yaml: host
+            .role
+            .is_controller()
+            .then(|| K0sYaml::render(setting, subject)),
+        new_server: subject
+            .facts
+            .and_then(|facts| setting.addresses.new_server(setting.cluster, facts)),
         flags,
         environment,
         revision: Revision::default(),
-        files: binary(host, binary_path, setting.local, subject).into_iter().collect(),
+        files: binary(host, binary_path, setting.local, subject)
+            .into_iter()
+            .collect(),
     };
-    wanted.files.extend(host.files.iter().map(|file| upload(file, setting.local, subject)));
+    wanted.files.extend(
+        host.files
+            .iter()
+            .map(|file| upload(file, setting.local, subject)),
+    );
     // The user may supply k0s.yaml as an upload, and it is then theirs alone.
     let uploaded: BTreeSet<&str> = host.files.iter().map(|file| file.path.as_str()).collect();
-    wanted.k0s_yaml.take_if(|_| uploaded.contains(wanted.site.config.as_str()));
+    wanted
+        .k0s_yaml
+        .take_if(|_| uploaded.contains(wanted.site.config.as_str()));
     if let Some(k0s_yaml) = &wanted.k0s_yaml {
-        wanted.files.push(File::text(Kind::Config, &wanted.site.config, 0o600, k0s_yaml.text.as_str()));
+        wanted.files.push(File::text(
+            Kind::Config,
+            &wanted.site.config,
+            0o600,
+            k0s_yaml.text.as_str(),
+        ));
     }
     wanted.revision = Revision::of(&wanted, setting, subject);
     wanted.files.extend(service_files(&wanted));
-    wanted.files.extend(subject.facts.map(|facts| upkeep_files(host, &wanted, facts)).unwrap_or_default());
+    wanted.files.extend(
+        subject
+            .facts
+            .map(|facts| upkeep_files(host, &wanted, facts))
+            .unwrap_or_default(),
+    );
     wanted
 }

@@ -32,12 +32,18 @@ pub struct Live {
 }
 
 fn styled(template: &str) -> ProgressStyle {
-    ProgressStyle::with_template(template).expect("the templates are valid").progress_chars("=> ").tick_chars("|/-\\ ")
+    ProgressStyle::with_template(template)
+        .expect("the templates are valid")
+        .progress_chars("=> ")
+        .tick_chars("|/-\\ ")
 }
 
 impl Live {
     pub fn start() -> Arc<Self> {
-        let live = Arc::new(Self { display: DISPLAY.get_or_init(MultiProgress::new), state: Mutex::default() });
+        let live = Arc::new(Self {
+            display: DISPLAY.get_or_init(MultiProgress::new),
+            state: Mutex::default(),
+        });
         let ticking = Arc::downgrade(&live);
         std::thread::spawn(move || {
             while let Some(live) = ticking.upgrade() {
@@ -51,7 +57,9 @@ impl Live {
     fn tick(&self) {
         let state = self.state.lock().expect("no holder panics");
         for row in state.rows.values() {
-            row.sent.iter().for_each(|sent| row.bar.set_position(sent.load(Ordering::Relaxed)));
+            row.sent
+                .iter()
+                .for_each(|sent| row.bar.set_position(sent.load(Ordering::Relaxed)));
             row.bar.tick();
         }
         if let Some(phase) = &state.phase {
@@ -65,7 +73,9 @@ impl Live {
 
     fn row<'a>(&self, state: &'a mut State, host: &HostName) -> &'a mut Row {
         if !state.rows.contains_key(host) {
-            let room = usize::from(console::Term::stderr().size().0).saturating_sub(4).max(1);
+            let room = usize::from(console::Term::stderr().size().0)
+                .saturating_sub(4)
+                .max(1);
             let bar = ProgressBar::hidden().with_prefix(host.to_string());
             if state.rows.len() < room {
                 self.display.add(bar.clone());
@@ -78,7 +88,9 @@ impl Live {
     }
 
     fn retire(&self, state: &mut State, host: &HostName) {
-        let Some(row) = state.rows.remove(host) else { return };
+        let Some(row) = state.rows.remove(host) else {
+            return;
+        };
         row.bar.finish_and_clear();
         if let Some(position) = state.off_screen.iter().position(|waiting| waiting == host) {
             state.off_screen.remove(position);
@@ -98,7 +110,11 @@ impl Live {
         }
         let state = &mut *self.state.lock().expect("no holder panics");
         let advance = |state: &State, counted: bool| {
-            state.phase.iter().filter(|phase| counted == (phase.prefix() == "stage")).for_each(|phase| phase.inc(1))
+            state
+                .phase
+                .iter()
+                .filter(|phase| counted == (phase.prefix() == "stage"))
+                .for_each(|phase| phase.inc(1))
         };
         match event {
             Event::Phase { name, hosts } => {
@@ -108,17 +124,29 @@ impl Live {
                     "{prefix:.bold} {elapsed}"
                 };
                 state.phase = Some(
-                    self.display.add(ProgressBar::new(*hosts as u64).with_style(styled(template)).with_prefix(*name)),
+                    self.display.add(
+                        ProgressBar::new(*hosts as u64)
+                            .with_style(styled(template))
+                            .with_prefix(*name),
+                    ),
                 );
             }
             Event::Observed => advance(state, false),
             Event::Step { host, step, detail } => {
                 let row = self.row(state, host);
                 row.sent = None;
-                row.bar.set_style(styled("  {spinner:.cyan} {prefix:15} {elapsed:>4} {wide_msg}"));
-                row.bar.set_message(format!("{step:8} {}", detail.replace('\n', " ")));
+                row.bar.set_style(styled(
+                    "  {spinner:.cyan} {prefix:15} {elapsed:>4} {wide_msg}",
+                ));
+                row.bar
+                    .set_message(format!("{step:8} {}", detail.replace('\n', " ")));
             }
-            Event::Transfer { host, path, bytes, sent } => {
+            Event::Transfer {
+                host,
+                path,
+                bytes,
+                sent,
+            } => {
                 let row = self.row(state, host);
                 row.sent = Some(sent.clone());
                 row.bar.set_style(styled(
@@ -139,7 +167,12 @@ impl Live {
 
     pub fn clear(&self) {
         let state = std::mem::take(&mut *self.state.lock().expect("no holder panics"));
-        for bar in state.rows.into_values().map(|row| row.bar).chain(state.phase) {
+        for bar in state
+            .rows
+            .into_values()
+            .map(|row| row.bar)
+            .chain(state.phase)
+        {
             bar.finish_and_clear();
             self.display.remove(&bar);
         }

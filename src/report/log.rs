@@ -33,11 +33,16 @@ impl<S: Subscriber> Layer<S> for Log {
             return;
         }
         let mut message = String::new();
-        event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
-            write!(message, "{value:?}").unwrap_or_default()
-        });
+        event.record(
+            &mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
+                write!(message, "{value:?}").unwrap_or_default()
+            },
+        );
         let message = crate::secret::scrub(&message);
-        let line = format!("{} {level:5} {message}\n", humantime::format_rfc3339_millis(SystemTime::now()));
+        let line = format!(
+            "{} {level:5} {message}\n",
+            humantime::format_rfc3339_millis(SystemTime::now())
+        );
         if let Some((_, file)) = FILE.get() {
             // A log that cannot be written does not stop a run.
             let _ = (&*file).write_all(line.as_bytes());
@@ -57,14 +62,30 @@ pub fn init(debug: bool) {
 
 /// Starts a log file for this run, and drops the oldest ones.
 pub fn open_file() {
-    let Ok(directory) = local::cache("logs") else { return };
-    let mut old: Vec<PathBuf> =
-        std::fs::read_dir(&directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let Ok(directory) = local::cache("logs") else {
+        return;
+    };
+    let mut old: Vec<PathBuf> = std::fs::read_dir(&directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     old.sort();
-    old.iter().rev().skip(KEPT - 1).for_each(|path| drop(std::fs::remove_file(path)));
-    let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(':', "");
+    old.iter()
+        .rev()
+        .skip(KEPT - 1)
+        .for_each(|path| drop(std::fs::remove_file(path)));
+    let time = humantime::format_rfc3339_seconds(SystemTime::now())
+        .to_string()
+        .replace(':', "");
     let path = directory.join(format!("{time}-{}.log", std::process::id()));
-    if let Ok(file) = std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(&path) {
+    if let Ok(file) = std::fs::OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&path)
+    {
         FILE.get_or_init(|| (path, file));
     }
 }

@@ -23,15 +23,30 @@ use crate::text::{self, count};
 
 /// Prints a result. A reader that has gone away is no reason to stop in the middle of a turn.
 pub fn out(text: impl std::fmt::Display) {
-    let _ = above_display(|| writeln!(std::io::stdout(), "{}", text.to_string().trim_end_matches('\n')));
+    let _ = above_display(|| {
+        writeln!(
+            std::io::stdout(),
+            "{}",
+            text.to_string().trim_end_matches('\n')
+        )
+    });
 }
 
 pub fn err(text: impl std::fmt::Display) {
-    let _ = above_display(|| writeln!(std::io::stderr(), "{}", text.to_string().trim_end_matches('\n')));
+    let _ = above_display(|| {
+        writeln!(
+            std::io::stderr(),
+            "{}",
+            text.to_string().trim_end_matches('\n')
+        )
+    });
 }
 
 pub fn warning(message: impl std::fmt::Display) {
-    err(format!("{} {message}", style("warning:").yellow().bold().for_stderr()));
+    err(format!(
+        "{} {message}",
+        style("warning:").yellow().bold().for_stderr()
+    ));
 }
 
 /// Colour only on a terminal, and never with `NO_COLOR`.
@@ -48,15 +63,22 @@ fn is_dumb() -> bool {
 /// Rows with their columns aligned.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| console::measure_text_width(cell)).max().unwrap_or(0)
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| console::measure_text_width(cell))
+            .max()
+            .unwrap_or(0)
     };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None).into_owned());
-        cells.collect::<Vec<String>>().join("  ").trim_end().to_owned()
+        let cells = row.iter().zip(&widths).map(|(cell, width)| {
+            console::pad_str(cell, *width, console::Alignment::Left, None).into_owned()
+        });
+        cells
+            .collect::<Vec<String>>()
+            .join("  ")
+            .trim_end()
+            .to_owned()
     };
     rows.iter().map(line).collect::<Vec<String>>().join("\n")
 }
@@ -85,7 +107,8 @@ pub struct Reporter {
 }
 
 fn about(host: &Option<HostName>, message: &str) -> String {
-    host.as_ref().map_or_else(|| message.to_owned(), |host| format!("{host}: {message}"))
+    host.as_ref()
+        .map_or_else(|| message.to_owned(), |host| format!("{host}: {message}"))
 }
 
 fn seconds(seconds: f64) -> String {
@@ -99,26 +122,52 @@ fn word(outcome: Outcome) -> String {
 /// The event as one line, and whether it outlasts the moment.
 fn line(event: &Event) -> Option<(String, bool)> {
     Some(match event {
-        Event::Phase { name: "observe", hosts } => (format!("==> observe ({})", count(*hosts, "host")), false),
+        Event::Phase {
+            name: "observe",
+            hosts,
+        } => (format!("==> observe ({})", count(*hosts, "host")), false),
         Event::Phase { name, hosts: 0 } => (format!("==> {name}"), true),
         Event::Phase { name, hosts } => (format!("==> {name} ({})", count(*hosts, "host")), true),
-        Event::Step { host, step, detail } if detail.is_empty() => (format!("{host}: {step}"), false),
+        Event::Step { host, step, detail } if detail.is_empty() => {
+            (format!("{host}: {step}"), false)
+        }
         Event::Step { host, step, detail } => (format!("{host}: {step}: {detail}"), false),
-        Event::Transfer { host, path, bytes, .. } => {
-            (format!("{host}: send: {path} ({})", indicatif::HumanBytes(*bytes)), false)
-        }
-        Event::Host { host, action, outcome, seconds: time } => {
-            (format!("{host}: {action} {} after {}", word(*outcome), seconds(*time)), true)
-        }
+        Event::Transfer {
+            host, path, bytes, ..
+        } => (
+            format!("{host}: send: {path} ({})", indicatif::HumanBytes(*bytes)),
+            false,
+        ),
+        Event::Host {
+            host,
+            action,
+            outcome,
+            seconds: time,
+        } => (
+            format!(
+                "{host}: {action} {} after {}",
+                word(*outcome),
+                seconds(*time)
+            ),
+            true,
+        ),
         Event::Note { host, message } => (about(host, message), true),
-        Event::Observed | Event::Idle { .. } | Event::Plan { .. } | Event::Warning { .. } => return None,
+        Event::Observed | Event::Idle { .. } | Event::Plan { .. } | Event::Warning { .. } => {
+            return None;
+        }
     })
 }
 
 impl Reporter {
     pub fn new(mode: Mode) -> Arc<Self> {
-        let live = (mode != Mode::Json && std::io::stderr().is_terminal() && !is_dumb()).then(live::Live::start);
-        Arc::new(Self { mode, began: Instant::now(), live, finished: Mutex::default() })
+        let live = (mode != Mode::Json && std::io::stderr().is_terminal() && !is_dumb())
+            .then(live::Live::start);
+        Arc::new(Self {
+            mode,
+            began: Instant::now(),
+            live,
+            finished: Mutex::default(),
+        })
     }
 
     pub fn events(self: &Arc<Self>) -> Events {
@@ -128,30 +177,45 @@ impl Reporter {
 
     fn json(&self, mut event: Value) {
         event["formatVersion"] = crate::plan::FORMAT_VERSION.into();
-        event["time"] = humantime::format_rfc3339_millis(std::time::SystemTime::now()).to_string().into();
+        event["time"] = humantime::format_rfc3339_millis(std::time::SystemTime::now())
+            .to_string()
+            .into();
         out(event);
     }
 
     fn take(&self, event: &Event) {
         let line = line(event);
         line.iter().for_each(|(line, _)| tracing::info!("{line}"));
-        if let Event::Host { host, action, outcome, seconds } = event {
-            self.finished.lock().expect("no holder panics").push(Finished {
-                host: host.clone(),
-                action: *action,
-                outcome: *outcome,
-                seconds: *seconds,
-            });
+        if let Event::Host {
+            host,
+            action,
+            outcome,
+            seconds,
+        } = event
+        {
+            self.finished
+                .lock()
+                .expect("no holder panics")
+                .push(Finished {
+                    host: host.clone(),
+                    action: *action,
+                    outcome: *outcome,
+                    seconds: *seconds,
+                });
         }
         self.live.iter().for_each(|live| live.take(event));
         match (self.mode, event, line) {
-            (Mode::Json, ..) => serde_json::to_value(event).into_iter().for_each(|event| self.json(event)),
+            (Mode::Json, ..) => serde_json::to_value(event)
+                .into_iter()
+                .for_each(|event| self.json(event)),
             (_, Event::Warning { host, message }, _) => warning(about(host, message)),
             (Mode::Text, Event::Plan { plan }, _) => {
                 plan.notes.warnings.lines().into_iter().for_each(warning);
                 out(plan::text(plan, false));
             }
-            (Mode::Text, Event::Phase { .. }, Some((line, true))) => err(style(line).bold().for_stderr()),
+            (Mode::Text, Event::Phase { .. }, Some((line, true))) => {
+                err(style(line).bold().for_stderr())
+            }
             (Mode::Text, _, Some((line, lasts))) if lasts || self.live.is_none() => err(line),
             _ => {}
         }
@@ -173,14 +237,29 @@ impl Reporter {
             self.json(json!({"event": "summary", "ok": errors.is_empty(), "seconds": elapsed.as_millis() as f64 / 1000.0, "hosts": hosts, "errors": errors}));
         } else if !finished.is_empty() {
             let row = |one: &Finished| {
-                vec![one.host.to_string(), one.action.to_string(), word(one.outcome), seconds(one.seconds)]
+                vec![
+                    one.host.to_string(),
+                    one.action.to_string(),
+                    word(one.outcome),
+                    seconds(one.seconds),
+                ]
             };
-            let rows: Vec<Vec<String>> = [["HOST", "ACTION", "RESULT", "TIME"].map(str::to_owned).to_vec()]
-                .into_iter()
-                .chain(finished.iter().map(row))
-                .collect();
-            let done = finished.iter().filter(|one| one.outcome == Outcome::Done).count();
-            out(format!("\n{}\n{} changed in {}.", table(&rows), count(done, "host"), text::duration(elapsed)));
+            let rows: Vec<Vec<String>> = [["HOST", "ACTION", "RESULT", "TIME"]
+                .map(str::to_owned)
+                .to_vec()]
+            .into_iter()
+            .chain(finished.iter().map(row))
+            .collect();
+            let done = finished
+                .iter()
+                .filter(|one| one.outcome == Outcome::Done)
+                .count();
+            out(format!(
+                "\n{}\n{} changed in {}.",
+                table(&rows),
+                count(done, "host"),
+                text::duration(elapsed)
+            ));
         }
     }
 }

@@ -19,8 +19,14 @@ fn groups(plan: &Plan) -> Vec<Group<'_>> {
     let mut groups: Vec<Group> = Vec::new();
     let mut positions: BTreeMap<(Stage, Action, &str, &[Reason]), usize> = BTreeMap::new();
     for host in plan.changed() {
-        let position =
-            *positions.entry((Stage::of(host), host.action, host.role.name(), &host.reasons)).or_insert(groups.len());
+        let position = *positions
+            .entry((
+                Stage::of(host),
+                host.action,
+                host.role.name(),
+                &host.reasons,
+            ))
+            .or_insert(groups.len());
         groups.extend((position == groups.len()).then(|| Group { hosts: Vec::new() }));
         groups[position].hosts.push(host);
     }
@@ -46,7 +52,14 @@ impl Group<'_> {
         format!(
             "{} {}{}",
             host.action,
-            count(n, if host.role == crate::k0s::Role::Single { "single host" } else { host.role.name() }),
+            count(
+                n,
+                if host.role == crate::k0s::Role::Single {
+                    "single host"
+                } else {
+                    host.role.name()
+                }
+            ),
             version.unwrap_or_default()
         )
     }
@@ -56,7 +69,9 @@ impl Group<'_> {
         match Stage::of(self.first()) {
             Stage::Write => parts.push("no restart".to_owned()),
             Stage::Revive => parts.push("first, as they are down".to_owned()),
-            Stage::RollControllers | Stage::JoinControllers | Stage::Remove if self.hosts.len() > 1 => {
+            Stage::RollControllers | Stage::JoinControllers | Stage::Remove
+                if self.hosts.len() > 1 =>
+            {
                 parts.push("one at a time, in this order".to_owned())
             }
             Stage::RollWorkers if self.hosts.len() > 1 => {
@@ -65,16 +80,33 @@ impl Group<'_> {
                     .iter()
                     .find(|host| host.canary)
                     .map(|host| format!("{} first as the canary, then ", host.name));
-                parts.push(format!("{}{} at a time", canary.unwrap_or_default(), plan.worker_budget));
-                let zones: BTreeSet<&str> = self.hosts.iter().filter_map(|host| host.zone.as_deref()).collect();
-                parts.extend((zones.len() > 1).then(|| format!("zone by zone ({})", some_of(zones, 4))));
+                parts.push(format!(
+                    "{}{} at a time",
+                    canary.unwrap_or_default(),
+                    plan.worker_budget
+                ));
+                let zones: BTreeSet<&str> = self
+                    .hosts
+                    .iter()
+                    .filter_map(|host| host.zone.as_deref())
+                    .collect();
+                parts.extend(
+                    (zones.len() > 1).then(|| format!("zone by zone ({})", some_of(zones, 4))),
+                );
             }
             _ => {}
         }
-        let drained: Vec<_> = self.hosts.iter().filter(|host| host.drain).map(|host| &host.name).collect();
+        let drained: Vec<_> = self
+            .hosts
+            .iter()
+            .filter(|host| host.drain)
+            .map(|host| &host.name)
+            .collect();
         let pods = count(self.hosts.iter().map(|host| host.pods).sum(), "pod");
         match drained.len() {
-            0 if self.first().role.runs_pods() && self.first().action.restarts() => parts.push("no drain".to_owned()),
+            0 if self.first().role.runs_pods() && self.first().action.restarts() => {
+                parts.push("no drain".to_owned())
+            }
             0 => {}
             n if n == self.hosts.len() => parts.push(format!("drained, moving {pods}")),
             _ => parts.push(format!("{} drained, moving {pods}", some_of(drained, 3))),
@@ -90,7 +122,11 @@ impl Group<'_> {
     /// The reasons as lines of a diff.
     fn lines(&self) -> Vec<String> {
         capped(
-            self.first().reasons.iter().map(|reason| format!("{} {}", reason.sign(), reason.description())).collect(),
+            self.first()
+                .reasons
+                .iter()
+                .map(|reason| format!("{} {}", reason.sign(), reason.description()))
+                .collect(),
         )
     }
 }
@@ -112,23 +148,54 @@ fn object_lines(plan: &Plan) -> Vec<String> {
             ObjectAction::Abandoned => ('*', ""),
             ObjectAction::Keep => ('*', " is kept"),
         };
-        format!("{sign} {}{state}{}{}", object.id, if object.why.is_empty() { "" } else { ": " }, object.why)
+        format!(
+            "{sign} {}{state}{}{}",
+            object.id,
+            if object.why.is_empty() { "" } else { ": " },
+            object.why
+        )
     };
     capped(plan.objects.iter().map(line).collect())
 }
 
 pub fn summary(plan: &Plan) -> String {
-    let hosts = |keep: &dyn Fn(&HostPlan) -> bool| plan.hosts.iter().filter(|host| keep(host)).count();
-    let actions = [Action::Install, Action::Upgrade, Action::Restart, Action::Write, Action::Remove];
-    let mut parts: Vec<(usize, String)> =
-        actions.map(|action| (hosts(&|host| host.action == action), format!("to {action}"))).to_vec();
-    parts.push((hosts(&|host| host.action == Action::None && !host.skipped), "unchanged".to_owned()));
+    let hosts =
+        |keep: &dyn Fn(&HostPlan) -> bool| plan.hosts.iter().filter(|host| keep(host)).count();
+    let actions = [
+        Action::Install,
+        Action::Upgrade,
+        Action::Restart,
+        Action::Write,
+        Action::Remove,
+    ];
+    let mut parts: Vec<(usize, String)> = actions
+        .map(|action| (hosts(&|host| host.action == action), format!("to {action}")))
+        .to_vec();
+    parts.push((
+        hosts(&|host| host.action == Action::None && !host.skipped),
+        "unchanged".to_owned(),
+    ));
     parts.push((hosts(&|host| host.skipped), "left out".to_owned()));
-    let mut parts: Vec<String> =
-        parts.into_iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
-    let objects = plan.objects.iter().filter(|object| object.is_change()).count();
+    let mut parts: Vec<String> = parts
+        .into_iter()
+        .filter(|(n, _)| *n > 0)
+        .map(|(n, what)| format!("{n} {what}"))
+        .collect();
+    let objects = plan
+        .objects
+        .iter()
+        .filter(|object| object.is_change())
+        .count();
     parts.extend((objects > 0).then(|| format!("{} to change", count(objects, "object"))));
-    format!("{}: {}.", if plan.has_changes() { "Plan" } else { "No changes" }, parts.join(", "))
+    format!(
+        "{}: {}.",
+        if plan.has_changes() {
+            "Plan"
+        } else {
+            "No changes"
+        },
+        parts.join(", ")
+    )
 }
 
 fn coloured(line: &str) -> String {
@@ -145,10 +212,22 @@ fn coloured(line: &str) -> String {
 pub fn text(plan: &Plan, with_warnings: bool) -> String {
     let mut blocks: Vec<Vec<String>> = Vec::new();
     for group in groups(plan) {
-        let mut block = vec![format!("{}: {}", style(group.heading()).bold(), group.names())];
+        let mut block = vec![format!(
+            "{}: {}",
+            style(group.heading()).bold(),
+            group.names()
+        )];
         block.extend(group.lines().iter().map(|line| coloured(line)));
-        block.extend(group.order(plan).map(|order| format!("  {}", style(order).dim())));
-        block.extend(group.losses().map(|losses| format!("  {}", style(losses).red())));
+        block.extend(
+            group
+                .order(plan)
+                .map(|order| format!("  {}", style(order).dim())),
+        );
+        block.extend(
+            group
+                .losses()
+                .map(|losses| format!("  {}", style(losses).red())),
+        );
         blocks.push(block);
     }
     if !plan.objects.is_empty() {
@@ -159,40 +238,75 @@ pub fn text(plan: &Plan, with_warnings: bool) -> String {
                 .collect(),
         );
     }
-    let outage = plan.outage.iter().map(|why| format!("{} {why}", style("outage:").red().bold()));
-    let warnings = if with_warnings { capped(plan.notes.warnings.lines()) } else { Vec::new() };
+    let outage = plan
+        .outage
+        .iter()
+        .map(|why| format!("{} {why}", style("outage:").red().bold()));
+    let warnings = if with_warnings {
+        capped(plan.notes.warnings.lines())
+    } else {
+        Vec::new()
+    };
     blocks.push(
         outage
-            .chain(warnings.iter().map(|warning| format!("{} {warning}", style("warning:").yellow().bold())))
+            .chain(
+                warnings
+                    .iter()
+                    .map(|warning| format!("{} {warning}", style("warning:").yellow().bold())),
+            )
             .collect(),
     );
     blocks.push(vec![style(summary(plan)).bold().to_string()]);
-    blocks.iter().filter(|block| !block.is_empty()).map(|block| block.join("\n")).collect::<Vec<String>>().join("\n\n")
+    blocks
+        .iter()
+        .filter(|block| !block.is_empty())
+        .map(|block| block.join("\n"))
+        .collect::<Vec<String>>()
+        .join("\n\n")
 }
 
 pub fn markdown(plan: &Plan) -> String {
-    let escaped = |text: &str| text.replace('<', "&lt;").replace('*', "\\*").replace('_', "\\_");
+    let escaped = |text: &str| {
+        text.replace('<', "&lt;")
+            .replace('*', "\\*")
+            .replace('_', "\\_")
+    };
     // A diff block colours `!` as a change, and no line in it can end the fence.
     let diff = |lines: Vec<String>| {
         format!(
             "```diff\n{}\n```",
             lines
                 .iter()
-                .map(|line| line.strip_prefix('~').map_or_else(|| line.clone(), |rest| format!("!{rest}")))
+                .map(|line| line
+                    .strip_prefix('~')
+                    .map_or_else(|| line.clone(), |rest| format!("!{rest}")))
                 .collect::<Vec<String>>()
                 .join("\n")
         )
     };
-    let mut blocks = vec![format!("### muster plan for {}", escaped(&plan.cluster)), format!("**{}**", summary(plan))];
+    let mut blocks = vec![
+        format!("### muster plan for {}", escaped(&plan.cluster)),
+        format!("**{}**", summary(plan)),
+    ];
     blocks.extend(plan.outage.iter().map(|why| format!("> **Outage:** {why}")));
     blocks.extend(
-        capped(plan.notes.warnings.lines()).iter().map(|warning| format!("> **Warning:** {}", escaped(warning))),
+        capped(plan.notes.warnings.lines())
+            .iter()
+            .map(|warning| format!("> **Warning:** {}", escaped(warning))),
     );
     for group in groups(plan) {
-        blocks.push(format!("#### {}: {}", group.heading(), escaped(&group.names())));
+        blocks.push(format!(
+            "#### {}: {}",
+            group.heading(),
+            escaped(&group.names())
+        ));
         blocks.push(diff(group.lines()));
         blocks.extend(group.order(plan).map(|order| escaped(&order)));
-        blocks.extend(group.losses().map(|losses| format!("**{}**", escaped(&losses))));
+        blocks.extend(
+            group
+                .losses()
+                .map(|losses| format!("**{}**", escaped(&losses))),
+        );
     }
     if !plan.objects.is_empty() {
         blocks.extend(["#### objects".to_owned(), diff(object_lines(plan))]);

@@ -69,7 +69,18 @@ pub struct Failure {
 }
 
 impl Failure {
-    pub fn new(host: Option<&HostName>, step: &'static str, fault: impl Into<Fault>, left: Left) -> Box<Self> {
-        Box::new(Self { host: host.cloned(), step, fault: fault.into(), journal: Vec::new(), left })
+    pub fn new(
+        host: Option<&HostName>,
+        step: &'static str,
+        fault: impl Into<Fault>,
+        left: Left,
+    ) -> Box<Self> {
+        Box::new(Self {
+            host: host.cloned(),
+            step,
+            fault: fault.into(),
+            journal: Vec::new(),
+            left,
+        })
     }
 }

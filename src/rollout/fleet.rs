@@ -33,7 +33,10 @@ impl Stop {
     }
 
     /// Runs `work`, which must be safe to abandon, until it ends or a stop is requested.
-    pub async fn abandons<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    pub async fn abandons<T>(
+        &self,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
         let mut requests = self.0.subscribe();
         tokio::select! {
             biased;
@@ -55,7 +58,14 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn new(cluster: Cluster, machines: Vec<Arc<dyn Machine>>, events: Events) -> Self {
-        Self { cluster, machines, api: Api::default(), events, stop: Stop::default(), lock: Lock::default() }
+        Self {
+            cluster,
+            machines,
+            api: Api::default(),
+            events,
+            stop: Stop::default(),
+            lock: Lock::default(),
+        }
     }
 
     pub async fn run(&self, host: usize, op: Op) -> Result<Vec<u8>, HostError> {
@@ -67,11 +77,18 @@ impl Fleet {
     }
 
     pub fn step(&self, host: usize, step: &'static str, detail: impl Into<String>) {
-        (self.events)(Event::Step { host: self.cluster.hosts[host].name.clone(), step, detail: detail.into() });
+        (self.events)(Event::Step {
+            host: self.cluster.hosts[host].name.clone(),
+            step,
+            detail: detail.into(),
+        });
     }
 
     pub fn note(&self, host: Option<usize>, message: impl Into<String>) {
-        (self.events)(Event::Note { host: host.map(|i| self.cluster.hosts[i].name.clone()), message: message.into() });
+        (self.events)(Event::Note {
+            host: host.map(|i| self.cluster.hosts[i].name.clone()),
+            message: message.into(),
+        });
     }
 
     pub fn warn(&self, host: Option<usize>, message: impl Into<String>) {
@@ -82,7 +99,12 @@ impl Fleet {
     }
 
     /// Labels a fault with where it happened, for `map_err`.
-    pub fn at<E: Into<Fault>>(&self, host: usize, step: &'static str, left: Left) -> impl FnOnce(E) -> Box<Failure> {
+    pub fn at<E: Into<Fault>>(
+        &self,
+        host: usize,
+        step: &'static str,
+        left: Left,
+    ) -> impl FnOnce(E) -> Box<Failure> {
         move |fault| Failure::new(Some(&self.cluster.hosts[host].name), step, fault, left)
     }
 
@@ -115,18 +137,29 @@ impl Fleet {
     }
 
     /// Runs a job for each host, as many at once as the limit allows, and returns all the failures.
-    pub async fn each<F>(&self, jobs: impl IntoIterator<Item = (usize, F)>) -> Result<(), Vec<Failure>>
+    pub async fn each<F>(
+        &self,
+        jobs: impl IntoIterator<Item = (usize, F)>,
+    ) -> Result<(), Vec<Failure>>
     where
         F: Future<Output = Result<(), Box<Failure>>>,
     {
         let run = |(host, job): (usize, F)| async move {
             let result = job.await;
-            (self.events)(Event::Idle { host: self.cluster.hosts[host].name.clone() });
+            (self.events)(Event::Idle {
+                host: self.cluster.hosts[host].name.clone(),
+            });
             result.err().map(|failure| *failure)
         };
-        let results = stream::iter(jobs).map(run).buffer_unordered(self.cluster.options.limit);
+        let results = stream::iter(jobs)
+            .map(run)
+            .buffer_unordered(self.cluster.options.limit);
         let failures: Vec<Failure> = results.filter_map(std::future::ready).collect().await;
-        if failures.is_empty() { Ok(()) } else { Err(failures) }
+        if failures.is_empty() {
+            Ok(())
+        } else {
+            Err(failures)
+        }
     }
 
     /// Asks `check` until it is satisfied. Its `Err` inside `Ok` says what is still awaited.
@@ -141,9 +174,17 @@ impl Fleet {
         loop {
             let late = |last: &str| Fault::Deadline {
                 after: limit,
-                last: if last.is_empty() { "no answer came" } else { last }.to_owned(),
+                last: if last.is_empty() {
+                    "no answer came"
+                } else {
+                    last
+                }
+                .to_owned(),
             };
-            match tokio::time::timeout_at(deadline, check()).await.map_err(|_| late(&last))?? {
+            match tokio::time::timeout_at(deadline, check())
+                .await
+                .map_err(|_| late(&last))??
+            {
                 Ok(value) => return Ok(value),
                 Err(awaited) if Instant::now() + POLL >= deadline => return Err(late(&awaited)),
                 Err(awaited) if awaited != last => {

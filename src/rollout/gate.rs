@@ -18,16 +18,28 @@ pub struct Shape {
 pub async fn standing(fleet: &Fleet, shape: Shape) -> Standing {
     let known = fleet.api.controllers();
     let has_etcd = shape.has_etcd || known.values().any(|controller| controller.etcd.is_some());
-    Standing::new(&fleet.api.control_plane().await, has_etcd, shape.controllers.max(known.len()))
+    Standing::new(
+        &fleet.api.control_plane().await,
+        has_etcd,
+        shape.controllers.max(known.len()),
+    )
 }
 
 /// Waits until `ask` finds the step safe, or its outage unavoidable.
-pub async fn pass(fleet: &Fleet, host: usize, shape: Shape, ask: impl Fn(&Standing) -> Verdict) -> Result<(), Fault> {
+pub async fn pass(
+    fleet: &Fleet,
+    host: usize,
+    shape: Shape,
+    ask: impl Fn(&Standing) -> Verdict,
+) -> Result<(), Fault> {
     let check = async || match ask(&standing(fleet, shape).await) {
         Verdict::Safe | Verdict::Outage(_) => Ok(Ok(())),
         Verdict::Unsafe(why) => Ok(Err(why)),
     };
-    fleet.stop.abandons(fleet.wait(host, "gate", PATIENCE, check)).await?;
+    fleet
+        .stop
+        .abandons(fleet.wait(host, "gate", PATIENCE, check))
+        .await?;
     // Requests should not be under way through this host when it stops.
     fleet
         .api

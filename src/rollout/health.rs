@@ -48,11 +48,22 @@ pub struct Expectation {
 
 impl Expectation {
     fn components(&self) -> Vec<&'static str> {
-        let control = ["kube-apiserver", "kube-scheduler", "kube-controller-manager"]
-            .into_iter()
-            .filter(|_| self.role.is_controller());
-        let enabled = control.filter(|name| !self.flags.list("disable-components").any(|disabled| disabled == *name));
-        enabled.chain(self.role.runs_pods().then_some("kubelet")).collect()
+        let control = [
+            "kube-apiserver",
+            "kube-scheduler",
+            "kube-controller-manager",
+        ]
+        .into_iter()
+        .filter(|_| self.role.is_controller());
+        let enabled = control.filter(|name| {
+            !self
+                .flags
+                .list("disable-components")
+                .any(|disabled| disabled == *name)
+        });
+        enabled
+            .chain(self.role.runs_pods().then_some("kubelet"))
+            .collect()
     }
 }
 
@@ -77,7 +88,10 @@ impl Proof<'_> {
             return Err(Fault::CrashLoop("k0s".to_owned()));
         }
         let exits = &pulse.component_exits;
-        if let Some(name) = exits.iter().find(|name| exits.iter().filter(|other| other == name).count() >= LOOP_EXITS) {
+        if let Some(name) = exits
+            .iter()
+            .find(|name| exits.iter().filter(|other| other == name).count() >= LOOP_EXITS)
+        {
             return Err(Fault::CrashLoop(name.clone()));
         }
         if pulse.instance.is_none() || pulse.instance == self.expected.old_instance {
@@ -91,7 +105,12 @@ impl Proof<'_> {
         {
             return Ok(Err("a process with the new revision".to_owned()));
         }
-        let is_settled = |name: &&str| pulse.components.get(*name).is_some_and(|age| *age >= SETTLED_SECONDS);
+        let is_settled = |name: &&str| {
+            pulse
+                .components
+                .get(*name)
+                .is_some_and(|age| *age >= SETTLED_SECONDS)
+        };
         Ok(self
             .expected
             .components()
@@ -104,32 +123,63 @@ impl Proof<'_> {
         let (fleet, machine) = (self.fleet, &self.fleet.machines[self.host]);
         // A first start makes the credentials, and any start may move the port.
         if !self.knows_endpoints {
-            let facts =
-                observe::host(&fleet.cluster.hosts[self.host], &**machine).await.map_err(|error| error.to_string())?;
-            fleet.api.set(self.host, Some(observe::controller(&facts, machine).ok_or("k0s to make its certificates")?));
+            let facts = observe::host(&fleet.cluster.hosts[self.host], &**machine)
+                .await
+                .map_err(|error| error.to_string())?;
+            fleet.api.set(
+                self.host,
+                Some(observe::controller(&facts, machine).ok_or("k0s to make its certificates")?),
+            );
             self.knows_endpoints = facts.joined();
         }
-        let controller = fleet.api.controllers().remove(&self.host).ok_or("k0s to make its certificates")?;
-        controller.ready().await.map_err(|error| format!("its API server to be ready: {error}"))
+        let controller = fleet
+            .api
+            .controllers()
+            .remove(&self.host)
+            .ok_or("k0s to make its certificates")?;
+        controller
+            .ready()
+            .await
+            .map_err(|error| format!("its API server to be ready: {error}"))
     }
 
     async fn node(&mut self, name: &str) -> Result<(), String> {
         let api = &self.fleet.api;
-        let renewal = api.lease_renewal(name).await.map_err(|error| error.to_string())?;
+        let renewal = api
+            .lease_renewal(name)
+            .await
+            .map_err(|error| error.to_string())?;
         let is_first = self.expected.joining && renewal.is_none();
         if *self.baseline.get_or_insert_with(|| renewal.clone()) == renewal && !is_first {
             return Err("the kubelet to renew its Lease".to_owned());
         }
-        let node = api.node(name).await.map_err(|error| error.to_string())?.ok_or("the Node to register")?;
-        let reported = node.status.node_info.kubelet_version.split(['+', '-']).next().unwrap_or_default();
-        if let Some(version) =
-            self.expected.version.as_ref().map(Version::kubernetes).filter(|version| version != reported)
+        let node = api
+            .node(name)
+            .await
+            .map_err(|error| error.to_string())?
+            .ok_or("the Node to register")?;
+        let reported = node
+            .status
+            .node_info
+            .kubelet_version
+            .split(['+', '-'])
+            .next()
+            .unwrap_or_default();
+        if let Some(version) = self
+            .expected
+            .version
+            .as_ref()
+            .map(Version::kubernetes)
+            .filter(|version| version != reported)
         {
             return Err(format!("the Node to report {version}, not {reported}"));
         }
         match node.ready_condition() {
             _ if node.is_ready() || !self.expected.ready => Ok(()),
-            condition => Err(format!("the Node to be Ready: {}", condition.map_or("", |condition| &condition.message))),
+            condition => Err(format!(
+                "the Node to be Ready: {}",
+                condition.map_or("", |condition| &condition.message)
+            )),
         }
     }
 
@@ -139,22 +189,46 @@ impl Proof<'_> {
         if exits {
             self.exits_due = Instant::now() + EXITS_INTERVAL;
         }
-        let pulse =
-            match self.fleet.machines[self.host].run(&Op::Pulse { site: self.expected.site.clone(), exits }).await {
-                Ok(output) => Pulse::parse(&output),
-                Err(error) => return Ok(Err(format!("the host to answer: {error}"))),
-            };
+        let pulse = match self.fleet.machines[self.host]
+            .run(&Op::Pulse {
+                site: self.expected.site.clone(),
+                exits,
+            })
+            .await
+        {
+            Ok(output) => Pulse::parse(&output),
+            Err(error) => return Ok(Err(format!("the host to answer: {error}"))),
+        };
         let process = self.process(&pulse)?;
         // Read as early as is sound: a later baseline may cost a wait for the next renewal.
         let is_new_boot = self.expected.old_boot.as_ref() != Some(&pulse.boot);
-        if let Some(node) = self.expected.node.as_deref().filter(|_| self.baseline.is_none() && is_new_boot) {
-            let renewal = tokio::time::timeout(Duration::from_secs(1), self.fleet.api.lease_renewal(node)).await;
+        if let Some(node) = self
+            .expected
+            .node
+            .as_deref()
+            .filter(|_| self.baseline.is_none() && is_new_boot)
+        {
+            let renewal =
+                tokio::time::timeout(Duration::from_secs(1), self.fleet.api.lease_renewal(node))
+                    .await;
             self.baseline = renewal.ok().and_then(Result::ok);
         }
         // Looking again cannot succeed before the youngest component has settled, and costs the host.
-        let age = |name: &&str| pulse.components.get(*name).copied().unwrap_or(SETTLED_SECONDS / 2.0);
-        let youngest = self.expected.components().iter().map(age).fold(SETTLED_SECONDS, f64::min);
-        self.pause = Duration::from_secs_f64(SETTLED_SECONDS - youngest.max(0.0)).saturating_sub(POLL);
+        let age = |name: &&str| {
+            pulse
+                .components
+                .get(*name)
+                .copied()
+                .unwrap_or(SETTLED_SECONDS / 2.0)
+        };
+        let youngest = self
+            .expected
+            .components()
+            .iter()
+            .map(age)
+            .fold(SETTLED_SECONDS, f64::min);
+        self.pause =
+            Duration::from_secs_f64(SETTLED_SECONDS - youngest.max(0.0)).saturating_sub(POLL);
         if self.expected.role.is_controller() && pulse.components.contains_key("kube-apiserver") {
             let api = self.api().await;
             if api.is_err() {
@@ -179,24 +253,48 @@ pub async fn prove(fleet: &Fleet, host: usize, expected: &Expectation) -> Result
         baseline: None,
         knows_endpoints: false,
     };
-    let limit =
-        fleet.cluster.options.health_timeout + if expected.old_boot.is_some() { BOOT_TIME } else { Duration::ZERO };
-    let check = async || Ok(proof.check().await?.map_err(|awaited| format!("waiting for {awaited}")));
+    let limit = fleet.cluster.options.health_timeout
+        + if expected.old_boot.is_some() {
+            BOOT_TIME
+        } else {
+            Duration::ZERO
+        };
+    let check = async || {
+        Ok(proof
+            .check()
+            .await?
+            .map_err(|awaited| format!("waiting for {awaited}")))
+    };
     fleet.wait(host, "health", limit, check).await
 }
 
 /// The last few distinct journal lines that tell of a failure, or else just the last few.
 pub fn explanation(journal: &str) -> Vec<String> {
-    const SIGNS: [&str; 7] =
-        ["Error:", "command failed", "level=fatal", "panic:", "unknown flag", "invalid argument", "Failed at step"];
+    const SIGNS: [&str; 7] = [
+        "Error:",
+        "command failed",
+        "level=fatal",
+        "panic:",
+        "unknown flag",
+        "invalid argument",
+        "Failed at step",
+    ];
     const HINTS: [&str; 4] = ["level=error", "Failed", "failed", "exited"];
     let message = |line: &str| {
         let inner = line.split_once(" msg=\"").map_or(line, |(_, rest)| rest);
-        secret::scrub(&inner.replace("\\\"", "\"")).chars().take(240).collect::<String>()
+        secret::scrub(&inner.replace("\\\"", "\""))
+            .chars()
+            .take(240)
+            .collect::<String>()
     };
     let matching = |signs: &[&str]| {
         let mut lines: Vec<String> = Vec::new();
-        for line in journal.lines().rev().filter(|line| signs.iter().any(|sign| line.contains(sign))).map(message) {
+        for line in journal
+            .lines()
+            .rev()
+            .filter(|line| signs.iter().any(|sign| line.contains(sign)))
+            .map(message)
+        {
             // Repeats differ only in their times and PIDs.
             let shape = |line: &str| line.replace(|c: char| c.is_ascii_digit(), "");
             if lines.len() < 6 && !lines.iter().any(|other| shape(other) == shape(&line)) {
@@ -205,10 +303,16 @@ pub fn explanation(journal: &str) -> Vec<String> {
         }
         Some(lines).filter(|lines| !lines.is_empty())
     };
-    matching(&SIGNS).or_else(|| matching(&HINTS)).or_else(|| matching(&[""])).unwrap_or_default()
+    matching(&SIGNS)
+        .or_else(|| matching(&HINTS))
+        .or_else(|| matching(&[""]))
+        .unwrap_or_default()
 }
 
 pub async fn journal(fleet: &Fleet, host: usize, site: &Site) -> Vec<String> {
-    let output = fleet.machines[host].run(&Op::Journal { site: site.clone() }).await.unwrap_or_default();
+    let output = fleet.machines[host]
+        .run(&Op::Journal { site: site.clone() })
+        .await
+        .unwrap_or_default();
     explanation(&String::from_utf8_lossy(&output))
 }

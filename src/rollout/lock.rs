@@ -55,11 +55,15 @@ impl Keeper {
 
     async fn retake(&self) -> Option<Box<dyn Lease>> {
         let rival = match self.machine.lock(&self.holder).await.ok()? {
-            Attempt::Taken { lease, previous } if previous.as_ref().is_none_or(|run| *run == self.holder.run) => {
+            Attempt::Taken { lease, previous }
+                if previous.as_ref().is_none_or(|run| *run == self.holder.run) =>
+            {
                 return Some(lease);
             }
             // The host has not yet noticed that our old session is dead.
-            Attempt::Held(holder) if holder.run == self.holder.run || holder.run.is_empty() => return None,
+            Attempt::Held(holder) if holder.run == self.holder.run || holder.run.is_empty() => {
+                return None;
+            }
             Attempt::Taken { .. } => "another run has had it since".to_owned(),
             Attempt::Held(holder) => format!("it is now held by {}", holder.description),
         };
@@ -69,7 +73,12 @@ impl Keeper {
 
     async fn keep(&self, lease: &mut Option<Box<dyn Lease>>) {
         loop {
-            sleep(if lease.is_some() { RENEWAL } else { Duration::from_secs(1) }).await;
+            sleep(if lease.is_some() {
+                RENEWAL
+            } else {
+                Duration::from_secs(1)
+            })
+            .await;
             let asked = Instant::now();
             if let Some(held) = lease {
                 if held.renew().await.is_err() {
@@ -87,30 +96,50 @@ impl Keeper {
 
 impl Lock {
     /// Takes the hosts' locks in the order given. All runs use one order, so of two, one gets them all.
-    pub async fn acquire(&self, hosts: Vec<(HostName, Arc<dyn Machine>)>, holder: Holder) -> Result<(), LockError> {
+    pub async fn acquire(
+        &self,
+        hosts: Vec<(HostName, Arc<dyn Machine>)>,
+        holder: Holder,
+    ) -> Result<(), LockError> {
         for (name, machine) in hosts {
             let asked = Instant::now();
             let attempt = match machine.lock(&holder).await {
                 Err(error) if error.is_transient() => machine.lock(&holder).await,
                 first => first,
             };
-            let mut lease = match attempt.map_err(|source| LockError::Host { host: name.clone(), source })? {
+            let mut lease = match attempt.map_err(|source| LockError::Host {
+                host: name.clone(),
+                source,
+            })? {
                 Attempt::Taken { lease, .. } => Some(lease),
                 Attempt::Held(other) if other.run == holder.run => None,
-                Attempt::Held(other) => return Err(LockError::Held { host: name, holder: other.description }),
+                Attempt::Held(other) => {
+                    return Err(LockError::Held {
+                        host: name,
+                        holder: other.description,
+                    });
+                }
             };
-            let keeper = Keeper { name, machine, holder: holder.clone(), state: self.state.clone() };
+            let keeper = Keeper {
+                name,
+                machine,
+                holder: holder.clone(),
+                state: self.state.clone(),
+            };
             keeper.update(|state| state.renewed = Some(asked));
             let mut releasing = self.releasing.subscribe();
-            self.keepers.lock().expect("no holder panics").spawn(async move {
-                tokio::select! {
-                    () = keeper.keep(&mut lease) => {}
-                    _ = releasing.changed() => {}
-                }
-                if let Some(lease) = lease {
-                    lease.release().await;
-                }
-            });
+            self.keepers
+                .lock()
+                .expect("no holder panics")
+                .spawn(async move {
+                    tokio::select! {
+                        () = keeper.keep(&mut lease) => {}
+                        _ = releasing.changed() => {}
+                    }
+                    if let Some(lease) = lease {
+                        lease.release().await;
+                    }
+                });
         }
         Ok(())
     }
@@ -124,8 +153,12 @@ impl Lock {
         let deadline = Instant::now() + PATIENCE;
         loop {
             match &*self.state.lock().expect("no holder panics") {
-                State { lost: Some(how), .. } => return Err(Fault::LockLost(how.clone())),
-                State { renewed: Some(at), .. } if at.elapsed() < TRUSTED => return Ok(()),
+                State {
+                    lost: Some(how), ..
+                } => return Err(Fault::LockLost(how.clone())),
+                State {
+                    renewed: Some(at), ..
+                } if at.elapsed() < TRUSTED => return Ok(()),
                 _ if Instant::now() >= deadline => {
                     return Err(Fault::LockLost("no controller can be reached".to_owned()));
                 }

@@ -37,15 +37,39 @@ impl<'a> Rollout<'a> {
 }
 
 pub fn swap(work: &Work, purpose: Purpose) -> Op {
-    let put = work.files.put.iter().map(|file| Change::Put(Slot::new(&file.path)));
-    let fix = work.files.fix.iter().map(|file| Change::Access(file.path.clone(), file.access.clone()));
-    let prune = work.files.prune.iter().map(|path| Change::Remove(Slot::new(path)));
-    let users = work.wanted.k0s_yaml.as_ref().map_or(&serde_json::Value::Null, |k0s_yaml| &k0s_yaml.value);
-    let users =
-        if work.wanted.role.is_controller() { Vec::from_iter(k0s_config::system_users(users)) } else { Vec::new() };
+    let put = work
+        .files
+        .put
+        .iter()
+        .map(|file| Change::Put(Slot::new(&file.path)));
+    let fix = work
+        .files
+        .fix
+        .iter()
+        .map(|file| Change::Access(file.path.clone(), file.access.clone()));
+    let prune = work
+        .files
+        .prune
+        .iter()
+        .map(|path| Change::Remove(Slot::new(path)));
+    let users = work
+        .wanted
+        .k0s_yaml
+        .as_ref()
+        .map_or(&serde_json::Value::Null, |k0s_yaml| &k0s_yaml.value);
+    let users = if work.wanted.role.is_controller() {
+        Vec::from_iter(k0s_config::system_users(users))
+    } else {
+        Vec::new()
+    };
     Op::Swap {
         site: work.wanted.site.clone(),
-        swap: Swap { changes: put.chain(fix).chain(prune).collect(), memos: work.files.memos.clone(), users, purpose },
+        swap: Swap {
+            changes: put.chain(fix).chain(prune).collect(),
+            memos: work.files.memos.clone(),
+            users,
+            purpose,
+        },
     }
 }
 
@@ -69,9 +93,20 @@ pub async fn hooks(fleet: &Fleet, host: usize, point: &str) -> Result<(), Fault>
     let entry = &fleet.cluster.hosts[host];
     for (i, command) in entry.hooks.get(point).into_iter().flatten().enumerate() {
         fleet.step(host, "hook", format!("{point}, command {}", i + 1));
-        let output =
-            fleet.run(host, Op::Hook { command: command.clone(), environment: entry.environment.clone() }).await?;
-        tracing::debug!("{}: {point}: {}", entry.name, String::from_utf8_lossy(&output).trim_end());
+        let output = fleet
+            .run(
+                host,
+                Op::Hook {
+                    command: command.clone(),
+                    environment: entry.environment.clone(),
+                },
+            )
+            .await?;
+        tracing::debug!(
+            "{}: {point}: {}",
+            entry.name,
+            String::from_utf8_lossy(&output).trim_end()
+        );
     }
     Ok(())
 }
@@ -80,12 +115,18 @@ pub async fn hooks(fleet: &Fleet, host: usize, point: &str) -> Result<(), Fault>
 pub fn defers_hook(host: &HostPlan) -> bool {
     host.action == Action::Install
         || (host.action.restarts()
-            && host.work.iter().flat_map(|work| &work.files.put).any(|file| file.kind == Kind::Upload))
+            && host
+                .work
+                .iter()
+                .flat_map(|work| &work.files.put)
+                .any(|file| file.kind == Kind::Upload))
 }
 
 /// Lifts our marks from the host's Node, and gives it the labels and taints of its flags.
 pub async fn restore_node(fleet: &Fleet, work: &Work) -> Result<(), ApiError> {
-    let Some(name) = &work.wanted.node else { return Ok(()) };
+    let Some(name) = &work.wanted.node else {
+        return Ok(());
+    };
     let registration = Registration::of(&work.wanted.flags, work.wanted.role);
     let edit = |node: &mut _| {
         marks::release(node);
@@ -105,9 +146,13 @@ async fn prepare(rollout: Rollout<'_>, host: &HostPlan, gated: bool) -> Result<(
         }
     };
     pass().await.map_err(fleet.at(i, "gate", Left::Unchanged))?;
-    drain::empty(fleet, host).await.map_err(fleet.at(i, "drain", Left::Unchanged))?;
+    drain::empty(fleet, host)
+        .await
+        .map_err(fleet.at(i, "drain", Left::Unchanged))?;
     if host.action == Action::Upgrade {
-        hooks(fleet, i, "upgrade.before").await.map_err(fleet.at(i, "hook", Left::Unchanged))?;
+        hooks(fleet, i, "upgrade.before")
+            .await
+            .map_err(fleet.at(i, "hook", Left::Unchanged))?;
     }
     // A drain or a hook can take minutes.
     if host.drain || host.action == Action::Upgrade {
@@ -126,7 +171,16 @@ async fn change(
     let (work, facts) = rollout.subject(host);
     fleet.step(i, "swap", "");
     fleet
-        .run(i, swap(work, Purpose::Turn { id: id.to_owned(), undo_after }))
+        .run(
+            i,
+            swap(
+                work,
+                Purpose::Turn {
+                    id: id.to_owned(),
+                    undo_after,
+                },
+            ),
+        )
         .await
         .map_err(|error| ("swap", error.into()))?;
     if defers_hook(host) {
@@ -134,7 +188,18 @@ async fn change(
         let keep_armed = async {
             loop {
                 tokio::time::sleep(UNDO_MARGIN / 2).await;
-                let _ = fleet.run(i, swap(work, Purpose::Turn { id: id.to_owned(), undo_after })).await;
+                let _ = fleet
+                    .run(
+                        i,
+                        swap(
+                            work,
+                            Purpose::Turn {
+                                id: id.to_owned(),
+                                undo_after,
+                            },
+                        ),
+                    )
+                    .await;
             }
         };
         tokio::select! {
@@ -143,20 +208,41 @@ async fn change(
         }
     }
     fleet.step(i, if reboot { "reboot" } else { "restart" }, "");
-    match fleet.run(i, Op::Restart { site: work.wanted.site.clone(), id: id.to_owned(), reboot }).await {
+    match fleet
+        .run(
+            i,
+            Op::Restart {
+                site: work.wanted.site.clone(),
+                id: id.to_owned(),
+                reboot,
+            },
+        )
+        .await
+    {
         // Whether it happened is for the health check to find out.
         Err(error) if !error.is_transient() => return Err(("restart", error.into())),
         _ => {}
     }
     let expected = Expectation {
-        version: work.wanted.version.clone().filter(|_| host.action == Action::Upgrade),
+        version: work
+            .wanted
+            .version
+            .clone()
+            .filter(|_| host.action == Action::Upgrade),
         old_boot: reboot.then(|| facts.boot.clone()),
-        old_instance: facts.process.as_ref().map(|process| process.instance.clone()),
+        old_instance: facts
+            .process
+            .as_ref()
+            .map(|process| process.instance.clone()),
         ..expectation(work, fleet.cluster.options.wait || host.drain)
     };
-    health::prove(fleet, i, &expected).await.map_err(|fault| ("health", fault))?;
+    health::prove(fleet, i, &expected)
+        .await
+        .map_err(|fault| ("health", fault))?;
     fleet.step(i, "confirm", "");
-    undo::confirm(fleet, i, id).await.map_err(|fault| ("confirm", fault))
+    undo::confirm(fleet, i, id)
+        .await
+        .map_err(|fault| ("confirm", fault))
 }
 
 async fn turn(rollout: Rollout<'_>, host: &HostPlan, gated: bool) -> Result<(), Box<Failure>> {
@@ -164,12 +250,18 @@ async fn turn(rollout: Rollout<'_>, host: &HostPlan, gated: bool) -> Result<(), 
     let (work, facts) = rollout.subject(host);
     prepare(rollout, host, gated).await?;
 
-    let lines = |version: &Option<crate::k0s::Version>| version.as_ref().map(crate::k0s::Version::line);
+    let lines =
+        |version: &Option<crate::k0s::Version>| version.as_ref().map(crate::k0s::Version::line);
     let is_one_way = host.role.is_controller()
         && host.action == Action::Upgrade
         && lines(&facts.version()) != lines(&work.wanted.version);
-    let boot = if rollout.plan.intent.reboot { health::BOOT_TIME } else { Duration::ZERO };
-    let undo_after = (!is_one_way).then(|| fleet.cluster.options.health_timeout + boot + UNDO_MARGIN);
+    let boot = if rollout.plan.intent.reboot {
+        health::BOOT_TIME
+    } else {
+        Duration::ZERO
+    };
+    let undo_after =
+        (!is_one_way).then(|| fleet.cluster.options.health_timeout + boot + UNDO_MARGIN);
     let (id, armed) = (digest::nonce(), tokio::time::Instant::now());
     if let Err((step, fault)) = change(rollout, host, &id, undo_after).await {
         let journal = if matches!(step, "health" | "restart") {
@@ -178,19 +270,38 @@ async fn turn(rollout: Rollout<'_>, host: &HostPlan, gated: bool) -> Result<(), 
             Vec::new()
         };
         let left = match undo_after {
-            None if !matches!(step, "swap" | "hook") => {
-                undo::confirm(fleet, i, &id).await.map_or(Left::NotUndone, |()| Left::NotUndone)
+            None if !matches!(step, "swap" | "hook") => undo::confirm(fleet, i, &id)
+                .await
+                .map_or(Left::NotUndone, |()| Left::NotUndone),
+            _ => {
+                undo::put_back(
+                    fleet,
+                    host,
+                    facts,
+                    &id,
+                    armed + undo_after.unwrap_or_default(),
+                )
+                .await
             }
-            _ => undo::put_back(fleet, host, facts, &id, armed + undo_after.unwrap_or_default()).await,
         };
-        return Err(Box::new(Failure { host: Some(host.name.clone()), step, fault, journal, left }));
+        return Err(Box::new(Failure {
+            host: Some(host.name.clone()),
+            step,
+            fault,
+            journal,
+            left,
+        }));
     }
     if work.wanted.node.is_some() {
         fleet.step(i, "uncordon", "");
-        restore_node(fleet, work).await.map_err(fleet.at(i, "uncordon", Left::Partway))?;
+        restore_node(fleet, work)
+            .await
+            .map_err(fleet.at(i, "uncordon", Left::Partway))?;
     }
     if host.action == Action::Upgrade {
-        hooks(fleet, i, "upgrade.after").await.map_err(fleet.at(i, "hook", Left::Partway))?;
+        hooks(fleet, i, "upgrade.after")
+            .await
+            .map_err(fleet.at(i, "hook", Left::Partway))?;
     }
     Ok(())
 }

@@ -39,7 +39,9 @@ impl Desk {
 
     fn write(&self, name: &str, text: &str) {
         let path = self.0.path().join(name);
-        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
+        std::fs::create_dir_all(path.parent().unwrap())
+            .and_then(|()| std::fs::write(path, text))
+            .unwrap();
     }
 
     fn read(&self, name: &str) -> String {
@@ -47,13 +49,29 @@ impl Desk {
     }
 
     fn mode(&self, name: &str) -> u32 {
-        self.0.path().join(name).metadata().unwrap().permissions().mode() & 0o777
+        self.0
+            .path()
+            .join(name)
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
     }
 
     fn start(&self, arguments: &[&str]) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
-        command.args(arguments).current_dir(self.0.path()).env("HOME", self.0.path()).env_remove("XDG_CACHE_HOME");
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        command
+            .args(arguments)
+            .current_dir(self.0.path())
+            .env("HOME", self.0.path())
+            .env_remove("XDG_CACHE_HOME");
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     /// The exit status, and both outputs.
@@ -103,19 +121,34 @@ fn render_writes_each_hosts_files() {
 fn config_takes_files_directories_globs_and_standard_input() {
     let desk = Desk::new();
     desk.write("d/sub/a.yml", CONFIG);
-    desk.write("d/b.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: a}}");
+    desk.write(
+        "d/b.yaml",
+        "{apiVersion: v1, kind: Namespace, metadata: {name: a}}",
+    );
     for line in [
         "validate",
         "validate -c d",
         "validate -c d/**/*.y*ml",
         "validate -config d/b.yaml --c=k0sctl.yaml --debug=false",
     ] {
-        assert_eq!(desk.ok(line), "k0s-cluster is valid: 1 controller, 2 workers, k0s v1.34.3+k0s.0.\n");
+        assert_eq!(
+            desk.ok(line),
+            "k0s-cluster is valid: 1 controller, 2 workers, k0s v1.34.3+k0s.0.\n"
+        );
     }
     assert_eq!(desk.feed(&["validate", "-c", "-"], CONFIG).0, 0);
-    assert!(desk.fails("validate -c d -c k0sctl.yaml").contains("a second cluster"));
-    assert!(desk.fails("validate -c absent.yaml").contains("absent.yaml: error: cannot be read"));
-    assert!(desk.fails("plan --no-such-flag").contains("unexpected argument"));
+    assert!(
+        desk.fails("validate -c d -c k0sctl.yaml")
+            .contains("a second cluster")
+    );
+    assert!(
+        desk.fails("validate -c absent.yaml")
+            .contains("absent.yaml: error: cannot be read")
+    );
+    assert!(
+        desk.fails("plan --no-such-flag")
+            .contains("unexpected argument")
+    );
 }
 
 #[test]
@@ -123,7 +156,8 @@ fn the_chosen_version_decides_what_is_valid() {
     let desk = Desk::new();
     desk.ok("patch --hosts controller --add-flag=--feature-gates=A=true");
     assert!(
-        desk.fails("validate --k0s-version 1.33.4").contains("has no flag `--feature-gates`; it arrived in v1.34.0")
+        desk.fails("validate --k0s-version 1.33.4")
+            .contains("has no flag `--feature-gates`; it arrived in v1.34.0")
     );
     desk.ok("validate --k0s-version v1.26.0+k0s.0");
     desk.ok("patch --set spec.k0s.version=v1.99.0 --add-flag=--from-the-future");
@@ -133,14 +167,24 @@ fn the_chosen_version_decides_what_is_valid() {
 fn a_bad_file_still_ends_the_json_stream_with_a_summary() {
     let (code, out, _) = Desk::new().feed(&["apply", "-o", "json", "-c", "-"], "a: b");
     let summary: Value = serde_json::from_str(&out).unwrap();
-    assert_eq!(json!([code, summary["event"], summary["ok"]]), json!([1, "summary", false]));
+    assert_eq!(
+        json!([code, summary["event"], summary["ok"]]),
+        json!([1, "summary", false])
+    );
 }
 
 #[test]
 fn patches_at_once_lose_nothing_and_a_bad_one_changes_nothing() {
     let desk = Desk::new();
-    std::fs::set_permissions(desk.0.path().join("k0sctl.yaml"), PermissionsExt::from_mode(0o640)).unwrap();
-    assert!(desk.fails("patch --set spec.hosts[0].role=boss").contains("a host needs a `role`"));
+    std::fs::set_permissions(
+        desk.0.path().join("k0sctl.yaml"),
+        PermissionsExt::from_mode(0o640),
+    )
+    .unwrap();
+    assert!(
+        desk.fails("patch --set spec.hosts[0].role=boss")
+            .contains("a host needs a `role`")
+    );
     let diff = desk.ok("patch --dry-run --hosts big-one --env NEW=pla$nted-value --env PIN=1234");
     assert!(
         diff.contains("+      environment: {PROXY: ")
@@ -151,9 +195,11 @@ fn patches_at_once_lose_nothing_and_a_bad_one_changes_nothing() {
     );
     assert_eq!(desk.read("k0sctl.yaml"), CONFIG);
 
-    let runs: Vec<Child> =
-        (0..8).map(|i| desk.start(&["patch", "--hosts", "192.0.2.1", "--env", &format!("V{i}=x")])).collect();
-    runs.into_iter().for_each(|run| assert!(run.wait_with_output().unwrap().status.success()));
+    let runs: Vec<Child> = (0..8)
+        .map(|i| desk.start(&["patch", "--hosts", "192.0.2.1", "--env", &format!("V{i}=x")]))
+        .collect();
+    runs.into_iter()
+        .for_each(|run| assert!(run.wait_with_output().unwrap().status.success()));
     let after = desk.read("k0sctl.yaml");
     assert!(
         (0..8).all(|i| after.contains(&format!("V{i}: x")))
@@ -168,13 +214,24 @@ fn init_reads_addresses_and_inventories() {
     let desk = Desk::new();
     let hosts = |arguments: &[&str], input: &str| {
         let (code, out, err) = desk.feed(&[&["init"], arguments].concat(), input);
-        assert_eq!((code, desk.feed(&["validate", "-c", "-"], &out).0), (0, 0), "{err}");
+        assert_eq!(
+            (code, desk.feed(&["validate", "-c", "-"], &out).0),
+            (0, 0),
+            "{err}"
+        );
         let file: Value = serde_saphyr::from_str(&out).unwrap();
         file["spec"]["hosts"]
             .as_array()
             .unwrap()
             .iter()
-            .map(|host| json!([host["role"], host["ssh"]["address"], host["ssh"]["user"], host["ssh"]["port"]]))
+            .map(|host| {
+                json!([
+                    host["role"],
+                    host["ssh"]["address"],
+                    host["ssh"]["user"],
+                    host["ssh"]["port"]
+                ])
+            })
             .collect::<Value>()
     };
     let expected = json!([
@@ -182,8 +239,17 @@ fn init_reads_addresses_and_inventories() {
         ["worker", "n01", "ops", null],
         ["worker", "n02", "ops", null]
     ]);
-    assert_eq!(hosts(&["--k0s", "-u", "ops", "a.example:2222", "n01", "ops@n02"], ""), expected);
-    assert_eq!(hosts(&[], "ops@a.example:2222 # first\nops@n01\n\nops@n02\n"), expected);
+    assert_eq!(
+        hosts(
+            &["--k0s", "-u", "ops", "a.example:2222", "n01", "ops@n02"],
+            ""
+        ),
+        expected
+    );
+    assert_eq!(
+        hosts(&[], "ops@a.example:2222 # first\nops@n01\n\nops@n02\n"),
+        expected
+    );
     assert_eq!(
         hosts(
             &["--from-ssh-config"],
@@ -209,9 +275,23 @@ fn every_command_has_an_example_and_a_man_page() {
         .map_while(|line| line.split_whitespace().next())
         .collect();
     assert!(commands.len() > 15);
-    for command in commands.into_iter().filter(|command| *command != "help").chain(["config edit", "config status"]) {
-        assert!(desk.ok(&format!("{command} --help")).contains("Example:\n  "), "{command}");
-        assert!(desk.read(&format!("man/muster-{}.1", command.replace(' ', "-"))).contains(".SH NAME"));
+    for command in commands
+        .into_iter()
+        .filter(|command| *command != "help")
+        .chain(["config edit", "config status"])
+    {
+        assert!(
+            desk.ok(&format!("{command} --help"))
+                .contains("Example:\n  "),
+            "{command}"
+        );
+        assert!(
+            desk.read(&format!("man/muster-{}.1", command.replace(' ', "-")))
+                .contains(".SH NAME")
+        );
     }
-    assert!(desk.ok("completion -s /bin/zsh").starts_with("#compdef muster"));
+    assert!(
+        desk.ok("completion -s /bin/zsh")
+            .starts_with("#compdef muster")
+    );
 }

@@ -19,10 +19,13 @@ enum Work {
 fn fleet(seed: u64) -> Sim {
     let mut rng = Rng(seed);
     let controller = ["controller", "controller", "controller+worker"][rng.below(3)];
-    let roles = [vec![controller; [1, 2, 3, 3, 5][rng.below(5)]], vec!["worker"; rng.below(5)]].concat();
+    let roles = [
+        vec![controller; [1, 2, 3, 3, 5][rng.below(5)]],
+        vec!["worker"; rng.below(5)],
+    ]
+    .concat();
     let mut sim = Sim::new(seed, &roles);
-    sim.spec["options"] =
-        json!({"concurrency": {"workerDisruptionCount": 1 + rng.below(2)}, "rollout": {"healthTimeout": "40s"}});
+    sim.spec["options"] = json!({"concurrency": {"workerDisruptionCount": 1 + rng.below(2)}, "rollout": {"healthTimeout": "40s"}});
     sim
 }
 
@@ -37,8 +40,10 @@ async fn scenario(seed: u64, work: Work, fault: Option<(usize, Fault)>) -> usize
         let nodes = world.nodes.len();
         world.deploy(if nodes > 1 { nodes + 1 } else { 0 });
         if let Some(node) = world.nodes.values_mut().nth(2 + rng.below(4)) {
-            (node["spec"]["unschedulable"], node["metadata"]["annotations"]["cordoned-by-hand"]) =
-                (true.into(), "yes".into());
+            (
+                node["spec"]["unschedulable"],
+                node["metadata"]["annotations"]["cordoned-by-hand"],
+            ) = (true.into(), "yes".into());
         }
     }
     let good = sim.spec.clone();
@@ -47,7 +52,11 @@ async fn scenario(seed: u64, work: Work, fault: Option<(usize, Fault)>) -> usize
         Work::Upgrade => sim.spec["k0s"]["version"] = "v1.34.3+k0s.0".into(),
         Work::Roll | Work::BadRoll => {
             changed.retain(|_| rng.below(4) > 0);
-            sim.set_env(changed.clone(), if work == Work::Roll { "NEW" } else { "BAD" }, "1");
+            sim.set_env(
+                changed.clone(),
+                if work == Work::Roll { "NEW" } else { "BAD" },
+                "1",
+            );
         }
     }
 
@@ -56,8 +65,17 @@ async fn scenario(seed: u64, work: Work, fault: Option<(usize, Fault)>) -> usize
     let steps = sim.world().steps;
     sim.world().fault = None;
     // The operator is back at once, or only after the hosts' timers have fired.
-    let is_cut = sim.world().hosts.iter().any(|host| host.cut_until.is_some());
-    tokio::time::sleep(Duration::from_secs(if is_cut || rng.below(2) == 0 { 600 } else { 3 })).await;
+    let is_cut = sim
+        .world()
+        .hosts
+        .iter()
+        .any(|host| host.cut_until.is_some());
+    tokio::time::sleep(Duration::from_secs(if is_cut || rng.below(2) == 0 {
+        600
+    } else {
+        3
+    }))
+    .await;
     drop(sim.world());
     tokio::time::sleep(Duration::from_secs(3)).await;
     if work == Work::BadRoll {
@@ -67,8 +85,15 @@ async fn scenario(seed: u64, work: Work, fault: Option<(usize, Fault)>) -> usize
 
     let world = sim.world();
     for (i, host) in world.hosts.iter().enumerate() {
-        let process = host.process.as_ref().filter(|_| host.is_up()).expect("every host is up");
-        assert_eq!(process.environment.contains_key("NEW"), work == Work::Roll && changed.contains(&i));
+        let process = host
+            .process
+            .as_ref()
+            .filter(|_| host.is_up())
+            .expect("every host is up");
+        assert_eq!(
+            process.environment.contains_key("NEW"),
+            work == Work::Roll && changed.contains(&i)
+        );
         assert_eq!(process.version, sim.spec["k0s"]["version"]);
         // An undo costs two more starts, and a reboot one.
         let allowed = usize::from(changed.contains(&i))
@@ -80,8 +105,15 @@ async fn scenario(seed: u64, work: Work, fault: Option<(usize, Fault)>) -> usize
             world.starts
         );
     }
-    let touched: BTreeSet<&usize> = world.starts.iter().filter(|i| world.hosts[**i].boots == 0).collect();
-    assert!(work != Work::BadRoll || touched.len() <= 1, "a bad change reached {touched:?}");
+    let touched: BTreeSet<&usize> = world
+        .starts
+        .iter()
+        .filter(|i| world.hosts[**i].boots == 0)
+        .collect();
+    assert!(
+        work != Work::BadRoll || touched.len() <= 1,
+        "a bad change reached {touched:?}"
+    );
     steps
 }
 
@@ -133,7 +165,10 @@ fn seeded(seeds: std::ops::Range<u64>) {
         run(
             seed,
             work,
-            Some((1 + rng.below(hosts * if work == Work::BadRoll { 16 } else { 30 }), Fault::ALL[rng.below(8)])),
+            Some((
+                1 + rng.below(hosts * if work == Work::BadRoll { 16 } else { 30 }),
+                Fault::ALL[rng.below(8)],
+            )),
         );
     }
 }

@@ -36,7 +36,12 @@ pub struct Sim {
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(work)
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+        .block_on(work)
 }
 
 impl Sim {
@@ -56,7 +61,10 @@ impl Sim {
 
     /// A cluster that has been created, with a pod or two on each node.
     pub async fn running(controllers: usize, workers: usize) -> Self {
-        let sim = Self::new(0, &[vec!["controller"; controllers], vec!["worker"; workers]].concat());
+        let sim = Self::new(
+            0,
+            &[vec!["controller"; controllers], vec!["worker"; workers]].concat(),
+        );
         sim.apply().await.unwrap();
         sim.world().deploy(2 * workers);
         sim
@@ -85,7 +93,10 @@ impl Sim {
     }
 
     pub fn cluster(&self) -> Cluster {
-        Cluster { manifests: self.manifests.clone(), ..cluster(&self.spec) }
+        Cluster {
+            manifests: self.manifests.clone(),
+            ..cluster(&self.spec)
+        }
     }
 
     /// Lists a machine again under another name, and returns the new entry.
@@ -99,13 +110,22 @@ impl Sim {
     }
 
     pub fn set_env(&mut self, hosts: impl IntoIterator<Item = usize>, name: &str, value: &str) {
-        hosts.into_iter().for_each(|i| self.spec["hosts"][i]["environment"][name] = value.into());
+        hosts
+            .into_iter()
+            .for_each(|i| self.spec["hosts"][i]["environment"][name] = value.into());
     }
 
     pub fn fleet(&self) -> Fleet {
         let cluster = self.cluster();
-        let machine = |index: usize| Arc::new(host::Link { world: self.world.clone(), index }) as Arc<dyn Machine>;
-        let machines = (0..cluster.hosts.len()).map(|i| machine(*self.aliases.get(&i).unwrap_or(&i))).collect();
+        let machine = |index: usize| {
+            Arc::new(host::Link {
+                world: self.world.clone(),
+                index,
+            }) as Arc<dyn Machine>
+        };
+        let machines = (0..cluster.hosts.len())
+            .map(|i| machine(*self.aliases.get(&i).unwrap_or(&i)))
+            .collect();
         Fleet::new(cluster, machines, Arc::new(|_| {}))
     }
 
@@ -113,7 +133,10 @@ impl Sim {
     pub async fn apply(&self) -> Result<Arc<Plan>, RunError> {
         let fleet = self.fleet();
         let killed = self.world().begin_run(&fleet);
-        let holder = Holder { run: crate::digest::nonce(), description: "ann@laptop".to_owned() };
+        let holder = Holder {
+            run: crate::digest::nonce(),
+            description: "ann@laptop".to_owned(),
+        };
         let request = Request {
             selector: &self.selector,
             intent: self.intent,
@@ -148,13 +171,23 @@ impl Sim {
             panic!("{}", crate::report::failure::text(&error));
         }
         let (_, plan) = self.look().await;
-        assert!(!plan.has_changes() && plan.notes.refusals.is_empty(), "{}", crate::report::plan::text(&plan, true));
+        assert!(
+            !plan.has_changes() && plan.notes.refusals.is_empty(),
+            "{}",
+            crate::report::plan::text(&plan, true)
+        );
         self.world().assert_tidy();
     }
 
     /// The error of an apply that has to fail, as it is shown.
     pub async fn failure(&self) -> String {
-        crate::report::failure::text(&self.apply().await.err().expect("the apply should have failed"))
+        crate::report::failure::text(
+            &self
+                .apply()
+                .await
+                .err()
+                .expect("the apply should have failed"),
+        )
     }
 
     /// The hosts in the order that k0s was started on them since the last call.

@@ -28,7 +28,10 @@ fn found(object: Option<Value>) -> (u16, Value) {
 impl Objects {
     fn apply(&mut self, name: &str, request: &Request) -> (u16, Value) {
         if self.has_dead_webhook && !request.path.contains("kube-system") {
-            return (500, json!({"message": "Internal error occurred: failed calling webhook \"policy.example.com\""}));
+            return (
+                500,
+                json!({"message": "Internal error occurred: failed calling webhook \"policy.example.com\""}),
+            );
         }
         let mut object: Value = serde_json::from_str(&request.body).unwrap();
         self.created += 1;
@@ -45,15 +48,23 @@ impl Objects {
     pub fn serve(&mut self, request: &Request) -> (u16, Value) {
         let path = request.path.split('?').next().unwrap();
         let kind = json!({"name": "configmaps", "kind": "ConfigMap", "namespaced": true, "verbs": ["list", "patch"]});
-        match (request.method, &path.split('/').skip(1).collect::<Vec<_>>()[..]) {
+        match (
+            request.method,
+            &path.split('/').skip(1).collect::<Vec<_>>()[..],
+        ) {
             ("GET", ["api", "v1"]) => (200, json!({"resources": [kind]})),
-            ("GET", ["apis"]) if self.has_dead_api_service => {
-                (200, json!({"groups": [{"preferredVersion": {"groupVersion": "dead.example.com/v1"}}]}))
-            }
+            ("GET", ["apis"]) if self.has_dead_api_service => (
+                200,
+                json!({"groups": [{"preferredVersion": {"groupVersion": "dead.example.com/v1"}}]}),
+            ),
             ("GET", ["apis"]) => (200, json!({"groups": []})),
-            ("GET", ["apis", "dead.example.com", "v1"]) => (503, json!({"message": "service unavailable"})),
+            ("GET", ["apis", "dead.example.com", "v1"]) => {
+                (503, json!({"message": "service unavailable"}))
+            }
             ("GET", ["api", "v1", "namespaces", _]) => (200, json!({})),
-            ("GET", [.., "configmaps"]) => (200, json!({"items": Vec::from_iter(self.maps.values())})),
+            ("GET", [.., "configmaps"]) => {
+                (200, json!({"items": Vec::from_iter(self.maps.values())}))
+            }
             ("GET", [.., "configmaps", name]) => found(self.maps.get(*name).cloned()),
             ("PATCH", [.., "configmaps", name]) => self.apply(name, request),
             ("DELETE", [.., "configmaps", name]) => found(self.maps.remove(*name)),

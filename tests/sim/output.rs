@@ -13,16 +13,29 @@ async fn changed() -> Sim {
     console::set_colors_enabled(false);
     console::set_colors_enabled_stderr(false);
     let mut sim = Sim::running(3, 4).await;
-    sim.world().pods.insert("bare".to_owned(), Pod { node: "h3".to_owned(), ready_at: Instant::now(), gone_at: None });
-    (0..3).for_each(|i| sim.spec["hosts"][i]["installFlags"] = json!(["--disable-components=helm"]));
+    sim.world().pods.insert(
+        "bare".to_owned(),
+        Pod {
+            node: "h3".to_owned(),
+            ready_at: Instant::now(),
+            gone_at: None,
+        },
+    );
+    (0..3)
+        .for_each(|i| sim.spec["hosts"][i]["installFlags"] = json!(["--disable-components=helm"]));
     (3..6).for_each(|i| {
-        sim.spec["hosts"][i]["installFlags"] =
-            json!(["--labels=tier=web", "--kubelet-extra-args=--max-pods=50 --token=planted-flag"])
+        sim.spec["hosts"][i]["installFlags"] = json!([
+            "--labels=tier=web",
+            "--kubelet-extra-args=--max-pods=50 --token=planted-flag"
+        ])
     });
     sim.set_env(3..6, "PASSWORD", "planted-env");
-    sim.spec["k0s"]["config"]["spec"]["api"] =
-        json!({"port": 6444, "sans": ["k8s.example.com"], "extraArgs": {"oidc-client-secret": "planted-config"}});
-    sim.world().hosts[6].write("/etc/systemd/system/k0sworker.service.d/env.conf", "# by hand", 0o644);
+    sim.spec["k0s"]["config"]["spec"]["api"] = json!({"port": 6444, "sans": ["k8s.example.com"], "extraArgs": {"oidc-client-secret": "planted-config"}});
+    sim.world().hosts[6].write(
+        "/etc/systemd/system/k0sworker.service.d/env.conf",
+        "# by hand",
+        0o644,
+    );
     sim
 }
 
@@ -33,7 +46,10 @@ fn plans_and_status() {
         golden("plan.txt", &format!("{}\n", plan::text(&made, true)));
         golden("plan.md", &format!("{}\n", plan::markdown(&made)));
         golden("plan.json", &format!("{:#}\n", json!(made)));
-        golden("status.txt", &format!("{}\n", Status::new(&survey, &made).text()));
+        golden(
+            "status.txt",
+            &format!("{}\n", Status::new(&survey, &made).text()),
+        );
     });
 }
 
@@ -43,7 +59,10 @@ fn a_plan_for_many_hosts_fits_a_screen() {
         let mut sim = Sim::running(3, 1).await;
         sim.grow_to(500).await;
         sim.set_env(3..500, "A", "1");
-        golden("plan-500.txt", &format!("{}\n", plan::text(&sim.look().await.1, true)));
+        golden(
+            "plan-500.txt",
+            &format!("{}\n", plan::text(&sim.look().await.1, true)),
+        );
     });
 }
 
@@ -55,7 +74,13 @@ fn a_saved_plan_of_format_1_opens_and_notices_what_moves() {
         let (survey, made) = sim.look().await;
         let text = format!(
             "{:#}\n",
-            json!(Saved::new(Invocation::default(), "salt".to_owned(), &sim.cluster(), &survey, &made))
+            json!(Saved::new(
+                Invocation::default(),
+                "salt".to_owned(),
+                &sim.cluster(),
+                &survey,
+                &made
+            ))
         );
         assert!(!text.contains("planted"));
         Saved::parse(include_str!("../golden/saved-plan-v1.json")).unwrap();
@@ -82,7 +107,8 @@ fn errors() {
             sim.set_env([3], "A", "1");
         }),
         ("an unreachable host", |sim| {
-            sim.world().hosts[4].cut_until = Some(Instant::now() + std::time::Duration::from_secs(999))
+            sim.world().hosts[4].cut_until =
+                Some(Instant::now() + std::time::Duration::from_secs(999))
         }),
         ("a lock", |sim| {
             sim.world().hosts[0].lock = Some(crate::host::Holder {
@@ -90,9 +116,12 @@ fn errors() {
                 description: "bob@ci (pid 7) since 2026-01-01T10:00:00Z".into(),
             })
         }),
-        ("a skipped minor", |sim| sim.spec["k0s"]["version"] = "v1.36.1+k0s.0".into()),
+        ("a skipped minor", |sim| {
+            sim.spec["k0s"]["version"] = "v1.36.1+k0s.0".into()
+        }),
         ("another storage", |sim| {
-            sim.spec["k0s"]["config"]["spec"]["storage"] = json!({"type": "kine", "kine": {"dataSource": "mysql://db"}})
+            sim.spec["k0s"]["config"]["spec"]["storage"] =
+                json!({"type": "kine", "kine": {"dataSource": "mysql://db"}})
         }),
         ("clocks and clones", |sim| {
             sim.world().hosts[3].clock_ahead = 90;

@@ -45,8 +45,20 @@ fn new_workers_wait_for_the_second_controller_and_not_for_their_leases() {
         let sim = Sim::new(0, &["controller", "controller", "worker", "worker"]);
         sim.apply().await.unwrap();
         let world = sim.world();
-        let age = |i: usize| world.hosts[i].process.as_ref().unwrap().started.elapsed().as_secs_f64();
-        assert!((2..4).all(|i| age(1) - age(i) >= 2.0 && age(i) < 10.0), "{:?}", [1, 2, 3].map(age));
+        let age = |i: usize| {
+            world.hosts[i]
+                .process
+                .as_ref()
+                .unwrap()
+                .started
+                .elapsed()
+                .as_secs_f64()
+        };
+        assert!(
+            (2..4).all(|i| age(1) - age(i) >= 2.0 && age(i) < 10.0),
+            "{:?}",
+            [1, 2, 3].map(age)
+        );
     });
 }
 
@@ -55,14 +67,20 @@ fn slow_hosts_do_not_hold_up_the_observation_of_the_others() {
     block_on(async {
         let mut sim = Sim::running(3, 1).await;
         sim.grow_to(100).await;
-        [0, 3].into_iter().for_each(|i| sim.world().hosts[i].lag = Duration::from_secs(3));
-        let (mut fleet, began, prompt) = (sim.fleet(), Instant::now(), Arc::new(AtomicUsize::new(0)));
+        [0, 3]
+            .into_iter()
+            .for_each(|i| sim.world().hosts[i].lag = Duration::from_secs(3));
+        let (mut fleet, began, prompt) =
+            (sim.fleet(), Instant::now(), Arc::new(AtomicUsize::new(0)));
         let counter = prompt.clone();
         fleet.events = Arc::new(move |event| {
-            let is_prompt = matches!(event, Event::Observed) && began.elapsed() < Duration::from_secs(1);
+            let is_prompt =
+                matches!(event, Event::Observed) && began.elapsed() < Duration::from_secs(1);
             counter.fetch_add(is_prompt.into(), Ordering::Relaxed);
         });
-        crate::phase::survey::take(&fleet, &sim.selector).await.unwrap();
+        crate::phase::survey::take(&fleet, &sim.selector)
+            .await
+            .unwrap();
         assert_eq!(prompt.load(Ordering::Relaxed), 98);
     });
 }
@@ -80,10 +98,22 @@ fn workers_go_by_canary_zone_and_budget_and_few_pods_move_twice() {
         sim.converge().await;
         let world = sim.world();
         assert_eq!(world.windows[0], [2]);
-        assert!(world.windows.iter().skip(1).all(|window| !window.contains(&2)), "the canary had company");
+        assert!(
+            world
+                .windows
+                .iter()
+                .skip(1)
+                .all(|window| !window.contains(&2)),
+            "the canary had company"
+        );
         assert_eq!(world.windows.iter().map(Vec::len).max(), Some(5));
         assert!(
-            world.windows.iter().all(|window| window.iter().map(|i| i % 2).collect::<BTreeSet<usize>>().len() == 1),
+            world.windows.iter().all(|window| window
+                .iter()
+                .map(|i| i % 2)
+                .collect::<BTreeSet<usize>>()
+                .len()
+                == 1),
             "{:?}",
             world.windows
         );
@@ -103,8 +133,16 @@ fn broken_workers_go_first_and_count_against_the_budget() {
         sim.world().stop(4);
         sleep(Duration::from_secs(60)).await;
         sim.set_env(1..=4, "A", "2");
-        sim.selector = Selector::new(&["10.0.0.2".to_owned(), "10.0.0.3".to_owned(), "10.0.0.4".to_owned()]);
-        assert!(sim.failure().await.contains("used up by those that are unavailable already: 10.0.0.5"));
+        sim.selector = Selector::new(&[
+            "10.0.0.2".to_owned(),
+            "10.0.0.3".to_owned(),
+            "10.0.0.4".to_owned(),
+        ]);
+        assert!(
+            sim.failure()
+                .await
+                .contains("used up by those that are unavailable already: 10.0.0.5")
+        );
         sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
         sim.world().windows.clear();
         sim.converge().await;
@@ -123,7 +161,10 @@ fn a_controller_that_dies_in_mid_rollout_closes_the_gate() {
             }
             sim.world().stop(1);
         });
-        assert!(error.contains("gate") && error.contains("a quorum needs 2"), "{error}");
+        assert!(
+            error.contains("gate") && error.contains("a quorum needs 2"),
+            "{error}"
+        );
         assert_eq!(sim.take_starts(), [1]);
     });
 }
@@ -163,7 +204,8 @@ fn a_node_that_has_just_turned_ready_can_take_pods() {
             ("node.kubernetes.io/disk-pressure", "NoSchedule", false),
             ("dedicated", "NoSchedule", false),
         ] {
-            sim.world().nodes.get_mut("h2").unwrap()["spec"]["taints"] = json!([{"key": key, "effect": effect}]);
+            sim.world().nodes.get_mut("h2").unwrap()["spec"]["taints"] =
+                json!([{"key": key, "effect": effect}]);
             assert_eq!(sim.look().await.1.hosts[0].drain, drained, "{key}:{effect}");
         }
     });
@@ -173,10 +215,16 @@ fn a_node_that_has_just_turned_ready_can_take_pods() {
 fn a_narrowed_run_neither_loses_a_profile_nor_strands_workers() {
     block_on(async {
         let mut sim = Sim::running(3, 1).await;
-        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] = json!([{"name": "default", "values": {"maxPods": 9}}]);
+        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] =
+            json!([{"name": "default", "values": {"maxPods": 9}}]);
         sim.selector = Selector::new(&["worker".to_owned()]);
-        assert!(sim.failure().await.contains("still serve its old worker profile"));
-        (sim.spec["hosts"][0]["reset"], sim.selector) = (true.into(), Selector::new(&["10.0.0.1".to_owned()]));
+        assert!(
+            sim.failure()
+                .await
+                .contains("still serve its old worker profile")
+        );
+        (sim.spec["hosts"][0]["reset"], sim.selector) =
+            (true.into(), Selector::new(&["10.0.0.1".to_owned()]));
         assert!(sim.failure().await.contains("through it alone"));
     });
 }
@@ -187,11 +235,16 @@ fn a_run_that_loses_its_lock_stops() {
         let mut sim = Sim::running(1, 6).await;
         sim.set_env(1..=6, "A", "1");
         let steal = || {
-            sim.world().hosts[0].lock =
-                Some(crate::host::Holder { run: "other".to_owned(), description: "bob@ci".to_owned() })
+            sim.world().hosts[0].lock = Some(crate::host::Holder {
+                run: "other".to_owned(),
+                description: "bob@ci".to_owned(),
+            })
         };
         let (error, ()) = tokio::join!(sim.failure(), after_first_start(&sim, steal));
-        assert!(error.contains("lock was lost") && error.contains("bob@ci"), "{error}");
+        assert!(
+            error.contains("lock was lost") && error.contains("bob@ci"),
+            "{error}"
+        );
         assert!(sim.take_starts().len() <= 3);
     });
 }
@@ -201,7 +254,10 @@ fn a_minor_upgrade_of_a_controller_is_not_undone_and_a_failed_undo_is_loud() {
     block_on(async {
         let mut sim = Sim::running(3, 1).await;
         sim.set_env([3], "A", "1");
-        let (error, ()) = tokio::join!(sim.failure(), after_first_start(&sim, || sim.world().hosts[3].broken = true));
+        let (error, ()) = tokio::join!(
+            sim.failure(),
+            after_first_start(&sim, || sim.world().hosts[3].broken = true)
+        );
         assert!(error.contains("THE UNDO FAILED TOO"), "{error}");
         sim.world().hosts[3].broken = false;
         sim.converge().await;
@@ -212,14 +268,20 @@ fn a_minor_upgrade_of_a_controller_is_not_undone_and_a_failed_undo_is_loud() {
         assert!(sim.failure().await.contains("stays on the new version"));
         sleep(Duration::from_secs(3600)).await;
         assert_eq!(sim.take_starts(), [1]);
-        assert_eq!(sim.world().hosts[1].process.as_ref().unwrap().version, "v1.34.3+k0s.0");
+        assert_eq!(
+            sim.world().hosts[1].process.as_ref().unwrap().version,
+            "v1.34.3+k0s.0"
+        );
     });
 }
 
 #[test]
 fn growing_disturbs_nobody_and_a_dead_controller_can_be_removed() {
     block_on(async {
-        let mut sim = Sim::new(0, &["controller", "worker", "controller", "controller", "worker"]);
+        let mut sim = Sim::new(
+            0,
+            &["controller", "worker", "controller", "controller", "worker"],
+        );
         let all = sim.spec["hosts"].clone();
         sim.spec["hosts"].as_array_mut().unwrap().truncate(2);
         sim.converge().await;
@@ -229,7 +291,8 @@ fn growing_disturbs_nobody_and_a_dead_controller_can_be_removed() {
 
         sim.world().stop(3);
         sim.world().hosts[3].cut_until = forever();
-        (sim.spec["hosts"][2]["reset"], sim.spec["hosts"][3]["reset"]) = (true.into(), false.into());
+        (sim.spec["hosts"][2]["reset"], sim.spec["hosts"][3]["reset"]) =
+            (true.into(), false.into());
         sim.selector = Selector::new(&["10.0.0.3".to_owned()]);
         assert!(sim.failure().await.contains("a quorum needs 2"));
         (sim.spec["hosts"][3]["reset"], sim.selector) = (true.into(), Selector::default());
@@ -246,16 +309,22 @@ fn a_change_of_profile_or_external_address_restarts_the_workers_it_concerns() {
         sim.spec["hosts"][2]["installFlags"] = json!(["--profile=big"]);
         sim.converge().await;
         sim.take_starts();
-        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] = json!([{"name": "big", "values": {"maxPods": 500}}]);
+        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] =
+            json!([{"name": "big", "values": {"maxPods": 500}}]);
         sim.converge().await;
         assert_eq!(sim.take_starts(), [0, 2]);
-        for (external, server) in
-            [(json!("k8s.example.com"), "https://k8s.example.com:6443"), (json!(null), "https://10.0.0.1:6443")]
-        {
+        for (external, server) in [
+            (json!("k8s.example.com"), "https://k8s.example.com:6443"),
+            (json!(null), "https://10.0.0.1:6443"),
+        ] {
             sim.spec["k0s"]["config"]["spec"]["api"]["externalAddress"] = external;
             sim.converge().await;
             assert_eq!(sim.take_starts(), [0, 1, 2, 3]);
-            assert!(sim.world().hosts[1].files["/var/lib/k0s/kubelet.conf"].text.contains(server));
+            assert!(
+                sim.world().hosts[1].files["/var/lib/k0s/kubelet.conf"]
+                    .text
+                    .contains(server)
+            );
         }
     });
 }
@@ -264,8 +333,14 @@ fn a_change_of_profile_or_external_address_restarts_the_workers_it_concerns() {
 fn an_adopted_worker_gets_its_new_profile_though_the_first_run_stops_short() {
     block_on(async {
         let mut sim = Sim::running(1, 2).await;
-        sim.world().hosts[1].process.as_mut().unwrap().environment.clear();
-        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] = json!([{"name": "default", "values": {"maxPods": 9}}]);
+        sim.world().hosts[1]
+            .process
+            .as_mut()
+            .unwrap()
+            .environment
+            .clear();
+        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] =
+            json!([{"name": "default", "values": {"maxPods": 9}}]);
         sim.world().min_available = 4;
         assert!(sim.failure().await.contains("drain"));
         sim.world().min_available = 2;
@@ -279,7 +354,8 @@ fn pruning_spares_a_file_that_the_host_had_before() {
     block_on(async {
         let mut sim = Sim::running(1, 0).await;
         sim.world().hosts[0].write("/etc/hosts", "theirs", 0o644);
-        sim.spec["hosts"][0]["files"] = json!([{"data": "a", "dst": "/etc/hosts"}, {"data": "b", "dst": "/etc/ours"}]);
+        sim.spec["hosts"][0]["files"] =
+            json!([{"data": "a", "dst": "/etc/hosts"}, {"data": "b", "dst": "/etc/ours"}]);
         sim.converge().await;
         (sim.spec["hosts"][0]["files"], sim.intent.prune) = (json!([]), true);
         sim.converge().await;
@@ -302,7 +378,10 @@ fn a_busy_api_server_delays_a_rollout_and_does_not_end_it() {
             let mut sim = Sim::running(1, 8).await;
             sim.spec["options"]["concurrency"]["workerDisruptionPercent"] = 50.into();
             sim.set_env(1..=8, "A", "1");
-            tokio::join!(sim.converge(), after_first_start(&sim, || sim.world().hiccups = hiccups.to_vec()));
+            tokio::join!(
+                sim.converge(),
+                after_first_start(&sim, || sim.world().hiccups = hiccups.to_vec())
+            );
             assert!(sim.world().hiccups.is_empty());
         });
     }
@@ -314,11 +393,19 @@ fn drain_settings_have_their_effect() {
         let mut sim = Sim::running(1, 2).await;
         sim.world().pods.insert(
             "bare".to_owned(),
-            super::world::Pod { node: "h1".to_owned(), ready_at: Instant::now(), gone_at: None },
+            super::world::Pod {
+                node: "h1".to_owned(),
+                ready_at: Instant::now(),
+                gone_at: None,
+            },
         );
         sim.set_env([1], "A", "1");
         sim.spec["options"]["drain"] = json!({"force": false});
-        assert!(sim.failure().await.contains("default/bare has no controller"));
+        assert!(
+            sim.failure()
+                .await
+                .contains("default/bare has no controller")
+        );
         assert_eq!(sim.world().evictions, 0);
         sim.world().assert_tidy();
         sim.spec["options"]["drain"] = json!({"enabled": false});
@@ -347,11 +434,26 @@ fn api_calls_do_not_grow_with_the_fleet() {
             sim.set_env(3..6, "A", "1");
             let (before, began) = (sim.world().api_calls, std::time::Instant::now());
             let (_, plan) = sim.look().await;
-            assert_eq!(plan.changed().filter(|host| host.action == Action::Restart && host.drain).count(), 3);
+            assert_eq!(
+                plan.changed()
+                    .filter(|host| host.action == Action::Restart && host.drain)
+                    .count(),
+                3
+            );
             let calls = sim.world().api_calls - before;
-            println!("planned {size} hosts in {:.3} s with {calls} API calls", began.elapsed().as_secs_f64());
+            println!(
+                "planned {size} hosts in {:.3} s with {calls} API calls",
+                began.elapsed().as_secs_f64()
+            );
             calls
         })
     };
-    assert_eq!(sizes.split(',').map(|size| calls(size.parse().unwrap())).collect::<BTreeSet<usize>>().len(), 1);
+    assert_eq!(
+        sizes
+            .split(',')
+            .map(|size| calls(size.parse().unwrap()))
+            .collect::<BTreeSet<usize>>()
+            .len(),
+        1
+    );
 }

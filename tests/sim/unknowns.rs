@@ -21,9 +21,18 @@ fn a_machine_that_the_file_keeps_is_never_wiped() {
 fn workers_drain_while_objects_cannot_be_read() {
     type Case = (fn(&mut Sim), &'static str);
     let faults: [Case; 2] = [
-        (|sim| sim.world().objects.has_dead_api_service = true, "service unavailable"),
         (
-            |sim| sim.world().objects.maps.get_mut("muster-inventory").unwrap()["data"]["objects"] = "[".into(),
+            |sim| sim.world().objects.has_dead_api_service = true,
+            "service unavailable",
+        ),
+        (
+            |sim| {
+                sim.world()
+                    .objects
+                    .maps
+                    .get_mut("muster-inventory")
+                    .unwrap()["data"]["objects"] = "[".into()
+            },
             "muster-inventory",
         ),
     ];

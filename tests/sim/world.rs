@@ -134,9 +134,18 @@ impl World {
     }
 
     pub fn begin_run(&mut self, fleet: &Fleet) -> Arc<Notify> {
-        let workers = fleet.cluster.hosts.iter().filter(|host| !host.role.is_controller()).count();
-        (self.budget, self.stop, self.killed, self.steps) =
-            (fleet.cluster.options.budget.of(workers), fleet.stop.clone(), Arc::default(), 0);
+        let workers = fleet
+            .cluster
+            .hosts
+            .iter()
+            .filter(|host| !host.role.is_controller())
+            .count();
+        (self.budget, self.stop, self.killed, self.steps) = (
+            fleet.cluster.options.budget.of(workers),
+            fleet.stop.clone(),
+            Arc::default(),
+            0,
+        );
         self.asked.clear();
         self.killed.clone()
     }
@@ -152,7 +161,9 @@ impl World {
             self.writes += 1;
             self.asked.clear();
             self.require(
-                self.hosts.iter().any(|host| host.lock.is_some() || host.last_run.is_some() || host.boots > 0),
+                self.hosts
+                    .iter()
+                    .any(|host| host.lock.is_some() || host.last_run.is_some() || host.boots > 0),
                 "a change without the lock",
             );
         } else if !self.asked.insert(format!("{host} {what}")) {
@@ -162,7 +173,9 @@ impl World {
         let (_, fault) = self.fault.take_if(|(step, _)| *step == self.steps)?;
         match fault {
             Fault::Interrupt => self.stop.request(),
-            Fault::Partition => self.hosts[host].cut_until = Some(Instant::now() + Duration::from_secs(500)),
+            Fault::Partition => {
+                self.hosts[host].cut_until = Some(Instant::now() + Duration::from_secs(500))
+            }
             Fault::Reboot => self.reboot(host),
             _ => {}
         }
@@ -170,11 +183,16 @@ impl World {
     }
 
     pub fn require(&mut self, holds: bool, promise: &str) {
-        self.broken_promises.extend((!holds).then(|| promise.to_owned()));
+        self.broken_promises
+            .extend((!holds).then(|| promise.to_owned()));
     }
 
     pub fn has_quorum_without(&self, absent: Option<usize>) -> bool {
-        2 * self.members.iter().filter(|member| Some(**member) != absent && self.hosts[**member].is_up()).count()
+        2 * self
+            .members
+            .iter()
+            .filter(|member| Some(**member) != absent && self.hosts[**member].is_up())
+            .count()
             > self.members.len()
     }
 
@@ -185,10 +203,16 @@ impl World {
     /// What happens by itself: timers fire, kubelets register, and pods stop.
     pub fn advance(&mut self) {
         let now = Instant::now();
-        self.pods.retain(|_, pod| pod.gone_at.is_none_or(|at| at > now));
+        self.pods
+            .retain(|_, pod| pod.gone_at.is_none_or(|at| at > now));
         // A fleet of thousands is only ever planned, and never has a turn open.
         for i in 0..self.hosts.len() * usize::from(self.hosts.len() < 200) {
-            if self.hosts[i].turn.as_ref().and_then(|turn| turn.timer).is_some_and(|at| at <= now) {
+            if self.hosts[i]
+                .turn
+                .as_ref()
+                .and_then(|turn| turn.timer)
+                .is_some_and(|at| at <= now)
+            {
                 self.settle(i, false);
             }
             self.register(i);
@@ -196,7 +220,10 @@ impl World {
     }
 
     pub fn register(&mut self, i: usize) {
-        if self.hosts[i].is_up() && self.hosts[i].runs_pods() && !self.nodes.contains_key(&format!("h{i}")) {
+        if self.hosts[i].is_up()
+            && self.hosts[i].runs_pods()
+            && !self.nodes.contains_key(&format!("h{i}"))
+        {
             let node = json!({"metadata": {"name": format!("h{i}"), "resourceVersion": "0", "labels": {}, "annotations": {}}, "spec": {}});
             self.nodes.insert(format!("h{i}"), node);
         }
@@ -204,37 +231,64 @@ impl World {
 
     /// Puts a pod on the emptiest node that takes any, and by preference on one without a taint.
     pub fn schedule(&mut self) {
-        let load = |name: &String| self.pods.values().filter(|pod| pod.node == *name && pod.gone_at.is_none()).count();
-        let open = self.nodes.iter().filter(|(_, node)| node["spec"]["unschedulable"] != true);
+        let load = |name: &String| {
+            self.pods
+                .values()
+                .filter(|pod| pod.node == *name && pod.gone_at.is_none())
+                .count()
+        };
+        let open = self
+            .nodes
+            .iter()
+            .filter(|(_, node)| node["spec"]["unschedulable"] != true);
         let best = open
-            .min_by_key(|(name, node)| (node["spec"]["taints"].as_array().map_or(0, Vec::len), load(name)))
+            .min_by_key(|(name, node)| {
+                (
+                    node["spec"]["taints"].as_array().map_or(0, Vec::len),
+                    load(name),
+                )
+            })
             .map(|(name, _)| name.clone());
         let name = format!("pod{}", self.next_serial());
         self.pods.insert(
             name,
-            Pod { node: best.unwrap_or_default(), ready_at: Instant::now() + Duration::from_secs(1), gone_at: None },
+            Pod {
+                node: best.unwrap_or_default(),
+                ready_at: Instant::now() + Duration::from_secs(1),
+                gone_at: None,
+            },
         );
     }
 
     pub fn deploy(&mut self, replicas: usize) {
         (0..replicas).for_each(|_| self.schedule());
-        self.pods.values_mut().for_each(|pod| pod.ready_at = Instant::now());
+        self.pods
+            .values_mut()
+            .for_each(|pod| pod.ready_at = Instant::now());
         self.min_available = replicas / 2;
         self.starts.clear();
     }
 
     pub fn assert_tidy(&self) {
         assert_eq!(self.tokens, BTreeSet::new());
-        for (i, host) in self.hosts.iter().enumerate().filter(|(_, host)| host.cut_until.is_none()) {
+        for (i, host) in self
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(_, host)| host.cut_until.is_none())
+        {
             assert!(
-                host.turn.is_none() && host.lock.is_none() && !host.files.keys().any(|path| path.contains("/.muster-")),
+                host.turn.is_none()
+                    && host.lock.is_none()
+                    && !host.files.keys().any(|path| path.contains("/.muster-")),
                 "h{i} is not tidy"
             );
         }
         for node in self.nodes.values() {
             let theirs = node["metadata"]["annotations"]["cordoned-by-hand"] == "yes";
             assert!(
-                (node["spec"]["unschedulable"] == true) == theirs && !node["spec"].to_string().contains("muster"),
+                (node["spec"]["unschedulable"] == true) == theirs
+                    && !node["spec"].to_string().contains("muster"),
                 "{node}"
             );
         }

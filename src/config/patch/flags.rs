@@ -19,8 +19,14 @@ fn separator(name: &str) -> Option<&'static str> {
 
 /// The positions and values of the items that are the flag `name`.
 fn occurrences(items: &[Value], name: &str) -> Vec<(usize, Option<String>)> {
-    let parsed = items.iter().enumerate().filter_map(|(i, item)| Some((i, split_item(text(item)?).ok()?)));
-    parsed.filter(|(_, (own, _))| own == name).map(|(i, (_, value))| (i, value)).collect()
+    let parsed = items
+        .iter()
+        .enumerate()
+        .filter_map(|(i, item)| Some((i, split_item(text(item)?).ok()?)));
+    parsed
+        .filter(|(_, (own, _))| own == name)
+        .map(|(i, (_, value))| (i, value))
+        .collect()
 }
 
 fn key(entry: &str) -> &str {
@@ -28,7 +34,11 @@ fn key(entry: &str) -> &str {
 }
 
 fn item(name: &str, entries: &[&str], separator: &str) -> Value {
-    let quote = if entries.len() > 1 && separator == " " { "\"" } else { "" };
+    let quote = if entries.len() > 1 && separator == " " {
+        "\""
+    } else {
+        ""
+    };
     format!("--{name}={quote}{}{quote}", entries.join(separator)).into()
 }
 
@@ -37,10 +47,13 @@ fn strike(items: &mut Vec<Value>, name: &str, separator: &str, unwanted: impl Fn
     for (i, value) in occurrences(items, name).into_iter().rev() {
         let value = value.unwrap_or_default();
         let mut follows_struck = false;
-        let (struck, kept): (Vec<&str>, Vec<&str>) =
-            value.split(separator).filter(|entry| !entry.is_empty()).partition(|entry| {
+        let (struck, kept): (Vec<&str>, Vec<&str>) = value
+            .split(separator)
+            .filter(|entry| !entry.is_empty())
+            .partition(|entry| {
                 // The value in `--name value` goes with its name.
-                follows_struck = unwanted(entry) || (follows_struck && separator == " " && !entry.starts_with('-'));
+                follows_struck = unwanted(entry)
+                    || (follows_struck && separator == " " && !entry.starts_with('-'));
                 follows_struck
             });
         match (struck.is_empty(), kept.is_empty()) {
@@ -70,20 +83,35 @@ pub fn add(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {
         return Ok(());
     };
     let value = value.ok_or_else(|| FlagError::NoValue(name.clone()))?;
-    let new: Vec<&str> = value.split(separator).filter(|entry| !entry.is_empty()).collect();
+    let new: Vec<&str> = value
+        .split(separator)
+        .filter(|entry| !entry.is_empty())
+        .collect();
     if table::kind(&name) != Some(Kind::List) {
-        strike(items, &name, separator, |entry| !new.contains(&entry) && new.iter().any(|new| key(new) == key(entry)));
+        strike(items, &name, separator, |entry| {
+            !new.contains(&entry) && new.iter().any(|new| key(new) == key(entry))
+        });
     }
     // k0s heeds only the last of these, so an entry has to join it.
-    let takes_last = table::kind(&name) == Some(Kind::Args) || matches!(name.as_str(), "logging" | "feature-gates");
+    let takes_last = table::kind(&name) == Some(Kind::Args)
+        || matches!(name.as_str(), "logging" | "feature-gates");
     let mut present = occurrences(items, &name);
-    present.drain(..if takes_last { present.len().saturating_sub(1) } else { 0 });
+    present.drain(
+        ..if takes_last {
+            present.len().saturating_sub(1)
+        } else {
+            0
+        },
+    );
     let had: Vec<&str> = present
         .iter()
         .flat_map(|(_, value)| value.as_deref().unwrap_or_default().split(separator))
         .filter(|entry| !entry.is_empty())
         .collect();
-    let missing: Vec<&str> = new.into_iter().filter(|entry| !had.contains(entry)).collect();
+    let missing: Vec<&str> = new
+        .into_iter()
+        .filter(|entry| !had.contains(entry))
+        .collect();
     match present.last().filter(|_| takes_last) {
         _ if missing.is_empty() => {}
         Some((i, _)) => items[*i] = item(&name, &[had, missing].concat(), separator),
@@ -96,7 +124,9 @@ pub fn remove(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {
     let (name, value) = split_item(flag)?;
     if let Some((value, separator)) = value.as_deref().zip(separator(&name)) {
         strike(items, &name, separator, |entry| {
-            value.split(separator).any(|named| named == entry || named == key(entry))
+            value
+                .split(separator)
+                .any(|named| named == entry || named == key(entry))
         });
         return Ok(());
     }

@@ -23,12 +23,19 @@ pub struct Variables(Vec<String>);
 impl Variables {
     fn replace(&mut self, text: &str, other: impl Fn(&str) -> String) -> String {
         let (mut masked, mut rest) = (String::new(), text);
-        while let Some(found) =
-            rest.find("${").and_then(|start| Some(start..start + rest[start..].split('\n').next()?.find('}')? + 1))
+        while let Some(found) = rest
+            .find("${")
+            .and_then(|start| Some(start..start + rest[start..].split('\n').next()?.find('}')? + 1))
         {
             let expression = &rest[found.clone()];
-            self.0.extend((!self.0.iter().any(|known| known == expression)).then(|| expression.to_owned()));
-            let number = self.0.iter().position(|known| known == expression).unwrap_or_default();
+            self.0.extend(
+                (!self.0.iter().any(|known| known == expression)).then(|| expression.to_owned()),
+            );
+            let number = self
+                .0
+                .iter()
+                .position(|known| known == expression)
+                .unwrap_or_default();
             masked += &format!("{}{VARIABLE}{number}x", other(&rest[..found.start]));
             rest = &rest[found.end..];
         }
@@ -44,9 +51,12 @@ impl Variables {
     }
 
     pub fn unmask(&self, text: &str) -> String {
-        self.0.iter().enumerate().fold(text.to_owned(), |text, (number, expression)| {
-            text.replace(&format!("{VARIABLE}{number}x"), expression)
-        })
+        self.0
+            .iter()
+            .enumerate()
+            .fold(text.to_owned(), |text, (number, expression)| {
+                text.replace(&format!("{VARIABLE}{number}x"), expression)
+            })
     }
 }
 
@@ -59,16 +69,22 @@ fn is_plain(text: &str) -> bool {
     let is_word = text.starts_with(|c: char| c.is_alphabetic() || "-/".contains(c))
         && text.len() > 5
         && text.contains(char::is_alphabetic);
-    let is_simple =
-        is_word && !text.starts_with("---") && text.chars().all(|c| c.is_alphanumeric() || "-_/=.,".contains(c));
-    !text.contains(VARIABLE) && (is_simple || tree::value(&format!("- {text}")) == Some(Value::from([text])))
+    let is_simple = is_word
+        && !text.starts_with("---")
+        && text
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_/=.,".contains(c));
+    !text.contains(VARIABLE)
+        && (is_simple || tree::value(&format!("- {text}")) == Some(Value::from([text])))
 }
 
 /// A scalar as it is to be written.
 pub fn scalar(value: &Value, in_flow: bool) -> String {
     match value.as_str() {
         None => "null".to_owned(),
-        Some(text) if text.starts_with(BARE) && !(in_flow && text.contains([',', '[', ']', '{', '}'])) => {
+        Some(text)
+            if text.starts_with(BARE) && !(in_flow && text.contains([',', '[', ']', '{', '}'])) =>
+        {
             text[1..].to_owned()
         }
         Some(text)
@@ -80,8 +96,18 @@ pub fn scalar(value: &Value, in_flow: bool) -> String {
         }
         Some(text) => {
             // JSON leaves these as they are, and YAML does not allow that.
-            let escape = |c: char| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() };
-            Value::from(text.strip_prefix(BARE).unwrap_or(text)).to_string().chars().map(escape).collect()
+            let escape = |c: char| {
+                if c.is_control() {
+                    format!("\\u{:04x}", u32::from(c))
+                } else {
+                    c.to_string()
+                }
+            };
+            Value::from(text.strip_prefix(BARE).unwrap_or(text))
+                .to_string()
+                .chars()
+                .map(escape)
+                .collect()
         }
     }
 }
@@ -117,20 +143,33 @@ impl Node {
             Shape::Map { entries, .. } => entries.iter().map(|(_, value)| value).collect(),
             Shape::Scalar | Shape::Alias(_) => Vec::new(),
         };
-        [self].into_iter().chain(children.into_iter().flat_map(Self::all)).collect()
+        [self]
+            .into_iter()
+            .chain(children.into_iter().flat_map(Self::all))
+            .collect()
     }
 }
 
 fn merged(entries: &[(Node, Node)]) -> Value {
     let (merges, own): (Vec<_>, Vec<_>) = entries.iter().partition(|(key, _)| key.value == "<<");
-    let sources = merges
-        .into_iter()
-        .flat_map(|(_, source)| source.value.as_array().map_or(std::slice::from_ref(&source.value), Vec::as_slice));
-    let mut map: Map<String, Value> =
-        sources.rev().filter_map(Value::as_object).flatten().map(|(key, value)| (key.clone(), value.clone())).collect();
-    map.extend(
-        own.into_iter().map(|(key, value)| (text(&key.value).unwrap_or_default().to_owned(), value.value.clone())),
-    );
+    let sources = merges.into_iter().flat_map(|(_, source)| {
+        source
+            .value
+            .as_array()
+            .map_or(std::slice::from_ref(&source.value), Vec::as_slice)
+    });
+    let mut map: Map<String, Value> = sources
+        .rev()
+        .filter_map(Value::as_object)
+        .flatten()
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect();
+    map.extend(own.into_iter().map(|(key, value)| {
+        (
+            text(&key.value).unwrap_or_default().to_owned(),
+            value.value.clone(),
+        )
+    }));
     map.into()
 }
 
@@ -140,7 +179,10 @@ struct Open {
 }
 
 fn close(Open { mut node, children }: Open, end: usize) -> Node {
-    let (first, last) = (children.first().map(|child| child.bytes.start), children.last().map(|child| child.bytes.end));
+    let (first, last) = (
+        children.first().map(|child| child.bytes.start),
+        children.last().map(|child| child.bytes.end),
+    );
     match &mut node.shape {
         Shape::List { flow, items } => {
             node.bytes.end = last.filter(|_| !*flow).unwrap_or(end);
@@ -148,7 +190,11 @@ fn close(Open { mut node, children }: Open, end: usize) -> Node {
             *items = children;
         }
         Shape::Map { flow, entries } => {
-            node.bytes = if *flow { node.bytes.start..end } else { first.unwrap_or(end)..last.unwrap_or(end) };
+            node.bytes = if *flow {
+                node.bytes.start..end
+            } else {
+                first.unwrap_or(end)..last.unwrap_or(end)
+            };
             let mut children = children.into_iter();
             entries.extend(std::iter::from_fn(|| children.next().zip(children.next())));
             node.value = merged(entries);
@@ -171,52 +217,98 @@ fn scalar_node(
         && matches!(content, "" | "~");
     if is_absent || (matches!(style, ScalarStyle::Plain { .. }) && content.is_empty()) {
         // An empty value stands just after its key's colon.
-        let colon = source[after..].find([':', '-']).map_or(after, |offset| after + offset + 1);
+        let colon = source[after..]
+            .find([':', '-'])
+            .map_or(after, |offset| after + offset + 1);
         bytes = colon..colon;
-    } else if matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }) {
-        bytes.start = source[after..bytes.end].find(['|', '>']).map_or(bytes.start, |offset| after + offset);
+    } else if matches!(
+        style,
+        ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }
+    ) {
+        bytes.start = source[after..bytes.end]
+            .find(['|', '>'])
+            .map_or(bytes.start, |offset| after + offset);
         bytes.end = source[..bytes.end].trim_end().len();
     }
     let value = match style {
-        ScalarStyle::Plain { .. } if matches!(content, "" | "~" | "null" | "Null" | "NULL") => Value::Null,
-        ScalarStyle::Plain { .. } if content != "<<" && !is_plain(content) => format!("{BARE}{content}").into(),
+        ScalarStyle::Plain { .. } if matches!(content, "" | "~" | "null" | "Null" | "NULL") => {
+            Value::Null
+        }
+        ScalarStyle::Plain { .. } if content != "<<" && !is_plain(content) => {
+            format!("{BARE}{content}").into()
+        }
         _ => content.into(),
     };
-    Node { bytes, anchor, shape: Shape::Scalar, value }
+    Node {
+        bytes,
+        anchor,
+        shape: Shape::Scalar,
+        value,
+    }
 }
 
 /// Each document of a text.
 pub fn parse(source: &str) -> Result<Vec<Node>, PatchError> {
     // The strict reader bounds nesting and the expansion of aliases, which this one copies.
     tree::parse("", source, &[]).map_err(|(place, problem)| {
-        PatchError::Syntax(format!("line {}: {}", place.line, problem.trim_start_matches("not valid YAML: ")))
+        PatchError::Syntax(format!(
+            "line {}: {}",
+            place.line,
+            problem.trim_start_matches("not valid YAML: ")
+        ))
     })?;
-    let (mut open, mut documents, mut anchors): (Vec<Open>, Vec<Node>, BTreeMap<usize, Value>) = Default::default();
+    let (mut open, mut documents, mut anchors): (Vec<Open>, Vec<Node>, BTreeMap<usize, Value>) =
+        Default::default();
     let mut after = 0;
     for event in Parser::new_from_str(source) {
-        let (event, Span { start, end, .. }) = event.map_err(|error| PatchError::Syntax(error.to_string()))?;
+        let (event, Span { start, end, .. }) =
+            event.map_err(|error| PatchError::Syntax(error.to_string()))?;
         let bytes = start.byte_offset().unwrap_or_default()..end.byte_offset().unwrap_or_default();
         let mut begin = |shape: Shape, anchor: usize| {
             open.push(Open {
-                node: Node { bytes: bytes.clone(), anchor, shape, value: Value::Null },
+                node: Node {
+                    bytes: bytes.clone(),
+                    anchor,
+                    shape,
+                    value: Value::Null,
+                },
                 children: Vec::new(),
             })
         };
         let node = match event {
-            Event::SequenceStart { style, anchor_id, .. } => {
-                begin(Shape::List { flow: style == StructureStyle::Flow, items: Vec::new() }, anchor_id);
+            Event::SequenceStart {
+                style, anchor_id, ..
+            } => {
+                begin(
+                    Shape::List {
+                        flow: style == StructureStyle::Flow,
+                        items: Vec::new(),
+                    },
+                    anchor_id,
+                );
                 continue;
             }
-            Event::MappingStart { style, anchor_id, .. } => {
-                begin(Shape::Map { flow: style == StructureStyle::Flow, entries: Vec::new() }, anchor_id);
+            Event::MappingStart {
+                style, anchor_id, ..
+            } => {
+                begin(
+                    Shape::Map {
+                        flow: style == StructureStyle::Flow,
+                        entries: Vec::new(),
+                    },
+                    anchor_id,
+                );
                 continue;
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
                 close(open.pop().ok_or(PatchError::Layout)?, bytes.start + 1)
             }
-            Event::Scalar { value, style, anchor_id, .. } => {
-                scalar_node(source, bytes, &value, style, anchor_id, after)
-            }
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                ..
+            } => scalar_node(source, bytes, &value, style, anchor_id, after),
             Event::Alias { anchor_id, .. } => Node {
                 bytes,
                 anchor: 0,
@@ -227,7 +319,9 @@ pub fn parse(source: &str) -> Result<Vec<Node>, PatchError> {
         };
         after = node.bytes.end.min(source.len());
         anchors.extend((node.anchor != 0).then(|| (node.anchor, node.value.clone())));
-        open.last_mut().map_or(&mut documents, |parent| &mut parent.children).push(node);
+        open.last_mut()
+            .map_or(&mut documents, |parent| &mut parent.children)
+            .push(node);
     }
     Ok(documents)
 }

@@ -13,9 +13,13 @@ use layout::{Node, Variables};
 
 #[derive(Debug, thiserror::Error)]
 pub enum PatchError {
-    #[error("not valid YAML before its variables are filled in, which is how patch has to read it: {0}")]
+    #[error(
+        "not valid YAML before its variables are filled in, which is how patch has to read it: {0}"
+    )]
     Syntax(String),
-    #[error("`{0}` is not a path; write one like spec.hosts[0].ssh.port, with quotes around a key that has dots")]
+    #[error(
+        "`{0}` is not a path; write one like spec.hosts[0].ssh.port, with quotes around a key that has dots"
+    )]
     Path(String),
     #[error("`{path}`: {problem}")]
     Unreachable { path: String, problem: &'static str },
@@ -37,7 +41,11 @@ pub enum Edit {
 }
 
 fn steps(path: &str) -> Result<Vec<String>, PatchError> {
-    let (mut steps, mut quote, mut chars) = (vec![String::new()], None, path.trim_start_matches('.').chars());
+    let (mut steps, mut quote, mut chars) = (
+        vec![String::new()],
+        None,
+        path.trim_start_matches('.').chars(),
+    );
     while let Some(c) = chars.next() {
         let last = steps.len() - 1;
         match (c, quote) {
@@ -57,7 +65,10 @@ fn steps(path: &str) -> Result<Vec<String>, PatchError> {
 }
 
 fn set(root: &mut Value, path: &str, value: Value) -> Result<(), PatchError> {
-    let unreachable = |problem: &'static str| PatchError::Unreachable { path: path.to_owned(), problem };
+    let unreachable = |problem: &'static str| PatchError::Unreachable {
+        path: path.to_owned(),
+        problem,
+    };
     let mut slot = root;
     for step in steps(path)? {
         if slot.is_null() {
@@ -74,7 +85,11 @@ fn set(root: &mut Value, path: &str, value: Value) -> Result<(), PatchError> {
                 items.resize(items.len().max(index + 1), Value::Null);
                 &mut items[index]
             }
-            _ => return Err(unreachable("it leads through a value that is neither a map nor a list")),
+            _ => {
+                return Err(unreachable(
+                    "it leads through a value that is neither a map nor a list",
+                ));
+            }
         };
     }
     *slot = value;
@@ -84,7 +99,10 @@ fn set(root: &mut Value, path: &str, value: Value) -> Result<(), PatchError> {
 fn unset(root: &mut Value, path: &str) -> Result<(), PatchError> {
     let mut steps = steps(path)?;
     let last = steps.pop().unwrap_or_default();
-    let pointer: String = steps.iter().map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1"))).collect();
+    let pointer: String = steps
+        .iter()
+        .map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1")))
+        .collect();
     match root.pointer_mut(&pointer) {
         Some(Value::Object(map)) => drop(map.remove(&last)),
         // A second run would take out the item that had moved up.
@@ -99,10 +117,17 @@ fn unset(root: &mut Value, path: &str) -> Result<(), PatchError> {
     Ok(())
 }
 
-fn make(edit: &Edit, data: &mut Value, hosts: &[usize], variables: &mut Variables) -> Result<(), PatchError> {
+fn make(
+    edit: &Edit,
+    data: &mut Value,
+    hosts: &[usize],
+    variables: &mut Variables,
+) -> Result<(), PatchError> {
     let mut parse = |text: &str| {
         Ok::<Value, PatchError>(
-            layout::parse(&variables.mask_argument(text))?.pop().map_or_else(|| "".into(), |node| node.value),
+            layout::parse(&variables.mask_argument(text))?
+                .pop()
+                .map_or_else(|| "".into(), |node| node.value),
         )
     };
     match edit {
@@ -111,18 +136,25 @@ fn make(edit: &Edit, data: &mut Value, hosts: &[usize], variables: &mut Variable
         Edit::Merge(patch) => crate::k0s::config::merge(data, &parse(patch)?),
         Edit::Env(name, value) => {
             for host in hosts {
-                let (value, slot) =
-                    (variables.mask_argument(value), &mut data["spec"]["hosts"][host]["environment"][name]);
+                let (value, slot) = (
+                    variables.mask_argument(value),
+                    &mut data["spec"]["hosts"][host]["environment"][name],
+                );
                 if layout::text(slot) != Some(&value) {
                     *slot = value.into();
                 }
             }
         }
         Edit::AddFlag(flag) | Edit::RemoveFlag(flag) => {
-            let change = if matches!(edit, Edit::AddFlag(_)) { flags::add } else { flags::remove };
+            let change = if matches!(edit, Edit::AddFlag(_)) {
+                flags::add
+            } else {
+                flags::remove
+            };
             for host in hosts {
                 let host = &mut data["spec"]["hosts"][host];
-                let mut items: Vec<Value> = host["installFlags"].as_array().cloned().unwrap_or_default();
+                let mut items: Vec<Value> =
+                    host["installFlags"].as_array().cloned().unwrap_or_default();
                 change(&mut items, &variables.mask_argument(flag))?;
                 if !items.is_empty() || host["installFlags"].is_array() {
                     host["installFlags"] = items.into();
@@ -134,19 +166,30 @@ fn make(edit: &Edit, data: &mut Value, hosts: &[usize], variables: &mut Variable
 }
 
 fn cluster_document(text: &str) -> Result<Option<Node>, PatchError> {
-    let field = |node: &Node, key: &str| layout::text(&node.value[key]).unwrap_or_default().to_owned();
-    Ok(layout::parse(text)?.into_iter().find(|node| is_cluster(&field(node, "apiVersion"), &field(node, "kind"))))
+    let field = |node: &Node, key: &str| {
+        layout::text(&node.value[key])
+            .unwrap_or_default()
+            .to_owned()
+    };
+    Ok(layout::parse(text)?
+        .into_iter()
+        .find(|node| is_cluster(&field(node, "apiVersion"), &field(node, "kind"))))
 }
 
 /// Changes `text` until it reads as `wanted`. Changing an anchor also changes its aliases, and the
 /// next round puts back those that should not have.
 fn rewrite(mut text: String, wanted: &Value) -> Result<String, PatchError> {
     for _ in 0..1000 {
-        let document = cluster_document(&text).ok().flatten().ok_or(PatchError::Layout)?;
+        let document = cluster_document(&text)
+            .ok()
+            .flatten()
+            .ok_or(PatchError::Layout)?;
         if document.value == *wanted {
             return Ok(text);
         }
-        text = Some(splice::toward(&text, &document, wanted)).filter(|next| *next != text).ok_or(PatchError::Layout)?;
+        text = Some(splice::toward(&text, &document, wanted))
+            .filter(|next| *next != text)
+            .ok_or(PatchError::Layout)?;
     }
     Err(PatchError::Layout)
 }
@@ -156,14 +199,20 @@ fn rewrite(mut text: String, wanted: &Value) -> Result<String, PatchError> {
 pub fn apply(text: &str, edits: &[Edit], hosts: &[usize]) -> Result<Option<String>, PatchError> {
     let mut variables = Variables::default();
     let original = variables.mask(text);
-    let Some(document) = cluster_document(&original)? else { return Ok(None) };
+    let Some(document) = cluster_document(&original)? else {
+        return Ok(None);
+    };
     let (mut wanted, mut edited) = (document.value.clone(), original);
     // One at a time, or a removal and an addition would pass for a change, and take over its comment.
     for edit in edits {
         make(edit, &mut wanted, hosts, &mut variables)?;
         edited = rewrite(edited, &wanted)?;
     }
-    Ok(Some(if wanted == document.value { text.to_owned() } else { variables.unmask(&edited) }))
+    Ok(Some(if wanted == document.value {
+        text.to_owned()
+    } else {
+        variables.unmask(&edited)
+    }))
 }
 
 #[cfg(test)]

@@ -9,9 +9,18 @@ use super::layout::{self, Node, Shape};
 /// Data on one line.
 fn flow(value: &Value) -> String {
     match value {
-        Value::Array(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<String>>().join(", ")),
+        Value::Array(items) => format!(
+            "[{}]",
+            items.iter().map(flow).collect::<Vec<String>>().join(", ")
+        ),
         Value::Object(map) => {
-            format!("{{{}}}", map.iter().map(|(key, value)| flow_entry(key, value)).collect::<Vec<String>>().join(", "))
+            format!(
+                "{{{}}}",
+                map.iter()
+                    .map(|(key, value)| flow_entry(key, value))
+                    .collect::<Vec<String>>()
+                    .join(", ")
+            )
         }
         scalar => layout::scalar(scalar, true),
     }
@@ -25,15 +34,25 @@ fn flow_entry(key: &str, value: &Value) -> String {
 fn block(value: &Value, column: usize) -> Option<String> {
     let line = |text: String| format!("\n{:column$}{text}", "");
     let lines: String = match value {
-        Value::Array(items) => items.iter().map(|item| line(block_item(item, column))).collect(),
-        Value::Object(map) => map.iter().map(|(key, value)| line(block_entry(key, value, column))).collect(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| line(block_item(item, column)))
+            .collect(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, value)| line(block_entry(key, value, column)))
+            .collect(),
         _ => String::new(),
     };
     Some(lines).filter(|lines| !lines.is_empty())
 }
 
 fn inline(value: &Value) -> String {
-    if value.is_array() || value.is_object() { flow(value) } else { layout::scalar(value, false) }
+    if value.is_array() || value.is_object() {
+        flow(value)
+    } else {
+        layout::scalar(value, false)
+    }
 }
 
 fn block_entry(key: &str, value: &Value, column: usize) -> String {
@@ -45,7 +64,11 @@ fn block_entry(key: &str, value: &Value, column: usize) -> String {
 }
 
 fn block_item(value: &Value, column: usize) -> String {
-    format!("- {}", block(value, column + 2).map_or_else(|| inline(value), |lines| lines.trim_start().to_owned()))
+    format!(
+        "- {}",
+        block(value, column + 2)
+            .map_or_else(|| inline(value), |lines| lines.trim_start().to_owned())
+    )
 }
 
 /// What a node stands in.
@@ -71,7 +94,9 @@ impl<'a> Splicer<'a> {
     }
 
     fn line_end(&self, at: usize) -> usize {
-        self.text[at..].find(['\r', '\n']).map_or(self.text.len(), |offset| at + offset)
+        self.text[at..]
+            .find(['\r', '\n'])
+            .map_or(self.text.len(), |offset| at + offset)
     }
 
     fn column(&self, at: usize) -> usize {
@@ -83,7 +108,9 @@ impl<'a> Splicer<'a> {
         let before = &self.text[..item.bytes.start];
         let is_dash = |at: &usize| {
             before[at + 1..].starts_with(char::is_whitespace)
-                && before[self.line_start(*at)..*at].chars().all(|c| matches!(c, ' ' | '-'))
+                && before[self.line_start(*at)..*at]
+                    .chars()
+                    .all(|c| matches!(c, ' ' | '-'))
         };
         before
             .rmatch_indices('-')
@@ -98,15 +125,17 @@ impl<'a> Splicer<'a> {
 
     /// Before `doomed` is overwritten, aliases of the anchors in it are written out. Returns whether there were any.
     fn rescues(&mut self, doomed: &[&Node]) -> bool {
-        let is_orphaned =
-            |node: &&Node| matches!(node.shape, Shape::Alias(id) if doomed.iter().any(|doomed| doomed.anchor == id));
+        let is_orphaned = |node: &&Node| matches!(node.shape, Shape::Alias(id) if doomed.iter().any(|doomed| doomed.anchor == id));
         let aliases: Vec<&Node> = if doomed.iter().any(|node| node.anchor != 0) {
             self.root.all().into_iter().filter(is_orphaned).collect()
         } else {
             Vec::new()
         };
         if !aliases.is_empty() {
-            self.splices = aliases.iter().map(|alias| (alias.bytes.clone(), flow(&alias.value))).collect();
+            self.splices = aliases
+                .iter()
+                .map(|alias| (alias.bytes.clone(), flow(&alias.value)))
+                .collect();
             self.stale = true;
         }
         !aliases.is_empty()
@@ -116,14 +145,19 @@ impl<'a> Splicer<'a> {
         if self.rescues(&node.all()[1..]) {
             return;
         }
-        let is_block = matches!(node.shape, Shape::List { flow: false, .. } | Shape::Map { flow: false, .. });
+        let is_block = matches!(
+            node.shape,
+            Shape::List { flow: false, .. } | Shape::Map { flow: false, .. }
+        );
         let gap = if node.bytes.is_empty() { " " } else { "" };
         self.splices.push(match within {
             Within::Flow => (node.bytes.clone(), format!("{gap}{}", flow(wanted))),
             Within::Entry(key) => {
                 // From just after the colon, or after the anchor that follows it.
-                let head = self.text
-                    [key.bytes.end..self.line_end(key.bytes.end).min(node.bytes.start.max(key.bytes.end))]
+                let head = self.text[key.bytes.end
+                    ..self
+                        .line_end(key.bytes.end)
+                        .min(node.bytes.start.max(key.bytes.end))]
                     .split(" #")
                     .next()
                     .unwrap_or_default();
@@ -136,24 +170,36 @@ impl<'a> Splicer<'a> {
                         )
                     }
                     Some(lines) => (key.bytes.end + head.trim_end().len()..node.bytes.end, lines),
-                    None if is_block => {
-                        (key.bytes.end + head.trim_end().len()..node.bytes.end, format!(" {}", inline(wanted)))
-                    }
+                    None if is_block => (
+                        key.bytes.end + head.trim_end().len()..node.bytes.end,
+                        format!(" {}", inline(wanted)),
+                    ),
                     None => (node.bytes.clone(), format!("{gap}{}", inline(wanted))),
                 }
             }
             Within::Item => {
-                let lines = block(wanted, self.column(node.bytes.start)).filter(|_| node.anchor == 0 || is_block);
+                let lines = block(wanted, self.column(node.bytes.start))
+                    .filter(|_| node.anchor == 0 || is_block);
                 (
                     node.bytes.clone(),
-                    format!("{gap}{}", lines.map_or_else(|| inline(wanted), |lines| lines.trim_start().to_owned())),
+                    format!(
+                        "{gap}{}",
+                        lines.map_or_else(|| inline(wanted), |lines| lines.trim_start().to_owned())
+                    ),
                 )
             }
         });
     }
 
     /// Takes out one child of a collection. `starts` has where each child begins.
-    fn remove(&mut self, is_flow: bool, starts: &[usize], ends: &[usize], index: usize, child: &Node) {
+    fn remove(
+        &mut self,
+        is_flow: bool,
+        starts: &[usize],
+        ends: &[usize],
+        index: usize,
+        child: &Node,
+    ) {
         if self.rescues(&child.all()) {
             return;
         }
@@ -165,7 +211,8 @@ impl<'a> Splicer<'a> {
                     .trim_end_matches('\n')
                     .trim_end_matches('\r')
                     .len()
-                    .max(self.line_start(start).saturating_sub(2))..self.line_end(end)
+                    .max(self.line_start(start).saturating_sub(2))
+                    ..self.line_end(end)
             }
             Some(next) => start..*next,
             None => ends[index - 1]..end,
@@ -173,22 +220,47 @@ impl<'a> Splicer<'a> {
         self.splices.push((range, String::new()));
     }
 
-    fn map(&mut self, node: &'a Node, is_flow: bool, entries: &'a [(Node, Node)], wanted: &Map<String, Value>) {
+    fn map(
+        &mut self,
+        node: &'a Node,
+        is_flow: bool,
+        entries: &'a [(Node, Node)],
+        wanted: &Map<String, Value>,
+    ) {
         let name = |key: &'a Node| layout::text(&key.value).unwrap_or_default();
-        let (starts, ends): (Vec<usize>, Vec<usize>) =
-            entries.iter().map(|(key, value)| (key.bytes.start, value.bytes.end)).unzip();
-        if let Some(index) = entries.iter().position(|(key, _)| name(key) != "<<" && !wanted.contains_key(name(key))) {
+        let (starts, ends): (Vec<usize>, Vec<usize>) = entries
+            .iter()
+            .map(|(key, value)| (key.bytes.start, value.bytes.end))
+            .unzip();
+        if let Some(index) = entries
+            .iter()
+            .position(|(key, _)| name(key) != "<<" && !wanted.contains_key(name(key)))
+        {
             return self.remove(is_flow, &starts, &ends, index, &entries[index].1);
         }
         for (key, value) in entries.iter().filter(|(key, _)| name(key) != "<<") {
-            self.node(value, if is_flow { Within::Flow } else { Within::Entry(key) }, &wanted[name(key)]);
+            self.node(
+                value,
+                if is_flow {
+                    Within::Flow
+                } else {
+                    Within::Entry(key)
+                },
+                &wanted[name(key)],
+            );
         }
         let is_own = |key: &str| entries.iter().any(|(own, _)| name(own) == key);
         let column = self.column(starts[0]);
-        for (key, value) in wanted.iter().filter(|(key, value)| !is_own(key) && node.value.get(key) != Some(value)) {
+        for (key, value) in wanted
+            .iter()
+            .filter(|(key, value)| !is_own(key) && node.value.get(key) != Some(value))
+        {
             match (self.stale, is_flow) {
                 (true, _) => {}
-                (false, true) => self.insert(ends[ends.len() - 1], format!(", {}", flow_entry(key, value))),
+                (false, true) => self.insert(
+                    ends[ends.len() - 1],
+                    format!(", {}", flow_entry(key, value)),
+                ),
                 (false, false) => self.insert(
                     self.line_end(node.bytes.end),
                     format!("\n{:column$}{}", "", block_entry(key, value, column)),
@@ -198,26 +270,41 @@ impl<'a> Splicer<'a> {
     }
 
     fn list(&mut self, is_flow: bool, items: &'a [Node], wanted: &[Value]) {
-        let starts: Vec<usize> =
-            items.iter().map(|item| if is_flow { item.bytes.start } else { self.dash(item) }).collect();
+        let starts: Vec<usize> = items
+            .iter()
+            .map(|item| {
+                if is_flow {
+                    item.bytes.start
+                } else {
+                    self.dash(item)
+                }
+            })
+            .collect();
         let ends: Vec<usize> = items.iter().map(|item| item.bytes.end).collect();
         if items.len() > wanted.len() {
-            let index =
-                items.iter().zip(wanted).position(|(item, wanted)| item.value != *wanted).unwrap_or(wanted.len());
+            let index = items
+                .iter()
+                .zip(wanted)
+                .position(|(item, wanted)| item.value != *wanted)
+                .unwrap_or(wanted.len());
             return self.remove(is_flow, &starts, &ends, index, &items[index]);
         }
-        items
-            .iter()
-            .zip(wanted)
-            .for_each(|(item, wanted)| self.node(item, if is_flow { Within::Flow } else { Within::Item }, wanted));
+        items.iter().zip(wanted).for_each(|(item, wanted)| {
+            self.node(
+                item,
+                if is_flow { Within::Flow } else { Within::Item },
+                wanted,
+            )
+        });
         let (end, column) = (ends[ends.len() - 1], self.column(starts[0]));
         for new in &wanted[items.len()..] {
             match (self.stale, is_flow) {
                 (true, _) => {}
                 (false, true) => self.insert(end, format!(", {}", flow(new))),
-                (false, false) => {
-                    self.insert(self.line_end(end), format!("\n{:column$}{}", "", block_item(new, column)))
-                }
+                (false, false) => self.insert(
+                    self.line_end(end),
+                    format!("\n{:column$}{}", "", block_item(new, column)),
+                ),
             }
         }
     }
@@ -231,28 +318,47 @@ impl<'a> Splicer<'a> {
             let merged = entries
                 .iter()
                 .filter(|(key, _)| key.value == "<<")
-                .flat_map(|(_, source)| source.value.as_array().cloned().unwrap_or_else(|| vec![source.value.clone()]));
-            merged
-                .into_iter()
-                .all(|source| source.as_object().is_none_or(|source| source.keys().all(|key| map.contains_key(key))))
+                .flat_map(|(_, source)| {
+                    source
+                        .value
+                        .as_array()
+                        .cloned()
+                        .unwrap_or_else(|| vec![source.value.clone()])
+                });
+            merged.into_iter().all(|source| {
+                source
+                    .as_object()
+                    .is_none_or(|source| source.keys().all(|key| map.contains_key(key)))
+            })
         };
         let keeps_one = |entries: &[(Node, Node)], map: &Map<String, Value>| {
-            entries
-                .iter()
-                .any(|(key, _)| key.value == "<<" || layout::text(&key.value).is_some_and(|key| map.contains_key(key)))
+            entries.iter().any(|(key, _)| {
+                key.value == "<<"
+                    || layout::text(&key.value).is_some_and(|key| map.contains_key(key))
+            })
         };
         match (&node.shape, wanted) {
-            (Shape::Map { flow, entries }, Value::Object(map)) if keeps_one(entries, map) && can_drop(entries, map) => {
+            (Shape::Map { flow, entries }, Value::Object(map))
+                if keeps_one(entries, map) && can_drop(entries, map) =>
+            {
                 self.map(node, *flow, entries, map)
             }
-            (Shape::List { flow, items }, Value::Array(list)) if !items.is_empty() && !list.is_empty() => {
+            (Shape::List { flow, items }, Value::Array(list))
+                if !items.is_empty() && !list.is_empty() =>
+            {
                 self.list(*flow, items, list)
             }
             // An alias of a map goes on following its anchor in all but what differs.
             (Shape::Alias(_), Value::Object(map))
-                if node.value.as_object().is_some_and(|old| old.keys().all(|key| map.contains_key(key))) =>
+                if node
+                    .value
+                    .as_object()
+                    .is_some_and(|old| old.keys().all(|key| map.contains_key(key))) =>
             {
-                self.splices.push((node.bytes.clone(), format!("{{<<: {}}}", &self.text[node.bytes.clone()])));
+                self.splices.push((
+                    node.bytes.clone(),
+                    format!("{{<<: {}}}", &self.text[node.bytes.clone()]),
+                ));
             }
             _ => self.replace(node, within, wanted),
         }
@@ -262,7 +368,12 @@ impl<'a> Splicer<'a> {
 
 /// One round of changes. It stops after an anchor, whose aliases have to be read again.
 pub fn toward(text: &str, document: &Node, wanted: &Value) -> String {
-    let mut splicer = Splicer { text, root: document, splices: Vec::new(), stale: false };
+    let mut splicer = Splicer {
+        text,
+        root: document,
+        splices: Vec::new(),
+        stale: false,
+    };
     splicer.node(document, Within::Item, wanted);
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
     splicer.splices.sort_by_key(|(range, _)| range.start);

@@ -40,39 +40,119 @@ metadata:   {name: other}
 fn diff(edit: Edit, hosts: &[usize]) -> String {
     let edits = [edit];
     let after = apply(FILE, &edits, hosts).unwrap().unwrap();
-    assert_eq!(apply(&after, &edits, hosts).unwrap().unwrap(), after, "a second run changes it");
-    assert_eq!(apply(&FILE.replace('\n', "\r\n"), &edits, hosts).unwrap().unwrap(), after.replace('\n', "\r\n"));
-    similar::TextDiff::from_lines(FILE, after.as_str()).unified_diff().context_radius(0).to_string()
+    assert_eq!(
+        apply(&after, &edits, hosts).unwrap().unwrap(),
+        after,
+        "a second run changes it"
+    );
+    assert_eq!(
+        apply(&FILE.replace('\n', "\r\n"), &edits, hosts)
+            .unwrap()
+            .unwrap(),
+        after.replace('\n', "\r\n")
+    );
+    similar::TextDiff::from_lines(FILE, after.as_str())
+        .unified_diff()
+        .context_radius(0)
+        .to_string()
 }
 
 #[test]
 fn each_edit_changes_only_its_lines() {
     let set = |path: &str, value: &str| Edit::Set(path.into(), value.into());
     let cases = [
-        ("a flag for all who share the anchor", Edit::AddFlag("--debug".into()), &[0, 1][..]),
-        ("a flag for the anchor's owner alone", Edit::AddFlag("--debug".into()), &[0]),
-        ("a flag for an alias alone", Edit::AddFlag("--debug".into()), &[1]),
-        ("a flag where there are none", Edit::AddFlag("--labels a=b".into()), &[2, 3]),
-        ("a flag that is there", Edit::AddFlag("--disable-components helm".into()), &[0]),
-        ("a nested argument", Edit::AddFlag("--kubelet-extra-args=--max-pods=9".into()), &[0, 1]),
-        ("one component less", Edit::RemoveFlag("--disable-components=helm".into()), &[0, 1]),
-        ("one flag less", Edit::RemoveFlag("--kubelet-extra-args".into()), &[0, 1]),
-        ("a variable with a dollar", Edit::Env("PASS".into(), "a$b ${HOME}".into()), &[1, 2]),
-        ("a variable that is there", Edit::Env("LEVEL".into(), "1.30".into()), &[2]),
-        ("a new nested key", set("spec.k0s.config.spec.api.extraArgs.\"a.b\"", "'1'"), &[]),
-        ("a key in a flow map", set("spec.hosts[0].ssh.port", "2222"), &[]),
-        ("a block scalar", set("spec.hosts.2.files.0.data", "new"), &[]),
-        ("the first key of an item", Edit::Unset("spec.hosts[1].role".into()), &[]),
-        ("an anchor that is in use", Edit::Unset("spec.hosts[0].installFlags".into()), &[]),
-        ("an inherited key", Edit::Unset("spec.hosts[2].environment".into()), &[]),
+        (
+            "a flag for all who share the anchor",
+            Edit::AddFlag("--debug".into()),
+            &[0, 1][..],
+        ),
+        (
+            "a flag for the anchor's owner alone",
+            Edit::AddFlag("--debug".into()),
+            &[0],
+        ),
+        (
+            "a flag for an alias alone",
+            Edit::AddFlag("--debug".into()),
+            &[1],
+        ),
+        (
+            "a flag where there are none",
+            Edit::AddFlag("--labels a=b".into()),
+            &[2, 3],
+        ),
+        (
+            "a flag that is there",
+            Edit::AddFlag("--disable-components helm".into()),
+            &[0],
+        ),
+        (
+            "a nested argument",
+            Edit::AddFlag("--kubelet-extra-args=--max-pods=9".into()),
+            &[0, 1],
+        ),
+        (
+            "one component less",
+            Edit::RemoveFlag("--disable-components=helm".into()),
+            &[0, 1],
+        ),
+        (
+            "one flag less",
+            Edit::RemoveFlag("--kubelet-extra-args".into()),
+            &[0, 1],
+        ),
+        (
+            "a variable with a dollar",
+            Edit::Env("PASS".into(), "a$b ${HOME}".into()),
+            &[1, 2],
+        ),
+        (
+            "a variable that is there",
+            Edit::Env("LEVEL".into(), "1.30".into()),
+            &[2],
+        ),
+        (
+            "a new nested key",
+            set("spec.k0s.config.spec.api.extraArgs.\"a.b\"", "'1'"),
+            &[],
+        ),
+        (
+            "a key in a flow map",
+            set("spec.hosts[0].ssh.port", "2222"),
+            &[],
+        ),
+        (
+            "a block scalar",
+            set("spec.hosts.2.files.0.data", "new"),
+            &[],
+        ),
+        (
+            "the first key of an item",
+            Edit::Unset("spec.hosts[1].role".into()),
+            &[],
+        ),
+        (
+            "an anchor that is in use",
+            Edit::Unset("spec.hosts[0].installFlags".into()),
+            &[],
+        ),
+        (
+            "an inherited key",
+            Edit::Unset("spec.hosts[2].environment".into()),
+            &[],
+        ),
         (
             "a merge patch",
-            Edit::Merge(r#"{"spec":{"k0s":{"version":null},"options":{"drain":{"enabled":false}}}}"#.into()),
+            Edit::Merge(
+                r#"{"spec":{"k0s":{"version":null},"options":{"drain":{"enabled":false}}}}"#.into(),
+            ),
             &[],
         ),
     ];
-    let all: String =
-        cases.into_iter().map(|(name, edit, hosts)| format!("## {name}\n{}", diff(edit, hosts))).collect();
+    let all: String = cases
+        .into_iter()
+        .map(|(name, edit, hosts)| format!("## {name}\n{}", diff(edit, hosts)))
+        .collect();
     crate::testing::golden("patch.txt", &all);
 }
 

@@ -31,7 +31,9 @@ struct Record {
 
 fn wildcard(pattern: &str, name: &str) -> bool {
     // Only `*` and `?` are special: brackets surround a name that has a port, and `**` is `*`.
-    let mut pattern = glob::Pattern::escape(pattern).replace("[?]", "?").replace("[*]", "*");
+    let mut pattern = glob::Pattern::escape(pattern)
+        .replace("[?]", "?")
+        .replace("[*]", "*");
     while pattern.contains("**") {
         pattern = pattern.replace("**", "*");
     }
@@ -39,16 +41,28 @@ fn wildcard(pattern: &str, name: &str) -> bool {
 }
 
 fn hash(salt: &[u8], name: &str) -> String {
-    BASE64_STANDARD.encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt), name.as_bytes()))
+    BASE64_STANDARD.encode(hmac::sign(
+        &hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt),
+        name.as_bytes(),
+    ))
 }
 
 fn names_match(patterns: &str, name: &str) -> bool {
-    if let Some((salt, hashed)) = patterns.strip_prefix("|1|").and_then(|rest| rest.split_once('|')) {
-        return BASE64_STANDARD.decode(salt).is_ok_and(|salt| hash(&salt, name) == hashed);
+    if let Some((salt, hashed)) = patterns
+        .strip_prefix("|1|")
+        .and_then(|rest| rest.split_once('|'))
+    {
+        return BASE64_STANDARD
+            .decode(salt)
+            .is_ok_and(|salt| hash(&salt, name) == hashed);
     }
     let patterns = patterns.to_lowercase();
-    let fits = |pattern: &str| pattern == name || (pattern.contains(['*', '?']) && wildcard(pattern, name));
-    let (denied, allowed): (Vec<&str>, Vec<&str>) = patterns.split(',').partition(|pattern| pattern.starts_with('!'));
+    let fits = |pattern: &str| {
+        pattern == name || (pattern.contains(['*', '?']) && wildcard(pattern, name))
+    };
+    let (denied, allowed): (Vec<&str>, Vec<&str>) = patterns
+        .split(',')
+        .partition(|pattern| pattern.starts_with('!'));
     allowed.into_iter().any(fits) && !denied.into_iter().any(|pattern| fits(&pattern[1..]))
 }
 
@@ -63,8 +77,15 @@ fn records(text: &str, file: &Path, name: &str) -> Vec<Record> {
             first => (Marker::Key, first),
         };
         let encoded = words.nth(1).filter(|_| names_match(patterns, name))?;
-        let key = russh::keys::parse_public_key_base64(encoded).ok()?.key_data().clone();
-        Some(Record { marker, key, place: format!("{}:{}", file.display(), index + 1) })
+        let key = russh::keys::parse_public_key_base64(encoded)
+            .ok()?
+            .key_data()
+            .clone();
+        Some(Record {
+            marker,
+            key,
+            place: format!("{}:{}", file.display(), index + 1),
+        })
     };
     text.lines().enumerate().filter_map(record).collect()
 }
@@ -75,16 +96,38 @@ pub struct Files(Mutex<BTreeMap<PathBuf, String>>);
 
 impl Files {
     fn with<T>(&self, path: &Path, action: impl FnOnce(&mut String) -> T) -> T {
-        let read = || String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
-        action(self.0.lock().expect("no holder panics").entry(path.to_owned()).or_insert_with(read))
+        let read =
+            || String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
+        action(
+            self.0
+                .lock()
+                .expect("no holder panics")
+                .entry(path.to_owned())
+                .or_insert_with(read),
+        )
     }
 
     fn append(&self, path: &Path, line: &str) -> std::io::Result<()> {
         self.with(path, |text| {
-            let line = format!("{}{line}\n", if text.is_empty() || text.ends_with('\n') { "" } else { "\n" });
+            let line = format!(
+                "{}{line}\n",
+                if text.is_empty() || text.ends_with('\n') {
+                    ""
+                } else {
+                    "\n"
+                }
+            );
             text.push_str(&line);
-            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-            std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path)?.write_all(line.as_bytes())
+            std::fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(path.parent().unwrap_or(path))?;
+            std::fs::OpenOptions::new()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(path)?
+                .write_all(line.as_bytes())
         })
     }
 }
@@ -132,10 +175,18 @@ impl Trust {
             Some(path) => vec![path.into()],
             None => settings.listed_files("userknownhostsfile"),
         };
-        let all = own.iter().cloned().chain(settings.listed_files("globalknownhostsfile"));
-        let mut records: Vec<Record> =
-            all.flat_map(|path| files.with(&path, |text| records(text, &path, &name))).collect();
-        if let Some(pinned) = login.host_key.as_deref().and_then(|key| PublicKey::from_openssh(key.trim()).ok()) {
+        let all = own
+            .iter()
+            .cloned()
+            .chain(settings.listed_files("globalknownhostsfile"));
+        let mut records: Vec<Record> = all
+            .flat_map(|path| files.with(&path, |text| records(text, &path, &name)))
+            .collect();
+        if let Some(pinned) = login
+            .host_key
+            .as_deref()
+            .and_then(|key| PublicKey::from_openssh(key.trim()).ok())
+        {
             records.retain(|record| record.marker == Marker::Revoked);
             records.push(Record {
                 marker: Marker::Key,
@@ -144,12 +195,25 @@ impl Trust {
             });
             strictness = Strictness::KnownOnly;
         }
-        let record_in = own.into_iter().next().filter(|path| path != Path::new("/dev/null"));
-        Self { name, principal, records, strictness, files, record_in, hash_name: settings.is_on("hashknownhosts") }
+        let record_in = own
+            .into_iter()
+            .next()
+            .filter(|path| path != Path::new("/dev/null"));
+        Self {
+            name,
+            principal,
+            records,
+            strictness,
+            files,
+            record_in,
+            hash_name: settings.is_on("hashknownhosts"),
+        }
     }
 
     fn marked(&self, marker: Marker) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter(move |record| record.marker == marker)
+        self.records
+            .iter()
+            .filter(move |record| record.marker == marker)
     }
 
     pub fn knows_an_authority(&self) -> bool {
@@ -160,66 +224,109 @@ impl Trust {
     pub fn algorithms(&self, supported: &[Algorithm]) -> Vec<Algorithm> {
         let mut algorithms = supported.to_vec();
         let same = |a: &Algorithm, b: Algorithm| *a == b || (a.clone().is_rsa() && b.is_rsa());
-        algorithms
-            .sort_by_key(|algorithm| !self.marked(Marker::Key).any(|record| same(algorithm, record.key.algorithm())));
+        algorithms.sort_by_key(|algorithm| {
+            !self
+                .marked(Marker::Key)
+                .any(|record| same(algorithm, record.key.algorithm()))
+        });
         algorithms
     }
 
     fn vouched_for(&self, certificate: &Certificate) -> bool {
-        let authorities: Vec<_> =
-            self.marked(Marker::Authority).map(|record| record.key.fingerprint(HashAlg::Sha256)).collect();
+        let authorities: Vec<_> = self
+            .marked(Marker::Authority)
+            .map(|record| record.key.fingerprint(HashAlg::Sha256))
+            .collect();
         let principals = certificate.valid_principals();
         certificate.validate(&authorities).is_ok()
             && certificate.cert_type().is_host()
             && certificate.critical_options().is_empty()
             && (principals.is_empty()
-                || principals.iter().any(|principal| wildcard(&principal.to_lowercase(), &self.principal)))
+                || principals
+                    .iter()
+                    .any(|principal| wildcard(&principal.to_lowercase(), &self.principal)))
     }
 
     pub fn verify(&self, offered: &PublicKeyOrCertificate) -> Result<(), String> {
         let (key, certificate) = match offered {
             PublicKeyOrCertificate::PublicKey { key, .. } => (key.key_data(), None),
-            PublicKeyOrCertificate::Certificate(certificate) => (certificate.public_key(), Some(certificate)),
+            PublicKeyOrCertificate::Certificate(certificate) => {
+                (certificate.public_key(), Some(certificate))
+            }
         };
-        let (name, fingerprint) = (&self.name, format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256)));
-        let involved =
-            |record: &&Record| record.key == *key || certificate.is_some_and(|c| *c.signature_key() == record.key);
+        let (name, fingerprint) = (
+            &self.name,
+            format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256)),
+        );
+        let involved = |record: &&Record| {
+            record.key == *key || certificate.is_some_and(|c| *c.signature_key() == record.key)
+        };
         if let Some(revoked) = self.marked(Marker::Revoked).find(involved) {
-            return Err(format!("{name} shows {fingerprint}, which is revoked at {}", revoked.place));
+            return Err(format!(
+                "{name} shows {fingerprint}, which is revoked at {}",
+                revoked.place
+            ));
         }
-        if certificate.is_some_and(|c| self.vouched_for(c)) || self.marked(Marker::Key).any(|record| record.key == *key)
+        if certificate.is_some_and(|c| self.vouched_for(c))
+            || self.marked(Marker::Key).any(|record| record.key == *key)
         {
             return Ok(());
         }
-        let expected =
-            self.marked(Marker::Key).chain(self.marked(Marker::Authority).filter(|_| certificate.is_some())).next();
+        let expected = self
+            .marked(Marker::Key)
+            .chain(
+                self.marked(Marker::Authority)
+                    .filter(|_| certificate.is_some()),
+            )
+            .next();
         match (expected, self.strictness) {
             (Some(record), Strictness::AcceptChanged) => {
-                tracing::warn!("the host key of {name} differs from {}, and checking is turned off", record.place);
+                tracing::warn!(
+                    "the host key of {name} differs from {}, and checking is turned off",
+                    record.place
+                );
                 Ok(())
             }
             (Some(record), _) => Err(format!(
                 "{name} shows {fingerprint}, which does not match {}. If the host was reinstalled, remove that entry",
                 record.place
             )),
-            (None, Strictness::KnownOnly) => {
-                Err(format!("{name} shows {fingerprint}, which is unknown, and StrictHostKeyChecking is on"))
-            }
+            (None, Strictness::KnownOnly) => Err(format!(
+                "{name} shows {fingerprint}, which is unknown, and StrictHostKeyChecking is on"
+            )),
             (None, _) => self.record(key, &fingerprint),
         }
     }
 
     fn record(&self, key: &KeyData, fingerprint: &str) -> Result<(), String> {
-        let Some(path) = &self.record_in else { return Ok(()) };
-        let salt = &crate::digest::Digest::of(crate::digest::nonce()).to_string().into_bytes()[..20];
+        let Some(path) = &self.record_in else {
+            return Ok(());
+        };
+        let salt = &crate::digest::Digest::of(crate::digest::nonce())
+            .to_string()
+            .into_bytes()[..20];
         let name = if self.hash_name {
-            format!("|1|{}|{}", BASE64_STANDARD.encode(salt), hash(salt, &self.name))
+            format!(
+                "|1|{}|{}",
+                BASE64_STANDARD.encode(salt),
+                hash(salt, &self.name)
+            )
         } else {
             self.name.clone()
         };
-        let line = format!("{name} {}", PublicKey::from(key.clone()).to_openssh().map_err(|e| e.to_string())?.trim());
+        let line = format!(
+            "{name} {}",
+            PublicKey::from(key.clone())
+                .to_openssh()
+                .map_err(|e| e.to_string())?
+                .trim()
+        );
         match self.files.append(path, &line) {
-            Ok(()) => tracing::warn!("{} is new: its key {fingerprint} is now in {}", self.name, path.display()),
+            Ok(()) => tracing::warn!(
+                "{} is new: its key {fingerprint} is now in {}",
+                self.name,
+                path.display()
+            ),
             Err(error) => tracing::warn!(
                 "{} is new, and its key {fingerprint} could not be put in {}: {error}",
                 self.name,
@@ -246,7 +353,11 @@ mod tests {
             ("*", "anything", true),
             ("host", "[host]:2222", false),
         ] {
-            assert_eq!(names_match(patterns, name), expected, "{patterns} against {name}");
+            assert_eq!(
+                names_match(patterns, name),
+                expected,
+                "{patterns} against {name}"
+            );
         }
     }
 

@@ -31,7 +31,11 @@ pub struct Ssh {
 
 impl Ssh {
     pub fn new(login: Login, dialer: Arc<Dialer>) -> Self {
-        Self { link: Link::new(login, true), dialer, forwarding_refused: AtomicBool::new(false) }
+        Self {
+            link: Link::new(login, true),
+            dialer,
+            forwarding_refused: AtomicBool::new(false),
+        }
     }
 }
 
@@ -40,8 +44,14 @@ impl Transport for Ssh {
     async fn exec(&self, command: &str) -> Result<Process, HostError> {
         let connection = self.link.connection(&self.dialer, 0).await?;
         let channel = timeout(OPEN_TIMEOUT, connection.channel_open_session()).await;
-        let (mut reader, writer) = channel.map_err(HostError::dropped)?.map_err(HostError::dropped)?.split();
-        writer.exec(false, command).await.map_err(HostError::dropped)?;
+        let (mut reader, writer) = channel
+            .map_err(HostError::dropped)?
+            .map_err(HostError::dropped)?
+            .split();
+        writer
+            .exec(false, command)
+            .await
+            .map_err(HostError::dropped)?;
         let stdin = Box::new(writer.make_writer());
         let (mut pipe, stdout) = tokio::io::duplex(64 << 10);
         // Reading has to go on while the caller writes, or the whole connection stalls.
@@ -64,7 +74,9 @@ impl Transport for Ssh {
             }
             let _ = writer.close().await;
             // A link that stalls ends the channel without a status.
-            status.map(|status| Exit { status, stderr }).ok_or_else(|| HostError::dropped("no exit status arrived"))
+            status
+                .map(|status| Exit { status, stderr })
+                .ok_or_else(|| HostError::dropped("no exit status arrived"))
         });
         Ok(Process {
             stdin,
@@ -73,16 +85,23 @@ impl Transport for Ssh {
         })
     }
 
-    async fn forward(&self, address: &str, port: u16) -> Result<Option<Box<dyn Stream>>, HostError> {
+    async fn forward(
+        &self,
+        address: &str,
+        port: u16,
+    ) -> Result<Option<Box<dyn Stream>>, HostError> {
         if self.forwarding_refused.load(Ordering::Relaxed) {
             return Ok(None);
         }
         let connection = self.link.connection(&self.dialer, 0).await?;
-        match connection.channel_open_direct_tcpip(address, port.into(), "127.0.0.1", 0).await {
+        match connection
+            .channel_open_direct_tcpip(address, port.into(), "127.0.0.1", 0)
+            .await
+        {
             Ok(channel) => Ok(Some(Box::new(channel.into_stream()))),
-            Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::ConnectFailed)) => {
-                Err(HostError::Request(format!("nothing listens on port {port}")))
-            }
+            Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::ConnectFailed)) => Err(
+                HostError::Request(format!("nothing listens on port {port}")),
+            ),
             Err(russh::Error::ChannelOpenFailure(_)) => {
                 self.forwarding_refused.store(true, Ordering::Relaxed);
                 Ok(None)

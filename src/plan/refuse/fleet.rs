@@ -13,14 +13,28 @@ const MAX_SKEW_SECONDS: i64 = 30;
 
 /// Refuses hosts of another cluster, and a second cluster beside one that exists or may.
 fn identity(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
-    let members: Vec<(&Host, &Facts)> =
-        survey.seen().filter(|(_, facts)| facts.joined()).map(|(i, facts)| (&cluster.hosts[i], facts)).collect();
-    let ids: Vec<_> =
-        members.iter().filter(|(_, facts)| facts.is_controller()).filter_map(|(_, facts)| facts.cluster_id()).collect();
-    let ours = ids.iter().rev().max_by_key(|id| ids.iter().filter(|other| other == id).count());
-    let half_joined =
-        survey.seen().filter(|(i, facts)| facts.has_ca_key && !facts.joined() && plan.founder != Some(*i));
-    for (host, facts) in members.iter().copied().chain(half_joined.map(|(i, facts)| (&cluster.hosts[i], facts))) {
+    let members: Vec<(&Host, &Facts)> = survey
+        .seen()
+        .filter(|(_, facts)| facts.joined())
+        .map(|(i, facts)| (&cluster.hosts[i], facts))
+        .collect();
+    let ids: Vec<_> = members
+        .iter()
+        .filter(|(_, facts)| facts.is_controller())
+        .filter_map(|(_, facts)| facts.cluster_id())
+        .collect();
+    let ours = ids
+        .iter()
+        .rev()
+        .max_by_key(|id| ids.iter().filter(|other| other == id).count());
+    let half_joined = survey
+        .seen()
+        .filter(|(i, facts)| facts.has_ca_key && !facts.joined() && plan.founder != Some(*i));
+    for (host, facts) in members
+        .iter()
+        .copied()
+        .chain(half_joined.map(|(i, facts)| (&cluster.hosts[i], facts)))
+    {
         match (ours, facts.cluster_id()) {
             (Some(ours), Some(own)) if own != *ours => {
                 plan.notes.refuse(
@@ -30,7 +44,10 @@ fn identity(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
             }
             (None, _) if plan.founder.is_some() => {
                 let way = "List a controller of that cluster, or start over with `muster rebuild`, with --restore-from if there is a backup";
-                plan.notes.refuse(host, format!("it has joined a cluster, and no controller in the file has. {way}"));
+                plan.notes.refuse(
+                    host,
+                    format!("it has joined a cluster, and no controller in the file has. {way}"),
+                );
             }
             _ => {}
         }
@@ -53,44 +70,80 @@ fn identity(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
         && plan.changed().any(|host| host.action == Action::Install)
         && !plan.notes.unreached
     {
-        plan.notes.refusals.add(None, "there is no cluster for the selected hosts to join; select a controller too");
+        plan.notes.refusals.add(
+            None,
+            "there is no cluster for the selected hosts to join; select a controller too",
+        );
     }
 }
 
 fn duplicates(cluster: &Cluster, survey: &Survey, plan: &Plan) -> Vec<(usize, String)> {
     let mut holders: BTreeMap<String, Vec<usize>> = BTreeMap::new();
-    for host in plan.hosts.iter().filter(|host| !cluster.hosts[host.index].reset) {
-        let Some(facts) = survey.facts(host.index) else { continue };
-        let etcd_name = host
-            .role
-            .is_controller()
-            .then(|| format!("the host name {} with another controller; give each its own", facts.hostname));
-        let node = host.node.as_ref().map(|node| format!("the node name {node} with another host; set `hostname`"));
-        let machine = (!facts.machine_id.is_empty())
-            .then(|| "its machine ID with another host; renew /etc/machine-id, or list the host once".to_owned());
-        let keys =
-            [etcd_name, node].into_iter().flatten().chain(machine.map(|text| format!("{text}\n{}", facts.machine_id)));
+    for host in plan
+        .hosts
+        .iter()
+        .filter(|host| !cluster.hosts[host.index].reset)
+    {
+        let Some(facts) = survey.facts(host.index) else {
+            continue;
+        };
+        let etcd_name = host.role.is_controller().then(|| {
+            format!(
+                "the host name {} with another controller; give each its own",
+                facts.hostname
+            )
+        });
+        let node = host
+            .node
+            .as_ref()
+            .map(|node| format!("the node name {node} with another host; set `hostname`"));
+        let machine = (!facts.machine_id.is_empty()).then(|| {
+            "its machine ID with another host; renew /etc/machine-id, or list the host once"
+                .to_owned()
+        });
+        let keys = [etcd_name, node]
+            .into_iter()
+            .flatten()
+            .chain(machine.map(|text| format!("{text}\n{}", facts.machine_id)));
         keys.for_each(|key| holders.entry(key).or_default().push(host.index));
     }
     let shared = holders.into_iter().filter(|(_, hosts)| hosts.len() > 1);
     shared
         .flat_map(|(key, hosts)| {
-            hosts.into_iter().map(move |i| (i, format!("it shares {}", key.lines().next().unwrap_or_default())))
+            hosts.into_iter().map(move |i| {
+                (
+                    i,
+                    format!("it shares {}", key.lines().next().unwrap_or_default()),
+                )
+            })
         })
         .collect()
 }
 
 /// Refuses to wipe a machine that another entry keeps.
 fn aliases(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
-    for (i, facts) in survey.seen().filter(|(i, _)| cluster.hosts[*i].reset && survey.selected[*i]) {
-        for (j, kept) in cluster.hosts.iter().enumerate().filter(|(_, host)| !host.reset) {
+    for (i, facts) in survey
+        .seen()
+        .filter(|(i, _)| cluster.hosts[*i].reset && survey.selected[*i])
+    {
+        for (j, kept) in cluster
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(_, host)| !host.reset)
+        {
             let is_same = match survey.facts(j) {
                 Some(other) => facts.is_same_machine(other),
                 None => facts.has_address(kept.address()),
             };
             if is_same {
-                let problem = format!("it is the same machine as {}; list each machine once", kept.name);
-                plan.notes.refusals.add(Some(&cluster.hosts[i].name), problem);
+                let problem = format!(
+                    "it is the same machine as {}; list each machine once",
+                    kept.name
+                );
+                plan.notes
+                    .refusals
+                    .add(Some(&cluster.hosts[i].name), problem);
             }
         }
     }
@@ -104,14 +157,28 @@ fn skewed(survey: &Survey) -> Vec<(usize, String)> {
         .seen()
         .map(|(i, facts)| (i, (facts.clock_offset - median).abs()))
         .filter(|(_, off)| *off > MAX_SKEW_SECONDS);
-    off.map(|(i, off)| (i, format!("its clock is {off}s off the other hosts'; turn on time synchronisation"))).collect()
+    off.map(|(i, off)| {
+        (
+            i,
+            format!("its clock is {off}s off the other hosts'; turn on time synchronisation"),
+        )
+    })
+    .collect()
 }
 
 /// What is in the cluster and not in the file. It is reported, and never touched.
 fn strangers(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
-    let ours: BTreeSet<&str> = plan.hosts.iter().filter_map(|host| host.node.as_deref()).collect();
-    let nodes: Vec<&String> =
-        survey.api.iter().flat_map(|api| api.nodes.keys()).filter(|name| !ours.contains(name.as_str())).collect();
+    let ours: BTreeSet<&str> = plan
+        .hosts
+        .iter()
+        .filter_map(|host| host.node.as_deref())
+        .collect();
+    let nodes: Vec<&String> = survey
+        .api
+        .iter()
+        .flat_map(|api| api.nodes.keys())
+        .filter(|name| !ours.contains(name.as_str()))
+        .collect();
     if !nodes.is_empty() && survey.selected.iter().all(|selected| *selected) {
         plan.notes.warn_all(format!(
             "the cluster has {} that the file lacks: {}",
@@ -119,9 +186,21 @@ fn strangers(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
             some_of(nodes, 6)
         ));
     }
-    let controllers = cluster.hosts.iter().enumerate().filter(|(_, host)| host.role.is_controller());
-    let known: Vec<String> = controllers.filter_map(|(i, host)| removal::find_member(host, i, survey)).collect();
-    for member in survey.control_plane.members.iter().flatten().filter(|member| !known.contains(&member.id)) {
+    let controllers = cluster
+        .hosts
+        .iter()
+        .enumerate()
+        .filter(|(_, host)| host.role.is_controller());
+    let known: Vec<String> = controllers
+        .filter_map(|(i, host)| removal::find_member(host, i, survey))
+        .collect();
+    for member in survey
+        .control_plane
+        .members
+        .iter()
+        .flatten()
+        .filter(|member| !known.contains(&member.id))
+    {
         let (name, address) = (&member.name, member.address());
         plan.notes.warn_all(format!(
             "etcd has a member that the file lacks: {name} at {address}. To remove it, list it with `reset: true`"
@@ -131,7 +210,13 @@ fn strangers(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
 
 /// Changes that muster can write, and k0s would not pick up.
 fn ineffective(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
-    if let Some(live) = survey.api.as_ref().ok().and_then(|api| api.cluster_config.as_ref()).map(k0s_config::settings) {
+    if let Some(live) = survey
+        .api
+        .as_ref()
+        .ok()
+        .and_then(|api| api.cluster_config.as_ref())
+        .map(k0s_config::settings)
+    {
         let shared = |path: &str| {
             ![
                 "spec.api",
@@ -147,7 +232,10 @@ fn ineffective(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
         let settings = k0s_config::settings(cluster.config());
         let differing = settings.iter().filter(|(path, value)| {
             shared(path)
-                && live.get(*path).map_or(!matches!(value.as_str(), "" | "0" | "false" | "[]"), |live| live != *value)
+                && live.get(*path).map_or(
+                    !matches!(value.as_str(), "" | "0" | "false" | "[]"),
+                    |live| live != *value,
+                )
         });
         let differing: Vec<&String> = differing.map(|(path, _)| path).collect();
         if !differing.is_empty() {
@@ -155,18 +243,31 @@ fn ineffective(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
             plan.notes.warn_all(format!("the cluster's dynamic configuration differs from the file in {paths}, and wins; change it with `muster config edit`"));
         }
     }
-    let left_out = || plan.hosts.iter().filter(|host| host.skipped && !cluster.hosts[host.index].reset);
-    let served: Vec<_> = left_out().filter_map(|host| survey.facts(host.index)?.k0s_config()).collect();
-    let strands_workers =
-        k0s_config::external_url(cluster.config()).is_none() && left_out().any(|host| !host.role.is_controller());
+    let left_out = || {
+        plan.hosts
+            .iter()
+            .filter(|host| host.skipped && !cluster.hosts[host.index].reset)
+    };
+    let served: Vec<_> = left_out()
+        .filter_map(|host| survey.facts(host.index)?.k0s_config())
+        .collect();
+    let strands_workers = k0s_config::external_url(cluster.config()).is_none()
+        && left_out().any(|host| !host.role.is_controller());
     for host in plan.hosts.iter().filter(|host| host.action.is_disruptive()) {
         let entry = &cluster.hosts[host.index];
-        let profile = |config| k0s_config::worker_profile(config, entry.flags.text("profile").unwrap_or("default"));
+        let profile = |config| {
+            k0s_config::worker_profile(config, entry.flags.text("profile").unwrap_or("default"))
+        };
         let is_outdated = cluster.k0s_config.is_some()
             && !cluster.dynamic_config
-            && served.iter().any(|config| profile(config) != profile(cluster.config()));
+            && served
+                .iter()
+                .any(|config| profile(config) != profile(cluster.config()));
         if host.action != Action::Remove && !host.role.is_controller() && is_outdated {
-            plan.notes.refuse(entry, "the controllers still serve its old worker profile; select them too");
+            plan.notes.refuse(
+                entry,
+                "the controllers still serve its old worker profile; select them too",
+            );
         } else if host.action == Action::Remove && host.role.is_controller() && strands_workers {
             plan.notes.refuse(
                 entry,
@@ -176,37 +277,60 @@ fn ineffective(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
     }
     let gets_profile = |host: &&HostPlan| host.has_cause(Cause::Profile);
     let rolled = plan.in_stage(Stage::RollControllers);
-    let early: Vec<usize> =
-        rolled.iter().copied().filter(gets_profile).filter(|_| rolled.len() > 1).map(|host| host.index).collect();
+    let early: Vec<usize> = rolled
+        .iter()
+        .copied()
+        .filter(gets_profile)
+        .filter(|_| rolled.len() > 1)
+        .map(|host| host.index)
+        .collect();
     for i in early {
         let way = "run `muster restart --hosts controller+worker` afterwards";
         plan.notes.warn(
             &cluster.hosts[i],
-            format!("it may restart before the other controllers serve the new worker profile; {way}"),
+            format!(
+                "it may restart before the other controllers serve the new worker profile; {way}"
+            ),
         );
     }
 }
 
 fn needs_api(survey: &Survey, plan: &mut Plan) {
     let Err(error) = &survey.api else { return };
-    let comes_back = plan
-        .changed()
-        .any(|host| host.role.is_controller() && (host.action.restarts() || plan.founder == Some(host.index)));
+    let comes_back = plan.changed().any(|host| {
+        host.role.is_controller() && (host.action.restarts() || plan.founder == Some(host.index))
+    });
     if comes_back && plan.founder.is_none() {
         plan.notes
             .warn_all("the API is down, so apply starts the controllers first, and plans the rest once they answer");
     }
-    if !comes_back && plan.changed().any(|host| host.action.is_disruptive()) && !plan.notes.unreached {
+    if !comes_back
+        && plan.changed().any(|host| host.action.is_disruptive())
+        && !plan.notes.unreached
+    {
         plan.notes.refusals.add(None, format!("{error}. Hosts are not added, drained or removed without it; `muster restart --hosts controller` may bring it back"));
     }
 }
 
 fn budget(plan: &mut Plan) {
     let is_out = |host: &&HostPlan| {
-        !host.role.is_controller() && host.down && host.node.is_some() && !host.action.is_disruptive()
+        !host.role.is_controller()
+            && host.down
+            && host.node.is_some()
+            && !host.action.is_disruptive()
     };
-    let out: Vec<&str> = plan.hosts.iter().filter(is_out).map(|host| host.name.as_str()).collect();
-    if out.len() >= plan.worker_budget && plan.in_stage(Stage::RollWorkers).iter().any(|host| !host.down) {
+    let out: Vec<&str> = plan
+        .hosts
+        .iter()
+        .filter(is_out)
+        .map(|host| host.name.as_str())
+        .collect();
+    if out.len() >= plan.worker_budget
+        && plan
+            .in_stage(Stage::RollWorkers)
+            .iter()
+            .any(|host| !host.down)
+    {
         let way = "Mend or remove them, or raise `spec.options.concurrency.workerDisruptionCount`";
         let message = format!(
             "the budget of {} is used up by those that are unavailable already: {}. {way}",
@@ -220,8 +344,12 @@ fn budget(plan: &mut Plan) {
 pub fn fleet(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
     identity(cluster, survey, plan);
     aliases(cluster, survey, plan);
-    for (i, problem) in duplicates(cluster, survey, plan).into_iter().chain(skewed(survey)) {
-        let is_disturbed = plan.hosts[i].action.is_disruptive() && plan.hosts[i].action != Action::Remove;
+    for (i, problem) in duplicates(cluster, survey, plan)
+        .into_iter()
+        .chain(skewed(survey))
+    {
+        let is_disturbed =
+            plan.hosts[i].action.is_disruptive() && plan.hosts[i].action != Action::Remove;
         if is_disturbed {
             plan.notes.refuse(&cluster.hosts[i], problem)
         } else {
@@ -232,12 +360,20 @@ pub fn fleet(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
     ineffective(cluster, survey, plan);
     needs_api(survey, plan);
     budget(plan);
-    let controllers = cluster.hosts.iter().filter(|host| host.role.is_controller() && !host.reset).count();
+    let controllers = cluster
+        .hosts
+        .iter()
+        .filter(|host| host.role.is_controller() && !host.reset)
+        .count();
     let sqlite = k0s_config::text(cluster.config(), "/spec/storage/kine/dataSource")
         .is_none_or(|source| source.starts_with("sqlite:"));
-    if controllers > 1 && sqlite && k0s_config::text(cluster.config(), "/spec/storage/type") == Some("kine") {
-        plan.notes
-            .refusals
-            .add(None, "kine on SQLite serves one controller; use etcd, or give kine a shared `dataSource`");
+    if controllers > 1
+        && sqlite
+        && k0s_config::text(cluster.config(), "/spec/storage/type") == Some("kine")
+    {
+        plan.notes.refusals.add(
+            None,
+            "kine on SQLite serves one controller; use etcd, or give kine a shared `dataSource`",
+        );
     }
 }

@@ -41,7 +41,11 @@ pub fn serve(hosts: usize) {
             }
         })
     };
-    (1..=hosts).map(listen).collect::<Vec<_>>().into_iter().for_each(|thread| thread.join().unwrap());
+    (1..=hosts)
+        .map(listen)
+        .collect::<Vec<_>>()
+        .into_iter()
+        .for_each(|thread| thread.join().unwrap());
 }
 
 /// While this lives, every SSH connection in the lab goes through the relay.
@@ -50,11 +54,24 @@ pub struct Delayed<'a>(&'a Lab, Child);
 impl<'a> Delayed<'a> {
     pub fn start(lab: &'a Lab) -> Self {
         let block = |host: usize| {
-            format!("Host {}\n HostName 10.77.0.1\n Port {}\n HostKeyAlias {0}\n", address(host), 22000 + host)
+            format!(
+                "Host {}\n HostName 10.77.0.1\n Port {}\n HostKeyAlias {0}\n",
+                address(host),
+                22000 + host
+            )
         };
-        std::fs::write(lab.path("home/.ssh/config"), (1..=lab.size).map(block).collect::<String>()).unwrap();
+        std::fs::write(
+            lab.path("home/.ssh/config"),
+            (1..=lab.size).map(block).collect::<String>(),
+        )
+        .unwrap();
         let relay = lab
-            .lab(&["run", std::env::current_exe().unwrap().to_str().unwrap(), "delay", &lab.size.to_string()])
+            .lab(&[
+                "run",
+                std::env::current_exe().unwrap().to_str().unwrap(),
+                "delay",
+                &lab.size.to_string(),
+            ])
             .spawn()
             .unwrap();
         sleep(Duration::from_secs(1));

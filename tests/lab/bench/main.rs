@@ -25,14 +25,23 @@ pub fn timed(work: impl FnOnce() -> Ran) -> f64 {
 }
 
 /// Prints the median and the range of each column of `round`, and returns the medians.
-pub fn measure<const N: usize>(title: &str, names: [&str; N], mut round: impl FnMut(usize) -> [f64; N]) -> [f64; N] {
+pub fn measure<const N: usize>(
+    title: &str,
+    names: [&str; N],
+    mut round: impl FnMut(usize) -> [f64; N],
+) -> [f64; N] {
     let rounds: Vec<[f64; N]> = (0..setting("RUNS", 5)).map(&mut round).collect();
     println!("\n{title} ({} runs)", rounds.len());
     std::array::from_fn(|column| {
         let mut values: Vec<f64> = rounds.iter().map(|round| round[column]).collect();
         values.sort_by(f64::total_cmp);
         let median = values[values.len() / 2];
-        println!("  {:28} {median:9.3}  ({:.3} to {:.3})", names[column], values[0], values[values.len() - 1]);
+        println!(
+            "  {:28} {median:9.3}  ({:.3} to {:.3})",
+            names[column],
+            values[0],
+            values[values.len() - 1]
+        );
         median
     })
 }
@@ -53,17 +62,27 @@ pub fn events(ran: Ran) -> Vec<(f64, Value)> {
             event,
         )
     };
-    ran.ok().out.lines().map(|line| stamped(serde_json::from_str(line).unwrap())).collect()
+    ran.ok()
+        .out
+        .lines()
+        .map(|line| stamped(serde_json::from_str(line).unwrap()))
+        .collect()
 }
 
 /// `ssh` with muster's key exchange and cipher, where this OpenSSH has them.
 pub fn ssh(lab: &Lab) -> String {
-    let kex = if lab.run(&["ssh", "-Q", "kex"]).out.contains("mlkem768x25519") {
+    let kex = if lab
+        .run(&["ssh", "-Q", "kex"])
+        .out
+        .contains("mlkem768x25519")
+    {
         "mlkem768x25519-sha256"
     } else {
         "curve25519-sha256"
     };
-    format!("ssh -i key -o KexAlgorithms={kex} -c aes128-gcm@openssh.com -o StrictHostKeyChecking=accept-new")
+    format!(
+        "ssh -i key -o KexAlgorithms={kex} -c aes128-gcm@openssh.com -o StrictHostKeyChecking=accept-new"
+    )
 }
 
 fn main() {
@@ -82,8 +101,9 @@ fn main() {
         ("create", rival::create),
         ("upgrade", rival::upgrade),
     ];
-    for (name, run) in
-        rows.into_iter().filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|wanted| wanted == name))
+    for (name, run) in rows
+        .into_iter()
+        .filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|wanted| wanted == name))
     {
         match (
             matches!(name, "create" | "upgrade"),

@@ -15,25 +15,42 @@ fn k0sctl(lab: &Lab, arguments: &[&str]) -> Ran {
 }
 
 fn wipe(lab: &Lab) {
-    (1..=lab.size).for_each(|host| drop(Ran::of(lab.lab(&["wipe", &host.to_string()]).spawn().unwrap()).ok()));
+    (1..=lab.size).for_each(|host| {
+        drop(Ran::of(lab.lab(&["wipe", &host.to_string()]).spawn().unwrap()).ok())
+    });
 }
 
 /// `medians` alternates between muster's and k0sctl's.
 fn compare(medians: &[f64], works: &[&str]) {
-    medians.chunks(2).zip(works).for_each(|(pair, work)| ratio(&format!("times as fast {work}"), pair[1] / pair[0]));
+    medians
+        .chunks(2)
+        .zip(works)
+        .for_each(|(pair, work)| ratio(&format!("times as fast {work}"), pair[1] / pair[0]));
 }
 
 pub fn create() {
     let lab = Lab::cluster("bench-create", 3, 3);
     let round = |_| {
         wipe(&lab);
-        let ours =
-            [&["apply"][..], &["apply"], &["rebuild", "--force"]].map(|arguments| timed(|| lab.muster(arguments)));
+        let ours = [&["apply"][..], &["apply"], &["rebuild", "--force"]]
+            .map(|arguments| timed(|| lab.muster(arguments)));
         wipe(&lab);
-        let theirs = [&["apply"][..], &["apply"], &["reset", "--force"], &["apply"]]
-            .map(|arguments| timed(|| k0sctl(&lab, arguments)));
+        let theirs = [
+            &["apply"][..],
+            &["apply"],
+            &["reset", "--force"],
+            &["apply"],
+        ]
+        .map(|arguments| timed(|| k0sctl(&lab, arguments)));
         println!("muster {ours:.2?}, k0sctl {theirs:.2?}");
-        [ours[0], theirs[0], ours[1], theirs[1], ours[2], theirs[2] + theirs[3]]
+        [
+            ours[0],
+            theirs[0],
+            ours[1],
+            theirs[1],
+            ours[2],
+            theirs[2] + theirs[3],
+        ]
     };
     let names = [
         "muster creates, s",
@@ -44,7 +61,10 @@ pub fn create() {
         "k0sctl reset and apply, s",
     ];
     let medians = measure("Three controllers and three workers", names, round);
-    compare(&medians, &["to create", "with nothing to change", "to rebuild"]);
+    compare(
+        &medians,
+        &["to create", "with nothing to change", "to rebuild"],
+    );
 }
 
 /// The lab's workload, with pods that take 1 to 8 s to stop, by node, as in `scale::roll`.
@@ -75,7 +95,16 @@ pub fn upgrade() {
         println!("muster {ours:.2?}, k0sctl {theirs:.2?}");
         [ours[0], theirs[0], ours[1], theirs[1]]
     };
-    let names = ["muster upgrades, s", "k0sctl upgrades, s", "muster, no change, s", "k0sctl, no change, s"];
-    let medians = measure(&format!("One controller and {workers} workers, 25% budget, {pods} pods"), names, round);
+    let names = [
+        "muster upgrades, s",
+        "k0sctl upgrades, s",
+        "muster, no change, s",
+        "k0sctl, no change, s",
+    ];
+    let medians = measure(
+        &format!("One controller and {workers} workers, 25% budget, {pods} pods"),
+        names,
+        round,
+    );
     compare(&medians, &["to upgrade", "with nothing to change"]);
 }

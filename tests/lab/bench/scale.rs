@@ -13,14 +13,26 @@ use crate::{events, measure, ratio, ssh, timed};
 fn light(name: &str, size: usize, stop_time: impl Fn(usize) -> String) -> Lab {
     let lab = Lab::cluster(name, 1, size - 1);
     std::fs::copy(lab.k0s(NEW), lab.payload(name)).unwrap();
-    (2..=size)
-        .for_each(|host| std::fs::write(lab.path(&format!("h{host}/root/etc/light-worker")), stop_time(host)).unwrap());
+    (2..=size).for_each(|host| {
+        std::fs::write(
+            lab.path(&format!("h{host}/root/etc/light-worker")),
+            stop_time(host),
+        )
+        .unwrap()
+    });
     lab.edit_hosts(1..=size, |host| {
-        (host["k0sBinaryPath"], host["files"], host["useExistingK0s"]) = (Value::Null, json!([]), true.into());
+        (host["k0sBinaryPath"], host["files"], host["useExistingK0s"]) =
+            (Value::Null, json!([]), true.into());
         host["k0sInstallPath"] = format!("/opt/lab/{name}").into();
     });
-    if !lab.run(&["ssh", "-Q", "kex"]).out.contains("mlkem768x25519") {
-        lab.edit_hosts(1..=size, |host| host["ssh"]["options"] = json!({"KexAlgorithms": "curve25519-sha256"}));
+    if !lab
+        .run(&["ssh", "-Q", "kex"])
+        .out
+        .contains("mlkem768x25519")
+    {
+        lab.edit_hosts(1..=size, |host| {
+            host["ssh"]["options"] = json!({"KexAlgorithms": "curve25519-sha256"})
+        });
     }
     lab.create();
     lab
@@ -53,7 +65,12 @@ fn watched(lab: &Lab, arguments: &[&str]) -> (Ran, f64, f64) {
     let sampler = std::thread::spawn(move || {
         let field = |file: &str, key: &str| {
             let text = std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
-            text.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse::<f64>().ok()
+            text.lines()
+                .find_map(|line| line.strip_prefix(key))?
+                .split_whitespace()
+                .next()?
+                .parse::<f64>()
+                .ok()
         };
         let mut last = (0.0, 0.0);
         while let Some((memory, read)) = field("status", "VmHWM:").zip(field("io", "rchar:")) {
@@ -70,20 +87,31 @@ fn watched(lab: &Lab, arguments: &[&str]) -> (Ran, f64, f64) {
 pub fn fleet() {
     let lab = light("bench-fleet", 200, |_| String::new());
     let whole = against_floor(&lab, "Nothing to change, 200 hosts, 1024 open files");
-    measure("Peak memory, 200 hosts", ["MB"], |_| [watched(&lab, &["apply"]).1]);
+    measure("Peak memory, 200 hosts", ["MB"], |_| {
+        [watched(&lab, &["apply"]).1]
+    });
     lab.edit(|spec| spec["hosts"].as_array_mut().unwrap().truncate(50));
-    let [quarter] = measure("The first 50 of those hosts", ["muster apply, s"], |_| [timed(|| lab.muster(&["apply"]))]);
+    let [quarter] = measure("The first 50 of those hosts", ["muster apply, s"], |_| {
+        [timed(|| lab.muster(&["apply"]))]
+    });
     ratio("times as long for four times the hosts", whole / quarter);
 }
 
 /// The seconds that each host spent in each step, in the order that the hosts began.
 fn steps(events: &[(f64, Value)]) -> Vec<BTreeMap<String, f64>> {
     let mut hosts: Vec<(String, f64, String, BTreeMap<String, f64>)> = Vec::new();
-    for (time, event) in events.iter().filter(|(_, event)| event["event"] == "step" || event["event"] == "host") {
-        let (name, step) = (event["host"].to_string(), event["step"].as_str().unwrap_or_default().to_owned());
+    for (time, event) in events
+        .iter()
+        .filter(|(_, event)| event["event"] == "step" || event["event"] == "host")
+    {
+        let (name, step) = (
+            event["host"].to_string(),
+            event["step"].as_str().unwrap_or_default().to_owned(),
+        );
         match hosts.iter_mut().find(|host| host.0 == name) {
             Some((_, since, current, spent)) => {
-                *spent.entry(std::mem::replace(current, step)).or_default() += time - std::mem::replace(since, *time)
+                *spent.entry(std::mem::replace(current, step)).or_default() +=
+                    time - std::mem::replace(since, *time)
             }
             None => hosts.push((name, *time, step, BTreeMap::new())),
         }
@@ -97,9 +125,12 @@ pub fn roll() {
     let evictions = || {
         let metrics = lab.request(1, "GET", "/metrics", None).unwrap();
         let line = metrics.lines().find(|line| {
-            line.starts_with("apiserver_request_total{code=\"201\"") && line.contains("subresource=\"eviction\"")
+            line.starts_with("apiserver_request_total{code=\"201\"")
+                && line.contains("subresource=\"eviction\"")
         });
-        line.map_or(0.0, |line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+        line.map_or(0.0, |line| {
+            line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()
+        })
     };
     let round = |round: usize| {
         // Each round starts with the pods spread evenly.
@@ -110,20 +141,56 @@ pub fn roll() {
         let events = events(lab.muster(&["apply", "-o", "json"]));
         let hosts = steps(&events);
         let waits = |steps: &BTreeMap<String, f64>| {
-            ["drain", "restart", "health"].iter().filter_map(|step| steps.get(*step)).sum::<f64>()
+            ["drain", "restart", "health"]
+                .iter()
+                .filter_map(|step| steps.get(*step))
+                .sum::<f64>()
         };
         let rest: Vec<f64> = hosts[1..].iter().map(waits).collect();
-        let best = waits(&hosts[0]) + rest.iter().copied().fold(rest.iter().sum::<f64>() / 5.0, f64::max);
-        let own =
-            hosts.iter().map(|steps| steps.values().sum::<f64>() - waits(steps)).sum::<f64>() / hosts.len() as f64;
-        let mean = |step: &String| hosts.iter().filter_map(|steps| steps.get(step)).sum::<f64>() / hosts.len() as f64;
-        println!("mean seconds: {:.2?}", hosts[0].keys().map(|step| (step, mean(step))).collect::<BTreeMap<_, _>>());
-        let began = events.iter().find(|(_, event)| event["name"] == "roll workers").unwrap().0;
-        [events[events.len() - 1].0 - began, best, own, (evictions() - before) / 60.0]
+        let best = waits(&hosts[0])
+            + rest
+                .iter()
+                .copied()
+                .fold(rest.iter().sum::<f64>() / 5.0, f64::max);
+        let own = hosts
+            .iter()
+            .map(|steps| steps.values().sum::<f64>() - waits(steps))
+            .sum::<f64>()
+            / hosts.len() as f64;
+        let mean = |step: &String| {
+            hosts
+                .iter()
+                .filter_map(|steps| steps.get(step))
+                .sum::<f64>()
+                / hosts.len() as f64
+        };
+        println!(
+            "mean seconds: {:.2?}",
+            hosts[0]
+                .keys()
+                .map(|step| (step, mean(step)))
+                .collect::<BTreeMap<_, _>>()
+        );
+        let began = events
+            .iter()
+            .find(|(_, event)| event["name"] == "roll workers")
+            .unwrap()
+            .0;
+        [
+            events[events.len() - 1].0 - began,
+            best,
+            own,
+            (evictions() - before) / 60.0,
+        ]
     };
     let [actual, best, ..] = measure(
         "Rolling 20 workers, 25% budget, 60 pods",
-        ["rollout, s", "lower bound, s", "own time in a turn, s", "evictions a pod"],
+        [
+            "rollout, s",
+            "lower bound, s",
+            "own time in a turn, s",
+            "evictions a pod",
+        ],
         round,
     );
     ratio("times the lower bound", actual / best);
@@ -139,10 +206,15 @@ pub fn upload() {
     .ok();
     let send = |name: &str| {
         lab.on(2, "rm -f /srv/*");
-        lab.edit_hosts([2], |host| host["files"] = json!([{"src": name, "dstDir": "/srv"}]));
+        lab.edit_hosts([2], |host| {
+            host["files"] = json!([{"src": name, "dstDir": "/srv"}])
+        });
         let (ran, memory, _) = watched(&lab, &["apply", "-o", "json"]);
         let events = events(ran);
-        let transfer = events.iter().position(|(_, event)| event["event"] == "transfer").unwrap();
+        let transfer = events
+            .iter()
+            .position(|(_, event)| event["event"] == "transfer")
+            .unwrap();
         [events[transfer + 1].0 - events[transfer].0, memory]
     };
     let race = |title: &str| {
@@ -151,7 +223,11 @@ pub fn upload() {
             let [muster, memory] = send("blob");
             [timed(|| lab.run(&["sh", "-c", &cat])), muster, memory]
         };
-        let [cat, muster, _] = measure(title, ["ssh cat, s", "muster, with its check, s", "muster, MB"], round);
+        let [cat, muster, _] = measure(
+            title,
+            ["ssh cat, s", "muster, with its check, s", "muster, MB"],
+            round,
+        );
         ratio("times as long as ssh", muster / cat);
     };
     race("Sending 250 MB");
@@ -161,12 +237,25 @@ pub fn upload() {
     println!("\nSending 2.5 GB, once: {:.1?} (s, MB)", send("huge"));
 
     lab.on(2, "touch -a -d @1 /srv/huge");
-    let received = || lab.on(2, "awk '/eth0/ { print $2 }' /proc/net/dev").parse::<f64>().unwrap() / 1e6;
-    measure("Nothing to change, with that file", ["muster read, MB", "the host received, MB"], |_| {
-        let before = received();
-        [watched(&lab, &["apply"]).2, received() - before]
-    });
-    assert_eq!(lab.on(2, "stat -c %X /srv/huge"), "1", "the host read the file");
+    let received = || {
+        lab.on(2, "awk '/eth0/ { print $2 }' /proc/net/dev")
+            .parse::<f64>()
+            .unwrap()
+            / 1e6
+    };
+    measure(
+        "Nothing to change, with that file",
+        ["muster read, MB", "the host received, MB"],
+        |_| {
+            let before = received();
+            [watched(&lab, &["apply"]).2, received() - before]
+        },
+    );
+    assert_eq!(
+        lab.on(2, "stat -c %X /srv/huge"),
+        "1",
+        "the host read the file"
+    );
 }
 
 pub fn offline() {
@@ -199,13 +288,23 @@ pub fn offline() {
             )
         })
     };
-    let [small, large] = measure("validate", ["500 hosts, s", "5,000 hosts, s"], |_| [500, 5000].map(validate));
+    let [small, large] = measure("validate", ["500 hosts, s", "5,000 hosts, s"], |_| {
+        [500, 5000].map(validate)
+    });
     ratio("times as long for ten times the hosts", large / small);
 
     let plan = |_| {
         let mut cargo = std::process::Command::new("cargo");
         let output = cargo
-            .args(["test", "-q", "--bin", "muster", "api_calls_do_not_grow", "--", "--nocapture"])
+            .args([
+                "test",
+                "-q",
+                "--bin",
+                "muster",
+                "api_calls_do_not_grow",
+                "--",
+                "--nocapture",
+            ])
             .env("SIM_HOSTS", "500,5000")
             .output()
             .unwrap();
@@ -213,13 +312,22 @@ pub fn offline() {
         let rows: Vec<Vec<f64>> = text
             .lines()
             .filter(|line| line.starts_with("planned"))
-            .map(|line| line.split(' ').filter_map(|word| word.parse().ok()).collect())
+            .map(|line| {
+                line.split(' ')
+                    .filter_map(|word| word.parse().ok())
+                    .collect()
+            })
             .collect();
         [rows[0][1], rows[1][1], rows[0][2], rows[1][2]]
     };
     let [small, large, ..] = measure(
         "Planning in the simulated fleet, unoptimised build",
-        ["500 hosts, s", "5,000 hosts, s", "API calls at 500", "API calls at 5,000"],
+        [
+            "500 hosts, s",
+            "5,000 hosts, s",
+            "API calls at 500",
+            "API calls at 5,000",
+        ],
         plan,
     );
     ratio("times as long for ten times the hosts", large / small);

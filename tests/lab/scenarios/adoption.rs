@@ -17,21 +17,47 @@ fn write(lab: &Lab, host: usize, path: &str, text: &str) {
 fn units_in_every_past_style_are_adopted_without_a_restart() {
     let lab = Lab::cluster("adopt", 1, 3);
     // One host has busybox for all its tools, and one is reached through the ssh program.
-    lab.on(2, "mkdir /opt/bb; busybox --install -s /opt/bb; rm -f /opt/bb/mount /opt/bb/umount");
+    lab.on(
+        2,
+        "mkdir /opt/bb; busybox --install -s /opt/bb; rm -f /opt/bb/mount /opt/bb/umount",
+    );
     lab.on(2, "echo 'SetEnv PATH=/opt/bb:/usr/bin' >/etc/ssh/sshd_config.d/lab.conf; systemctl restart ssh");
-    lab.edit_hosts([1], |host| host["openSSH"] = host.as_object_mut().unwrap().remove("ssh").unwrap());
-    (1..=4)
-        .for_each(|host| drop(lab.run(&["install", &lab.k0s(NEW), &format!("h{host}/root/usr/local/bin/k0s")]).ok()));
+    lab.edit_hosts([1], |host| {
+        host["openSSH"] = host.as_object_mut().unwrap().remove("ssh").unwrap()
+    });
+    (1..=4).for_each(|host| {
+        drop(
+            lab.run(&[
+                "install",
+                &lab.k0s(NEW),
+                &format!("h{host}/root/usr/local/bin/k0s"),
+            ])
+            .ok(),
+        )
+    });
     let mut config = lab.config.borrow()["k0s"]["config"].clone();
     config["spec"]["api"] = json!({"address": "10.77.0.11", "sans": ["10.77.0.11", "127.0.0.1"]});
-    write(&lab, 1, "/etc/k0s/k0s.yaml", &format!("# generated-by-k0sctl 2024-01-01T00:00:00Z\n{config}"));
-    let command =
-        format!("/usr/local/bin/k0s controller --config=/etc/k0s/k0s.yaml --data-dir=/var/lib/k0s {DISABLED}");
-    write(&lab, 1, "/etc/systemd/system/k0scontroller.service", &UNIT.replace("COMMAND", &command));
+    write(
+        &lab,
+        1,
+        "/etc/k0s/k0s.yaml",
+        &format!("# generated-by-k0sctl 2024-01-01T00:00:00Z\n{config}"),
+    );
+    let command = format!(
+        "/usr/local/bin/k0s controller --config=/etc/k0s/k0s.yaml --data-dir=/var/lib/k0s {DISABLED}"
+    );
+    write(
+        &lab,
+        1,
+        "/etc/systemd/system/k0scontroller.service",
+        &UNIT.replace("COMMAND", &command),
+    );
     lab.on(1, "systemctl enable -q --now k0scontroller");
     let mut token = String::new();
     eventually("a token can be made", || {
-        token = lab.try_on(1, "k0s token create --role worker --expiry 1h").out;
+        token = lab
+            .try_on(1, "k0s token create --role worker --expiry 1h")
+            .out;
         !token.is_empty()
     });
 
@@ -54,10 +80,23 @@ fn units_in_every_past_style_are_adopted_without_a_restart() {
             &lab,
             host,
             "/etc/systemd/system/k0sworker.service",
-            &UNIT.replace("COMMAND", &format!("/usr/local/bin/k0s {arguments} --token-file=/etc/k0s/k0stoken")),
+            &UNIT.replace(
+                "COMMAND",
+                &format!("/usr/local/bin/k0s {arguments} --token-file=/etc/k0s/k0stoken"),
+            ),
         );
-        write(&lab, host, "/etc/systemd/system/k0sworker.service.d/env.conf", &format!("[Service]\n{environment}"));
-        write(&lab, host, "/etc/systemd/system/k0sworker.service.d/theirs.conf", "[Service]\nEnvironment=THEIRS=1\n");
+        write(
+            &lab,
+            host,
+            "/etc/systemd/system/k0sworker.service.d/env.conf",
+            &format!("[Service]\n{environment}"),
+        );
+        write(
+            &lab,
+            host,
+            "/etc/systemd/system/k0sworker.service.d/theirs.conf",
+            "[Service]\nEnvironment=THEIRS=1\n",
+        );
         write(&lab, host, "/etc/k0s/k0stoken", &token);
         lab.on(
             host,
@@ -65,23 +104,56 @@ fn units_in_every_past_style_are_adopted_without_a_restart() {
         );
     }
     lab.fetch_kubeconfig();
-    eventually("the workers are Ready", || (2..=4).all(|host| lab.is_ready(host)));
-    (2..=4).for_each(|host| write(&lab, host, "/etc/k0s/k0stoken", "# overwritten by k0sctl after join\n"));
+    eventually("the workers are Ready", || {
+        (2..=4).all(|host| lab.is_ready(host))
+    });
+    (2..=4).for_each(|host| {
+        write(
+            &lab,
+            host,
+            "/etc/k0s/k0stoken",
+            "# overwritten by k0sctl after join\n",
+        )
+    });
     lab.edit_hosts(2..=4, |host| {
-        host["installFlags"] = json!(["--labels a=1", "--labels b=2", "--kubelet-extra-args=\"--max-pods=50 --v=1\""]);
+        host["installFlags"] = json!([
+            "--labels a=1",
+            "--labels b=2",
+            "--kubelet-extra-args=\"--max-pods=50 --v=1\""
+        ]);
         host["environment"] = json!({"A": "1 2", "B": "x\"y"});
     });
-    assert!(lab.plan()["hosts"].as_array().unwrap().iter().all(|host| host["action"] == "write"), "{:#}", lab.plan());
+    assert!(
+        lab.plan()["hosts"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|host| host["action"] == "write"),
+        "{:#}",
+        lab.plan()
+    );
     assert_eq!(lab.apply_restarts(), [0; 4]);
 
     lab.edit_hosts([2], |host| host["environment"] = json!({"A": "new"}));
-    assert_eq!(lab.plan()["hosts"][0]["reasons"], json!(["~ env A: *** -> ***", "- env B=***"]));
+    assert_eq!(
+        lab.plan()["hosts"][0]["reasons"],
+        json!(["~ env A: *** -> ***", "- env B=***"])
+    );
     assert_eq!(lab.apply_restarts(), [0, 1, 0, 0]);
     assert!(lab.has_env(2, "A=new") && lab.has_env(2, "THEIRS=1") && !lab.has_env(2, "B=x\"y"));
 
-    write(&lab, 2, "/etc/systemd/system/k0sworker.service.d/theirs.conf", "[Service]\nUnsetEnvironment=A\n");
+    write(
+        &lab,
+        2,
+        "/etc/systemd/system/k0sworker.service.d/theirs.conf",
+        "[Service]\nUnsetEnvironment=A\n",
+    );
     lab.on(2, "systemctl daemon-reload");
-    assert!(lab.plan()["warnings"].to_string().contains("theirs.conf overrides `A`"));
+    assert!(
+        lab.plan()["warnings"]
+            .to_string()
+            .contains("theirs.conf overrides `A`")
+    );
     write(
         &lab,
         2,
@@ -89,5 +161,6 @@ fn units_in_every_past_style_are_adopted_without_a_restart() {
         "[Service]\nExecStart=\nExecStart=/usr/local/bin/k0s worker\n",
     );
     lab.on(2, "systemctl daemon-reload");
-    lab.muster(&["apply"]).fails(&["theirs.conf overrides ExecStart"]);
+    lab.muster(&["apply"])
+        .fails(&["theirs.conf overrides ExecStart"]);
 }

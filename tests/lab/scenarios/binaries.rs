@@ -26,16 +26,42 @@ fn vagrant_style_hosts_get_k0s_in_every_way() {
             lab.path("key")
         );
     }
-    lab.run(&["sh", "-c", "echo 1 >/proc/sys/net/ipv4/conf/br0/route_localnet"]).ok();
+    lab.run(&[
+        "sh",
+        "-c",
+        "echo 1 >/proc/sys/net/ipv4/conf/br0/route_localnet",
+    ])
+    .ok();
     std::fs::write(lab.path("ssh-config"), ssh_config).unwrap();
-    let made: serde_json::Value =
-        serde_saphyr::from_str(&lab.muster(&["init", "--from-ssh-config", "ssh-config"]).ok().out).unwrap();
+    let made: serde_json::Value = serde_saphyr::from_str(
+        &lab.muster(&["init", "--from-ssh-config", "ssh-config"])
+            .ok()
+            .out,
+    )
+    .unwrap();
 
-    let asset = format!("k0s-{NEW}-{}", if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" });
-    lab.run(&["install", "-D", &lab.k0s(NEW), &format!("h1/root/srv/www/{asset}")]).ok();
-    lab.run(&["install", "-D", &lab.k0s(NEW), "h4/root/opt/own/k0s"]).ok();
+    let asset = format!(
+        "k0s-{NEW}-{}",
+        if cfg!(target_arch = "aarch64") {
+            "arm64"
+        } else {
+            "amd64"
+        }
+    );
+    lab.run(&[
+        "install",
+        "-D",
+        &lab.k0s(NEW),
+        &format!("h1/root/srv/www/{asset}"),
+    ])
+    .ok();
+    lab.run(&["install", "-D", &lab.k0s(NEW), "h4/root/opt/own/k0s"])
+        .ok();
     lab.on(1, &format!("cd /srv/www; echo {NEW} >stable.txt; echo one >notes; echo \"$(sha256sum <notes | cut -c1-64) *{asset}\" >sha256sums.txt"));
-    lab.on(1, "systemd-run -q -u www busybox httpd -f -p 8080 -h /srv/www");
+    lab.on(
+        1,
+        "systemd-run -q -u www busybox httpd -f -p 8080 -h /srv/www",
+    );
     let url = "http://10.77.0.11:8080/k0s-%v-%p%x";
     lab.edit(|spec| {
         spec["k0s"]["version"] = json!(null);
@@ -60,7 +86,10 @@ fn vagrant_style_hosts_get_k0s_in_every_way() {
             );
         }
     });
-    lab.add_file([3], json!({"src": "http://10.77.0.11:8080/notes", "dstDir": "/etc/example"}));
+    lab.add_file(
+        [3],
+        json!({"src": "http://10.77.0.11:8080/notes", "dstDir": "/etc/example"}),
+    );
     let apply = || {
         let mut command = lab.lab(&["run", &muster_path(), "apply"]);
         Ran::of(
@@ -72,7 +101,12 @@ fn vagrant_style_hosts_get_k0s_in_every_way() {
                 .unwrap(),
         )
     };
-    apply().fails(&["127.0.0.1:2201", "and should have", "127.0.0.1:2202", "the published one is"]);
+    apply().fails(&[
+        "127.0.0.1:2201",
+        "and should have",
+        "127.0.0.1:2202",
+        "the published one is",
+    ]);
     assert!((1..=3).all(|host| lab.on(host, "ls -A /usr/local/bin").is_empty()));
 
     lab.on(1, "cd /srv/www; sha256sum -b k0s-* >sha256sums.txt");

@@ -11,9 +11,20 @@ fn a_cluster_is_built_and_each_change_reaches_just_its_hosts() {
     lab.add_flag(4..=6, "--kubelet-extra-args=\"--max-pods=50 --v=1\"");
     bad_input_changes_no_host(&lab);
     lab.create();
-    assert_eq!(lab.kubectl("get nodes --no-headers").matches(" Ready ").count(), 3);
+    assert_eq!(
+        lab.kubectl("get nodes --no-headers")
+            .matches(" Ready ")
+            .count(),
+        3
+    );
     assert_eq!(lab.members(1), ["h1", "h2", "h3"]);
-    assert_eq!(lab.on(1, "getent passwd etcd kube-apiserver kube-scheduler konnectivity-server | wc -l"), "4");
+    assert_eq!(
+        lab.on(
+            1,
+            "getent passwd etcd kube-apiserver kube-scheduler konnectivity-server | wc -l"
+        ),
+        "4"
+    );
     assert_eq!(lab.on(4, "systemctl is-enabled k0sworker"), "enabled");
     lab.assert_tidy();
     lab.deploy(4, 3);
@@ -38,14 +49,26 @@ fn bad_input_changes_no_host(lab: &Lab) {
         .position(|line| line.contains("instalFlags"))
         .unwrap()
         + 1;
-    lab.muster(&["apply"]).fails(&[&format!("k0sctl.yaml:{line}:"), "did you mean `installFlags`"]);
-    lab.edit_hosts([2], |host| drop(host.as_object_mut().unwrap().remove("instalFlags")));
+    lab.muster(&["apply"]).fails(&[
+        &format!("k0sctl.yaml:{line}:"),
+        "did you mean `installFlags`",
+    ]);
+    lab.edit_hosts([2], |host| {
+        drop(host.as_object_mut().unwrap().remove("instalFlags"))
+    });
 
     lab.on(3, "systemctl stop ssh");
-    lab.muster(&["apply"]).fails(&[&address(3), "cannot connect"]);
-    lab.muster(&["apply", "--hosts", "10.77.0.11"]).fails(&[&address(3), "no cluster is founded"]);
+    lab.muster(&["apply"])
+        .fails(&[&address(3), "cannot connect"]);
+    lab.muster(&["apply", "--hosts", "10.77.0.11"])
+        .fails(&[&address(3), "no cluster is founded"]);
     let status = lab.muster(&["status"]).ok().out;
-    assert!(status.lines().any(|row| row.starts_with(&address(3)) && row.contains("unreachable")), "{status}");
+    assert!(
+        status
+            .lines()
+            .any(|row| row.starts_with(&address(3)) && row.contains("unreachable")),
+        "{status}"
+    );
     lab.on(3, "systemctl start ssh");
     assert_eq!(lab.snapshot(), before);
 }
@@ -58,29 +81,46 @@ fn nothing_changes_without_an_edit(lab: &Lab) {
     lab.apply();
     let status = lab.muster(&["status"]).ok().out;
     assert_eq!(
-        (status.matches(NEW).count(), status.matches("leader").count(), status.matches("Ready").count()),
+        (
+            status.matches(NEW).count(),
+            status.matches("leader").count(),
+            status.matches("Ready").count()
+        ),
         (6, 1, 3),
         "{status}"
     );
 
-    let mut respelt: Vec<String> =
-        DISABLED.split(['=', ',']).skip(1).map(|name| format!("--disable-components {name}")).collect();
+    let mut respelt: Vec<String> = DISABLED
+        .split(['=', ','])
+        .skip(1)
+        .map(|name| format!("--disable-components {name}"))
+        .collect();
     respelt.reverse();
     respelt.extend(["--debug=false", "--data-dir '/var/lib/k0s/'"].map(str::to_owned));
     lab.edit_hosts(1..=3, |host| host["installFlags"] = json!(respelt));
-    lab.edit_hosts(4..=6, |host| host["installFlags"] = json!(["--kubelet-extra-args '--v=1  --max-pods=50'"]));
+    lab.edit_hosts(4..=6, |host| {
+        host["installFlags"] = json!(["--kubelet-extra-args '--v=1  --max-pods=50'"])
+    });
     lab.apply();
     assert_eq!((lab.snapshot(), objects()), before);
 }
 
 fn a_second_disable_components_rolls_the_controllers(lab: &Lab) {
-    lab.edit_hosts(1..=3, |host| host["installFlags"] = json!([DISABLED, "--disable-components=helm"]));
+    lab.edit_hosts(1..=3, |host| {
+        host["installFlags"] = json!([DISABLED, "--disable-components=helm"])
+    });
     let fewest = watch::fewest_ready(lab, || assert_eq!(lab.apply_restarts(), [1, 1, 1, 0, 0, 0]));
     assert_eq!(fewest, 2);
     for host in 1..=3 {
-        let flag =
-            lab.proc(host, "cmdline").into_iter().find(|flag| flag.starts_with("--disable-components=")).unwrap();
-        assert!(flag.contains("helm") && flag.contains("metrics-server"), "{flag}");
+        let flag = lab
+            .proc(host, "cmdline")
+            .into_iter()
+            .find(|flag| flag.starts_with("--disable-components="))
+            .unwrap();
+        assert!(
+            flag.contains("helm") && flag.contains("metrics-server"),
+            "{flag}"
+        );
     }
 }
 
@@ -88,7 +128,8 @@ fn an_env_change_rolls_one_worker(lab: &Lab) {
     let pods_on_h5 = || lab.kubectl("get pods --field-selector spec.nodeName=h5 -o name");
     assert_ne!(pods_on_h5(), "");
     lab.edit_hosts([5], |host| {
-        host["environment"] = json!({"HTTPS_PROXY": "http://u:p%40s@proxy.invalid", "NO_PROXY": "*"})
+        host["environment"] =
+            json!({"HTTPS_PROXY": "http://u:p%40s@proxy.invalid", "NO_PROXY": "*"})
     });
     let fewest = watch::fewest_pods(lab, || assert_eq!(lab.apply_restarts(), [0, 0, 0, 0, 1, 0]));
     assert!(fewest >= 3, "{fewest}");
@@ -99,14 +140,27 @@ fn an_env_change_rolls_one_worker(lab: &Lab) {
 
     lab.edit_hosts([5], |host| host["environment"] = json!({}));
     assert_eq!(lab.apply_restarts(), [0, 0, 0, 0, 1, 0]);
-    assert!(!lab.proc(5, "environ").iter().any(|entry| entry.contains("PROXY")));
+    assert!(
+        !lab.proc(5, "environ")
+            .iter()
+            .any(|entry| entry.contains("PROXY"))
+    );
 }
 
 fn a_stale_process_restarts(lab: &Lab) {
     lab.add_flag([5], "--env LATE=1");
     lab.muster(&["render", "--out", "rendered"]).ok();
-    lab.run(&["cp", "-r", &format!("rendered/{}/etc", address(5)), "h5/root/"]).ok();
-    lab.on(5, "systemctl daemon-reload; grep -q LATE /etc/k0s/k0sworker.env");
+    lab.run(&[
+        "cp",
+        "-r",
+        &format!("rendered/{}/etc", address(5)),
+        "h5/root/",
+    ])
+    .ok();
+    lab.on(
+        5,
+        "systemctl daemon-reload; grep -q LATE /etc/k0s/k0sworker.env",
+    );
     assert_eq!(lab.apply_restarts(), [0, 0, 0, 0, 1, 0]);
     assert!(lab.has_env(5, "LATE=1"));
 }
@@ -114,12 +168,24 @@ fn a_stale_process_restarts(lab: &Lab) {
 fn drift_is_put_right(lab: &Lab) {
     let unit = "cat /etc/systemd/system/k0sworker.service";
     let original = lab.on(4, unit);
-    lab.on(4, "sed -i 's/^RestartSec=.*/RestartSec=99/' /etc/systemd/system/k0sworker.service");
+    lab.on(
+        4,
+        "sed -i 's/^RestartSec=.*/RestartSec=99/' /etc/systemd/system/k0sworker.service",
+    );
     lab.on(6, "systemctl stop k0sworker");
-    lab.add_file([5], json!({"data": "one", "dst": "/etc/example/a b.conf", "perm": "640", "group": "ops"}));
+    lab.add_file(
+        [5],
+        json!({"data": "one", "dst": "/etc/example/a b.conf", "perm": "640", "group": "ops"}),
+    );
     assert_eq!(lab.apply_restarts(), [0, 0, 0, 0, 1, 1]);
     assert_eq!(lab.on(4, unit), original);
-    assert_eq!(lab.on(5, "cd /etc/example; stat -c '%a %G' 'a b.conf'; cat 'a b.conf'"), "640 ops\none");
+    assert_eq!(
+        lab.on(
+            5,
+            "cd /etc/example; stat -c '%a %G' 'a b.conf'; cat 'a b.conf'"
+        ),
+        "640 ops\none"
+    );
 
     lab.on(5, "echo two >'/etc/example/a b.conf'");
     lab.on(2, "echo '# a note' >>/etc/k0s/k0s.yaml");
@@ -129,27 +195,59 @@ fn drift_is_put_right(lab: &Lab) {
 
 fn labels_and_taints_reach_the_node(lab: &Lab) {
     lab.kubectl("label node h5 theirs=kept");
-    lab.edit_hosts([5], |host| host["installFlags"] = json!(["--labels=a=1,b=2", "--taints=t=1:PreferNoSchedule"]));
+    lab.edit_hosts([5], |host| {
+        host["installFlags"] = json!(["--labels=a=1,b=2", "--taints=t=1:PreferNoSchedule"])
+    });
     lab.apply();
-    assert_eq!(lab.node(5)["spec"]["taints"], json!([{"key": "t", "value": "1", "effect": "PreferNoSchedule"}]));
+    assert_eq!(
+        lab.node(5)["spec"]["taints"],
+        json!([{"key": "t", "value": "1", "effect": "PreferNoSchedule"}])
+    );
     lab.edit_hosts([5], |host| host["installFlags"] = json!(["--labels=a=3"]));
     lab.apply();
-    let (labels, taints) = (lab.node(5)["metadata"]["labels"].clone(), lab.node(5)["spec"]["taints"].clone());
-    assert_eq!(json!([labels["a"], labels["b"], labels["theirs"], taints]), json!(["3", null, "kept", null]));
+    let (labels, taints) = (
+        lab.node(5)["metadata"]["labels"].clone(),
+        lab.node(5)["spec"]["taints"].clone(),
+    );
+    assert_eq!(
+        json!([labels["a"], labels["b"], labels["theirs"], taints]),
+        json!(["3", null, "kept", null])
+    );
 }
 
 fn a_saved_plan_is_held_to(lab: &Lab) {
-    lab.edit_hosts([5], |host| host["environment"] = json!({"SAVED": "planted-value"}));
-    assert_eq!(lab.muster(&["plan", "--detailed-exitcode", "--out", "saved.json"]).code, 2);
-    assert!(!std::fs::read_to_string(lab.path("saved.json")).unwrap().contains("planted-value"));
+    lab.edit_hosts([5], |host| {
+        host["environment"] = json!({"SAVED": "planted-value"})
+    });
+    assert_eq!(
+        lab.muster(&["plan", "--detailed-exitcode", "--out", "saved.json"])
+            .code,
+        2
+    );
+    assert!(
+        !std::fs::read_to_string(lab.path("saved.json"))
+            .unwrap()
+            .contains("planted-value")
+    );
     lab.on(6, "cd /etc/systemd/system; cp -p k0sworker.service /root/; echo '# by hand' >>k0sworker.service");
     let pids = lab.pids();
-    let refused = lab.muster(&["apply", "--plan", "saved.json"]).fails(&["host 10.77.0.16 has changed"]);
+    let refused = lab
+        .muster(&["apply", "--plan", "saved.json"])
+        .fails(&["host 10.77.0.16 has changed"]);
     assert!(!refused.err.contains("10.77.0.15") && lab.pids() == pids);
 
-    lab.on(6, "cp /root/k0sworker.service /etc/systemd/system/; systemctl daemon-reload");
-    let events = lab.muster(&["apply", "--plan", "saved.json", "-o", "json"]).ok().out;
-    let events: Vec<serde_json::Value> = events.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    lab.on(
+        6,
+        "cp /root/k0sworker.service /etc/systemd/system/; systemctl daemon-reload",
+    );
+    let events = lab
+        .muster(&["apply", "--plan", "saved.json", "-o", "json"])
+        .ok()
+        .out;
+    let events: Vec<serde_json::Value> = events
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let summary = events.last().unwrap();
     assert_eq!(
         json!([summary["event"], summary["ok"], summary["hosts"][0]["host"]]),
@@ -161,10 +259,27 @@ fn a_saved_plan_is_held_to(lab: &Lab) {
 fn one_patch_is_all_it_takes(lab: &Lab) {
     let read = || std::fs::read_to_string(lab.path("k0sctl.yaml")).unwrap();
     let before = read();
-    let patch = || drop(lab.muster(&["patch", "--hosts", "worker", "--add-flag=--debug", "--apply"]).ok());
+    let patch = || {
+        drop(
+            lab.muster(&[
+                "patch",
+                "--hosts",
+                "worker",
+                "--add-flag=--debug",
+                "--apply",
+            ])
+            .ok(),
+        )
+    };
     let fewest = watch::fewest_pods(lab, || assert_eq!(lab.restarts(patch), [0, 0, 0, 1, 1, 1]));
-    assert!(fewest >= 3 && (4..=6).all(|host| lab.proc(host, "cmdline").contains(&"--debug=true".to_owned())));
+    assert!(
+        fewest >= 3
+            && (4..=6).all(|host| lab
+                .proc(host, "cmdline")
+                .contains(&"--debug=true".to_owned()))
+    );
     let after = read();
-    let (added, rest): (Vec<&str>, Vec<&str>) = after.lines().partition(|line| line.trim() == "- --debug");
+    let (added, rest): (Vec<&str>, Vec<&str>) =
+        after.lines().partition(|line| line.trim() == "- --debug");
     assert_eq!((added.len(), rest), (3, before.lines().collect()));
 }

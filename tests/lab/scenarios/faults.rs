@@ -41,24 +41,42 @@ fn refusals_come_before_any_restart(lab: &Lab) {
         &|spec| spec["k0s"]["config"]["spec"]["network"]["podCIDR"] = "nonsense".into(),
         &["k0s refuses k0s.yaml", "podCIDR"],
     );
-    refused(&|spec| spec["hosts"][3]["dataDir"] = "/srv/k0s".into(), &["data directory", "reset: true"]);
-    refused(&|spec| spec["hosts"][3]["hostname"] = "other".into(), &["node name"]);
-    refused(&|spec| spec["hosts"][3]["privateAddress"] = "10.77.9.9".into(), &["node's address"]);
-    refused(&|spec| spec["hosts"][3]["role"] = "controller".into(), &["the role"]);
+    refused(
+        &|spec| spec["hosts"][3]["dataDir"] = "/srv/k0s".into(),
+        &["data directory", "reset: true"],
+    );
+    refused(
+        &|spec| spec["hosts"][3]["hostname"] = "other".into(),
+        &["node name"],
+    );
+    refused(
+        &|spec| spec["hosts"][3]["privateAddress"] = "10.77.9.9".into(),
+        &["node's address"],
+    );
+    refused(
+        &|spec| spec["hosts"][3]["role"] = "controller".into(),
+        &["the role"],
+    );
     // Without a pinned version, only the binary can say that the flag is wrong.
     let unpinned = |spec: &mut serde_json::Value| {
-        (spec["k0s"]["version"], spec["hosts"][3]["installFlags"]) = (json!(null), json!(["--lables=a=b"]))
+        (spec["k0s"]["version"], spec["hosts"][3]["installFlags"]) =
+            (json!(null), json!(["--lables=a=b"]))
     };
     refused(&unpinned, &["this host's k0s has no flag `--lables`"]);
     lab.on(1, "echo elsewhere-1 >/run/lock/k0sctl");
-    lab.muster(&["restart"]).fails(&["locked by k0sctl (elsewhere-1)"]);
+    lab.muster(&["restart"])
+        .fails(&["locked by k0sctl (elsewhere-1)"]);
     lab.on(1, "rm /run/lock/k0sctl");
     assert_eq!(lab.pids(), pids);
 }
 
 fn a_dead_api_server_is_undone(lab: &Lab) {
-    lab.edit(|spec| spec["k0s"]["config"]["spec"]["api"]["extraArgs"] = json!({"no-such-flag": "true"}));
-    let first = (1..=3).find(|host| lab.plan()["hosts"][0]["address"] == address(*host)).unwrap();
+    lab.edit(|spec| {
+        spec["k0s"]["config"]["spec"]["api"]["extraArgs"] = json!({"no-such-flag": "true"})
+    });
+    let first = (1..=3)
+        .find(|host| lab.plan()["hosts"][0]["address"] == address(*host))
+        .unwrap();
     let others: Vec<usize> = (1..=3).filter(|host| *host != first).collect();
     let (pids, config) = (lab.pids(), lab.on(first, "cat /etc/k0s/k0s.yaml"));
     let apply = || {
@@ -97,10 +115,15 @@ fn an_impossible_budget_stops_the_rollout(lab: &Lab) {
     lab.edit(|spec| spec["options"]["drain"]["timeout"] = "4s".into());
     // The last drain left both pods here.
     lab.edit_hosts([5], |host| host["environment"] = json!({"A": "1"}));
-    assert!(lab.plan()["warnings"].to_string().contains("default/idle allows no eviction"));
+    assert!(
+        lab.plan()["warnings"]
+            .to_string()
+            .contains("default/idle allows no eviction")
+    );
     let files = || lab.on(5, "cat /etc/k0s/k0sworker.env");
     let before = (lab.pids(), files());
-    lab.muster(&["apply"]).fails(&["pod default/idle-", "disruption budget idle"]);
+    lab.muster(&["apply"])
+        .fails(&["pod default/idle-", "disruption budget idle"]);
     assert_eq!((lab.pids(), files()), before);
     lab.assert_tidy();
     lab.deploy(2, 1);
@@ -119,7 +142,8 @@ fn one_of_two_applies_wins_and_a_cordon_stays(lab: &Lab) {
     };
     assert_eq!(lab.restarts(race), [0, 0, 0, 1, 0]);
     assert!(
-        lab.node(4)["spec"]["unschedulable"] == true && lab.node(4)["spec"]["taints"].to_string().contains("theirs")
+        lab.node(4)["spec"]["unschedulable"] == true
+            && lab.node(4)["spec"]["taints"].to_string().contains("theirs")
     );
     lab.kubectl("uncordon h4");
     lab.kubectl("taint node h4 theirs-");
@@ -133,33 +157,50 @@ fn a_full_disk_leaves_files_whole(lab: &Lab) {
     let before = (lab.pids(), files());
     // A download's size is not known beforehand, so this one fills the disk while it is staged.
     lab.on(1, "mkdir -p /srv/www; head -c 4000000 /dev/zero >/srv/www/big; systemd-run -q busybox httpd -f -p 8080 -h /srv/www");
-    lab.add_file([4], json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/srv", "sha256": "0".repeat(64)}));
-    lab.muster(&["apply"]).fails(&["/srv/big would have the SHA-256"]);
-    lab.edit_hosts([4], |host| host["files"][1] = json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/etc/k0s"}));
-    lab.muster(&["apply"]).fails(&["No space left", "/etc/k0s/big could not be written"]);
+    lab.add_file(
+        [4],
+        json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/srv", "sha256": "0".repeat(64)}),
+    );
+    lab.muster(&["apply"])
+        .fails(&["/srv/big would have the SHA-256"]);
+    lab.edit_hosts([4], |host| {
+        host["files"][1] = json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/etc/k0s"})
+    });
+    lab.muster(&["apply"])
+        .fails(&["No space left", "/etc/k0s/big could not be written"]);
     lab.on(4, "cat /dev/zero >/etc/k0s/filler 2>/dev/null || true");
-    lab.muster(&["apply"]).fails(&["the disk under /etc/k0s has 0 MiB free"]);
+    lab.muster(&["apply"])
+        .fails(&["the disk under /etc/k0s has 0 MiB free"]);
     assert_eq!((lab.pids(), files()), before);
     lab.on(4, "umount -l /etc/k0s");
 }
 
 fn a_controller_that_is_down_protects_the_others(lab: &Lab) {
     lab.on(3, "systemctl stop k0scontroller ssh");
-    eventually("the other two are ready", || (1..=2).all(|host| lab.request(host, "GET", "/readyz", None).is_some()));
+    eventually("the other two are ready", || {
+        (1..=2).all(|host| lab.request(host, "GET", "/readyz", None).is_some())
+    });
     lab.add_flag(1..=3, "--disable-components=helm");
     let pids = lab.pids();
     lab.muster(&["apply"]).fails(&[&address(3), "--hosts"]);
-    lab.muster(&["apply", "--hosts", "10.77.0.11,h2"]).fails(&["a quorum needs 2"]);
+    lab.muster(&["apply", "--hosts", "10.77.0.11,h2"])
+        .fails(&["a quorum needs 2"]);
     // Reachable, and unable to start.
     lab.on(3, "systemctl start ssh; printf '[Service]\\nExecStartPre=/bin/false\\n' >/etc/systemd/system/k0scontroller.service.d/broken.conf");
-    lab.muster(&["apply"]).fails(&[&address(3), "it is down, as it was before"]);
+    lab.muster(&["apply"])
+        .fails(&[&address(3), "it is down, as it was before"]);
     assert_eq!(lab.pids()[..2], pids[..2]);
-    lab.on(3, "rm /etc/systemd/system/k0scontroller.service.d/broken.conf; systemctl daemon-reload");
+    lab.on(
+        3,
+        "rm /etc/systemd/system/k0scontroller.service.d/broken.conf; systemctl daemon-reload",
+    );
 }
 
 fn a_cold_cluster_comes_back(lab: &Lab) {
     (1..=3).for_each(|host| drop(lab.on(host, "systemctl stop --no-block k0scontroller")));
-    eventually("all have stopped", || (1..=3).all(|host| lab.pid(host) == "0"));
+    eventually("all have stopped", || {
+        (1..=3).all(|host| lab.pid(host) == "0")
+    });
     assert_eq!(lab.apply_restarts(), [1, 1, 1, 0, 0]);
     assert!((1..=3).all(|host| lab.request(host, "GET", "/readyz", None).is_some()));
 }

@@ -13,11 +13,14 @@ pub const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
 pub const NEW: &str = "v1.34.3+k0s.0";
 pub const OLD: &str = "v1.33.4+k0s.0";
 /// The components that would pull an image.
-pub const DISABLED: &str =
-    "--disable-components=coredns,konnectivity-server,kube-proxy,metrics-server,autopilot,windows-node";
+pub const DISABLED: &str = "--disable-components=coredns,konnectivity-server,kube-proxy,metrics-server,autopilot,windows-node";
 
 pub fn muster_path() -> String {
-    std::env::var("MUSTER").unwrap_or_else(|_| option_env!("CARGO_BIN_EXE_muster").unwrap_or("muster").to_owned())
+    std::env::var("MUSTER").unwrap_or_else(|_| {
+        option_env!("CARGO_BIN_EXE_muster")
+            .unwrap_or("muster")
+            .to_owned()
+    })
 }
 
 pub fn address(host: usize) -> String {
@@ -34,7 +37,11 @@ impl Ran {
     pub fn of(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        }
     }
 
     #[track_caller]
@@ -77,8 +84,15 @@ pub struct Net {
 impl Net {
     pub fn lab(&self, args: &[&str]) -> Command {
         let mut command = Command::new(LAB);
-        command.args(args).env("LAB", &self.name).env("SUITE", self.suite).env_remove("SSH_AUTH_SOCK");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(args)
+            .env("LAB", &self.name)
+            .env("SUITE", self.suite)
+            .env_remove("SSH_AUTH_SOCK");
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         if self.dir.exists() && args[0] == "run" {
             command.current_dir(&self.dir);
         }
@@ -91,7 +105,11 @@ impl Net {
     }
 
     pub fn try_on(&self, host: usize, script: &str) -> Ran {
-        Ran::of(self.lab(&["on", &host.to_string(), "sh", "-ec", script]).spawn().unwrap())
+        Ran::of(
+            self.lab(&["on", &host.to_string(), "sh", "-ec", script])
+                .spawn()
+                .unwrap(),
+        )
     }
 
     #[track_caller]
@@ -104,9 +122,19 @@ impl Net {
     }
 
     /// One request to one controller; `None` unless it succeeds.
-    pub fn request(&self, host: usize, method: &str, path: &str, body: Option<&Value>) -> Option<String> {
+    pub fn request(
+        &self,
+        host: usize,
+        method: &str,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Option<String> {
         let url = format!("https://{}:6443{path}", address(host));
-        let kind = if method == "PATCH" { "application/apply-patch+yaml" } else { "application/json" };
+        let kind = if method == "PATCH" {
+            "application/apply-patch+yaml"
+        } else {
+            "application/json"
+        };
         let mut curl = self.lab(&[
             "run",
             "curl",
@@ -123,9 +151,16 @@ impl Net {
             &url,
         ]);
         if let Some(body) = body {
-            curl.args(["-H", &format!("content-type: {kind}"), "-d", &body.to_string()]);
+            curl.args([
+                "-H",
+                &format!("content-type: {kind}"),
+                "-d",
+                &body.to_string(),
+            ]);
         }
-        Some(Ran::of(curl.spawn().unwrap())).filter(|ran| ran.code == 0).map(|ran| ran.out)
+        Some(Ran::of(curl.spawn().unwrap()))
+            .filter(|ran| ran.code == 0)
+            .map(|ran| ran.out)
     }
 }
 
@@ -156,23 +191,51 @@ impl Lab {
     /// Bare hosts, one for each role, and a file that lists them.
     pub fn boot(name: &str, roles: &[&str]) -> Self {
         Self::boot_on(
-            if std::env::var("SUITE").is_ok_and(|suite| suite == "bookworm") { "bookworm" } else { "trixie" },
+            if std::env::var("SUITE").is_ok_and(|suite| suite == "bookworm") {
+                "bookworm"
+            } else {
+                "trixie"
+            },
             name,
             roles,
         )
     }
 
     pub fn boot_on(suite: &'static str, name: &str, roles: &[&str]) -> Self {
-        let name = format!("{name}{}", if std::env::var_os("K0S").is_some() { "-k0s" } else { "" });
-        let net = Net { dir: format!("/var/tmp/muster-lab/{name}").into(), name, suite };
-        let lab = Self { net, size: roles.len(), config: RefCell::default(), manifests: RefCell::default() };
+        let name = format!(
+            "{name}{}",
+            if std::env::var_os("K0S").is_some() {
+                "-k0s"
+            } else {
+                ""
+            }
+        );
+        let net = Net {
+            dir: format!("/var/tmp/muster-lab/{name}").into(),
+            name,
+            suite,
+        };
+        let lab = Self {
+            net,
+            size: roles.len(),
+            config: RefCell::default(),
+            manifests: RefCell::default(),
+        };
         Ran::of(lab.lab(&["up", &roles.len().to_string()]).spawn().unwrap()).ok();
         let k0s: Value = serde_saphyr::from_str(include_str!("../k0s.yaml")).unwrap();
         let binary = lab.k0s(NEW);
         let host = |(i, role): (usize, &&str)| {
-            let flags = if *role == "worker" { json!([]) } else { json!([DISABLED]) };
+            let flags = if *role == "worker" {
+                json!([])
+            } else {
+                json!([DISABLED])
+            };
             let image = json!({"src": lab.payload("idle.tar"), "dstDir": "/var/lib/k0s/images"});
-            let files = if *role == "controller" { json!([]) } else { json!([image]) };
+            let files = if *role == "controller" {
+                json!([])
+            } else {
+                json!([image])
+            };
             json!({"role": role, "ssh": {"address": address(i + 1), "keyPath": lab.path("key"), "user": std::env::var("LOGIN").ok()}, "k0sBinaryPath": binary, "installFlags": flags, "files": files})
         };
         let hosts: Vec<Value> = roles.iter().enumerate().map(host).collect();
@@ -181,21 +244,33 @@ impl Lab {
     }
 
     pub fn cluster(name: &str, controllers: usize, workers: usize) -> Self {
-        Self::boot(name, &[vec!["controller"; controllers], vec!["worker"; workers]].concat())
+        Self::boot(
+            name,
+            &[vec!["controller"; controllers], vec!["worker"; workers]].concat(),
+        )
     }
 
     pub fn payload(&self, name: &str) -> String {
-        format!("{}/payload/{name}", std::env::var("LAB_CACHE").unwrap_or_else(|_| "/var/cache/muster-lab".to_owned()))
+        format!(
+            "{}/payload/{name}",
+            std::env::var("LAB_CACHE").unwrap_or_else(|_| "/var/cache/muster-lab".to_owned())
+        )
     }
 
     pub fn k0s(&self, version: &str) -> String {
-        Ran::of(self.lab(&["k0s", version]).spawn().unwrap()).ok().out.trim().to_owned()
+        Ran::of(self.lab(&["k0s", version]).spawn().unwrap())
+            .ok()
+            .out
+            .trim()
+            .to_owned()
     }
 
     pub fn use_version(&self, version: &str) {
         let binary = self.k0s(version);
         self.edit(|spec| spec["k0s"]["version"] = version.into());
-        self.edit_hosts(self.listed(), |host| host["k0sBinaryPath"] = binary.as_str().into());
+        self.edit_hosts(self.listed(), |host| {
+            host["k0sBinaryPath"] = binary.as_str().into()
+        });
     }
 
     pub fn listed(&self) -> std::ops::RangeInclusive<usize> {
@@ -205,30 +280,47 @@ impl Lab {
     /// Changes `spec`, and writes the file.
     pub fn edit(&self, change: impl FnOnce(&mut Value)) {
         change(&mut self.config.borrow_mut());
-        let cluster =
-            json!({"apiVersion": "k0sctl.k0sproject.io/v1beta1", "kind": "Cluster", "spec": *self.config.borrow()});
+        let cluster = json!({"apiVersion": "k0sctl.k0sproject.io/v1beta1", "kind": "Cluster", "spec": *self.config.borrow()});
         let documents: Vec<String> = [&cluster]
             .into_iter()
             .chain(self.manifests.borrow().iter())
             .map(|one| serde_saphyr::to_string(one).unwrap())
             .collect();
-        std::fs::write(self.path("k0sctl.yaml"), documents.join("---\n").replace('$', "$$")).unwrap();
+        std::fs::write(
+            self.path("k0sctl.yaml"),
+            documents.join("---\n").replace('$', "$$"),
+        )
+        .unwrap();
     }
 
     pub fn edit_hosts(&self, hosts: impl IntoIterator<Item = usize>, change: impl Fn(&mut Value)) {
-        self.edit(|spec| hosts.into_iter().for_each(|host| change(&mut spec["hosts"][host - 1])));
+        self.edit(|spec| {
+            hosts
+                .into_iter()
+                .for_each(|host| change(&mut spec["hosts"][host - 1]))
+        });
     }
 
     pub fn add_flag(&self, hosts: impl IntoIterator<Item = usize>, flag: &str) {
-        self.edit_hosts(hosts, |host| host["installFlags"].as_array_mut().unwrap().push(flag.into()));
+        self.edit_hosts(hosts, |host| {
+            host["installFlags"]
+                .as_array_mut()
+                .unwrap()
+                .push(flag.into())
+        });
     }
 
     pub fn add_file(&self, hosts: impl IntoIterator<Item = usize>, file: Value) {
-        self.edit_hosts(hosts, |host| host["files"].as_array_mut().unwrap().push(file.clone()));
+        self.edit_hosts(hosts, |host| {
+            host["files"].as_array_mut().unwrap().push(file.clone())
+        });
     }
 
     pub fn start(&self, args: &[&str]) -> Child {
-        self.lab(&["run", &muster_path()]).args(args).spawn().unwrap()
+        self.lab(&["run", &muster_path()])
+            .args(args)
+            .spawn()
+            .unwrap()
     }
 
     pub fn muster(&self, args: &[&str]) -> Ran {
@@ -255,11 +347,18 @@ impl Lab {
         let pem = |value: &Value| BASE64_STANDARD.decode(value.as_str().unwrap()).unwrap();
         let user = &config["users"][0]["user"];
         std::fs::write(self.path("kubeconfig"), text).unwrap();
-        std::fs::write(self.path("ca.pem"), pem(&config["clusters"][0]["cluster"]["certificate-authority-data"]))
-            .unwrap();
+        std::fs::write(
+            self.path("ca.pem"),
+            pem(&config["clusters"][0]["cluster"]["certificate-authority-data"]),
+        )
+        .unwrap();
         std::fs::write(
             self.path("admin.pem"),
-            [pem(&user["client-certificate-data"]), pem(&user["client-key-data"])].concat(),
+            [
+                pem(&user["client-certificate-data"]),
+                pem(&user["client-key-data"]),
+            ]
+            .concat(),
         )
         .unwrap();
     }
@@ -283,27 +382,45 @@ impl Lab {
 
     pub fn kubectl_apply(&self, object: &Value) {
         let mut kubectl = self
-            .lab(&["run", "kubectl", "--kubeconfig", "kubeconfig", "apply", "-f", "-"])
+            .lab(&[
+                "run",
+                "kubectl",
+                "--kubeconfig",
+                "kubeconfig",
+                "apply",
+                "-f",
+                "-",
+            ])
             .stdin(Stdio::piped())
             .spawn()
             .unwrap();
-        kubectl.stdin.take().unwrap().write_all(object.to_string().as_bytes()).unwrap();
+        kubectl
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(object.to_string().as_bytes())
+            .unwrap();
         Ran::of(kubectl).ok();
     }
 
     /// An object, through whichever of the first three hosts answers.
     pub fn get(&self, path: &str) -> Option<Value> {
-        (1..=self.size.min(3)).find_map(|host| serde_json::from_str(&self.request(host, "GET", path, None)?).ok())
+        (1..=self.size.min(3))
+            .find_map(|host| serde_json::from_str(&self.request(host, "GET", path, None)?).ok())
     }
 
     pub fn node(&self, host: usize) -> Value {
-        self.get(&format!("/api/v1/nodes/h{host}")).unwrap_or_default()
+        self.get(&format!("/api/v1/nodes/h{host}"))
+            .unwrap_or_default()
     }
 
     pub fn is_ready(&self, host: usize) -> bool {
         self.node(host)["status"]["conditions"]
             .as_array()
-            .is_some_and(|all| all.iter().any(|one| one["type"] == "Ready" && one["status"] == "True"))
+            .is_some_and(|all| {
+                all.iter()
+                    .any(|one| one["type"] == "Ready" && one["status"] == "True")
+            })
     }
 
     /// A Deployment with a disruption budget, once all its pods are Ready.
@@ -319,15 +436,22 @@ impl Lab {
         )
         .unwrap();
         self.kubectl("apply -f workload.yaml");
-        let budget = || self.get("/apis/policy/v1/namespaces/default/poddisruptionbudgets/idle").unwrap_or_default();
+        let budget = || {
+            self.get("/apis/policy/v1/namespaces/default/poddisruptionbudgets/idle")
+                .unwrap_or_default()
+        };
         eventually("the workload runs", || {
-            budget()["status"]["currentHealthy"] == replicas && budget()["status"]["desiredHealthy"] == min_available
+            budget()["status"]["currentHealthy"] == replicas
+                && budget()["status"]["desiredHealthy"] == min_available
         });
     }
 
     /// The PID of k0s on a host; 0 if it is not running.
     pub fn pid(&self, host: usize) -> String {
-        self.on(host, "systemctl show -p MainPID --value k0scontroller k0sworker | sort -n | tail -1")
+        self.on(
+            host,
+            "systemctl show -p MainPID --value k0scontroller k0sworker | sort -n | tail -1",
+        )
     }
 
     pub fn pids(&self) -> Vec<String> {
@@ -344,20 +468,29 @@ impl Lab {
     }
 
     pub fn has_env(&self, host: usize, assignment: &str) -> bool {
-        self.proc(host, "environ").iter().any(|entry| entry == assignment)
+        self.proc(host, "environ")
+            .iter()
+            .any(|entry| entry == assignment)
     }
 
     /// How often systemd has started k0s on each host.
     pub fn starts(&self) -> Vec<usize> {
-        let count = "journalctl --sync; journalctl -q -o cat _PID=1 | grep -c '^Started k0s' || true";
-        (1..=self.size).map(|host| self.on(host, count).parse().unwrap()).collect()
+        let count =
+            "journalctl --sync; journalctl -q -o cat _PID=1 | grep -c '^Started k0s' || true";
+        (1..=self.size)
+            .map(|host| self.on(host, count).parse().unwrap())
+            .collect()
     }
 
     /// Runs `action`, and returns how often it started k0s on each host.
     pub fn restarts(&self, action: impl FnOnce()) -> Vec<usize> {
         let before = self.starts();
         action();
-        self.starts().iter().zip(before).map(|(after, before)| after - before).collect()
+        self.starts()
+            .iter()
+            .zip(before)
+            .map(|(after, before)| after - before)
+            .collect()
     }
 
     pub fn apply_restarts(&self) -> Vec<usize> {
@@ -367,7 +500,13 @@ impl Lab {
     /// The PIDs, and every file that muster could write, with its inode and times.
     pub fn snapshot(&self) -> String {
         let list = "find /etc/k0s /etc/systemd/system /usr/local/bin /var/lib/muster /run/muster /run/lock -printf '%p %i %s %T@ %C@\\n' 2>/dev/null || true";
-        format!("{:?}{}", self.pids(), (1..=self.size).map(|host| self.on(host, list)).collect::<String>())
+        format!(
+            "{:?}{}",
+            self.pids(),
+            (1..=self.size)
+                .map(|host| self.on(host, list))
+                .collect::<String>()
+        )
     }
 
     #[track_caller]
@@ -377,9 +516,13 @@ impl Lab {
         for host in 1..=self.size {
             assert_eq!(self.on(host, debris), "", "on h{host}");
         }
-        for node in self.get("/api/v1/nodes").unwrap()["items"].as_array().unwrap() {
+        for node in self.get("/api/v1/nodes").unwrap()["items"]
+            .as_array()
+            .unwrap()
+        {
             assert!(
-                node["spec"]["unschedulable"].is_null() && !node["spec"].to_string().contains("muster"),
+                node["spec"]["unschedulable"].is_null()
+                    && !node["spec"].to_string().contains("muster"),
                 "{}",
                 node["spec"]
             );
@@ -388,7 +531,10 @@ impl Lab {
             .get("/api/v1/namespaces/kube-system/secrets?fieldSelector=type%3Dbootstrap.kubernetes.io/token")
             .unwrap();
         // k0s makes one for the kubelet of a controller, which is not muster's to invalidate.
-        if !self.config.borrow()["hosts"].to_string().contains("controller+worker") {
+        if !self.config.borrow()["hosts"]
+            .to_string()
+            .contains("controller+worker")
+        {
             assert_eq!(tokens["items"], json!([]));
         }
     }
@@ -397,6 +543,9 @@ impl Lab {
     pub fn members(&self, through: usize) -> Vec<String> {
         let list = "cd /var/lib/k0s/pki; etcdctl --endpoints https://127.0.0.1:2379 --cacert etcd/ca.crt --cert apiserver-etcd-client.crt \
             --key apiserver-etcd-client.key member list | cut -d, -f3 | sort";
-        self.on(through, list).split_whitespace().map(str::to_owned).collect()
+        self.on(through, list)
+            .split_whitespace()
+            .map(str::to_owned)
+            .collect()
     }
 }

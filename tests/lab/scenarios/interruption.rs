@@ -12,7 +12,10 @@ use crate::harness::{Lab, Ran, eventually};
 fn a_run_can_be_stopped_anywhere() {
     let lab = Lab::cluster("interrupt", 1, 2);
     // The API has to be reached without port forwarding throughout.
-    lab.on(1, "echo 'AllowTcpForwarding no' >/etc/ssh/sshd_config.d/lab.conf; systemctl restart ssh");
+    lab.on(
+        1,
+        "echo 'AllowTcpForwarding no' >/etc/ssh/sshd_config.d/lab.conf; systemctl restart ssh",
+    );
     kill_at(&lab, "10.77.0.11: health");
     kill_at(&lab, "10.77.0.13: health");
     lab.create();
@@ -29,10 +32,15 @@ fn a_run_can_be_stopped_anywhere() {
 /// Starts an apply, and returns once it has logged `moment`.
 fn run_until(lab: &Lab, moment: &str) -> (Child, impl Iterator<Item = String> + use<>) {
     let mut run = lab.start(&["apply", "--debug"]);
-    let mut lines = BufReader::new(run.stderr.take().unwrap()).lines().map_while(Result::ok);
+    let mut lines = BufReader::new(run.stderr.take().unwrap())
+        .lines()
+        .map_while(Result::ok);
     let mut seen = Vec::new();
     assert!(
-        lines.by_ref().inspect(|line| seen.push(line.clone())).any(|line| line.contains(moment)),
+        lines
+            .by_ref()
+            .inspect(|line| seen.push(line.clone()))
+            .any(|line| line.contains(moment)),
         "no `{moment}` in {seen:#?}"
     );
     (run, lines)
@@ -42,7 +50,9 @@ fn kill_at(lab: &Lab, moment: &str) {
     let (mut run, _rest) = run_until(lab, moment);
     run.kill().unwrap();
     run.wait().unwrap();
-    eventually("the lock is free", || lab.try_on(1, "test ! -e /run/muster/lock").code == 0);
+    eventually("the lock is free", || {
+        lab.try_on(1, "test ! -e /run/muster/lock").code == 0
+    });
 }
 
 fn change(lab: &Lab, hosts: std::ops::RangeInclusive<usize>, value: &str) {
@@ -73,7 +83,11 @@ fn kills_are_followed_by_one_apply(lab: &Lab) {
             Vec::from_iter((1..=3).map(|host| usize::from(hosts.contains(&host)))),
             "killed at {moment}"
         );
-        assert!(hosts.into_iter().all(|host| lab.has_env(host, &format!("ROUND={round}"))));
+        assert!(
+            hosts
+                .into_iter()
+                .all(|host| lab.has_env(host, &format!("ROUND={round}")))
+        );
         lab.assert_tidy();
     }
 }
@@ -105,7 +119,11 @@ fn a_reboot_is_a_turn(lab: &Lab) {
 }
 
 fn a_host_undoes_a_change_unaided(lab: &Lab) {
-    let revision = || lab.proc(2, "environ").into_iter().find(|entry| entry.starts_with("MUSTER_REVISION="));
+    let revision = || {
+        lab.proc(2, "environ")
+            .into_iter()
+            .find(|entry| entry.starts_with("MUSTER_REVISION="))
+    };
     let old = revision();
     change(lab, 2..=2, "cut-off");
     lab.edit(|spec| spec["options"]["rollout"]["healthTimeout"] = "25s".into());
@@ -120,7 +138,9 @@ fn a_host_undoes_a_change_unaided(lab: &Lab) {
     run.wait().unwrap();
     assert!(lab.has_env(2, "ROUND=cut-off"));
     eventually("the host is back on its old revision", || revision() == old);
-    eventually("the dead holder's lock is free", || lab.try_on(1, "test ! -e /run/muster/lock").code == 0);
+    eventually("the dead holder's lock is free", || {
+        lab.try_on(1, "test ! -e /run/muster/lock").code == 0
+    });
     lab.run(&["nft", "delete table inet cut"]).ok();
     std::thread::sleep(Duration::from_secs(1));
     lab.edit(|spec| spec["options"] = json!({}));

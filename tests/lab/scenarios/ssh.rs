@@ -31,9 +31,18 @@ impl Client<'_> {
             host["role"] = if i == 0 { "controller" } else { "worker" }.into();
             host
         };
-        self.0.edit(|spec| spec["hosts"] = connections.into_iter().enumerate().map(host).collect());
-        let command = if self.0.listed().count() > 2 { "status" } else { "plan" };
-        self.0.run(&["sh", "-ec", &format!("{prelude}\nsetsid -w {} {command}", muster_path())])
+        self.0
+            .edit(|spec| spec["hosts"] = connections.into_iter().enumerate().map(host).collect());
+        let command = if self.0.listed().count() > 2 {
+            "status"
+        } else {
+            "plan"
+        };
+        self.0.run(&[
+            "sh",
+            "-ec",
+            &format!("{prelude}\nsetsid -w {} {command}", muster_path()),
+        ])
     }
 
     fn plan(&self, prelude: &str, ssh: Value) -> Ran {
@@ -45,7 +54,9 @@ const AGENT: &str = "eval $(ssh-agent) >/dev/null; trap 'kill $SSH_AGENT_PID' EX
 
 fn h1(more: Value) -> Value {
     let mut ssh = json!({"address": "10.77.0.11", "keyPath": "key"});
-    ssh.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    ssh.as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     ssh
 }
 
@@ -70,14 +81,27 @@ fn if_ssh_works_muster_works() {
 
 fn keys_and_agents(client: &Client) {
     client.sh("ssh-keygen -q -t rsa -N '' -f rsa; ssh-keygen -q -t ecdsa -N open-sesame -f locked; for i in 1 2 3 4 5 6 7 8; do ssh-keygen -q -t ed25519 -N '' -f other$i; done");
-    client.sh("for h in h1 h2; do cat rsa.pub locked.pub >>$h/root/root/.ssh/authorized_keys; done");
+    client
+        .sh("for h in h1 h2; do cat rsa.pub locked.pub >>$h/root/root/.ssh/authorized_keys; done");
     client.plan("", h1(json!({"keyPath": "rsa"}))).ok();
-    client.plan("", h1(json!({"keyPath": "other1"}))).fails(&["10.77.0.11: cannot log in as root", "refused 1 key"]);
-    client.plan(&format!("{AGENT}; ssh-add -q key"), h1(json!({"keyPath": null}))).ok();
+    client
+        .plan("", h1(json!({"keyPath": "other1"})))
+        .fails(&["10.77.0.11: cannot log in as root", "refused 1 key"]);
+    client
+        .plan(
+            &format!("{AGENT}; ssh-add -q key"),
+            h1(json!({"keyPath": null})),
+        )
+        .ok();
     client.plan(AGENT, h1(json!({}))).ok();
     // The server allows six attempts, and the right key is the agent's ninth.
     client.sh("cp key.pub public-only.pub");
-    client.plan(&format!("{AGENT}; ssh-add -q other? key"), h1(json!({"keyPath": "public-only.pub"}))).ok();
+    client
+        .plan(
+            &format!("{AGENT}; ssh-add -q other? key"),
+            h1(json!({"keyPath": "public-only.pub"})),
+        )
+        .ok();
     client
         .plan(
             &format!("{AGENT}; ssh-add -q key"),
@@ -85,13 +109,20 @@ fn keys_and_agents(client: &Client) {
         )
         .fails(&["refused 1 key"]);
 
-    client.plan("", h1(json!({"keyPath": "locked"}))).fails(&["is encrypted", "ssh-agent"]);
-    let both = ["10.77.0.11", "10.77.0.12"].map(|address| json!({"ssh": {"address": address, "keyPath": "locked"}}));
+    client
+        .plan("", h1(json!({"keyPath": "locked"})))
+        .fails(&["is encrypted", "ssh-agent"]);
+    let both = ["10.77.0.11", "10.77.0.12"]
+        .map(|address| json!({"ssh": {"address": address, "keyPath": "locked"}}));
     client.plan_all("", both.to_vec()).fails(&["is encrypted"]);
-    let typed =
-        client.sh(&format!("(sleep 2; echo open-sesame; sleep 3) | script -qec '{} plan' /dev/null", muster_path()));
+    let typed = client.sh(&format!(
+        "(sleep 2; echo open-sesame; sleep 3) | script -qec '{} plan' /dev/null",
+        muster_path()
+    ));
     assert!(
-        typed.matches("Passphrase for").count() == 1 && typed.contains("2 to install") && !typed.contains("sesame"),
+        typed.matches("Passphrase for").count() == 1
+            && typed.contains("2 to install")
+            && !typed.contains("sesame"),
         "{typed}"
     );
 }
@@ -100,7 +131,12 @@ fn certificates(client: &Client) {
     client.sh("ssh-keygen -q -t ed25519 -N '' -f ca; ssh-keygen -q -t ed25519 -N '' -f signed; ssh-keygen -q -s ca -I me -n root signed.pub; cp ca.pub h1/root/etc/ssh/");
     client.sshd(1, "TrustedUserCAKeys /etc/ssh/ca.pub");
     client.plan("", h1(json!({"keyPath": "signed"}))).ok();
-    client.plan(&format!("{AGENT}; ssh-add -q signed"), h1(json!({"keyPath": null}))).ok();
+    client
+        .plan(
+            &format!("{AGENT}; ssh-add -q signed"),
+            h1(json!({"keyPath": null})),
+        )
+        .ok();
 }
 
 fn ssh_config_and_bastions(client: &Client) {
@@ -119,11 +155,17 @@ fn ssh_config_and_bastions(client: &Client) {
     client.plan("", json!({"address": "matched"})).ok();
 
     client.sshd(3, "AllowUsers *@10.77.0.12");
-    client.plan("", json!({"address": "10.77.0.13", "keyPath": "key"})).fails(&["cannot log in"]);
+    client
+        .plan("", json!({"address": "10.77.0.13", "keyPath": "key"}))
+        .fails(&["cannot log in"]);
     client.plan("", json!({"address": "jumped"})).ok();
-    let nested =
-        json!({"address": "10.77.0.12", "user": "ops", "keyPath": "key", "bastion": h1(json!({"keyPath": "rsa"}))});
-    client.plan("", json!({"address": "10.77.0.13", "keyPath": "key", "bastion": nested})).ok();
+    let nested = json!({"address": "10.77.0.12", "user": "ops", "keyPath": "key", "bastion": h1(json!({"keyPath": "rsa"}))});
+    client
+        .plan(
+            "",
+            json!({"address": "10.77.0.13", "keyPath": "key", "bastion": nested}),
+        )
+        .ok();
     client.sshd(3, "AllowUsers *@10.77.0.11");
     client.plan("", json!({"address": "piped"})).ok();
 
@@ -134,16 +176,23 @@ fn ssh_config_and_bastions(client: &Client) {
 
 fn sixty_behind_one_bastion(client: &Client) {
     client.sshd(2, "MaxStartups 200\\nPerSourcePenalties no");
-    client.0.on(2, "for i in $(seq 60); do ip address add 10.77.1.$i/16 dev eth0; done");
+    client.0.on(
+        2,
+        "for i in $(seq 60); do ip address add 10.77.1.$i/16 dev eth0; done",
+    );
     client.ssh_config(&format!(
         "Host 10.77.1.*\n ProxyCommand ssh -W %h:%p 10.77.0.11\nHost *\n IdentityFile {}\n",
         client.0.path("key")
     ));
     for bastion in [h1(json!({})), Value::Null] {
-        let hosts = (1..=60).map(|i| json!({"ssh": {"address": format!("10.77.1.{i}"), "bastion": bastion}}));
+        let hosts = (1..=60)
+            .map(|i| json!({"ssh": {"address": format!("10.77.1.{i}"), "bastion": bastion}}));
         let status = client.plan_all("", hosts.collect()).ok().out;
         assert_eq!(
-            status.lines().filter(|row| row.starts_with("10.77.1.") && row.contains("absent")).count(),
+            status
+                .lines()
+                .filter(|row| row.starts_with("10.77.1.") && row.contains("absent"))
+                .count(),
             60,
             "{status}"
         );
@@ -156,11 +205,23 @@ fn other_transports(client: &Client) {
             .plan_all("", vec![json!({"openSSH": h1(json!({"user": "ops", "disableMultiplexing": !multiplex}))})])
             .ok();
     }
-    client.plan_all("", vec![json!({"openSSH": h1(json!({"keyPath": "other1"}))})]).fails(&["Permission denied"]);
+    client
+        .plan_all(
+            "",
+            vec![json!({"openSSH": h1(json!({"keyPath": "other1"}))})],
+        )
+        .fails(&["Permission denied"]);
     // muster itself runs on the host for this one.
-    client.0.edit(|spec| spec["hosts"] = json!([{"role": "single", "localhost": {"enabled": true}}]));
+    client
+        .0
+        .edit(|spec| spec["hosts"] = json!([{"role": "single", "localhost": {"enabled": true}}]));
     client.sh(&format!("cp {} k0sctl.yaml h3/root/opt/", muster_path()));
-    assert!(client.0.on(3, "cd /opt; su ops -c './muster plan'").contains("1 to install"));
+    assert!(
+        client
+            .0
+            .on(3, "cd /opt; su ops -c './muster plan'")
+            .contains("1 to install")
+    );
 }
 
 fn shells_and_privilege(client: &Client) {
@@ -173,7 +234,9 @@ fn shells_and_privilege(client: &Client) {
         client.plan("", as_ops()).ok();
     }
     lab.on(1, "rm /etc/sudoers.d/ops");
-    client.plan("", as_ops()).fails(&["10.77.0.11: cannot become root"]);
+    client
+        .plan("", as_ops())
+        .fails(&["10.77.0.11: cannot become root"]);
     lab.on(1, "echo 'permit nopass ops' >/etc/doas.conf");
     client.plan("", as_ops()).ok();
 
@@ -183,11 +246,15 @@ fn shells_and_privilege(client: &Client) {
             "rm -f /etc/doas.conf; echo ops:right-one | chpasswd; echo 'ops ALL=(ALL) ALL' >/etc/sudoers.d/ops",
         ))
     });
-    client.plan("export MUSTER_SUDO_PASSWORD=wrong-one", as_ops()).fails(&["incorrect password"]);
+    client
+        .plan("export MUSTER_SUDO_PASSWORD=wrong-one", as_ops())
+        .fails(&["incorrect password"]);
     client.sh("printf '#!/bin/sh\\necho asked >>asked; echo right-one\\n' >ask; chmod +x ask");
     let both = ["10.77.0.11", "10.77.0.12"]
         .map(|address| json!({"ssh": {"address": address, "user": "ops", "keyPath": "key"}}));
-    client.plan_all("export SSH_ASKPASS=./ask", both.to_vec()).ok();
+    client
+        .plan_all("export SSH_ASKPASS=./ask", both.to_vec())
+        .ok();
     assert_eq!(client.sh("cat asked"), "asked\n");
 }
 
@@ -195,29 +262,47 @@ fn host_keys(client: &Client) {
     let known = |lines: &str| {
         drop(client.sh(&format!("key=$(cat hostkey1.pub); other=$(cat other1.pub); ca=$(cat ca.pub); printf \"{lines}\\n\" >home/.ssh/known_hosts")))
     };
-    let logins =
-        || client.0.on(1, "journalctl -q -t sshd -t sshd-session | grep -c 'publickey\\|authenticating user' || true");
+    let logins = || {
+        client.0.on(1, "journalctl -q -t sshd -t sshd-session | grep -c 'publickey\\|authenticating user' || true")
+    };
     let strict = || h1(json!({"options": {"StrictHostKeyChecking": "yes"}}));
 
     known("# nothing");
-    client.plan("", strict()).fails(&["unknown", "StrictHostKeyChecking"]);
+    client
+        .plan("", strict())
+        .fails(&["unknown", "StrictHostKeyChecking"]);
     let fingerprint = client.sh("ssh-keygen -lf hostkey1.pub | cut -d' ' -f2");
-    assert!(client.plan("", h1(json!({}))).ok().err.contains(fingerprint.trim()));
-    client.sh("ssh -i key -o StrictHostKeyChecking=yes 10.77.0.11 true; ssh-keygen -qH 2>/dev/null");
+    assert!(
+        client
+            .plan("", h1(json!({})))
+            .ok()
+            .err
+            .contains(fingerprint.trim())
+    );
+    client
+        .sh("ssh -i key -o StrictHostKeyChecking=yes 10.77.0.11 true; ssh-keygen -qH 2>/dev/null");
     client.plan("", strict()).ok();
     known("10.77.0.*,!10.77.0.12\\t$key\\n10.77.0.11 $other");
     client.plan("", strict()).ok();
 
     let before = logins();
     known("# a comment\\n10.77.0.11 $other");
-    client.plan("", h1(json!({}))).fails(&["does not match", "known_hosts:2"]);
+    client
+        .plan("", h1(json!({})))
+        .fails(&["does not match", "known_hosts:2"]);
     known("10.77.0.11 $key\\n@revoked * $key");
-    client.plan("", h1(json!({"options": {"StrictHostKeyChecking": false}}))).fails(&["revoked"]);
+    client
+        .plan("", h1(json!({"options": {"StrictHostKeyChecking": false}})))
+        .fails(&["revoked"]);
     known("10.77.0.11 $key");
-    client.plan("", h1(json!({"hostKey": client.sh("cat other1.pub")}))).fails(&["`ssh.hostKey`"]);
+    client
+        .plan("", h1(json!({"hostKey": client.sh("cat other1.pub")})))
+        .fails(&["`ssh.hostKey`"]);
     assert_eq!(logins(), before);
     known("10.77.0.11 $other");
-    client.plan("", h1(json!({"hostKey": client.sh("cat hostkey1.pub")}))).ok();
+    client
+        .plan("", h1(json!({"hostKey": client.sh("cat hostkey1.pub")})))
+        .ok();
     client.plan("export SSH_KNOWN_HOSTS=", h1(json!({}))).ok();
 
     // The host has several keys, and is known by the one that a client likes least.

@@ -37,17 +37,37 @@ pub fn fewest_ready(net: &Net, action: impl FnOnce()) -> usize {
     let is_ready = |host: &usize| net.request(*host, "GET", "/readyz", None).is_some();
     // One pass can see a controller just before it is ready and the next just after it stops.
     let pass = || (1..=3).filter(is_ready).count();
-    during(|| Some(Some(pass()).filter(|ready| *ready >= 2).unwrap_or_else(pass)), action).into_iter().min().unwrap()
+    during(
+        || {
+            Some(
+                Some(pass())
+                    .filter(|ready| *ready >= 2)
+                    .unwrap_or_else(pass),
+            )
+        },
+        action,
+    )
+    .into_iter()
+    .min()
+    .unwrap()
 }
 
 /// The fewest pods of the workload that were Ready and not terminating at once.
 pub fn fewest_pods(net: &Net, action: impl FnOnce()) -> usize {
     let serving = |pod: &&Value| {
-        pod["metadata"]["deletionTimestamp"].is_null() && pod["status"]["containerStatuses"][0]["ready"] == true
+        pod["metadata"]["deletionTimestamp"].is_null()
+            && pod["status"]["containerStatuses"][0]["ready"] == true
     };
     let sample = || {
-        let pods = (1..=3).find_map(|host| net.request(host, "GET", "/api/v1/namespaces/default/pods", None))?;
-        Some(serde_json::from_str::<Value>(&pods).ok()?["items"].as_array()?.iter().filter(serving).count())
+        let pods = (1..=3)
+            .find_map(|host| net.request(host, "GET", "/api/v1/namespaces/default/pods", None))?;
+        Some(
+            serde_json::from_str::<Value>(&pods).ok()?["items"]
+                .as_array()?
+                .iter()
+                .filter(serving)
+                .count(),
+        )
     };
     during(sample, action).into_iter().min().unwrap()
 }
@@ -58,8 +78,15 @@ pub fn longest_outage(net: &Net, controllers: &[usize], action: impl FnOnce()) -
     let write = || {
         let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "beat"}, "data": {"at": format!("{:?}", began.elapsed())}});
         let path = "/api/v1/namespaces/default/configmaps/beat?fieldManager=test";
-        controllers.iter().find_map(|host| net.request(*host, "PATCH", path, Some(&map))).map(|_| Instant::now())
+        controllers
+            .iter()
+            .find_map(|host| net.request(*host, "PATCH", path, Some(&map)))
+            .map(|_| Instant::now())
     };
     let times = [vec![began], during(write, action), vec![Instant::now()]].concat();
-    times.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap()
+    times
+        .windows(2)
+        .map(|pair| pair[1] - pair[0])
+        .max()
+        .unwrap()
 }

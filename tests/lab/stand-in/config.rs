@@ -24,16 +24,26 @@ pub fn load(path: &str) -> Result<Value> {
         return Err(format!("failed to parse configuration: unknown field {key:?}").into());
     }
     for key in ["podCIDR", "serviceCIDR"] {
-        let is_cidr = |text: &str| text.split_once('/').is_some_and(|(ip, _)| ip.parse::<std::net::IpAddr>().is_ok());
-        if config["spec"]["network"][key].as_str().is_some_and(|text| !is_cidr(text)) {
-            return Err(format!("spec: network: {key}: Invalid value: invalid CIDR address").into());
+        let is_cidr = |text: &str| {
+            text.split_once('/')
+                .is_some_and(|(ip, _)| ip.parse::<std::net::IpAddr>().is_ok())
+        };
+        if config["spec"]["network"][key]
+            .as_str()
+            .is_some_and(|text| !is_cidr(text))
+        {
+            return Err(
+                format!("spec: network: {key}: Invalid value: invalid CIDR address").into(),
+            );
         }
     }
     Ok(config)
 }
 
 pub fn running() -> Result<Value> {
-    Ok(serde_json::from_str(&read(RUNTIME).map_err(|_| "failed to get k0s status: k0s is not running")?)?)
+    Ok(serde_json::from_str(&read(RUNTIME).map_err(
+        |_| "failed to get k0s status: k0s is not running",
+    )?)?)
 }
 
 pub fn local_addresses() -> Result<Vec<String>> {
@@ -54,6 +64,15 @@ pub fn address(config: &Value, pointer: &str) -> Result<String> {
 }
 
 pub fn extra_args(section: &Value) -> BTreeMap<String, String> {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    section["extraArgs"].as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
+    let text = |value: &Value| {
+        value
+            .as_str()
+            .map_or_else(|| value.to_string(), str::to_owned)
+    };
+    section["extraArgs"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(key, value)| (key.clone(), text(value)))
+        .collect()
 }

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use crate::api::Api;
 use crate::flags::Flags;
 use crate::supervisor::{arguments, supervise};
-use crate::{Result, config, exists, hostname, pki, read, release, retry, run, token, worker, write};
+use crate::{
+    Result, config, exists, hostname, pki, read, release, retry, run, token, worker, write,
+};
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const SYSTEM: &str = "/api/v1/namespaces/kube-system";
@@ -25,11 +27,17 @@ pub fn etcdctl(pki: &str, endpoint: &str, command: &str) -> Result<String> {
 /// Fetches the CA, and returns the address of the controller that gave it.
 fn fetch_authorities(flags: &Flags, pki: &str) -> Result<String> {
     let kubeconfig = token::load(flags, "controller")?;
-    let secret = retry(60, || token::client(&kubeconfig)?.get(&format!("{SYSTEM}/secrets/authorities")))?;
+    let secret = retry(60, || {
+        token::client(&kubeconfig)?.get(&format!("{SYSTEM}/secrets/authorities"))
+    })?;
     for name in pki::SHARED {
         write(
             &format!("{pki}/{name}"),
-            BASE64_STANDARD.decode(secret["data"][name.replace('/', "_")].as_str().ok_or("no CA")?)?,
+            BASE64_STANDARD.decode(
+                secret["data"][name.replace('/', "_")]
+                    .as_str()
+                    .ok_or("no CA")?,
+            )?,
         )?;
     }
     Ok(pki::parse(&kubeconfig)?.0.replace(":6443", ":9443"))
@@ -43,24 +51,48 @@ fn issue_certificates(pki: &str, config: &Value) -> Result {
         .flatten()
         .chain([&api["externalAddress"], &api["address"]])
         .filter_map(Value::as_str);
-    let sans: Vec<String> = named.map(str::to_owned).chain(config::local_addresses()?).chain([hostname()]).collect();
+    let sans: Vec<String> = named
+        .map(str::to_owned)
+        .chain(config::local_addresses()?)
+        .chain([hostname()])
+        .collect();
     pki::issue(pki, "ca", "server", "/CN=kubernetes", &sans)?;
     pki::issue(pki, "etcd/ca", "etcd/server", "/CN=etcd", &sans)?;
-    pki::issue(pki, "etcd/ca", "apiserver-etcd-client", "/CN=apiserver-etcd-client", &[])?;
+    pki::issue(
+        pki,
+        "etcd/ca",
+        "apiserver-etcd-client",
+        "/CN=apiserver-etcd-client",
+        &[],
+    )?;
     pki::issue_kubeconfig(pki, "admin", "/O=system:masters/CN=admin")?;
     pki::issue_kubeconfig(pki, "scheduler", "/CN=system:kube-scheduler")?;
     pki::issue_kubeconfig(pki, "ccm", "/CN=system:kube-controller-manager")
 }
 
 fn start_etcd(data_dir: &str, directory: &str, config: &Value, inviter: Option<String>) -> Result {
-    let (pki, name, peer) =
-        (format!("{data_dir}/pki"), hostname(), config::address(config, "/spec/storage/etcd/peerAddress")?);
+    let (pki, name, peer) = (
+        format!("{data_dir}/pki"),
+        hostname(),
+        config::address(config, "/spec/storage/etcd/peerAddress")?,
+    );
     let mut cluster = format!("initial-cluster={name}=https://{peer}:2380");
     if let Some(inviter) = inviter {
-        let added =
-            retry(240, || etcdctl(&pki, &inviter, &format!("member add {name} --peer-urls https://{peer}:2380")))?;
-        let members = added.lines().find_map(|line| line.strip_prefix("ETCD_INITIAL_CLUSTER=")).ok_or("no members")?;
-        cluster = format!("initial-cluster={} initial-cluster-state=existing", members.trim_matches('"'));
+        let added = retry(240, || {
+            etcdctl(
+                &pki,
+                &inviter,
+                &format!("member add {name} --peer-urls https://{peer}:2380"),
+            )
+        })?;
+        let members = added
+            .lines()
+            .find_map(|line| line.strip_prefix("ETCD_INITIAL_CLUSTER="))
+            .ok_or("no members")?;
+        cluster = format!(
+            "initial-cluster={} initial-cluster-state=existing",
+            members.trim_matches('"')
+        );
     }
     let tls = ["", "peer-"].map(|side| {
         format!("{side}cert-file={pki}/etcd/server.crt {side}key-file={pki}/etcd/server.key {side}trusted-ca-file={pki}/etcd/ca.crt {side}client-cert-auth=true")
@@ -70,7 +102,14 @@ fn start_etcd(data_dir: &str, directory: &str, config: &Value, inviter: Option<S
          listen-client-urls=https://127.0.0.1:2379,https://0.0.0.0:9443 advertise-client-urls=https://127.0.0.1:2379 log-level=error",
         tls.join(" ")
     );
-    supervise("etcd", "etcd".to_owned(), arguments(&defaults, config::extra_args(&config["spec"]["storage"]["etcd"])));
+    supervise(
+        "etcd",
+        "etcd".to_owned(),
+        arguments(
+            &defaults,
+            config::extra_args(&config["spec"]["storage"]["etcd"]),
+        ),
+    );
     Ok(())
 }
 
@@ -100,28 +139,66 @@ fn publish(api: &Api, pki: &str, config: &Value) -> Result {
         "read-authorities",
         rule("secrets", json!(["authorities"])),
     )?;
-    api.apply(&format!("{RBAC}/clusterroles"), "ClusterRole", "read-profiles", rule("configmaps", json!([])))?;
+    api.apply(
+        &format!("{RBAC}/clusterroles"),
+        "ClusterRole",
+        "read-profiles",
+        rule("configmaps", json!([])),
+    )?;
     for (role, groups) in [
         ("read-authorities", &["system:bootstrappers:controller"][..]),
-        ("read-profiles", &["system:bootstrappers:worker", "system:nodes"]),
+        (
+            "read-profiles",
+            &["system:bootstrappers:worker", "system:nodes"],
+        ),
         ("system:node-bootstrapper", &["system:bootstrappers:worker"]),
-        ("system:certificates.k8s.io:certificatesigningrequests:nodeclient", &["system:bootstrappers:worker"]),
+        (
+            "system:certificates.k8s.io:certificatesigningrequests:nodeclient",
+            &["system:bootstrappers:worker"],
+        ),
     ] {
-        let subjects: Vec<Value> = groups.iter().map(|group| json!({"kind": "Group", "name": group})).collect();
-        let binding = json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": subjects});
-        api.apply(&format!("{RBAC}/clusterrolebindings"), "ClusterRoleBinding", &format!("k0s-{role}"), binding)?;
+        let subjects: Vec<Value> = groups
+            .iter()
+            .map(|group| json!({"kind": "Group", "name": group}))
+            .collect();
+        let binding =
+            json!({"roleRef": {"kind": "ClusterRole", "name": role}, "subjects": subjects});
+        api.apply(
+            &format!("{RBAC}/clusterrolebindings"),
+            "ClusterRoleBinding",
+            &format!("k0s-{role}"),
+            binding,
+        )?;
     }
     let shared: BTreeMap<String, String> = pki::SHARED
         .iter()
         .map(|name| Ok((name.replace('/', "_"), read(&format!("{pki}/{name}"))?)))
         .collect::<Result<_>>()?;
-    api.apply(&format!("{SYSTEM}/secrets"), "Secret", "authorities", json!({"stringData": shared}))?;
+    api.apply(
+        &format!("{SYSTEM}/secrets"),
+        "Secret",
+        "authorities",
+        json!({"stringData": shared}),
+    )?;
     let default = json!({"name": "default", "values": {}});
-    for profile in [&default].into_iter().chain(config["spec"]["workerProfiles"].as_array().into_iter().flatten()) {
-        let name = format!("worker-config-{}-1.{}", profile["name"].as_str().unwrap_or_default(), release().0);
-        let data =
-            json!({"kubelet": profile["values"].to_string(), "pause": config["spec"]["images"]["pause"].to_string()});
-        api.apply(&format!("{SYSTEM}/configmaps"), "ConfigMap", &name, json!({"data": data}))?;
+    for profile in [&default].into_iter().chain(
+        config["spec"]["workerProfiles"]
+            .as_array()
+            .into_iter()
+            .flatten(),
+    ) {
+        let name = format!(
+            "worker-config-{}-1.{}",
+            profile["name"].as_str().unwrap_or_default(),
+            release().0
+        );
+        let data = json!({"kubelet": profile["values"].to_string(), "pause": config["spec"]["images"]["pause"].to_string()});
+        api.apply(
+            &format!("{SYSTEM}/configmaps"),
+            "ConfigMap",
+            &name,
+            json!({"data": data}),
+        )?;
     }
     Ok(())
 }
@@ -129,13 +206,30 @@ fn publish(api: &Api, pki: &str, config: &Value) -> Result {
 pub fn start(flags: &Flags) -> Result {
     let mut config = config::load(flags.get("config").unwrap_or("/etc/k0s/k0s.yaml"))?;
     let (data_dir, pki) = (flags.data_dir(), &format!("{}/pki", flags.data_dir()));
-    let is_kine = config["spec"]["storage"]["type"].as_str().map_or(flags.is_on("single"), |kind| kind == "kine");
-    let joined = exists(if is_kine { format!("{pki}/ca.key") } else { format!("{data_dir}/etcd/member/snap/db") });
-    let inviter = flags.get("token-file").filter(|_| !joined).map(|_| fetch_authorities(flags, pki)).transpose()?;
+    let is_kine = config["spec"]["storage"]["type"]
+        .as_str()
+        .map_or(flags.is_on("single"), |kind| kind == "kine");
+    let joined = exists(if is_kine {
+        format!("{pki}/ca.key")
+    } else {
+        format!("{data_dir}/etcd/member/snap/db")
+    });
+    let inviter = flags
+        .get("token-file")
+        .filter(|_| !joined)
+        .map(|_| fetch_authorities(flags, pki))
+        .transpose()?;
     pki::ensure_authorities(pki)?;
     issue_certificates(pki, &config)?;
-    start_etcd(data_dir, if is_kine { "db" } else { "etcd" }, &config, inviter)?;
-    retry(120, || etcdctl(pki, "https://127.0.0.1:2379", "endpoint health"))?;
+    start_etcd(
+        data_dir,
+        if is_kine { "db" } else { "etcd" },
+        &config,
+        inviter,
+    )?;
+    retry(120, || {
+        etcdctl(pki, "https://127.0.0.1:2379", "endpoint health")
+    })?;
     start_api_server(pki, &config)?;
     let api = Api::admin(data_dir)?;
     retry(120, || api.get("/readyz"))?;
@@ -153,21 +247,35 @@ pub fn start(flags: &Flags) -> Result {
     let mut manager_extra = config::extra_args(&config["spec"]["controllerManager"]);
     manager_extra.extend(flags.nested("kube-controller-manager-extra-args"));
     let components = [
-        ("kube-scheduler", client("scheduler"), config::extra_args(&config["spec"]["scheduler"])),
+        (
+            "kube-scheduler",
+            client("scheduler"),
+            config::extra_args(&config["spec"]["scheduler"]),
+        ),
         ("kube-controller-manager", manager, manager_extra),
     ];
-    for (name, defaults, extra) in
-        components.into_iter().filter(|(name, ..)| !flags.list("disable-components").contains(name))
+    for (name, defaults, extra) in components
+        .into_iter()
+        .filter(|(name, ..)| !flags.list("disable-components").contains(name))
     {
         supervise(
             name,
             name.to_owned(),
-            arguments(&format!("{defaults} leader-elect={}", !flags.is_on("single")), extra),
+            arguments(
+                &format!("{defaults} leader-elect={}", !flags.is_on("single")),
+                extra,
+            ),
         );
     }
     if flags.is_on("single") || flags.is_on("enable-worker") {
-        let own_token =
-            || token::issue(data_dir, "https://localhost:6443", "worker", std::time::Duration::from_secs(60));
+        let own_token = || {
+            token::issue(
+                data_dir,
+                "https://localhost:6443",
+                "worker",
+                std::time::Duration::from_secs(60),
+            )
+        };
         worker::start(flags, Some(&own_token))?;
     }
     Ok(())

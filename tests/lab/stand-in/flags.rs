@@ -14,19 +14,34 @@ const COMPONENTS: &str = "applier-manager,autopilot,control-api,coredns,csr-appr
 
 /// Each flag's type word, which is empty for a switch.
 fn known(controller: bool) -> BTreeMap<&'static str, &'static str> {
-    let mut all: Vec<&str> = SHARED.split(' ').chain(CONTROLLER.split(' ').filter(|_| controller)).collect();
+    let mut all: Vec<&str> = SHARED
+        .split(' ')
+        .chain(CONTROLLER.split(' ').filter(|_| controller))
+        .collect();
     all.extend((controller && release().0 >= 34).then_some("feature-gates:mapStringBool"));
-    all.into_iter().map(|flag| flag.split_once(':').unwrap_or((flag, ""))).collect()
+    all.into_iter()
+        .map(|flag| flag.split_once(':').unwrap_or((flag, "")))
+        .collect()
 }
 
 fn components() -> String {
-    format!("{COMPONENTS}{}", if release() >= (33, 6) { ",update-prober" } else { "" })
+    format!(
+        "{COMPONENTS}{}",
+        if release() >= (33, 6) {
+            ",update-prober"
+        } else {
+            ""
+        }
+    )
 }
 
 pub fn help(controller: bool) -> String {
     let line = |(name, kind): (&str, &str)| {
-        let about =
-            if name == "disable-components" { format!("(valid items: {})", components()) } else { "-".to_owned() };
+        let about = if name == "disable-components" {
+            format!("(valid items: {})", components())
+        } else {
+            "-".to_owned()
+        };
         format!("      --{name} {kind}   {about}\n")
     };
     format!(
@@ -42,23 +57,38 @@ impl Flags {
         let mut flags: BTreeMap<String, Vec<String>> = BTreeMap::new();
         let mut words = arguments.iter();
         while let Some(word) = words.next() {
-            let flag = word.strip_prefix("--").ok_or("failed to decode the join token")?;
-            let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
-            let value = match (*known.get(name).ok_or(format!("unknown flag: --{name}"))?, value) {
+            let flag = word
+                .strip_prefix("--")
+                .ok_or("failed to decode the join token")?;
+            let (name, value) = flag
+                .split_once('=')
+                .map_or((flag, None), |(name, value)| (name, Some(value)));
+            let value = match (
+                *known.get(name).ok_or(format!("unknown flag: --{name}"))?,
+                value,
+            ) {
                 ("", None) => "true",
                 ("", Some(other)) if other != "true" && other != "false" => {
                     return Err(format!("invalid argument {other:?} for \"--{name}\" flag").into());
                 }
                 (_, Some(value)) => value,
-                (_, None) => words.next().ok_or(format!("flag needs an argument: --{name}"))?,
+                (_, None) => words
+                    .next()
+                    .ok_or(format!("flag needs an argument: --{name}"))?,
             };
-            flags.entry(name.to_owned()).or_default().push(value.to_owned());
+            flags
+                .entry(name.to_owned())
+                .or_default()
+                .push(value.to_owned());
         }
         Ok(Self(flags))
     }
 
     pub fn plain(arguments: &[&str], names: &[&str]) -> Result<Self> {
-        Self::parse(arguments, &names.iter().map(|name| (*name, "string")).collect())
+        Self::parse(
+            arguments,
+            &names.iter().map(|name| (*name, "string")).collect(),
+        )
     }
 
     pub fn for_service(controller: bool, arguments: &[&str]) -> Result<Self> {
@@ -82,7 +112,12 @@ impl Flags {
     }
 
     pub fn list(&self, name: &str) -> Vec<&str> {
-        self.0.get(name).into_iter().flatten().flat_map(|list| list.split(',')).collect()
+        self.0
+            .get(name)
+            .into_iter()
+            .flatten()
+            .flat_map(|list| list.split(','))
+            .collect()
     }
 
     /// Another program's arguments, cut as k0s cuts them.
@@ -92,7 +127,9 @@ impl Flags {
             .unwrap_or_default()
             .split_whitespace()
             .map(|word| word.split_once('=').unwrap_or((word, "")));
-        pairs.map(|(key, value)| (key.trim_start_matches('-').to_owned(), value.to_owned())).collect()
+        pairs
+            .map(|(key, value)| (key.trim_start_matches('-').to_owned(), value.to_owned()))
+            .collect()
     }
 
     pub fn data_dir(&self) -> &str {

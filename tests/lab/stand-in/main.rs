@@ -25,13 +25,24 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Sen
 pub fn version() -> String {
     let mut tail = Vec::new();
     let mut own = std::fs::File::open("/proc/self/exe").unwrap();
-    own.seek(SeekFrom::End(-32)).and_then(|_| own.read_to_end(&mut tail)).unwrap();
-    String::from_utf8_lossy(&tail).lines().last().unwrap().to_owned()
+    own.seek(SeekFrom::End(-32))
+        .and_then(|_| own.read_to_end(&mut tail))
+        .unwrap();
+    String::from_utf8_lossy(&tail)
+        .lines()
+        .last()
+        .unwrap()
+        .to_owned()
 }
 
 /// The minor and patch numbers.
 pub fn release() -> (u32, u32) {
-    let numbers: Vec<u32> = version().split(['.', '+']).skip(1).take(2).map(|number| number.parse().unwrap()).collect();
+    let numbers: Vec<u32> = version()
+        .split(['.', '+'])
+        .skip(1)
+        .take(2)
+        .map(|number| number.parse().unwrap())
+        .collect();
     (numbers[0], numbers[1])
 }
 
@@ -46,7 +57,12 @@ pub fn exists(path: impl AsRef<std::path::Path>) -> bool {
 pub fn write(path: &str, content: impl AsRef<[u8]>) -> Result {
     use std::os::unix::fs::OpenOptionsExt;
     std::fs::create_dir_all(std::path::Path::new(path).parent().ok_or("no directory")?)?;
-    let mut file = std::fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let mut file = std::fs::OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)?;
     Ok(std::io::Write::write_all(&mut file, content.as_ref())?)
 }
 
@@ -57,7 +73,9 @@ pub fn read(path: &str) -> Result<String> {
 /// Runs a program to its end. `line` is cut at spaces.
 pub fn run(line: &str) -> Result<String> {
     let mut words = line.split_whitespace();
-    let output = Command::new(words.next().ok_or("no program")?).args(words).output()?;
+    let output = Command::new(words.next().ok_or("no program")?)
+        .args(words)
+        .output()?;
     if !output.status.success() {
         return Err(format!("{line}: {}", String::from_utf8_lossy(&output.stderr)).into());
     }
@@ -69,7 +87,9 @@ pub fn retry<T>(seconds: u64, mut attempt: impl FnMut() -> Result<T>) -> Result<
     let began = std::time::Instant::now();
     loop {
         match attempt() {
-            Err(_) if began.elapsed().as_secs() < seconds => std::thread::sleep(std::time::Duration::from_millis(200)),
+            Err(_) if began.elapsed().as_secs() < seconds => {
+                std::thread::sleep(std::time::Duration::from_millis(200))
+            }
             result => return result,
         }
     }
@@ -82,8 +102,12 @@ fn serve(controller: bool, arguments: &[&str]) -> Result {
     }
     let flags = Flags::for_service(controller, arguments)?;
     supervisor::stop_on_sigterm();
-    if controller { controller::start(&flags) } else { worker::start(&flags, None) }
-        .inspect_err(|_| supervisor::stop_all())?;
+    if controller {
+        controller::start(&flags)
+    } else {
+        worker::start(&flags, None)
+    }
+    .inspect_err(|_| supervisor::stop_all())?;
     // Only its presence is ever looked at.
     write("/run/k0s/status.sock", "")?;
     loop {
@@ -96,14 +120,23 @@ fn dispatch(arguments: &[&str]) -> Result {
         ["version"] => println!("{}", version()),
         [role @ ("controller" | "worker"), rest @ ..] => serve(*role == "controller", rest)?,
         ["config", "validate", rest @ ..] => drop(config::load(
-            Flags::plain(rest, &["config", "feature-gates"])?.get("config").ok_or("--config is required")?,
+            Flags::plain(rest, &["config", "feature-gates"])?
+                .get("config")
+                .ok_or("--config is required")?,
         )?),
         ["token", "create", rest @ ..] => {
-            println!("{}", token::create(&Flags::plain(rest, &["role", "expiry", "data-dir"])?)?)
+            println!(
+                "{}",
+                token::create(&Flags::plain(rest, &["role", "expiry", "data-dir"])?)?
+            )
         }
-        ["token", "invalidate", id, rest @ ..] => token::invalidate(id, &Flags::plain(rest, &["data-dir"])?)?,
+        ["token", "invalidate", id, rest @ ..] => {
+            token::invalidate(id, &Flags::plain(rest, &["data-dir"])?)?
+        }
         ["backup", rest @ ..] => backup::save(&Flags::plain(rest, &["data-dir", "save-path"])?)?,
-        ["restore", rest @ .., archive] => backup::restore(archive, &Flags::plain(rest, &["data-dir", "config-out"])?)?,
+        ["restore", rest @ .., archive] => {
+            backup::restore(archive, &Flags::plain(rest, &["data-dir", "config-out"])?)?
+        }
         ["kubectl", rest @ ..] => return Err(Command::new("kubectl").args(rest).exec().into()),
         ["light-kubelet", data_dir, node] => light::kubelet(data_dir, node)?,
         other => return Err(format!("unknown command {other:?} for \"k0s\"").into()),

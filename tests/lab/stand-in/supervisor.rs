@@ -22,13 +22,27 @@ pub fn arguments(defaults: &str, extra: BTreeMap<String, String>) -> Vec<String>
         .split_whitespace()
         .filter_map(|word| word.split_once('='))
         .map(|(key, value)| (key.to_owned(), value.to_owned()));
-    defaults.chain(extra).collect::<BTreeMap<_, _>>().iter().map(|(key, value)| format!("--{key}={value}")).collect()
+    defaults
+        .chain(extra)
+        .collect::<BTreeMap<_, _>>()
+        .iter()
+        .map(|(key, value)| format!("--{key}={value}"))
+        .collect()
 }
 
 fn end(name: &str) {
-    let Ok(pid) = read(&pid_file(name)) else { return };
-    let is_alive = || read(&format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "));
-    let is_gone = || if is_alive() { Err("it runs".into()) } else { Ok(()) };
+    let Ok(pid) = read(&pid_file(name)) else {
+        return;
+    };
+    let is_alive =
+        || read(&format!("/proc/{}/stat", pid.trim())).is_ok_and(|stat| !stat.contains(") Z "));
+    let is_gone = || {
+        if is_alive() {
+            Err("it runs".into())
+        } else {
+            Ok(())
+        }
+    };
     let _ = run(&format!("kill {pid}"));
     if retry(5, is_gone).is_err() {
         let _ = run(&format!("kill -KILL {pid}"));
@@ -44,18 +58,24 @@ pub fn supervise(name: &'static str, program: String, arguments: Vec<String>) {
     NAMES.lock().unwrap().push(name);
     std::thread::spawn(move || {
         while !STOPPING.load(Ordering::SeqCst) {
-            let mut child =
-                Command::new(&program).args(&arguments).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+            let mut child = Command::new(&program)
+                .args(&arguments)
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap();
             write(&pid_file(name), format!("{}\n", child.id())).unwrap();
             let lines = BufReader::new(child.stderr.take().unwrap()).lines();
             std::thread::spawn(move || {
-                lines
-                    .map_while(Result::ok)
-                    .for_each(|line| eprintln!("level=info msg={line:?} component={name} stream=stderr"))
+                lines.map_while(Result::ok).for_each(|line| {
+                    eprintln!("level=info msg={line:?} component={name} stream=stderr")
+                })
             });
             let status = child.wait().unwrap();
             let _ = std::fs::remove_file(pid_file(name));
-            eprintln!("level=warning msg=\"Failed to wait for process\" component={name} error=\"{status}\"");
+            eprintln!(
+                "level=warning msg=\"Failed to wait for process\" component={name} error=\"{status}\""
+            );
             std::thread::sleep(Duration::from_secs(5));
         }
     });
@@ -63,13 +83,21 @@ pub fn supervise(name: &'static str, program: String, arguments: Vec<String>) {
 
 pub fn stop_all() {
     STOPPING.store(true, Ordering::SeqCst);
-    NAMES.lock().unwrap().iter().rev().for_each(|name| end(name));
+    NAMES
+        .lock()
+        .unwrap()
+        .iter()
+        .rev()
+        .for_each(|name| end(name));
     let _ = [crate::config::RUNTIME, "/run/k0s/status.sock"].map(std::fs::remove_file);
 }
 
 pub fn stop_on_sigterm() {
     use tokio::signal::unix::{SignalKind, signal};
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     let mut terminate = runtime.block_on(async { signal(SignalKind::terminate()).unwrap() });
     std::thread::spawn(move || {
         runtime.block_on(terminate.recv());
