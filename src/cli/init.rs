@@ -1,4 +1,4 @@
-//! `muster init`.
+//! `muster init`: prints a new, valid config for a list of hosts.
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::Error;
-use super::inventory::{self, Entry};
+use crate::config::inventory::{self, Entry};
 use crate::config::source::Source;
 use crate::config::{self, Context, file, tree};
 use crate::k0s::Role;
 use crate::report;
 use crate::text::indent;
 
+/// The arguments of `muster init`.
 #[derive(clap::Args)]
 pub struct Args {
     /// Hosts, which may also come on standard input
@@ -41,62 +42,106 @@ pub struct Args {
     k0s: bool,
 }
 
+/// The path that stands for standard input.
+const STDIN: &str = "-";
+
 fn read(path: &Path) -> Result<String, Error> {
-    Ok(if path == Path::new("-") {
-        Source::from_reader("<stdin>".to_owned(), None, std::io::stdin())
+    let source = if path == Path::new(STDIN) {
+        Source::from_reader("<stdin>".to_owned(), None, std::io::stdin())?
     } else {
-        Source::read(path)
-    }?
-    .text)
+        Source::read(path)?
+    };
+    Ok(source.text)
+}
+
+fn unusable(path: &Path, problem: &str) -> Error {
+    if path == Path::new(STDIN) {
+        Error::usage(format!("<stdin>: {problem}"))
+    } else {
+        Error::usage(format!("{}: {problem}", path.display()))
+    }
+}
+
+/// A file that an option names has to yield a host.
+fn require_hosts(path: &Path, found: Result<Vec<Entry>, String>) -> Result<Vec<Entry>, Error> {
+    match found {
+        Ok(entries) if entries.is_empty() => Err(unusable(path, "it names no host")),
+        Ok(entries) => Ok(entries),
+        Err(problem) => Err(unusable(path, &problem)),
+    }
+}
+
+fn from_ssh_config(path: &Path) -> Result<Vec<Entry>, Error> {
+    require_hosts(path, inventory::ssh_config(&read(path)?))
+}
+
+fn from_ansible(path: &Path) -> Result<Vec<Entry>, Error> {
+    let mut warnings = Vec::new();
+    let found = inventory::ansible(&read(path)?, &mut warnings);
+    for warning in warnings {
+        report::warning(warning);
+    }
+    require_hosts(path, found)
+}
+
+fn from_pipe() -> Result<Vec<Entry>, Error> {
+    let path = Path::new(STDIN);
+    inventory::addresses(&read(path)?).map_err(|problem| unusable(path, &problem))
 }
 
 fn entries(args: &Args) -> Result<Vec<Entry>, Error> {
-    let mut entries: Vec<Entry> = args
-        .addresses
-        .iter()
-        .map(|address| inventory::address(address))
-        .collect::<Result<_, _>>()
-        .map_err(Error::Usage)?;
-    type Reader = fn(&str) -> Result<Vec<Entry>, String>;
-    let piped = (args.from_ssh_config.is_none()
-        && args.from_ansible.is_none()
-        && !std::io::stdin().is_terminal())
-    .then(|| "-".into());
-    let readers: [(&Option<PathBuf>, Reader); 3] = [
-        (&args.from_ssh_config, inventory::ssh_config),
-        (&args.from_ansible, inventory::ansible),
-        (&piped, inventory::addresses),
-    ];
-    for (path, reader) in readers
-        .into_iter()
-        .filter_map(|(path, reader)| Some((path.as_ref()?, reader)))
-    {
-        let found = reader(&read(path)?).and_then(|found| {
-            if found.is_empty() && piped.is_none() {
-                Err("it names no host".to_owned())
-            } else {
-                Ok(found)
-            }
-        });
-        entries.extend(found.map_err(|problem| {
-            Error::usage(format!(
-                "{}: {problem}",
-                if path == Path::new("-") {
-                    "<stdin>".as_ref()
-                } else {
-                    path.as_path()
-                }
-                .display()
-            ))
-        })?);
+    let mut entries = Vec::new();
+    for address in &args.addresses {
+        entries.push(inventory::address(address).map_err(Error::Usage)?);
+    }
+    if let Some(path) = &args.from_ssh_config {
+        entries.extend(from_ssh_config(path)?);
+    }
+    if let Some(path) = &args.from_ansible {
+        entries.extend(from_ansible(path)?);
+    }
+    let names_a_file = args.from_ssh_config.is_some() || args.from_ansible.is_some();
+    if !names_a_file && !std::io::stdin().is_terminal() {
+        entries.extend(from_pipe()?);
     }
     if entries.is_empty() {
-        entries.extend(["10.0.0.1", "10.0.0.2"].map(|address| Entry {
-            address: address.to_owned(),
-            ..Entry::default()
-        }));
+        for address in ["10.0.0.1", "10.0.0.2"] {
+            entries.push(Entry {
+                address: address.to_owned(),
+                ..Entry::default()
+            });
+        }
     }
     Ok(entries)
+}
+
+/// Those that are called controllers are the first to be made one, and those called workers the last.
+fn controller_rank(entry: &Entry) -> u8 {
+    match entry.role {
+        Some(Role::Controller | Role::ControllerWorker | Role::Single) => 0,
+        None => 1,
+        Some(Role::Worker) => 2,
+    }
+}
+
+/// The role of each entry, in the same order.
+fn assign_roles(entries: &[Entry], controller_count: Option<usize>) -> Vec<Role> {
+    let named = entries
+        .iter()
+        .filter(|entry| entry.role.is_some_and(Role::is_controller))
+        .count();
+    let mut controllers: Vec<usize> = (0..entries.len()).collect();
+    controllers.sort_by_key(|&i| controller_rank(&entries[i]));
+    controllers.truncate(controller_count.unwrap_or(named.max(1)));
+
+    let mut roles = vec![Role::Worker; entries.len()];
+    for i in controllers {
+        roles[i] = match entries[i].role {
+            Some(role) if role.is_controller() => role,
+            _ => Role::Controller,
+        };
+    }
+    roles
 }
 
 /// A value as YAML that substitution leaves alone.
@@ -110,60 +155,31 @@ fn host(entry: &Entry, role: Role, args: &Args) -> String {
         "  ssh:".to_owned(),
         format!("    address: {}", scalar(&entry.address)),
     ];
-    lines.extend(
-        entry
-            .user
-            .as_ref()
-            .or(args.user.as_ref())
-            .map(|user| format!("    user: {}", scalar(user))),
-    );
-    lines.extend(entry.port.map(|port| format!("    port: {port}")));
-    lines.extend(
-        entry
-            .key_path
-            .as_ref()
-            .or(args.key_path.as_ref())
-            .map(|path| format!("    keyPath: {}", scalar(path))),
-    );
-    lines.extend((!entry.options.is_empty()).then(|| "    options:".to_owned()));
-    lines.extend(
-        entry
-            .options
-            .iter()
-            .map(|(key, value)| format!("      {}: {}", scalar(key), scalar(value))),
-    );
+    if let Some(user) = entry.user.as_ref().or(args.user.as_ref()) {
+        lines.push(format!("    user: {}", scalar(user)));
+    }
+    if let Some(port) = entry.port {
+        lines.push(format!("    port: {port}"));
+    }
+    if let Some(path) = entry.key_path.as_ref().or(args.key_path.as_ref()) {
+        lines.push(format!("    keyPath: {}", scalar(path)));
+    }
+    if !entry.options.is_empty() {
+        lines.push("    options:".to_owned());
+    }
+    for (key, value) in &entry.options {
+        lines.push(format!("      {}: {}", scalar(key), scalar(value)));
+    }
     indent(&lines.join("\n"), "    ")
 }
 
 pub fn run(args: &Args) -> Result<(), Error> {
     let entries = entries(args)?;
-    // Those that are called controllers are the first to be made one, and those called workers the last.
-    let mut ranked: Vec<usize> = (0..entries.len()).collect();
-    ranked.sort_by_key(|&i| {
-        entries[i]
-            .role
-            .map_or(1, |role| if role.is_controller() { 0 } else { 2 })
-    });
-    let named = entries
-        .iter()
-        .filter(|entry| entry.role.is_some_and(Role::is_controller))
-        .count();
-    ranked.truncate(args.controller_count.unwrap_or(named.max(1)));
-    let role = |i: usize| {
-        if ranked.contains(&i) {
-            entries[i]
-                .role
-                .filter(|role| role.is_controller())
-                .unwrap_or(Role::Controller)
-        } else {
-            Role::Worker
-        }
-    };
-    let hosts: Vec<String> = entries
-        .iter()
-        .enumerate()
-        .map(|(i, entry)| host(entry, role(i), args))
-        .collect();
+    let roles = assign_roles(&entries, args.controller_count);
+    let mut hosts = Vec::new();
+    for (entry, role) in entries.iter().zip(roles) {
+        hosts.push(host(entry, role, args));
+    }
     let mut text = format!(
         "apiVersion: {}\nkind: Cluster\nmetadata:\n  name: {}\nspec:\n  hosts:\n{}\n",
         file::API_VERSION,
@@ -176,14 +192,8 @@ pub fn run(args: &Args) -> Result<(), Error> {
             indent(include_str!("../../templates/k0s.yaml"), "      ")
         );
     }
-    config::load(
-        &[Source::from_reader(
-            "the new file".to_owned(),
-            None,
-            text.as_bytes(),
-        )?],
-        &Context::from_environment(None),
-    )?;
+    let source = Source::from_reader("the new file".to_owned(), None, text.as_bytes())?;
+    config::load(&[source], &Context::from_environment(None))?;
     report::out(text);
     Ok(())
 }

@@ -6,7 +6,6 @@ mod completion;
 mod config;
 mod error;
 mod init;
-mod inventory;
 mod kubeconfig;
 mod patch;
 mod plan;

@@ -10,6 +10,7 @@ mod diagnostic;
 pub mod file;
 mod host;
 mod host_flags;
+pub mod inventory;
 mod model;
 mod options;
 pub mod patch;
