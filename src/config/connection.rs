@@ -1,4 +1,4 @@
-//! How a host is reached.
+//! How a host is reached: its `ssh`, `openSSH` or `localhost` section, as a [`Connection`].
 
 use std::collections::BTreeMap;
 
@@ -23,30 +23,7 @@ pub fn build(raw: &mut file::Host, node: &Node, found: &mut Findings) -> Option<
     };
     match (raw.ssh.take(), raw.open_ssh.take(), local) {
         (Some(ssh), None, false) => login(ssh, node.at("ssh"), found).map(Connection::Ssh),
-        (None, Some(open), false) => {
-            let file::OpenSsh {
-                address,
-                user,
-                port,
-                key_path,
-                config_path,
-                options,
-                disable_multiplexing,
-            } = open;
-            let ssh = file::Ssh {
-                address,
-                user,
-                port,
-                key_path,
-                options,
-                ..file::Ssh::default()
-            };
-            Some(Connection::OpenSsh {
-                login: login(ssh, node.at("openSSH"), found)?,
-                config_path: config_path.as_deref().map(expand_home),
-                multiplex: disable_multiplexing != Some(true),
-            })
-        }
+        (None, Some(open), false) => open_ssh(open, node.at("openSSH"), found),
         (None, None, true) => Some(Connection::Local),
         _ => {
             found.error(
@@ -56,6 +33,31 @@ pub fn build(raw: &mut file::Host, node: &Node, found: &mut Findings) -> Option<
             None
         }
     }
+}
+
+fn open_ssh(raw: file::OpenSsh, node: &Node, found: &mut Findings) -> Option<Connection> {
+    let file::OpenSsh {
+        address,
+        user,
+        port,
+        key_path,
+        config_path,
+        options,
+        disable_multiplexing,
+    } = raw;
+    let ssh = file::Ssh {
+        address,
+        user,
+        port,
+        key_path,
+        options,
+        ..file::Ssh::default()
+    };
+    Some(Connection::OpenSsh {
+        login: login(ssh, node, found)?,
+        config_path: config_path.as_deref().map(expand_home),
+        multiplex: disable_multiplexing != Some(true),
+    })
 }
 
 /// Names end up in a `ProxyCommand` and on ssh's command line, so they may not look like shell
@@ -68,13 +70,8 @@ fn is_name(text: &str, extra: &str) -> bool {
 }
 
 fn login(raw: file::Ssh, node: &Node, found: &mut Findings) -> Option<Login> {
-    let address = raw
-        .address
-        .as_deref()
-        .unwrap_or_default()
-        .trim()
-        .trim_matches(['[', ']'])
-        .to_owned();
+    let address = raw.address.unwrap_or_default();
+    let address = address.trim().trim_matches(['[', ']']).to_owned();
     if address.is_empty() {
         found.error(&node.at("address").place, "`address` is missing");
         return None;
@@ -88,41 +85,42 @@ fn login(raw: file::Ssh, node: &Node, found: &mut Findings) -> Option<Login> {
         found.error(&node.at("user").place, "`user` is not a valid user name");
     }
     let host_key = raw.host_key.filter(|key| !key.is_empty());
-    if host_key
-        .as_deref()
-        .is_some_and(|key| russh::keys::PublicKey::from_openssh(key.trim()).is_err())
+    if let Some(key) = &host_key
+        && russh::keys::PublicKey::from_openssh(key.trim()).is_err()
     {
         found.error(
             &node.at("hostKey").place,
             "`hostKey` is a public key, such as `ssh-ed25519 AAAA...`",
         );
     }
+    let key_path = raw.key_path.filter(|path| !path.is_empty());
+    let bastion = match raw.bastion {
+        Some(bastion) => login(*bastion, node.at("bastion"), found),
+        None => None,
+    };
     Some(Login {
         address,
         user,
         port: raw.port.filter(|&port| port != 0),
-        key_path: raw
-            .key_path
-            .filter(|path| !path.is_empty())
-            .as_deref()
-            .map(expand_home),
+        key_path: key_path.as_deref().map(expand_home),
         host_key,
         options: options(raw.options.unwrap_or_default()),
-        bastion: raw
-            .bastion
-            .and_then(|bastion| login(*bastion, node.at("bastion"), found))
-            .map(Box::new),
+        bastion: bastion.map(Box::new),
     })
 }
 
+/// The settings as ssh_config spells them, by lower-case name.
 fn options(raw: BTreeMap<String, Value>) -> BTreeMap<String, String> {
-    let text = |value: Value| match value {
-        Value::Bool(on) => if on { "yes" } else { "no" }.to_owned(),
-        Value::String(text) => text,
-        other => other.to_string(),
-    };
-    raw.into_iter()
-        .filter(|(_, value)| !value.is_null())
-        .map(|(key, value)| (key.to_lowercase(), text(value)))
-        .collect()
+    let mut options = BTreeMap::new();
+    for (key, value) in raw {
+        let text = match value {
+            Value::Null => continue,
+            Value::Bool(true) => "yes".to_owned(),
+            Value::Bool(false) => "no".to_owned(),
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        options.insert(key.to_lowercase(), text);
+    }
+    options
 }

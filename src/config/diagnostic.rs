@@ -1,5 +1,5 @@
-//! Faults and doubts in a configuration, each with its place. No message quotes a value that could
-//! be a secret.
+//! Errors and warnings about a configuration, each with its place. No message quotes a value that
+//! could be a secret.
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,6 +31,7 @@ impl fmt::Display for Place {
     }
 }
 
+/// One error (`fatal`) or warning, and where in the file it applies.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Diagnostic {
     pub place: Place,
@@ -40,13 +41,8 @@ pub struct Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {}: {}",
-            self.place,
-            if self.fatal { "error" } else { "warning" },
-            self.message
-        )
+        let severity = if self.fatal { "error" } else { "warning" };
+        write!(f, "{}: {severity}: {}", self.place, self.message)
     }
 }
 
@@ -65,24 +61,25 @@ impl Invalid {
     }
 }
 
+/// The diagnostics collected so far, so that one run reports them all.
 #[derive(Default)]
 pub struct Findings(Vec<Diagnostic>);
 
 impl Findings {
-    pub fn add(&mut self, fatal: bool, place: &Place, message: impl Into<String>) {
+    pub fn error(&mut self, place: &Place, message: impl Into<String>) {
         self.0.push(Diagnostic {
             place: place.clone(),
-            fatal,
+            fatal: true,
             message: message.into(),
         });
     }
 
-    pub fn error(&mut self, place: &Place, message: impl Into<String>) {
-        self.add(true, place, message);
-    }
-
     pub fn warn(&mut self, place: &Place, message: impl Into<String>) {
-        self.add(false, place, message);
+        self.0.push(Diagnostic {
+            place: place.clone(),
+            fatal: false,
+            message: message.into(),
+        });
     }
 
     pub fn has_errors(&self) -> bool {

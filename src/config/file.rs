@@ -1,5 +1,7 @@
 //! The file as people write it. These types give the JSON Schema, which in turn checks the file,
 //! so a field added here is accepted, documented for editors and type-checked.
+//!
+//! A doc comment on one of these types or fields becomes its description in the schema.
 
 use std::collections::BTreeMap;
 
@@ -101,6 +103,7 @@ section! {
     }
 }
 
+/// The commands of one action, by `before` or `after`.
 pub type HookStages = BTreeMap<String, Option<Vec<String>>>;
 
 section! {

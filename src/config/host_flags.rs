@@ -9,6 +9,7 @@ use crate::k0s::table::{self, Kind};
 use crate::k0s::{Flags, Role, Version};
 use crate::secret;
 
+/// Collects one host's flags, and validates each against the role and the k0s version.
 struct Reader<'a> {
     role: Role,
     version: Option<&'a Version>,
@@ -18,19 +19,19 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// What the table rejects is an error only where the table describes the pinned version.
-    fn doubt(&mut self, node: &Node, problem: Option<String>) {
-        if let Some(problem) = problem {
-            self.found.add(
-                self.version.is_some_and(table::describes),
-                &node.place,
-                problem,
-            );
+    fn report_rejection(&mut self, node: &Node, problem: String) {
+        if self.version.is_some_and(table::describes) {
+            self.found.error(&node.place, problem);
+        } else {
+            self.found.warn(&node.place, problem);
         }
     }
 
     fn add(&mut self, name: &str, value: Option<&str>, node: &Node) {
-        let value = value.map(|value| self.checked(name, value, node));
-        self.doubt(node, table::reject_flag(name, self.role, self.version));
+        let value = value.map(|value| self.validate_value(name, value, node));
+        if let Some(problem) = table::reject_flag(name, self.role, self.version) {
+            self.report_rejection(node, problem);
+        }
         if table::kind(name) == Some(Kind::Args) && self.flags.pairs(name).next().is_some() {
             self.found.warn(
                 &node.place,
@@ -42,55 +43,77 @@ impl Reader<'_> {
         }
     }
 
-    fn checked(&mut self, name: &str, value: &str, node: &Node) -> String {
-        let entries = || flags::entries(value);
-        match name {
-            _ if value.contains(is_unsendable) => {
-                self.found.error(
-                    &node.place,
-                    format!("`--{name}` holds a character that systemd refuses, such as NUL"),
-                );
-            }
-            _ if table::kind(name) == Some(Kind::Path) => {
+    /// Returns the value as k0s is to get it.
+    fn validate_value(&mut self, name: &str, value: &str, node: &Node) -> String {
+        if value.contains(is_unsendable) {
+            self.found.error(
+                &node.place,
+                format!("`--{name}` holds a character that systemd refuses, such as NUL"),
+            );
+            return value.to_owned();
+        }
+        match (name, table::kind(name)) {
+            (_, Some(Kind::Path)) => {
                 return host_path(value, &format!("`--{name}`"), node, self.found);
             }
-            "disable-components" => entries()
-                .for_each(|one| self.doubt(node, table::reject_component(one, self.version))),
-            "taints" => {
-                if let Some(error) = entries().find_map(|taint| taint.parse::<Taint>().err()) {
-                    self.found.error(&node.place, error.to_string());
-                }
-            }
-            "logging" if self.version.is_none_or(|version| version.line() >= (1, 31)) => {
-                let known = table::LOG_LEVELS.map(|(component, _)| component);
-                let stray = entries().any(|entry| {
-                    entry
-                        .split_once('=')
-                        .is_none_or(|(key, _)| !known.contains(&key))
-                });
-                self.doubt(
-                    node,
-                    stray.then(|| format!("`--logging` takes name=level for {}", known.join(", "))),
-                );
-            }
-            _ if table::kind(name) == Some(Kind::Args) => {
-                if value
-                    .split_whitespace()
-                    .any(|word| !word.trim_start_matches(['"', '\'']).starts_with('-'))
-                {
-                    self.found.warn(
-                        &node.place,
-                        format!("k0s cuts `--{name}` at every space; write --name=value in it"),
-                    );
-                }
-                // k0sctl takes the quotes out of the kubelet's arguments, and k0s would pass them on.
-                if let Some(words) = shlex::split(value)
-                    .filter(|_| name == "kubelet-extra-args" && value.contains(['"', '\'']))
-                {
-                    return words.join(" ");
-                }
-            }
+            (_, Some(Kind::Args)) => return self.validate_nested_args(name, value, node),
+            ("disable-components", _) => self.validate_components(value, node),
+            ("taints", _) => self.validate_taints(value, node),
+            ("logging", _) => self.validate_logging(value, node),
             _ => {}
+        }
+        value.to_owned()
+    }
+
+    fn validate_components(&mut self, value: &str, node: &Node) {
+        for component in flags::entries(value) {
+            if let Some(problem) = table::reject_component(component, self.version) {
+                self.report_rejection(node, problem);
+            }
+        }
+    }
+
+    fn validate_taints(&mut self, value: &str, node: &Node) {
+        for taint in flags::entries(value) {
+            if let Err(error) = taint.parse::<Taint>() {
+                self.found.error(&node.place, error.to_string());
+                return;
+            }
+        }
+    }
+
+    fn validate_logging(&mut self, value: &str, node: &Node) {
+        if self.version.is_some_and(|version| version.line() < (1, 31)) {
+            return;
+        }
+        let known = table::LOG_LEVELS.map(|(component, _)| component);
+        let all_known = flags::entries(value).all(|entry| match entry.split_once('=') {
+            Some((component, _)) => known.contains(&component),
+            None => false,
+        });
+        if !all_known {
+            let problem = format!("`--logging` takes name=level for {}", known.join(", "));
+            self.report_rejection(node, problem);
+        }
+    }
+
+    /// Returns the arguments as k0s is to get them.
+    fn validate_nested_args(&mut self, name: &str, value: &str, node: &Node) -> String {
+        let has_stray_word = value
+            .split_whitespace()
+            .any(|word| !word.trim_start_matches(['"', '\'']).starts_with('-'));
+        if has_stray_word {
+            self.found.warn(
+                &node.place,
+                format!("k0s cuts `--{name}` at every space; write --name=value in it"),
+            );
+        }
+        // k0sctl takes the quotes out of the kubelet's arguments, and k0s would pass them on.
+        if name == "kubelet-extra-args"
+            && value.contains(['"', '\''])
+            && let Some(words) = shlex::split(value)
+        {
+            return words.join(" ");
         }
         value.to_owned()
     }
@@ -135,14 +158,18 @@ pub fn build(
         ("dataDir", "data-dir", &raw.data_dir),
         ("kubeletRootDir", "kubelet-root-dir", &raw.kubelet_root_dir),
     ] {
-        if let Some(value) = value.as_deref().filter(|value| !value.is_empty()) {
+        if let Some(value) = value
+            && !value.is_empty()
+        {
             reader.add(name, Some(value), node.at(key));
         }
     }
     let mut from_flags = Environment::new();
     for (i, item) in raw.install_flags.iter().flatten().enumerate() {
         // An item may be a variable that is empty on purpose.
-        if let Some(item) = item.as_deref().filter(|item| !item.trim().is_empty()) {
+        if let Some(item) = item
+            && !item.trim().is_empty()
+        {
             reader.add_item(item, &mut from_flags, node.at("installFlags").item(i));
         }
     }
@@ -150,9 +177,7 @@ pub fn build(
     from_flags.append(environment);
     *environment = from_flags;
 
-    let Reader {
-        mut flags, found, ..
-    } = reader;
+    let mut flags = reader.flags;
     match role {
         Role::ControllerWorker => flags.set("enable-worker", "true"),
         Role::Single => flags.set("single", "true"),
@@ -173,17 +198,19 @@ pub fn build(
             format!("`noTaints` has no effect on the role `{actual}`"),
         );
     }
-    for (item, value) in flags
-        .meaning(version)
-        .iter()
-        .filter(|(item, _)| flags::is_free_form(item))
-    {
-        secret::remember(
-            item.1
-                .as_ref()
-                .filter(|key| !key.starts_with('-'))
-                .unwrap_or(value),
-        );
-    }
+    remember_secrets(&flags, version);
     (actual, flags)
+}
+
+fn remember_secrets(flags: &Flags, version: Option<&Version>) {
+    for (item, value) in flags.meaning(version) {
+        if !flags::is_free_form(&item) {
+            continue;
+        }
+        match item {
+            // A stray word among nested arguments is somebody's value.
+            (_, Some(word)) if !word.starts_with('-') => secret::remember(&word),
+            _ => secret::remember(&value),
+        }
+    }
 }

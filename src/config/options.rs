@@ -8,6 +8,7 @@ use super::diagnostic::Findings;
 use super::file;
 use super::tree::Node;
 
+/// How a rollout proceeds, with every default filled in.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub wait: bool,
@@ -22,6 +23,7 @@ pub struct Options {
     pub backup_before_upgrade: bool,
 }
 
+/// How a node is drained. The settings are those of `kubectl drain`.
 #[derive(Clone, Debug)]
 pub struct Drain {
     pub enabled: bool,
@@ -44,14 +46,15 @@ pub enum Budget {
 
 impl Budget {
     pub fn of(self, workers: usize) -> usize {
-        match self {
+        let count = match self {
             Self::Count(count) => count,
             Self::Percent(percent) => workers * percent / 100,
-        }
-        .max(1)
+        };
+        count.max(1)
     }
 }
 
+/// A Kubernetes taint, written `key=value:Effect`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Taint {
     pub key: String,
@@ -60,6 +63,7 @@ pub struct Taint {
     pub effect: String,
 }
 
+/// Text that does not parse as a [`Taint`].
 #[derive(Debug, thiserror::Error)]
 #[error(
     "a taint is written key=value:Effect, with the effect NoSchedule, PreferNoSchedule or NoExecute"
@@ -94,7 +98,8 @@ impl std::str::FromStr for Taint {
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 fn duration(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Duration> {
-    if let Ok(seconds @ 1..) = text?.parse::<u32>() {
+    let text = text?;
+    if let Ok(seconds @ 1..) = text.parse::<u32>() {
         found.warn(
             &node.place,
             "a duration needs its unit; this one is taken as seconds",
@@ -102,78 +107,90 @@ fn duration(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Dur
         return Some(Duration::from_secs(seconds.into()));
     }
     // humantime reads `M` as months.
-    let parsed = humantime::parse_duration(text?)
-        .ok()
-        .filter(|time| *time <= LONGEST && !text.unwrap_or("").contains('M'));
-    if parsed.is_none() {
-        found.error(
-            &node.place,
-            "a duration needs its unit, as in 90s, 5m or 1h30m, and is at most a year",
-        );
+    if let Ok(time) = humantime::parse_duration(text)
+        && time <= LONGEST
+        && !text.contains('M')
+    {
+        return if time.is_zero() { None } else { Some(time) };
     }
-    parsed.filter(|time| !time.is_zero())
+    found.error(
+        &node.place,
+        "a duration needs its unit, as in 90s, 5m or 1h30m, and is at most a year",
+    );
+    None
+}
+
+fn nonzero(number: Option<u32>) -> Option<usize> {
+    match number? {
+        0 => None,
+        number => Some(number as usize),
+    }
+}
+
+/// `None` stands for each pod's own, which the file asks for with a negative duration.
+fn grace_period(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Duration> {
+    if text.is_some_and(|text| text.starts_with('-')) {
+        return None;
+    }
+    Some(duration(text, node, found).unwrap_or(Duration::from_secs(120)))
 }
 
 fn drain(raw: file::Drain, node: &Node, found: &mut Findings) -> Drain {
-    let mut time =
-        |text: &Option<String>, key: &str| duration(text.as_deref(), node.at(key), found);
-    let pods_own = raw
-        .grace_period
-        .as_ref()
-        .is_some_and(|text| text.starts_with('-'));
+    let timeout = duration(raw.timeout.as_deref(), node.at("timeout"), found);
+    let skip_wait_after = duration(
+        raw.skip_wait_for_delete_timeout.as_deref(),
+        node.at("skipWaitForDeleteTimeout"),
+        found,
+    );
     Drain {
         enabled: raw.enabled.unwrap_or(true),
-        grace_period: (!pods_own)
-            .then(|| time(&raw.grace_period, "gracePeriod").unwrap_or(Duration::from_secs(120))),
-        timeout: time(&raw.timeout, "timeout").unwrap_or(Duration::from_secs(300)),
+        grace_period: grace_period(raw.grace_period.as_deref(), node.at("gracePeriod"), found),
+        timeout: timeout.unwrap_or(Duration::from_secs(300)),
         force: raw.force.unwrap_or(true),
         ignore_daemon_sets: raw.ignore_daemon_sets.unwrap_or(true),
         delete_empty_dir_data: raw.delete_empty_dir_data.unwrap_or(true),
         pod_selector: raw.pod_selector.filter(|selector| !selector.is_empty()),
-        skip_wait_after: time(
-            &raw.skip_wait_for_delete_timeout,
-            "skipWaitForDeleteTimeout",
-        ),
+        skip_wait_after,
+    }
+}
+
+fn budget(raw: &file::Concurrency, node: &Node, found: &mut Findings) -> Budget {
+    let count = nonzero(raw.worker_disruption_count);
+    let percent = nonzero(raw.worker_disruption_percent);
+    let problem = match (count, percent) {
+        (Some(_), Some(_)) => "give `workerDisruptionCount` or `workerDisruptionPercent`, not both",
+        (None, Some(101..)) => "`workerDisruptionPercent` is at most 100",
+        (Some(count), None) => return Budget::Count(count),
+        (None, percent) => return Budget::Percent(percent.unwrap_or(10)),
+    };
+    found.error(&node.place, problem);
+    Budget::Count(1)
+}
+
+fn evict_taint(raw: &file::EvictTaint, node: &Node, found: &mut Findings) -> Option<Taint> {
+    if raw.enabled != Some(true) {
+        return None;
+    }
+    let pair = match raw.taint.as_deref() {
+        None | Some("") => "k0sctl.k0sproject.io/evict=true",
+        Some(pair) => pair,
+    };
+    let effect = match raw.effect.as_deref() {
+        None | Some("") => "NoExecute",
+        Some(effect) => effect,
+    };
+    match format!("{pair}:{effect}").parse::<Taint>() {
+        Ok(taint) => Some(taint),
+        Err(error) => {
+            found.error(&node.place, error.to_string());
+            None
+        }
     }
 }
 
 pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Options {
-    let number = |value: Option<u32>| value.filter(|&n| n > 0).map(|n| n as usize);
     let concurrency = raw.concurrency.unwrap_or_default();
-    let budget = match (
-        number(concurrency.worker_disruption_count),
-        number(concurrency.worker_disruption_percent),
-    ) {
-        (None, Some(101..)) => Err("`workerDisruptionPercent` is at most 100"),
-        (Some(_), Some(_)) => {
-            Err("give `workerDisruptionCount` or `workerDisruptionPercent`, not both")
-        }
-        (Some(count), None) => Ok(Budget::Count(count)),
-        (None, percent) => Ok(Budget::Percent(percent.unwrap_or(10))),
-    };
-    let budget = budget.inspect_err(|message| found.error(&node.at("concurrency").place, *message));
-
     let evict = raw.evict_taint.unwrap_or_default();
-    let taint = evict
-        .taint
-        .as_deref()
-        .filter(|text| !text.is_empty())
-        .unwrap_or("k0sctl.k0sproject.io/evict=true");
-    let taint = format!(
-        "{taint}:{}",
-        evict
-            .effect
-            .as_deref()
-            .filter(|text| !text.is_empty())
-            .unwrap_or("NoExecute")
-    );
-    let evict_taint = evict.enabled.filter(|&on| on).and_then(|_| {
-        taint
-            .parse::<Taint>()
-            .inspect_err(|e| found.error(&node.at("evictTaint").place, e.to_string()))
-            .ok()
-    });
-
     let rollout = raw.rollout.unwrap_or_default();
     let health_timeout = duration(
         rollout.health_timeout.as_deref(),
@@ -183,10 +200,10 @@ pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Op
     Options {
         wait: raw.wait.and_then(|wait| wait.enabled).unwrap_or(true),
         drain: drain(raw.drain.unwrap_or_default(), node.at("drain"), found),
-        limit: number(concurrency.limit).unwrap_or(30),
-        uploads: number(concurrency.uploads).unwrap_or(5),
-        budget: budget.unwrap_or(Budget::Count(1)),
-        evict_taint,
+        limit: nonzero(concurrency.limit).unwrap_or(30),
+        uploads: nonzero(concurrency.uploads).unwrap_or(5),
+        budget: budget(&concurrency, node.at("concurrency"), found),
+        evict_taint: evict_taint(&evict, node.at("evictTaint"), found),
         taint_controllers: evict.controller_workers.unwrap_or(false),
         health_timeout: health_timeout.unwrap_or(Duration::from_secs(300)),
         zone_label: rollout

@@ -1,7 +1,7 @@
 //! Checks a tree against the file's JSON Schema, and turns it into data that the file's types
 //! accept. serde alone would stop at the first fault, and would not take a number for a string.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 use super::diagnostic::Findings;
 use super::tree::{Body, Entry, Node};
@@ -9,11 +9,11 @@ use crate::text::did_you_mean;
 
 /// A faulty value is reported, and left out of the result.
 pub fn conform(node: &Node, schema: &Value, found: &mut Findings) -> Value {
-    Checker {
+    let mut checker = Checker {
         root: schema,
         found,
-    }
-    .check(node, schema, "the document")
+    };
+    checker.check(node, schema, "the document")
 }
 
 struct Checker<'a> {
@@ -47,14 +47,55 @@ fn in_words(kind: &str) -> &'static str {
     }
 }
 
+/// The first of `choices` that takes a value of this JSON type.
+fn accepting<'a>(choices: &[&'a Value], kind: &str) -> Option<&'a Value> {
+    choices
+        .iter()
+        .copied()
+        .find(|choice| types(choice).contains(&kind))
+}
+
+/// "a map or true or false".
+fn expected_in_words(choices: &[&Value]) -> String {
+    let mut words = Vec::new();
+    for kind in choices.iter().flat_map(|choice| types(choice)) {
+        if kind != "null" {
+            words.push(in_words(kind));
+        }
+    }
+    words.join(" or ")
+}
+
+/// Whether `key` is the user's own, such as one that holds anchors, in a map that allows those.
+fn is_extension(key: &str, schema: &Value) -> bool {
+    schema.get("patternProperties").is_some() && (key.starts_with('.') || key.starts_with("x-"))
+}
+
+fn known_keys(schema: &Value) -> Vec<&str> {
+    match schema["properties"].as_object() {
+        Some(properties) => properties.keys().map(String::as_str).collect(),
+        None => Vec::new(),
+    }
+}
+
+/// Faulty list items become blank ones, so that the others keep their positions.
+fn blank_faulty_items(key: &str, items: &mut [Value]) {
+    let blank = match key {
+        "hosts" | "files" => Value::from(Map::new()),
+        _ => Value::from(""),
+    };
+    for item in items {
+        if item.is_null() {
+            *item = blank.clone();
+        }
+    }
+}
+
 impl<'a> Checker<'a> {
     fn alternatives(&self, schema: &'a Value) -> Vec<&'a Value> {
-        if let Some(target) = schema["$ref"].as_str() {
-            return self.alternatives(
-                self.root
-                    .pointer(target.trim_start_matches('#'))
-                    .unwrap_or(self.root),
-            );
+        if let Some(reference) = schema["$ref"].as_str() {
+            let target = self.root.pointer(reference.trim_start_matches('#'));
+            return self.alternatives(target.unwrap_or(self.root));
         }
         match schema["anyOf"].as_array() {
             Some(choices) => choices
@@ -67,48 +108,52 @@ impl<'a> Checker<'a> {
 
     fn check(&mut self, node: &Node, schema: &'a Value, name: &str) -> Value {
         let choices = self.alternatives(schema);
-        if choices.iter().any(|choice| types(choice).is_empty()) {
+        let takes_anything = choices.iter().any(|choice| types(choice).is_empty());
+        if takes_anything {
             return node.to_value();
         }
-        let taking = |kind: &str| {
-            choices
-                .iter()
-                .copied()
-                .find(|choice| types(choice).contains(&kind))
-        };
-        match (&node.body, taking(type_of(node))) {
-            (Body::Map(entries), Some(schema)) => self.check_map(entries, schema),
-            (Body::List(items), Some(schema)) => {
-                let name = format!("each item of {name}");
-                items
-                    .iter()
-                    .map(|item| self.check(item, &schema["items"], &name))
-                    .collect()
-            }
+        let matching = accepting(&choices, type_of(node));
+        match (&node.body, matching) {
+            (Body::Map(entries), Some(schema)) => return self.check_map(entries, schema),
+            (Body::List(items), Some(schema)) => return self.check_list(items, schema, name),
             (Body::Scalar(Value::Number(number), _), Some(schema)) if !number.is_f64() => {
-                let most = schema["maximum"].as_u64().unwrap_or(u32::MAX.into());
-                if number.as_u64().is_some_and(|number| number <= most) {
-                    return node.to_value();
-                }
-                self.found
-                    .error(&node.place, format!("{name} must be between 0 and {most}"));
-                Value::Null
+                return self.check_integer(node, number, schema, name);
             }
-            _ if node.text().is_some() && taking("string").is_some() => node.text().into(),
-            (_, Some(_)) => node.to_value(),
-            (_, None) => {
-                let wanted = choices
-                    .iter()
-                    .flat_map(|choice| types(choice))
-                    .filter(|kind| *kind != "null");
-                let wanted = wanted.map(in_words).collect::<Vec<&str>>().join(" or ");
-                self.found.error(
-                    &node.place,
-                    format!("{name} must be {wanted}, not {}", in_words(type_of(node))),
-                );
-                Value::Null
-            }
+            _ => {}
         }
+        if let Some(text) = node.text()
+            && accepting(&choices, "string").is_some()
+        {
+            return text.into();
+        }
+        if matching.is_some() {
+            return node.to_value();
+        }
+        let expected = expected_in_words(&choices);
+        let actual = in_words(type_of(node));
+        self.found.error(
+            &node.place,
+            format!("{name} must be {expected}, not {actual}"),
+        );
+        Value::Null
+    }
+
+    fn check_integer(&mut self, node: &Node, number: &Number, schema: &Value, name: &str) -> Value {
+        let most = schema["maximum"].as_u64().unwrap_or(u32::MAX.into());
+        if number.as_u64().is_some_and(|number| number <= most) {
+            return node.to_value();
+        }
+        self.found
+            .error(&node.place, format!("{name} must be between 0 and {most}"));
+        Value::Null
+    }
+
+    fn check_list(&mut self, items: &[Node], schema: &'a Value, name: &str) -> Value {
+        let name = format!("each item of {name}");
+        items
+            .iter()
+            .map(|item| self.check(item, &schema["items"], &name))
+            .collect()
     }
 
     fn check_map(&mut self, entries: &[Entry], schema: &'a Value) -> Value {
@@ -117,36 +162,19 @@ impl<'a> Checker<'a> {
             let of_key = schema["properties"]
                 .get(key)
                 .unwrap_or(&schema["additionalProperties"]);
-            if of_key != false {
+            let is_allowed = of_key != false;
+            if is_allowed {
                 map.insert(key.clone(), self.check(value, of_key, &format!("`{key}`")));
-            } else if schema.get("patternProperties").is_none()
-                || !(key.starts_with('.') || key.starts_with("x-"))
-            {
-                let known = schema["properties"]
-                    .as_object()
-                    .into_iter()
-                    .flat_map(Map::keys)
-                    .map(String::as_str);
-                self.found.error(
-                    place,
-                    format!("unknown key `{key}`{}", did_you_mean(key, known, "")),
-                );
+            } else if !is_extension(key, schema) {
+                let hint = did_you_mean(key, known_keys(schema), "");
+                self.found
+                    .error(place, format!("unknown key `{key}`{hint}"));
             }
         }
-        // Faulty list items become blank ones, so that the others keep their positions.
-        for (key, items) in map
-            .iter_mut()
-            .filter_map(|(key, value)| Some((key, value.as_array_mut()?)))
-        {
-            let filler = if matches!(key.as_str(), "hosts" | "files") {
-                Map::new().into()
-            } else {
-                Value::from("")
-            };
-            items
-                .iter_mut()
-                .filter(|item| item.is_null())
-                .for_each(|item| *item = filler.clone());
+        for (key, value) in &mut map {
+            if let Value::Array(items) = value {
+                blank_faulty_items(key, items);
+            }
         }
         map.into()
     }

@@ -9,6 +9,7 @@ pub struct Substituted {
     pub notes: Vec<Note>,
 }
 
+/// A `$` that may not do what its author meant, and where it is in the input.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Note {
     pub line: usize,
@@ -16,9 +17,12 @@ pub struct Note {
     pub kind: NoteKind,
 }
 
+/// What is suspect about a `$`.
 #[derive(Debug, PartialEq, Eq)]
 pub enum NoteKind {
+    /// The variable is not set and has no default, so it became empty.
     Unset(String),
+    /// No `}` closes the `${` on its line.
     Unclosed,
 }
 
@@ -29,19 +33,22 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
     for (index, line) in input.split_inclusive('\n').enumerate() {
         let start = out.text.len();
         let in_comment = line.trim_start().starts_with('#');
-        let (mut rest, mut column) = (line, 1);
+        let mut rest = line;
+        let mut column = 1;
         while let Some((before, after)) = rest.split_once('$') {
             out.text.push_str(before);
             column += before.chars().count();
-            let (value, note, remaining) = expand(after, variable);
-            out.text.push_str(&value);
-            out.notes
-                .extend(note.filter(|_| !in_comment).map(|kind| Note {
+            let (expansion, remaining) = expand(after, variable);
+            out.text.push_str(&expansion.text);
+            if !in_comment && let Some(kind) = expansion.note {
+                out.notes.push(Note {
                     line: index + 1,
                     column,
                     kind,
-                }));
-            column += 1 + after[..after.len() - remaining.len()].chars().count();
+                });
+            }
+            let consumed = &after[..after.len() - remaining.len()];
+            column += 1 + consumed.chars().count();
             rest = remaining;
         }
         out.text.push_str(rest);
@@ -51,49 +58,87 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
     out
 }
 
+/// What one `$` expression is replaced by.
+struct Expansion {
+    text: String,
+    note: Option<NoteKind>,
+}
+
+impl Expansion {
+    fn literal(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            note: None,
+        }
+    }
+
+    fn of_variable(name: &str, variable: Lookup) -> Self {
+        match variable(name) {
+            Some(value) => Self::literal(value),
+            None => Self {
+                text: String::new(),
+                note: Some(NoteKind::Unset(name.to_owned())),
+            },
+        }
+    }
+}
+
 fn split_name(text: &str) -> (&str, &str) {
-    text.split_at(
-        text.find(|c: char| c != '_' && !c.is_alphanumeric())
-            .unwrap_or(text.len()),
-    )
+    let end = text.find(|c: char| c != '_' && !c.is_alphanumeric());
+    text.split_at(end.unwrap_or(text.len()))
 }
 
 /// Expands what follows one `$`, and returns the text after it.
-fn expand<'a>(text: &'a str, variable: Lookup) -> (String, Option<NoteKind>, &'a str) {
-    let plain = |name: &str, rest: &'a str| match variable(name) {
-        Some(value) => (value, None, rest),
-        None => (String::new(), Some(NoteKind::Unset(name.to_owned())), rest),
-    };
+fn expand<'a>(text: &'a str, variable: Lookup) -> (Expansion, &'a str) {
     if let Some(rest) = text.strip_prefix('$') {
-        return ("$".to_owned(), None, rest);
+        return (Expansion::literal("$"), rest);
     }
     let Some(braced) = text.strip_prefix('{') else {
         return match split_name(text) {
-            ("" | "_", _) => ("$".to_owned(), None, text),
-            (name, rest) => plain(name, rest),
+            ("" | "_", _) => (Expansion::literal("$"), text),
+            (name, rest) => (Expansion::of_variable(name, variable), rest),
         };
     };
     let Some((inside, rest)) = braced.split_once('}') else {
         // Nothing later on this line can close a brace either.
-        return (format!("${text}"), Some(NoteKind::Unclosed), "");
+        let unclosed = Expansion {
+            text: format!("${text}"),
+            note: Some(NoteKind::Unclosed),
+        };
+        return (unclosed, "");
     };
+    (expand_braces(inside, variable), rest)
+}
+
+/// Expands what stands between `${` and `}`.
+fn expand_braces(inside: &str, variable: Lookup) -> Expansion {
     let (name, operation) = split_name(inside);
     if name.is_empty() {
-        return (format!("${{{inside}}}"), None, rest);
+        return Expansion::literal(format!("${{{inside}}}"));
     }
-    let (or_empty, operation) = operation
-        .strip_prefix(':')
-        .map_or((false, operation), |rest| (true, rest));
-    let other = || match operation[1..].strip_prefix('$').map(split_name) {
-        Some((name, "")) if !name.is_empty() => plain(name, rest),
-        _ => (operation[1..].to_owned(), None, rest),
-    };
-    match (operation.chars().next(), variable(name)) {
-        (Some('-' | '='), Some(value)) if !(or_empty && value.is_empty()) => (value, None, rest),
+    let empty_is_unset = operation.starts_with(':');
+    let operation = operation.strip_prefix(':').unwrap_or(operation);
+    if let Some(default) = operation.strip_prefix(['-', '=']) {
+        return match variable(name) {
+            Some(value) if !(empty_is_unset && value.is_empty()) => Expansion::literal(value),
+            _ => expand_operand(default, variable),
+        };
+    }
+    if let Some(alternative) = operation.strip_prefix('+') {
         // Unlike a shell, k0sctl counts an empty variable as set for `:+`.
-        (Some('-' | '='), _) | (Some('+'), Some(_)) => other(),
-        (Some('+'), None) => (String::new(), None, rest),
-        _ => plain(name, rest),
+        return match variable(name) {
+            Some(_) => expand_operand(alternative, variable),
+            None => Expansion::literal(""),
+        };
+    }
+    Expansion::of_variable(name, variable)
+}
+
+/// The `word` of `${NAME:-word}` is one `$OTHER`, or else literal.
+fn expand_operand(word: &str, variable: Lookup) -> Expansion {
+    match word.strip_prefix('$').map(split_name) {
+        Some((name, "")) if !name.is_empty() => Expansion::of_variable(name, variable),
+        _ => Expansion::literal(word),
     }
 }
 

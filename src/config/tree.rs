@@ -13,11 +13,13 @@ const MAX_DEPTH: usize = 64;
 /// Counted with aliases expanded. Ten thousand ordinary hosts come to a quarter of this.
 const MAX_NODES: usize = 2_000_000;
 
+/// A YAML value and its position in the file.
 pub struct Node {
     pub place: Place,
     pub body: Body,
 }
 
+/// What a [`Node`] holds, with aliases and merge keys resolved.
 pub enum Body {
     /// A scalar, and its text as written where it is not a string: `1.30` is not `1.3`.
     Scalar(Value, String),
@@ -25,6 +27,7 @@ pub enum Body {
     Map(Vec<Entry>),
 }
 
+/// One key of a map, the key's position, and its value.
 pub struct Entry {
     pub key: String,
     pub place: Place,
@@ -114,11 +117,11 @@ impl<'de> Visitor<'de> for ParsedVisitor {
     }
 
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Parsed, E> {
-        Ok(if value.is_finite() {
-            Parsed::Scalar(value.into())
+        if value.is_finite() {
+            Ok(Parsed::Scalar(value.into()))
         } else {
-            Parsed::Oversized
-        })
+            Ok(Parsed::Oversized)
+        }
     }
 
     fn visit_u128<E: de::Error>(self, _: u128) -> Result<Parsed, E> {
@@ -134,15 +137,19 @@ impl<'de> Visitor<'de> for ParsedVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Parsed, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose())
-            .collect::<Result<_, _>>()
-            .map(Parsed::List)
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element()? {
+            items.push(item);
+        }
+        Ok(Parsed::List(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Parsed, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose())
-            .collect::<Result<_, _>>()
-            .map(Parsed::Map)
+        let mut entries = Vec::new();
+        while let Some(entry) = map.next_entry()? {
+            entries.push(entry);
+        }
+        Ok(Parsed::Map(entries))
     }
 }
 
@@ -152,6 +159,7 @@ impl<'de> Deserialize<'de> for Parsed {
     }
 }
 
+/// The text that was parsed, and the way back from its lines to the file's.
 struct Origin<'a> {
     file: Arc<str>,
     text: &'a str,
@@ -160,16 +168,14 @@ struct Origin<'a> {
 
 impl Origin<'_> {
     fn place(&self, at: Location) -> Place {
-        let line = at.line() as usize;
-        let line = self
+        let in_text = at.line() as usize;
+        let in_file = self
             .lines
-            .get(line.wrapping_sub(1))
-            .or(self.lines.last())
-            .copied()
-            .unwrap_or(line);
+            .get(in_text.wrapping_sub(1))
+            .or(self.lines.last());
         Place {
             file: self.file.clone(),
-            line,
+            line: in_file.copied().unwrap_or(in_text),
             column: at.column() as usize,
         }
     }
@@ -185,9 +191,10 @@ impl Origin<'_> {
                 Body::Scalar(value, String::new())
             }
             Parsed::Scalar(value) => {
-                let written = self
-                    .written(parsed.defined)
-                    .map_or_else(|| value.to_string(), str::to_owned);
+                let written = match self.written(parsed.defined) {
+                    Some(written) => written.to_owned(),
+                    None => value.to_string(),
+                };
                 Body::Scalar(value, written)
             }
             Parsed::Oversized => Body::Scalar(self.written(parsed.defined).into(), String::new()),
@@ -250,9 +257,10 @@ pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<Node>, (Plac
             .filter(|node| !node.is_null())
             .collect()),
         Err(error) => {
-            let place = error
-                .location()
-                .map_or_else(|| Place::file(file), |at| origin.place(at));
+            let place = match error.location() {
+                Some(at) => origin.place(at),
+                None => Place::file(file),
+            };
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let message = message.split(" at line ").next().unwrap_or_default();
             Err((place, format!("not valid YAML: {message}")))
@@ -262,12 +270,8 @@ pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<Node>, (Plac
 
 /// The first document of a text, as plain data.
 pub fn value(text: &str) -> Option<Value> {
-    Some(
-        parse("", text, &[])
-            .ok()?
-            .first()
-            .map_or(Value::Null, Node::to_value),
-    )
+    let documents = parse("", text, &[]).ok()?;
+    Some(documents.first().map_or(Value::Null, Node::to_value))
 }
 
 /// Data as YAML, with no long line folded.

@@ -42,71 +42,98 @@ impl<'a> LocalFiles<'a> {
     }
 }
 
+fn absolute(directory: &Path, path: &Path) -> Result<PathBuf, String> {
+    std::path::absolute(Path::new(".").join(directory).join(path)).map_err(|e| e.to_string())
+}
+
+fn files_below(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, String> {
+    let base = glob::Pattern::escape(&base.to_string_lossy());
+    matching_files(&format!(
+        "{}/{}",
+        base.trim_end_matches('/'),
+        pattern.display()
+    ))
+}
+
+/// The files that a `src` stands for, be it a directory, one file or a glob.
 fn expand(directory: &Path, src: &str) -> Result<Vec<LocalFile>, String> {
-    let absolute = |path: &Path| {
-        std::path::absolute(Path::new(".").join(directory).join(path)).map_err(|e| e.to_string())
-    };
     let src = expand_home(src);
-    let whole = absolute(&src)?;
-    let (base, pattern) = if whole.is_dir() {
-        (whole.clone(), Some("**".into()))
+    let whole = absolute(directory, &src)?;
+    let base;
+    let paths;
+    if whole.is_dir() {
+        base = whole;
+        paths = files_below(&base, Path::new("**"))?;
     } else if whole.exists() || !is_glob(&src.to_string_lossy()) {
-        (whole.parent().unwrap_or(&whole).to_owned(), None)
+        base = whole.parent().unwrap_or(&whole).to_owned();
+        paths = vec![whole];
     } else {
-        let fixed = src
+        let fixed: PathBuf = src
             .iter()
             .take_while(|step| !is_glob(&step.to_string_lossy()))
-            .count();
-        (
-            absolute(&src.iter().take(fixed).collect::<PathBuf>())?,
-            Some(src.iter().skip(fixed).collect::<PathBuf>()),
-        )
-    };
-    let paths = match pattern {
-        Some(pattern) => {
-            let base = glob::Pattern::escape(&base.to_string_lossy());
-            matching_files(&format!(
-                "{}/{}",
-                base.trim_end_matches('/'),
-                pattern.display()
-            ))?
-        }
-        None => vec![whole],
-    };
+            .collect();
+        let pattern: PathBuf = src
+            .iter()
+            .skip_while(|step| !is_glob(&step.to_string_lossy()))
+            .collect();
+        base = absolute(directory, &fixed)?;
+        paths = files_below(&base, &pattern)?;
+    }
     if paths.is_empty() {
         return Err(format!("{} holds or matches no file", src.display()));
     }
-    let describe = |path: PathBuf| {
-        let metadata = path
-            .metadata()
-            .map_err(|e| format!("{} cannot be read: {e}", path.display()))?;
-        let relative = path
-            .strip_prefix(&base)
-            .unwrap_or(&path)
-            .to_string_lossy()
-            .into_owned();
-        Ok(LocalFile {
-            mode: metadata.permissions().mode() & 0o777,
-            relative,
-            path,
-        })
-    };
-    paths.into_iter().map(describe).collect()
+    paths
+        .into_iter()
+        .map(|path| describe(path, &base))
+        .collect()
+}
+
+fn describe(path: PathBuf, base: &Path) -> Result<LocalFile, String> {
+    let metadata = path
+        .metadata()
+        .map_err(|e| format!("{} cannot be read: {e}", path.display()))?;
+    let relative = path.strip_prefix(base).unwrap_or(&path);
+    Ok(LocalFile {
+        mode: metadata.permissions().mode() & 0o777,
+        relative: relative.to_string_lossy().into_owned(),
+        path,
+    })
+}
+
+/// A bare 644 is decimal, and would give the owner no right to read.
+fn is_meant_as_octal(number: u32, node: &Node) -> bool {
+    let owner_can_read = number & 0o400 != 0;
+    let has_leading_zero = node.text().is_some_and(|text| text.starts_with('0'));
+    owner_can_read && (number <= 0o777 || has_leading_zero)
 }
 
 fn mode(raw: Option<&file::Mode>, node: &Node, found: &mut Findings) -> Option<u32> {
     let mode = match raw? {
         file::Mode::Digits(digits) => u32::from_str_radix(digits, 8).ok(),
-        // A bare 644 is decimal, and would give the owner no right to read.
-        file::Mode::Number(number) => Some(*number).filter(|n| {
-            n & 0o400 != 0 && (*n <= 0o777 || node.text().is_some_and(|t| t.starts_with('0')))
-        }),
+        file::Mode::Number(number) if is_meant_as_octal(*number, node) => Some(*number),
+        file::Mode::Number(_) => None,
     };
-    let mode = mode.filter(|mode| *mode <= 0o7777);
-    if mode.is_none() {
-        found.error(&node.place, "a mode is octal: write 0644 or \"644\"");
+    if let Some(mode @ ..=0o7777) = mode {
+        return Some(mode);
     }
-    mode
+    found.error(&node.place, "a mode is octal: write 0644 or \"644\"");
+    None
+}
+
+/// A field that is present and not empty.
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
+fn sha256(raw: &file::Upload, node: &Node, found: &mut Findings) -> Option<Digest> {
+    let digest = Digest::parse(given(&raw.sha256)?.trim());
+    if digest.is_none() {
+        found.error(
+            &node.at("sha256").place,
+            "`sha256` is 64 hexadecimal digits",
+        );
+    }
+    digest
 }
 
 pub fn check_url(url: &str, node: &Node, found: &mut Findings) {
@@ -119,53 +146,77 @@ pub fn check_url(url: &str, node: &Node, found: &mut Findings) {
     }
 }
 
-/// Each file of an entry: its name below `dstDir`, its content, and its own mode.
-fn contents(
+/// One file of a `files` entry, before its destination is known.
+struct Payload {
+    /// Its name below `dstDir`.
+    name: String,
+    content: Content,
+    /// The mode that it has on this machine.
+    mode: Option<u32>,
+}
+
+impl Payload {
+    fn download(url: &str) -> Self {
+        let path = url.split(['?', '#']).next().unwrap_or_default();
+        let name = path.rsplit('/').next().unwrap_or_default();
+        Self {
+            name: name.to_owned(),
+            content: Content::Url(url.to_owned()),
+            mode: None,
+        }
+    }
+
+    fn local(file: LocalFile) -> Self {
+        Self {
+            name: file.relative,
+            content: Content::Local(file.path),
+            mode: Some(file.mode),
+        }
+    }
+}
+
+fn payloads(
     raw: &file::Upload,
     node: &Node,
     local: &mut LocalFiles,
     found: &mut Findings,
-) -> Vec<(String, Content, Option<u32>)> {
-    let problem = match (
-        raw.src.as_deref().filter(|src| !src.is_empty()),
-        raw.data.as_deref().filter(|data| !data.is_empty()),
-    ) {
-        (Some(url), None) if url.contains("://") => {
-            check_url(url, node.at("src"), found);
-            let name = url
-                .split(['?', '#'])
-                .next()
-                .and_then(|path| path.rsplit('/').next())
-                .unwrap_or_default();
-            return vec![(name.to_owned(), Content::Url(url.to_owned()), None)];
+) -> Vec<Payload> {
+    let src_node = node.at("src");
+    if let Some(data) = given(&raw.data) {
+        if raw.src.is_some() {
+            found.warn(&src_node.place, "an entry with `data` does not use `src`");
         }
-        (Some(src), None) => match local.find(src) {
-            Ok(files) => {
-                return files
-                    .into_iter()
-                    .map(|f| (f.relative, Content::Local(f.path), Some(f.mode)))
-                    .collect();
-            }
-            Err(problem) => problem,
-        },
-        (_, Some(data)) => {
-            if raw.src.is_some() {
-                found.warn(
-                    &node.at("src").place,
-                    "an entry with `data` does not use `src`",
-                );
-            }
-            secret::remember(data);
-            return vec![(
-                raw.name.clone().unwrap_or_default(),
-                Content::Inline(data.into()),
-                None,
-            )];
-        }
-        (None, None) => "a `files` entry needs `src` or `data`".to_owned(),
+        secret::remember(data);
+        return vec![Payload {
+            name: raw.name.clone().unwrap_or_default(),
+            content: Content::Inline(data.into()),
+            mode: None,
+        }];
+    }
+    let Some(src) = given(&raw.src) else {
+        found.error(&src_node.place, "a `files` entry needs `src` or `data`");
+        return Vec::new();
     };
-    found.error(&node.at("src").place, problem);
-    Vec::new()
+    if src.contains("://") {
+        check_url(src, src_node, found);
+        return vec![Payload::download(src)];
+    }
+    match local.find(src) {
+        Ok(files) => files.into_iter().map(Payload::local).collect(),
+        Err(problem) => {
+            found.error(&src_node.place, problem);
+            Vec::new()
+        }
+    }
+}
+
+fn destination(raw: &file::Upload, name: &str) -> Option<String> {
+    match (given(&raw.dst), given(&raw.dst_dir)) {
+        (Some(dst), Some(directory)) if !dst.starts_with('/') => Some(format!("{directory}/{dst}")),
+        (Some(dst), _) => Some(dst.to_owned()),
+        (None, Some(directory)) if !name.is_empty() => Some(format!("{directory}/{name}")),
+        (None, _) => None,
+    }
 }
 
 fn entry(
@@ -175,19 +226,9 @@ fn entry(
     local: &mut LocalFiles,
     found: &mut Findings,
 ) -> Vec<Upload> {
-    let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
     let file_mode = mode(raw.perm.as_ref(), node.at("perm"), found);
     let directory_mode = mode(raw.dir_perm.as_ref(), node.at("dirPerm"), found);
-    let sha256 = given(&raw.sha256).and_then(|text| {
-        let digest = Digest::parse(text.trim());
-        if digest.is_none() {
-            found.error(
-                &node.at("sha256").place,
-                "`sha256` is 64 hexadecimal digits",
-            );
-        }
-        digest
-    });
+    let sha256 = sha256(raw, node, found);
     if !matches!(
         raw.delete_strategy.as_deref(),
         None | Some("orphan" | "delete")
@@ -197,8 +238,8 @@ fn entry(
             "`deleteStrategy` is `orphan` or `delete`",
         );
     }
-    let contents = contents(raw, node, local, found);
-    if contents.len() > 1 && (given(&raw.dst).is_some() || sha256.is_some()) {
+    let payloads = payloads(raw, node, local, found);
+    if payloads.len() > 1 && (given(&raw.dst).is_some() || sha256.is_some()) {
         found.error(
             &node.place,
             "`dst` and `sha256` describe one file, and `src` matches several",
@@ -206,18 +247,13 @@ fn entry(
         return Vec::new();
     }
     let mut uploads = Vec::new();
-    for (name, content, own_mode) in contents {
-        let mut path = match (given(&raw.dst), given(&raw.dst_dir)) {
-            (Some(dst), Some(directory)) if !dst.starts_with('/') => format!("{directory}/{dst}"),
-            (Some(dst), _) => dst,
-            (None, Some(directory)) if !name.is_empty() => format!("{directory}/{name}"),
-            (None, _) => {
-                found.error(
-                    &node.place,
-                    "a `files` entry needs `dst`, or `dstDir` and a file name",
-                );
-                break;
-            }
+    for payload in payloads {
+        let Some(mut path) = destination(raw, &payload.name) else {
+            found.error(
+                &node.place,
+                "a `files` entry needs `dst`, or `dstDir` and a file name",
+            );
+            break;
         };
         if !path.starts_with('/') {
             found.warn(
@@ -228,11 +264,11 @@ fn entry(
         }
         uploads.push(Upload {
             path: host_path(&path, "the destination", node, found),
-            content,
-            mode: file_mode.or(own_mode),
+            content: payload.content,
+            mode: file_mode.or(payload.mode),
             directory_mode,
-            user: given(&raw.user),
-            group: given(&raw.group),
+            user: given(&raw.user).map(str::to_owned),
+            group: given(&raw.group).map(str::to_owned),
             sha256: sha256.clone(),
             orphan: raw.delete_strategy.as_deref() == Some("orphan"),
         });

@@ -8,78 +8,95 @@ use super::layout::{self, Node, Shape, Variables};
 use crate::k0s::config::is_free_form;
 use crate::secret;
 
-fn find(node: &Node, path: &str, hidden: &mut Vec<(Range<usize>, bool)>) {
-    match &node.shape {
-        Shape::Map { entries, .. } => entries.iter().for_each(|(key, value)| {
-            find(
-                value,
-                &format!("{path}.{}", layout::text(&key.value).unwrap_or_default()),
-                hidden,
-            )
-        }),
-        Shape::List { items, .. } => items.iter().for_each(|item| find(item, path, hidden)),
-        Shape::Alias(_) => {}
-        Shape::Scalar => {
-            let text = layout::text(&node.value).unwrap_or_default();
-            let is_value = [
-                ".environment.",
-                ".downloadEnvironment.",
-                ".data",
-                ".stringData",
-            ]
-            .iter()
-            .any(|key| path.contains(key));
-            let is_setting =
-                path.contains(".config.spec.") && is_free_form(path) && !secret::harmless(text);
-            hidden.push((node.bytes.clone(), is_value || is_setting));
+/// Everything below one of these keys is the user's own data.
+const DATA_KEYS: [&str; 4] = [
+    ".environment.",
+    ".downloadEnvironment.",
+    ".data",
+    ".stringData",
+];
+
+/// How a scalar is kept from showing a secret.
+#[derive(Clone, Copy)]
+enum Masking {
+    /// Its place in the file says that it may be one.
+    Whole,
+    /// Elsewhere, as in a flag, a secret is known by its value.
+    KnownSecrets,
+}
+
+impl Masking {
+    fn of(path: &str, text: &str) -> Self {
+        let is_data = DATA_KEYS.iter().any(|key| path.contains(key));
+        let is_setting =
+            path.contains(".config.spec.") && is_free_form(path) && !secret::harmless(text);
+        if is_data || is_setting {
+            Self::Whole
+        } else {
+            Self::KnownSecrets
         }
+    }
+
+    fn apply(self, line: &str) -> String {
+        match self {
+            Self::Whole => secret::hide(line),
+            Self::KnownSecrets => {
+                let scrubbed = secret::scrub(&line.replace("$$", "$")).replace('$', "$$");
+                if scrubbed.contains(secret::MASK) {
+                    scrubbed
+                } else {
+                    line.to_owned()
+                }
+            }
+        }
+    }
+}
+
+fn collect_scalars(node: &Node, path: &str, scalars: &mut Vec<(Range<usize>, Masking)>) {
+    match &node.shape {
+        Shape::Map { entries, .. } => {
+            for (key, value) in entries {
+                collect_scalars(value, &format!("{path}.{}", key.text()), scalars);
+            }
+        }
+        Shape::List { items, .. } => {
+            for item in items {
+                collect_scalars(item, path, scalars);
+            }
+        }
+        Shape::Alias(_) => {}
+        Shape::Scalar => scalars.push((node.bytes.clone(), Masking::of(path, node.text()))),
     }
 }
 
 /// The same lines, masked.
 fn masked(text: &str) -> String {
     let mut variables = Variables::default();
-    let (mut text, mut scalars) = (variables.mask(text), Vec::new());
-    layout::parse(&text)
-        .unwrap_or_default()
-        .iter()
-        .for_each(|document| find(document, "", &mut scalars));
-    for (range, hide) in scalars
-        .into_iter()
-        .rev()
-        .filter(|(range, _)| !range.is_empty())
-    {
-        // Elsewhere, as in a flag, a secret is known by its value.
-        let show = |line: &str| {
-            if hide {
-                secret::hide(line)
-            } else {
-                secret::scrub(&line.replace("$$", "$")).replace('$', "$$")
-            }
-        };
-        let lines = text[range.clone()].split('\n').map(|line| {
-            if hide || show(line).contains(secret::MASK) {
-                show(line)
-            } else {
-                line.to_owned()
-            }
-        });
-        text.replace_range(range, &lines.collect::<Vec<String>>().join("\n"));
+    let mut text = variables.mask(text);
+    let mut scalars = Vec::new();
+    for document in layout::parse(&text).unwrap_or_default() {
+        collect_scalars(&document, "", &mut scalars);
+    }
+    for (range, masking) in scalars.into_iter().rev() {
+        if range.is_empty() {
+            continue;
+        }
+        let lines = text[range.clone()].split('\n');
+        let lines: Vec<String> = lines.map(|line| masking.apply(line)).collect();
+        text.replace_range(range, &lines.join("\n"));
     }
     variables.unmask(&text)
 }
 
 /// A unified diff; empty if the texts are the same.
 pub fn unified(name: &str, old: &str, new: &str) -> String {
-    let (shown_old, shown_new) = (masked(old), masked(new));
-    let (old_lines, new_lines): (Vec<&str>, Vec<&str>) =
-        (shown_old.lines().collect(), shown_new.lines().collect());
+    let shown_old = masked(old);
+    let shown_new = masked(new);
+    let old_lines: Vec<&str> = shown_old.lines().collect();
+    let new_lines: Vec<&str> = shown_new.lines().collect();
+    let diff = TextDiff::from_lines(old, new);
     let mut lines: Vec<String> = Vec::new();
-    for hunk in TextDiff::from_lines(old, new)
-        .unified_diff()
-        .context_radius(2)
-        .iter_hunks()
-    {
+    for hunk in diff.unified_diff().context_radius(2).iter_hunks() {
         lines.push(hunk.header().to_string());
         for change in hunk.iter_changes() {
             let line = if change.tag() == ChangeTag::Delete {
@@ -87,11 +104,8 @@ pub fn unified(name: &str, old: &str, new: &str) -> String {
             } else {
                 change.new_index().and_then(|i| new_lines.get(i))
             };
-            lines.push(format!(
-                "{}{}",
-                change.tag(),
-                line.copied().unwrap_or_default()
-            ));
+            let line = line.copied().unwrap_or_default();
+            lines.push(format!("{}{line}", change.tag()));
         }
     }
     if lines.is_empty() {

@@ -9,23 +9,35 @@ use crate::k0s::table::{self, Kind};
 
 /// What separates the entries of a flag that has several.
 fn separator(name: &str) -> Option<&'static str> {
+    // Each `--env` is one entry, whatever it holds.
+    if name == "env" {
+        return Some("\0");
+    }
     match table::kind(name) {
         Some(Kind::List | Kind::Map) => Some(","),
         Some(Kind::Args) => Some(" "),
-        // Each `--env` is one entry, whatever it holds.
-        _ => (name == "env").then_some("\0"),
+        _ => None,
     }
 }
 
 /// The positions and values of the items that are the flag `name`.
 fn occurrences(items: &[Value], name: &str) -> Vec<(usize, Option<String>)> {
-    let parsed = items
-        .iter()
-        .enumerate()
-        .filter_map(|(i, item)| Some((i, split_item(text(item)?).ok()?)));
-    parsed
-        .filter(|(_, (own, _))| own == name)
-        .map(|(i, (_, value))| (i, value))
+    let mut found = Vec::new();
+    for (i, item) in items.iter().enumerate() {
+        if let Some(item) = text(item)
+            && let Ok((own_name, value)) = split_item(item)
+            && own_name == name
+        {
+            found.push((i, value));
+        }
+    }
+    found
+}
+
+fn split_entries<'a>(value: &'a str, separator: &str) -> Vec<&'a str> {
+    value
+        .split(separator)
+        .filter(|entry| !entry.is_empty())
         .collect()
 }
 
@@ -46,30 +58,44 @@ fn item(name: &str, entries: &[&str], separator: &str) -> Value {
 fn strike(items: &mut Vec<Value>, name: &str, separator: &str, unwanted: impl Fn(&str) -> bool) {
     for (i, value) in occurrences(items, name).into_iter().rev() {
         let value = value.unwrap_or_default();
-        let mut follows_struck = false;
-        let (struck, kept): (Vec<&str>, Vec<&str>) = value
-            .split(separator)
-            .filter(|entry| !entry.is_empty())
-            .partition(|entry| {
-                // The value in `--name value` goes with its name.
-                follows_struck = unwanted(entry)
-                    || (follows_struck && separator == " " && !entry.starts_with('-'));
-                follows_struck
-            });
-        match (struck.is_empty(), kept.is_empty()) {
-            (true, _) => {}
-            (false, true) => drop(items.remove(i)),
-            (false, false) => items[i] = item(name, &kept, separator),
+        let entries = split_entries(&value, separator);
+        let mut kept = Vec::new();
+        let mut struck = false;
+        for &entry in &entries {
+            // The value in `--name value` goes with its name.
+            let belongs_to_struck = struck && separator == " " && !entry.starts_with('-');
+            struck = unwanted(entry) || belongs_to_struck;
+            if !struck {
+                kept.push(entry);
+            }
+        }
+        if kept.len() == entries.len() {
+            continue;
+        }
+        if kept.is_empty() {
+            items.remove(i);
+        } else {
+            items[i] = item(name, &kept, separator);
         }
     }
 }
 
+fn parse_one(name: &str, value: Option<&str>) -> Option<Flags> {
+    let mut flags = Flags::default();
+    flags.add(name, value, None).ok()?;
+    Some(flags)
+}
+
 fn same_value(name: &str, a: Option<&str>, b: Option<&str>) -> bool {
-    let parsed = |value: Option<&str>| {
-        let mut flags = Flags::default();
-        flags.add(name, value, None).ok().map(|()| flags)
-    };
-    a == b || parsed(a).is_some_and(|a| Some(a) == parsed(b))
+    match (parse_one(name, a), parse_one(name, b)) {
+        (Some(a), Some(b)) => a == b,
+        _ => a == b,
+    }
+}
+
+/// Whether k0s heeds only the last occurrence of a flag, so that a new entry has to join that one.
+fn last_wins(name: &str) -> bool {
+    table::kind(name) == Some(Kind::Args) || matches!(name, "logging" | "feature-gates")
 }
 
 pub fn add(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {
@@ -83,46 +109,45 @@ pub fn add(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {
         return Ok(());
     };
     let value = value.ok_or_else(|| FlagError::NoValue(name.clone()))?;
-    let new: Vec<&str> = value
-        .split(separator)
-        .filter(|entry| !entry.is_empty())
-        .collect();
+    let new = split_entries(&value, separator);
     if table::kind(&name) != Some(Kind::List) {
         strike(items, &name, separator, |entry| {
             !new.contains(&entry) && new.iter().any(|new| key(new) == key(entry))
         });
     }
-    // k0s heeds only the last of these, so an entry has to join it.
-    let takes_last = table::kind(&name) == Some(Kind::Args)
-        || matches!(name.as_str(), "logging" | "feature-gates");
-    let mut present = occurrences(items, &name);
-    present.drain(
-        ..if takes_last {
-            present.len().saturating_sub(1)
-        } else {
-            0
-        },
-    );
-    let had: Vec<&str> = present
-        .iter()
-        .flat_map(|(_, value)| value.as_deref().unwrap_or_default().split(separator))
-        .filter(|entry| !entry.is_empty())
-        .collect();
-    let missing: Vec<&str> = new
-        .into_iter()
-        .filter(|entry| !had.contains(entry))
-        .collect();
-    match present.last().filter(|_| takes_last) {
-        _ if missing.is_empty() => {}
-        Some((i, _)) => items[*i] = item(&name, &[had, missing].concat(), separator),
-        None => items.push(flag.into()),
+    let mut heeded = occurrences(items, &name);
+    if last_wins(&name)
+        && let Some(last) = heeded.pop()
+    {
+        heeded = vec![last];
+    }
+    let mut had = Vec::new();
+    for (_, value) in &heeded {
+        had.extend(split_entries(
+            value.as_deref().unwrap_or_default(),
+            separator,
+        ));
+    }
+    let mut missing = new;
+    missing.retain(|entry| !had.contains(entry));
+    if missing.is_empty() {
+        return Ok(());
+    }
+    if last_wins(&name)
+        && let Some((i, _)) = heeded.last()
+    {
+        items[*i] = item(&name, &[had, missing].concat(), separator);
+    } else {
+        items.push(flag.into());
     }
     Ok(())
 }
 
 pub fn remove(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {
     let (name, value) = split_item(flag)?;
-    if let Some((value, separator)) = value.as_deref().zip(separator(&name)) {
+    if let Some(value) = &value
+        && let Some(separator) = separator(&name)
+    {
         strike(items, &name, separator, |entry| {
             value
                 .split(separator)

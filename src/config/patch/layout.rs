@@ -16,30 +16,41 @@ use crate::config::tree;
 const BARE: char = '\0';
 const VARIABLE: &str = "MUSTERxVARx";
 
+/// The bytes of the first `${...}`, if it closes on its own line.
+fn first_expression(text: &str) -> Option<Range<usize>> {
+    let start = text.find("${")?;
+    let line = text[start..].split('\n').next()?;
+    let length = line.find('}')? + 1;
+    Some(start..start + length)
+}
+
+fn placeholder(number: usize) -> String {
+    format!("{VARIABLE}{number}x")
+}
+
 /// Stands words in for `${...}`, which is not valid YAML everywhere that it may be used.
 #[derive(Default)]
 pub struct Variables(Vec<String>);
 
 impl Variables {
-    fn replace(&mut self, text: &str, other: impl Fn(&str) -> String) -> String {
-        let (mut masked, mut rest) = (String::new(), text);
-        while let Some(found) = rest
-            .find("${")
-            .and_then(|start| Some(start..start + rest[start..].split('\n').next()?.find('}')? + 1))
-        {
-            let expression = &rest[found.clone()];
-            self.0.extend(
-                (!self.0.iter().any(|known| known == expression)).then(|| expression.to_owned()),
-            );
-            let number = self
-                .0
-                .iter()
-                .position(|known| known == expression)
-                .unwrap_or_default();
-            masked += &format!("{}{VARIABLE}{number}x", other(&rest[..found.start]));
+    fn number_of(&mut self, expression: &str) -> usize {
+        if let Some(number) = self.0.iter().position(|known| known == expression) {
+            return number;
+        }
+        self.0.push(expression.to_owned());
+        self.0.len() - 1
+    }
+
+    /// `escape` is applied to the text between the expressions.
+    fn replace(&mut self, text: &str, escape: impl Fn(&str) -> String) -> String {
+        let mut masked = String::new();
+        let mut rest = text;
+        while let Some(found) = first_expression(rest) {
+            masked += &escape(&rest[..found.start]);
+            masked += &placeholder(self.number_of(&rest[found.clone()]));
             rest = &rest[found.end..];
         }
-        masked + &other(rest)
+        masked + &escape(rest)
     }
 
     pub fn mask(&mut self, text: &str) -> String {
@@ -51,12 +62,11 @@ impl Variables {
     }
 
     pub fn unmask(&self, text: &str) -> String {
-        self.0
-            .iter()
-            .enumerate()
-            .fold(text.to_owned(), |text, (number, expression)| {
-                text.replace(&format!("{VARIABLE}{number}x"), expression)
-            })
+        let mut text = text.to_owned();
+        for (number, expression) in self.0.iter().enumerate() {
+            text = text.replace(&placeholder(number), expression);
+        }
+        text
     }
 }
 
@@ -78,54 +88,72 @@ fn is_plain(text: &str) -> bool {
         && (is_simple || tree::value(&format!("- {text}")) == Some(Value::from([text])))
 }
 
-/// A scalar as it is to be written.
-pub fn scalar(value: &Value, in_flow: bool) -> String {
-    match value.as_str() {
-        None => "null".to_owned(),
-        Some(text)
-            if text.starts_with(BARE) && !(in_flow && text.contains([',', '[', ']', '{', '}'])) =>
-        {
-            text[1..].to_owned()
+/// A scalar as it is to be written inside a collection of this style.
+pub fn scalar(value: &Value, within: Style) -> String {
+    let Some(text) = value.as_str() else {
+        return "null".to_owned();
+    };
+    let bare = text.strip_prefix(BARE);
+    if within == Style::Flow && text.contains([',', '[', ']', '{', '}']) {
+        quoted(bare.unwrap_or(text))
+    } else if let Some(bare) = bare {
+        bare.to_owned()
+    } else if is_plain(text) && !text.contains(char::is_control) {
+        text.to_owned()
+    } else {
+        quoted(text)
+    }
+}
+
+fn quoted(text: &str) -> String {
+    let mut quoted = String::new();
+    for c in Value::from(text).to_string().chars() {
+        // JSON leaves some control characters as they are, and YAML does not allow that.
+        if c.is_control() {
+            quoted += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            quoted.push(c);
         }
-        Some(text)
-            if is_plain(text)
-                && !text.contains(char::is_control)
-                && !(in_flow && text.contains([',', '[', ']', '{', '}'])) =>
-        {
-            text.to_owned()
-        }
-        Some(text) => {
-            // JSON leaves these as they are, and YAML does not allow that.
-            let escape = |c: char| {
-                if c.is_control() {
-                    format!("\\u{:04x}", u32::from(c))
-                } else {
-                    c.to_string()
-                }
-            };
-            Value::from(text.strip_prefix(BARE).unwrap_or(text))
-                .to_string()
-                .chars()
-                .map(escape)
-                .collect()
+    }
+    quoted
+}
+
+/// How a list or a map is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// In brackets or braces.
+    Flow,
+    /// By indentation.
+    Block,
+}
+
+impl Style {
+    fn of(style: StructureStyle) -> Self {
+        if style == StructureStyle::Flow {
+            Self::Flow
+        } else {
+            Self::Block
         }
     }
 }
 
+/// What kind of node stands in the text, with its children.
 pub enum Shape {
     Scalar,
+    /// Holds the number of its anchor.
     Alias(usize),
     List {
-        flow: bool,
+        style: Style,
         items: Vec<Node>,
     },
     /// Keys with their values, `<<` included.
     Map {
-        flow: bool,
+        style: Style,
         entries: Vec<(Node, Node)>,
     },
 }
 
+/// A piece of the text, and the data that it reads as.
 pub struct Node {
     /// Without its anchor or tag.
     pub bytes: Range<usize>,
@@ -136,179 +164,210 @@ pub struct Node {
 }
 
 impl Node {
+    /// Empty for anything but a scalar.
+    pub fn text(&self) -> &str {
+        text(&self.value).unwrap_or_default()
+    }
+
+    pub fn is_block(&self) -> bool {
+        match self.shape {
+            Shape::List { style, .. } | Shape::Map { style, .. } => style == Style::Block,
+            Shape::Scalar | Shape::Alias(_) => false,
+        }
+    }
+
     /// This node and all below it.
     pub fn all(&self) -> Vec<&Self> {
-        let children: Vec<&Self> = match &self.shape {
-            Shape::List { items, .. } => items.iter().collect(),
-            Shape::Map { entries, .. } => entries.iter().map(|(_, value)| value).collect(),
-            Shape::Scalar | Shape::Alias(_) => Vec::new(),
-        };
-        [self]
-            .into_iter()
-            .chain(children.into_iter().flat_map(Self::all))
-            .collect()
+        let mut all = vec![self];
+        match &self.shape {
+            Shape::List { items, .. } => all.extend(items.iter().flat_map(Self::all)),
+            Shape::Map { entries, .. } => {
+                all.extend(entries.iter().flat_map(|(_, value)| value.all()))
+            }
+            Shape::Scalar | Shape::Alias(_) => {}
+        }
+        all
     }
 }
 
+/// The maps that `<<` brings into a map, in the order they are written.
+pub fn merge_sources(entries: &[(Node, Node)]) -> Vec<&Map<String, Value>> {
+    let mut sources = Vec::new();
+    for (key, source) in entries {
+        if key.value != "<<" {
+            continue;
+        }
+        match &source.value {
+            Value::Object(map) => sources.push(map),
+            Value::Array(list) => sources.extend(list.iter().filter_map(Value::as_object)),
+            _ => {}
+        }
+    }
+    sources
+}
+
+/// A map's own keys win over merged ones, and an earlier source over a later one.
 fn merged(entries: &[(Node, Node)]) -> Value {
-    let (merges, own): (Vec<_>, Vec<_>) = entries.iter().partition(|(key, _)| key.value == "<<");
-    let sources = merges.into_iter().flat_map(|(_, source)| {
-        source
-            .value
-            .as_array()
-            .map_or(std::slice::from_ref(&source.value), Vec::as_slice)
-    });
-    let mut map: Map<String, Value> = sources
-        .rev()
-        .filter_map(Value::as_object)
-        .flatten()
-        .map(|(key, value)| (key.clone(), value.clone()))
-        .collect();
-    map.extend(own.into_iter().map(|(key, value)| {
-        (
-            text(&key.value).unwrap_or_default().to_owned(),
-            value.value.clone(),
-        )
-    }));
+    let mut map = Map::new();
+    for source in merge_sources(entries).into_iter().rev() {
+        map.extend(source.clone());
+    }
+    for (key, value) in entries {
+        if key.value != "<<" {
+            map.insert(key.text().to_owned(), value.value.clone());
+        }
+    }
     map.into()
 }
 
+/// A list or a map whose end the parser has not reached yet.
 struct Open {
-    node: Node,
+    start: usize,
+    anchor: usize,
+    style: Style,
+    /// For a map, keys and values alternate.
     children: Vec<Node>,
 }
 
-fn close(Open { mut node, children }: Open, end: usize) -> Node {
-    let (first, last) = (
-        children.first().map(|child| child.bytes.start),
-        children.last().map(|child| child.bytes.end),
-    );
-    match &mut node.shape {
-        Shape::List { flow, items } => {
-            node.bytes.end = last.filter(|_| !*flow).unwrap_or(end);
-            node.value = children.iter().map(|item| item.value.clone()).collect();
-            *items = children;
+impl Open {
+    fn new(start: usize, anchor: usize, style: StructureStyle) -> Self {
+        Self {
+            start,
+            anchor,
+            style: Style::of(style),
+            children: Vec::new(),
         }
-        Shape::Map { flow, entries } => {
-            node.bytes = if *flow {
-                node.bytes.start..end
-            } else {
-                first.unwrap_or(end)..last.unwrap_or(end)
-            };
-            let mut children = children.into_iter();
-            entries.extend(std::iter::from_fn(|| children.next().zip(children.next())));
-            node.value = merged(entries);
-        }
-        Shape::Scalar | Shape::Alias(_) => {}
     }
-    node
+
+    fn close_list(self, end: usize) -> Node {
+        let end = match (self.style, self.children.last()) {
+            (Style::Block, Some(last)) => last.bytes.end,
+            _ => end,
+        };
+        Node {
+            bytes: self.start..end,
+            anchor: self.anchor,
+            value: self
+                .children
+                .iter()
+                .map(|item| item.value.clone())
+                .collect(),
+            shape: Shape::List {
+                style: self.style,
+                items: self.children,
+            },
+        }
+    }
+
+    fn close_map(self, end: usize) -> Node {
+        let bytes = match (self.style, self.children.first(), self.children.last()) {
+            (Style::Flow, ..) => self.start..end,
+            (Style::Block, Some(first), Some(last)) => first.bytes.start..last.bytes.end,
+            (Style::Block, ..) => end..end,
+        };
+        let mut entries = Vec::new();
+        let mut children = self.children.into_iter();
+        while let (Some(key), Some(value)) = (children.next(), children.next()) {
+            entries.push((key, value));
+        }
+        Node {
+            bytes,
+            anchor: self.anchor,
+            value: merged(&entries),
+            shape: Shape::Map {
+                style: self.style,
+                entries,
+            },
+        }
+    }
 }
 
-fn scalar_node(
+/// Where a scalar stands, given the bytes that the parser `reported` and the end of the node before.
+fn scalar_bytes(
     source: &str,
-    mut bytes: Range<usize>,
+    reported: Range<usize>,
     content: &str,
     style: ScalarStyle,
-    anchor: usize,
     after: usize,
-) -> Node {
-    let is_absent = matches!(style, ScalarStyle::Plain { .. })
-        && source.get(bytes.clone()) != Some(content)
-        && matches!(content, "" | "~");
-    if is_absent || (matches!(style, ScalarStyle::Plain { .. }) && content.is_empty()) {
-        // An empty value stands just after its key's colon.
-        let colon = source[after..]
-            .find([':', '-'])
-            .map_or(after, |offset| after + offset + 1);
-        bytes = colon..colon;
-    } else if matches!(
-        style,
-        ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }
-    ) {
-        bytes.start = source[after..bytes.end]
-            .find(['|', '>'])
-            .map_or(bytes.start, |offset| after + offset);
-        bytes.end = source[..bytes.end].trim_end().len();
+) -> Range<usize> {
+    let is_implied_null = content == "~" && source.get(reported.clone()) != Some(content);
+    match style {
+        ScalarStyle::Plain { .. } if content.is_empty() || is_implied_null => {
+            // An empty value stands just after its key's colon.
+            let colon = source[after..]
+                .find([':', '-'])
+                .map_or(after, |offset| after + offset + 1);
+            colon..colon
+        }
+        ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. } => {
+            let start = source[after..reported.end]
+                .find(['|', '>'])
+                .map_or(reported.start, |offset| after + offset);
+            start..source[..reported.end].trim_end().len()
+        }
+        _ => reported,
     }
-    let value = match style {
-        ScalarStyle::Plain { .. } if matches!(content, "" | "~" | "null" | "Null" | "NULL") => {
-            Value::Null
-        }
-        ScalarStyle::Plain { .. } if content != "<<" && !is_plain(content) => {
-            format!("{BARE}{content}").into()
-        }
-        _ => content.into(),
-    };
-    Node {
-        bytes,
-        anchor,
-        shape: Shape::Scalar,
-        value,
+}
+
+fn scalar_value(content: &str, style: ScalarStyle) -> Value {
+    if !matches!(style, ScalarStyle::Plain { .. }) {
+        content.into()
+    } else if matches!(content, "" | "~" | "null" | "Null" | "NULL") {
+        Value::Null
+    } else if content == "<<" || is_plain(content) {
+        content.into()
+    } else {
+        format!("{BARE}{content}").into()
     }
 }
 
 /// Each document of a text.
 pub fn parse(source: &str) -> Result<Vec<Node>, PatchError> {
     // The strict reader bounds nesting and the expansion of aliases, which this one copies.
-    tree::parse("", source, &[]).map_err(|(place, problem)| {
-        PatchError::Syntax(format!(
-            "line {}: {}",
-            place.line,
-            problem.trim_start_matches("not valid YAML: ")
-        ))
-    })?;
-    let (mut open, mut documents, mut anchors): (Vec<Open>, Vec<Node>, BTreeMap<usize, Value>) =
-        Default::default();
+    if let Err((place, problem)) = tree::parse("", source, &[]) {
+        let problem = problem.trim_start_matches("not valid YAML: ");
+        return Err(PatchError::Syntax(format!(
+            "line {}: {problem}",
+            place.line
+        )));
+    }
+    let mut open: Vec<Open> = Vec::new();
+    let mut documents = Vec::new();
+    let mut anchors: BTreeMap<usize, Value> = BTreeMap::new();
     let mut after = 0;
     for event in Parser::new_from_str(source) {
         let (event, Span { start, end, .. }) =
             event.map_err(|error| PatchError::Syntax(error.to_string()))?;
         let bytes = start.byte_offset().unwrap_or_default()..end.byte_offset().unwrap_or_default();
-        let mut begin = |shape: Shape, anchor: usize| {
-            open.push(Open {
-                node: Node {
-                    bytes: bytes.clone(),
-                    anchor,
-                    shape,
-                    value: Value::Null,
-                },
-                children: Vec::new(),
-            })
-        };
         let node = match event {
             Event::SequenceStart {
                 style, anchor_id, ..
-            } => {
-                begin(
-                    Shape::List {
-                        flow: style == StructureStyle::Flow,
-                        items: Vec::new(),
-                    },
-                    anchor_id,
-                );
-                continue;
             }
-            Event::MappingStart {
+            | Event::MappingStart {
                 style, anchor_id, ..
             } => {
-                begin(
-                    Shape::Map {
-                        flow: style == StructureStyle::Flow,
-                        entries: Vec::new(),
-                    },
-                    anchor_id,
-                );
+                open.push(Open::new(bytes.start, anchor_id, style));
                 continue;
             }
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                close(open.pop().ok_or(PatchError::Layout)?, bytes.start + 1)
+            Event::SequenceEnd { .. } => {
+                let list = open.pop().ok_or(PatchError::Layout)?;
+                list.close_list(bytes.start + 1)
+            }
+            Event::MappingEnd { .. } => {
+                let map = open.pop().ok_or(PatchError::Layout)?;
+                map.close_map(bytes.start + 1)
             }
             Event::Scalar {
                 value,
                 style,
                 anchor_id,
                 ..
-            } => scalar_node(source, bytes, &value, style, anchor_id, after),
+            } => Node {
+                bytes: scalar_bytes(source, bytes, &value, style, after),
+                anchor: anchor_id,
+                shape: Shape::Scalar,
+                value: scalar_value(&value, style),
+            },
             Event::Alias { anchor_id, .. } => Node {
                 bytes,
                 anchor: 0,
@@ -318,10 +377,13 @@ pub fn parse(source: &str) -> Result<Vec<Node>, PatchError> {
             _ => continue,
         };
         after = node.bytes.end.min(source.len());
-        anchors.extend((node.anchor != 0).then(|| (node.anchor, node.value.clone())));
-        open.last_mut()
-            .map_or(&mut documents, |parent| &mut parent.children)
-            .push(node);
+        if node.anchor != 0 {
+            anchors.insert(node.anchor, node.value.clone());
+        }
+        match open.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None => documents.push(node),
+        }
     }
     Ok(documents)
 }

@@ -2,6 +2,7 @@
 //! places as make it read as that data; all else stays byte for byte.
 
 pub mod diff;
+mod emit;
 mod flags;
 mod layout;
 mod splice;
@@ -9,8 +10,10 @@ mod splice;
 use serde_json::{Value, json};
 
 use super::cluster::is_cluster;
+use crate::k0s::flags::FlagError;
 use layout::{Node, Variables};
 
+/// Why an edit could not be made.
 #[derive(Debug, thiserror::Error)]
 pub enum PatchError {
     #[error(
@@ -24,28 +27,32 @@ pub enum PatchError {
     #[error("`{path}`: {problem}")]
     Unreachable { path: String, problem: &'static str },
     #[error(transparent)]
-    Flag(#[from] crate::k0s::flags::FlagError),
+    Flag(#[from] FlagError),
     #[error("this edit cannot be made without disturbing the file's layout; make it by hand")]
     Layout,
 }
 
+/// One change to a config.
+///
 /// Values are YAML, in which `${VAR}` stays a variable and any other `$` is a dollar sign.
 #[derive(Clone)]
 pub enum Edit {
+    /// A path and its new value.
     Set(String, String),
+    /// A path.
     Unset(String),
+    /// A merge patch for the whole document.
     Merge(String),
     AddFlag(String),
     RemoveFlag(String),
+    /// The name and the value of a variable in a host's `environment`.
     Env(String, String),
 }
 
 fn steps(path: &str) -> Result<Vec<String>, PatchError> {
-    let (mut steps, mut quote, mut chars) = (
-        vec![String::new()],
-        None,
-        path.trim_start_matches('.').chars(),
-    );
+    let mut steps = vec![String::new()];
+    let mut quote = None;
+    let mut chars = path.trim_start_matches('.').chars();
     while let Some(c) = chars.next() {
         let last = steps.len() - 1;
         match (c, quote) {
@@ -64,11 +71,14 @@ fn steps(path: &str) -> Result<Vec<String>, PatchError> {
     }
 }
 
-fn set(root: &mut Value, path: &str, value: Value) -> Result<(), PatchError> {
-    let unreachable = |problem: &'static str| PatchError::Unreachable {
+fn unreachable(path: &str, problem: &'static str) -> PatchError {
+    PatchError::Unreachable {
         path: path.to_owned(),
         problem,
-    };
+    }
+}
+
+fn set(root: &mut Value, path: &str, value: Value) -> Result<(), PatchError> {
     let mut slot = root;
     for step in steps(path)? {
         if slot.is_null() {
@@ -77,16 +87,18 @@ fn set(root: &mut Value, path: &str, value: Value) -> Result<(), PatchError> {
         slot = match slot {
             Value::Object(map) => map.entry(step).or_insert(Value::Null),
             Value::Array(items) => {
-                let index = step
-                    .parse::<usize>()
-                    .ok()
-                    .filter(|index| *index <= items.len())
-                    .ok_or_else(|| unreachable("the list has no such item"))?;
-                items.resize(items.len().max(index + 1), Value::Null);
+                let index = match step.parse::<usize>() {
+                    Ok(index) if index <= items.len() => index,
+                    _ => return Err(unreachable(path, "the list has no such item")),
+                };
+                if index == items.len() {
+                    items.push(Value::Null);
+                }
                 &mut items[index]
             }
             _ => {
                 return Err(unreachable(
+                    path,
                     "it leads through a value that is neither a map nor a list",
                 ));
             }
@@ -104,61 +116,75 @@ fn unset(root: &mut Value, path: &str) -> Result<(), PatchError> {
         .map(|step| format!("/{}", step.replace('~', "~0").replace('/', "~1")))
         .collect();
     match root.pointer_mut(&pointer) {
-        Some(Value::Object(map)) => drop(map.remove(&last)),
+        Some(Value::Object(map)) => {
+            map.remove(&last);
+        }
         // A second run would take out the item that had moved up.
         Some(Value::Array(_)) => {
-            return Err(PatchError::Unreachable {
-                path: path.to_owned(),
-                problem: "a list's item cannot be unset; set the whole list",
-            });
+            return Err(unreachable(
+                path,
+                "a list's item cannot be unset; set the whole list",
+            ));
         }
         _ => {}
     }
     Ok(())
 }
 
-fn make(
+fn parse_argument(text: &str, variables: &mut Variables) -> Result<Value, PatchError> {
+    let mut documents = layout::parse(&variables.mask_argument(text))?;
+    match documents.pop() {
+        Some(document) => Ok(document.value),
+        None => Ok("".into()),
+    }
+}
+
+fn set_variable(host: &mut Value, name: &str, value: &str) {
+    let slot = &mut host["environment"][name];
+    if layout::text(slot) != Some(value) {
+        *slot = value.into();
+    }
+}
+
+fn edit_flags(
+    host: &mut Value,
+    change: fn(&mut Vec<Value>, &str) -> Result<(), FlagError>,
+    flag: &str,
+) -> Result<(), FlagError> {
+    let mut items = host["installFlags"].as_array().cloned().unwrap_or_default();
+    change(&mut items, flag)?;
+    if !items.is_empty() || host["installFlags"].is_array() {
+        host["installFlags"] = items.into();
+    }
+    Ok(())
+}
+
+fn edit_data(
     edit: &Edit,
     data: &mut Value,
     hosts: &[usize],
     variables: &mut Variables,
 ) -> Result<(), PatchError> {
-    let mut parse = |text: &str| {
-        Ok::<Value, PatchError>(
-            layout::parse(&variables.mask_argument(text))?
-                .pop()
-                .map_or_else(|| "".into(), |node| node.value),
-        )
-    };
     match edit {
-        Edit::Set(path, value) => return set(data, path, parse(value)?),
-        Edit::Unset(path) => return unset(data, path),
-        Edit::Merge(patch) => crate::k0s::config::merge(data, &parse(patch)?),
+        Edit::Set(path, value) => set(data, path, parse_argument(value, variables)?)?,
+        Edit::Unset(path) => unset(data, path)?,
+        Edit::Merge(patch) => crate::k0s::config::merge(data, &parse_argument(patch, variables)?),
         Edit::Env(name, value) => {
+            let value = variables.mask_argument(value);
             for host in hosts {
-                let (value, slot) = (
-                    variables.mask_argument(value),
-                    &mut data["spec"]["hosts"][host]["environment"][name],
-                );
-                if layout::text(slot) != Some(&value) {
-                    *slot = value.into();
-                }
+                set_variable(&mut data["spec"]["hosts"][host], name, &value);
             }
         }
-        Edit::AddFlag(flag) | Edit::RemoveFlag(flag) => {
-            let change = if matches!(edit, Edit::AddFlag(_)) {
-                flags::add
-            } else {
-                flags::remove
-            };
+        Edit::AddFlag(flag) => {
+            let flag = variables.mask_argument(flag);
             for host in hosts {
-                let host = &mut data["spec"]["hosts"][host];
-                let mut items: Vec<Value> =
-                    host["installFlags"].as_array().cloned().unwrap_or_default();
-                change(&mut items, &variables.mask_argument(flag))?;
-                if !items.is_empty() || host["installFlags"].is_array() {
-                    host["installFlags"] = items.into();
-                }
+                edit_flags(&mut data["spec"]["hosts"][host], flags::add, &flag)?;
+            }
+        }
+        Edit::RemoveFlag(flag) => {
+            let flag = variables.mask_argument(flag);
+            for host in hosts {
+                edit_flags(&mut data["spec"]["hosts"][host], flags::remove, &flag)?;
             }
         }
     }
@@ -166,30 +192,31 @@ fn make(
 }
 
 fn cluster_document(text: &str) -> Result<Option<Node>, PatchError> {
-    let field = |node: &Node, key: &str| {
-        layout::text(&node.value[key])
-            .unwrap_or_default()
-            .to_owned()
-    };
-    Ok(layout::parse(text)?
-        .into_iter()
-        .find(|node| is_cluster(&field(node, "apiVersion"), &field(node, "kind"))))
+    for document in layout::parse(text)? {
+        let api_version = layout::text(&document.value["apiVersion"]).unwrap_or_default();
+        let kind = layout::text(&document.value["kind"]).unwrap_or_default();
+        if is_cluster(api_version, kind) {
+            return Ok(Some(document));
+        }
+    }
+    Ok(None)
 }
 
 /// Changes `text` until it reads as `wanted`. Changing an anchor also changes its aliases, and the
 /// next round puts back those that should not have.
 fn rewrite(mut text: String, wanted: &Value) -> Result<String, PatchError> {
     for _ in 0..1000 {
-        let document = cluster_document(&text)
-            .ok()
-            .flatten()
-            .ok_or(PatchError::Layout)?;
+        let Ok(Some(document)) = cluster_document(&text) else {
+            return Err(PatchError::Layout);
+        };
         if document.value == *wanted {
             return Ok(text);
         }
-        text = Some(splice::toward(&text, &document, wanted))
-            .filter(|next| *next != text)
-            .ok_or(PatchError::Layout)?;
+        let next = splice::toward(&text, &document, wanted);
+        if next == text {
+            return Err(PatchError::Layout);
+        }
+        text = next;
     }
     Err(PatchError::Layout)
 }
@@ -202,17 +229,17 @@ pub fn apply(text: &str, edits: &[Edit], hosts: &[usize]) -> Result<Option<Strin
     let Some(document) = cluster_document(&original)? else {
         return Ok(None);
     };
-    let (mut wanted, mut edited) = (document.value.clone(), original);
+    let mut wanted = document.value.clone();
+    let mut edited = original;
     // One at a time, or a removal and an addition would pass for a change, and take over its comment.
     for edit in edits {
-        make(edit, &mut wanted, hosts, &mut variables)?;
+        edit_data(edit, &mut wanted, hosts, &mut variables)?;
         edited = rewrite(edited, &wanted)?;
     }
-    Ok(Some(if wanted == document.value {
-        text.to_owned()
-    } else {
-        variables.unmask(&edited)
-    }))
+    if wanted == document.value {
+        return Ok(Some(text.to_owned()));
+    }
+    Ok(Some(variables.unmask(&edited)))
 }
 
 #[cfg(test)]

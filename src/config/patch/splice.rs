@@ -4,72 +4,8 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
-use super::layout::{self, Node, Shape};
-
-/// Data on one line.
-fn flow(value: &Value) -> String {
-    match value {
-        Value::Array(items) => format!(
-            "[{}]",
-            items.iter().map(flow).collect::<Vec<String>>().join(", ")
-        ),
-        Value::Object(map) => {
-            format!(
-                "{{{}}}",
-                map.iter()
-                    .map(|(key, value)| flow_entry(key, value))
-                    .collect::<Vec<String>>()
-                    .join(", ")
-            )
-        }
-        scalar => layout::scalar(scalar, true),
-    }
-}
-
-fn flow_entry(key: &str, value: &Value) -> String {
-    format!("{}: {}", layout::scalar(&key.into(), true), flow(value))
-}
-
-/// The lines of a collection that has anything in it, each starting a new line at `column`.
-fn block(value: &Value, column: usize) -> Option<String> {
-    let line = |text: String| format!("\n{:column$}{text}", "");
-    let lines: String = match value {
-        Value::Array(items) => items
-            .iter()
-            .map(|item| line(block_item(item, column)))
-            .collect(),
-        Value::Object(map) => map
-            .iter()
-            .map(|(key, value)| line(block_entry(key, value, column)))
-            .collect(),
-        _ => String::new(),
-    };
-    Some(lines).filter(|lines| !lines.is_empty())
-}
-
-fn inline(value: &Value) -> String {
-    if value.is_array() || value.is_object() {
-        flow(value)
-    } else {
-        layout::scalar(value, false)
-    }
-}
-
-fn block_entry(key: &str, value: &Value, column: usize) -> String {
-    format!(
-        "{}:{}",
-        layout::scalar(&key.into(), false),
-        block(value, column + 2).unwrap_or_else(|| format!(" {}", inline(value)))
-    )
-}
-
-fn block_item(value: &Value, column: usize) -> String {
-    format!(
-        "- {}",
-        block(value, column + 2)
-            .map_or_else(|| inline(value), |lines| lines.trim_start().to_owned())
-    )
-}
+use super::emit;
+use super::layout::{self, Node, Shape, Style};
 
 /// What a node stands in.
 #[derive(Clone, Copy)]
@@ -80,12 +16,40 @@ enum Within<'a> {
     Item,
 }
 
+/// A piece of the text, and what takes its place.
+struct Splice {
+    range: Range<usize>,
+    text: String,
+}
+
+/// Collects the splices of one round.
 struct Splicer<'a> {
     text: &'a str,
     root: &'a Node,
-    splices: Vec<(Range<usize>, String)>,
+    splices: Vec<Splice>,
     /// An anchor has been changed, so what follows may no longer be as it was parsed.
     stale: bool,
+}
+
+/// Whether a map can become `wanted` entry by entry, instead of being written anew.
+fn can_edit_in_place(entries: &[(Node, Node)], wanted: &Map<String, Value>) -> bool {
+    let keeps_an_entry = entries.iter().any(|(key, _)| {
+        key.value == "<<" || layout::text(&key.value).is_some_and(|key| wanted.contains_key(key))
+    });
+    // A key that comes through `<<` cannot be taken out, only the merge with it.
+    let keeps_merged_keys = layout::merge_sources(entries)
+        .iter()
+        .all(|source| keeps_all_keys(source, wanted));
+    keeps_an_entry && keeps_merged_keys
+}
+
+fn keeps_all_keys(old: &Map<String, Value>, wanted: &Map<String, Value>) -> bool {
+    old.keys().all(|key| wanted.contains_key(key))
+}
+
+/// A space for a value that takes the place of an absent one, which stands right after its colon.
+fn gap_before(node: &Node) -> &'static str {
+    if node.bytes.is_empty() { " " } else { "" }
 }
 
 impl<'a> Splicer<'a> {
@@ -106,263 +70,237 @@ impl<'a> Splicer<'a> {
     /// Where the dash before a block list's item is.
     fn dash(&self, item: &Node) -> usize {
         let before = &self.text[..item.bytes.start];
-        let is_dash = |at: &usize| {
-            before[at + 1..].starts_with(char::is_whitespace)
-                && before[self.line_start(*at)..*at]
-                    .chars()
-                    .all(|c| matches!(c, ' ' | '-'))
-        };
-        before
-            .rmatch_indices('-')
-            .map(|(at, _)| at)
-            .find(|at| at + 1 == before.len() || is_dash(at))
-            .unwrap_or(item.bytes.start)
+        for (at, _) in before.rmatch_indices('-') {
+            let after = &before[at + 1..];
+            let indentation = &before[self.line_start(at)..at];
+            let opens_line = indentation.chars().all(|c| matches!(c, ' ' | '-'));
+            if after.is_empty() || (after.starts_with(char::is_whitespace) && opens_line) {
+                return at;
+            }
+        }
+        item.bytes.start
+    }
+
+    /// Just after an entry's colon, or after the anchor that follows it.
+    fn after_colon(&self, key: &Node, value: &Node) -> usize {
+        let start = key.bytes.end;
+        let end = value.bytes.start.clamp(start, self.line_end(start));
+        let head = self.text[start..end].split(" #").next().unwrap_or_default();
+        start + head.trim_end().len()
+    }
+
+    /// Where the line break before the line of `at` starts.
+    fn previous_line_end(&self, at: usize) -> usize {
+        let line_start = self.line_start(at);
+        let before = self.text[..line_start]
+            .trim_end_matches('\n')
+            .trim_end_matches('\r');
+        before.len().max(line_start.saturating_sub(2))
+    }
+
+    fn splice(&mut self, range: Range<usize>, text: String) {
+        self.splices.push(Splice { range, text });
     }
 
     fn insert(&mut self, at: usize, text: String) {
-        self.splices.push((at..at, text));
+        self.splice(at..at, text);
     }
 
-    /// Before `doomed` is overwritten, aliases of the anchors in it are written out. Returns whether there were any.
-    fn rescues(&mut self, doomed: &[&Node]) -> bool {
-        let is_orphaned = |node: &&Node| matches!(node.shape, Shape::Alias(id) if doomed.iter().any(|doomed| doomed.anchor == id));
-        let aliases: Vec<&Node> = if doomed.iter().any(|node| node.anchor != 0) {
-            self.root.all().into_iter().filter(is_orphaned).collect()
-        } else {
-            Vec::new()
-        };
-        if !aliases.is_empty() {
-            self.splices = aliases
-                .iter()
-                .map(|alias| (alias.bytes.clone(), flow(&alias.value)))
-                .collect();
-            self.stale = true;
+    /// Before `doomed` is overwritten, aliases of the anchors in it are written out, and nothing
+    /// else is changed in that round. Returns whether there were any.
+    fn expand_aliases_of(&mut self, doomed: &[&Node]) -> bool {
+        if doomed.iter().all(|node| node.anchor == 0) {
+            return false;
         }
-        !aliases.is_empty()
+        let mut expansions = Vec::new();
+        for node in self.root.all() {
+            if let Shape::Alias(id) = node.shape
+                && doomed.iter().any(|doomed| doomed.anchor == id)
+            {
+                expansions.push(Splice {
+                    range: node.bytes.clone(),
+                    text: emit::flow(&node.value),
+                });
+            }
+        }
+        if expansions.is_empty() {
+            return false;
+        }
+        self.splices = expansions;
+        self.stale = true;
+        true
     }
 
     fn replace(&mut self, node: &Node, within: Within, wanted: &Value) {
-        if self.rescues(&node.all()[1..]) {
+        if self.expand_aliases_of(&node.all()[1..]) {
             return;
         }
-        let is_block = matches!(
-            node.shape,
-            Shape::List { flow: false, .. } | Shape::Map { flow: false, .. }
-        );
-        let gap = if node.bytes.is_empty() { " " } else { "" };
-        self.splices.push(match within {
-            Within::Flow => (node.bytes.clone(), format!("{gap}{}", flow(wanted))),
-            Within::Entry(key) => {
-                // From just after the colon, or after the anchor that follows it.
-                let head = self.text[key.bytes.end
-                    ..self
-                        .line_end(key.bytes.end)
-                        .min(node.bytes.start.max(key.bytes.end))]
-                    .split(" #")
-                    .next()
-                    .unwrap_or_default();
-                match block(wanted, self.column(key.bytes.start) + 2) {
-                    Some(lines) if !is_block => {
-                        let end = self.line_end(node.bytes.end);
-                        (
-                            key.bytes.end + head.trim_end().len()..end,
-                            format!("{}{lines}", &self.text[node.bytes.end..end]),
-                        )
-                    }
-                    Some(lines) => (key.bytes.end + head.trim_end().len()..node.bytes.end, lines),
-                    None if is_block => (
-                        key.bytes.end + head.trim_end().len()..node.bytes.end,
-                        format!(" {}", inline(wanted)),
-                    ),
-                    None => (node.bytes.clone(), format!("{gap}{}", inline(wanted))),
-                }
-            }
-            Within::Item => {
-                let lines = block(wanted, self.column(node.bytes.start))
-                    .filter(|_| node.anchor == 0 || is_block);
-                (
-                    node.bytes.clone(),
-                    format!(
-                        "{gap}{}",
-                        lines.map_or_else(|| inline(wanted), |lines| lines.trim_start().to_owned())
-                    ),
-                )
-            }
-        });
+        match within {
+            Within::Flow => self.overwrite(node, &emit::flow(wanted)),
+            Within::Entry(key) => self.replace_value(key, node, wanted),
+            Within::Item => self.replace_item(node, wanted),
+        }
     }
 
-    /// Takes out one child of a collection. `starts` has where each child begins.
-    fn remove(
-        &mut self,
-        is_flow: bool,
-        starts: &[usize],
-        ends: &[usize],
-        index: usize,
-        child: &Node,
-    ) {
-        if self.rescues(&child.all()) {
-            return;
-        }
-        let (start, end) = (starts[index], ends[index]);
-        let has_own_line = self.text[self.line_start(start)..start].trim().is_empty();
-        let range = match starts.get(index + 1) {
-            _ if has_own_line && !is_flow => {
-                self.text[..self.line_start(start)]
-                    .trim_end_matches('\n')
-                    .trim_end_matches('\r')
-                    .len()
-                    .max(self.line_start(start).saturating_sub(2))
-                    ..self.line_end(end)
+    fn overwrite(&mut self, node: &Node, text: &str) {
+        self.splice(node.bytes.clone(), format!("{}{text}", gap_before(node)));
+    }
+
+    fn replace_value(&mut self, key: &Node, node: &Node, wanted: &Value) {
+        let start = self.after_colon(key, node);
+        let end = node.bytes.end;
+        match emit::block(wanted, self.column(key.bytes.start) + 2) {
+            Some(lines) if node.is_block() => self.splice(start..end, lines),
+            Some(lines) => {
+                let line_end = self.line_end(end);
+                let comment = &self.text[end..line_end];
+                self.splice(start..line_end, format!("{comment}{lines}"));
             }
-            Some(next) => start..*next,
-            None => ends[index - 1]..end,
+            None if node.is_block() => {
+                self.splice(start..end, format!(" {}", emit::inline(wanted)))
+            }
+            None => self.overwrite(node, &emit::inline(wanted)),
+        }
+    }
+
+    fn replace_item(&mut self, node: &Node, wanted: &Value) {
+        let text = if node.anchor == 0 || node.is_block() {
+            emit::in_place(wanted, self.column(node.bytes.start))
+        } else {
+            emit::inline(wanted)
         };
-        self.splices.push((range, String::new()));
+        self.overwrite(node, &text);
     }
 
-    fn map(
+    /// Takes out one child of a collection. `spans` has the bytes of each, with its key or dash.
+    fn remove(&mut self, style: Style, spans: &[Range<usize>], index: usize, child: &Node) {
+        if self.expand_aliases_of(&child.all()) {
+            return;
+        }
+        let Range { start, end } = spans[index];
+        let has_own_line = self.text[self.line_start(start)..start].trim().is_empty();
+        let range = if has_own_line && style == Style::Block {
+            self.previous_line_end(start)..self.line_end(end)
+        } else if let Some(next) = spans.get(index + 1) {
+            start..next.start
+        } else {
+            spans[index - 1].end..end
+        };
+        self.splice(range, String::new());
+    }
+
+    fn edit_map(
         &mut self,
         node: &'a Node,
-        is_flow: bool,
+        style: Style,
         entries: &'a [(Node, Node)],
         wanted: &Map<String, Value>,
     ) {
-        let name = |key: &'a Node| layout::text(&key.value).unwrap_or_default();
-        let (starts, ends): (Vec<usize>, Vec<usize>) = entries
+        let spans: Vec<Range<usize>> = entries
             .iter()
-            .map(|(key, value)| (key.bytes.start, value.bytes.end))
-            .unzip();
-        if let Some(index) = entries
-            .iter()
-            .position(|(key, _)| name(key) != "<<" && !wanted.contains_key(name(key)))
-        {
-            return self.remove(is_flow, &starts, &ends, index, &entries[index].1);
-        }
-        for (key, value) in entries.iter().filter(|(key, _)| name(key) != "<<") {
-            self.node(
-                value,
-                if is_flow {
-                    Within::Flow
-                } else {
-                    Within::Entry(key)
-                },
-                &wanted[name(key)],
-            );
-        }
-        let is_own = |key: &str| entries.iter().any(|(own, _)| name(own) == key);
-        let column = self.column(starts[0]);
-        for (key, value) in wanted
-            .iter()
-            .filter(|(key, value)| !is_own(key) && node.value.get(key) != Some(value))
-        {
-            match (self.stale, is_flow) {
-                (true, _) => {}
-                (false, true) => self.insert(
-                    ends[ends.len() - 1],
-                    format!(", {}", flow_entry(key, value)),
-                ),
-                (false, false) => self.insert(
-                    self.line_end(node.bytes.end),
-                    format!("\n{:column$}{}", "", block_entry(key, value, column)),
-                ),
-            }
-        }
-    }
-
-    fn list(&mut self, is_flow: bool, items: &'a [Node], wanted: &[Value]) {
-        let starts: Vec<usize> = items
-            .iter()
-            .map(|item| {
-                if is_flow {
-                    item.bytes.start
-                } else {
-                    self.dash(item)
-                }
-            })
+            .map(|(key, value)| key.bytes.start..value.bytes.end)
             .collect();
-        let ends: Vec<usize> = items.iter().map(|item| item.bytes.end).collect();
-        if items.len() > wanted.len() {
-            let index = items
-                .iter()
-                .zip(wanted)
-                .position(|(item, wanted)| item.value != *wanted)
-                .unwrap_or(wanted.len());
-            return self.remove(is_flow, &starts, &ends, index, &items[index]);
+        for (index, (key, value)) in entries.iter().enumerate() {
+            if key.text() != "<<" && !wanted.contains_key(key.text()) {
+                self.remove(style, &spans, index, value);
+                return;
+            }
         }
-        items.iter().zip(wanted).for_each(|(item, wanted)| {
-            self.node(
-                item,
-                if is_flow { Within::Flow } else { Within::Item },
-                wanted,
-            )
-        });
-        let (end, column) = (ends[ends.len() - 1], self.column(starts[0]));
-        for new in &wanted[items.len()..] {
-            match (self.stale, is_flow) {
-                (true, _) => {}
-                (false, true) => self.insert(end, format!(", {}", flow(new))),
-                (false, false) => self.insert(
-                    self.line_end(end),
-                    format!("\n{:column$}{}", "", block_item(new, column)),
-                ),
+        for (key, value) in entries {
+            if key.text() == "<<" {
+                continue;
+            }
+            let within = match style {
+                Style::Flow => Within::Flow,
+                Style::Block => Within::Entry(key),
+            };
+            self.edit(value, within, &wanted[key.text()]);
+        }
+        if self.stale {
+            return;
+        }
+        let column = self.column(spans[0].start);
+        let end = spans[spans.len() - 1].end;
+        for (key, value) in wanted {
+            let is_own = entries.iter().any(|(own, _)| own.text() == key);
+            if is_own || node.value.get(key) == Some(value) {
+                continue;
+            }
+            match style {
+                Style::Flow => self.insert(end, format!(", {}", emit::flow_entry(key, value))),
+                Style::Block => {
+                    let line = emit::line(column, &emit::block_entry(key, value, column));
+                    self.insert(self.line_end(node.bytes.end), line);
+                }
             }
         }
     }
 
-    fn node(&mut self, node: &'a Node, within: Within, wanted: &Value) {
+    fn edit_list(&mut self, style: Style, items: &'a [Node], wanted: &[Value]) {
+        let mut spans = Vec::new();
+        for item in items {
+            spans.push(match style {
+                Style::Flow => item.bytes.clone(),
+                Style::Block => self.dash(item)..item.bytes.end,
+            });
+        }
+        if items.len() > wanted.len() {
+            let mut pairs = items.iter().zip(wanted);
+            let first_difference = pairs.position(|(item, wanted)| item.value != *wanted);
+            let index = first_difference.unwrap_or(wanted.len());
+            self.remove(style, &spans, index, &items[index]);
+            return;
+        }
+        let within = match style {
+            Style::Flow => Within::Flow,
+            Style::Block => Within::Item,
+        };
+        for (item, wanted) in items.iter().zip(wanted) {
+            self.edit(item, within, wanted);
+        }
+        if self.stale {
+            return;
+        }
+        let column = self.column(spans[0].start);
+        let end = spans[spans.len() - 1].end;
+        for new in &wanted[items.len()..] {
+            match style {
+                Style::Flow => self.insert(end, format!(", {}", emit::flow(new))),
+                Style::Block => {
+                    let line = emit::line(column, &emit::block_item(new, column));
+                    self.insert(self.line_end(end), line);
+                }
+            }
+        }
+    }
+
+    fn edit(&mut self, node: &'a Node, within: Within, wanted: &Value) {
         if self.stale || node.value == *wanted {
             return;
         }
-        // A key that comes through `<<` cannot be taken out, only the merge with it.
-        let can_drop = |entries: &[(Node, Node)], map: &Map<String, Value>| {
-            let merged = entries
-                .iter()
-                .filter(|(key, _)| key.value == "<<")
-                .flat_map(|(_, source)| {
-                    source
-                        .value
-                        .as_array()
-                        .cloned()
-                        .unwrap_or_else(|| vec![source.value.clone()])
-                });
-            merged.into_iter().all(|source| {
-                source
-                    .as_object()
-                    .is_none_or(|source| source.keys().all(|key| map.contains_key(key)))
-            })
-        };
-        let keeps_one = |entries: &[(Node, Node)], map: &Map<String, Value>| {
-            entries.iter().any(|(key, _)| {
-                key.value == "<<"
-                    || layout::text(&key.value).is_some_and(|key| map.contains_key(key))
-            })
-        };
-        match (&node.shape, wanted) {
-            (Shape::Map { flow, entries }, Value::Object(map))
-                if keeps_one(entries, map) && can_drop(entries, map) =>
+        match (&node.shape, &node.value, wanted) {
+            (Shape::Map { style, entries }, _, Value::Object(map))
+                if can_edit_in_place(entries, map) =>
             {
-                self.map(node, *flow, entries, map)
+                self.edit_map(node, *style, entries, map);
             }
-            (Shape::List { flow, items }, Value::Array(list))
+            (Shape::List { style, items }, _, Value::Array(list))
                 if !items.is_empty() && !list.is_empty() =>
             {
-                self.list(*flow, items, list)
+                self.edit_list(*style, items, list);
             }
             // An alias of a map goes on following its anchor in all but what differs.
-            (Shape::Alias(_), Value::Object(map))
-                if node
-                    .value
-                    .as_object()
-                    .is_some_and(|old| old.keys().all(|key| map.contains_key(key))) =>
+            (Shape::Alias(_), Value::Object(old), Value::Object(map))
+                if keeps_all_keys(old, map) =>
             {
-                self.splices.push((
-                    node.bytes.clone(),
-                    format!("{{<<: {}}}", &self.text[node.bytes.clone()]),
-                ));
+                let alias = &self.text[node.bytes.clone()];
+                self.splice(node.bytes.clone(), format!("{{<<: {alias}}}"));
             }
             _ => self.replace(node, within, wanted),
         }
-        self.stale |= node.anchor != 0;
+        if node.anchor != 0 {
+            self.stale = true;
+        }
     }
 }
 
@@ -374,14 +312,16 @@ pub fn toward(text: &str, document: &Node, wanted: &Value) -> String {
         splices: Vec::new(),
         stale: false,
     };
-    splicer.node(document, Within::Item, wanted);
+    splicer.edit(document, Within::Item, wanted);
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };
-    splicer.splices.sort_by_key(|(range, _)| range.start);
-    let (mut result, mut done) = (String::new(), 0);
-    for (range, new) in splicer.splices {
+    splicer.splices.sort_by_key(|splice| splice.range.start);
+    let mut result = String::new();
+    let mut done = 0;
+    for Splice { range, text: new } in splicer.splices {
         // One that overlaps another waits for the next round.
         if range.start >= done && range.start <= range.end {
-            result += &(text[done..range.start].to_owned() + &new.replace('\n', newline));
+            result += &text[done..range.start];
+            result += &new.replace('\n', newline);
             done = range.end;
         }
     }
