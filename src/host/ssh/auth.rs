@@ -9,9 +9,11 @@ use std::time::Duration;
 use russh::client::{AuthResult, Handle};
 use russh::keys::agent::AgentIdentity;
 use russh::keys::agent::client::AgentClient;
-use russh::keys::{Certificate, PrivateKey, PrivateKeyWithHashAlg, PublicKey};
+use russh::keys::ssh_key::public::KeyData;
+use russh::keys::{Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use super::dial::Verifier;
 use super::settings::Settings;
@@ -21,9 +23,41 @@ use crate::host::HostError;
 /// Long enough to touch a hardware key.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(60);
 
+type Agent = AgentClient<UnixStream>;
+
+/// A key that the agent holds, with its certificate if it holds it as one.
+struct AgentKey {
+    public: PublicKey,
+    certificate: Option<Box<Certificate>>,
+}
+
+impl AgentKey {
+    fn of(identity: &AgentIdentity) -> Self {
+        match identity {
+            AgentIdentity::PublicKey { key, .. } => Self {
+                public: key.clone(),
+                certificate: None,
+            },
+            AgentIdentity::Certificate { certificate, .. } => Self {
+                public: certificate.public_key().clone().into(),
+                certificate: Some(Box::new(certificate.clone())),
+            },
+        }
+    }
+}
+
+/// A key to try. A file is not unlocked until every offer before it has been refused.
 enum Offer {
-    Agent(PublicKey, Option<Box<Certificate>>),
+    Agent(AgentKey),
     File(PathBuf, Option<Box<Certificate>>),
+}
+
+/// An offer that is ready to be made.
+struct Credential {
+    public: PublicKey,
+    /// Absent where the agent signs.
+    private: Option<Arc<PrivateKey>>,
+    certificate: Option<Box<Certificate>>,
 }
 
 /// Private keys by path, each read and unlocked once.
@@ -36,112 +70,175 @@ fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// The private and the public half that a path stands for, whichever of them it names.
-fn halves(path: &Path) -> (PathBuf, Option<PublicKey>) {
-    let private = if path.extension().is_some_and(|e| e == "pub") {
+/// The private key's file, whichever half `path` names.
+fn private_path(path: &Path) -> PathBuf {
+    if path.extension().is_some_and(|e| e == "pub") {
         path.with_extension("")
     } else {
         path.to_owned()
-    };
+    }
+}
+
+fn public_half(private: &Path) -> Option<PublicKey> {
     // The OpenSSH format shows the public half even when it is encrypted.
-    let inside = std::fs::read_to_string(&private)
-        .ok()
-        .and_then(|text| PrivateKey::from_openssh(text).ok());
-    let beside = || russh::keys::load_public_key(with_suffix(&private, ".pub")).ok();
-    let public = inside.map(|key| key.public_key().clone()).or_else(beside);
-    (private, public)
+    if let Ok(text) = std::fs::read_to_string(private)
+        && let Ok(key) = PrivateKey::from_openssh(text)
+    {
+        return Some(key.public_key().clone());
+    }
+    russh::keys::load_public_key(with_suffix(private, ".pub")).ok()
+}
+
+/// The certificates for `key`: those that ssh_config names, then the one beside the key's file.
+fn certificates_for(key: &KeyData, private: &Path, settings: &Settings) -> Vec<Certificate> {
+    let mut files = settings.files("certificatefile");
+    files.push(with_suffix(private, "-cert.pub"));
+    let mut certificates = Vec::new();
+    for file in files {
+        if let Ok(certificate) = russh::keys::load_openssh_certificate(file)
+            && certificate.public_key() == key
+        {
+            certificates.push(certificate);
+        }
+    }
+    certificates
+}
+
+/// Takes the agent's entries for `key` out of `agent_keys`, certificates first.
+fn take_matching(agent_keys: &mut Vec<AgentKey>, key: &KeyData) -> Vec<AgentKey> {
+    let mut matching: Vec<AgentKey> = agent_keys
+        .extract_if(.., |held| held.public.key_data() == key)
+        .collect();
+    matching.sort_by_key(|held| held.certificate.is_none());
+    matching
+}
+
+fn agent_offers(held: Vec<AgentKey>, certificates: Vec<Certificate>) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    if let Some(first) = held.first() {
+        for certificate in certificates {
+            offers.push(Offer::Agent(AgentKey {
+                public: first.public.clone(),
+                certificate: Some(Box::new(certificate)),
+            }));
+        }
+    }
+    offers.extend(held.into_iter().map(Offer::Agent));
+    offers
+}
+
+fn file_offers(private: PathBuf, certificates: Vec<Certificate>) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    for certificate in certificates {
+        offers.push(Offer::File(private.clone(), Some(Box::new(certificate))));
+    }
+    offers.push(Offer::File(private, None));
+    offers
 }
 
 fn offers(login: &Login, settings: &Settings, agent: &[AgentIdentity]) -> Vec<Offer> {
-    let from_agent = |identity: &AgentIdentity| match identity {
-        AgentIdentity::PublicKey { key, .. } => (key.clone(), None),
-        AgentIdentity::Certificate { certificate, .. } => (
-            certificate.public_key().clone().into(),
-            Some(Box::new(certificate.clone())),
-        ),
-    };
-    let mut others: Vec<(PublicKey, Option<Box<Certificate>>)> =
-        agent.iter().map(from_agent).collect();
-    let mut paths: Vec<PathBuf> = login
-        .key_path
-        .iter()
-        .cloned()
-        .chain(settings.files("identityfile"))
-        .collect();
+    let mut agent_keys: Vec<AgentKey> = agent.iter().map(AgentKey::of).collect();
+    let mut paths = settings.files("identityfile");
+    if let Some(key_path) = &login.key_path {
+        paths.insert(0, key_path.clone());
+    }
     paths.dedup();
-    let defaults = |path: &PathBuf| {
-        paths.contains(&expand_home("~/.ssh/id_ecdsa")) && Some(path) != login.key_path.as_ref()
-    };
+    // ssh lists its default files only where nothing names a key.
+    let lists_defaults = paths.contains(&expand_home("~/.ssh/id_ecdsa"));
 
-    let (mut first, mut last) = (Vec::new(), Vec::new());
+    let mut offers = Vec::new();
+    let mut default_files = Vec::new();
     for path in &paths {
-        let (private, public) = halves(path);
-        let is_ours = |key: &russh::keys::ssh_key::public::KeyData| {
-            public
-                .as_ref()
-                .is_some_and(|public| public.key_data() == key)
-        };
-        let files = settings
-            .files("certificatefile")
-            .into_iter()
-            .chain([with_suffix(&private, "-cert.pub")]);
-        let certificates =
-            files.filter_map(|file| russh::keys::load_openssh_certificate(file).ok());
-        let certificates = certificates
-            .filter(|certificate| is_ours(certificate.public_key()))
-            .map(|c| Some(Box::new(c)));
-        let mut held: Vec<(PublicKey, Option<Box<Certificate>>)> = others
-            .extract_if(.., |(key, _)| is_ours(key.key_data()))
-            .collect();
-        held.sort_by_key(|(_, certificate)| certificate.is_none());
-        if let Some((key, _)) = held.first() {
-            first.extend(certificates.map(|certificate| Offer::Agent(key.clone(), certificate)));
-            first.extend(
-                held.into_iter()
-                    .map(|(key, certificate)| Offer::Agent(key, certificate)),
-            );
-        } else if private.exists() || Some(path) == login.key_path.as_ref() {
-            let list = if defaults(path) {
-                &mut last
-            } else {
-                &mut first
-            };
-            list.extend(
-                certificates
-                    .chain([None])
-                    .map(|certificate| Offer::File(private.clone(), certificate)),
-            );
+        let private = private_path(path);
+        let mut certificates = Vec::new();
+        let mut held = Vec::new();
+        if let Some(public) = public_half(&private) {
+            certificates = certificates_for(public.key_data(), &private, settings);
+            held = take_matching(&mut agent_keys, public.key_data());
+        }
+        let is_key_path = Some(path) == login.key_path.as_ref();
+        if !held.is_empty() {
+            offers.extend(agent_offers(held, certificates));
+        } else if is_key_path || (private.exists() && !lists_defaults) {
+            offers.extend(file_offers(private, certificates));
+        } else if private.exists() {
+            default_files.extend(file_offers(private, certificates));
         }
     }
     if !settings.is_on("identitiesonly") {
-        first.extend(
-            others
-                .into_iter()
-                .map(|(key, certificate)| Offer::Agent(key, certificate)),
-        );
+        offers.extend(agent_keys.into_iter().map(Offer::Agent));
     }
-    first.into_iter().chain(last).collect()
+    offers.extend(default_files);
+    offers
 }
 
-async fn agent(settings: &Settings) -> Option<(AgentClient<UnixStream>, Vec<AgentIdentity>)> {
-    let socket: PathBuf = match settings
-        .files("identityagent")
-        .first()
-        .and_then(|path| path.to_str())
-    {
-        Some("none") => return None,
-        None | Some("SSH_AUTH_SOCK") => std::env::var_os("SSH_AUTH_SOCK")?.into(),
-        Some(path) => path
-            .strip_prefix('$')
-            .map_or(Some(path.into()), std::env::var_os)?
-            .into(),
-    };
-    let mut client = AgentClient::connect_uds(socket).await.ok()?;
-    let identities = tokio::time::timeout(ATTEMPT_TIMEOUT, client.request_identities())
+fn agent_socket(settings: &Settings) -> Option<PathBuf> {
+    let configured = settings.files("identityagent");
+    match configured.first().and_then(|path| path.to_str()) {
+        Some("none") => None,
+        None | Some("SSH_AUTH_SOCK") => std::env::var_os("SSH_AUTH_SOCK").map(PathBuf::from),
+        Some(path) => match path.strip_prefix('$') {
+            Some(variable) => std::env::var_os(variable).map(PathBuf::from),
+            None => Some(path.into()),
+        },
+    }
+}
+
+async fn connect_agent(settings: &Settings) -> Option<(Agent, Vec<AgentIdentity>)> {
+    let mut agent = AgentClient::connect_uds(agent_socket(settings)?)
         .await
-        .ok()?
         .ok()?;
-    Some((client, identities))
+    let Ok(Ok(identities)) = timeout(ATTEMPT_TIMEOUT, agent.request_identities()).await else {
+        return None;
+    };
+    Some((agent, identities))
+}
+
+/// `None` if the server gave no verdict.
+async fn authenticate(
+    handle: &mut Handle<Verifier>,
+    user: &str,
+    credential: Credential,
+    agent: Option<&mut Agent>,
+) -> Option<AuthResult> {
+    let Credential {
+        public,
+        private,
+        certificate,
+    } = credential;
+    // Without a hash, RSA means SHA-1, which servers refuse.
+    let hash = if public.algorithm().is_rsa() {
+        let announced = handle.best_supported_rsa_hash().await.ok()?;
+        announced.unwrap_or(Some(HashAlg::Sha512))
+    } else {
+        None
+    };
+    if let Some(private) = private {
+        let key = PrivateKeyWithHashAlg::new(private, hash);
+        let verdict = match certificate {
+            Some(certificate) => {
+                handle
+                    .authenticate_openssh_cert(user, key, *certificate)
+                    .await
+            }
+            None => handle.authenticate_publickey_direct(user, key).await,
+        };
+        return verdict.ok();
+    }
+    let agent = agent?;
+    let verdict = match certificate {
+        Some(certificate) => {
+            handle
+                .authenticate_certificate_with(user, *certificate, hash, agent)
+                .await
+        }
+        None => {
+            handle
+                .authenticate_publickey_with(user, public, hash, agent)
+                .await
+        }
+    };
+    verdict.ok()
 }
 
 async fn unlock(path: &Path) -> Result<Arc<PrivateKey>, String> {
@@ -181,6 +278,24 @@ impl Keyring {
         keys[path].clone()
     }
 
+    async fn prepare(&self, offer: Offer) -> Result<Credential, String> {
+        match offer {
+            Offer::Agent(key) => Ok(Credential {
+                public: key.public,
+                private: None,
+                certificate: key.certificate,
+            }),
+            Offer::File(path, certificate) => {
+                let private = self.key(&path).await?;
+                Ok(Credential {
+                    public: private.public_key().clone(),
+                    private: Some(private),
+                    certificate,
+                })
+            }
+        }
+    }
+
     pub async fn log_in(
         &self,
         handle: &mut Handle<Verifier>,
@@ -188,67 +303,35 @@ impl Keyring {
         settings: &Settings,
     ) -> Result<(), HostError> {
         let user = settings.user();
-        let (mut client, identities) = agent(settings).await.unzip();
-        let (mut notes, mut tried) = (Vec::new(), 0);
+        let (mut agent, identities) = connect_agent(settings).await.unzip();
+        let mut notes = Vec::new();
+        let mut tried = 0;
         for offer in offers(login, settings, &identities.unwrap_or_default()) {
-            let (public, private, certificate) = match offer {
-                Offer::Agent(public, certificate) => (public, None, certificate),
-                Offer::File(path, certificate) => match self.key(&path).await {
-                    Ok(key) => (key.public_key().clone(), Some(key), certificate),
-                    Err(note) => {
-                        notes.push(note);
-                        continue;
-                    }
-                },
-            };
-            let attempt = async {
-                // Without a hash, RSA means SHA-1, which servers refuse.
-                let hash = if public.algorithm().is_rsa() {
-                    handle
-                        .best_supported_rsa_hash()
-                        .await
-                        .ok()?
-                        .unwrap_or(Some(russh::keys::HashAlg::Sha512))
-                } else {
-                    None
-                };
-                match (
-                    private.map(|key| PrivateKeyWithHashAlg::new(key, hash)),
-                    certificate,
-                    &mut client,
-                ) {
-                    (Some(key), None, _) => {
-                        handle.authenticate_publickey_direct(user, key).await.ok()
-                    }
-                    (Some(key), Some(certificate), _) => handle
-                        .authenticate_openssh_cert(user, key, *certificate)
-                        .await
-                        .ok(),
-                    (None, None, agent) => handle
-                        .authenticate_publickey_with(user, public, hash, agent.as_mut()?)
-                        .await
-                        .ok(),
-                    (None, Some(certificate), agent) => handle
-                        .authenticate_certificate_with(user, *certificate, hash, agent.as_mut()?)
-                        .await
-                        .ok(),
+            let credential = match self.prepare(offer).await {
+                Ok(credential) => credential,
+                Err(note) => {
+                    notes.push(note);
+                    continue;
                 }
             };
-            match tokio::time::timeout(ATTEMPT_TIMEOUT, attempt)
+            let attempt = authenticate(handle, user, credential, agent.as_mut());
+            let verdict = timeout(ATTEMPT_TIMEOUT, attempt)
                 .await
-                .map_err(HostError::dropped)?
-            {
-                Some(AuthResult::Success) => return Ok(()),
-                _ if handle.is_closed() && tried == 0 => {
+                .map_err(HostError::dropped)?;
+            if let Some(AuthResult::Success) = verdict {
+                return Ok(());
+            }
+            if handle.is_closed() {
+                if tried == 0 {
                     return Err(HostError::dropped("the server hung up during login"));
                 }
-                _ if handle.is_closed() => break,
-                _ => tried += 1,
+                break;
             }
+            tried += 1;
         }
         // Some servers, such as Tailscale's, know who is calling without any key.
         if let Ok(Ok(AuthResult::Success)) =
-            tokio::time::timeout(ATTEMPT_TIMEOUT, handle.authenticate_none(user)).await
+            timeout(ATTEMPT_TIMEOUT, handle.authenticate_none(user)).await
         {
             return Ok(());
         }

@@ -8,21 +8,23 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use russh::client::{Config, Handle};
 use russh::keys::PublicKeyOrCertificate;
-use russh::{Preferred, cipher};
+use russh::{Preferred, cipher, kex};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::auth::Keyring;
 use super::known_hosts::{self, Trust};
-use super::settings::Settings;
+use super::settings::{NamedIn, Settings};
 use crate::config::Login;
 use crate::host::HostError;
 use crate::host::transport::{self, Stream};
 
 const MAX_HOPS: usize = 8;
 
+/// Checks the server's host key during the handshake.
 pub struct Verifier(Arc<Trust>);
 
+/// Why a handshake failed: the protocol did, or the host key was refused.
 pub enum DialError {
     Ssh(russh::Error),
     Refused(String),
@@ -50,13 +52,12 @@ impl russh::client::Handler for Verifier {
         &mut self,
         offered: &PublicKeyOrCertificate,
     ) -> Result<bool, DialError> {
-        self.0
-            .verify(offered)
-            .map(|()| true)
-            .map_err(DialError::Refused)
+        self.0.verify(offered).map_err(DialError::Refused)?;
+        Ok(true)
     }
 }
 
+/// A logged-in connection, shared by all who use the hop.
 pub type Connection = Arc<Handle<Verifier>>;
 
 #[derive(Default)]
@@ -69,15 +70,15 @@ struct LinkState {
 /// The connection to one hop.
 pub struct Link {
     login: Login,
-    from_file: bool,
+    named_in: NamedIn,
     state: Mutex<LinkState>,
 }
 
 impl Link {
-    pub fn new(login: Login, from_file: bool) -> Self {
+    pub fn new(login: Login, named_in: NamedIn) -> Self {
         Self {
             login,
-            from_file,
+            named_in,
             state: Mutex::default(),
         }
     }
@@ -90,26 +91,27 @@ impl Link {
         Box::pin(async move {
             let asked = Instant::now();
             let mut state = self.state.lock().await;
-            if let Some(connection) = state
-                .connection
-                .as_ref()
-                .filter(|connection| !connection.is_closed())
+            if let Some(connection) = &state.connection
+                && !connection.is_closed()
             {
                 return Ok(connection.clone());
             }
-            if let Some((_, error)) = state
-                .failure
-                .as_ref()
-                .filter(|(at, error)| *at > asked || !error.is_transient())
+            if let Some((failed_at, error)) = &state.failure
+                && (*failed_at > asked || !error.is_transient())
             {
                 return Err(error.clone());
             }
             let result = dialer.dial(self, depth).await;
-            state.connection = result.as_ref().ok().cloned();
-            state.failure = result
-                .as_ref()
-                .err()
-                .map(|error| (Instant::now(), error.clone()));
+            *state = match &result {
+                Ok(connection) => LinkState {
+                    connection: Some(connection.clone()),
+                    failure: None,
+                },
+                Err(error) => LinkState {
+                    connection: None,
+                    failure: Some((Instant::now(), error.clone())),
+                },
+            };
             result
         })
     }
@@ -126,123 +128,174 @@ pub struct Dialer {
 
 impl Default for Dialer {
     fn default() -> Self {
-        let (bastions, keyring, known_hosts) = Default::default();
         Self {
-            bastions,
-            keyring,
-            known_hosts,
+            bastions: std::sync::Mutex::default(),
+            keyring: Keyring::default(),
+            known_hosts: Arc::default(),
             proxy_commands: Semaphore::new(8),
         }
     }
 }
 
-fn config(login: &Login, settings: &Settings, trust: &Trust) -> Config {
-    let number = |key: &str| {
-        settings
-            .get(key)
-            .and_then(|value| value.parse::<u64>().ok())
-            .filter(|&n| n > 0)
-    };
+/// A numeric setting, in which 0 stands for the default.
+fn number_or(settings: &Settings, key: &str, default: u64) -> u64 {
+    match settings.get(key).map(str::parse) {
+        Some(Ok(number @ 1..)) => number,
+        _ => default,
+    }
+}
+
+fn ciphers() -> Vec<cipher::Name> {
     let mut ciphers = vec![cipher::AES_128_GCM, cipher::AES_256_GCM];
-    ciphers.extend(
-        Preferred::DEFAULT
-            .cipher
-            .iter()
-            .filter(|name| **name != cipher::AES_256_GCM),
-    );
+    for &name in Preferred::DEFAULT.cipher.iter() {
+        if name != cipher::AES_256_GCM {
+            ciphers.push(name);
+        }
+    }
+    ciphers
+}
+
+fn announces_extension(name: &str) -> bool {
+    name.starts_with("ext-info") || name.starts_with("kex-strict")
+}
+
+/// `KexAlgorithms` counts only where the hop's own `options` set it.
+fn key_exchanges(login: &Login, settings: &Settings) -> Vec<kex::Name> {
+    let mut names = Preferred::DEFAULT.kex.to_vec();
+    if login.options.contains_key("kexalgorithms")
+        && let Some(allowed) = settings.get("kexalgorithms")
+    {
+        let allowed: Vec<&str> = allowed.split(',').collect();
+        // The names that only announce an extension have to stay.
+        names.retain(|name| announces_extension(name.as_ref()) || allowed.contains(&name.as_ref()));
+    }
+    names
+}
+
+fn config(login: &Login, settings: &Settings, trust: &Trust) -> Config {
     let key = trust.algorithms(&Preferred::DEFAULT.key);
     let host_key_certificates = if trust.knows_an_authority() {
         key.clone()
     } else {
         Vec::new()
     };
-    let mut kex = Preferred::DEFAULT.kex.to_vec();
-    if let Some(allowed) = login
-        .options
-        .get("kexalgorithms")
-        .and(settings.get("kexalgorithms"))
-    {
-        // The names that only announce an extension have to stay.
-        let is_marker = |name: &str| name.starts_with("ext-info") || name.starts_with("kex-strict");
-        kex.retain(|name| {
-            is_marker(name.as_ref()) || allowed.split(',').any(|one| one == name.as_ref())
-        });
-    }
+    let keepalive_seconds = number_or(settings, "serveraliveinterval", 5);
     Config {
         preferred: Preferred {
-            kex: Cow::Owned(kex),
-            cipher: Cow::Owned(ciphers),
+            kex: Cow::Owned(key_exchanges(login, settings)),
+            cipher: Cow::Owned(ciphers()),
             key: Cow::Owned(key),
             host_key_certificates: Cow::Owned(host_key_certificates),
             ..Preferred::DEFAULT
         },
-        keepalive_interval: Some(Duration::from_secs(
-            number("serveraliveinterval").unwrap_or(5),
-        )),
-        keepalive_max: number("serveralivecountmax").unwrap_or(3) as usize,
+        keepalive_interval: Some(Duration::from_secs(keepalive_seconds)),
+        keepalive_max: number_or(settings, "serveralivecountmax", 3) as usize,
         ..Config::default()
     }
 }
 
-impl Dialer {
-    async fn through(
-        &self,
-        bastion: Login,
-        from_file: bool,
-        depth: usize,
-    ) -> Result<Connection, HostError> {
-        let name = bastion.address.clone();
-        // Without the depth, a hop that is reached through itself would wait for its own lock.
-        let key = (depth, bastion.clone());
-        let link = self
-            .bastions
-            .lock()
-            .expect("no holder panics")
-            .entry(key)
-            .or_insert_with(|| Arc::new(Link::new(bastion, from_file)))
-            .clone();
-        link.connection(self, depth + 1)
-            .await
-            .map_err(|error| match error {
-                HostError::Unreachable(cause) | HostError::Dropped(cause) => {
-                    HostError::Unreachable(format!("bastion {name}: {cause}"))
-                }
-                HostError::Login { user, cause } => HostError::Login {
-                    user: format!("{user} on the bastion {name}"),
-                    cause,
-                },
-                other => other,
-            })
-    }
+fn unreachable(cause: impl std::fmt::Display) -> HostError {
+    HostError::Unreachable(cause.to_string())
+}
 
-    async fn open(
-        settings: &Settings,
-        bastion: Option<&Connection>,
-    ) -> Result<Box<dyn Stream>, HostError> {
-        let unreachable = |cause: &dyn std::fmt::Display| HostError::Unreachable(cause.to_string());
-        let (host, port) = (settings.hostname(), settings.port());
-        if let Some(bastion) = bastion {
-            let channel = bastion
-                .channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0)
-                .await;
-            return Ok(Box::new(
-                channel
-                    .map_err(|e| unreachable(&format!("the bastion says: {e}")))?
-                    .into_stream(),
-            ));
+/// A bastion's failure, as it concerns a host behind it.
+fn on_bastion(name: &str, error: HostError) -> HostError {
+    match error {
+        HostError::Unreachable(cause) | HostError::Dropped(cause) => {
+            HostError::Unreachable(format!("bastion {name}: {cause}"))
         }
-        if let Some(command) = settings.get("proxycommand") {
-            let command = format!("exec {}", settings.expand(command));
-            let process =
-                transport::spawn(tokio::process::Command::new("sh").args(["-c", &command]))
-                    .map_err(|e| unreachable(&e))?;
+        HostError::Login { user, cause } => HostError::Login {
+            user: format!("{user} on the bastion {name}"),
+            cause,
+        },
+        other => other,
+    }
+}
+
+/// What it takes to reach one hop's sshd and verify its key.
+struct Route<'a> {
+    login: &'a Login,
+    settings: &'a Settings,
+    bastion: Option<Connection>,
+    trust: Arc<Trust>,
+}
+
+impl Route<'_> {
+    async fn open_stream(&self) -> Result<Box<dyn Stream>, HostError> {
+        let host = self.settings.hostname();
+        let port = self.settings.port();
+        if let Some(bastion) = &self.bastion {
+            let opening = bastion.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0);
+            return match opening.await {
+                Ok(channel) => Ok(Box::new(channel.into_stream())),
+                Err(error) => Err(unreachable(format!("the bastion says: {error}"))),
+            };
+        }
+        if let Some(command) = self.settings.get("proxycommand") {
+            let command = format!("exec {}", self.settings.expand(command));
+            let mut shell = tokio::process::Command::new("sh");
+            let process = transport::spawn(shell.args(["-c", &command])).map_err(unreachable)?;
             return Ok(Box::new(tokio::io::join(process.stdout, process.stdin)));
         }
         let stream = tokio::net::TcpStream::connect((host, port))
             .await
-            .map_err(|e| unreachable(&e))?;
-        stream.set_nodelay(true).map_err(|e| unreachable(&e))?;
+            .map_err(unreachable)?;
+        stream.set_nodelay(true).map_err(unreachable)?;
         Ok(Box::new(stream))
+    }
+
+    async fn handshake(&self) -> Result<Handle<Verifier>, HostError> {
+        let stream = self.open_stream().await?;
+        let config = Arc::new(config(self.login, self.settings, &self.trust));
+        let verifier = Verifier(self.trust.clone());
+        match russh::client::connect_stream(config, stream, verifier).await {
+            Ok(handle) => Ok(handle),
+            Err(DialError::Refused(why)) => Err(HostError::HostKey(why)),
+            Err(DialError::Ssh(error @ russh::Error::NoCommonAlgo { .. })) => {
+                Err(HostError::Settings(error.to_string()))
+            }
+            Err(DialError::Ssh(error)) => Err(HostError::Dropped(format!(
+                "during the SSH handshake: {error}"
+            ))),
+        }
+    }
+
+    /// A busy sshd hangs up on some of those who connect, and means them to come back.
+    async fn handshake_with_retries(&self) -> Result<Handle<Verifier>, HostError> {
+        let seconds = number_or(self.settings, "connecttimeout", 15);
+        let mut pauses = [100, 400, 1000].map(Duration::from_millis).into_iter();
+        loop {
+            let Ok(result) = timeout(Duration::from_secs(seconds), self.handshake()).await else {
+                return Err(unreachable(format!("no answer in {seconds}s")));
+            };
+            match (result, pauses.next()) {
+                (Err(HostError::Dropped(_)), Some(pause)) => tokio::time::sleep(pause).await,
+                (result, _) => return result,
+            }
+        }
+    }
+}
+
+impl Dialer {
+    fn bastion_link(&self, bastion: Login, named_in: NamedIn, depth: usize) -> Arc<Link> {
+        // Without the depth, a hop that is reached through itself would wait for its own lock.
+        let key = (depth, bastion.clone());
+        let mut bastions = self.bastions.lock().expect("no holder panics");
+        let link = bastions
+            .entry(key)
+            .or_insert_with(|| Arc::new(Link::new(bastion, named_in)));
+        link.clone()
+    }
+
+    async fn through(
+        &self,
+        bastion: Login,
+        named_in: NamedIn,
+        depth: usize,
+    ) -> Result<Connection, HostError> {
+        let link = self.bastion_link(bastion, named_in, depth);
+        let connection = link.connection(self, depth + 1).await;
+        connection.map_err(|error| on_bastion(&link.login.address, error))
     }
 
     async fn dial(&self, link: &Link, depth: usize) -> Result<Connection, HostError> {
@@ -252,56 +305,26 @@ impl Dialer {
             )));
         }
         let login = &link.login;
-        let settings = Settings::resolve(login, link.from_file).await?;
-        let bastion = match (&login.bastion, settings.jump()) {
-            (Some(bastion), _) => Some(
-                self.through((**bastion).clone(), link.from_file, depth)
-                    .await?,
-            ),
-            (None, Some(jump)) => Some(self.through(jump, false, depth).await?),
-            (None, None) => None,
+        let settings = Settings::resolve(login, link.named_in).await?;
+        let bastion = if let Some(bastion) = login.bastion.as_deref() {
+            Some(self.through(bastion.clone(), link.named_in, depth).await?)
+        } else if let Some(jump) = settings.jump() {
+            Some(self.through(jump, NamedIn::ProxyJump, depth).await?)
+        } else {
+            None
         };
-        let trust = Arc::new(Trust::new(login, &settings, self.known_hosts.clone()));
-        let limit = Duration::from_secs(
-            settings
-                .get("connecttimeout")
-                .and_then(|s| s.parse().ok())
-                .filter(|&s| s > 0)
-                .unwrap_or(15),
-        );
-        let handshake = || async {
-            let stream = Self::open(&settings, bastion.as_ref()).await?;
-            let config = Arc::new(config(login, &settings, &trust));
-            russh::client::connect_stream(config, stream, Verifier(trust.clone()))
-                .await
-                .map_err(|error| match error {
-                    DialError::Refused(why) => HostError::HostKey(why),
-                    DialError::Ssh(error @ russh::Error::NoCommonAlgo { .. }) => {
-                        HostError::Settings(error.to_string())
-                    }
-                    DialError::Ssh(error) => {
-                        HostError::Dropped(format!("during the SSH handshake: {error}"))
-                    }
-                })
+        let route = Route {
+            login,
+            settings: &settings,
+            bastion,
+            trust: Arc::new(Trust::new(login, &settings, self.known_hosts.clone())),
         };
-        let _turn = if settings.get("proxycommand").is_some() {
+        let _permit = if settings.get("proxycommand").is_some() {
             self.proxy_commands.acquire().await.ok()
         } else {
             None
         };
-        // A busy sshd hangs up on some of those who connect, and means them to come back.
-        let mut pauses = [100, 400, 1000].map(Duration::from_millis).into_iter();
-        let mut handle = loop {
-            let no_answer =
-                |_| HostError::Unreachable(format!("no answer in {}s", limit.as_secs()));
-            match (
-                timeout(limit, handshake()).await.map_err(no_answer)?,
-                pauses.next(),
-            ) {
-                (Err(HostError::Dropped(_)), Some(pause)) => tokio::time::sleep(pause).await,
-                (result, _) => break result?,
-            }
-        };
+        let mut handle = route.handshake_with_retries().await?;
         self.keyring.log_in(&mut handle, login, &settings).await?;
         Ok(Arc::new(handle))
     }

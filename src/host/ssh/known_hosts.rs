@@ -14,6 +14,7 @@ use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertifi
 
 use super::settings::Settings;
 use crate::config::Login;
+use crate::digest::{self, Digest};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Marker {
@@ -22,6 +23,7 @@ enum Marker {
     Revoked,
 }
 
+/// One line of a known_hosts file that applies to the host.
 #[derive(Debug)]
 struct Record {
     marker: Marker,
@@ -41,53 +43,94 @@ fn wildcard(pattern: &str, name: &str) -> bool {
 }
 
 fn hash(salt: &[u8], name: &str) -> String {
-    BASE64_STANDARD.encode(hmac::sign(
-        &hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt),
-        name.as_bytes(),
-    ))
+    let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt);
+    BASE64_STANDARD.encode(hmac::sign(&key, name.as_bytes()))
+}
+
+/// A name as `HashKnownHosts` writes it, with a new salt.
+fn hashed_name(name: &str) -> String {
+    let random = Digest::of(digest::nonce()).to_string();
+    let salt = &random.as_bytes()[..20];
+    format!("|1|{}|{}", BASE64_STANDARD.encode(salt), hash(salt, name))
+}
+
+fn pattern_matches(pattern: &str, name: &str) -> bool {
+    pattern == name || (pattern.contains(['*', '?']) && wildcard(pattern, name))
 }
 
 fn names_match(patterns: &str, name: &str) -> bool {
-    if let Some((salt, hashed)) = patterns
-        .strip_prefix("|1|")
-        .and_then(|rest| rest.split_once('|'))
+    if let Some(rest) = patterns.strip_prefix("|1|")
+        && let Some((salt, hashed)) = rest.split_once('|')
     {
         return BASE64_STANDARD
             .decode(salt)
             .is_ok_and(|salt| hash(&salt, name) == hashed);
     }
-    let patterns = patterns.to_lowercase();
-    let fits = |pattern: &str| {
-        pattern == name || (pattern.contains(['*', '?']) && wildcard(pattern, name))
+    let mut matched = false;
+    for pattern in patterns.to_lowercase().split(',') {
+        if let Some(denied) = pattern.strip_prefix('!') {
+            if pattern_matches(denied, name) {
+                return false;
+            }
+        } else if pattern_matches(pattern, name) {
+            matched = true;
+        }
+    }
+    matched
+}
+
+/// What a line says about `name`, if anything.
+fn parse_line(line: &str, name: &str) -> Option<(Marker, KeyData)> {
+    let mut words = line.split_whitespace();
+    let (marker, patterns) = match words.next()? {
+        "@cert-authority" => (Marker::Authority, words.next()?),
+        "@revoked" => (Marker::Revoked, words.next()?),
+        first if first.starts_with(['#', '@']) => return None,
+        first => (Marker::Key, first),
     };
-    let (denied, allowed): (Vec<&str>, Vec<&str>) = patterns
-        .split(',')
-        .partition(|pattern| pattern.starts_with('!'));
-    allowed.into_iter().any(fits) && !denied.into_iter().any(|pattern| fits(&pattern[1..]))
+    let _key_type = words.next()?;
+    let encoded = words.next()?;
+    if !names_match(patterns, name) {
+        return None;
+    }
+    let key = russh::keys::parse_public_key_base64(encoded).ok()?;
+    Some((marker, key.key_data().clone()))
 }
 
 /// The records for `name`. Lines that cannot be read are skipped, as ssh skips them.
 fn records(text: &str, file: &Path, name: &str) -> Vec<Record> {
-    let record = |(index, line): (usize, &str)| {
-        let mut words = line.split_whitespace();
-        let (marker, patterns) = match words.next()? {
-            "@cert-authority" => (Marker::Authority, words.next()?),
-            "@revoked" => (Marker::Revoked, words.next()?),
-            first if first.starts_with(['#', '@']) => return None,
-            first => (Marker::Key, first),
-        };
-        let encoded = words.nth(1).filter(|_| names_match(patterns, name))?;
-        let key = russh::keys::parse_public_key_base64(encoded)
-            .ok()?
-            .key_data()
-            .clone();
-        Some(Record {
-            marker,
-            key,
-            place: format!("{}:{}", file.display(), index + 1),
-        })
-    };
-    text.lines().enumerate().filter_map(record).collect()
+    let mut records = Vec::new();
+    for (index, line) in text.lines().enumerate() {
+        if let Some((marker, key)) = parse_line(line, name) {
+            let place = format!("{}:{}", file.display(), index + 1);
+            records.push(Record { marker, key, place });
+        }
+    }
+    records
+}
+
+/// RSA keys are of one type, whichever hash they sign with.
+fn same_key_type(a: &Algorithm, b: &Algorithm) -> bool {
+    a == b || (a.clone().is_rsa() && b.clone().is_rsa())
+}
+
+fn read_or_empty(path: &Path) -> String {
+    let bytes = std::fs::read(path).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn append_to_file(path: &Path, text: &str) -> std::io::Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(directory)?;
+    let mut file = std::fs::OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)?;
+    file.write_all(text.as_bytes())
 }
 
 /// The known_hosts files, each read once and kept in step with what is added.
@@ -96,42 +139,27 @@ pub struct Files(Mutex<BTreeMap<PathBuf, String>>);
 
 impl Files {
     fn with<T>(&self, path: &Path, action: impl FnOnce(&mut String) -> T) -> T {
-        let read =
-            || String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned();
-        action(
-            self.0
-                .lock()
-                .expect("no holder panics")
-                .entry(path.to_owned())
-                .or_insert_with(read),
-        )
+        let mut texts = self.0.lock().expect("no holder panics");
+        let text = texts
+            .entry(path.to_owned())
+            .or_insert_with(|| read_or_empty(path));
+        action(text)
     }
 
     fn append(&self, path: &Path, line: &str) -> std::io::Result<()> {
         self.with(path, |text| {
-            let line = format!(
-                "{}{line}\n",
-                if text.is_empty() || text.ends_with('\n') {
-                    ""
-                } else {
-                    "\n"
-                }
-            );
-            text.push_str(&line);
-            std::fs::DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(path.parent().unwrap_or(path))?;
-            std::fs::OpenOptions::new()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(path)?
-                .write_all(line.as_bytes())
+            let addition = if text.is_empty() || text.ends_with('\n') {
+                format!("{line}\n")
+            } else {
+                format!("\n{line}\n")
+            };
+            text.push_str(&addition);
+            append_to_file(path, &addition)
         })
     }
 }
 
+/// Which keys `StrictHostKeyChecking` lets through.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Strictness {
     KnownOnly,
@@ -175,20 +203,16 @@ impl Trust {
             Some(path) => vec![path.into()],
             None => settings.listed_files("userknownhostsfile"),
         };
-        let all = own
-            .iter()
-            .cloned()
-            .chain(settings.listed_files("globalknownhostsfile"));
-        let mut records: Vec<Record> = all
-            .flat_map(|path| files.with(&path, |text| records(text, &path, &name)))
-            .collect();
-        if let Some(pinned) = login
-            .host_key
-            .as_deref()
-            .and_then(|key| PublicKey::from_openssh(key.trim()).ok())
+        let global = settings.listed_files("globalknownhostsfile");
+        let mut known = Vec::new();
+        for path in own.iter().chain(&global) {
+            known.extend(files.with(path, |text| records(text, path, &name)));
+        }
+        if let Some(pinned) = &login.host_key
+            && let Ok(pinned) = PublicKey::from_openssh(pinned.trim())
         {
-            records.retain(|record| record.marker == Marker::Revoked);
-            records.push(Record {
+            known.retain(|record| record.marker == Marker::Revoked);
+            known.push(Record {
                 marker: Marker::Key,
                 key: pinned.key_data().clone(),
                 place: "`ssh.hostKey`".to_owned(),
@@ -202,7 +226,7 @@ impl Trust {
         Self {
             name,
             principal,
-            records,
+            records: known,
             strictness,
             files,
             record_in,
@@ -223,13 +247,20 @@ impl Trust {
     /// `supported`, with the types on record first: a host with several keys should show a known one.
     pub fn algorithms(&self, supported: &[Algorithm]) -> Vec<Algorithm> {
         let mut algorithms = supported.to_vec();
-        let same = |a: &Algorithm, b: Algorithm| *a == b || (a.clone().is_rsa() && b.is_rsa());
-        algorithms.sort_by_key(|algorithm| {
-            !self
-                .marked(Marker::Key)
-                .any(|record| same(algorithm, record.key.algorithm()))
-        });
+        algorithms.sort_by_key(|algorithm| !self.knows_key_type(algorithm));
         algorithms
+    }
+
+    fn knows_key_type(&self, algorithm: &Algorithm) -> bool {
+        self.marked(Marker::Key)
+            .any(|record| same_key_type(algorithm, &record.key.algorithm()))
+    }
+
+    /// The record that revokes the key, or the authority that signed its certificate.
+    fn revocation(&self, key: &KeyData, certificate: Option<&Certificate>) -> Option<&Record> {
+        let signer = certificate.map(Certificate::signature_key);
+        self.marked(Marker::Revoked)
+            .find(|record| record.key == *key || Some(&record.key) == signer)
     }
 
     fn vouched_for(&self, certificate: &Certificate) -> bool {
@@ -238,13 +269,13 @@ impl Trust {
             .map(|record| record.key.fingerprint(HashAlg::Sha256))
             .collect();
         let principals = certificate.valid_principals();
+        let names_this_host = principals
+            .iter()
+            .any(|principal| wildcard(&principal.to_lowercase(), &self.principal));
         certificate.validate(&authorities).is_ok()
             && certificate.cert_type().is_host()
             && certificate.critical_options().is_empty()
-            && (principals.is_empty()
-                || principals
-                    .iter()
-                    .any(|principal| wildcard(&principal.to_lowercase(), &self.principal)))
+            && (principals.is_empty() || names_this_host)
     }
 
     pub fn verify(&self, offered: &PublicKeyOrCertificate) -> Result<(), String> {
@@ -254,14 +285,9 @@ impl Trust {
                 (certificate.public_key(), Some(certificate))
             }
         };
-        let (name, fingerprint) = (
-            &self.name,
-            format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256)),
-        );
-        let involved = |record: &&Record| {
-            record.key == *key || certificate.is_some_and(|c| *c.signature_key() == record.key)
-        };
-        if let Some(revoked) = self.marked(Marker::Revoked).find(involved) {
+        let name = &self.name;
+        let fingerprint = format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256));
+        if let Some(revoked) = self.revocation(key, certificate) {
             return Err(format!(
                 "{name} shows {fingerprint}, which is revoked at {}",
                 revoked.place
@@ -272,13 +298,10 @@ impl Trust {
         {
             return Ok(());
         }
-        let expected = self
-            .marked(Marker::Key)
-            .chain(
-                self.marked(Marker::Authority)
-                    .filter(|_| certificate.is_some()),
-            )
-            .next();
+        let mut expected = self.marked(Marker::Key).next();
+        if expected.is_none() && certificate.is_some() {
+            expected = self.marked(Marker::Authority).next();
+        }
         match (expected, self.strictness) {
             (Some(record), Strictness::AcceptChanged) => {
                 tracing::warn!(
@@ -302,25 +325,14 @@ impl Trust {
         let Some(path) = &self.record_in else {
             return Ok(());
         };
-        let salt = &crate::digest::Digest::of(crate::digest::nonce())
-            .to_string()
-            .into_bytes()[..20];
         let name = if self.hash_name {
-            format!(
-                "|1|{}|{}",
-                BASE64_STANDARD.encode(salt),
-                hash(salt, &self.name)
-            )
+            hashed_name(&self.name)
         } else {
             self.name.clone()
         };
-        let line = format!(
-            "{name} {}",
-            PublicKey::from(key.clone())
-                .to_openssh()
-                .map_err(|e| e.to_string())?
-                .trim()
-        );
+        let key = PublicKey::from(key.clone());
+        let encoded = key.to_openssh().map_err(|e| e.to_string())?;
+        let line = format!("{name} {}", encoded.trim());
         match self.files.append(path, &line) {
             Ok(()) => tracing::warn!(
                 "{} is new: its key {fingerprint} is now in {}",

@@ -10,12 +10,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use russh::{ChannelMsg, ChannelOpenFailure};
-use tokio::io::AsyncWriteExt;
+use russh::client::Msg;
+use russh::{ChannelMsg, ChannelOpenFailure, ChannelReadHalf, ChannelWriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::timeout;
 
 pub use dial::Dialer;
 use dial::Link;
+use settings::NamedIn;
 
 use super::HostError;
 use super::transport::{Exit, Process, Stream, Transport, keep_tail};
@@ -23,6 +25,7 @@ use crate::config::Login;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// The [`Transport`] to a host with an `ssh` section. It connects when it is first used.
 pub struct Ssh {
     link: Link,
     dialer: Arc<Dialer>,
@@ -32,10 +35,43 @@ pub struct Ssh {
 impl Ssh {
     pub fn new(login: Login, dialer: Arc<Dialer>) -> Self {
         Self {
-            link: Link::new(login, true),
+            link: Link::new(login, NamedIn::ClusterFile),
             dialer,
             forwarding_refused: AtomicBool::new(false),
         }
+    }
+}
+
+/// Copies a command's output into `pipe` until the command ends or the caller drops its end.
+async fn pump(
+    mut reader: ChannelReadHalf,
+    writer: ChannelWriteHalf<Msg>,
+    mut pipe: DuplexStream,
+) -> Result<Exit, HostError> {
+    let mut status = None;
+    let mut stderr = Vec::new();
+    let (mut abandoned, mut to_caller) = tokio::io::split(&mut pipe);
+    loop {
+        let mut nothing = [0];
+        let message = tokio::select! {
+            message = reader.wait() => message,
+            _ = abandoned.read(&mut nothing) => None,
+        };
+        match message {
+            Some(ChannelMsg::Data { data }) => {
+                let _ = to_caller.write_all(&data).await;
+            }
+            Some(ChannelMsg::ExtendedData { data, .. }) => keep_tail(&mut stderr, &data),
+            Some(ChannelMsg::ExitStatus { exit_status }) => status = Some(exit_status),
+            Some(ChannelMsg::Close) | None => break,
+            Some(_) => {}
+        }
+    }
+    let _ = writer.close().await;
+    match status {
+        Some(status) => Ok(Exit { status, stderr }),
+        // A link that stalls ends the channel without a status.
+        None => Err(HostError::dropped("no exit status arrived")),
     }
 }
 
@@ -43,45 +79,23 @@ impl Ssh {
 impl Transport for Ssh {
     async fn exec(&self, command: &str) -> Result<Process, HostError> {
         let connection = self.link.connection(&self.dialer, 0).await?;
-        let channel = timeout(OPEN_TIMEOUT, connection.channel_open_session()).await;
-        let (mut reader, writer) = channel
-            .map_err(HostError::dropped)?
-            .map_err(HostError::dropped)?
-            .split();
+        let channel = match timeout(OPEN_TIMEOUT, connection.channel_open_session()).await {
+            Ok(opened) => opened.map_err(HostError::dropped)?,
+            Err(elapsed) => return Err(HostError::dropped(elapsed)),
+        };
+        let (reader, writer) = channel.split();
         writer
             .exec(false, command)
             .await
             .map_err(HostError::dropped)?;
         let stdin = Box::new(writer.make_writer());
-        let (mut pipe, stdout) = tokio::io::duplex(64 << 10);
+        let (pipe, stdout) = tokio::io::duplex(64 << 10);
         // Reading has to go on while the caller writes, or the whole connection stalls.
-        let pump = tokio::spawn(async move {
-            let (mut status, mut stderr) = (None, Vec::new());
-            let (mut abandoned, mut to_caller) = tokio::io::split(&mut pipe);
-            loop {
-                let mut nothing = [0];
-                let message = tokio::select! {
-                    message = reader.wait() => message,
-                    _ = tokio::io::AsyncReadExt::read(&mut abandoned, &mut nothing) => None,
-                };
-                match message {
-                    Some(ChannelMsg::Data { data }) => drop(to_caller.write_all(&data).await),
-                    Some(ChannelMsg::ExtendedData { data, .. }) => keep_tail(&mut stderr, &data),
-                    Some(ChannelMsg::ExitStatus { exit_status }) => status = Some(exit_status),
-                    Some(ChannelMsg::Close) | None => break,
-                    Some(_) => {}
-                }
-            }
-            let _ = writer.close().await;
-            // A link that stalls ends the channel without a status.
-            status
-                .map(|status| Exit { status, stderr })
-                .ok_or_else(|| HostError::dropped("no exit status arrived"))
-        });
+        let pumping = tokio::spawn(pump(reader, writer, pipe));
         Ok(Process {
             stdin,
             stdout: Box::new(stdout),
-            exit: Box::pin(async { pump.await.map_err(HostError::dropped)? }),
+            exit: Box::pin(async { pumping.await.map_err(HostError::dropped)? }),
         })
     }
 
@@ -94,10 +108,8 @@ impl Transport for Ssh {
             return Ok(None);
         }
         let connection = self.link.connection(&self.dialer, 0).await?;
-        match connection
-            .channel_open_direct_tcpip(address, port.into(), "127.0.0.1", 0)
-            .await
-        {
+        let opening = connection.channel_open_direct_tcpip(address, port.into(), "127.0.0.1", 0);
+        match opening.await {
             Ok(channel) => Ok(Some(Box::new(channel.into_stream()))),
             Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::ConnectFailed)) => Err(
                 HostError::Request(format!("nothing listens on port {port}")),

@@ -5,34 +5,71 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use tempfile::NamedTempFile;
+
 use crate::config::{Login, expand_home};
 use crate::host::HostError;
 
+/// The ssh_config settings in force for one hop, by lower-case name.
 pub struct Settings {
     /// The name as it was given, before `HostName`.
     alias: String,
     values: BTreeMap<String, Vec<String>>,
 }
 
+/// Where a hop is named, which decides who logs in when nothing names a user.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NamedIn {
+    /// root, by k0sctl's rule.
+    ClusterFile,
+    /// The local user, by ssh's rule.
+    ProxyJump,
+}
+
 /// The file's settings as arguments of `ssh`, where they take precedence over ssh_config.
 pub fn arguments(login: &Login, config_path: Option<&Path>) -> Vec<String> {
     let mut arguments: Vec<String> = Vec::new();
-    arguments.extend(config_path.map(|path| format!("-F{}", path.display())));
-    arguments.extend(login.user.iter().map(|user| format!("-l{user}")));
-    arguments.extend(login.port.map(|port| format!("-p{port}")));
-    arguments.extend(
-        login
-            .key_path
-            .iter()
-            .map(|path| format!("-oIdentityFile=\"{}\"", path.display())),
-    );
-    arguments.extend(
-        login
-            .options
-            .iter()
-            .map(|(key, value)| format!("-o{key}={value}")),
-    );
+    if let Some(path) = config_path {
+        arguments.push(format!("-F{}", path.display()));
+    }
+    if let Some(user) = &login.user {
+        arguments.push(format!("-l{user}"));
+    }
+    if let Some(port) = login.port {
+        arguments.push(format!("-p{port}"));
+    }
+    if let Some(path) = &login.key_path {
+        arguments.push(format!("-oIdentityFile=\"{}\"", path.display()));
+    }
+    for (key, value) in &login.options {
+        arguments.push(format!("-o{key}={value}"));
+    }
     arguments
+}
+
+/// An ssh_config that reads the usual ones, and falls back on root where they name no user.
+fn config_defaulting_to_root() -> std::io::Result<NamedTempFile> {
+    let mut file = NamedTempFile::new()?;
+    file.write_all(b"Include ~/.ssh/config /etc/ssh/ssh_config\nHost *\nUser root\n")?;
+    Ok(file)
+}
+
+/// One `[ssh://][user@]address[:port]` of a `ProxyJump`.
+fn parse_hop(hop: &str) -> Login {
+    let mut login = Login::default();
+    let mut rest = hop.strip_prefix("ssh://").unwrap_or(hop);
+    if let Some((user, place)) = rest.rsplit_once('@') {
+        login.user = Some(user.to_owned());
+        rest = place;
+    }
+    if let Some((address, port)) = rest.rsplit_once(':')
+        && (!address.contains(':') || address.ends_with(']'))
+    {
+        login.port = port.parse().ok();
+        rest = address;
+    }
+    login.address = rest.trim_matches(['[', ']']).to_owned();
+    login
 }
 
 impl Settings {
@@ -69,56 +106,55 @@ impl Settings {
 
     fn without_ssh(login: &Login) -> String {
         let mut lines: Vec<String> = Vec::new();
-        lines.extend(login.user.iter().map(|user| format!("user {user}")));
-        lines.extend(login.port.map(|port| format!("port {port}")));
-        lines.extend(
-            login
-                .options
-                .iter()
-                .map(|(key, value)| format!("{key} {value}")),
-        );
+        if let Some(user) = &login.user {
+            lines.push(format!("user {user}"));
+        }
+        if let Some(port) = login.port {
+            lines.push(format!("port {port}"));
+        }
+        for (key, value) in &login.options {
+            lines.push(format!("{key} {value}"));
+        }
         lines.push("userknownhostsfile ~/.ssh/known_hosts".to_owned());
         lines.push("globalknownhostsfile /etc/ssh/ssh_known_hosts".to_owned());
-        lines.extend(
-            ["rsa", "ecdsa", "ed25519"].map(|kind| format!("identityfile ~/.ssh/id_{kind}")),
-        );
+        for kind in ["rsa", "ecdsa", "ed25519"] {
+            lines.push(format!("identityfile ~/.ssh/id_{kind}"));
+        }
         lines.join("\n")
     }
 
-    /// `root_by_default` is k0sctl's rule for a hop that the file names without a user.
-    pub async fn resolve(login: &Login, root_by_default: bool) -> Result<Self, HostError> {
+    pub async fn resolve(login: &Login, named_in: NamedIn) -> Result<Self, HostError> {
         let mut settings = Self::query(&arguments(login, None), login).await?;
-        let own_name = std::env::var("USER")
-            .or_else(|_| std::env::var("LOGNAME"))
-            .ok();
-        if root_by_default
+        if named_in == NamedIn::ClusterFile
             && login.user.is_none()
-            && settings.user() != "root"
-            && own_name.is_none_or(|own| own == settings.user())
+            && settings.user_may_be_implied()
         {
-            // ssh prints the local user both when ssh_config names it and when it names none.
-            let failed = |e: std::io::Error| {
-                HostError::Settings(format!("cannot write a temporary file: {e}"))
-            };
-            let mut wrapper = tempfile::NamedTempFile::new().map_err(failed)?;
-            wrapper
-                .write_all(b"Include ~/.ssh/config /etc/ssh/ssh_config\nHost *\nUser root\n")
-                .map_err(failed)?;
-            let user = Self::query(&arguments(login, Some(wrapper.path())), login)
-                .await?
-                .user()
-                .to_owned();
+            let config = config_defaulting_to_root().map_err(|error| {
+                HostError::Settings(format!("cannot write a temporary file: {error}"))
+            })?;
+            let with_root = Self::query(&arguments(login, Some(config.path())), login).await?;
+            let user = with_root.user().to_owned();
             settings.values.insert("user".to_owned(), vec![user]);
         }
         Ok(settings)
     }
 
+    /// ssh prints the local user both when ssh_config names it and when it names none.
+    fn user_may_be_implied(&self) -> bool {
+        if self.user() == "root" {
+            return false;
+        }
+        match std::env::var("USER").or_else(|_| std::env::var("LOGNAME")) {
+            Ok(local_user) => local_user == self.user(),
+            Err(_) => true,
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.values
-            .get(key)?
-            .first()
-            .map(String::as_str)
-            .filter(|value| *value != "none")
+        match self.values.get(key)?.first()?.as_str() {
+            "none" => None,
+            value => Some(value),
+        }
     }
 
     pub fn is_on(&self, key: &str) -> bool {
@@ -141,73 +177,52 @@ impl Settings {
 
     /// Fills in ssh_config's `%` tokens.
     pub fn expand(&self, text: &str) -> String {
+        let home = std::env::home_dir().unwrap_or_default();
         let tokens = [
             ("%h", self.hostname().to_owned()),
             ("%n", self.alias.clone()),
             ("%p", self.port().to_string()),
             ("%r", self.user().to_owned()),
-            (
-                "%d",
-                std::env::home_dir()
-                    .unwrap_or_default()
-                    .display()
-                    .to_string(),
-            ),
+            ("%d", home.display().to_string()),
             ("%u", std::env::var("USER").unwrap_or_default()),
         ];
-        let fill = |part: &str| {
-            tokens.iter().fold(part.to_owned(), |text, (token, value)| {
-                text.replace(token, value)
-            })
-        };
-        text.split("%%")
-            .map(fill)
-            .collect::<Vec<String>>()
-            .join("%")
+        let mut parts = Vec::new();
+        for part in text.split("%%") {
+            let mut part = part.to_owned();
+            for (token, value) in &tokens {
+                part = part.replace(token, value);
+            }
+            parts.push(part);
+        }
+        parts.join("%")
+    }
+
+    fn expand_path(&self, path: &str) -> PathBuf {
+        expand_home(&self.expand(path))
     }
 
     /// The files of a setting that is given once for each.
     pub fn files(&self, key: &str) -> Vec<PathBuf> {
-        self.values
-            .get(key)
-            .into_iter()
-            .flatten()
-            .map(|path| expand_home(&self.expand(path)))
-            .collect()
+        let Some(paths) = self.values.get(key) else {
+            return Vec::new();
+        };
+        paths.iter().map(|path| self.expand_path(path)).collect()
     }
 
     /// The files of a setting that lists them on one line.
     pub fn listed_files(&self, key: &str) -> Vec<PathBuf> {
-        self.get(key)
-            .into_iter()
-            .flat_map(str::split_whitespace)
-            .map(|path| expand_home(&self.expand(path)))
-            .collect()
+        let paths = self.get(key).unwrap_or_default().split_whitespace();
+        paths.map(|path| self.expand_path(path)).collect()
     }
 
     /// The last hop of `ProxyJump`, with those before it as its bastions.
     pub fn jump(&self) -> Option<Login> {
-        self.get("proxyjump")?
-            .split(',')
-            .fold(None, |before: Option<Login>, hop| {
-                let hop = hop.strip_prefix("ssh://").unwrap_or(hop);
-                let (user, place) = hop
-                    .rsplit_once('@')
-                    .map_or((None, hop), |(user, place)| (Some(user.to_owned()), place));
-                let with_port = place
-                    .rsplit_once(':')
-                    .filter(|(address, _)| !address.contains(':') || address.ends_with(']'));
-                let (address, port) = with_port.map_or((place, None), |(address, port)| {
-                    (address, port.parse().ok())
-                });
-                let address = address.trim_matches(['[', ']']).to_owned();
-                Some(Login {
-                    address,
-                    user,
-                    port,
-                    bastion: before.map(Box::new),
-                    ..Login::default()
-                })
-            })
+        let mut last: Option<Login> = None;
+        for hop in self.get("proxyjump")?.split(',') {
+            let mut login = parse_hop(hop);
+            login.bastion = last.map(Box::new);
+            last = Some(login);
+        }
+        last
     }
 }
