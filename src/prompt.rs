@@ -1,6 +1,7 @@
 //! Asking the operator for a passphrase, a password or a yes.
 
 use std::io::{BufRead, IsTerminal, Write};
+use std::process::Command;
 use std::sync::OnceLock;
 
 use indicatif::MultiProgress;
@@ -18,46 +19,46 @@ pub fn above_display<T>(write: impl FnOnce() -> T) -> T {
 
 /// Asks through `SSH_ASKPASS` where ssh would, else on the terminal. `None` if nobody can be asked.
 pub async fn secret(question: String) -> Option<String> {
-    let ask = move || {
-        let through_program = || {
-            let output = std::process::Command::new(std::env::var_os("SSH_ASKPASS")?)
-                .arg(&question)
-                .output()
-                .ok()?;
-            output.status.success().then(|| {
-                String::from_utf8_lossy(&output.stdout)
-                    .lines()
-                    .next()
-                    .map(str::to_owned)
-            })?
-        };
-        let on_terminal = || above_display(|| rpassword::prompt_password(&question).ok());
-        match std::env::var("SSH_ASKPASS_REQUIRE").as_deref() {
-            Ok("force") => through_program(),
-            Ok("prefer") => through_program().or_else(on_terminal),
-            Ok("never") => on_terminal(),
-            _ => on_terminal().or_else(through_program),
-        }
-    };
-    tokio::task::spawn_blocking(ask)
-        .await
-        .ok()
-        .flatten()
-        .inspect(|answer| crate::secret::remember(answer))
+    let asking = tokio::task::spawn_blocking(move || ask_secret(&question));
+    let answer = asking.await.ok().flatten()?;
+    crate::secret::remember(&answer);
+    Some(answer)
+}
+
+fn ask_secret(question: &str) -> Option<String> {
+    match std::env::var("SSH_ASKPASS_REQUIRE").as_deref() {
+        Ok("force") => ask_through_program(question),
+        Ok("prefer") => ask_through_program(question).or_else(|| ask_on_terminal(question)),
+        Ok("never") => ask_on_terminal(question),
+        _ => ask_on_terminal(question).or_else(|| ask_through_program(question)),
+    }
+}
+
+fn ask_through_program(question: &str) -> Option<String> {
+    let program = std::env::var_os("SSH_ASKPASS")?;
+    let output = Command::new(program).arg(question).output().ok()?;
+    if !output.status.success() {
+        return None;
+    }
+    let answer = String::from_utf8_lossy(&output.stdout);
+    answer.lines().next().map(str::to_owned)
+}
+
+fn ask_on_terminal(question: &str) -> Option<String> {
+    above_display(|| rpassword::prompt_password(question).ok())
 }
 
 /// `None` without a terminal.
 pub async fn confirm(question: String) -> Option<bool> {
-    let ask = move || {
-        above_display(|| {
-            write!(std::io::stderr(), "{question} [y/N] ").ok()?;
-            let answer = std::io::stdin().lock().lines().next()?.ok()?;
-            Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
-        })
-    };
-    if std::io::stdin().is_terminal() {
-        tokio::task::spawn_blocking(ask).await.ok().flatten()
-    } else {
-        None
+    if !std::io::stdin().is_terminal() {
+        return None;
     }
+    let asking = tokio::task::spawn_blocking(move || above_display(|| ask_yes_or_no(&question)));
+    asking.await.ok().flatten()
+}
+
+fn ask_yes_or_no(question: &str) -> Option<bool> {
+    write!(std::io::stderr(), "{question} [y/N] ").ok()?;
+    let answer = std::io::stdin().lock().lines().next()?.ok()?;
+    Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

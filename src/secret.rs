@@ -28,18 +28,26 @@ fn revealed() -> bool {
 
 /// Whether a value is a switch, a quantity or an address.
 pub fn harmless(value: &str) -> bool {
-    value.split(',').all(|part| {
-        let part = part.rsplit(['=', '<']).next().unwrap_or(part);
-        let number = part.trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == '%');
-        matches!(part, "" | "true" | "false")
-            || (number.len() <= 5
-                && part.len() - number.len() <= 2
-                && number.parse::<f64>().is_ok())
-            || part
-                .split('/')
-                .next()
-                .is_some_and(|ip| ip.parse::<IpAddr>().is_ok())
-    }) && !value.ends_with('=')
+    !value.ends_with('=') && value.split(',').all(is_harmless_entry)
+}
+
+/// Of `name=value` and `name<value`, only the value counts.
+fn is_harmless_entry(entry: &str) -> bool {
+    let value = entry.rsplit(['=', '<']).next().unwrap_or(entry);
+    matches!(value, "" | "true" | "false") || is_quantity(value) || is_address(value)
+}
+
+/// A short number with a short unit, such as `500Mi`.
+fn is_quantity(value: &str) -> bool {
+    let number = value.trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == '%');
+    let unit = &value[number.len()..];
+    number.len() <= 5 && unit.len() <= 2 && number.parse::<f64>().is_ok()
+}
+
+/// An IP address, alone or before a `/`.
+fn is_address(value: &str) -> bool {
+    let address = value.split('/').next().unwrap_or(value);
+    address.parse::<IpAddr>().is_ok()
 }
 
 /// Notes a value, and the parts of it that a program might print alone, for `scrub`.
@@ -52,10 +60,8 @@ pub fn remember(value: &str) {
         let password = userinfo(line).and_then(|info| info.rsplit(':').next());
         for part in [Some(line), assigned, password].into_iter().flatten() {
             // A line that only opens a YAML key is a word that other text has too.
-            if part.len() >= SHORTEST
-                && !harmless(part)
-                && !(part.ends_with(':') && value.contains('\n'))
-            {
+            let opens_key = part.ends_with(':') && value.contains('\n');
+            if part.len() >= SHORTEST && !harmless(part) && !opens_key {
                 known.insert(part.to_owned());
             }
         }
@@ -63,19 +69,19 @@ pub fn remember(value: &str) {
 }
 
 fn userinfo(url: &str) -> Option<&str> {
-    Some(
-        url.split_once("://")?
-            .1
-            .split('/')
-            .next()?
-            .rsplit_once('@')?
-            .0,
-    )
+    let (_, rest) = url.split_once("://")?;
+    let authority = rest.split('/').next()?;
+    let (userinfo, _) = authority.rsplit_once('@')?;
+    Some(userinfo)
 }
 
 /// A value that is never shown.
 pub fn hide(value: &str) -> String {
-    if revealed() { value } else { MASK }.to_owned()
+    if revealed() {
+        value.to_owned()
+    } else {
+        MASK.to_owned()
+    }
 }
 
 /// A free-form value, shown only if it is harmless.
@@ -90,10 +96,8 @@ pub fn guard(value: &str) -> String {
 /// A URL without its credentials and its query, which are remembered.
 pub fn url(url: &str) -> String {
     let mut shown = url.to_owned();
-    for part in [userinfo(url), url.split_once('?').map(|(_, query)| query)]
-        .into_iter()
-        .flatten()
-    {
+    let query = url.split_once('?').map(|(_, query)| query);
+    for part in [userinfo(url), query].into_iter().flatten() {
         remember(part);
         shown = shown.replace(part, &hide(part));
     }

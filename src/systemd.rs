@@ -2,6 +2,7 @@
 //! others wrote is read. `ExecStart=`, `Environment=` and environment files each escape differently.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 pub fn unit_path(service: &str) -> String {
     format!("/etc/systemd/system/{service}.service")
@@ -23,82 +24,153 @@ pub fn escape_path(path: &str) -> String {
 
 /// The value of `ExecStart=` for a program and its arguments, on one line whatever they hold.
 pub fn command_line(argv: &[String]) -> String {
-    let word = |argument: &String| {
-        let plain = |c: char| c.is_ascii_alphanumeric() || "-_=/.,:+@".contains(c);
-        if !argument.is_empty() && argument.chars().all(plain) {
-            return argument.clone();
-        }
-        let escape = |c: char| match c {
-            '"' | '\\' => format!("\\{c}"),
-            '%' | '$' => format!("{c}{c}"),
-            c if c.is_ascii_control() => format!("\\x{:02x}", u32::from(c)),
-            c => c.to_string(),
-        };
-        format!("\"{}\"", argument.chars().map(escape).collect::<String>())
-    };
-    argv.iter().map(word).collect::<Vec<String>>().join(" ")
+    let words: Vec<String> = argv
+        .iter()
+        .map(|argument| quote_argument(argument))
+        .collect();
+    words.join(" ")
 }
+
+fn quote_argument(argument: &str) -> String {
+    let plain = argument
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_=/.,:+@".contains(c));
+    if plain && !argument.is_empty() {
+        return argument.to_owned();
+    }
+    let mut escaped = String::new();
+    for c in argument.chars() {
+        match c {
+            '"' | '\\' => escaped.extend(['\\', c]),
+            '%' | '$' => escaped.extend([c, c]),
+            '\0'..='\x1f' | '\x7f' => escaped += &format!("\\x{:02x}", u32::from(c)),
+            _ => escaped.push(c),
+        }
+    }
+    format!("\"{escaped}\"")
+}
+
+/// What takes a backslash between double quotes in an environment file.
+const SPECIAL_IN_QUOTES: [char; 4] = ['"', '\\', '`', '$'];
 
 /// One line of an environment file. A newline stays as it is, inside the quotes.
 pub fn assignment(name: &str, value: &str) -> String {
-    let escape = |c: char| {
-        matches!(c, '"' | '\\' | '`' | '$')
-            .then_some('\\')
-            .into_iter()
-            .chain([c])
-    };
-    format!(
-        "{name}=\"{}\"",
-        value.chars().flat_map(escape).collect::<String>()
-    )
+    let mut escaped = String::new();
+    for c in value.chars() {
+        if SPECIAL_IN_QUOTES.contains(&c) {
+            escaped.push('\\');
+        }
+        escaped.push(c);
+    }
+    format!("{name}=\"{escaped}\"")
 }
 
-/// Splits a directive's value into words, undoing quotes, C escapes and `%%`.
+/// Splits a directive's value into words, decoding quotes, C escapes and `%%`.
 fn words(value: &str) -> Vec<String> {
     let value = value.replace("%%", "%");
-    let (mut words, mut word, mut quote): (Vec<Vec<u8>>, Option<Vec<u8>>, Option<u8>) =
-        (Vec::new(), None, None);
+    let mut words: Vec<Vec<u8>> = Vec::new();
+    let mut word: Option<Vec<u8>> = None;
+    let mut quote: Option<u8> = None;
     let mut rest = value.as_bytes();
     while let [byte, after @ ..] = rest {
         rest = after;
         match (*byte, quote) {
             (b' ' | b'\t', None) => words.extend(word.take()),
-            (b'"' | b'\'', None) => (quote, word) = (Some(*byte), Some(word.unwrap_or_default())),
+            (b'"' | b'\'', None) => {
+                quote = Some(*byte);
+                // `""` is a word too.
+                word.get_or_insert_default();
+            }
             (byte, Some(open)) if byte == open => quote = None,
-            (b'\\', _) => word.get_or_insert_default().extend(unescape(&mut rest)),
+            (b'\\', _) => match unescape(rest) {
+                Some(escape) => {
+                    word.get_or_insert_default().extend(escape.bytes);
+                    rest = &rest[escape.length..];
+                }
+                None => word.get_or_insert_default().push(b'\\'),
+            },
             (byte, _) => word.get_or_insert_default().push(byte),
         }
     }
+    words.extend(word);
     words
-        .into_iter()
-        .chain(word)
-        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        .iter()
+        .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
         .collect()
 }
 
-/// Takes what follows a backslash off `rest`.
-fn unescape(rest: &mut &[u8]) -> Vec<u8> {
-    let number = |from: usize, to: usize, radix: u32| {
-        let digits = std::str::from_utf8(rest.get(from..to)?).ok()?;
-        Some((u32::from_str_radix(digits, radix).ok()?, to))
+/// A C escape: what it stands for, and how much of the text after the backslash it takes.
+struct Escape {
+    bytes: Vec<u8>,
+    length: usize,
+}
+
+/// Reads the escape in the text that follows a backslash.
+fn unescape(text: &[u8]) -> Option<Escape> {
+    let byte = match *text.first()? {
+        b'x' => return byte_escape(text, 1..3, 16),
+        b'0'..=b'3' => return byte_escape(text, 0..3, 8),
+        b'u' => return unicode_escape(text, 1..5),
+        b'U' => return unicode_escape(text, 1..9),
+        b'a' => 0x07,
+        b'b' => 0x08,
+        b'f' => 0x0c,
+        b'n' => b'\n',
+        b'r' => b'\r',
+        b't' => b'\t',
+        b'v' => 0x0b,
+        b's' => b' ',
+        itself @ (b'\\' | b'"' | b'\'') => itself,
+        _ => return None,
     };
-    let character =
-        |(code, taken): (u32, usize)| Some((char::from_u32(code)?.to_string().into_bytes(), taken));
-    let byte = |(code, taken): (u32, usize)| Some((vec![u8::try_from(code).ok()?], taken));
-    let decoded = match rest.first() {
-        Some(b'x') => number(1, 3, 16).and_then(byte),
-        Some(b'0'..=b'3') => number(0, 3, 8).and_then(byte),
-        Some(b'u') => number(1, 5, 16).and_then(character),
-        Some(b'U') => number(1, 9, 16).and_then(character),
-        Some(letter) => b"abfnrtvs\\\"'"
-            .iter()
-            .position(|l| l == letter)
-            .map(|i| (vec![b"\x07\x08\x0c\n\r\t\x0b \\\"'"[i]], 1)),
-        None => None,
-    };
-    let (bytes, taken) = decoded.unwrap_or((vec![b'\\'], 0));
-    *rest = &rest[taken..];
-    bytes
+    Some(Escape {
+        bytes: vec![byte],
+        length: 1,
+    })
+}
+
+fn byte_escape(text: &[u8], digits: Range<usize>, radix: u32) -> Option<Escape> {
+    let length = digits.end;
+    let code = parse_number(text.get(digits)?, radix)?;
+    let bytes = vec![u8::try_from(code).ok()?];
+    Some(Escape { bytes, length })
+}
+
+fn unicode_escape(text: &[u8], digits: Range<usize>) -> Option<Escape> {
+    let length = digits.end;
+    let code = parse_number(text.get(digits)?, 16)?;
+    let bytes = char::from_u32(code)?.to_string().into_bytes();
+    Some(Escape { bytes, length })
+}
+
+fn parse_number(digits: &[u8], radix: u32) -> Option<u32> {
+    let digits = std::str::from_utf8(digits).ok()?;
+    u32::from_str_radix(digits, radix).ok()
+}
+
+/// Whether a line ends in a backslash that is not itself escaped.
+fn is_continued(line: &str) -> bool {
+    let backslashes = line.len() - line.trim_end_matches('\\').len();
+    backslashes % 2 == 1
+}
+
+/// A unit file's lines, without comments and with continued lines joined.
+fn logical_lines(text: &str) -> Vec<String> {
+    let mut lines = text
+        .lines()
+        .map(str::trim_ascii)
+        .filter(|line| !line.starts_with(['#', ';']));
+    let mut joined = Vec::new();
+    while let Some(line) = lines.next() {
+        let mut line = line.to_owned();
+        while is_continued(&line) {
+            line.pop();
+            line.push(' ');
+            line += lines.next().unwrap_or_default();
+        }
+        joined.push(line);
+    }
+    joined
 }
 
 /// What a unit file or a drop-in says about the process.
@@ -113,42 +185,34 @@ pub struct Unit {
 impl Unit {
     pub fn parse(text: &str) -> Self {
         let mut unit = Self::default();
-        let mut lines = text
-            .lines()
-            .map(str::trim_ascii)
-            .filter(|line| !line.starts_with(['#', ';']));
         let mut in_service = false;
-        while let Some(line) = lines.next() {
-            let mut line = line.to_owned();
-            while line.bytes().rev().take_while(|&b| b == b'\\').count() % 2 == 1 {
-                line = format!(
-                    "{} {}",
-                    &line[..line.len() - 1],
-                    lines.next().unwrap_or_default()
-                );
-            }
+        for line in logical_lines(text) {
             if line.starts_with('[') {
                 in_service = line == "[Service]";
             }
-            match line
-                .split_once('=')
-                .filter(|_| in_service)
-                .map(|(key, value)| (key.trim(), words(value)))
-            {
-                Some(("ExecStart", argv)) => {
-                    unit.argv = Some(argv.iter().map(|word| word.replace("$$", "$")).collect())
-                }
-                Some(("Environment", pairs)) if pairs.is_empty() => unit.environment.clear(),
-                Some(("Environment", pairs)) => {
-                    let pairs = pairs.iter().filter_map(|pair| pair.split_once('='));
-                    unit.environment
-                        .extend(pairs.map(|(name, value)| (name.to_owned(), value.to_owned())));
-                }
-                Some(("UnsetEnvironment", names)) => unit.unset.extend(names),
-                _ => {}
+            if in_service && let Some((key, value)) = line.split_once('=') {
+                unit.read_directive(key.trim(), words(value));
             }
         }
         unit
+    }
+
+    fn read_directive(&mut self, key: &str, words: Vec<String>) {
+        match key {
+            "ExecStart" => {
+                self.argv = Some(words.iter().map(|word| word.replace("$$", "$")).collect());
+            }
+            "Environment" if words.is_empty() => self.environment.clear(),
+            "Environment" => {
+                for word in words {
+                    if let Some((name, value)) = word.split_once('=') {
+                        self.environment.insert(name.to_owned(), value.to_owned());
+                    }
+                }
+            }
+            "UnsetEnvironment" => self.unset.extend(words),
+            _ => {}
+        }
     }
 }
 
@@ -158,43 +222,47 @@ pub fn parse_environment(text: &str) -> BTreeMap<String, String> {
     let mut rest = text.trim_ascii_start();
     while !rest.is_empty() {
         let line = rest.split('\n').next().unwrap_or_default();
-        let Some((name, _)) = line
-            .split_once('=')
-            .filter(|_| !line.starts_with(['#', ';']))
-        else {
-            rest = rest[line.len()..].trim_ascii_start();
-            continue;
-        };
-        let mut chars = rest[name.len() + 1..]
-            .trim_start_matches([' ', '\t'])
-            .chars();
-        let quote = chars
-            .clone()
-            .next()
-            .filter(|c| matches!(c, '"' | '\''))
-            .and_then(|_| chars.next());
-        let mut value = String::new();
-        while let Some(c) = chars.next().filter(|&c| c != quote.unwrap_or('\n')) {
-            match (c, quote) {
-                ('\\', Some('"') | None) => match chars.next() {
-                    Some('\n') | None => {}
-                    Some(next) if quote.is_none() || "\"\\`$".contains(next) => value.push(next),
-                    Some(next) => value.extend(['\\', next]),
-                },
-                _ => value.push(c),
-            }
+        let is_comment = line.starts_with(['#', ';']);
+        if !is_comment && let Some((name, _)) = line.split_once('=') {
+            let (value, after) = read_value(&rest[name.len() + 1..]);
+            variables.insert(name.trim().to_owned(), value);
+            rest = after;
+        } else {
+            rest = &rest[line.len()..];
         }
-        variables.insert(
-            name.trim().to_owned(),
-            if quote.is_some() {
-                value
-            } else {
-                value.trim_end().to_owned()
-            },
-        );
-        rest = chars.as_str().trim_ascii_start();
+        rest = rest.trim_ascii_start();
     }
     variables
+}
+
+/// Reads what follows a variable's `=`, which may span lines, and returns the text after it.
+fn read_value(text: &str) -> (String, &str) {
+    let text = text.trim_start_matches([' ', '\t']);
+    let mut chars = text.chars();
+    let quote = if text.starts_with(['"', '\'']) {
+        chars.next()
+    } else {
+        None
+    };
+    let terminator = quote.unwrap_or('\n');
+    let mut value = String::new();
+    while let Some(c) = chars.next()
+        && c != terminator
+    {
+        if c != '\\' || quote == Some('\'') {
+            value.push(c);
+            continue;
+        }
+        match chars.next() {
+            Some('\n') | None => {}
+            Some(next) if quote.is_none() || SPECIAL_IN_QUOTES.contains(&next) => value.push(next),
+            Some(next) => value.extend(['\\', next]),
+        }
+    }
+    if quote.is_none() {
+        value.truncate(value.trim_end().len());
+    }
+    (value, chars.as_str())
 }
 
 #[cfg(test)]

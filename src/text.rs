@@ -23,27 +23,35 @@ pub fn did_you_mean<'a>(
     candidates: impl IntoIterator<Item = &'a str>,
     prefix: &str,
 ) -> String {
-    let shuffled = |text: &str| {
-        let mut parts: Vec<String> = text.split('-').map(str::to_owned).collect();
-        parts.sort();
-        parts
-    };
-    let word = word.to_lowercase();
-    let likeness = |candidate: &str| {
-        let candidate = candidate.to_lowercase();
-        if shuffled(&candidate) == shuffled(&word) {
-            return 1.0;
+    let mut best = None;
+    let mut score_to_match = 0.6;
+    for candidate in candidates {
+        let score = likeness(word, candidate);
+        if score >= score_to_match {
+            best = Some(candidate);
+            score_to_match = score;
         }
-        strsim::normalized_damerau_levenshtein(&word, &candidate)
-    };
-    let scored = candidates
-        .into_iter()
-        .map(|candidate| (likeness(candidate), candidate));
-    let best = scored
-        .filter(|(score, _)| *score >= 0.6)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, candidate)| format!("; did you mean `{prefix}{candidate}`?"))
-        .unwrap_or_default()
+    }
+    match best {
+        Some(candidate) => format!("; did you mean `{prefix}{candidate}`?"),
+        None => String::new(),
+    }
+}
+
+/// From 0 to 1. Neither case nor the order of hyphenated parts counts.
+fn likeness(a: &str, b: &str) -> f64 {
+    let a = a.to_lowercase();
+    let b = b.to_lowercase();
+    if sorted_parts(&a) == sorted_parts(&b) {
+        return 1.0;
+    }
+    strsim::normalized_damerau_levenshtein(&a, &b)
+}
+
+fn sorted_parts(text: &str) -> Vec<&str> {
+    let mut parts: Vec<&str> = text.split('-').collect();
+    parts.sort();
+    parts
 }
 
 /// "4.2s", "3m05s".

@@ -7,6 +7,7 @@ use clap_complete::Shell;
 use super::Error;
 use crate::report;
 
+/// The arguments of `muster completion`.
 #[derive(clap::Args)]
 pub struct Args {
     /// bash, zsh or fish, or a path to one
@@ -29,19 +30,14 @@ pub fn run(args: &Args, mut command: clap::Command) -> Result<(), Error> {
             .and_then(|()| clap_mangen::generate_to(command, directory))
             .map_err(Error::io(directory.display()));
     }
-    let unknown = || {
-        Error::usage(format!(
+    let Some(shell) = Shell::from_shell_path(&args.shell) else {
+        return Err(Error::usage(format!(
             "no completions for {}; there are for bash, zsh and fish",
             args.shell.display()
-        ))
+        )));
     };
     let mut script = Vec::new();
-    clap_complete::generate(
-        Shell::from_shell_path(&args.shell).ok_or_else(unknown)?,
-        &mut command,
-        "muster",
-        &mut script,
-    );
+    clap_complete::generate(shell, &mut command, "muster", &mut script);
     report::out(String::from_utf8_lossy(&script));
     Ok(())
 }

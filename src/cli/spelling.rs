@@ -11,36 +11,48 @@ fn all_arguments(command: &Command) -> Vec<&Arg> {
         .collect()
 }
 
+/// What the name in an argument stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// A long option that takes no value.
+    Switch,
+    /// A long option that takes one.
+    Valued,
+    Short,
+    Unknown,
+}
+
+fn kind_of(name: &str, known: &[&Arg]) -> Kind {
+    match known.iter().find(|option| option.get_long() == Some(name)) {
+        Some(option) if option.get_action().takes_values() => Kind::Valued,
+        Some(_) => Kind::Switch,
+        None if name.len() == 1 => Kind::Short,
+        None => Kind::Unknown,
+    }
+}
+
+/// The same arguments, spelt as clap expects them.
 pub fn normalise(arguments: Vec<OsString>, command: &Command) -> Vec<OsString> {
     let known = all_arguments(command);
-    let long = |name: &str| {
-        known
-            .iter()
-            .find(|argument| argument.get_long() == Some(name))
-    };
-    let (mut result, mut is_value) = (Vec::new(), false);
+    let mut result = Vec::new();
+    let mut expects_value = false;
     for argument in arguments {
-        let Some(text) = argument
-            .to_str()
-            .filter(|text| text.starts_with('-') && !is_value)
-        else {
+        let text = argument.to_str().unwrap_or_default();
+        if expects_value || !text.starts_with('-') {
             result.push(argument);
-            is_value = false;
+            expects_value = false;
             continue;
-        };
-        let (name, value) = text
-            .split_once('=')
-            .map_or((text, None), |(name, value)| (name, Some(value)));
+        }
+        let (name, assignment) = text.split_at(text.find('=').unwrap_or(text.len()));
         let name = name.trim_start_matches('-');
-        let is_switch = long(name).is_some_and(|argument| !argument.get_action().takes_values());
-        is_value = long(name).is_some() && !is_switch && value.is_none();
-        let rest = value.map(|value| format!("={value}")).unwrap_or_default();
-        match value {
-            Some("false" | "0") if is_switch => {}
-            Some("true" | "1") if is_switch => result.push(format!("--{name}").into()),
-            _ if long(name).is_some() => result.push(format!("--{name}{rest}").into()),
-            _ if name.len() == 1 => result.push(format!("-{name}{rest}").into()),
-            _ => result.push(argument),
+        let kind = kind_of(name, &known);
+        expects_value = kind == Kind::Valued && assignment.is_empty();
+        match (kind, assignment) {
+            (Kind::Switch, "=false" | "=0") => {}
+            (Kind::Switch, "=true" | "=1") => result.push(format!("--{name}").into()),
+            (Kind::Switch | Kind::Valued, _) => result.push(format!("--{name}{assignment}").into()),
+            (Kind::Short, _) => result.push(format!("-{name}{assignment}").into()),
+            (Kind::Unknown, _) => result.push(argument),
         }
     }
     result

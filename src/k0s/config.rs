@@ -17,13 +17,16 @@ pub enum Storage {
 
 impl Storage {
     pub fn of(config: &Value, role: Role) -> Self {
-        match text(config, "/spec/storage/type") {
-            Some("kine") => Self::Kine,
-            None if role == Role::Single => Self::Kine,
-            _ if config["spec"]["storage"]["etcd"]["externalCluster"].is_object() => {
-                Self::ExternalEtcd
-            }
-            _ => Self::Etcd,
+        let is_kine = match text(config, "/spec/storage/type") {
+            Some(kind) => kind == "kine",
+            None => role == Role::Single,
+        };
+        if is_kine {
+            Self::Kine
+        } else if config["spec"]["storage"]["etcd"]["externalCluster"].is_object() {
+            Self::ExternalEtcd
+        } else {
+            Self::Etcd
         }
     }
 
@@ -62,19 +65,21 @@ pub fn strings<'a>(config: &'a Value, pointer: &str) -> Vec<&'a str> {
 
 /// Sets one nested key, and leaves its siblings alone.
 pub fn set(config: &mut Value, pointer: &str, value: Value) {
-    let slot = pointer.split('/').skip(1).fold(config, |node, key| {
-        if !node.is_object() {
-            *node = json!({});
+    let mut slot = config;
+    for key in pointer.split('/').skip(1) {
+        if !slot.is_object() {
+            *slot = json!({});
         }
-        &mut node[key]
-    });
+        slot = &mut slot[key];
+    }
     *slot = value;
 }
 
 /// Merges `over` into `base`: maps key by key, anything else by replacement, and null deletes.
 pub fn merge(base: &mut Value, over: &Value) {
     let Value::Object(over) = over else {
-        return *base = over.clone();
+        *base = over.clone();
+        return;
     };
     if !base.is_object() {
         *base = json!({});
@@ -108,34 +113,40 @@ pub fn url(host: &str, port: u16) -> String {
 pub fn external_url(config: &Value) -> Option<String> {
     let address = text(config, EXTERNAL_ADDRESS)?;
     let has_port = address.contains("]:") || address.matches(':').count() == 1;
-    Some(if has_port {
-        format!("https://{address}")
+    if has_port {
+        Some(format!("https://{address}"))
     } else {
-        url(address, api_port(config))
-    })
+        Some(url(address, api_port(config)))
+    }
 }
 
-fn keepalived<'a>(config: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> {
+/// One of keepalived's lists; empty unless control plane load balancing is on.
+fn keepalived<'a>(config: &'a Value, list: &str) -> &'a [Value] {
     let balancing = &config["spec"]["network"]["controlPlaneLoadBalancing"];
-    balancing["keepalived"][list]
-        .as_array()
-        .filter(|_| balancing["enabled"] == true)
-        .into_iter()
-        .flatten()
+    if balancing["enabled"] == true
+        && let Value::Array(items) = &balancing["keepalived"][list]
+    {
+        items
+    } else {
+        &[]
+    }
 }
 
 pub fn virtual_servers(config: &Value) -> impl Iterator<Item = &str> {
-    keepalived(config, "virtualServers").filter_map(|server| server["ipAddress"].as_str())
+    keepalived(config, "virtualServers")
+        .iter()
+        .filter_map(|server| server["ipAddress"].as_str())
 }
 
 /// The addresses that move between controllers, and so belong to none.
 pub fn virtual_ips(config: &Value) -> BTreeSet<&str> {
-    let floating =
-        keepalived(config, "vrrpInstances").flat_map(|instance| strings(instance, "/virtualIPs"));
-    floating
-        .filter_map(|cidr| cidr.split('/').next())
-        .chain(virtual_servers(config))
-        .collect()
+    let mut addresses: BTreeSet<&str> = virtual_servers(config).collect();
+    for instance in keepalived(config, "vrrpInstances") {
+        for cidr in strings(instance, "/virtualIPs") {
+            addresses.insert(cidr.split('/').next().unwrap_or(cidr));
+        }
+    }
+    addresses
 }
 
 /// The accounts that k0s runs its components as.
@@ -156,36 +167,41 @@ pub fn system_users(config: &Value) -> BTreeSet<String> {
 
 /// The settings of one worker profile; null where the file has none.
 pub fn worker_profile<'a>(config: &'a Value, name: &str) -> &'a Value {
-    let profiles = config["spec"]["workerProfiles"]
-        .as_array()
-        .into_iter()
-        .flatten();
-    profiles
-        .into_iter()
-        .find(|profile| profile["name"] == name)
-        .map_or(&Value::Null, |profile| &profile["values"])
+    let Value::Array(profiles) = &config["spec"]["workerProfiles"] else {
+        return &Value::Null;
+    };
+    match profiles.iter().find(|profile| profile["name"] == name) {
+        Some(profile) => &profile["values"],
+        None => &Value::Null,
+    }
+}
+
+fn collect_settings(path: String, value: &Value, all: &mut BTreeMap<String, String>) {
+    match value {
+        Value::Null => {}
+        Value::Object(map) => {
+            for (key, value) in map {
+                collect_settings(format!("{path}.{key}"), value, all);
+            }
+        }
+        Value::Array(items) if !items.is_empty() => {
+            for (i, item) in items.iter().enumerate() {
+                collect_settings(format!("{path}[{i}]"), item, all);
+            }
+        }
+        Value::String(text) => {
+            all.insert(path, text.clone());
+        }
+        other => {
+            all.insert(path, other.to_string());
+        }
+    }
 }
 
 /// Every setting under `spec`, by its dotted path. Nulls and empty maps set nothing.
 pub fn settings(config: &Value) -> BTreeMap<String, String> {
-    fn walk(path: String, value: &Value, all: &mut BTreeMap<String, String>) {
-        match value {
-            Value::Null => {}
-            Value::Object(map) => map
-                .iter()
-                .for_each(|(key, value)| walk(format!("{path}.{key}"), value, all)),
-            Value::Array(items) if !items.is_empty() => {
-                items
-                    .iter()
-                    .enumerate()
-                    .for_each(|(i, item)| walk(format!("{path}[{i}]"), item, all));
-            }
-            Value::String(text) => drop(all.insert(path, text.clone())),
-            other => drop(all.insert(path, other.to_string())),
-        }
-    }
     let mut all = BTreeMap::new();
-    walk("spec".to_owned(), &config["spec"], &mut all);
+    collect_settings("spec".to_owned(), &config["spec"], &mut all);
     all
 }
 
@@ -197,15 +213,21 @@ pub fn meaning(
     dynamic: bool,
 ) -> BTreeMap<String, String> {
     let mut all = settings(config);
-    let section = |path: &str| path.split(['.', '[']).nth(1).unwrap_or_default().to_owned();
-    all.retain(|path, _| {
-        !path.starts_with("spec.api.sans") && (!dynamic || NODE_SECTIONS.contains(&&*section(path)))
-    });
-    let sans = strings(config, SANS)
-        .into_iter()
-        .filter(|san| !implied.contains(*san) && *san != "127.0.0.1");
-    all.extend(sans.map(|san| (format!("spec.api.sans {san}"), String::new())));
+    all.retain(|path, _| !path.starts_with("spec.api.sans"));
+    if dynamic {
+        all.retain(|path, _| is_in_node_section(path));
+    }
+    for san in strings(config, SANS) {
+        if !implied.contains(san) && san != "127.0.0.1" {
+            all.insert(format!("spec.api.sans {san}"), String::new());
+        }
+    }
     all
+}
+
+fn is_in_node_section(path: &str) -> bool {
+    let section = path.split(['.', '[']).nth(1).unwrap_or_default();
+    NODE_SECTIONS.contains(&section)
 }
 
 /// Whether the setting at `path` is free-form, and so may be a secret.
@@ -228,13 +250,9 @@ pub fn is_free_form(path: &str) -> bool {
         "timeout",
         "components",
     ];
-    let last = path
-        .rsplit('.')
-        .next()
-        .and_then(|key| key.split('[').next())
-        .unwrap_or_default()
-        .to_lowercase();
-    path.contains(".extraArgs.") || !PLAIN.contains(&last.as_str())
+    let last_step = path.rsplit('.').next().unwrap_or_default();
+    let key = last_step.split('[').next().unwrap_or_default();
+    path.contains(".extraArgs.") || !PLAIN.contains(&key.to_lowercase().as_str())
 }
 
 pub fn show(path: &str, value: &str) -> String {

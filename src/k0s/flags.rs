@@ -1,12 +1,13 @@
 //! k0s's command line, parsed with k0s's own types and repeat rules, so that flags compare by
 //! meaning and not by spelling.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map, btree_set};
 
 use super::Version;
 use super::table::{self, Kind};
 use crate::secret;
 
+/// A flag's value, in the form that its [`Kind`] gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Value {
     Text(String),
@@ -17,6 +18,35 @@ enum Value {
     Unknown(Vec<String>),
 }
 
+impl Value {
+    /// The canonical spelling: one text for each time that the flag is to be given.
+    fn occurrences(&self) -> Vec<String> {
+        match self {
+            Self::Text(text) => vec![text.clone()],
+            Self::List(list) => {
+                let entries: Vec<&str> = list.iter().map(String::as_str).collect();
+                vec![entries.join(",")]
+            }
+            Self::Map(map) => {
+                let pairs: Vec<String> = map.iter().map(|(k, v)| format!("{k}={v}")).collect();
+                vec![pairs.join(",")]
+            }
+            Self::Args(args) => {
+                let mut words = Vec::new();
+                for (key, value) in args {
+                    if value.is_empty() {
+                        words.push(key.clone());
+                    } else {
+                        words.push(format!("{key}={value}"));
+                    }
+                }
+                vec![words.join(" ")]
+            }
+            Self::Unknown(all) => all.clone(),
+        }
+    }
+}
+
 /// A set of flags, by long name without the dashes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Flags(BTreeMap<String, Value>);
@@ -24,6 +54,7 @@ pub struct Flags(BTreeMap<String, Value>);
 /// One element of a command line's meaning: a flag, and for lists and maps one entry in it.
 pub type Item = (String, Option<String>);
 
+/// Why k0s would not accept a flag as it is written.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FlagError {
     #[error("a flag starts with a dash, and each list item holds one flag with its value")]
@@ -47,40 +78,46 @@ pub fn split_item(item: &str) -> Result<(String, Option<String>), FlagError> {
         None => (item, ""),
     };
     let name = long_name(name).ok_or(FlagError::NotAFlag)?;
-    let wrapped = value.len() >= 2
-        && ['"', '\'']
-            .iter()
-            .any(|&q| value.starts_with(q) && value.ends_with(q));
-    let value = if wrapped {
-        shlex::split(value)
-            .ok_or_else(|| FlagError::Quote(name.clone()))?
-            .join(" ")
-    } else if ['"', '\'']
-        .iter()
-        .any(|&q| value.starts_with(q) && value.matches(q).count() % 2 == 1)
-    {
+    let Some(value) = unquote(value) else {
         return Err(FlagError::Quote(name));
-    } else {
-        value.to_owned()
     };
-    Ok((name, (!value.is_empty()).then_some(value)))
+    if value.is_empty() {
+        Ok((name, None))
+    } else {
+        Ok((name, Some(value)))
+    }
+}
+
+/// A value without the quotes that wrap it; `None` if they are unbalanced.
+fn unquote(value: &str) -> Option<String> {
+    let Some(quote @ ('"' | '\'')) = value.chars().next() else {
+        return Some(value.to_owned());
+    };
+    if value.len() >= 2 && value.ends_with(quote) {
+        Some(shlex::split(value)?.join(" "))
+    } else if value.matches(quote).count() % 2 == 1 {
+        None
+    } else {
+        Some(value.to_owned())
+    }
 }
 
 fn long_name(word: &str) -> Option<String> {
     let name = match word.strip_prefix("--") {
         Some(name) => name,
         None => {
-            table::SHORT
-                .iter()
-                .find(|(short, _)| word.strip_prefix('-') == Some(short))?
-                .1
+            let letter = word.strip_prefix('-')?;
+            let (_, long) = table::SHORT.iter().find(|(short, _)| *short == letter)?;
+            long
         }
     };
-    let valid = !name.is_empty()
-        && name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    valid.then(|| name.to_owned())
+    let plain = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    if name.is_empty() || !plain {
+        return None;
+    }
+    Some(name.to_owned())
 }
 
 fn pair(text: &str) -> (String, String) {
@@ -102,21 +139,86 @@ pub fn clean_path(path: &str) -> String {
         .split('/')
         .filter(|step| !matches!(*step, "" | "."))
         .collect();
-    format!(
-        "{}{}",
-        if path.starts_with('/') { "/" } else { "" },
-        steps.join("/")
-    )
+    let root = if path.starts_with('/') { "/" } else { "" };
+    format!("{root}{}", steps.join("/"))
 }
 
 /// A duration as Go prints it, which is how `k0s install` writes it.
 fn go_duration(time: std::time::Duration) -> String {
-    let (hours, minutes) = (time.as_secs() / 3600, time.as_secs() / 60 % 60);
+    let hours = time.as_secs() / 3600;
+    let minutes = time.as_secs() / 60 % 60;
     let seconds = (time.as_millis() % 60_000) as f64 / 1000.0;
     match (hours, minutes) {
         (0, 0) => format!("{seconds}s"),
         (0, _) => format!("{minutes}m{seconds}s"),
         _ => format!("{hours}h{minutes}m{seconds}s"),
+    }
+}
+
+fn wrong_type(name: &str, expected: &'static str) -> FlagError {
+    FlagError::Type(name.to_owned(), expected)
+}
+
+fn parse_bool(name: &str, text: &str) -> Result<bool, FlagError> {
+    match text {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
+        _ => Err(wrong_type(name, "true or false")),
+    }
+}
+
+/// A flag's value after one more occurrence, given its `earlier` one.
+fn combine(
+    name: &str,
+    earlier: Option<Value>,
+    text: &str,
+    version: Option<&Version>,
+) -> Result<Value, FlagError> {
+    match table::kind(name) {
+        Some(Kind::Bool) => Ok(Value::Text(parse_bool(name, text)?.to_string())),
+        Some(Kind::Text) => Ok(Value::Text(text.to_owned())),
+        Some(Kind::Path) => Ok(Value::Text(clean_path(text))),
+        Some(Kind::Integer) => match text.parse::<i64>() {
+            Ok(number) => Ok(Value::Text(number.to_string())),
+            Err(_) => Err(wrong_type(name, "a number")),
+        },
+        Some(Kind::Duration) => match humantime::parse_duration(text) {
+            Ok(time) => Ok(Value::Text(go_duration(time))),
+            Err(_) => Err(wrong_type(name, "a duration such as 30s")),
+        },
+        Some(Kind::List) => {
+            let mut list = match earlier {
+                Some(Value::List(list)) => list,
+                _ => BTreeSet::new(),
+            };
+            list.extend(entries(text).map(str::to_owned));
+            Ok(Value::List(list))
+        }
+        Some(Kind::Map) => {
+            if name == "feature-gates" && earlier.is_some() {
+                return Err(FlagError::Repeated(name.to_owned()));
+            }
+            let merges =
+                name != "logging" || version.is_some_and(|version| version.line() < (1, 31));
+            let mut map = match earlier {
+                Some(Value::Map(map)) if merges => map,
+                _ => BTreeMap::new(),
+            };
+            map.extend(entries(text).map(pair));
+            Ok(Value::Map(map))
+        }
+        Some(Kind::Args) => {
+            let words = text.split_whitespace().filter(|word| *word != "=");
+            Ok(Value::Args(words.map(pair).collect()))
+        }
+        None => {
+            let mut all = match earlier {
+                Some(Value::Unknown(all)) => all,
+                _ => Vec::new(),
+            };
+            all.push(text.to_owned());
+            Ok(Value::Unknown(all))
+        }
     }
 }
 
@@ -126,14 +228,17 @@ impl Flags {
         let mut flags = Self::default();
         let mut words = argv.iter();
         while let Some(word) = words.next() {
-            let (name, value) = word
-                .split_once('=')
-                .map_or((word.as_str(), None), |(n, v)| (n, Some(v)));
+            let (name, mut value) = match word.split_once('=') {
+                Some((name, value)) => (name, Some(value)),
+                None => (word.as_str(), None),
+            };
             let Some(name) = long_name(name) else {
                 continue;
             };
             let takes_next = table::kind(&name).is_some_and(|kind| kind != Kind::Bool);
-            let value = value.or_else(|| takes_next.then(|| words.next().map(String::as_str))?);
+            if value.is_none() && takes_next {
+                value = words.next().map(String::as_str);
+            }
             if value != Some("") && flags.add(&name, value, version).is_err() {
                 flags.set(&name, value.unwrap_or_default());
             }
@@ -148,68 +253,14 @@ impl Flags {
         value: Option<&str>,
         version: Option<&Version>,
     ) -> Result<(), FlagError> {
-        let wrong = |expected: &'static str| FlagError::Type(name.to_owned(), expected);
-        let kind = table::kind(name);
-        let text = match (kind, value) {
+        let text = match (table::kind(name), value) {
             (_, Some(text)) => text,
             (None | Some(Kind::Bool), None) => "true",
             (Some(_), None) => return Err(FlagError::NoValue(name.to_owned())),
         };
-        let new = match (kind, self.0.remove(name)) {
-            (Some(Kind::Bool), _) => Value::Text(match text {
-                "1" | "t" | "T" | "true" | "TRUE" | "True" => "true".to_owned(),
-                "0" | "f" | "F" | "false" | "FALSE" | "False" => "false".to_owned(),
-                _ => return Err(wrong("true or false")),
-            }),
-            (Some(Kind::Text), _) => Value::Text(text.to_owned()),
-            (Some(Kind::Path), _) => Value::Text(clean_path(text)),
-            (Some(Kind::Integer), _) => Value::Text(
-                text.parse::<i64>()
-                    .map_err(|_| wrong("a number"))?
-                    .to_string(),
-            ),
-            (Some(Kind::Duration), _) => Value::Text(go_duration(
-                humantime::parse_duration(text).map_err(|_| wrong("a duration such as 30s"))?,
-            )),
-            (Some(Kind::List), old) => {
-                let mut list = if let Some(Value::List(list)) = old {
-                    list
-                } else {
-                    BTreeSet::new()
-                };
-                list.extend(entries(text).map(str::to_owned));
-                Value::List(list)
-            }
-            (Some(Kind::Map), Some(_)) if name == "feature-gates" => {
-                return Err(FlagError::Repeated(name.to_owned()));
-            }
-            (Some(Kind::Map), old) => {
-                let merges =
-                    name != "logging" || version.is_some_and(|version| version.line() < (1, 31));
-                let mut map = match old {
-                    Some(Value::Map(map)) if merges => map,
-                    _ => BTreeMap::new(),
-                };
-                map.extend(entries(text).map(pair));
-                Value::Map(map)
-            }
-            (Some(Kind::Args), _) => Value::Args(
-                text.split_whitespace()
-                    .filter(|word| *word != "=")
-                    .map(pair)
-                    .collect(),
-            ),
-            (None, old) => {
-                let mut all = if let Some(Value::Unknown(all)) = old {
-                    all
-                } else {
-                    Vec::new()
-                };
-                all.push(text.to_owned());
-                Value::Unknown(all)
-            }
-        };
-        self.0.insert(name.to_owned(), new);
+        let earlier = self.0.remove(name);
+        let combined = combine(name, earlier, text, version)?;
+        self.0.insert(name.to_owned(), combined);
         Ok(())
     }
 
@@ -220,18 +271,16 @@ impl Flags {
 
     /// Removes a flag, and returns its value if it has a single one.
     pub fn take(&mut self, name: &str) -> Option<String> {
-        if let Value::Text(text) = self.0.remove(name)? {
-            Some(text)
-        } else {
-            None
+        match self.0.remove(name)? {
+            Value::Text(text) => Some(text),
+            _ => None,
         }
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
-        if let Value::Text(text) = self.0.get(name)? {
-            Some(text)
-        } else {
-            None
+        match self.0.get(name)? {
+            Value::Text(text) => Some(text),
+            _ => None,
         }
     }
 
@@ -244,24 +293,20 @@ impl Flags {
     }
 
     pub fn list(&self, name: &str) -> impl Iterator<Item = &str> {
-        let list = if let Some(Value::List(list)) = self.0.get(name) {
-            Some(list)
-        } else {
-            None
+        let entries = match self.0.get(name) {
+            Some(Value::List(list)) => list.iter(),
+            _ => btree_set::Iter::default(),
         };
-        list.into_iter().flatten().map(String::as_str)
+        entries.map(String::as_str)
     }
 
     /// The entries of a map, or the nested arguments of a flag that holds them.
     pub fn pairs(&self, name: &str) -> impl Iterator<Item = (&str, &str)> {
-        let map = if let Some(Value::Map(map) | Value::Args(map)) = self.0.get(name) {
-            Some(map)
-        } else {
-            None
+        let pairs = match self.0.get(name) {
+            Some(Value::Map(map) | Value::Args(map)) => map.iter(),
+            _ => btree_map::Iter::default(),
         };
-        map.into_iter()
-            .flatten()
-            .map(|(key, value)| (key.as_str(), value.as_str()))
+        pairs.map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     pub fn kubelet_arg(&self, arg: &str) -> Option<&str> {
@@ -288,7 +333,10 @@ impl Flags {
         let named = self
             .kubelet_arg("--root-dir")
             .or(self.text("kubelet-root-dir"));
-        named.map_or_else(|| format!("{}/kubelet", self.data_dir()), clean_path)
+        match named {
+            Some(path) => clean_path(path),
+            None => format!("{}/kubelet", self.data_dir()),
+        }
     }
 
     pub fn config_path(&self) -> &str {
@@ -297,47 +345,37 @@ impl Flags {
 
     /// The arguments in one canonical spelling and order.
     pub fn argv(&self) -> Vec<String> {
-        let values = |value: &Value| match value {
-            Value::Text(text) => vec![text.clone()],
-            Value::List(list) => vec![list.iter().cloned().collect::<Vec<String>>().join(",")],
-            Value::Map(map) => vec![
-                map.iter()
-                    .map(|(k, v)| format!("{k}={v}"))
-                    .collect::<Vec<String>>()
-                    .join(","),
-            ],
-            Value::Args(args) => {
-                let words = args.iter().map(|(k, v)| {
-                    if v.is_empty() {
-                        k.clone()
-                    } else {
-                        format!("{k}={v}")
-                    }
-                });
-                vec![words.collect::<Vec<String>>().join(" ")]
+        let mut argv = Vec::new();
+        for (name, value) in &self.0 {
+            for text in value.occurrences() {
+                if !text.is_empty() {
+                    argv.push(format!("--{name}={text}"));
+                }
             }
-            Value::Unknown(all) => all.clone(),
-        };
-        let all = self
-            .0
-            .iter()
-            .flat_map(|(name, value)| values(value).into_iter().map(move |text| (name, text)));
-        all.filter(|(_, text)| !text.is_empty())
-            .map(|(name, text)| format!("--{name}={text}"))
-            .collect()
+        }
+        argv
+    }
+
+    fn restates_default(&self, name: &str, text: &str, version: Option<&Version>) -> bool {
+        if name == "verbose" {
+            let on_by_default = version.is_none_or(|version| version.line() >= (1, 33));
+            (text == "true") == on_by_default
+        } else if name == "kubelet-root-dir" {
+            text == format!("{}/kubelet", self.data_dir())
+        } else if name == "enable-worker" && self.is_on("single") {
+            true
+        } else if table::kind(name) == Some(Kind::Bool) {
+            text == "false"
+        } else {
+            table::DEFAULTS.contains(&(name, text))
+        }
     }
 
     /// The same flags without those that only restate a default.
     pub fn without_defaults(&self, version: Option<&Version>) -> Self {
-        let verbose = version.is_none_or(|version| version.line() >= (1, 33));
-        let kubelet_dir = format!("{}/kubelet", self.data_dir());
         let mut flags = self.clone();
         flags.0.retain(|name, value| match value {
-            Value::Text(text) if name == "verbose" => (text == "true") != verbose,
-            Value::Text(text) if name == "kubelet-root-dir" => *text != kubelet_dir,
-            Value::Text(text) if name == "enable-worker" && self.is_on("single") => false,
-            Value::Text(text) if table::kind(name) == Some(Kind::Bool) => text != "false",
-            Value::Text(text) => !table::DEFAULTS.contains(&(name.as_str(), text.as_str())),
+            Value::Text(text) => !self.restates_default(name, text, version),
             Value::Map(map) if name == "logging" => {
                 map.retain(|key, level| {
                     !table::LOG_LEVELS.contains(&(key.as_str(), level.as_str()))
@@ -353,22 +391,26 @@ impl Flags {
     /// depends on the order they joined in, so it is left out.
     pub fn meaning(&self, version: Option<&Version>) -> BTreeMap<Item, String> {
         let mut items = BTreeMap::new();
-        for (name, value) in self
-            .without_defaults(version)
-            .0
-            .into_iter()
-            .filter(|(name, _)| name != "token-file")
-        {
-            let item = |key: Option<String>| (name.clone(), key);
+        for (name, value) in self.without_defaults(version).0 {
+            if name == "token-file" {
+                continue;
+            }
             match value {
-                Value::Text(text) => items.extend([(item(None), text)]),
-                Value::Unknown(all) => items.extend([(item(None), all.join(","))]),
-                Value::List(list) => items.extend(
-                    list.into_iter()
-                        .map(|entry| (item(Some(entry)), String::new())),
-                ),
+                Value::Text(text) => {
+                    items.insert((name, None), text);
+                }
+                Value::Unknown(all) => {
+                    items.insert((name, None), all.join(","));
+                }
+                Value::List(list) => {
+                    for entry in list {
+                        items.insert((name.clone(), Some(entry)), String::new());
+                    }
+                }
                 Value::Map(map) | Value::Args(map) => {
-                    items.extend(map.into_iter().map(|(k, v)| (item(Some(k)), v)))
+                    for (key, value) in map {
+                        items.insert((name.clone(), Some(key)), value);
+                    }
                 }
             }
         }
@@ -401,14 +443,12 @@ pub fn show(item: &Item, value: &str) -> (String, String) {
         (name, Some(key)) => format!("--{name} {key}"),
         (name, None) => format!("--{name}"),
     };
-    (
-        name,
-        if is_free_form(item) {
-            secret::guard(value)
-        } else {
-            secret::url(value)
-        },
-    )
+    let value = if is_free_form(item) {
+        secret::guard(value)
+    } else {
+        secret::url(value)
+    };
+    (name, value)
 }
 
 #[cfg(test)]

@@ -75,15 +75,14 @@ impl Role {
 
     /// The role that k0s takes from its subcommand and flags.
     pub fn of(controller: bool, flags: &Flags) -> Self {
-        match (
-            controller,
-            flags.is_on("single"),
-            flags.is_on("enable-worker"),
-        ) {
-            (false, ..) => Self::Worker,
-            (true, true, _) => Self::Single,
-            (true, false, true) => Self::ControllerWorker,
-            (true, false, false) => Self::Controller,
+        if !controller {
+            Self::Worker
+        } else if flags.is_on("single") {
+            Self::Single
+        } else if flags.is_on("enable-worker") {
+            Self::ControllerWorker
+        } else {
+            Self::Controller
         }
     }
 }

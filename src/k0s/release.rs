@@ -10,10 +10,8 @@ pub const OFFICIAL: &str = "https://github.com/k0sproject/k0s/releases/download/
 pub fn channel_url(prerelease: bool) -> String {
     let site = std::env::var("MUSTER_CHANNEL_URL")
         .unwrap_or_else(|_| "https://docs.k0sproject.io".to_owned());
-    format!(
-        "{site}/{}.txt",
-        if prerelease { "latest" } else { "stable" }
-    )
+    let channel = if prerelease { "latest" } else { "stable" };
+    format!("{site}/{channel}.txt")
 }
 
 /// k0s's name for a machine type that `uname -m` printed.
@@ -28,12 +26,13 @@ pub fn architecture(machine: &str) -> &str {
 
 /// Fills in `%v`, `%p`, `%x` and `%%`, and leaves any other `%` as written.
 pub fn expand(url: &str, version: &Version, architecture: &str) -> String {
-    let fill = |part: &str| {
-        part.replace("%v", &version.to_string().replace('+', "%2B"))
-            .replace("%p", architecture)
-            .replace("%x", "")
-    };
-    url.split("%%").map(fill).collect::<Vec<String>>().join("%")
+    let version = version.to_string().replace('+', "%2B");
+    let mut parts = Vec::new();
+    for part in url.split("%%") {
+        let part = part.replace("%v", &version).replace("%p", architecture);
+        parts.push(part.replace("%x", ""));
+    }
+    parts.join("%")
 }
 
 /// The checksum list that a release, or a mirror of one, keeps beside a download.
@@ -46,11 +45,8 @@ pub struct Checksums {
 
 impl Checksums {
     pub fn beside(download: &str, version: &Version) -> Self {
-        let (directory, asset) = download
-            .split('?')
-            .next()
-            .and_then(|url| url.rsplit_once('/'))
-            .unwrap_or_default();
+        let without_query = download.split('?').next().unwrap_or_default();
+        let (directory, asset) = without_query.rsplit_once('/').unwrap_or_default();
         let official = OFFICIAL
             .split_once("%v")
             .is_some_and(|(site, _)| download.starts_with(site));
@@ -62,9 +58,14 @@ impl Checksums {
     }
 
     pub fn find(&self, list: &str) -> Option<Digest> {
-        let mut rows = list.lines().filter_map(|line| line.split_once(' '));
-        rows.find(|(_, name)| name.trim().trim_start_matches('*') == self.asset)
-            .and_then(|(sum, _)| Digest::parse(sum))
+        for line in list.lines() {
+            if let Some((sum, name)) = line.split_once(' ')
+                && name.trim().trim_start_matches('*') == self.asset
+            {
+                return Digest::parse(sum);
+            }
+        }
+        None
     }
 }
 

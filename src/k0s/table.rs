@@ -185,11 +185,10 @@ pub fn describes(version: &Version) -> bool {
 
 /// Why `role` on `version` would reject the flag, by the table.
 pub fn reject_flag(flag: &str, role: Role, version: Option<&Version>) -> Option<String> {
-    if !role.is_controller()
-        && FLAGS
-            .iter()
-            .any(|entry| entry.name == flag && entry.controller_only)
-    {
+    let controller_only = FLAGS
+        .iter()
+        .any(|entry| entry.name == flag && entry.controller_only);
+    if controller_only && !role.is_controller() {
         return Some(format!(
             "`--{flag}` is a flag of controllers, and this host is a worker"
         ));
@@ -223,49 +222,63 @@ fn reject(
             .collect();
         return Some(format!("{lacks}; it arrived in {}", firsts.join(" and ")));
     }
-    let removed = entry
-        .removed_in
-        .filter(|&minor| version.line() >= (1, minor))?;
+    if let Some(minor) = entry.removed_in
+        && version.line() >= (1, minor)
+    {
+        return Some(format!("{lacks}; v1.{} was the last to have it", minor - 1));
+    }
+    None
+}
+
+/// The long name of the flag that a line of `--help` describes.
+fn flag_described_by(line: &str) -> Option<&str> {
+    if !line.trim_start().starts_with('-') {
+        return None;
+    }
+    line.split_whitespace()
+        .find_map(|word| word.strip_prefix("--"))
+}
+
+/// The names that `--help` lists for `--disable-components`.
+fn components_in(help: &str) -> Option<BTreeSet<&str>> {
+    let line = help
+        .lines()
+        .find(|line| flag_described_by(line) == Some("disable-components"))?;
+    let (_, rest) = line.split_once("valid items: ")?;
+    let list = rest.split(')').next()?;
+    Some(list.split(',').map(str::trim).collect())
+}
+
+/// Help that lists nothing rejects nothing.
+fn reject_unlisted(
+    listed: &BTreeSet<&str>,
+    what: &str,
+    prefix: &str,
+    name: &str,
+) -> Option<String> {
+    if listed.is_empty() || listed.contains(name) || UNLISTED.contains(&name) {
+        return None;
+    }
+    let hint = did_you_mean(name, listed.iter().copied(), prefix);
     Some(format!(
-        "{lacks}; v1.{} was the last to have it",
-        removed - 1
+        "this host's k0s has no {what} `{prefix}{name}`{hint}"
     ))
 }
 
 /// What a binary would reject among `flags`, by the output of its `controller --help` or `worker --help`.
 pub fn reject_by_help(help: &str, flags: &Flags) -> Vec<String> {
-    fn flag_of(line: &str) -> Option<&str> {
-        let line = line.trim_start();
-        line.starts_with('-').then(|| {
-            line.split_whitespace()
-                .find_map(|word| word.strip_prefix("--"))
-        })?
-    }
-    let known: BTreeSet<&str> = help.lines().filter_map(flag_of).collect();
-    let listed = help
-        .lines()
-        .find(|line| flag_of(line) == Some("disable-components"));
-    let listed = listed.and_then(|line| line.split_once("valid items: ")?.1.split(')').next());
-    let components: BTreeSet<&str> = listed
-        .into_iter()
-        .flat_map(|list| list.split(','))
-        .map(str::trim)
-        .collect();
-
+    let known: BTreeSet<&str> = help.lines().filter_map(flag_described_by).collect();
+    let components = components_in(help).unwrap_or_default();
     let mut problems = Vec::new();
-    let mut check = |what: &str, prefix: &str, name: &str, valid: &BTreeSet<&str>| {
-        if !valid.is_empty() && !valid.contains(name) && !UNLISTED.contains(&name) {
-            let hint = did_you_mean(name, valid.iter().copied(), prefix);
-            problems.push(format!(
-                "this host's k0s has no {what} `{prefix}{name}`{hint}"
-            ));
+    for name in flags.names() {
+        if let Some(problem) = reject_unlisted(&known, "flag", "--", name) {
+            problems.push(problem);
         }
-    };
-    flags
-        .names()
-        .for_each(|name| check("flag", "--", name, &known));
-    flags
-        .list("disable-components")
-        .for_each(|name| check("component", "", name, &components));
+    }
+    for name in flags.list("disable-components") {
+        if let Some(problem) = reject_unlisted(&components, "component", "", name) {
+            problems.push(problem);
+        }
+    }
     problems
 }

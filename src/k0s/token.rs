@@ -50,10 +50,13 @@ pub fn is_spent(token: &str) -> bool {
 
 /// The value of the first `key:` line of a kubeconfig.
 pub fn field<'a>(kubeconfig: &'a str, key: &str) -> Option<&'a str> {
-    let value = kubeconfig.lines().find_map(|line| {
-        line.trim_start_matches([' ', '-'])
-            .strip_prefix(key)?
-            .strip_prefix(':')
-    });
-    value.map(|value| value.trim().trim_matches('"'))
+    for line in kubeconfig.lines() {
+        let line = line.trim_start_matches([' ', '-']);
+        if let Some(rest) = line.strip_prefix(key)
+            && let Some(value) = rest.strip_prefix(':')
+        {
+            return Some(value.trim().trim_matches('"'));
+        }
+    }
+    None
 }

@@ -17,6 +17,7 @@ pub struct Version {
     build: Option<String>,
 }
 
+/// Text that does not parse as a [`Version`].
 #[derive(Debug, thiserror::Error)]
 #[error("not a k0s version; write one like v1.34.3+k0s.0")]
 pub struct NotAVersion;
@@ -33,10 +34,10 @@ impl Version {
         let in_branch = firsts
             .iter()
             .any(|&(minor, patch)| self.line() == (1, minor) && self.patch >= patch);
-        in_branch
-            || firsts
-                .last()
-                .is_none_or(|&(minor, _)| self.line() > (1, minor))
+        let is_later = firsts
+            .last()
+            .is_none_or(|&(minor, _)| self.line() > (1, minor));
+        in_branch || is_later
     }
 
     /// The version as a kubelet of this release reports it, up to any suffix.
@@ -45,38 +46,38 @@ impl Version {
     }
 }
 
+/// Splits off the pre-release or the build that follows `mark`.
+fn split_suffix(text: &str, mark: char) -> Result<(&str, Option<String>), NotAVersion> {
+    let Some((head, suffix)) = text.split_once(mark) else {
+        return Ok((text, None));
+    };
+    let plain = suffix
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+    if suffix.is_empty() || !plain {
+        return Err(NotAVersion);
+    }
+    Ok((head, Some(suffix.to_owned())))
+}
+
 impl FromStr for Version {
     type Err = NotAVersion;
 
     fn from_str(text: &str) -> Result<Self, NotAVersion> {
-        fn cut(text: &str, at: char) -> Result<(&str, Option<String>), NotAVersion> {
-            let Some((head, tail)) = text.split_once(at) else {
-                return Ok((text, None));
-            };
-            let valid = !tail.is_empty()
-                && tail
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
-            if valid {
-                Ok((head, Some(tail.to_owned())))
-            } else {
-                Err(NotAVersion)
-            }
-        }
         let text = text.trim();
-        let (rest, mut build) = cut(text.strip_prefix('v').unwrap_or(text), '+')?;
-        let (rest, pre) = cut(rest, '-')?;
-        let numbers: Vec<u32> = rest
-            .split('.')
-            .map(str::parse)
-            .collect::<Result<_, _>>()
-            .map_err(|_| NotAVersion)?;
+        let text = text.strip_prefix('v').unwrap_or(text);
+        let (rest, mut build) = split_suffix(text, '+')?;
+        let (rest, pre) = split_suffix(rest, '-')?;
+        let mut numbers: Vec<u32> = Vec::new();
+        for number in rest.split('.') {
+            numbers.push(number.parse().map_err(|_| NotAVersion)?);
+        }
         let [major, minor, patch] = numbers[..] else {
             return Err(NotAVersion);
         };
         // Every 1.x release has a build, so a version without one means the first.
-        if major >= 1 {
-            build.get_or_insert_with(|| "k0s.0".to_owned());
+        if major >= 1 && build.is_none() {
+            build = Some("k0s.0".to_owned());
         }
         Ok(Self {
             major,
@@ -91,25 +92,33 @@ impl FromStr for Version {
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.kubernetes())?;
-        self.pre.iter().try_for_each(|pre| write!(f, "-{pre}"))?;
-        self.build
-            .iter()
-            .try_for_each(|build| write!(f, "+{build}"))
+        if let Some(pre) = &self.pre {
+            write!(f, "-{pre}")?;
+        }
+        if let Some(build) = &self.build {
+            write!(f, "+{build}")?;
+        }
+        Ok(())
     }
+}
+
+/// The dotted parts of a pre-release or a build, in a form that sorts `rc.2` before `rc.10`.
+fn sort_key(suffix: &Option<String>) -> Vec<(Option<u64>, &str)> {
+    let Some(suffix) = suffix else {
+        return Vec::new();
+    };
+    suffix
+        .split('.')
+        .map(|part| (part.parse().ok(), part))
+        .collect()
 }
 
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
-        fn parts(text: &Option<String>) -> Vec<(Option<u64>, &str)> {
-            text.iter()
-                .flat_map(|text| text.split('.'))
-                .map(|part| (part.parse().ok(), part))
-                .collect()
-        }
         (self.line(), self.patch, self.pre.is_none())
             .cmp(&(other.line(), other.patch, other.pre.is_none()))
-            .then_with(|| parts(&self.pre).cmp(&parts(&other.pre)))
-            .then_with(|| parts(&self.build).cmp(&parts(&other.build)))
+            .then_with(|| sort_key(&self.pre).cmp(&sort_key(&other.pre)))
+            .then_with(|| sort_key(&self.build).cmp(&sort_key(&other.build)))
     }
 }
 
