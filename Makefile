@@ -11,12 +11,13 @@ demo: build
 test: unit lab
 
 unit: build
-	cargo test --locked --bin muster --test cli
+	cargo test --locked --lib --test cli -- --skip on_a_lab_host
 
 lab: build
 	$(AS_ROOT) tests/lab/lab prepare
 	@echo "The lab runs $(if $(K0S),real k0s: $(K0S),the k0s stand-in)."
-	$(LAB_CARGO) test --locked --test lab -- --test-threads 2 $(ONLY)
+	$(LAB_CARGO) test --locked --lib -- on_a_lab_host::$(ONLY)
+	$(LAB_CARGO) test --locked --test lab -- $(ONLY)
 
 bench: build
 	cargo build --locked --release

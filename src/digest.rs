@@ -12,7 +12,7 @@ pub struct Digest(String);
 
 impl Digest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self(hex(&Sha256::digest(bytes.as_ref())))
+        Self(hex::encode(Sha256::digest(bytes.as_ref())))
     }
 
     /// Hashes a stream in constant memory.
@@ -21,7 +21,7 @@ impl Digest {
         let mut buffer = vec![0; 1 << 18];
         loop {
             match reader.read(&mut buffer)? {
-                0 => return Ok(Self(hex(&hasher.finalize()))),
+                0 => return Ok(Self(hex::encode(hasher.finalize()))),
                 n => hasher.update(&buffer[..n]),
             }
         }
@@ -44,16 +44,8 @@ impl fmt::Display for Digest {
     }
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    let digit = |n: u8| char::from(b"0123456789abcdef"[usize::from(n)]);
-    bytes
-        .iter()
-        .flat_map(|b| [digit(b >> 4), digit(b & 15)])
-        .collect()
-}
-
 /// Sixteen hexadecimal digits that no other call returns.
 pub fn nonce() -> String {
     let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
-    hex(&random.expect("the system has a random source").expose())
+    hex::encode(random.expect("the system has a random source").expose())
 }

@@ -268,7 +268,7 @@ fn read_value(text: &str) -> (String, &str) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::{AWKWARD, seeded};
+    use crate::inside::testing::{AWKWARD, seeded};
 
     proptest::proptest! {
         #![proptest_config(seeded(3000))]

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::session::{self, Target};
-use super::{Error, Global};
-use crate::config::select::Selector;
+use super::options::Target;
+use super::{Error, Global, plan, session};
 use crate::observe::unix_time;
-use crate::phase::{RunError, backup, run_hooks, survey};
+use crate::plan::{Approval, Command, PhaseName, Request};
 use crate::report::{self, Mode};
 
 #[derive(clap::Args)]
@@ -28,27 +27,35 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             path.display()
         )));
     }
-    session::change(args.target.load(), Mode::Text, global, async |fleet| {
-        if args.target.dry_run {
-            let survey = survey::take(fleet, &Selector::default()).await?;
-            let source = &fleet.cluster.hosts[backup::source(fleet, &survey)?].name;
-            report::out(format!(
-                "A backup from {source} would be saved as {}.",
-                path.display()
-            ));
-            return Ok(());
-        }
-        run_hooks(fleet, "connect.after", 0..fleet.cluster.hosts.len())
-            .await
-            .map_err(RunError::from)?;
-        backup::save(
-            fleet,
-            &survey::take(fleet, &Selector::default()).await?,
-            &path,
-        )
-        .await?;
-        report::out(path.display());
-        Ok(())
-    })
+    let request = Request::on_all_hosts(Command::Backup { path: path.clone() });
+    session::change(
+        args.target.load(),
+        Mode::Progress,
+        global,
+        async |session| {
+            if !args.target.dry_run {
+                session
+                    .driver
+                    .run(&request, Approval::Unlimited, &session::holder())
+                    .await?;
+                report::out(path.display());
+                return Ok(());
+            }
+            let plan = plan::preview(session, &request).await?.plan;
+            for task in plan
+                .phases
+                .iter()
+                .filter(|phase| phase.name == PhaseName::BackUp)
+                .flat_map(|phase| phase.tasks())
+            {
+                let source = &session.driver.cluster[task.host].name;
+                report::out(format!(
+                    "A backup from {source} would be saved as {}.",
+                    path.display()
+                ));
+            }
+            Ok(())
+        },
+    )
     .await
 }

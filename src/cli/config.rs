@@ -1,18 +1,19 @@
 //! `muster config`: the configuration that a cluster with `dynamicConfig` keeps in its API.
 
-use std::io::Write;
+use std::path::Path;
 
 use serde_json::Value;
 
-use super::session::{self, Target};
-use super::{Error, Global};
+use super::options::Target;
+use super::session::{self, Session};
+use super::{Error, Global, plan};
 use crate::config::select::Selector;
-use crate::config::tree;
-use crate::host::Op;
-use crate::observe::CLUSTER_CONFIG;
-use crate::phase::{RunError, backup, survey};
-use crate::report;
-use crate::rollout::{Failure, Fault, Fleet, Left};
+use crate::config::{HostId, tree};
+use crate::event::RunError;
+use crate::facts::InstallPaths;
+use crate::host::{self, Op};
+use crate::plan::{Approval, Command as Change, ConfigEdit, Request, ready_controller};
+use crate::{observe, prompt, report, secret};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,114 +34,129 @@ pub enum Command {
     },
 }
 
-fn failed<E: Into<Fault>>(step: &'static str) -> impl FnOnce(E) -> Error {
-    move |fault| RunError::from(Failure::new(None, step, fault, Left::Unchanged)).into()
+fn controllers() -> Selector {
+    Selector::new(&["controller".to_owned()])
 }
 
-async fn edit(fleet: &Fleet, dry_run: bool) -> Result<(), Error> {
-    let current = fleet
-        .api
-        .get::<Value>(CLUSTER_CONFIG)
+async fn find_ready(session: &Session) -> Result<HostId, RunError> {
+    let observed = session.driver.observe(&controllers()).await?;
+    match ready_controller(&session.driver.cluster, &observed) {
+        Some((host, _)) => Ok(host),
+        None => Err(RunError::refused(
+            "no controller is ready; see `muster status`",
+        )),
+    }
+}
+
+fn run_editor(path: &Path) -> Result<(), Error> {
+    let mut chosen = ["VISUAL", "EDITOR"]
+        .into_iter()
+        .filter_map(|name| std::env::var(name).ok());
+    let editor = chosen
+        .find(|editor| !editor.is_empty())
+        .unwrap_or_else(|| "vi".to_owned());
+    let mut shell = std::process::Command::new("sh");
+    shell
+        .args(["-c", &format!("{editor} \"$1\""), "sh"])
+        .arg(path);
+    let status = prompt::above_display(|| shell.status()).map_err(Error::io("the editor"))?;
+    if status.success() {
+        Ok(())
+    } else {
+        Err(Error::usage("the editor failed; nothing was changed"))
+    }
+}
+
+/// Returns what to tell the operator.
+async fn store(
+    session: &Session,
+    target: &Target,
+    current: &Value,
+    path: &Path,
+) -> Result<&'static str, Error> {
+    let driver = &session.driver;
+    let text = std::fs::read_to_string(path).map_err(Error::io(path.display()))?;
+    let edited = tree::value(&text).ok_or_else(|| Error::usage("the result is not valid YAML"))?;
+    let comparison = observe::config_edit(driver.api(), current, &edited).await;
+    let request = Request {
+        command: Change::EditConfig(ConfigEdit { edited, comparison }),
+        selector: controllers(),
+    };
+    let plan = plan::preview(session, &request).await?.plan;
+    if !plan.has_changes() {
+        return Ok("No changes.");
+    }
+    if target.dry_run {
+        return Ok("The edit would be accepted.");
+    }
+    driver
+        .execute(&request, plan, Approval::Unlimited, &session::holder())
+        .await?;
+    Ok("Stored. `muster config status` shows how k0s takes it.")
+}
+
+async fn edit(session: &Session, target: &Target) -> Result<(), Error> {
+    find_ready(session).await?;
+    let Some(mut current) = session
+        .driver
+        .api()
+        .cluster_config()
         .await
-        .map_err(failed("reading the configuration"))?;
-    let mut current = current.ok_or_else(|| {
-        Error::usage(
+        .map_err(RunError::refused)?
+    else {
+        return Err(Error::usage(
             "this cluster has no dynamic configuration; change `spec.k0s.config` and apply",
-        )
-    })?;
-    current["metadata"]
-        .as_object_mut()
-        .map(|metadata| metadata.remove("managedFields"));
-    let mut file = tempfile::Builder::new()
+        ));
+    };
+    if let Some(metadata) = current["metadata"].as_object_mut() {
+        metadata.remove("managedFields");
+    }
+    let file = tempfile::Builder::new()
         .prefix("k0s-config-")
         .suffix(".yaml")
-        .tempfile()
-        .map_err(Error::io("a temporary file"))?;
-    file.write_all(tree::to_yaml(&current).as_bytes())
-        .map_err(Error::io("a temporary file"))?;
-
-    let editor = ["VISUAL", "EDITOR"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok().filter(|editor| !editor.is_empty()));
-    let command = format!("{} \"$1\"", editor.as_deref().unwrap_or("vi"));
-    let run_editor = || {
-        std::process::Command::new("sh")
-            .args(["-c", &command, "sh"])
-            .arg(file.path())
-            .status()
-    };
-    if !crate::prompt::above_display(run_editor)
-        .map_err(Error::io("the editor"))?
-        .success()
+        .tempfile();
+    let file = file.map_err(Error::io("a temporary file"))?;
+    std::fs::write(file.path(), tree::to_yaml(&current)).map_err(Error::io("a temporary file"))?;
+    run_editor(file.path())?;
+    let stored = store(session, target, &current, file.path()).await;
+    if stored.is_err()
+        && let Ok((_, path)) = file.keep()
     {
-        return Err(Error::usage("the editor failed; nothing was changed"));
-    }
-    let store = async {
-        let text =
-            std::fs::read_to_string(file.path()).map_err(Error::io(file.path().display()))?;
-        let edited =
-            tree::value(&text).ok_or_else(|| Error::usage("the result is not valid YAML"))?;
-        if edited == current {
-            return Ok("No changes.");
-        }
-        // The resourceVersion in it makes this fail if someone else has edited meanwhile.
-        let path = format!(
-            "{CLUSTER_CONFIG}?fieldValidation=Strict{}",
-            if dry_run { "&dryRun=All" } else { "" }
-        );
-        fleet
-            .api
-            .call::<Value>("PUT", &path, Some(("application/json", &edited)))
-            .await
-            .map_err(failed("storing the configuration"))?;
-        Ok(if dry_run {
-            "The edit would be accepted."
-        } else {
-            "Stored. `muster config status` shows how k0s takes it."
-        })
-    };
-    let stored = store.await.map(report::out);
-    if let Some((_, path)) = stored.is_err().then(|| file.keep().ok()).flatten() {
         report::err(format!("Your edit is kept in {}", path.display()));
     }
-    stored
+    stored.map(report::out)
+}
+
+async fn status(session: &Session, format: Option<String>) -> Result<(), Error> {
+    let controller = &session.driver.cluster[find_ready(session).await?];
+    let query = "-n kube-system get event --field-selector involvedObject.name=k0s";
+    let mut arguments: Vec<String> = query.split(' ').map(str::to_owned).collect();
+    arguments.extend(format.map(|format| format!("--output={format}")));
+    let op = Op::Kubectl {
+        paths: InstallPaths::of(controller),
+        arguments,
+    };
+    match host::persist(session.driver.machine(controller.id), &op).await {
+        Ok(events) if events.is_empty() => report::out("No recent events."),
+        Ok(events) => report::out(secret::scrub(&String::from_utf8_lossy(&events))),
+        Err(error) => return Err(RunError::refused(format!("{}: {error}", controller.name)).into()),
+    }
+    Ok(())
 }
 
 pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
-    let (Command::Edit { target } | Command::Status { target, .. }) = &command;
-    session::look(target.load()?, global, async |fleet| {
-        let survey = survey::take(fleet, &Selector::new(&["controller".to_owned()])).await?;
-        let host = backup::source(fleet, &survey)?;
-        let Command::Status { output, .. } = &command else {
-            return edit(fleet, target.dry_run).await;
-        };
-        let mut arguments = [
-            "-n",
-            "kube-system",
-            "get",
-            "event",
-            "--field-selector",
-            "involvedObject.name=k0s",
-        ]
-        .map(str::to_owned)
-        .to_vec();
-        arguments.extend(output.iter().map(|format| format!("--output={format}")));
-        let events = fleet
-            .run(
-                host,
-                Op::Kubectl {
-                    site: crate::observe::site(&fleet.cluster.hosts[host]),
-                    arguments,
-                },
-            )
+    match command {
+        Command::Edit { target } => {
+            session::look(target.load()?, global, async |session| {
+                edit(session, &target).await
+            })
             .await
-            .map_err(failed("reading events"))?;
-        report::out(if events.is_empty() {
-            "No recent events.".to_owned()
-        } else {
-            crate::secret::scrub(&String::from_utf8_lossy(&events))
-        });
-        Ok(())
-    })
-    .await
+        }
+        Command::Status { target, output } => {
+            session::look(target.load()?, global, async |session| {
+                status(session, output).await
+            })
+            .await
+        }
+    }
 }

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use crate::config::Invalid;
+use crate::event::RunError;
 use crate::observe::local::LocalError;
-use crate::phase::RunError;
 use crate::report::{failure, log};
 
+/// All that ends a command with status 1.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

@@ -7,6 +7,7 @@ mod config;
 mod error;
 mod init;
 mod kubeconfig;
+mod options;
 mod patch;
 mod plan;
 mod rebuild;
@@ -160,11 +161,7 @@ pub fn main() -> ExitCode {
         crate::secret::reveal();
     }
     // This fails only if a provider is installed already.
-    #[allow(
-        deprecated,
-        reason = "kube and russh use ring, and a second crypto library would double the build"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::host::crypto().install_default();
     let result = tokio::runtime::Runtime::new()
         .map_err(Error::io("the runtime"))
         .and_then(|runtime| {

@@ -5,15 +5,14 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::apply::{self, Manner};
-use super::session::{Hosts, Output, Target};
-use super::{Error, Global};
+use super::options::{Format, Hosts, Rollout, Target};
+use super::{Error, Global, apply};
 use crate::config::patch::{self, Edit};
 use crate::config::source::{self, Source};
-use crate::config::{self, Context, Invalid};
+use crate::config::{self, Context, HostId, Invalid};
 use crate::report;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(required = true, multiple = true)]
 struct Edits {
     /// Set a key; the value is YAML
@@ -48,7 +47,7 @@ pub struct Args {
     #[command(flatten)]
     hosts: Hosts,
     #[command(flatten)]
-    manner: Manner,
+    rollout: Rollout,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -142,76 +141,76 @@ fn edit(sources: &mut [Source], edits: &[Edit], hosts: &[usize]) -> Result<usize
     ))
 }
 
-pub async fn run(
-    Args {
-        edits,
-        apply,
-        target,
-        mut hosts,
-        manner,
-    }: Args,
-    global: &Global,
-) -> Result<(), Error> {
-    let (general, of_hosts) = edits.sorted();
-    if of_hosts.is_empty() && !hosts.hosts.is_empty() {
-        return Err(Error::usage(
-            "--hosts goes with --add-flag, --remove-flag or --env",
-        ));
-    }
-    let locks = lock(&source::read_all(&target.files.config)?)?;
-    let (original, context) = (
-        source::read_all(&target.files.config)?,
-        Context::from_environment(target.files.k0s_version.clone()),
-    );
+/// Edits the file, unless this is a dry run, and shows the difference.
+fn patch_file(args: &Args, general: &[Edit], of_hosts: &[Edit]) -> Result<(), Error> {
+    let files = &args.target.files;
+    let _locks = lock(&source::read_all(&files.config)?)?;
+    let original = source::read_all(&files.config)?;
+    let context = Context::from_environment(files.k0s_version.clone());
     let mut sources = original.clone();
     // Loading notes the secrets that the diff has to mask. The file may be invalid, if this edit mends it.
     let _ = config::load(&sources, &context);
-    let edited = edit(&mut sources, &general, &[])?;
+    let edited = edit(&mut sources, general, &[])?;
     if !of_hosts.is_empty() {
-        let picked = hosts
+        let cluster = config::load(&sources, &context)?.cluster;
+        let picked = args
+            .hosts
             .selector()
-            .pick(&config::load(&sources, &context)?.cluster.hosts, |_| None)
-            .map_err(|error| Error::usage(error.to_string()))?;
-        edit(
-            &mut sources,
-            &of_hosts,
-            &(0..picked.len())
-                .filter(|&i| picked[i])
-                .collect::<Vec<usize>>(),
-        )?;
+            .pick(&cluster.hosts, &Default::default());
+        let picked = picked.map_err(|error| Error::usage(error.to_string()))?;
+        let positions: Vec<usize> = picked.into_iter().map(HostId::position).collect();
+        edit(&mut sources, of_hosts, &positions)?;
     }
     let loaded = config::load(&sources, &context).inspect_err(|_| {
         report::err("The result would be invalid, so the file is left as it is.")
     })?;
-    loaded
-        .warnings
-        .iter()
-        .filter(|_| !apply || target.dry_run)
-        .for_each(report::err);
+    // An apply gives the warnings itself.
+    if !args.apply || args.target.dry_run {
+        for warning in &loaded.warnings {
+            report::err(warning);
+        }
+    }
 
     let (old, new) = (&original[edited], &sources[edited]);
-    let print = if manner.output == Output::Json {
+    let print = if args.rollout.output.format == Format::Json {
         report::err
     } else {
         report::out
     };
     let diff = patch::diff::unified(&new.name, &old.text, &new.text);
-    print(if diff.is_empty() {
-        format!(
+    if diff.is_empty() {
+        print(format!(
             "{} is unchanged: it already says so, or has no such key or flag.",
             old.name
-        )
-    } else {
-        diff.clone()
-    });
-    if let Some(path) = new
-        .path
-        .as_ref()
-        .filter(|_| !target.dry_run && !diff.is_empty())
+        ));
+        return Ok(());
+    }
+    print(diff);
+    if let Some(path) = &new.path
+        && !args.target.dry_run
     {
         replace(path, &new.bytes()).map_err(Error::io(&new.name))?;
     }
-    drop(locks);
+    Ok(())
+}
+
+pub async fn run(mut args: Args, global: &Global) -> Result<(), Error> {
+    let (general, of_hosts) = std::mem::take(&mut args.edits).sorted();
+    if of_hosts.is_empty() && !args.hosts.hosts.is_empty() {
+        return Err(Error::usage(
+            "--hosts goes with --add-flag, --remove-flag or --env",
+        ));
+    }
+    // A format that the apply would refuse is refused before the file changes.
+    args.rollout.output.mode()?;
+    patch_file(&args, &general, &of_hosts)?;
+    let Args {
+        apply,
+        target,
+        mut hosts,
+        rollout,
+        ..
+    } = args;
     if !apply || target.dry_run {
         return Ok(());
     }
@@ -222,7 +221,7 @@ pub async fn run(
         apply::Args {
             target,
             hosts,
-            manner,
+            rollout,
             ..apply::Args::default()
         },
         global,

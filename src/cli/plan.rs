@@ -1,26 +1,18 @@
-//! `muster plan`.
+//! `muster plan`, and the `--dry-run` of the other commands.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::session::{self, Hosts, Target};
+use super::options::{Format, Hosts, Output, Target};
+use super::session::{self, Session};
 use super::{Error, Global};
-use crate::config::Cluster;
-use crate::config::select::Selector;
-use crate::phase::survey;
-use crate::plan::Intent;
+use crate::event::RunError;
+use crate::exec::Planned;
 use crate::plan::saved::{Invocation, Saved};
-use crate::report;
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    #[default]
-    Text,
-    Json,
-    Markdown,
-}
+use crate::plan::{Apply, Command, Intent, Plan, Request};
+use crate::{digest, report};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,9 +20,8 @@ pub struct Args {
     target: Target,
     #[command(flatten)]
     hosts: Hosts,
-    /// The plan's format
-    #[arg(short, long, value_enum, default_value_t)]
-    output: Format,
+    #[command(flatten)]
+    output: Output,
     /// Exit with 2 if there are changes
     #[arg(long)]
     detailed_exitcode: bool,
@@ -45,43 +36,27 @@ pub struct Args {
     no_drain: bool,
 }
 
-/// Prints the plan, and returns whether it changes anything.
-pub async fn show(
-    cluster: Cluster,
-    selector: &Selector,
-    intent: Intent,
-    format: Format,
-    save: Option<(&Path, Invocation)>,
-    global: &Global,
-) -> Result<bool, Error> {
-    let plan = session::look(cluster, global, async |fleet| {
-        let survey = survey::take_for_plan(fleet, selector, false).await?;
-        let mut plan = survey::plan(fleet, &survey, intent).await?;
-        if let Err(locked) = survey::refuse_if_locked(fleet, &survey) {
-            plan.notes.warnings.add(
-                None,
-                format!("{locked}, so this plan may be out of date at once"),
-            );
-        }
-        if let Some((path, invocation)) = save {
-            let saved = Saved::new(
-                invocation,
-                crate::digest::nonce(),
-                &fleet.cluster,
-                &survey,
-                &plan,
-            );
-            session::write_private(path, format!("{:#}\n", json!(saved)).as_bytes())?;
-        }
-        Ok(plan)
-    })
-    .await?;
-    report::out(match format {
-        Format::Text => report::plan::text(&plan, true),
+/// The plan of a request, or its refusals.
+pub async fn preview(session: &Session, request: &Request) -> Result<Planned, Error> {
+    let mut planned = session.driver.preview(request).await?;
+    if !planned.plan.notes.refusals.is_empty() {
+        return Err(RunError::from_refusals(&planned.plan.notes).into());
+    }
+    if let Err(locked) = planned.check_lock(&session.driver.cluster) {
+        planned
+            .plan
+            .notes
+            .warn_all(format!("{locked}, so this plan may be out of date at once"));
+    }
+    Ok(planned)
+}
+
+pub fn print(plan: &Plan, output: Output) {
+    report::out(match output.format {
+        Format::Text => report::plan::text(plan, output.detail()),
         Format::Json => format!("{:#}", json!(plan)),
-        Format::Markdown => report::plan::markdown(&plan),
+        Format::Markdown => report::plan::markdown(plan, output.detail()),
     });
-    Ok(plan.has_changes())
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
@@ -96,24 +71,37 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         prune: args.prune,
         ..Intent::default()
     };
-    let files = args.target.files;
+    let request = Request {
+        command: Command::Apply(Apply {
+            intent,
+            restore: None,
+        }),
+        selector: args.hosts.selector(),
+    };
     let invocation = Invocation {
-        config: files.config,
-        hosts: args.hosts.hosts.clone(),
-        k0s_version: files.k0s_version,
+        config: args.target.files.config,
+        hosts: args.hosts.hosts,
+        k0s_version: args.target.files.k0s_version,
         no_drain: args.no_drain,
         intent,
     };
-    let changes = show(
-        cluster,
-        &args.hosts.selector(),
-        intent,
-        args.output,
-        args.out.as_deref().map(|path| (path, invocation)),
-        global,
-    )
+    let plan = session::look(cluster, global, async |session| {
+        let Planned { observed, plan } = preview(session, &request).await?;
+        if let Some(path) = &args.out {
+            let saved = Saved::new(
+                invocation,
+                digest::nonce(),
+                &session.driver.cluster,
+                &observed,
+                &plan,
+            );
+            session::write_private(path, format!("{:#}\n", json!(saved)).as_bytes())?;
+        }
+        Ok(plan)
+    })
     .await?;
-    Ok(if changes && args.detailed_exitcode {
+    print(&plan, args.output);
+    Ok(if plan.has_changes() && args.detailed_exitcode {
         ExitCode::from(2)
     } else {
         ExitCode::SUCCESS

@@ -1,17 +1,13 @@
 //! `muster rebuild`: reset and apply, under one confirmation and one lock.
 
-use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
-
-use super::apply::{Exchange, Manner};
+use super::options::{Format, NewCluster, Rollout, Target};
 use super::reset::{self, Keep};
-use super::session::{self, Target};
-use super::{Error, Global};
+use super::session::{self, Session};
+use super::{Error, Global, plan};
 use crate::config::Cluster;
-use crate::config::select::Selector;
-use crate::digest::Digest;
-use crate::phase::{self, Request, RunError, survey};
-use crate::plan::Intent;
+use crate::observe::local;
+use crate::plan::{Command, Plan, Rebuild, Request};
+use crate::report::Mode;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,99 +19,73 @@ pub struct Args {
     #[arg(long, conflicts_with = "restore_from")]
     keep_ca: bool,
     #[command(flatten)]
-    manner: Manner,
+    rollout: Rollout,
     #[command(flatten)]
-    exchange: Exchange,
+    new_cluster: NewCluster,
 }
 
-/// Where a rebuild of this cluster keeps what it saves. The cache would not do: it may be emptied.
-pub fn keepsakes_path(cluster: &Cluster) -> Option<PathBuf> {
-    let state = std::env::var_os("XDG_STATE_HOME")
-        .filter(|path| !path.is_empty())
-        .map(PathBuf::from);
-    let first = cluster
-        .hosts
-        .iter()
-        .filter(|host| host.role.is_controller())
-        .map(|host| &host.name)
-        .min()?;
-    let name = format!(
-        "rebuild-{}.json",
-        Digest::of(format!("{} {first}", cluster.name)).short()
-    );
-    Some(
-        state
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))?
-            .join("muster")
-            .join(name),
-    )
+impl Args {
+    fn load(&self) -> Result<Cluster, Error> {
+        self.new_cluster.check()?;
+        self.rollout.load(&self.target)
+    }
+
+    fn rebuild(&self, cluster: &Cluster) -> Result<Rebuild, Error> {
+        let Some(kept_file) = local::kept_file(cluster) else {
+            return Err(Error::usage(
+                "set HOME or XDG_STATE_HOME, for the file of what is kept",
+            ));
+        };
+        let restore = self.new_cluster.restore_from.clone();
+        Ok(Rebuild {
+            keep: self.keep.keep.clone(),
+            keep_ca: self.keep_ca,
+            restore,
+            kept_file,
+        })
+    }
+
+    async fn preview(&self, session: &Session) -> Result<Plan, Error> {
+        let rebuild = self.rebuild(&session.driver.cluster)?;
+        reset::preview(session, &Request::on_all_hosts(Command::Rebuild(rebuild))).await
+    }
+
+    async fn run(&self, session: &Session) -> Result<(), Error> {
+        let rebuild = self.rebuild(&session.driver.cluster)?;
+        let kept_file = rebuild.kept_file.clone();
+        reset::run_confirmed(
+            session,
+            &Request::on_all_hosts(Command::Rebuild(rebuild)),
+            &self.target,
+            "Rebuild",
+        )
+        .await?;
+        std::fs::remove_file(&kept_file).map_err(Error::io(kept_file.display()))?;
+        self.new_cluster.write_kubeconfig(session).await
+    }
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let mode = args.manner.output.mode();
-    session::change(
-        args.exchange
-            .check()
-            .and_then(|()| args.manner.load(&args.target)),
-        mode,
-        global,
-        async |fleet| {
-            let path = keepsakes_path(&fleet.cluster).ok_or_else(|| {
-                Error::usage("set HOME or XDG_STATE_HOME, for the file of what is kept")
-            })?;
-            let Some(survey) =
-                reset::agree(fleet, &args.target, &args.keep.keep, true, mode).await?
-            else {
-                return Ok(());
-            };
-            if let Some(error) = survey.api.as_ref().err().filter(|_| {
-                !path.exists()
-                    && survey
-                        .seen()
-                        .any(|(_, facts)| facts.is_controller() && facts.joined())
-            }) {
-                let way = "Bring it back with `muster apply`, or give them up with `muster reset`";
-                return Err(RunError::refused(format!(
-                    "{error}, so objects annotated orphan cannot be saved. {way}"
-                ))
-                .into());
-            }
-            let directory = path.parent().unwrap_or(&path);
-            std::fs::DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(directory)
-                .map_err(Error::io(directory.display()))?;
-            let (selector, holder) = (Selector::default(), session::holder());
-            let work = async {
-                let erasures = phase::reset::erasures(fleet, &survey, &args.keep.keep, true)?;
-                let kept = phase::reset::gather(fleet, &survey, &path, args.keep_ca).await?;
-                fleet.note(
-                    None,
-                    format!(
-                        "{} annotated orphan saved to {}",
-                        crate::text::count(kept.objects.len(), "object"),
-                        path.display()
-                    ),
-                );
-                phase::reset::run(fleet, &erasures).await?;
-                let restore = args.exchange.restore_from.as_deref();
-                let request = Request {
-                    selector: &selector,
-                    intent: Intent::default(),
-                    holder: holder.clone(),
-                    saved: None,
-                    restore,
-                    keepsakes: Some(&kept),
-                };
-                phase::converge(fleet, &request)
-                    .await
-                    .map_err(RunError::after_reset)
-            };
-            survey::locked(fleet, &survey, holder.clone(), work).await?;
-            std::fs::remove_file(&path).map_err(Error::io(path.display()))?;
-            args.exchange.export(fleet).await
-        },
-    )
-    .await
+    let output = args.rollout.output;
+    if !args.target.dry_run {
+        return session::change(args.load(), output.mode()?, global, async |session| {
+            args.run(session).await
+        })
+        .await;
+    }
+    if output.format == Format::Json {
+        return session::change(args.load(), Mode::JsonSummary, global, async |session| {
+            session
+                .reporter
+                .add_to_summary(&args.preview(session).await?);
+            Ok(())
+        })
+        .await;
+    }
+    let plan = session::look(args.load()?, global, async |session| {
+        args.preview(session).await
+    })
+    .await?;
+    plan::print(&plan, output);
+    Ok(())
 }

@@ -1,14 +1,15 @@
 //! `muster render`.
 
-use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::Error;
-use super::session::{self, Files};
-use crate::observe::local::{self, Local};
-use crate::render::{self, Addresses, Kind, Setting, Source, Subject};
+use super::options::Files;
+use super::{Error, session};
+use crate::config::{Cluster, Host};
+use crate::facts::LocalFacts;
+use crate::observe::local;
+use crate::render::{self, Addresses, ClusterInputs, File, HostInputs, Kind, Source};
 use crate::report;
 
 #[derive(clap::Args)]
@@ -20,67 +21,62 @@ pub struct Args {
     out: PathBuf,
 }
 
+/// The host's address, with its port where hosts share one.
+fn directory_name(cluster: &Cluster, host: &Host) -> String {
+    let is_shared = cluster
+        .hosts
+        .iter()
+        .any(|other| other.id != host.id && other.address() == host.address());
+    if is_shared {
+        format!("{}_{}", host.address(), host.port().unwrap_or(22))
+    } else {
+        host.address().to_owned()
+    }
+}
+
+fn write(root: &Path, file: &File) -> Result<(), Error> {
+    let Source::Text(text) = &file.source else {
+        return Ok(());
+    };
+    let path = root.join(file.path.trim_start_matches('/'));
+    std::fs::create_dir_all(path.parent().unwrap_or(root)).map_err(Error::io(root.display()))?;
+    session::write_private(&path, text.as_bytes())?;
+    std::fs::set_permissions(&path, Permissions::from_mode(file.access.mode))
+        .map_err(Error::io(path.display()))?;
+    report::out(path.display());
+    Ok(())
+}
+
 pub fn run(args: &Args) -> Result<(), Error> {
     let cluster = args.files.load()?;
-    let local = Local {
-        files: local::describe_all(local::paths(&cluster))?,
-        ..Local::default()
-    };
-    let addresses = Addresses::new(&cluster, |_| None);
-    let setting = Setting {
+    let shared = ClusterInputs {
         cluster: &cluster,
-        local: &local,
-        addresses: &addresses,
+        local: &LocalFacts {
+            files: local::describe_all(local::paths(&cluster))?,
+            ..LocalFacts::default()
+        },
+        addresses: Addresses::new(&cluster, &Default::default()),
         dynamic_config: cluster.dynamic_config,
-        model: None,
+        joined_controller: None,
     };
-    let founder = cluster
-        .hosts
-        .iter()
-        .position(|host| host.role.is_controller() && !host.reset);
-    let mut sharing: BTreeMap<&str, usize> = BTreeMap::new();
-    cluster
-        .hosts
-        .iter()
-        .for_each(|host| *sharing.entry(host.address()).or_default() += 1);
-
-    for (index, host) in cluster
-        .hosts
-        .iter()
-        .enumerate()
-        .filter(|(_, host)| !host.reset)
-    {
-        let port = if sharing[host.address()] > 1 {
-            format!("_{}", host.port().unwrap_or(22))
-        } else {
-            String::new()
+    let bootstrap = cluster
+        .controllers()
+        .find(|host| !host.reset)
+        .map(|host| host.id);
+    for host in cluster.hosts.iter().filter(|host| !host.reset) {
+        let root = args.out.join(directory_name(&cluster, host));
+        let inputs = HostInputs {
+            host,
+            facts: None,
+            version: cluster.version.clone(),
+            is_bootstrap: bootstrap == Some(host.id),
         };
-        let root = args.out.join(format!("{}{port}", host.address()));
-        let wanted = render::host(
-            &setting,
-            &Subject {
-                index,
-                facts: None,
-                version: cluster.version.clone(),
-                founder: founder == Some(index),
-            },
-        );
-        for file in wanted
+        for file in render::host(&shared, &inputs)
             .files
             .iter()
             .filter(|file| file.kind == Kind::Service)
         {
-            let (path, Source::Text(text)) =
-                (root.join(file.path.trim_start_matches('/')), &file.source)
-            else {
-                continue;
-            };
-            std::fs::create_dir_all(path.parent().unwrap_or(&root))
-                .map_err(Error::io(root.display()))?;
-            session::write_private(&path, text.as_bytes())?;
-            std::fs::set_permissions(&path, Permissions::from_mode(file.access.mode))
-                .map_err(Error::io(path.display()))?;
-            report::out(path.display());
+            write(&root, file)?;
         }
     }
     Ok(())

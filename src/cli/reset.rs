@@ -1,17 +1,12 @@
-//! `muster reset`.
+//! `muster reset`, and the question that it shares with `rebuild`.
 
-use std::collections::BTreeMap;
-
-use super::session::{self, Target};
-use super::{Error, Global};
-use crate::config::select::Selector;
+use super::options::{Format, Output, Target};
+use super::session::{self, Session};
+use super::{Error, Global, plan};
 use crate::k0s::flags::clean_path;
-use crate::observe::Survey;
-use crate::phase::reset::{self, Erasure};
-use crate::phase::{RunError, run_hooks, survey};
-use crate::report::{self, Mode};
-use crate::rollout::Fleet;
-use crate::text::{count, some_of};
+use crate::plan::{Approval, Command, Plan, Request};
+use crate::text::count;
+use crate::{prompt, report};
 
 #[derive(clap::Args)]
 pub struct Keep {
@@ -26,6 +21,8 @@ pub struct Args {
     target: Target,
     #[command(flatten)]
     keep: Keep,
+    #[command(flatten)]
+    output: Output,
 }
 
 fn absolute(path: &str) -> Result<String, &'static str> {
@@ -34,115 +31,90 @@ fn absolute(path: &str) -> Result<String, &'static str> {
         && clean.starts_with('/')
         && !clean.contains(char::is_control)
         && !clean.split('/').any(|step| step == "..");
-    is_plain
-        .then_some(clean)
-        .ok_or("give an absolute path below /, without `..`")
+    if is_plain {
+        Ok(clean)
+    } else {
+        Err("give an absolute path below /, without `..`")
+    }
 }
 
-fn listing(fleet: &Fleet, erasures: &[Erasure]) -> String {
-    let mut groups: BTreeMap<String, Vec<&str>> = BTreeMap::new();
-    for Erasure { host, site, wipe } in erasures {
-        let is_kept = |path: &&String| {
-            wipe.keep
-                .iter()
-                .any(|kept| std::path::Path::new(path).starts_with(kept))
-        };
-        let mut paths: Vec<&String> = [&site.data_dir, &site.kubelet_dir]
-            .into_iter()
-            .filter(|path| **path != format!("{}/kubelet", site.data_dir))
-            .collect();
-        paths.extend(&wipe.files);
-        paths.retain(|path| !is_kept(path));
-        let mut lines = vec![format!(
-            "  - the service {}, its pods and their logs",
-            site.service
-        )];
-        lines.extend(paths.iter().map(|path| format!("  - {path}")));
-        lines.extend(
-            (!wipe.users.is_empty()).then(|| format!("  - the users {}", wipe.users.join(", "))),
-        );
-        lines.extend(wipe.keep.iter().map(|path| format!("  keep {path}")));
-        groups
-            .entry(lines.join("\n"))
-            .or_default()
-            .push(fleet.cluster.hosts[*host].name.as_str());
-    }
-    let blocks: Vec<String> = groups
-        .into_iter()
-        .map(|(lines, hosts)| format!("reset {}\n{lines}\n\n", some_of(hosts, 12)))
-        .collect();
-    format!("{}Data on mounted volumes is kept.", blocks.concat())
-}
-
-/// Surveys the hosts, lists what a reset would do and asks. `None` on a dry run.
-pub async fn agree(
-    fleet: &Fleet,
-    target: &Target,
-    keep: &[String],
-    rebuild: bool,
-    mode: Mode,
-) -> Result<Option<Survey>, Error> {
-    if !target.dry_run {
-        run_hooks(fleet, "connect.after", 0..fleet.cluster.hosts.len())
-            .await
-            .map_err(RunError::from)?;
-    }
-    let survey = survey::take_all(fleet, &Selector::default()).await?;
-    survey::refuse_if_locked(fleet, &survey).map_err(RunError::from)?;
-    let erasures = reset::erasures(fleet, &survey, keep, rebuild)?;
-    let print = if mode == Mode::Json {
-        report::err
-    } else {
-        report::out
-    };
-    print(if erasures.is_empty() {
-        "There is no k0s on any host.".to_owned()
-    } else {
-        listing(fleet, &erasures)
-    });
-    if target.dry_run || target.force || erasures.is_empty() {
-        return Ok((!target.dry_run).then_some(survey));
-    }
+async fn confirm(session: &Session, plan: &Plan, verb: &str) -> Result<(), Error> {
+    session.reporter.show_for_question(plan);
     let question = format!(
-        "{} {}, and lose its data?",
-        if rebuild { "Rebuild" } else { "Reset" },
-        count(erasures.len(), "host")
+        "{verb} {}, and lose its data?",
+        count(plan.resets.len(), "host")
     );
-    match fleet
-        .stop
-        .abandons(async { Ok(crate::prompt::confirm(question).await) })
+    match session
+        .driver
+        .stop()
+        .unless_requested(prompt::confirm(question))
         .await
-        .unwrap_or(Some(false))
     {
-        Some(true) => Ok(Some(survey)),
-        Some(false) => Err(Error::usage("not confirmed; no host was changed")),
-        None => Err(Error::usage(
+        Some(Some(true)) => Ok(()),
+        Some(None) => Err(Error::usage(
             "there is no terminal to ask on; --force goes ahead without asking",
         )),
+        Some(Some(false)) | None => Err(Error::usage("not confirmed; no host was changed")),
     }
+}
+
+/// Shows what would be deleted, asks, and deletes no more than that. Returns how many hosts were reset.
+pub async fn run_confirmed(
+    session: &Session,
+    request: &Request,
+    target: &Target,
+    verb: &str,
+) -> Result<usize, Error> {
+    let first = session.driver.prepare(request, Approval::Unlimited).await?;
+    let shown = first.resets.clone();
+    if !shown.is_empty() && !target.force {
+        confirm(session, &first, verb).await?;
+    }
+    session
+        .driver
+        .execute(request, first, Approval::Resets(&shown), &session::holder())
+        .await?;
+    Ok(shown.len())
+}
+
+/// The plan of a reset or a rebuild, which no other run may be in the way of.
+pub async fn preview(session: &Session, request: &Request) -> Result<Plan, Error> {
+    let planned = plan::preview(session, request).await?;
+    planned.check_lock(&session.driver.cluster)?;
+    Ok(planned.plan)
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    session::change(args.target.load(), Mode::Text, global, async |fleet| {
-        let Some(survey) = agree(fleet, &args.target, &args.keep.keep, false, Mode::Text).await?
-        else {
-            return Ok(());
-        };
-        let erasures = reset::erasures(fleet, &survey, &args.keep.keep, false)?;
-        if !erasures.is_empty() {
-            survey::locked(
-                fleet,
-                &survey,
-                session::holder(),
-                reset::run(fleet, &erasures),
-            )
-            .await?;
-            report::out(format!(
+    let request = Request::on_all_hosts(Command::Reset {
+        keep: args.keep.keep,
+    });
+    if args.target.dry_run {
+        let plan = session::look(args.target.load()?, global, async |session| {
+            preview(session, &request).await
+        })
+        .await?;
+        plan::print(&plan, args.output);
+        return Ok(());
+    }
+    let mut hosts = 0;
+    session::change(
+        args.target.load(),
+        args.output.mode()?,
+        global,
+        async |session| {
+            hosts = run_confirmed(session, &request, &args.target, "Reset").await?;
+            Ok(())
+        },
+    )
+    .await?;
+    if args.output.format == Format::Text {
+        report::out(match hosts {
+            0 => "There is no k0s on any host.".to_owned(),
+            _ => format!(
                 "{} reset. Reboot them to clear network rules that pods left.",
-                count(erasures.len(), "host")
-            ));
-        }
-        Ok(())
-    })
-    .await
+                count(hosts, "host")
+            ),
+        });
+    }
+    Ok(())
 }

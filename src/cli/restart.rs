@@ -1,8 +1,7 @@
-//! `muster restart`: an apply in which the selected hosts take a turn whether or not they changed.
+//! `muster restart`: an apply in which the selected hosts restart whether or not they changed.
 
-use super::apply::{self, Manner};
-use super::session::{Hosts, Target};
-use super::{Error, Global};
+use super::options::{Hosts, Rollout, Target};
+use super::{Error, Global, apply};
 use crate::plan::Intent;
 
 #[derive(clap::Args)]
@@ -12,33 +11,32 @@ pub struct Args {
     #[command(flatten)]
     hosts: Hosts,
     #[command(flatten)]
-    manner: Manner,
-    /// Reboot each host in its turn
+    rollout: Rollout,
+    /// Reboot each host, and not only k0s
     #[arg(long)]
     reboot: bool,
 }
 
-pub async fn run(
-    Args {
+pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    let Args {
         target,
         hosts,
-        manner,
+        rollout,
         reboot,
-    }: Args,
-    global: &Global,
-) -> Result<(), Error> {
+    } = args;
+    let intent = Intent {
+        restart: true,
+        reboot,
+        ..Intent::default()
+    };
     apply::converge(
         apply::Args {
             target,
             hosts,
-            manner,
+            rollout,
             ..apply::Args::default()
         },
-        Intent {
-            restart: true,
-            reboot,
-            ..Intent::default()
-        },
+        intent,
         global,
     )
     .await

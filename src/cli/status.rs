@@ -1,10 +1,16 @@
 //! `muster status`.
 
-use super::session::{self, Hosts, Output, Target};
-use super::{Error, Global};
-use crate::phase::survey;
-use crate::plan::{self, Intent};
+use super::options::{Hosts, Target};
+use super::{Error, Global, session};
+use crate::plan::{self, Apply, Command, History, Inputs, Request};
 use crate::report::{self, status::Status};
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,22 +20,28 @@ pub struct Args {
     hosts: Hosts,
     /// The status's format
     #[arg(short, long, value_enum, default_value_t)]
-    output: Output,
+    output: Format,
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let status = session::look(args.target.load()?, global, async |fleet| {
-        let survey = survey::take(fleet, &args.hosts.selector()).await?;
-        Ok(Status::new(
-            &survey,
-            &plan::make(&fleet.cluster, &survey, Intent::default()),
-        ))
+    let request = Request {
+        command: Command::Apply(Apply::default()),
+        selector: args.hosts.selector(),
+    };
+    let status = session::look(args.target.load()?, global, async |session| {
+        let observed = session.driver.observe(&request.selector).await?;
+        // Each host's action is known without the facts that the plan would go on to ask for.
+        let inputs = Inputs {
+            cluster: &session.driver.cluster,
+            observed: &observed,
+            history: &History::default(),
+        };
+        Ok(Status::new(&observed, &plan::make(&request, inputs)))
     })
     .await?;
-    report::out(if args.output == Output::Json {
-        format!("{:#}", serde_json::json!(status))
-    } else {
-        status.text()
+    report::out(match args.output {
+        Format::Text => status.text(),
+        Format::Json => format!("{:#}", serde_json::json!(status)),
     });
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! `muster validate`.
 
 use super::Error;
-use super::session::Files;
+use super::options::Files;
 use crate::report;
 use crate::text::count;
 

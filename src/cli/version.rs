@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Error;
-use crate::observe::local;
+use crate::observe::releases;
 use crate::report;
 
 const K0SCTL_RELEASES: &str = "https://api.github.com/repos/k0sproject/k0sctl/releases";
@@ -23,10 +23,10 @@ pub struct Args {
 
 pub async fn run(args: &Args) -> Result<(), Error> {
     if args.k0s {
-        report::out(local::latest_version(args.pre).await?);
+        report::out(releases::latest(args.pre).await?);
     } else if args.k0sctl {
         let releases: Vec<Value> =
-            serde_json::from_str(&local::get_text(K0SCTL_RELEASES).await?).unwrap_or_default();
+            serde_json::from_str(&releases::get_text(K0SCTL_RELEASES).await?).unwrap_or_default();
         let newest = releases
             .iter()
             .find(|release| args.pre || release["prerelease"] == false)

@@ -9,7 +9,7 @@ use super::diagnostic::{Findings, Place};
 use super::source::Source;
 use super::subst::{self, NoteKind};
 use super::tree::{self, Body, Node};
-use super::{Cluster, Context, Host, file, host, options, shape};
+use super::{Cluster, Context, Host, HostId, file, host, options, shape};
 use crate::digest::Digest;
 use crate::k0s::{self, Role, Version};
 use crate::secret;
@@ -121,20 +121,21 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
 
 fn manifest(node: &Node, all: &mut Vec<Value>, found: &mut Findings) {
     let value = node.to_value();
-    if let (Some(true), Body::List(items)) = (
-        value["kind"].as_str().map(|kind| kind.ends_with("List")),
-        &node.at("items").body,
-    ) {
-        return items.iter().for_each(|item| manifest(item, all, found));
+    let is_list = value["kind"]
+        .as_str()
+        .is_some_and(|kind| kind.ends_with("List"));
+    if is_list && let Body::List(items) = &node.at("items").body {
+        for item in items {
+            manifest(item, all, found);
+        }
+        return;
     }
-    if [
+    let names = [
         &value["apiVersion"],
         &value["kind"],
         &value["metadata"]["name"],
-    ]
-    .iter()
-    .any(|field| !field.is_string())
-    {
+    ];
+    if !names.iter().all(|field| field.is_string()) {
         return found.error(
             &node.place,
             "a manifest needs `apiVersion`, `kind` and `metadata.name`",
@@ -144,59 +145,56 @@ fn manifest(node: &Node, all: &mut Vec<Value>, found: &mut Findings) {
         let maps = [&value["data"], &value["stringData"]]
             .into_iter()
             .filter_map(Value::as_object);
-        maps.flat_map(|map| map.values())
-            .filter_map(Value::as_str)
-            .for_each(secret::remember);
+        for text in maps.flat_map(|map| map.values()).filter_map(Value::as_str) {
+            secret::remember(text);
+        }
     }
     all.push(value);
 }
 
+fn check_k0s_config(node: &Node, found: &mut Findings) {
+    let Some(spec) = node.get("spec") else { return };
+    if let Some(sans) = spec.get("api").and_then(|api| api.get("sans"))
+        && !sans.is_null()
+        && !matches!(sans.body, Body::List(_))
+    {
+        found.warn(
+            &sans.place,
+            "`sans` should be a list; this is taken as a list of one",
+        );
+    }
+    if !spec.is_null() && !matches!(spec.body, Body::Map(_)) {
+        found.error(&spec.place, "`spec` must be a map");
+    }
+}
+
 fn k0s_config(inline: Option<&Node>, documents: &[&Node], found: &mut Findings) -> Option<Value> {
     let mut config = json!({});
-    for node in inline
-        .into_iter()
-        .filter(|node| matches!(node.body, Body::Map(_)))
-        .chain(documents.iter().copied())
-    {
+    let inline = inline.filter(|node| matches!(node.body, Body::Map(_)));
+    for node in inline.iter().chain(documents) {
         k0s::config::merge(&mut config, &node.to_value());
-        let sans = node
-            .get("spec")
-            .and_then(|spec| spec.get("api")?.get("sans"));
-        if let Some(sans) =
-            sans.filter(|sans| !sans.is_null() && !matches!(sans.body, Body::List(_)))
-        {
-            found.warn(
-                &sans.place,
-                "`sans` should be a list; this is taken as a list of one",
-            );
-        }
-        if let Some(spec) = node
-            .get("spec")
-            .filter(|spec| !spec.is_null() && !matches!(spec.body, Body::Map(_)))
-        {
-            found.error(&spec.place, "`spec` must be a map");
+        check_k0s_config(node, found);
+    }
+    for (path, value) in k0s::config::settings(&config) {
+        if k0s::config::is_free_form(&path) {
+            secret::remember(&value);
         }
     }
-    let settings = k0s::config::settings(&config);
-    settings
-        .iter()
-        .filter(|(path, _)| k0s::config::is_free_form(path))
-        .for_each(|(_, value)| secret::remember(value));
     (config != json!({})).then_some(config)
 }
 
 fn check_fleet(hosts: &[(Host, &Node)], list: &Node, complete: bool, found: &mut Findings) {
     let mut seen: BTreeMap<String, &Place> = BTreeMap::new();
     for (host, node) in hosts {
-        let hostname = host
-            .hostname
-            .as_ref()
-            .filter(|_| !host.reset)
-            .map(|name| format!("the hostname {name}"));
-        for identity in [Some(format!("the host {}", host.name)), hostname]
-            .into_iter()
-            .flatten()
-        {
+        let mut identities = vec![format!("the host {}", host.name)];
+        if !host.reset {
+            identities.extend(
+                host.hostname
+                    .iter()
+                    .map(|name| format!("the hostname {name}")),
+            );
+        }
+        for identity in identities {
             if let Some(first) = seen.insert(identity.clone(), &node.place) {
                 found.error(
                     &node.place,
@@ -288,13 +286,13 @@ pub fn build(
 
     let listed = raw_hosts.len();
     let mut shared = host::Shared::new(document.source.directory(), version.as_ref());
-    let nodes = raw_hosts
-        .into_iter()
-        .enumerate()
-        .map(|(i, raw)| (raw, at.at("hosts").item(i)));
-    let hosts: Vec<(Host, &Node)> = nodes
-        .filter_map(|(raw, node)| Some((host::build(raw, node, &mut shared, found)?, node)))
-        .collect();
+    let mut hosts: Vec<(Host, &Node)> = Vec::new();
+    for (position, raw) in raw_hosts.into_iter().enumerate() {
+        let node = at.at("hosts").item(position);
+        if let Some(host) = host::build(HostId::at(position), raw, node, &mut shared, found) {
+            hosts.push((host, node));
+        }
+    }
     check_fleet(&hosts, at.at("hosts"), hosts.len() == listed, found);
 
     let everything: Vec<Value> = documents

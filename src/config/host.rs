@@ -7,27 +7,13 @@ use std::path::Path;
 use super::diagnostic::Findings;
 use super::tree::Node;
 use super::{
-    Binary, Connection, Environment, Host, HostName, connection, expand_home, file, host_flags,
-    uploads,
+    Binary, Connection, Environment, Host, HostId, HostName, connection, expand_home, file, hooks,
+    host_flags, uploads,
 };
 use crate::k0s::flags::clean_path;
 use crate::k0s::{Role, Version, release};
 use crate::secret;
 use crate::text::did_you_mean;
-
-const HOOK_POINTS: [&str; 11] = [
-    "connect.after",
-    "apply.before",
-    "apply.after",
-    "install.before",
-    "install.after",
-    "upgrade.before",
-    "upgrade.after",
-    "backup.before",
-    "backup.after",
-    "reset.before",
-    "reset.after",
-];
 
 /// What all the hosts of a file have in common.
 pub struct Shared<'a> {
@@ -124,12 +110,9 @@ fn role(raw: &file::Host, node: &Node, found: &mut Findings) -> Option<Role> {
 }
 
 fn binary(raw: &file::Host, node: &Node, found: &mut Findings) -> Binary {
-    let given = |text: &Option<String>| text.clone().filter(|text| !text.is_empty());
-    let (path, url, upload) = (
-        given(&raw.k0s_binary_path),
-        given(&raw.k0s_download_url),
-        raw.upload_binary == Some(true),
-    );
+    let path = uploads::given(&raw.k0s_binary_path);
+    let url = uploads::given(&raw.k0s_download_url);
+    let upload = raw.upload_binary == Some(true);
     if raw.use_existing_k0s == Some(true) {
         if path.is_some() || url.is_some() || upload {
             let message =
@@ -138,7 +121,7 @@ fn binary(raw: &file::Host, node: &Node, found: &mut Findings) -> Binary {
         }
         return Binary::Existing;
     }
-    if let Some(path) = path.as_deref().map(expand_home) {
+    if let Some(path) = path.map(expand_home) {
         if !path.is_file() {
             found.error(
                 &node.at("k0sBinaryPath").place,
@@ -147,7 +130,7 @@ fn binary(raw: &file::Host, node: &Node, found: &mut Findings) -> Binary {
         }
         return Binary::Local(path);
     }
-    let url = url.unwrap_or_else(|| release::OFFICIAL.to_owned());
+    let url = url.unwrap_or(release::OFFICIAL).to_owned();
     uploads::check_url(&url, node.at("k0sDownloadURL"), found);
     Binary::Download {
         url,
@@ -155,48 +138,26 @@ fn binary(raw: &file::Host, node: &Node, found: &mut Findings) -> Binary {
     }
 }
 
-fn hooks(
-    raw: BTreeMap<String, Option<file::HookStages>>,
-    node: &Node,
-    found: &mut Findings,
-) -> BTreeMap<String, Vec<String>> {
-    let mut hooks = BTreeMap::new();
-    for (action, stages) in raw {
-        for (stage, commands) in stages.unwrap_or_default() {
-            let point = format!("{action}.{stage}");
-            if !HOOK_POINTS.contains(&point.as_str()) {
-                let hint = did_you_mean(&point, HOOK_POINTS, "");
-                found.warn(
-                    &node.at(&action).at(&stage).place,
-                    format!("no hook `{point}` is ever run{hint}"),
-                );
-            } else if let Some(commands) = commands.filter(|commands| !commands.is_empty()) {
-                hooks.insert(point, commands);
-            }
-        }
-    }
-    hooks
+/// A setting without the space around it; `None` if that leaves nothing.
+fn trimmed(text: &Option<String>) -> Option<String> {
+    let text = text.as_deref()?.trim();
+    (!text.is_empty()).then(|| text.to_owned())
 }
 
 pub fn build(
+    id: HostId,
     mut raw: file::Host,
     node: &Node,
     shared: &mut Shared,
     found: &mut Findings,
 ) -> Option<Host> {
-    let given = |text: &Option<String>| {
-        text.as_deref()
-            .map(str::trim)
-            .filter(|text| !text.is_empty())
-            .map(str::to_owned)
-    };
     let connection = connection::build(&mut raw, node, found);
     let role = role(&raw, node, found);
     let mut variables = environment(raw.environment.take(), node.at("environment"), found);
     let flags =
         role.map(|role| host_flags::build(&raw, role, &mut variables, node, shared.version, found));
 
-    let private_address = given(&raw.private_address);
+    let private_address = trimmed(&raw.private_address);
     if private_address
         .as_ref()
         .is_some_and(|text| text.split(',').any(|ip| ip.parse::<IpAddr>().is_err()))
@@ -206,7 +167,7 @@ pub fn build(
             "`privateAddress` is an IP address, or two with a comma between",
         );
     }
-    let hostname = given(&raw.hostname);
+    let hostname = trimmed(&raw.hostname);
     if hostname.as_ref().is_some_and(|name| {
         !name
             .chars()
@@ -218,7 +179,7 @@ pub fn build(
         );
     }
     let install_at = node.at("k0sInstallPath");
-    let install_path = given(&raw.k0s_install_path)
+    let install_path = trimmed(&raw.k0s_install_path)
         .map(|path| host_path(&path, "`k0sInstallPath`", install_at, found));
     if install_path
         .as_ref()
@@ -249,7 +210,7 @@ pub fn build(
         &mut shared.local_files,
         found,
     );
-    let hooks = hooks(
+    let hooks = hooks::build(
         raw.hooks.take().unwrap_or_default(),
         node.at("hooks"),
         found,
@@ -263,6 +224,7 @@ pub fn build(
         Connection::Local => HostName::new("localhost", None),
     };
     Some(Host {
+        id,
         name,
         connection,
         role,
@@ -272,10 +234,10 @@ pub fn build(
         download_environment,
         binary,
         install_path,
-        private_interface: given(&raw.private_interface),
+        private_interface: trimmed(&raw.private_interface),
         private_address,
         hostname,
-        os: given(&raw.os),
+        os: trimmed(&raw.os),
         files,
         hooks,
     })

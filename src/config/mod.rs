@@ -8,6 +8,7 @@ mod cluster;
 mod connection;
 mod diagnostic;
 pub mod file;
+mod hooks;
 mod host;
 mod host_flags;
 pub mod inventory;
@@ -22,6 +23,7 @@ pub mod tree;
 mod uploads;
 
 pub use diagnostic::{Diagnostic, Invalid};
+pub use hooks::HookPoint;
 pub use model::*;
 pub use options::{Drain, Options, Taint};
 use source::Source;

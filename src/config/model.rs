@@ -8,12 +8,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Options;
+use super::{HookPoint, Options};
 use crate::digest::Digest;
 use crate::k0s::{Flags, Role, Version};
 
+/// Variables by name.
 pub type Environment = BTreeMap<String, String>;
 
+/// All that the file says.
 #[derive(Clone)]
 pub struct Cluster {
     pub name: String,
@@ -35,6 +37,32 @@ pub struct Cluster {
 impl Cluster {
     pub fn config(&self) -> &Value {
         self.k0s_config.as_ref().unwrap_or(&Value::Null)
+    }
+
+    pub fn controllers(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(|host| host.role.is_controller())
+    }
+}
+
+/// One entry of `spec.hosts`, by its position. Two entries may still lead to one machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct HostId(usize);
+
+impl HostId {
+    pub fn at(position: usize) -> Self {
+        Self(position)
+    }
+
+    pub fn position(self) -> usize {
+        self.0
+    }
+}
+
+impl std::ops::Index<HostId> for Cluster {
+    type Output = Host;
+
+    fn index(&self, id: HostId) -> &Host {
+        &self.hosts[id.0]
     }
 }
 
@@ -69,8 +97,10 @@ impl AsRef<str> for HostName {
     }
 }
 
+/// One entry of `spec.hosts`.
 #[derive(Clone)]
 pub struct Host {
+    pub id: HostId,
     pub name: HostName,
     pub connection: Connection,
     pub role: Role,
@@ -86,8 +116,8 @@ pub struct Host {
     pub hostname: Option<String>,
     pub os: Option<String>,
     pub files: Vec<Upload>,
-    /// Commands by hook point, such as `apply.before`.
-    pub hooks: BTreeMap<String, Vec<String>>,
+    /// The commands of each hook; none is empty.
+    pub hooks: BTreeMap<HookPoint, Vec<String>>,
 }
 
 impl Host {
@@ -96,6 +126,12 @@ impl Host {
             Connection::Ssh(login) | Connection::OpenSsh { login, .. } => &login.address,
             Connection::Local => "127.0.0.1",
         }
+    }
+
+    /// Its address, and the private ones that the file gives it.
+    pub fn addresses(&self) -> impl Iterator<Item = &str> {
+        let private = self.private_address.iter().flat_map(|pair| pair.split(','));
+        [self.address()].into_iter().chain(private)
     }
 
     pub fn port(&self) -> Option<u16> {
@@ -123,6 +159,7 @@ impl Host {
     }
 }
 
+/// How a host is reached.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Connection {
     Ssh(Login),
@@ -169,6 +206,7 @@ pub struct Upload {
     pub orphan: bool,
 }
 
+/// Where an uploaded file's content comes from.
 #[derive(Clone, Debug)]
 pub enum Content {
     Local(PathBuf),

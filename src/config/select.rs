@@ -1,13 +1,42 @@
 //! `--hosts`: picking hosts by name, address, role or glob.
 
-use super::Host;
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::{Host, HostId};
+
+/// The terms of `--hosts`. Without any, it picks every host.
 #[derive(Clone, Debug, Default)]
 pub struct Selector(Vec<String>);
 
+/// A term that picks nothing, which is most likely a typing mistake.
 #[derive(Debug, thiserror::Error)]
 #[error("--hosts {0} matches no host; give an address, a host name, a role or a glob")]
 pub struct NoMatch(String);
+
+fn all(hosts: &[Host]) -> BTreeSet<HostId> {
+    hosts.iter().map(|host| host.id).collect()
+}
+
+fn matches(term: &str, host: &Host, own_name: Option<&str>) -> bool {
+    // A glob such as `w*` is meant for names, so roles match whole.
+    if term == host.role.name() || term == host.role.command() {
+        return true;
+    }
+    let pattern = glob::Pattern::new(term).ok();
+    let names = [
+        Some(host.name.as_str()),
+        Some(host.address()),
+        host.hostname.as_deref(),
+        host.private_address.as_deref(),
+        own_name,
+    ];
+    names.into_iter().flatten().any(|name| {
+        name.eq_ignore_ascii_case(term)
+            || pattern
+                .as_ref()
+                .is_some_and(|glob| glob.matches(&name.to_lowercase()))
+    })
+}
 
 impl Selector {
     pub fn new(terms: &[String]) -> Self {
@@ -19,49 +48,34 @@ impl Selector {
         )
     }
 
-    /// Which hosts could be picked. Where a term may be a name that only the host knows, all could.
-    pub fn worth_asking(&self, hosts: &[Host]) -> Vec<bool> {
-        let has_glob = self.0.iter().any(|term| super::source::is_glob(term));
-        self.pick(hosts, |_| None)
-            .ok()
-            .filter(|_| !has_glob)
-            .unwrap_or_else(|| vec![true; hosts.len()])
+    /// The hosts that could be picked. Where a term may be a name that only the host knows, all could.
+    pub fn candidates(&self, hosts: &[Host]) -> BTreeSet<HostId> {
+        if self.0.iter().any(|term| super::source::is_glob(term)) {
+            return all(hosts);
+        }
+        self.pick(hosts, &BTreeMap::new())
+            .unwrap_or_else(|_| all(hosts))
     }
 
-    /// Whether each host is picked; without terms, all are. `own_name` gives what a host calls itself.
-    pub fn pick<'a>(
+    /// `own_names` has what the hosts call themselves, where that is known.
+    pub fn pick(
         &self,
         hosts: &[Host],
-        own_name: impl Fn(usize) -> Option<&'a str>,
-    ) -> Result<Vec<bool>, NoMatch> {
-        let mut picked = vec![self.0.is_empty(); hosts.len()];
+        own_names: &BTreeMap<HostId, &str>,
+    ) -> Result<BTreeSet<HostId>, NoMatch> {
+        if self.0.is_empty() {
+            return Ok(all(hosts));
+        }
+        let mut picked = BTreeSet::new();
         for term in &self.0 {
-            let pattern = glob::Pattern::new(term).ok();
-            let fits = |name: &str| {
-                name.eq_ignore_ascii_case(term)
-                    || pattern
-                        .as_ref()
-                        .is_some_and(|p| p.matches(&name.to_lowercase()))
-            };
-            let mut any = false;
-            for (i, host) in hosts.iter().enumerate() {
-                let names = [
-                    Some(host.name.as_str()),
-                    Some(host.address()),
-                    host.hostname.as_deref(),
-                    host.private_address.as_deref(),
-                    own_name(i),
-                ];
-                // A glob such as `w*` is meant for names, so roles match whole.
-                if [host.role.name(), host.role.command()].contains(&term.as_str())
-                    || names.into_iter().flatten().any(fits)
-                {
-                    (picked[i], any) = (true, true);
-                }
-            }
-            if !any {
+            let matching = hosts
+                .iter()
+                .filter(|host| matches(term, host, own_names.get(&host.id).copied()));
+            let matching: Vec<HostId> = matching.map(|host| host.id).collect();
+            if matching.is_empty() {
                 return Err(NoMatch(term.clone()));
             }
+            picked.extend(matching);
         }
         Ok(picked)
     }

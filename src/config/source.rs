@@ -3,15 +3,11 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+
 use super::Invalid;
 
 const MAX_BYTES: u64 = 16 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    Utf8 { mark: bool },
-    Utf16 { mark: bool, big_endian: bool },
-}
 
 /// One file's text, with its line ends as they were.
 #[derive(Clone)]
@@ -20,7 +16,8 @@ pub struct Source {
     /// Absent for standard input.
     pub path: Option<PathBuf>,
     pub text: String,
-    pub encoding: Encoding,
+    encoding: &'static Encoding,
+    has_byte_order_mark: bool,
 }
 
 impl Source {
@@ -44,24 +41,30 @@ impl Source {
             return Err(Invalid::file(&name, "is larger than the limit of 16 MiB"));
         }
         let (text, encoding) = decode(&bytes).map_err(|message| Invalid::file(&name, message))?;
+        let has_byte_order_mark = Encoding::for_bom(&bytes).is_some();
         Ok(Self {
             name,
             path,
             text,
             encoding,
+            has_byte_order_mark,
         })
     }
 
     /// The text in the encoding that the file had.
     pub fn bytes(&self) -> Vec<u8> {
-        let (Encoding::Utf8 { mark } | Encoding::Utf16 { mark, .. }) = self.encoding;
-        let text = format!("{}{}", if mark { "\u{feff}" } else { "" }, self.text);
-        match self.encoding {
-            Encoding::Utf8 { .. } => text.into_bytes(),
-            Encoding::Utf16 {
-                big_endian: true, ..
-            } => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            Encoding::Utf16 { .. } => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        let mark = if self.has_byte_order_mark {
+            "\u{feff}"
+        } else {
+            ""
+        };
+        let text = format!("{mark}{}", self.text);
+        if self.encoding == UTF_16BE {
+            text.encode_utf16().flat_map(u16::to_be_bytes).collect()
+        } else if self.encoding == UTF_16LE {
+            text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+        } else {
+            text.into_bytes()
         }
     }
 
@@ -74,59 +77,37 @@ impl Source {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<(String, Encoding), String> {
-    let big_endian = match bytes {
+fn decode(bytes: &[u8]) -> Result<(String, &'static Encoding), String> {
+    // YAML's rule for a file without a byte order mark: its first character is ASCII.
+    let unmarked = match bytes {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
             return Err("is UTF-32; save it as UTF-8".to_owned());
         }
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => Some(false),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => Some(true),
-        _ => None,
+        [1..=255, 0, ..] => UTF_16LE,
+        [0, 1..=255, ..] => UTF_16BE,
+        _ => UTF_8,
     };
-    let text = match big_endian {
-        Some(big_endian) => {
-            let unit = if big_endian {
-                u16::from_be_bytes
-            } else {
-                u16::from_le_bytes
-            };
-            let (pairs, odd) = bytes.as_chunks::<2>();
-            let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-            String::from_utf16(&units)
-                .ok()
-                .filter(|_| odd.is_empty())
-                .ok_or("is damaged UTF-16; save it as UTF-8")?
-        }
-        None => String::from_utf8(bytes.to_vec()).map_err(|e| {
-            let line = bytes[..e.utf8_error().valid_up_to()]
-                .iter()
-                .filter(|&&b| b == b'\n')
-                .count()
-                + 1;
-            format!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
-    };
-    let mark = text.starts_with('\u{feff}');
-    let encoding = big_endian.map_or(Encoding::Utf8 { mark }, |big_endian| Encoding::Utf16 {
-        mark,
-        big_endian,
-    });
-    Ok((text.trim_start_matches('\u{feff}').to_owned(), encoding))
+    let (text, encoding, is_damaged) = unmarked.decode(bytes);
+    if !is_damaged {
+        return Ok((text.trim_start_matches('\u{feff}').to_owned(), encoding));
+    }
+    if encoding != UTF_8 {
+        return Err("is damaged UTF-16; save it as UTF-8".to_owned());
+    }
+    let valid = &bytes[..Encoding::utf8_valid_up_to(bytes)];
+    let line = valid.split(|&byte| byte == b'\n').count();
+    Err(format!("line {line} is not UTF-8; save the file as UTF-8"))
 }
 
 /// Reads what each `--config` names: a file, a directory, a glob, or `-` for standard input.
 pub fn read_all(arguments: &[String]) -> Result<Vec<Source>, Invalid> {
-    let default = ["k0sctl.yaml", "k0sctl.yml"]
-        .into_iter()
-        .find(|name| Path::new(name).exists());
     if arguments.is_empty() {
-        let missing = || {
-            Invalid::file(
-                "k0sctl.yaml",
-                "not found here; name a file with --config, or run `muster init`",
-            )
+        let mut defaults = ["k0sctl.yaml", "k0sctl.yml"].into_iter().map(Path::new);
+        let Some(path) = defaults.find(|path| path.exists()) else {
+            let advice = "not found here; name a file with --config, or run `muster init`";
+            return Err(Invalid::file("k0sctl.yaml", advice));
         };
-        return Ok(vec![Source::read(Path::new(default.ok_or_else(missing)?))?]);
+        return Ok(vec![Source::read(path)?]);
     }
     let mut sources: Vec<Source> = Vec::new();
     for argument in arguments {
@@ -192,7 +173,10 @@ pub(super) fn matching_files(pattern: &str) -> Result<Vec<PathBuf>, String> {
             pattern.to_owned()
         };
         for entry in glob::glob(&pattern).map_err(|e| format!("is not a valid glob: {}", e.msg))? {
-            paths.extend(Some(entry.map_err(|e| e.to_string())?).filter(|path| path.is_file()));
+            let path = entry.map_err(|e| e.to_string())?;
+            if path.is_file() {
+                paths.push(path);
+            }
         }
     }
     paths.sort();

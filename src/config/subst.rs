@@ -187,7 +187,7 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::testing::seeded(2000))]
+        #![proptest_config(crate::inside::testing::seeded(2000))]
         #[test]
         fn doubling_every_dollar_protects_any_text(text in "[$${}:=+_VUé \n-]{0,24}") {
             run(&text);

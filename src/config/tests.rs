@@ -204,7 +204,7 @@ spec:
     .map(findings)
     .join("\n");
     assert!(!all.contains("planted"), "{all}");
-    crate::testing::golden(
+    crate::inside::testing::golden(
         "config-errors.txt",
         &all.replace(env!("CARGO_MANIFEST_DIR"), ""),
     );

@@ -121,7 +121,7 @@ fn mode(raw: Option<&file::Mode>, node: &Node, found: &mut Findings) -> Option<u
 }
 
 /// A field that is present and not empty.
-fn given(field: &Option<String>) -> Option<&str> {
+pub fn given(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 

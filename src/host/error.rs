@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// An operation that did not succeed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum HostError {
     #[error("cannot connect: {0}")]
@@ -26,6 +27,8 @@ pub enum HostError {
     },
     #[error("{step} did not finish in {}", crate::text::duration(*after))]
     TimedOut { step: &'static str, after: Duration },
+    #[error("the host's answer is not whole")]
+    CutShort,
     #[error("{0}")]
     Request(String),
     #[error("{}: {cause}", path.display())]

@@ -6,41 +6,43 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use kube::client::{Body, ConfigExt};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Semaphore;
+use tower::util::BoxCloneSyncService;
 
 use super::HostError;
-use super::shell::Launcher;
+use super::launcher::Launcher;
 use super::transport::Stream;
+use crate::facts::Endpoint;
 use crate::text::causes;
 
 /// Requests under way at once. Without forwarding each needs a session, and sshd allows ten.
 const IN_FLIGHT: usize = 5;
 
-/// A server as the host sees it, with PEM credentials.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Endpoint {
-    pub url: String,
-    pub ca: String,
-    pub certificate: String,
-    pub key: String,
-}
+type Connector = BoxCloneSyncService<http::Uri, TokioIo<Tunnel>, HostError>;
+type Client = hyper_util::client::legacy::Client<HttpsConnector<Connector>, Full<Bytes>>;
 
+/// A request, without the server that it is for.
 #[derive(Clone)]
 pub struct Request {
-    pub method: &'static str,
+    pub method: http::Method,
     pub path: String,
     pub content_type: &'static str,
     pub body: String,
     pub timeout: Duration,
 }
 
+/// A server's whole answer.
 pub struct Response {
     pub status: u16,
+    pub retry_after: Option<Duration>,
     pub body: Vec<u8>,
 }
 
@@ -83,12 +85,75 @@ impl AsyncWrite for Tunnel {
 /// One host's clients, which keep their connections open between requests.
 pub struct Clients {
     launcher: Arc<Launcher>,
-    by_endpoint: Mutex<BTreeMap<Endpoint, kube::Client>>,
+    by_endpoint: Mutex<BTreeMap<Endpoint, Client>>,
     in_flight: Semaphore,
 }
 
 fn failed(error: impl std::error::Error + 'static) -> HostError {
     HostError::Request(causes(&error))
+}
+
+/// The cryptography of every TLS connection.
+#[allow(
+    deprecated,
+    reason = "russh uses ring, and a second crypto library would double the build"
+)]
+pub fn crypto() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+fn tls(endpoint: &Endpoint) -> Result<rustls::ClientConfig, HostError> {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(
+        CertificateDer::pem_slice_iter(endpoint.ca.as_bytes()).flatten(),
+    );
+    let chain = CertificateDer::pem_slice_iter(endpoint.certificate.as_bytes())
+        .flatten()
+        .collect();
+    let key = PrivateKeyDer::from_pem_slice(endpoint.key.as_bytes()).map_err(failed)?;
+    let provider = Arc::new(crypto());
+    let builder = rustls::ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(failed)?;
+    builder
+        .with_root_certificates(roots)
+        .with_client_auth_cert(chain, key)
+        .map_err(failed)
+}
+
+async fn connect(launcher: Arc<Launcher>, uri: http::Uri) -> Result<TokioIo<Tunnel>, HostError> {
+    let address = match uri.host().unwrap_or_default() {
+        // k0s listens on IPv4, and may leave `localhost` to mean ::1.
+        "localhost" => "127.0.0.1",
+        other => other.trim_matches(['[', ']']),
+    };
+    let stream = launcher
+        .connect(address, uri.port_u16().unwrap_or(443))
+        .await?;
+    Ok(TokioIo::new(Tunnel(stream)))
+}
+
+/// Kubernetes gives `Retry-After` in seconds.
+fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
+    let seconds = headers
+        .get(http::header::RETRY_AFTER)?
+        .to_str()
+        .ok()?
+        .parse()
+        .ok()?;
+    Some(Duration::from_secs(seconds))
+}
+
+async fn exchange(
+    client: Client,
+    message: http::Request<Full<Bytes>>,
+) -> Result<Response, HostError> {
+    let (head, body) = client.request(message).await.map_err(failed)?.into_parts();
+    Ok(Response {
+        status: head.status.as_u16(),
+        retry_after: retry_after(&head.headers),
+        body: body.collect().await.map_err(failed)?.to_bytes().into(),
+    })
 }
 
 impl Clients {
@@ -100,45 +165,21 @@ impl Clients {
         }
     }
 
-    fn build(&self, endpoint: &Endpoint) -> Result<kube::Client, HostError> {
-        use rustls::pki_types::{CertificateDer, pem::PemObject};
-        let mut config = kube::Config::new(endpoint.url.parse().map_err(failed)?);
-        let roots = CertificateDer::pem_slice_iter(endpoint.ca.as_bytes()).flatten();
-        config.root_cert = Some(roots.map(|root| root.to_vec()).collect());
-        config.auth_info.client_certificate_data =
-            Some(BASE64_STANDARD.encode(&endpoint.certificate));
-        config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(&endpoint.key).into());
+    fn build(&self, endpoint: &Endpoint) -> Result<Client, HostError> {
         let launcher = self.launcher.clone();
-        let connector = tower::service_fn(move |uri: http::Uri| {
-            let launcher = launcher.clone();
-            Box::pin(async move {
-                // k0s listens on IPv4, and may leave `localhost` to mean ::1.
-                let address = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-                let address = if address == "localhost" {
-                    "127.0.0.1"
-                } else {
-                    address
-                };
-                launcher
-                    .connect(address, uri.port_u16().unwrap_or(443))
-                    .await
-                    .map(|stream| TokioIo::new(Tunnel(stream)))
-            })
-        });
-        let https = config
-            .rustls_https_connector_with_connector(connector)
-            .map_err(failed)?;
-        let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .build::<_, Body>(https);
-        Ok(kube::Client::new(
-            tower::ServiceBuilder::new()
-                .layer(config.base_uri_layer())
-                .service(client),
-            "default",
-        ))
+        let connector =
+            Connector::new(tower::service_fn(move |uri| connect(launcher.clone(), uri)));
+        let https = HttpsConnectorBuilder::new()
+            .with_tls_config(tls(endpoint)?)
+            .https_only()
+            .enable_http1();
+        Ok(
+            hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+                .build(https.wrap_connector(connector)),
+        )
     }
 
-    fn client(&self, endpoint: &Endpoint) -> Result<kube::Client, HostError> {
+    fn client(&self, endpoint: &Endpoint) -> Result<Client, HostError> {
         let mut clients = self.by_endpoint.lock().expect("no holder panics");
         if !clients.contains_key(endpoint) {
             clients.insert(endpoint.clone(), self.build(endpoint)?);
@@ -153,34 +194,23 @@ impl Clients {
     ) -> Result<Response, HostError> {
         let client = self.client(endpoint)?;
         let message = http::Request::builder()
-            .method(request.method)
-            .uri(&request.path);
-        let message = message
+            .method(&request.method)
+            .uri(format!(
+                "{}{}",
+                endpoint.url.trim_end_matches('/'),
+                request.path
+            ))
             .header("content-type", request.content_type)
-            .header("user-agent", "muster");
-        let message = message
-            .body(Body::from(request.body.clone().into_bytes()))
+            .header("user-agent", "muster")
+            .body(Full::from(request.body.clone()))
             .map_err(failed)?;
-        let _turn = self.in_flight.acquire().await;
-        let exchange = async {
-            let response = client.send(message).await.map_err(failed)?;
-            let status = response.status().as_u16();
-            Ok(Response {
-                status,
-                body: response
-                    .into_body()
-                    .collect_bytes()
-                    .await
-                    .map_err(failed)?
-                    .to_vec(),
-            })
-        };
-        let timed_out = |_| HostError::TimedOut {
-            step: "the request",
-            after: request.timeout,
-        };
-        tokio::time::timeout(request.timeout, exchange)
-            .await
-            .map_err(timed_out)?
+        let _permit = self.in_flight.acquire().await;
+        match tokio::time::timeout(request.timeout, exchange(client, message)).await {
+            Ok(response) => response,
+            Err(_) => Err(HostError::TimedOut {
+                step: "the request",
+                after: request.timeout,
+            }),
+        }
     }
 }

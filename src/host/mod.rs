@@ -1,33 +1,42 @@
 //! Reaching a host and acting on it.
 //!
-//! Everything above this module sees a [`Machine`], which carries out typed [`Op`]s. The real one
-//! turns each into a POSIX script and runs it as root over a transport.
+//! Everything below this module in the crate's map sees a [`Machine`], which carries out typed
+//! [`Op`]s. The real one turns each into a POSIX script and runs it as root over a transport.
 
+pub mod answer;
 mod error;
 mod https;
+mod launcher;
 mod openssh;
 mod ops;
 mod privilege;
 mod scripts;
+mod sections;
 mod shell;
 mod ssh;
 mod transport;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 
 pub use error::HostError;
-pub use https::{Endpoint, Request, Response};
-pub use ops::*;
+pub use https::{Request, Response, crypto};
+pub use ops::{Op, Payload, Transfer, Verdict};
 
-use crate::config::{Connection, Host};
+use crate::config::{Connection, Host, HostId};
+use crate::facts::Endpoint;
+use crate::retry;
 
+/// One host, as muster acts on it.
 #[async_trait]
 pub trait Machine: Send + Sync {
     /// Carries out one operation, and returns what it printed.
     async fn run(&self, op: &Op) -> Result<Vec<u8>, HostError>;
+
+    /// Ends the processes of the cancellable operations that were begun and never seen to end.
+    async fn cancel(&self) -> Result<(), HostError>;
 
     /// Makes an HTTPS request from the host's own point of view.
     async fn request(&self, endpoint: &Endpoint, request: &Request) -> Result<Response, HostError>;
@@ -36,6 +45,9 @@ pub trait Machine: Send + Sync {
     async fn lock(&self, holder: &Holder) -> Result<Attempt, HostError>;
 }
 
+/// The machine behind each entry of the file.
+pub type Machines = BTreeMap<HostId, Arc<dyn Machine>>;
+
 /// The run that asks for a lock.
 #[derive(Clone, Debug)]
 pub struct Holder {
@@ -43,6 +55,7 @@ pub struct Holder {
     pub description: String,
 }
 
+/// The answer to a request for a host's lock.
 pub enum Attempt {
     /// `previous` is the last run to have held it since the host booted.
     Taken {
@@ -61,47 +74,51 @@ pub trait Lease: Send {
     async fn release(self: Box<Self>);
 }
 
-/// How long a dropped link is tried again before an operation is given up.
-const LINK_PATIENCE: Duration = Duration::from_secs(30);
-
 /// Runs an operation, again if the link drops. Those that are not safe to repeat are tried once;
-/// the steps of a turn are, since each first looks at whether it has already happened.
+/// the steps of a transaction are safe, since each first looks at whether it has already happened.
 pub async fn persist(machine: &dyn Machine, op: &Op) -> Result<Vec<u8>, HostError> {
-    let mut deadline = None;
-    loop {
-        match machine.run(op).await {
-            Err(error) if error.is_transient() && op.is_repeatable() => {
-                let now = tokio::time::Instant::now();
-                if now >= *deadline.get_or_insert(now + LINK_PATIENCE) {
-                    return Err(error);
-                }
-                tracing::debug!("{} will be tried again: {error}", op.name());
-                tokio::time::sleep(Duration::from_millis(500)).await;
-            }
-            result => return result,
-        }
+    let attempts = retry::LINK.run(
+        async || {
+            machine
+                .run(op)
+                .await
+                .inspect_err(|error| tracing::debug!("{}: {error}", op.name()))
+        },
+        |error| (error.is_transient() && op.is_repeatable()).into(),
+    );
+    attempts.await
+}
+
+fn transport(host: &Host, dialer: &Arc<ssh::Dialer>) -> Arc<dyn transport::Transport> {
+    match &host.connection {
+        Connection::Ssh(login) => Arc::new(ssh::Ssh::new(login.clone(), dialer.clone())),
+        Connection::OpenSsh {
+            login,
+            config_path,
+            multiplex,
+        } => Arc::new(openssh::OpenSsh::new(
+            login.clone(),
+            config_path.clone(),
+            *multiplex,
+        )),
+        Connection::Local => Arc::new(transport::Local),
     }
 }
 
 /// A machine for each host. None connects until it is first used.
-pub fn machines(hosts: &[Host]) -> Vec<Arc<dyn Machine>> {
+pub fn machines(hosts: &[Host]) -> Machines {
     let dialer = Arc::new(ssh::Dialer::default());
     let password = Arc::new(privilege::Password::default());
-    let machine = |host: &Host| -> Arc<dyn Machine> {
-        let transport: Arc<dyn transport::Transport> = match &host.connection {
-            Connection::Ssh(login) => Arc::new(ssh::Ssh::new(login.clone(), dialer.clone())),
-            Connection::OpenSsh {
-                login,
-                config_path,
-                multiplex,
-            } => Arc::new(openssh::OpenSsh::new(
-                login.clone(),
-                config_path.clone(),
-                *multiplex,
+    let mut machines = Machines::new();
+    for host in hosts {
+        machines.insert(
+            host.id,
+            Arc::new(shell::Shell::new(
+                host,
+                transport(host, &dialer),
+                password.clone(),
             )),
-            Connection::Local => Arc::new(transport::Local),
-        };
-        Arc::new(shell::Shell::new(host, transport, password.clone()))
-    };
-    hosts.iter().map(machine).collect()
+        );
+    }
+    machines
 }

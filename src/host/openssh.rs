@@ -15,6 +15,7 @@ use crate::config::Login;
 /// connections once ten have not yet logged in.
 static LOGGING_IN: Semaphore = Semaphore::const_new(8);
 
+/// One host, reached by running `ssh`.
 pub struct OpenSsh {
     login: Login,
     config_path: Option<PathBuf>,
@@ -68,13 +69,15 @@ impl OpenSsh {
         }
         arguments.extend(options.iter().map(|option| format!("-o{option}")));
 
-        let _turn = LOGGING_IN.acquire().await;
+        let _permit = LOGGING_IN.acquire().await;
         let exit = self.start(&arguments, "true")?.exit.await?;
         let stderr = String::from_utf8_lossy(&exit.stderr);
-        stderr
+        for line in stderr
             .lines()
             .filter(|line| line.contains("Permanently added"))
-            .for_each(|line| tracing::warn!("{line}"));
+        {
+            tracing::warn!("{line}");
+        }
         Ok(arguments)
     }
 

@@ -4,6 +4,7 @@ use tokio::sync::OnceCell;
 
 use super::scripts::LOADER;
 
+/// How a command gets to run as root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
     Direct,
@@ -14,8 +15,8 @@ pub enum Way {
 
 impl Way {
     /// The ways worth trying, the likeliest first. Those that need a password come last.
-    pub fn in_order(probably_root: bool) -> [Self; 4] {
-        if probably_root {
+    pub fn in_order(user: Option<&str>) -> [Self; 4] {
+        if user.is_none_or(|user| user == "root") {
             [Self::Direct, Self::Sudo, Self::Doas, Self::SudoWithPassword]
         } else {
             [Self::Sudo, Self::Doas, Self::Direct, Self::SudoWithPassword]
@@ -39,14 +40,14 @@ pub struct Password(OnceCell<Option<String>>);
 
 impl Password {
     pub async fn get(&self) -> Option<&str> {
-        let ask = || async {
-            match std::env::var("MUSTER_SUDO_PASSWORD") {
-                Ok(password) => {
-                    Some(password).inspect(|password| crate::secret::remember(password))
-                }
-                Err(_) => crate::prompt::secret("sudo password: ".to_owned()).await,
-            }
-        };
-        self.0.get_or_init(ask).await.as_deref()
+        self.0.get_or_init(ask_password).await.as_deref()
     }
+}
+
+async fn ask_password() -> Option<String> {
+    let Ok(password) = std::env::var("MUSTER_SUDO_PASSWORD") else {
+        return crate::prompt::secret("sudo password: ".to_owned()).await;
+    };
+    crate::secret::remember(&password);
+    Some(password)
 }

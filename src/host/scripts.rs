@@ -1,9 +1,14 @@
 //! Turns an operation into its script. This is the one place where values meet shell syntax: they
 //! are assigned to variables and positional parameters, quoted, ahead of the template's text.
 
-use super::{Access, Change, Holder, Op, Payload, Purpose, Site, Staging, Swap};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{Holder, Op, Payload, Transfer, Verdict};
 use crate::config::Environment;
 use crate::digest;
+use crate::facts::InstallPaths;
+use crate::plan::{Change, Commit, RevisionNote, VITAL, Wipe};
 
 macro_rules! template {
     ($name:literal) => {
@@ -26,34 +31,34 @@ impl Script {
 
     fn arguments<S: AsRef<str>>(mut self, values: impl IntoIterator<Item = S>) -> Self {
         self.0 += "set --";
-        values
-            .into_iter()
-            .for_each(|value| self.0 += &format!(" {}", quote(value.as_ref())));
+        for value in values {
+            self.0 += &format!(" {}", quote(value.as_ref()));
+        }
         self.0.push('\n');
         self
     }
 
-    fn site(self, site: &Site) -> Self {
-        let script = self
-            .set("service", site.service)
-            .set("binary", site.binary.as_deref().unwrap_or_default());
-        let script = script
-            .set("data_dir", &site.data_dir)
-            .set("kubelet_dir", &site.kubelet_dir);
-        script.set("config", &site.config).set("token", &site.token)
+    fn paths(self, paths: &InstallPaths) -> Self {
+        self.set("service", paths.service)
+            .set("binary", paths.binary.as_deref().unwrap_or_default())
+            .set("data_dir", &paths.data_dir)
+            .set("kubelet_dir", &paths.kubelet_dir)
+            .set("config", &paths.config)
+            .set("token", &paths.token)
     }
 
     /// Appends a template, with what it sources in place and without comments and indentation.
-    fn text(self, template: &str) -> Self {
-        let lines = template
-            .lines()
-            .map(str::trim_start)
-            .filter(|line| !line.is_empty() && !line.starts_with('#'));
-        lines.fold(self, |script, line| match line {
-            ". ./common.sh" => script.text(template!("scripts/common.sh")),
-            ". ./download.sh" => script.text(template!("scripts/download.sh")),
-            _ => Self(script.0 + line + "\n"),
-        })
+    fn text(mut self, template: &str) -> Self {
+        for line in template.lines().map(str::trim_start) {
+            match line {
+                ". ./common.sh" => self = self.text(template!("scripts/common.sh")),
+                ". ./download.sh" => self = self.text(template!("scripts/download.sh")),
+                ". ./move.sh" => self = self.text(template!("scripts/move.sh")),
+                _ if line.is_empty() || line.starts_with('#') => {}
+                _ => self.0 += &format!("{line}\n"),
+            }
+        }
+        self
     }
 
     fn finish(self, template: &str) -> String {
@@ -69,160 +74,187 @@ fn exports(environment: &Environment) -> String {
         .collect()
 }
 
-fn access(access: &Access) -> [String; 3] {
-    [
-        format!("{:04o}", access.mode),
-        access.owner.clone(),
-        format!("{:04o}", access.directory_mode),
-    ]
+fn octal(mode: u32) -> String {
+    format!("{mode:04o}")
 }
 
-fn staging(file: &Staging) -> Vec<String> {
+/// The ten arguments that `stage.sh` takes for a file.
+fn transfer(file: &Transfer) -> [String; 10] {
     let (kind, content, environment) = match &file.payload {
         Payload::Text(text) if file.is_small() => ("text", text.to_string(), String::new()),
         Payload::Text(_) | Payload::Local { .. } => ("input", String::new(), String::new()),
         Payload::Url { url, environment } => ("url", url.clone(), exports(environment)),
+        Payload::Staged => ("staged", String::new(), String::new()),
     };
-    let [mode, owner, directory_mode] = access(&file.access);
-    let expected = file
-        .expected
-        .as_ref()
-        .map(ToString::to_string)
-        .unwrap_or_default();
-    let (path, staged) = (file.slot.path.clone(), file.slot.staged.clone());
-    vec![
+    [
         kind.to_owned(),
-        path,
-        staged,
-        mode,
-        owner,
-        directory_mode,
-        expected,
+        file.place.path.clone(),
+        file.place.staged.clone(),
+        octal(file.access.mode),
+        file.access.owner.clone(),
+        octal(file.access.directory_mode),
+        file.expected
+            .as_ref()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
         file.tag.clone(),
         content,
         environment,
     ]
 }
 
+/// The four arguments that `commit.sh` takes for a change.
 fn change(change: &Change) -> [String; 4] {
     match change {
-        Change::Put(slot) => [
+        Change::Put(file) => [
             "put".to_owned(),
-            slot.path.clone(),
-            slot.staged.clone(),
-            slot.previous.clone(),
+            file.path.clone(),
+            file.staged.clone(),
+            file.previous.clone(),
         ],
-        Change::Remove(slot) => [
+        Change::Remove(file) => [
             "remove".to_owned(),
-            slot.path.clone(),
+            file.path.clone(),
             String::new(),
-            slot.previous.clone(),
+            file.previous.clone(),
         ],
-        Change::Access(path, wanted) => {
-            let [mode, owner, _] = access(wanted);
-            ["access".to_owned(), path.clone(), mode, owner]
-        }
+        Change::Access(path, access) => [
+            "access".to_owned(),
+            path.clone(),
+            octal(access.mode),
+            access.owner.clone(),
+        ],
     }
 }
 
-fn swap(site: &Site, swap: &Swap) -> String {
-    let changes = || swap.changes.iter().flat_map(change);
-    let memos: String = swap
-        .memos
+fn finish_commit(script: Script, commit: &Commit) -> String {
+    let records = commit
+        .digests
         .iter()
-        .map(|memo| format!("{}|{}|{}\n", memo.identity, memo.digest, memo.tag))
-        .collect();
-    let script = Script::default()
-        .site(site)
-        .set("memos", memos)
-        .set("users", swap.users.join("\n"));
-    let script = match &swap.purpose {
-        Purpose::Write { instance, revision } => script
-            .set("id", "")
-            .set("noted", format!("{instance} {revision}")),
-        Purpose::Turn { id, undo_after } => {
-            let settle = Script("verdict=$1\n".to_owned())
-                .site(site)
-                .set("id", id)
-                .arguments(changes());
-            let seconds = undo_after.map(|after| after.as_secs().to_string());
-            let timer = seconds
-                .map(|seconds| template!("muster-undo.timer").replace("{{ seconds }}", &seconds));
-            let script = script
-                .set("id", id)
-                .set("settle", settle.finish(template!("scripts/settle.sh")));
-            script
-                .set("timer", timer.unwrap_or_default())
-                .set("timer_service", template!("muster-undo.service"))
-        }
-    };
+        .map(|record| format!("{}|{}|{}\n", record.identity, record.digest, record.tag));
     script
-        .arguments(changes())
-        .finish(template!("scripts/swap.sh"))
+        .paths(&commit.paths)
+        .set("digests", records.collect::<String>())
+        .set("users", commit.users.join("\n"))
+        .arguments(commit.changes.iter().flat_map(change))
+        .finish(template!("scripts/commit.sh"))
+}
+
+fn write(commit: &Commit, note: Option<&RevisionNote>) -> String {
+    let noted = note.map(|note| format!("{} {}", note.instance, note.revision));
+    finish_commit(
+        Script::default()
+            .set("id", "")
+            .set("noted", noted.unwrap_or_default()),
+        commit,
+    )
+}
+
+fn open_transaction(commit: &Commit, id: &str, timer: Option<Duration>) -> String {
+    let ending = Script("verdict=$1\n".to_owned())
+        .paths(&commit.paths)
+        .set("id", id)
+        .arguments(commit.changes.iter().flat_map(change))
+        .finish(template!("scripts/transaction.sh"));
+    let timer_unit = match timer {
+        Some(after) => {
+            template!("muster-undo.timer").replace("{{ seconds }}", &after.as_secs().to_string())
+        }
+        None => String::new(),
+    };
+    let script = Script::default()
+        .set("id", id)
+        .set("ending", ending)
+        .set("timer", timer_unit)
+        .set("timer_service", template!("muster-undo.service"));
+    finish_commit(script, commit)
+}
+
+fn restart(paths: &InstallPaths, transaction: &str, what: &str) -> String {
+    Script::default()
+        .paths(paths)
+        .set("id", transaction)
+        .set("what", what)
+        .finish(template!("scripts/restart.sh"))
+}
+
+fn end_transaction(transaction: &str, verdict: Verdict) -> String {
+    // The words that a stored script of any release understands.
+    let word = match verdict {
+        Verdict::Confirm => "keep",
+        Verdict::RollBack => "undo",
+    };
+    Script::default()
+        .set("id", transaction)
+        .set("verdict", word)
+        .finish(template!("scripts/end-transaction.sh"))
+}
+
+fn reset(wipe: &Wipe) -> String {
+    Script::default()
+        .paths(&wipe.paths)
+        .set("keep", wipe.keep.join("\n"))
+        .set("staged", wipe.staged.join("\n"))
+        .set("owes_hook", wipe.owes_hook)
+        .set("vital", VITAL.join("\n"))
+        .set("users", wipe.users.join("\n"))
+        .arguments(&wipe.files)
+        .finish(template!("scripts/reset.sh"))
 }
 
 pub fn for_op(op: &Op) -> String {
     let script = Script::default();
     match op {
-        Op::Observe { site, files } => script
-            .site(site)
+        Op::Observe { paths, files } => script
+            .paths(paths)
             .arguments(files)
             .finish(template!("scripts/observe.sh")),
-        Op::Pulse { site, exits } => script
-            .site(site)
+        Op::Health { paths, exits } => script
+            .paths(paths)
             .set("exits", exits)
-            .finish(template!("scripts/pulse.sh")),
-        Op::Journal { site } => script.site(site).finish(template!("scripts/journal.sh")),
+            .finish(template!("scripts/health.sh")),
+        Op::Journal { paths } => script.paths(paths).finish(template!("scripts/journal.sh")),
         Op::Read(paths) => script.arguments(paths).finish(template!("scripts/read.sh")),
-        Op::Fetch { url, environment } => {
-            let script = script.set("url", url).set("exports", exports(environment));
-            script.finish(template!("scripts/fetch.sh"))
-        }
-        Op::Stage(files) => {
-            let script = script.arguments(files.iter().flat_map(staging));
-            script.finish(template!("scripts/stage.sh"))
-        }
-        Op::Vet {
+        Op::Fetch { url, environment } => script
+            .set("url", url)
+            .set("exports", exports(environment))
+            .finish(template!("scripts/fetch.sh")),
+        Op::Stage(files) => script
+            .arguments(files.iter().flat_map(transfer))
+            .finish(template!("scripts/stage.sh")),
+        Op::Validate {
             binary,
-            command,
+            role,
             config,
             feature_gates,
-        } => {
-            let script = script.set("k0s", binary).set("command", command);
-            let script = script.set("candidate", config.as_deref().unwrap_or_default());
-            script
-                .arguments(feature_gates)
-                .finish(template!("scripts/vet.sh"))
-        }
-        Op::Swap {
-            site,
-            swap: changes,
-        } => swap(site, changes),
-        Op::Restart { site, id, reboot } => script
-            .site(site)
-            .set("id", id)
-            .set("reboot", reboot)
-            .finish(template!("scripts/restart.sh")),
-        Op::Settle { id, keep } => script
-            .set("id", id)
-            .set("verdict", if *keep { "keep" } else { "undo" })
-            .finish(template!("scripts/end-turn.sh")),
+        } => script
+            .set("k0s", binary)
+            .set("command", role.command())
+            .set("candidate", config.as_deref().unwrap_or_default())
+            .arguments(feature_gates)
+            .finish(template!("scripts/validate.sh")),
+        Op::Write { commit, note } => write(commit, note.as_ref()),
+        Op::Commit {
+            commit,
+            transaction,
+            timer,
+        } => open_transaction(commit, transaction, *timer),
+        Op::Restart { paths, transaction } => restart(paths, transaction, "service"),
+        Op::Reboot { paths, transaction } => restart(paths, transaction, "host"),
+        Op::EndTransaction {
+            transaction,
+            verdict,
+        } => end_transaction(transaction, *verdict),
         Op::CreateToken {
-            site,
-            controller,
+            paths,
+            role,
             expiry,
-        } => {
-            let script = script
-                .site(site)
-                .set("role", if *controller { "controller" } else { "worker" });
-            script
-                .set("expiry", format!("{}s", expiry.as_secs()))
-                .finish(template!("scripts/token.sh"))
-        }
-        Op::Tidy { site, tokens } => script
-            .site(site)
-            .set("tokens", tokens)
-            .finish(template!("scripts/tidy.sh")),
+        } => script
+            .paths(paths)
+            .set("role", role.command())
+            .set("expiry", format!("{}s", expiry.as_secs()))
+            .finish(template!("scripts/token.sh")),
+        Op::Tidy { paths } => script.paths(paths).finish(template!("scripts/tidy.sh")),
         Op::Hook {
             command,
             environment,
@@ -232,27 +264,34 @@ pub fn for_op(op: &Op) -> String {
                 .text(template!("scripts/hook.sh"))
                 .0
         }
-        Op::Backup { site, into } => script
-            .site(site)
+        Op::HookPassed(point) => script
+            .set("point", point)
+            .finish(template!("scripts/hook-passed.sh")),
+        Op::Backup { paths, into } => script
+            .paths(paths)
             .set("stream", into.is_some())
             .finish(template!("scripts/backup.sh")),
-        Op::Restore { site, archive } => script
-            .site(site)
+        Op::Restore { paths, archive } => script
+            .paths(paths)
             .set("archive", archive)
             .finish(template!("scripts/restore.sh")),
-        Op::Kubectl { site, arguments } => script
-            .site(site)
+        Op::Kubectl { paths, arguments } => script
+            .paths(paths)
             .arguments(arguments)
             .finish(template!("scripts/kubectl.sh")),
-        Op::Reset { site, wipe } => {
-            let script = script.site(site).set("keep", wipe.keep.join("\n"));
-            script
-                .set("vital", super::VITAL.join("\n"))
-                .set("users", wipe.users.join("\n"))
-                .arguments(&wipe.files)
-                .finish(template!("scripts/reset.sh"))
-        }
+        Op::Reset(wipe) => reset(wipe),
     }
+}
+
+/// The same script, with a marker by which `cancel.sh` finds its processes.
+pub fn marked(marker: &str, script: &str) -> String {
+    format!("export MUSTER_STEP={}\n{script}", quote(marker))
+}
+
+pub fn for_cancel(markers: &BTreeSet<String>) -> String {
+    Script::default()
+        .arguments(markers)
+        .finish(template!("scripts/cancel.sh"))
 }
 
 pub fn for_lock(holder: &Holder) -> String {
@@ -311,9 +350,9 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::testing::seeded(100))]
+        #![proptest_config(crate::inside::testing::seeded(100))]
         #[test]
-        fn a_value_reaches_a_real_shell_as_it_is(value in crate::testing::AWKWARD) {
+        fn a_value_reaches_a_real_shell_as_it_is(value in crate::inside::testing::AWKWARD) {
             let script = Script::default().set("v", &value).text(r#"printf %s "$v""#).0;
             assert_eq!(load(&framed(&script)), value);
         }

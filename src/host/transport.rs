@@ -11,10 +11,12 @@ use super::HostError;
 /// No more of a command's standard error is kept than this, from its end.
 pub const STDERR_LIMIT: usize = 16 << 10;
 
+/// A connection in both directions.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
+/// How a command ended.
 pub struct Exit {
     pub status: u32,
     pub stderr: Vec<u8>,
@@ -27,6 +29,7 @@ pub struct Process {
     pub exit: BoxFuture<'static, Result<Exit, HostError>>,
 }
 
+/// A way to a host.
 #[async_trait]
 pub trait Transport: Send + Sync {
     /// Gives `command` to the login shell.
@@ -42,7 +45,7 @@ pub fn keep_tail(kept: &mut Vec<u8>, more: &[u8]) {
     kept.drain(..kept.len().saturating_sub(STDERR_LIMIT));
 }
 
-/// Starts a local program, in a process group of its own so that Ctrl-C does not cut a turn short.
+/// Starts a local program, in a process group of its own so that Ctrl-C does not cut a restart short.
 pub fn spawn(command: &mut tokio::process::Command) -> std::io::Result<Process> {
     let mut child = command
         .stdin(Stdio::piped())

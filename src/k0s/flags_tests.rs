@@ -103,9 +103,9 @@ fn a_help_text_has_the_last_word() {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(3000))]
+    #![proptest_config(crate::inside::testing::seeded(3000))]
     #[test]
-    fn what_is_rendered_is_read_back_as_the_same(items in prop::collection::vec(("--(labels|taints|profile|kubelet-extra-args|debug|novel|logging)[ =]", crate::testing::AWKWARD), 0..4)) {
+    fn what_is_rendered_is_read_back_as_the_same(items in prop::collection::vec(("--(labels|taints|profile|kubelet-extra-args|debug|novel|logging)[ =]", crate::inside::testing::AWKWARD), 0..4)) {
         let items: Vec<String> = items.into_iter().map(|(name, value)| name + &value).collect();
         if let Ok(flags) = parse(&items.iter().map(String::as_str).collect::<Vec<_>>()) {
             assert_eq!(Flags::from_argv(&flags.argv(), None).meaning(None), flags.meaning(None));

@@ -4,13 +4,15 @@ use std::io::{Read, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
+use super::Role;
+
 /// The first line inside the token that stays on a host after it has joined.
 const SPENT: &str = "# This node has joined. The token below opens nothing.";
 
 /// Fills the token file of a joined node. Some releases decode that file at every start, so it has
 /// to hold a token, though not one that works.
-pub fn spent(controller: bool) -> String {
-    let user = if controller {
+pub fn spent(role: Role) -> String {
+    let user = if role.is_controller() {
         "controller-bootstrap"
     } else {
         "kubelet-bootstrap"

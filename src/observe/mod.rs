@@ -1,95 +1,35 @@
-//! Looking at hosts and at the cluster. Nothing here writes to either.
+//! Looking at the hosts and at the cluster. Nothing here writes to either.
 
-pub mod certificate;
-mod facts;
 pub mod local;
-pub mod manifests;
-mod pulse;
+mod objects;
+pub mod releases;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-pub use facts::{Address, Facts, FileFact, Process, STATE_DIR};
-pub use pulse::Pulse;
-
 use crate::config::select::{NoMatch, Selector};
-use crate::config::{Binary, Cluster, Host};
-use crate::host::{HostError, Machine, Op, Site};
-use crate::kube::etcd::ControlPlane;
-use crate::kube::resources::{DisruptionBudget, Node, Pod};
+use crate::config::{Cluster, Host, HostId};
+use crate::facts::objects::{Comparison, ObjectFacts};
+use crate::facts::resources::Node;
+use crate::facts::{
+    Cause, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed, Workloads,
+};
+use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::kube::{Api, ApiError, Controller};
-use local::{Local, LocalError};
-use manifests::ObjectFacts;
+use crate::plan::Need;
+use crate::retry;
+use local::LocalError;
 
-pub const CLUSTER_CONFIG: &str =
-    "/apis/k0s.k0sproject.io/v1beta1/namespaces/kube-system/clusterconfigs/k0s";
-
-#[derive(Clone)]
-pub enum Observed {
-    Seen(Box<Facts>),
-    Failed(HostError),
-    /// A worker that `--hosts` leaves out.
-    NotAsked,
-}
-
-#[derive(Clone)]
-pub struct ApiFacts {
-    pub nodes: BTreeMap<String, Node>,
-    pub objects: Result<ObjectFacts, ApiError>,
-    /// The configuration in the API, if it is dynamic.
-    pub cluster_config: Option<Value>,
-}
-
-/// Everything that a plan rests on. Hosts are in the file's order.
-#[derive(Clone)]
-pub struct Survey {
-    pub hosts: Vec<Observed>,
-    pub selected: Vec<bool>,
-    pub local: Local,
-    pub control_plane: ControlPlane,
-    pub api: Result<ApiFacts, ApiError>,
-}
-
-impl Survey {
-    pub fn facts(&self, host: usize) -> Option<&Facts> {
-        if let Observed::Seen(facts) = &self.hosts[host] {
-            Some(facts)
-        } else {
-            None
-        }
-    }
-
-    pub fn seen(&self) -> impl Iterator<Item = (usize, &Facts)> {
-        (0..self.hosts.len()).filter_map(|host| Some((host, self.facts(host)?)))
-    }
-
-    pub fn node(&self, name: &str) -> Option<&Node> {
-        self.api.as_ref().ok()?.nodes.get(name)
-    }
-}
-
+/// Why there is nothing to plan from.
 #[derive(Debug, thiserror::Error)]
-pub enum SurveyError {
+pub enum ObserveError {
     #[error(transparent)]
     Selector(#[from] NoMatch),
     #[error(transparent)]
     Local(#[from] LocalError),
-}
-
-pub fn site(host: &Host) -> Site {
-    Site {
-        service: host.role.service(),
-        binary: (host.install_path.is_some() || host.os.is_some())
-            .then(|| host.binary_path("").to_owned()),
-        data_dir: host.flags.data_dir().to_owned(),
-        kubelet_dir: host.flags.kubelet_dir(),
-        config: host.flags.config_path().to_owned(),
-        token: host.token_path().to_owned(),
-    }
 }
 
 pub fn unix_time() -> i64 {
@@ -98,217 +38,239 @@ pub fn unix_time() -> i64 {
         .map_or(0, |time| time.as_secs() as i64)
 }
 
-/// Asks one host its one question.
-pub async fn host(host: &Host, machine: &dyn Machine) -> Result<Facts, HostError> {
-    let site = site(host);
+fn known<T>(answer: Result<Option<T>, ApiError>) -> Known<T> {
+    match answer {
+        Ok(found) => found.into(),
+        Err(error) => Known::Unknown(error.cause()),
+    }
+}
+
+/// What a failed dry run says about the object that it was for.
+fn refused(error: ApiError) -> Known<Comparison> {
+    match error {
+        ApiError::Refused {
+            status: 400..500,
+            message,
+        } => Known::Is(Comparison::Rejected(message)),
+        other => Known::Unknown(other.cause()),
+    }
+}
+
+/// Asks one host its one question. `files` are described as well as k0s's own.
+pub async fn host(
+    machine: &dyn Machine,
+    paths: &InstallPaths,
+    files: Vec<String>,
+) -> Result<HostFacts, HostError> {
     let op = Op::Observe {
-        site: site.clone(),
-        files: host.files.iter().map(|file| file.path.clone()).collect(),
+        paths: paths.clone(),
+        files,
     };
     let asked = unix_time();
-    let ask = async || {
-        machine
-            .run(&op)
-            .await
-            .map(|output| Facts::parse(&output, &site))
-    };
-    let answer = match ask().await {
-        Err(HostError::Dropped(_)) | Ok(None) => ask().await,
-        first => first,
-    };
-    let cut_short = || HostError::Failed {
-        step: op.name(),
-        status: 0,
-        stderr: "the answer is not whole".to_owned(),
-    };
-    let mut facts = answer?.ok_or_else(cut_short)?;
+    let attempts = retry::ONCE_MORE.run(
+        async || answer::facts(&machine.run(&op).await?, paths).ok_or(HostError::CutShort),
+        |error| matches!(error, HostError::Dropped(_) | HostError::CutShort).into(),
+    );
+    let mut facts = attempts.await?;
     facts.clock_offset = facts.now - facts.now.clamp(asked, unix_time().max(asked));
     Ok(facts)
 }
 
-/// How to reach a controller's servers, if it has ever started.
-pub fn controller(facts: &Facts, machine: &Arc<dyn Machine>) -> Option<Controller> {
-    Some(Controller {
-        machine: machine.clone(),
-        api: facts.api_endpoint()?,
-        etcd: facts.etcd_endpoint(),
-    })
-}
-
-async fn ask_hosts(
-    cluster: &Cluster,
-    machines: &[Arc<dyn Machine>],
-    which: Vec<usize>,
-    done: &dyn Fn(),
-) -> Vec<(usize, Observed)> {
-    let ask = |i: usize| async move {
-        let answer = host(&cluster.hosts[i], &*machines[i]).await;
-        done();
-        (
-            i,
-            answer.map_or_else(Observed::Failed, |facts| Observed::Seen(Box::new(facts))),
-        )
-    };
-    stream::iter(which)
-        .map(ask)
-        .buffer_unordered(cluster.options.limit)
-        .collect()
-        .await
-}
-
-async fn ask_api(cluster: &Cluster, api: &Api) -> (ControlPlane, Result<ApiFacts, ApiError>) {
-    let control_plane = api.control_plane().await;
-    if !control_plane.health.values().any(|health| health.api_ready) {
-        return (
-            control_plane,
-            Err(ApiError::Unavailable("no controller is ready".to_owned())),
-        );
+/// How an edit of the dynamic configuration compares with `current`, and whether it would be accepted.
+pub async fn config_edit(api: &Api, current: &Value, edited: &Value) -> Known<Comparison> {
+    if current == edited {
+        return Known::Is(Comparison::Same);
     }
-    let config = async {
-        if cluster.dynamic_config {
-            api.get(CLUSTER_CONFIG).await
-        } else {
-            Ok(None)
-        }
-    };
-    // Objects that cannot be read say nothing about the Nodes.
-    let objects = async { Ok(manifests::observe(api, &cluster.manifests).await) };
-    let facts = tokio::try_join!(api.nodes(), objects, config);
-    (
-        control_plane,
-        facts.map(|(nodes, objects, cluster_config)| ApiFacts {
-            nodes,
-            objects,
-            cluster_config,
-        }),
-    )
+    match api.preview_cluster_config(edited).await {
+        Ok(()) => Known::Is(Comparison::Differs),
+        Err(error) => refused(error),
+    }
 }
 
-/// Looks at everything at once: the API is asked as soon as the controllers have answered, while
-/// the workers still do. `done` is called for each host.
-pub async fn survey(
-    cluster: &Cluster,
-    machines: &[Arc<dyn Machine>],
-    api: &Api,
-    selector: &Selector,
-    done: &dyn Fn(),
-) -> Result<Survey, SurveyError> {
-    let asked = selector.worth_asking(&cluster.hosts);
-    let (controllers, workers): (Vec<usize>, Vec<usize>) =
-        (0..cluster.hosts.len()).partition(|&i| cluster.hosts[i].role.is_controller());
-    let through_controllers = async {
-        let answers = ask_hosts(cluster, machines, controllers, done).await;
-        for (i, answer) in &answers {
-            let facts = if let Observed::Seen(facts) = answer {
-                Some(facts)
-            } else {
-                None
-            };
-            api.set(
-                *i,
-                facts
-                    .filter(|facts| facts.joined())
-                    .and_then(|facts| controller(facts, &machines[*i])),
-            );
+/// All that the API has to say.
+struct ApiFacts {
+    control_plane: ControlPlane,
+    nodes: Known<BTreeMap<String, Node>>,
+    objects: ObjectFacts,
+    cluster_config: Known<Value>,
+}
+
+type Answers = BTreeMap<HostId, Known<HostFacts>>;
+
+/// Looks at one cluster.
+pub struct Observer<'a> {
+    pub cluster: &'a Cluster,
+    pub machines: &'a Machines,
+    pub api: &'a Api,
+}
+
+impl Observer<'_> {
+    async fn ask_host(&self, entry: &Host) -> Known<HostFacts> {
+        let files = entry.files.iter().map(|file| file.path.clone()).collect();
+        match host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await {
+            Ok(facts) => Known::Is(facts),
+            Err(error) if error.is_transient() => {
+                Known::Unknown(Cause::Unreachable(error.to_string()))
+            }
+            Err(error) => Known::Unknown(Cause::Failed(error.to_string())),
         }
-        (answers, ask_api(cluster, api).await)
-    };
-    let workers = ask_hosts(
-        cluster,
-        machines,
-        workers.into_iter().filter(|&i| asked[i]).collect(),
-        done,
-    );
-    let paths = local::paths(cluster);
-    let files = async {
-        if paths.is_empty() {
-            return Ok(BTreeMap::new());
-        }
-        tokio::task::spawn_blocking(|| local::describe_all(paths))
+    }
+
+    async fn ask_hosts(&self, hosts: Vec<&Host>, on_answer: &dyn Fn()) -> Answers {
+        let questions =
+            stream::iter(hosts).map(|entry| async move { (entry.id, self.ask_host(entry).await) });
+        questions
+            .buffer_unordered(self.cluster.options.limit)
+            .inspect(|_| on_answer())
+            .collect()
             .await
-            .expect("hashing does not panic")
-    };
-    let ((controllers, (control_plane, api)), workers, files) =
-        tokio::join!(through_controllers, workers, files);
+    }
 
-    let mut hosts = vec![Observed::NotAsked; cluster.hosts.len()];
-    controllers
-        .into_iter()
-        .chain(workers)
-        .for_each(|(i, answer)| hosts[i] = answer);
-    let mut survey = Survey {
-        hosts,
-        selected: Vec::new(),
-        local: Local {
-            files: files?,
-            ..Local::default()
-        },
-        control_plane,
-        api,
-    };
-    survey.selected = selector.pick(&cluster.hosts, |i| {
-        survey.facts(i).map(|facts| facts.hostname.as_str())
-    })?;
-    let binaries = survey.seen().filter_map(|(_, facts)| {
-        Some((
-            facts.files.get(facts.binary_path())?.digest.clone()?,
-            facts.disk_version()?,
-        ))
-    });
-    survey.local.versions = binaries.collect();
-    Ok(survey)
-}
+    async fn ask_cluster_config(&self) -> Known<Value> {
+        if self.cluster.dynamic_config {
+            known(self.api.cluster_config().await)
+        } else {
+            Known::Absent
+        }
+    }
 
-/// Finds the version for a new cluster that the file gives none. With `reuse`, that is the version
-/// of a k0s that is still on a controller.
-pub async fn find_latest(
-    cluster: &Cluster,
-    survey: &mut Survey,
-    reuse: bool,
-) -> Result<(), LocalError> {
-    let controllers = || {
-        cluster
+    async fn ask_api(&self, controllers: &Answers) -> ApiFacts {
+        for (id, answer) in controllers {
+            let joined = answer.value().filter(|facts| facts.joined());
+            match joined.and_then(|facts| Controller::new(facts, &self.machines[id])) {
+                Some(controller) => self.api.add(*id, controller),
+                None => self.api.forget(*id),
+            }
+        }
+        let manifests = &self.cluster.manifests;
+        let control_plane = self.api.control_plane().await;
+        if control_plane.has_ready_api() {
+            let (nodes, objects, cluster_config) = tokio::join!(
+                self.api.nodes(),
+                objects::observe(self.api, manifests),
+                self.ask_cluster_config()
+            );
+            return ApiFacts {
+                control_plane,
+                nodes: known(nodes.map(Some)),
+                objects,
+                cluster_config,
+            };
+        }
+        if controllers
+            .values()
+            .all(|answer| answer.value().is_some_and(|facts| !facts.joined()))
+        {
+            let objects = ObjectFacts::absent(manifests);
+            return ApiFacts {
+                control_plane,
+                nodes: Known::Absent,
+                objects,
+                cluster_config: Known::Absent,
+            };
+        }
+        let cause = ApiError::Unavailable("no controller is ready".to_owned()).cause();
+        ApiFacts {
+            control_plane,
+            nodes: Known::Unknown(cause.clone()),
+            objects: ObjectFacts::unknown(manifests, &cause),
+            cluster_config: Known::Unknown(cause),
+        }
+    }
+
+    async fn ask_controllers(&self, on_answer: &dyn Fn()) -> (Answers, ApiFacts) {
+        let answers = self
+            .ask_hosts(self.cluster.controllers().collect(), on_answer)
+            .await;
+        let api = self.ask_api(&answers).await;
+        (answers, api)
+    }
+
+    /// Those that may be selected; and before a host is wiped all of them, as any may be that machine.
+    fn workers_to_ask(&self, selector: &Selector) -> Vec<&Host> {
+        let candidates: BTreeSet<HostId> = selector.candidates(&self.cluster.hosts);
+        let may_wipe = candidates.iter().any(|id| self.cluster[*id].reset);
+        let workers = self
+            .cluster
             .hosts
             .iter()
-            .enumerate()
-            .filter(|(_, host)| host.role.is_controller())
-    };
-    let is_new = controllers().all(|(i, host)| {
-        matches!(host.binary, Binary::Download { .. })
-            && survey.facts(i).is_some_and(|facts| !facts.joined())
-    });
-    if is_new && cluster.version.is_none() {
-        survey.local.latest = Some(
-            match controllers()
-                .find_map(|(i, _)| survey.facts(i)?.disk_version())
-                .filter(|_| reuse)
-            {
-                Some(version) => version,
-                None => local::latest_version(cluster.prerelease).await?,
-            },
-        );
+            .filter(|host| !host.role.is_controller());
+        workers
+            .filter(|host| may_wipe || candidates.contains(&host.id))
+            .collect()
     }
-    Ok(())
-}
 
-/// What runs on the nodes that are to be drained.
-#[derive(Default)]
-pub struct Workloads {
-    pub pods: BTreeMap<String, Vec<Pod>>,
-    pub budgets: Vec<DisruptionBudget>,
-}
+    /// Looks at everything at once: the API is asked as soon as the controllers have answered, while
+    /// the workers still do.
+    pub async fn observe(
+        &self,
+        selector: &Selector,
+        on_answer: &dyn Fn(),
+    ) -> Result<Observed, ObserveError> {
+        let ((controllers, api), workers, files) = tokio::join!(
+            self.ask_controllers(on_answer),
+            self.ask_hosts(self.workers_to_ask(selector), on_answer),
+            local::describe_in_background(self.cluster),
+        );
+        let mut hosts: Answers = self
+            .cluster
+            .hosts
+            .iter()
+            .map(|host| (host.id, Known::default()))
+            .collect();
+        hosts.extend(controllers);
+        hosts.extend(workers);
 
-pub async fn workloads(
-    api: &Api,
-    nodes: Vec<String>,
-    selector: Option<&str>,
-) -> Result<Workloads, ApiError> {
-    let on =
-        |node: String| async move { api.pods_on(&node, selector).await.map(|pods| (node, pods)) };
-    let pods = stream::iter(nodes)
-        .map(on)
-        .buffer_unordered(4)
-        .try_collect();
-    tokio::try_join!(pods, api.disruption_budgets())
-        .map(|(pods, budgets)| Workloads { pods, budgets })
+        let mut local = LocalFacts {
+            files: files?,
+            ..LocalFacts::default()
+        };
+        let mut own_names = BTreeMap::new();
+        for (id, facts) in hosts
+            .iter()
+            .filter_map(|(id, answer)| Some((*id, answer.value()?)))
+        {
+            own_names.insert(id, facts.hostname.as_str());
+            let digest = facts
+                .files
+                .get(facts.binary_path())
+                .and_then(|binary| binary.digest.clone());
+            local.versions.extend(digest.zip(facts.disk_version()));
+        }
+        Ok(Observed {
+            selected: selector.pick(&self.cluster.hosts, &own_names)?,
+            hosts,
+            local,
+            control_plane: api.control_plane,
+            nodes: api.nodes,
+            objects: api.objects,
+            cluster_config: api.cluster_config,
+            workloads: Known::default(),
+        })
+    }
+
+    async fn workloads(&self, nodes: &[String]) -> Result<Workloads, ApiError> {
+        let selector = self.cluster.options.drain.pod_selector.as_deref();
+        let lists = stream::iter(nodes)
+            .map(|node| async move { Ok((node.clone(), self.api.pods_on(node, selector).await?)) });
+        let (pods, budgets) = tokio::try_join!(
+            lists.buffer_unordered(4).try_collect(),
+            self.api.disruption_budgets()
+        )?;
+        Ok(Workloads { pods, budgets })
+    }
+
+    /// Adds a fact that a plan has asked for.
+    pub async fn supply(&self, need: &Need, observed: &mut Observed) -> Result<(), ObserveError> {
+        match need {
+            Need::Workloads(nodes) => {
+                observed.workloads = known(self.workloads(nodes).await.map(Some))
+            }
+            Need::LatestVersion => {
+                observed.local.latest = Some(releases::latest(self.cluster.prerelease).await?)
+            }
+            Need::KeptObjects(path) => observed.local.kept = local::read_kept(path)?.into(),
+        }
+        Ok(())
+    }
 }

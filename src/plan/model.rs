@@ -1,22 +1,19 @@
-//! The plan as a value. The text, the JSON and the phases all read this one.
+//! The plan as a value. The text, the JSON and the executor all read this one.
 
-use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use super::{Cause, Intent, Reason};
-use crate::config::{Host, HostName};
-use crate::host::{HostError, Memo};
+use super::{Cleanup, HostReset, HostTask, Notes, Phase, Reason, ReasonKind};
+use crate::config::{Cluster, Host, HostId, HostName};
+use crate::facts::objects::ObjectId;
 use crate::k0s::{Role, Version};
-use crate::kube::marks::Registration;
-use crate::kube::objects::ObjectId;
-use crate::render::{File, Wanted};
-use crate::text::some_of;
 
 pub const FORMAT_VERSION: u32 = 1;
 
+/// What happens to a host, in a word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
@@ -44,27 +41,12 @@ impl fmt::Display for Action {
     }
 }
 
-/// What has to happen to a host's files.
-#[derive(Clone, Default)]
-pub struct FileWork {
-    pub put: Vec<File>,
-    /// Right in content, wrong in mode or owner.
-    pub fix: Vec<File>,
-    pub prune: Vec<String>,
-    pub memos: Vec<Memo>,
-}
-
-#[derive(Clone)]
-pub struct Work {
-    pub wanted: Wanted,
-    pub files: FileWork,
-    /// The labels and taints that the flags gave before this run.
-    pub registered: Registration,
-}
-
+/// What happens to one host, and why. It holds no secret.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HostPlan {
+    #[serde(skip)]
+    pub id: HostId,
     pub address: String,
     pub name: HostName,
     pub role: Role,
@@ -78,42 +60,29 @@ pub struct HostPlan {
     pub canary: bool,
     /// Whether it is out of service already.
     pub down: bool,
-    /// Whether `--hosts` leaves it out.
+    /// Whether it is left out, by `--hosts` or for want of a fact.
     pub skipped: bool,
     pub zone: Option<String>,
     /// The pods that its drain evicts, and what of them is lost for good.
     pub pods: usize,
     pub losses: Vec<String>,
-    /// Its position in the file.
-    #[serde(skip)]
-    pub index: usize,
-    /// Holds secrets. Absent for a host that is skipped, removed or not reached.
-    #[serde(skip)]
-    pub work: Option<Box<Work>>,
-    /// The etcd member that has to leave before this host is removed or joins again.
-    #[serde(skip)]
-    pub old_member: Option<String>,
 }
 
 fn reasons_and_changes<S: Serializer>(
     reasons: &[Reason],
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
+    let lines: Vec<String> = reasons.iter().map(Reason::to_string).collect();
     let mut fields = serializer.serialize_struct("Reasons", 2)?;
-    fields.serialize_field(
-        "reasons",
-        &reasons
-            .iter()
-            .map(Reason::to_string)
-            .collect::<Vec<String>>(),
-    )?;
+    fields.serialize_field("reasons", &lines)?;
     fields.serialize_field("changes", reasons)?;
     fields.end()
 }
 
 impl HostPlan {
-    pub(super) fn unchanged(index: usize, host: &Host) -> Self {
+    pub(super) fn unchanged(host: &Host) -> Self {
         Self {
+            id: host.id,
             address: host.address().to_owned(),
             name: host.name.clone(),
             role: host.role,
@@ -128,169 +97,39 @@ impl HostPlan {
             zone: None,
             pods: 0,
             losses: Vec::new(),
-            index,
-            work: None,
-            old_member: None,
         }
     }
 
-    pub fn has_cause(&self, cause: Cause) -> bool {
-        self.reasons.iter().any(|reason| reason.cause == cause)
+    pub fn has_reason(&self, kind: ReasonKind) -> bool {
+        self.reasons.iter().any(|reason| reason.kind == kind)
     }
 
     /// The changes that a canary proves.
     pub fn risks(&self) -> impl Iterator<Item = &str> {
         self.reasons.iter().filter_map(Reason::risk)
     }
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ObjectAction {
-    Create,
-    Update,
-    Delete,
-    /// It has left the file, and stays until `--prune`.
-    Abandoned,
-    Keep,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct ObjectPlan {
-    #[serde(flatten)]
-    pub id: ObjectId,
-    pub action: ObjectAction,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub why: String,
-    /// Its position among the manifests.
-    #[serde(skip)]
-    pub manifest: Option<usize>,
-}
-
-impl ObjectPlan {
-    pub fn is_change(&self) -> bool {
-        !matches!(self.action, ObjectAction::Abandoned | ObjectAction::Keep)
-    }
-}
-
-/// Messages, each with the hosts it is about, so that one that holds for many is given once.
-#[derive(Clone, Debug, Default)]
-pub struct Messages(BTreeMap<String, Vec<HostName>>);
-
-impl Messages {
-    pub fn add(&mut self, host: Option<&HostName>, message: impl Into<String>) {
-        self.0
-            .entry(message.into())
-            .or_default()
-            .extend(host.cloned());
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn lines(&self) -> Vec<String> {
-        let line = |(message, hosts): (&String, &Vec<HostName>)| match hosts.len() {
-            0 => message.clone(),
-            _ => format!("{}: {message}", some_of(hosts, 6)),
-        };
-        self.0.iter().map(line).collect()
-    }
-}
-
-impl Serialize for Messages {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.lines().serialize(serializer)
-    }
-}
-
-#[derive(Clone, Default, Serialize)]
-pub struct Notes {
-    pub warnings: Messages,
-    /// Why the plan cannot be carried out.
-    #[serde(skip)]
-    pub refusals: Messages,
-    #[serde(skip)]
-    pub unreached: bool,
-}
-
-impl Notes {
-    pub(super) fn warn(&mut self, host: &Host, message: impl Into<String>) {
-        self.warnings.add(Some(&host.name), message);
-    }
-
-    pub(super) fn warn_all(&mut self, message: impl Into<String>) {
-        self.warnings.add(None, message);
-    }
-
-    pub(super) fn refuse(&mut self, host: &Host, message: impl Into<String>) {
-        self.refusals.add(Some(&host.name), message);
-    }
-
-    pub(super) fn refuse_unreached(&mut self, host: &Host, error: &HostError) {
-        self.unreached = true;
-        self.refuse(host, error.to_string());
-    }
-}
-
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Plan {
-    pub format_version: u32,
-    pub cluster: String,
-    /// Every host: those that change in rollout order, then the rest.
-    pub hosts: Vec<HostPlan>,
-    pub objects: Vec<ObjectPlan>,
-    /// How many workers may be unavailable at once.
-    pub worker_budget: usize,
-    /// Why the API will be down for a time, if that cannot be avoided.
-    pub outage: Option<String>,
-    #[serde(flatten)]
-    pub notes: Notes,
-    #[serde(skip)]
-    pub founder: Option<usize>,
-    #[serde(skip)]
-    pub intent: Intent,
-}
-
-impl Plan {
-    pub fn has_changes(&self) -> bool {
-        self.hosts.iter().any(|host| host.action != Action::None)
-            || self.objects.iter().any(ObjectPlan::is_change)
-    }
-
-    pub fn changed(&self) -> impl Iterator<Item = &HostPlan> {
-        self.hosts.iter().filter(|host| host.action != Action::None)
-    }
-
-    /// Puts off all that is not in `stage`.
-    pub fn keep_only(&mut self, stage: Stage) {
-        self.objects.clear();
-        for host in self
-            .hosts
-            .iter_mut()
-            .filter(|host| Stage::of(host) != stage)
-        {
-            (host.action, host.reasons, host.drain, host.skipped) =
-                (Action::None, Vec::new(), false, true);
+    pub fn wave(&self) -> Wave {
+        match (self.action, self.role.is_controller()) {
+            (Action::None, _) => Wave::Untouched,
+            (Action::Write, _) => Wave::Write,
+            (Action::Remove, _) if self.down => Wave::RemoveDead,
+            (Action::Remove, _) => Wave::Remove,
+            (Action::Install, true) => Wave::JoinControllers,
+            (Action::Install, false) => Wave::JoinWorkers,
+            (_, true) if self.down => Wave::RecoverControllers,
+            (_, true) => Wave::RollControllers,
+            (_, false) => Wave::RollWorkers,
         }
-        self.hosts.sort_by_key(Stage::of);
-    }
-
-    pub fn in_stage(&self, stage: Stage) -> Vec<&HostPlan> {
-        self.hosts
-            .iter()
-            .filter(|host| Stage::of(host) == stage)
-            .collect()
     }
 }
 
-/// The order in which hosts are dealt with.
+/// The order in which an apply deals with hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Stage {
+pub enum Wave {
     Write,
     /// Controllers that are down come back first, since the others may not be touched until then.
-    Revive,
+    RecoverControllers,
     /// etcd takes no new member while a dead one is listed.
     RemoveDead,
     JoinControllers,
@@ -303,18 +142,187 @@ pub enum Stage {
     Untouched,
 }
 
-impl Stage {
-    pub fn of(host: &HostPlan) -> Self {
-        match (host.action, host.role.is_controller()) {
-            (Action::None, _) => Self::Untouched,
-            (Action::Write, _) => Self::Write,
-            (Action::Remove, _) if host.down => Self::RemoveDead,
-            (Action::Remove, _) => Self::Remove,
-            (Action::Install, true) => Self::JoinControllers,
-            (Action::Install, false) => Self::JoinWorkers,
-            (_, true) if host.down => Self::Revive,
-            (_, true) => Self::RollControllers,
-            (_, false) => Self::RollWorkers,
+/// What happens to an object, in a word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ObjectAction {
+    Create,
+    Update,
+    Delete,
+    /// It has left the file, and stays until `--prune`.
+    Abandoned,
+    Keep,
+}
+
+/// What happens to one object, and why.
+#[derive(Clone, Debug, Serialize)]
+pub struct ObjectPlan {
+    #[serde(flatten)]
+    pub id: ObjectId,
+    pub action: ObjectAction,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub why: String,
+}
+
+impl ObjectPlan {
+    pub fn is_change(&self) -> bool {
+        !matches!(self.action, ObjectAction::Abandoned | ObjectAction::Keep)
+    }
+}
+
+/// What has to have happened before the rest can be planned. Each happens at most once in a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Replan {
+    /// An earlier run's open transactions are confirmed or rolled back.
+    TransactionsEnded,
+    /// A host has run each local binary whose version was unknown.
+    VersionsRead,
+    /// The controllers are back, and the API answers.
+    QuorumRecovered,
+    /// The old cluster is gone.
+    HostsReset,
+}
+
+/// What follows a plan's phases.
+#[derive(Clone)]
+pub enum Then {
+    Done,
+    Replan {
+        after: Replan,
+        /// What the later rounds will do, as far as today's facts tell.
+        expected: Vec<Phase>,
+    },
+}
+
+impl Then {
+    /// Whether the next round uses what this one staged.
+    pub fn needs_staged_files(&self) -> bool {
+        matches!(
+            self,
+            Self::Replan {
+                after: Replan::VersionsRead | Replan::HostsReset,
+                ..
+            }
+        )
+    }
+}
+
+/// A fact that costs too much to observe on every run, and that this plan needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// The pods of these nodes, and the disruption budgets.
+    Workloads(Vec<String>),
+    LatestVersion,
+    KeptObjects(PathBuf),
+}
+
+/// All that one round of a command does.
+#[derive(Clone)]
+pub struct Plan {
+    pub cluster: String,
+    /// Every host: those that change in rollout order, then the rest.
+    pub hosts: Vec<HostPlan>,
+    pub objects: Vec<ObjectPlan>,
+    /// What `reset` or `rebuild` deletes.
+    pub resets: Vec<HostReset>,
+    /// How many workers may be unavailable at once.
+    pub worker_budget: usize,
+    /// Why the API will be down for a time, if that cannot be avoided.
+    pub outage: Option<String>,
+    pub notes: Notes,
+    /// A plan with needs is a draft, to be made again once they are met.
+    pub needs: Vec<Need>,
+
+    /// What runs before the hosts are first observed.
+    pub on_connect: Vec<Phase>,
+    /// The controllers to lock, in order; `None` for a command that takes no lock.
+    pub lock: Option<Vec<HostId>>,
+    pub phases: Vec<Phase>,
+    pub cleanup: Cleanup,
+    pub then: Then,
+}
+
+impl Plan {
+    /// A plan that does nothing.
+    pub(super) fn empty(cluster: &Cluster) -> Self {
+        Self {
+            cluster: cluster.name.clone(),
+            hosts: cluster.hosts.iter().map(HostPlan::unchanged).collect(),
+            objects: Vec::new(),
+            resets: Vec::new(),
+            worker_budget: 0,
+            outage: None,
+            notes: Notes::default(),
+            needs: Vec::new(),
+            on_connect: Vec::new(),
+            lock: None,
+            phases: Vec::new(),
+            cleanup: Cleanup::default(),
+            then: Then::Done,
         }
+    }
+
+    /// Puts `first` in place of the phases, which become the forecast of the next round.
+    pub(super) fn precede_with(&mut self, first: Vec<Phase>, after: Replan) {
+        let mut expected = std::mem::replace(&mut self.phases, first);
+        if let Then::Replan {
+            expected: later, ..
+        } = &mut self.then
+        {
+            expected.append(later);
+        }
+        self.then = Then::Replan { after, expected };
+    }
+
+    /// Whether the cluster differs from the file, or may.
+    pub fn has_changes(&self) -> bool {
+        self.changed().next().is_some()
+            || self.objects.iter().any(ObjectPlan::is_change)
+            || !self.resets.is_empty()
+            || !self.notes.blocked.is_empty()
+    }
+
+    /// Whether the hosts' `pods` and `losses` are known, which they are not while the API is down.
+    pub fn knows_pods(&self) -> bool {
+        !matches!(
+            self.then,
+            Then::Replan {
+                after: Replan::QuorumRecovered,
+                ..
+            }
+        )
+    }
+
+    /// Whether this round only gets ready for the one that does the work.
+    pub fn is_preparation(&self) -> bool {
+        matches!(
+            self.then,
+            Then::Replan {
+                after: Replan::TransactionsEnded | Replan::VersionsRead,
+                ..
+            }
+        )
+    }
+
+    /// Whether no step may run. A host with an open transaction may look as it will not once that
+    /// has ended, so what is refused now does not stop that.
+    pub fn is_refused(&self) -> bool {
+        let ends_transactions = matches!(
+            self.then,
+            Then::Replan {
+                after: Replan::TransactionsEnded,
+                ..
+            }
+        );
+        !self.notes.refusals.is_empty() && (self.notes.unreached || !ends_transactions)
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = &HostPlan> {
+        self.hosts.iter().filter(|host| host.action != Action::None)
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &HostTask> {
+        self.phases.iter().flat_map(Phase::tasks)
     }
 }

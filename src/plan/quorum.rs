@@ -1,14 +1,13 @@
-//! The one place that decides whether a controller may be stopped. The plan asks it about what was
-//! observed, and the rollout asks again just before each turn.
+//! The one place that decides whether a controller may be stopped. The planner asks it about what
+//! was observed, and a [`Gate`] asks again just before each disruptive step.
 
 use std::collections::BTreeMap;
 
-use super::{Action, Plan, Stage, removal};
-use crate::config::Cluster;
-use crate::kube::etcd::{ControlPlane, Health};
-use crate::observe::Survey;
+use crate::config::{Cluster, HostId};
+use crate::facts::{ControlPlane, Observed};
 use crate::text::count;
 
+/// Whether a controller can be spared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Safe,
@@ -17,47 +16,89 @@ pub enum Verdict {
     Unsafe(String),
 }
 
-/// The controllers, as far as a quorum is concerned.
-#[derive(Clone, Debug)]
-pub struct Standing {
-    /// Those that count, whether up or not.
-    voters: usize,
-    needs_majority: bool,
-    /// For each host that is up: whether its API server is too.
-    up: BTreeMap<usize, bool>,
+/// How many controllers the API needs, for when etcd cannot be asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Topology {
+    /// With kine or an external etcd, one controller is enough.
+    pub has_etcd: bool,
+    /// The controllers in the file that have joined, or may have.
+    pub controllers: usize,
 }
 
-impl Standing {
-    /// `listed` is the number of joined controllers in the file, for when etcd cannot say.
-    pub fn new(plane: &ControlPlane, needs_majority: bool, listed: usize) -> Self {
-        let votes = |health: &Health| {
-            let member = plane
-                .members
-                .iter()
-                .flatten()
-                .find(|member| Some(&member.id) == health.member.as_ref());
-            // An API server that is ready has just read through its own etcd member.
-            (health.api_ready || health.in_quorum)
-                && member.map_or(
-                    plane.members.is_none() || health.member.is_none(),
-                    |member| !member.learner,
-                )
-        };
+impl Topology {
+    pub(super) fn of(cluster: &Cluster, observed: &Observed) -> Self {
+        let all: Vec<_> = cluster
+            .controllers()
+            .map(|host| observed.facts(host.id))
+            .collect();
         Self {
-            voters: plane.members.as_ref().map_or(listed, |members| {
-                members.iter().filter(|member| !member.learner).count()
-            }),
-            needs_majority,
-            up: plane
-                .health
+            has_etcd: all.iter().flatten().any(|facts| facts.has_etcd_data),
+            controllers: all
                 .iter()
-                .filter(|(_, health)| votes(health))
-                .map(|(&host, health)| (host, health.api_ready))
-                .collect(),
+                .filter(|facts| facts.is_none_or(|facts| facts.joined()))
+                .count(),
+        }
+    }
+}
+
+/// What is about to happen to a controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disruption {
+    Restart,
+    /// It goes, and the quorum shrinks with it.
+    RemoveVoter,
+    /// It goes, having left etcd already.
+    RemoveNonVoter,
+}
+
+/// The question that has to be answered with yes before a controller is stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gate {
+    pub disruption: Disruption,
+    pub topology: Topology,
+}
+
+impl Gate {
+    pub fn verdict(&self, host: HostId, plane: &ControlPlane) -> Verdict {
+        Quorum::new(plane, self.topology).verdict(host, self.disruption)
+    }
+}
+
+/// The controllers, as far as a quorum is concerned.
+#[derive(Clone, Debug)]
+pub(super) struct Quorum {
+    /// Those that count, whether up or not.
+    pub voters: usize,
+    needs_majority: bool,
+    /// For each host that is up: whether its API server is too.
+    up: BTreeMap<HostId, bool>,
+}
+
+fn votes(plane: &ControlPlane, host: HostId) -> bool {
+    let health = &plane.health[&host];
+    let is_voter = match plane.member_of(host) {
+        Some(member) => !member.learner,
+        None => plane.members.is_none() || health.member.is_none(),
+    };
+    // An API server that is ready has just read through its own etcd member.
+    is_voter && (health.api_ready || health.in_quorum)
+}
+
+impl Quorum {
+    pub fn new(plane: &ControlPlane, topology: Topology) -> Self {
+        let voters = match &plane.members {
+            Some(members) => members.iter().filter(|member| !member.learner).count(),
+            None => topology.controllers.max(plane.health.len()),
+        };
+        let up = plane.health.iter().filter(|(host, _)| votes(plane, **host));
+        Self {
+            voters,
+            needs_majority: topology.has_etcd,
+            up: up.map(|(host, health)| (*host, health.api_ready)).collect(),
         }
     }
 
-    pub fn has_quorum(&self) -> bool {
+    pub fn holds(&self) -> bool {
         self.up.len() >= self.needed(self.voters)
     }
 
@@ -69,29 +110,32 @@ impl Standing {
         }
     }
 
-    fn others(&self, host: usize) -> impl Iterator<Item = bool> {
-        self.up
-            .iter()
-            .filter(move |(other, _)| **other != host)
-            .map(|(_, api)| *api)
+    pub fn others_up(&self, host: HostId) -> usize {
+        self.up.keys().filter(|other| **other != host).count()
     }
 
     fn shortfall(&self, others: usize, needed: usize) -> Verdict {
+        let all = count(self.voters.saturating_sub(1), "controller");
         Verdict::Unsafe(format!(
-            "{others} of the other {} would be up, and a quorum needs {needed}",
-            count(self.voters.saturating_sub(1), "controller")
+            "{others} of the other {all} would be up, and a quorum needs {needed}"
         ))
     }
 
-    pub fn restart(&self, host: usize) -> Verdict {
-        let (others, needed) = (self.others(host).count(), self.needed(self.voters));
-        let is_last_api = self.up.get(&host) == Some(&true) && !self.others(host).any(|api| api);
+    fn restart(&self, host: HostId) -> Verdict {
+        let others = self.others_up(host);
+        let needed = self.needed(self.voters);
+        let is_last_api = self
+            .up
+            .iter()
+            .filter(|(_, api)| **api)
+            .map(|(id, _)| *id)
+            .eq([host]);
         if others >= needed && !is_last_api {
             Verdict::Safe
         } else if self.voters <= needed && others + 1 >= self.voters {
+            let all = count(self.voters, "controller");
             Verdict::Outage(format!(
-                "with {}, the Kubernetes API stops while one restarts; pods keep running",
-                count(self.voters, "controller")
+                "with {all}, the Kubernetes API stops while one restarts; pods keep running"
             ))
         } else if others >= needed {
             Verdict::Unsafe("it has the only API server that is ready".to_owned())
@@ -100,124 +144,54 @@ impl Standing {
         }
     }
 
-    /// `is_member` is false for a host that has already left etcd.
-    pub fn removal(&self, host: usize, is_member: bool) -> Verdict {
-        let (others, needed) = (
-            self.others(host).count(),
-            self.needed(self.voters.saturating_sub(is_member.into())),
-        );
-        if others >= needed && self.has_quorum() {
+    fn removal(&self, host: HostId, remaining_voters: usize) -> Verdict {
+        let others = self.others_up(host);
+        let needed = self.needed(remaining_voters);
+        if others >= needed && self.holds() {
             Verdict::Safe
         } else {
             self.shortfall(others, needed)
         }
     }
 
-    fn gain(&mut self, host: usize, is_new: bool) {
+    pub fn verdict(&self, host: HostId, disruption: Disruption) -> Verdict {
+        match disruption {
+            Disruption::Restart => self.restart(host),
+            Disruption::RemoveVoter => self.removal(host, self.voters.saturating_sub(1)),
+            Disruption::RemoveNonVoter => self.removal(host, self.voters),
+        }
+    }
+
+    pub fn assume_up(&mut self, host: HostId) {
         self.up.insert(host, true);
-        self.voters += usize::from(is_new);
     }
 
-    fn lose(&mut self, host: usize, is_member: bool) {
+    pub fn assume_gone(&mut self, host: HostId) {
         self.up.remove(&host);
-        self.voters = self.voters.saturating_sub(is_member.into());
-    }
-}
-
-/// Whether the cluster runs its own etcd, and how many controllers in the file have joined or may have.
-pub fn shape(cluster: &Cluster, survey: &Survey) -> (bool, usize) {
-    let controllers = || {
-        (0..cluster.hosts.len())
-            .filter(|&i| cluster.hosts[i].role.is_controller())
-            .map(|i| survey.facts(i))
-    };
-    (
-        controllers().flatten().any(|facts| facts.has_etcd_data),
-        controllers()
-            .filter(|facts| facts.is_none_or(|facts| facts.joined()))
-            .count(),
-    )
-}
-
-/// Walks through the plan's controller steps, each assumed to succeed, and refuses an unsafe one.
-pub(super) fn check(cluster: &Cluster, survey: &Survey, plan: &mut Plan) {
-    if plan.founder.is_some() || plan.notes.unreached {
-        return;
-    }
-    let (has_etcd, listed) = shape(cluster, survey);
-    let mut standing = Standing::new(&survey.control_plane, has_etcd, listed);
-    if !standing.has_quorum() && !plan.in_stage(Stage::Revive).is_empty() {
-        // Those that run, and only lack a quorum, come back with the ones that are started.
-        let waiting = survey.seen().filter(|(_, facts)| {
-            facts.is_controller() && facts.joined() && facts.process.is_some()
-        });
-        waiting.for_each(|(i, _)| standing.gain(i, false));
-    }
-    let mut steps: Vec<usize> = plan
-        .changed()
-        .filter(|host| host.role.is_controller())
-        .map(|host| host.index)
-        .collect();
-    steps.sort_by_key(|&i| Stage::of(&plan.hosts[i]));
-    for i in steps {
-        let member = removal::find_member(&cluster.hosts[i], i, survey);
-        let counts = if survey.control_plane.members.is_some() {
-            member.is_some()
-        } else {
-            plan.hosts[i].action == Action::Remove
-        };
-        let verdict = match Stage::of(&plan.hosts[i]) {
-            Stage::RollControllers => standing.restart(i),
-            Stage::Remove | Stage::RemoveDead => standing.removal(i, counts),
-            Stage::JoinControllers
-                if has_etcd
-                    && standing.others(i).count() + usize::from(counts) < standing.voters =>
-            {
-                Verdict::Unsafe(
-                    "etcd takes no new member while one of its members is down".to_owned(),
-                )
-            }
-            _ => Verdict::Safe,
-        };
-        match plan.hosts[i].action {
-            Action::Remove => standing.lose(i, counts),
-            Action::Install => standing.gain(i, !counts),
-            action if action.restarts() => standing.gain(i, false),
-            _ => {}
-        }
-        plan.hosts[i].old_member =
-            member.filter(|_| matches!(plan.hosts[i].action, Action::Install | Action::Remove));
-        match verdict {
-            Verdict::Safe => {}
-            Verdict::Outage(why) => plan.outage = Some(why),
-            Verdict::Unsafe(why) => {
-                let way =
-                    "Bring the controller that is down back first, or remove it with `reset: true`";
-                plan.notes.refuse(
-                    &cluster.hosts[i],
-                    format!("it cannot be touched now: {why}. {way}"),
-                );
-            }
-        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::facts::ControllerHealth;
 
     /// `U` is up, `a` has lost only its API server, and `d` is down. The verdict is for the first.
     fn verdict(controllers: &str, has_etcd: bool) -> &'static str {
-        let health = |state: char| Health {
-            api_ready: state == 'U',
-            in_quorum: has_etcd && state != 'd',
-            ..Health::default()
+        let mut plane = ControlPlane::default();
+        for (i, state) in controllers.chars().enumerate() {
+            let health = ControllerHealth {
+                api_ready: state == 'U',
+                in_quorum: has_etcd && state != 'd',
+                ..Default::default()
+            };
+            plane.health.insert(HostId::at(i), health);
+        }
+        let topology = Topology {
+            has_etcd,
+            controllers: controllers.len(),
         };
-        let plane = ControlPlane {
-            health: controllers.chars().map(health).enumerate().collect(),
-            members: None,
-        };
-        match Standing::new(&plane, has_etcd, controllers.len()).restart(0) {
+        match Quorum::new(&plane, topology).restart(HostId::at(0)) {
             Verdict::Safe => "safe",
             Verdict::Outage(_) => "outage",
             Verdict::Unsafe(_) => "unsafe",

@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use crate::render::revision;
 
+/// What a reason is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Cause {
+pub enum ReasonKind {
     Absent,
     Stopped,
     Version,
@@ -26,10 +27,10 @@ pub enum Cause {
     Request,
 }
 
+/// One difference between a host and the file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Reason {
-    #[serde(rename = "kind")]
-    pub cause: Cause,
+    pub kind: ReasonKind,
     /// What changes; or, without `from` and `to`, a whole statement.
     pub subject: String,
     pub from: Option<String>,
@@ -40,41 +41,49 @@ pub struct Reason {
 }
 
 impl Reason {
-    pub fn new(cause: Cause, subject: impl Into<String>) -> Self {
+    pub fn new(kind: ReasonKind, subject: impl Into<String>) -> Self {
         let subject = subject.into();
         Self {
             identity: subject.clone(),
-            cause,
+            kind,
             subject,
             from: None,
             to: None,
         }
     }
 
-    pub fn change(cause: Cause, subject: &str, from: Option<String>, to: Option<String>) -> Self {
+    pub fn change(
+        kind: ReasonKind,
+        subject: &str,
+        from: Option<String>,
+        to: Option<String>,
+    ) -> Self {
         Self {
-            identity: revision::mark((cause, subject, &to)),
+            identity: revision::mark((kind, subject, &to)),
             from,
             to,
-            ..Self::new(cause, subject)
+            ..Self::new(kind, subject)
         }
     }
 
     /// The same reason, for a change to `value`.
     pub fn toward(self, value: impl Serialize) -> Self {
         Self {
-            identity: revision::mark((self.cause, &self.subject, value)),
+            identity: revision::mark((self.kind, &self.subject, value)),
             ..self
         }
     }
 
     /// The change's identity, if it could break a host.
     pub fn risk(&self) -> Option<&str> {
-        (!matches!(
-            self.cause,
-            Cause::Absent | Cause::Stopped | Cause::Node | Cause::Disk | Cause::Leftover
-        ))
-        .then_some(&self.identity)
+        match self.kind {
+            ReasonKind::Absent
+            | ReasonKind::Stopped
+            | ReasonKind::Node
+            | ReasonKind::Disk
+            | ReasonKind::Leftover => None,
+            _ => Some(&self.identity),
+        }
     }
 
     /// `+`, `-` or `~`, as in a diff.
@@ -88,12 +97,14 @@ impl Reason {
     }
 
     pub fn description(&self) -> String {
-        let what = match self.cause {
-            _ if self.sign() == '*' => "",
-            Cause::Flag => "flag ",
-            Cause::Env => "env ",
-            Cause::Config => "k0s.yaml ",
-            Cause::Node => "node ",
+        if self.sign() == '*' {
+            return self.subject.clone();
+        }
+        let what = match self.kind {
+            ReasonKind::Flag => "flag ",
+            ReasonKind::Env => "env ",
+            ReasonKind::Config => "k0s.yaml ",
+            ReasonKind::Node => "node ",
             _ => "",
         };
         let subject = &self.subject;
@@ -118,7 +129,7 @@ impl fmt::Display for Reason {
 
 /// A reason for each key whose value differs. `show` gives a key and a value as they may be shown.
 pub fn differences<K: Ord>(
-    cause: Cause,
+    kind: ReasonKind,
     old: &BTreeMap<K, String>,
     new: &BTreeMap<K, String>,
     show: impl Fn(&K, &str) -> (String, String),
@@ -128,16 +139,16 @@ pub fn differences<K: Ord>(
         .chain(new.keys())
         .filter(|key| old.get(key) != new.get(key))
         .collect();
-    let reason = |key: &K| {
-        let one_line = |text: String| text.replace(char::is_control, " ");
-        let shown = |value: Option<&String>| value.map(|value| one_line(show(key, value).1));
-        Reason::change(
-            cause,
-            &one_line(show(key, "").0),
-            shown(old.get(key)),
-            shown(new.get(key)),
-        )
-        .toward(new.get(key))
-    };
-    keys.into_iter().map(reason).collect()
+    let mut reasons = Vec::new();
+    for key in keys {
+        let subject = one_line(show(key, "").0);
+        let from = old.get(key).map(|value| one_line(show(key, value).1));
+        let to = new.get(key).map(|value| one_line(show(key, value).1));
+        reasons.push(Reason::change(kind, &subject, from, to).toward(new.get(key)));
+    }
+    reasons
+}
+
+fn one_line(text: String) -> String {
+    text.replace(char::is_control, " ")
 }

@@ -1,7 +1,7 @@
 //! A saved plan: the plan as it was reviewed, and fingerprints of all that it rested on. It holds
 //! no secret, so applying it means planning again and finding that nothing has moved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::{Intent, Plan};
 use crate::config::{Cluster, HostName};
 use crate::digest::Digest;
+use crate::facts::{HostFacts, Observed};
 use crate::k0s::Version;
-use crate::observe::{Facts, Survey};
 
 const FORMAT: u32 = 1;
 
@@ -25,6 +25,7 @@ pub struct Invocation {
     pub intent: Intent,
 }
 
+/// The content of the file that `plan --out` writes.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Saved {
@@ -38,6 +39,7 @@ pub struct Saved {
     plan: Value,
 }
 
+/// Why a file cannot be applied as a saved plan.
 #[derive(Debug, thiserror::Error)]
 pub enum Unusable {
     #[error("it is not a saved plan: {0}")]
@@ -46,12 +48,81 @@ pub enum Unusable {
     Newer(Value),
 }
 
+/// What a reviewer agreed to for one host or object. The order is not part of it, as that may
+/// follow etcd's leader.
+#[derive(PartialEq, Eq)]
+struct Reviewed {
+    action: String,
+    drain: bool,
+    version: Option<String>,
+    node_changes: Vec<Value>,
+}
+
+impl Reviewed {
+    fn of(entry: &Value) -> Self {
+        let on_node = items(&entry["changes"]).filter(|change| change["kind"] == "node");
+        Self {
+            action: text(&entry["action"]).to_owned(),
+            drain: entry["drain"] == true,
+            version: entry["version"].as_str().map(str::to_owned),
+            node_changes: on_node
+                .map(|change| json!([change["subject"], change["to"]]))
+                .collect(),
+        }
+    }
+
+    fn does_nothing(&self) -> bool {
+        matches!(self.action.as_str(), "none" | "keep" | "abandoned")
+    }
+
+    /// Whether a later round may do `later` under this entry.
+    fn covers(&self, later: &Self) -> bool {
+        // A plan that could not know a local binary's version says so, and shows a restart.
+        let same_version = self.version.is_none() || self.version == later.version;
+        let same_action = self.action == later.action
+            || (self.version.is_none() && self.action == "restart" && later.action == "upgrade");
+        let is_same = same_action && same_version && self.drain == later.drain;
+        let is_less = later.action == "write" && !self.does_nothing();
+        (is_same || is_less)
+            && later
+                .node_changes
+                .iter()
+                .all(|change| self.node_changes.contains(change))
+    }
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn reviewed(plan: &Value) -> BTreeMap<String, Reviewed> {
+    let mut entries = BTreeMap::new();
+    for host in items(&plan["hosts"]) {
+        entries.insert(format!("host {}", text(&host["name"])), Reviewed::of(host));
+    }
+    for object in items(&plan["objects"]) {
+        let name = format!(
+            "{} {}/{}",
+            text(&object["kind"]),
+            text(&object["namespace"]),
+            text(&object["name"])
+        );
+        entries.insert(name, Reviewed::of(object));
+    }
+    entries
+}
+
 /// What a plan takes from a host. Clocks, free space and renewed certificates are left out.
-fn state(facts: &Facts) -> Value {
+fn state(facts: &HostFacts) -> Value {
+    let pki = format!("{}/pki/", facts.paths.data_dir);
     let own = facts
         .files
         .iter()
-        .filter(|(path, _)| !path.starts_with(&format!("{}/pki/", facts.site.data_dir)));
+        .filter(|(path, _)| !path.starts_with(&pki));
     let files: Vec<Value> = own
         .map(|(path, file)| json!([path, file.digest, file.mode, file.user, file.group]))
         .collect();
@@ -66,36 +137,50 @@ fn state(facts: &Facts) -> Value {
     ])
 }
 
+fn fingerprint(salt: &str, value: Value) -> Digest {
+    Digest::of(format!("{salt}{value}"))
+}
+
+fn differing<'a, K: Ord, V: PartialEq>(
+    old: &'a BTreeMap<K, V>,
+    new: &'a BTreeMap<K, V>,
+) -> BTreeSet<&'a K> {
+    old.keys()
+        .chain(new.keys())
+        .filter(|key| old.get(key) != new.get(key))
+        .collect()
+}
+
 impl Saved {
     pub fn new(
         invocation: Invocation,
         salt: String,
         cluster: &Cluster,
-        survey: &Survey,
+        observed: &Observed,
         plan: &Plan,
     ) -> Self {
-        let print = |value: Value| Digest::of(format!("{salt}{value}"));
-        // Relative to the config, so that a checkout in another directory is the same.
-        let name = |path: &std::path::Path| {
-            path.strip_prefix(&cluster.directory)
-                .unwrap_or(path)
-                .display()
-                .to_string()
-        };
-        let selected = survey.seen().filter(|(i, _)| survey.selected[*i]);
+        let mut local_files = BTreeMap::new();
+        for (path, file) in &observed.local.files {
+            // Relative to the config, so that a checkout in another directory is the same.
+            let name = path.strip_prefix(&cluster.directory).unwrap_or(path);
+            local_files.insert(
+                name.display().to_string(),
+                fingerprint(&salt, json!(file.digest)),
+            );
+        }
+        let mut hosts = BTreeMap::new();
+        for (id, facts) in observed
+            .reached()
+            .filter(|(id, _)| observed.is_selected(*id))
+        {
+            hosts.insert(cluster[id].name.clone(), fingerprint(&salt, state(facts)));
+        }
         Self {
             format_version: FORMAT,
             invocation,
-            config: print(json!(cluster.digest)),
-            local_files: survey
-                .local
-                .files
-                .iter()
-                .map(|(path, file)| (name(path), print(json!(file.digest))))
-                .collect(),
-            hosts: selected
-                .map(|(i, facts)| (cluster.hosts[i].name.clone(), print(state(facts))))
-                .collect(),
+            config: fingerprint(&salt, json!(cluster.digest)),
+            local_files,
+            hosts,
             plan: json!(plan),
             salt,
         }
@@ -112,77 +197,56 @@ impl Saved {
         Ok(serde_json::from_value(value)?)
     }
 
-    /// What is no longer as it was when the plan was made.
-    pub fn moved(&self, cluster: &Cluster, survey: &Survey, plan: &Plan) -> Vec<String> {
-        fn changed<'a, K: Ord, V: PartialEq>(
-            old: &'a BTreeMap<K, V>,
-            new: &'a BTreeMap<K, V>,
-        ) -> impl Iterator<Item = &'a K> {
-            old.keys()
-                .chain(new.keys().filter(|key| !old.contains_key(key)))
-                .filter(|key| old.get(key) != new.get(key))
-        }
-        let now = Self::new(
+    fn again(&self, cluster: &Cluster, observed: &Observed, plan: &Plan) -> Self {
+        Self::new(
             self.invocation.clone(),
             self.salt.clone(),
             cluster,
-            survey,
+            observed,
             plan,
-        );
-        let mut moved: Vec<String> = Vec::from_iter(
-            (now.config != self.config).then(|| "the config has changed".to_owned()),
-        );
-        moved.extend(
-            changed(&self.local_files, &now.local_files)
-                .map(|path| format!("the local file {path} has changed")),
-        );
-        moved.extend(
-            changed(&self.hosts, &now.hosts).map(|host| format!("host {host} has changed")),
-        );
-        if moved.is_empty() {
-            moved.extend(
-                changed(&steps(&self.plan), &steps(&now.plan))
-                    .map(|what| format!("the plan for {what} is no longer the same")),
-            );
+        )
+    }
+
+    fn moved_locally(&self, now: &Self) -> Vec<String> {
+        let mut moved = Vec::new();
+        if now.config != self.config {
+            moved.push("the config has changed".to_owned());
+        }
+        for path in differing(&self.local_files, &now.local_files) {
+            moved.push(format!("the local file {path} has changed"));
         }
         moved
     }
-}
 
-/// What a reviewer agreed to for each host and object. The order may follow etcd's leader.
-fn steps(plan: &Value) -> BTreeMap<String, Value> {
-    let list = |key: &str| plan[key].as_array().into_iter().flatten();
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let on_node = |host: &Value| {
-        host["changes"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|change| change["kind"] == "node")
-            .map(|change| json!([change["subject"], change["to"]]))
-            .collect::<Value>()
-    };
-    let hosts = list("hosts").map(|host| {
-        (
-            format!("host {}", text(&host["name"])),
-            json!([
-                host["action"],
-                host["drain"],
-                host["version"],
-                on_node(host)
-            ]),
-        )
-    });
-    let objects = list("objects").map(|object| {
-        (
-            format!(
-                "{} {}/{}",
-                text(&object["kind"]),
-                text(&object["namespace"]),
-                text(&object["name"])
-            ),
-            object["action"].clone(),
-        )
-    });
-    hosts.chain(objects).collect()
+    /// What is no longer as it was when the plan was made.
+    pub fn moved(&self, cluster: &Cluster, observed: &Observed, plan: &Plan) -> Vec<String> {
+        let now = self.again(cluster, observed, plan);
+        let mut moved = self.moved_locally(&now);
+        for host in differing(&self.hosts, &now.hosts) {
+            moved.push(format!("host {host} has changed"));
+        }
+        if moved.is_empty() {
+            for what in differing(&reviewed(&self.plan), &reviewed(&now.plan)) {
+                moved.push(format!("the plan for {what} is no longer the same"));
+            }
+        }
+        moved
+    }
+
+    /// What a later round would do that the saved plan did not show.
+    pub fn exceeded_by(&self, cluster: &Cluster, observed: &Observed, plan: &Plan) -> Vec<String> {
+        let now = self.again(cluster, observed, plan);
+        let shown = reviewed(&self.plan);
+        let mut excess = self.moved_locally(&now);
+        for (what, later) in reviewed(&now.plan) {
+            if !later.does_nothing() && !shown.get(&what).is_some_and(|entry| entry.covers(&later))
+            {
+                excess.push(format!(
+                    "the saved plan did not show this {} of {what}",
+                    later.action
+                ));
+            }
+        }
+        excess
+    }
 }

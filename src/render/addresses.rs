@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::revision::{self, Revision};
-use crate::config::{Cluster, Host};
+use crate::config::{Cluster, Host, HostId};
+use crate::facts::{Address, HostFacts};
 use crate::k0s::config as k0s_config;
-use crate::k0s::token;
-use crate::observe::{Address, Facts};
+use crate::k0s::{Flags, token};
 
 /// Interfaces that Kubernetes, its network plugins and container runtimes make.
 const NOT_OURS: [&str; 16] = [
@@ -39,15 +39,17 @@ struct Own {
     default_is_shared: bool,
 }
 
+/// The addresses of all the hosts, which depend on each other.
+#[derive(Default)]
 pub struct Addresses {
-    hosts: Vec<Own>,
+    hosts: BTreeMap<HostId, Own>,
     /// The controllers' addresses, for each one's certificate.
     pub sans: Vec<String>,
     /// The same, with those of controllers that are leaving.
     pub known: BTreeSet<String>,
     leaving: BTreeSet<String>,
     /// Where a worker goes when its controller leaves.
-    refuge: Option<String>,
+    fallback_server: Option<String>,
 }
 
 fn is_private(ip: IpAddr) -> bool {
@@ -57,182 +59,170 @@ fn is_private(ip: IpAddr) -> bool {
     }
 }
 
-/// k0sctl's choice, without its mistakes: the first private interface, and no address at all if
-/// that is the one SSH already uses on the default route.
-fn detect(
-    host: &Host,
-    facts: &Facts,
-    usable: &dyn Fn(&Address) -> bool,
+/// Tells a host's own addresses from those that it shares, or that belong to containers.
+struct Detector<'a> {
+    /// How many hosts have each address.
+    holders: BTreeMap<IpAddr, usize>,
+    virtual_ips: BTreeSet<&'a str>,
     dual_stack: bool,
-) -> Option<String> {
-    let mut candidates: Vec<&Address> = facts
-        .addresses
-        .iter()
-        .filter(|address| usable(address))
-        .collect();
-    candidates.retain(|address| {
-        host.private_interface
-            .as_ref()
-            .is_none_or(|name| *name == address.interface)
-    });
-    candidates.sort_by_key(|address| {
-        (
-            address.floating,
-            address.ip.is_ipv6(),
-            !is_private(address.ip),
-        )
-    });
-    let first = candidates.first()?;
-    let other = candidates.iter().find(|address| {
-        dual_stack
-            && address.interface == first.interface
-            && address.ip.is_ipv6() != first.ip.is_ipv6()
-    });
-    let is_obvious = first.ip.to_string() == host.address()
-        && facts.default_interface.as_ref() == Some(&first.interface);
-    match other {
-        Some(other) => Some(format!("{},{}", first.ip, other.ip)),
-        None if is_obvious
-            && host.private_interface.is_none()
-            && candidates.iter().all(|a| !a.floating) =>
-        {
-            None
-        }
-        None => Some(first.ip.to_string()),
-    }
 }
 
-fn first_of(pair: &str) -> &str {
-    pair.split(',').next().unwrap_or(pair)
-}
-
-impl Addresses {
-    pub fn new<'a>(cluster: &Cluster, facts_of: impl Fn(usize) -> Option<&'a Facts>) -> Self {
-        let config = cluster.config();
+impl<'a> Detector<'a> {
+    fn new(cluster: &'a Cluster, reached: &BTreeMap<HostId, &HostFacts>) -> Self {
         let mut holders: BTreeMap<IpAddr, usize> = BTreeMap::new();
-        let everywhere = (0..cluster.hosts.len())
-            .filter_map(&facts_of)
-            .flat_map(|facts| &facts.addresses);
-        everywhere.for_each(|address| *holders.entry(address.ip).or_default() += 1);
-        // Every machine of Vagrant, QEMU or VirtualBox has the same address behind its own NAT.
-        let is_shared = |address: &Address| {
-            holders[&address.ip] > 1 || address.ip == IpAddr::from([10, 0, 2, 15])
-        };
-        let virtual_ips = k0s_config::virtual_ips(config);
-        let usable = |address: &Address| {
-            !is_shared(address)
-                && !virtual_ips.contains(address.ip.to_string().as_str())
+        for address in reached.values().flat_map(|facts| &facts.addresses) {
+            *holders.entry(address.ip).or_default() += 1;
+        }
+        Self {
+            holders,
+            virtual_ips: k0s_config::virtual_ips(cluster.config()),
+            dual_stack: cluster.config()["spec"]["network"]["dualStack"]["enabled"] == true,
+        }
+    }
+
+    /// Every machine of Vagrant, QEMU or VirtualBox has the same address behind its own NAT.
+    fn is_shared(&self, address: &Address) -> bool {
+        self.holders[&address.ip] > 1 || address.ip == IpAddr::from([10, 0, 2, 15])
+    }
+
+    fn usable<'f>(&self, facts: &'f HostFacts) -> Vec<&'f Address> {
+        let usable = facts.addresses.iter().filter(|address| {
+            !self.is_shared(address)
+                && !self.virtual_ips.contains(address.ip.to_string().as_str())
                 && !NOT_OURS
                     .iter()
                     .any(|prefix| address.interface.starts_with(prefix))
-        };
-        let dual_stack = config["spec"]["network"]["dualStack"]["enabled"] == true;
+        });
+        usable.collect()
+    }
 
-        let own = |(i, host): (usize, &Host)| Own {
-            private: host
-                .private_address
-                .clone()
-                .or_else(|| detect(host, facts_of(i)?, &usable, dual_stack)),
-            stated: host.private_address.is_some() || host.private_interface.is_some(),
-            default_is_shared: facts_of(i).is_some_and(|facts| {
-                let routed = facts
-                    .addresses
-                    .iter()
-                    .find(|address| facts.default_interface.as_ref() == Some(&address.interface));
-                facts
-                    .addresses
-                    .first()
-                    .into_iter()
-                    .chain(routed)
-                    .any(is_shared)
-            }),
-        };
-        let hosts = cluster.hosts.iter().enumerate().map(own).collect();
-        let mut all = Self {
-            hosts,
-            sans: Vec::new(),
-            known: BTreeSet::new(),
-            leaving: BTreeSet::new(),
-            refuge: None,
-        };
-        for (i, host) in cluster
-            .hosts
-            .iter()
-            .enumerate()
-            .filter(|(_, host)| host.role.is_controller())
+    /// k0sctl's choice, without its mistakes: the first private interface, and no address at all if
+    /// that is the one SSH already uses on the default route.
+    fn detect(&self, host: &Host, facts: &HostFacts) -> Option<String> {
+        let mut candidates = self.usable(facts);
+        if let Some(name) = &host.private_interface {
+            candidates.retain(|address| address.interface == *name);
+        }
+        candidates.sort_by_key(|address| {
+            (
+                address.floating,
+                address.ip.is_ipv6(),
+                !is_private(address.ip),
+            )
+        });
+        let first = candidates.first()?;
+        let other_family = candidates.iter().find(|address| {
+            address.interface == first.interface && address.ip.is_ipv6() != first.ip.is_ipv6()
+        });
+        if self.dual_stack
+            && let Some(other) = other_family
         {
-            let private = all.hosts[i].private.iter().flat_map(|pair| pair.split(','));
-            let named: Vec<String> = [host.address()]
-                .into_iter()
-                .chain(private)
-                .map(str::to_owned)
-                .collect();
-            let local = facts_of(i)
-                .into_iter()
-                .flat_map(|facts| &facts.addresses)
-                .filter(|address| usable(address));
-            let every: Vec<String> = named
+            return Some(format!("{},{}", first.ip, other.ip));
+        }
+        let is_obvious = first.ip.to_string() == host.address()
+            && facts.default_interface.as_ref() == Some(&first.interface)
+            && host.private_interface.is_none()
+            && candidates.iter().all(|address| !address.floating);
+        if is_obvious {
+            None
+        } else {
+            Some(first.ip.to_string())
+        }
+    }
+
+    fn own(&self, host: &Host, facts: Option<&HostFacts>) -> Own {
+        let mut own = Own {
+            private: host.private_address.clone(),
+            stated: host.private_address.is_some() || host.private_interface.is_some(),
+            default_is_shared: false,
+        };
+        if let Some(facts) = facts {
+            own.private = own.private.or_else(|| self.detect(host, facts));
+            let default = facts.default_interface.as_ref();
+            let routed = facts
+                .addresses
                 .iter()
-                .cloned()
-                .chain(local.map(|address| address.ip.to_string()))
-                .collect();
-            all.known.extend(every.iter().cloned());
-            if host.reset {
-                all.leaving.extend(every);
-                continue;
-            }
-            all.refuge.get_or_insert(k0s_config::url(
-                named.get(1).unwrap_or(&named[0]),
-                k0s_config::api_port(config),
-            ));
-            for address in named {
-                if !all.sans.contains(&address) {
-                    all.sans.push(address);
-                }
+                .find(|address| default == Some(&address.interface));
+            let mut defaults = facts.addresses.first().into_iter().chain(routed);
+            own.default_is_shared = defaults.any(|address| self.is_shared(address));
+        }
+        own
+    }
+}
+
+impl Addresses {
+    pub fn new(cluster: &Cluster, reached: &BTreeMap<HostId, &HostFacts>) -> Self {
+        let detector = Detector::new(cluster, reached);
+        let mut all = Self::default();
+        for host in &cluster.hosts {
+            let facts = reached.get(&host.id).copied();
+            all.hosts.insert(host.id, detector.own(host, facts));
+            if host.role.is_controller() {
+                let local = facts
+                    .map(|facts| detector.usable(facts))
+                    .unwrap_or_default();
+                all.add_controller(cluster, host, &local);
             }
         }
         all
     }
 
-    pub fn private(&self, host: usize) -> Option<&str> {
-        self.hosts[host].private.as_deref().map(first_of)
+    fn add_controller(&mut self, cluster: &Cluster, host: &Host, local: &[&Address]) {
+        let mut named = vec![host.address().to_owned()];
+        if let Some(pair) = &self.hosts[&host.id].private {
+            named.extend(pair.split(',').map(str::to_owned));
+        }
+        let mut every = named.clone();
+        every.extend(local.iter().map(|address| address.ip.to_string()));
+        self.known.extend(every.iter().cloned());
+        if host.reset {
+            self.leaving.extend(every);
+            return;
+        }
+        if self.fallback_server.is_none() {
+            let address = self.private(host.id).unwrap_or(host.address());
+            self.fallback_server = Some(k0s_config::url(
+                address,
+                k0s_config::api_port(cluster.config()),
+            ));
+        }
+        for address in named {
+            if !self.sans.contains(&address) {
+                self.sans.push(address);
+            }
+        }
     }
 
-    pub fn is_stated(&self, host: usize) -> bool {
-        self.hosts[host].stated
+    pub fn private(&self, host: HostId) -> Option<&str> {
+        self.hosts[&host].private.as_deref()?.split(',').next()
     }
 
-    pub fn default_is_shared(&self, host: usize) -> bool {
-        self.hosts[host].default_is_shared
+    pub fn is_stated(&self, host: HostId) -> bool {
+        self.hosts[&host].stated
+    }
+
+    pub fn default_is_shared(&self, host: HostId) -> bool {
+        self.hosts[&host].default_is_shared
     }
 
     /// The kubelet's `--node-ip`. A joined host keeps what it has unless the file says otherwise.
-    pub fn node_ip<'a>(
-        &'a self,
-        host: usize,
-        joined: bool,
-        in_use: Option<&'a str>,
-    ) -> Option<&'a str> {
-        let own = &self.hosts[host];
-        if joined && !own.stated {
-            in_use
-        } else {
-            own.private.as_deref()
+    pub fn node_ip<'a>(&'a self, host: HostId, installed: Option<&'a Flags>) -> Option<&'a str> {
+        let own = &self.hosts[&host];
+        match installed {
+            Some(flags) if !own.stated => flags.kubelet_arg("--node-ip"),
+            _ => own.private.as_deref(),
         }
     }
 
     /// The API server that a joined worker should be moved to. It keeps the one from its join token
     /// for good, even once that address has gone.
-    pub fn new_server(&self, cluster: &Cluster, facts: &Facts) -> Option<String> {
-        let current = token::field(
-            facts.kubelet_conf().filter(|_| !facts.is_controller())?,
-            "server",
-        )?;
-        let address = current
-            .strip_prefix("https://")?
-            .rsplit_once(':')?
-            .0
-            .trim_matches(['[', ']']);
+    pub fn new_server(&self, cluster: &Cluster, facts: &HostFacts) -> Option<String> {
+        if facts.is_controller() {
+            return None;
+        }
+        let current = token::field(facts.kubelet_conf()?, "server")?;
+        let (address, _port) = current.strip_prefix("https://")?.rsplit_once(':')?;
+        let address = address.trim_matches(['[', ']']);
         let had_external = Revision::running(facts).is_some_and(|running| {
             running
                 .input(revision::EXTERNAL)
@@ -240,9 +230,12 @@ impl Addresses {
         });
         let is_gone =
             self.leaving.contains(address) || (had_external && !self.known.contains(address));
-        let wanted = k0s_config::external_url(cluster.config())
-            .or_else(|| self.refuge.clone().filter(|_| is_gone))?;
-        (wanted != current).then_some(wanted)
+        let desired = match k0s_config::external_url(cluster.config()) {
+            Some(external) => external,
+            None if is_gone => self.fallback_server.clone()?,
+            None => return None,
+        };
+        (desired != current).then_some(desired)
     }
 }
 
@@ -266,11 +259,11 @@ mod tests {
         let answer = format!(
             "B\n\nB host\nnow=1\nuptime=1\n\nB addresses\n{lines}\nB default-interface\neth0"
         );
-        let facts =
-            Facts::parse(answer.as_bytes(), &crate::observe::site(&cluster.hosts[0])).unwrap();
-        Addresses::new(&cluster, |_| Some(&facts))
-            .node_ip(0, false, None)
-            .map(str::to_owned)
+        let host = &cluster.hosts[0];
+        let paths = crate::facts::InstallPaths::of(host);
+        let facts = crate::host::answer::facts(answer.as_bytes(), &paths).unwrap();
+        let addresses = Addresses::new(&cluster, &[(host.id, &facts)].into());
+        addresses.node_ip(host.id, None).map(str::to_owned)
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! One controller's k0s.yaml: the user's configuration, with that controller's addresses.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Setting, Subject};
+use super::revision::Revision;
+use super::{ClusterInputs, HostInputs};
+use crate::config::tree;
+use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, Storage};
-use crate::observe::Facts;
 
 const HEADER: &str =
     "# Written by muster. Change k0sctl.yaml instead: an edit here is undone by the next apply.\n";
@@ -15,6 +17,7 @@ const INHERITED: &str = "# Settings: inherited";
 /// Lists the names that were added for controllers, so that they are known as such after those have left.
 const ADDED: &str = "# Controllers: ";
 
+/// A controller's k0s.yaml, and what it means to a restart.
 #[derive(Clone)]
 pub struct K0sYaml {
     pub value: Value,
@@ -30,111 +33,133 @@ fn added_names(text: &str) -> impl Iterator<Item = &str> {
         .flat_map(str::split_whitespace)
 }
 
-/// The host's own settings, where the file gives none and they are not just ones it used to give.
-fn inherited(facts: &Facts) -> Option<Value> {
-    let text = facts.text(&facts.site.config)?;
-    let mut config = facts.k0s_config().filter(|config| {
-        config.is_object() && (!text.starts_with(HEADER) || text.contains(INHERITED))
-    })?;
-    let sans: Vec<&str> = k0s_config::strings(&config, SANS)
-        .into_iter()
-        .filter(|san| !added_names(text).any(|added| added == *san))
-        .collect();
+/// The host's own settings, unless they are just ones that the file used to give.
+fn inherited(facts: &HostFacts) -> Option<Value> {
+    let text = facts.text(&facts.paths.config)?;
+    let mut config = facts.k0s_config()?;
+    let came_from_file = text.starts_with(HEADER) && !text.contains(INHERITED);
+    if came_from_file || !config.is_object() {
+        return None;
+    }
+    let mut sans = k0s_config::strings(&config, SANS);
+    sans.retain(|san| !added_names(text).any(|added| added == *san));
     let sans = json!(sans);
     k0s_config::set(&mut config, SANS, sans);
     Some(config)
 }
 
-/// Another controller's settings for a new one, without that controller's addresses.
-fn copied(model: &Facts, subject: &Subject) -> Option<Value> {
-    let mut config = inherited(model).filter(|_| !subject.facts.is_some_and(Facts::joined))?;
+/// Where the file gives no settings: the host's own, or for a new controller another's, without
+/// that controller's address.
+fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<Value> {
+    let own = inputs.facts.and_then(inherited);
+    if own.is_some() || inputs.joined().is_some() {
+        return own;
+    }
+    let mut config = inherited(shared.joined_controller?)?;
     k0s_config::merge(&mut config, &json!({"spec": {"api": {"address": null}}}));
     Some(config)
 }
 
-fn set_addresses(config: &mut Value, setting: &Setting, subject: &Subject) {
-    let (host, addresses) = (&setting.cluster.hosts[subject.index], setting.addresses);
-    let private = addresses.private(subject.index);
-    let own = private.unwrap_or(host.address());
-    let joined = subject.facts.filter(|facts| facts.joined());
-    // A file of ours that has gone missing is made again as it first was.
-    let present = joined.and_then(|facts| {
-        facts.k0s_config().or_else(|| {
-            super::Revision::running(facts)
-                .is_none()
-                .then_some(Value::Null)
-        })
-    });
-    let in_use = |pointer: &str| {
-        present
-            .as_ref()
-            .and_then(|config| k0s_config::text(config, pointer))
-    };
-
-    if k0s_config::text(config, API_ADDRESS).is_none() {
-        let network = &config["spec"]["network"];
-        let needed = config["spec"]["api"]["onlyBindToAddress"] == true
-            || (network["nodeLocalLoadBalancing"]["enabled"] == true
-                && network["dualStack"]["primaryAddressFamily"] == "IPv6")
-            || (present.is_none()
-                && private.is_some()
-                && addresses.default_is_shared(subject.index));
-        let kept = in_use(API_ADDRESS).filter(|address| {
-            *address == own || joined.is_some_and(|facts| facts.has_address(address))
-        });
-        if let Some(address) = kept.or(needed.then_some(own)) {
-            k0s_config::set(config, API_ADDRESS, address.into());
-        }
-    }
-    if Storage::of(config, host.role) == Storage::Etcd {
-        let peer = match (&present, in_use(PEER_ADDRESS)) {
-            (Some(_), Some(_)) if addresses.is_stated(subject.index) && private.is_some() => {
-                private
-            }
-            (Some(_), in_use) => in_use,
-            (None, _) => private.or(config.pointer(PEER_ADDRESS).map(|_| own)),
-        };
-        match (
-            peer,
-            config
-                .pointer_mut("/spec/storage/etcd")
-                .and_then(Value::as_object_mut),
-        ) {
-            (Some(peer), _) => k0s_config::set(config, PEER_ADDRESS, peer.into()),
-            (None, Some(etcd)) => drop(etcd.remove("peerAddress")),
-            (None, None) => {}
-        }
+/// The configuration that a joined controller runs with. A file of ours that has gone missing
+/// counts as none, so that it is made again as it first was.
+fn in_use(inputs: &HostInputs) -> Option<Value> {
+    let facts = inputs.joined()?;
+    match facts.k0s_config() {
+        None if Revision::running(facts).is_none() => Some(Value::Null),
+        config => config,
     }
 }
 
+fn set_api_address(
+    config: &mut Value,
+    shared: &ClusterInputs,
+    inputs: &HostInputs,
+    in_use: Option<&Value>,
+) {
+    let private = shared.addresses.private(inputs.host.id);
+    let own = private.unwrap_or(inputs.host.address());
+    if let Some(address) = in_use.and_then(|old| k0s_config::text(old, API_ADDRESS))
+        && (address == own
+            || inputs
+                .joined()
+                .is_some_and(|facts| facts.has_address(address)))
+    {
+        k0s_config::set(config, API_ADDRESS, address.into());
+        return;
+    }
+    let network = &config["spec"]["network"];
+    let balances_ipv6 = network["nodeLocalLoadBalancing"]["enabled"] == true
+        && network["dualStack"]["primaryAddressFamily"] == "IPv6";
+    let would_pick_shared =
+        in_use.is_none() && private.is_some() && shared.addresses.default_is_shared(inputs.host.id);
+    if config["spec"]["api"]["onlyBindToAddress"] == true || balances_ipv6 || would_pick_shared {
+        k0s_config::set(config, API_ADDRESS, own.into());
+    }
+}
+
+fn set_peer_address(
+    config: &mut Value,
+    shared: &ClusterInputs,
+    inputs: &HostInputs,
+    in_use: Option<&Value>,
+) {
+    let host = inputs.host;
+    let private = shared.addresses.private(host.id);
+    let peer = match in_use.map(|old| k0s_config::text(old, PEER_ADDRESS)) {
+        Some(Some(_)) if shared.addresses.is_stated(host.id) && private.is_some() => private,
+        Some(old) => old,
+        None if config.pointer(PEER_ADDRESS).is_some() => private.or(Some(host.address())),
+        None => private,
+    };
+    if let Some(peer) = peer {
+        k0s_config::set(config, PEER_ADDRESS, peer.into());
+    } else if let Some(Value::Object(etcd)) = config.pointer_mut("/spec/storage/etcd") {
+        etcd.remove("peerAddress");
+    }
+}
+
+/// Puts every controller's address in the certificate, and returns those that were not there.
+fn add_sans(config: &mut Value, addresses: &[String]) -> Vec<String> {
+    let given = k0s_config::strings(config, SANS);
+    let added: Vec<String> = addresses
+        .iter()
+        .filter(|address| !given.contains(&address.as_str()))
+        .cloned()
+        .collect();
+    let all: Value = given
+        .into_iter()
+        .chain(added.iter().map(String::as_str))
+        .collect();
+    k0s_config::set(config, SANS, all);
+    added
+}
+
+fn meaning_on_disk(
+    shared: &ClusterInputs,
+    facts: Option<&HostFacts>,
+) -> Option<BTreeMap<String, String>> {
+    let Some(text) = facts.and_then(|facts| facts.text(&facts.paths.config)) else {
+        return Some(BTreeMap::new());
+    };
+    let mut implied = shared.addresses.known.clone();
+    implied.extend(added_names(text).map(str::to_owned));
+    Some(k0s_config::meaning(
+        &tree::value(text)?,
+        &implied,
+        shared.dynamic_config,
+    ))
+}
+
 impl K0sYaml {
-    pub(super) fn render(setting: &Setting, subject: &Subject) -> Self {
-        let own_or_model = || {
-            subject
-                .facts
-                .and_then(inherited)
-                .or_else(|| copied(setting.model?, subject))
-        };
-        let from_host = setting
-            .cluster
-            .k0s_config
-            .is_none()
-            .then(own_or_model)
-            .flatten();
-        let mut header = format!(
-            "{HEADER}{}",
-            if from_host.is_some() {
-                format!("{INHERITED}\n")
-            } else {
-                String::new()
-            }
-        );
-        let mut value = setting
-            .cluster
-            .k0s_config
-            .clone()
-            .or(from_host)
-            .unwrap_or_else(|| json!({}));
+    pub(super) fn render(shared: &ClusterInputs, inputs: &HostInputs) -> Self {
+        let mut text = HEADER.to_owned();
+        let mut value = json!({});
+        if let Some(given) = &shared.cluster.k0s_config {
+            value = given.clone();
+        } else if let Some(inherited) = from_hosts(shared, inputs) {
+            value = inherited;
+            text += &format!("{INHERITED}\n");
+        }
         for (key, default) in [
             ("apiVersion", "k0s.k0sproject.io/v1beta1"),
             ("kind", "ClusterConfig"),
@@ -143,43 +168,19 @@ impl K0sYaml {
                 value[key] = default.into();
             }
         }
-        set_addresses(&mut value, setting, subject);
-        let mut sans: Vec<String> = k0s_config::strings(&value, SANS)
-            .into_iter()
-            .map(str::to_owned)
-            .collect();
-        let added: Vec<String> = setting
-            .addresses
-            .sans
-            .iter()
-            .filter(|address| !sans.contains(address))
-            .cloned()
-            .collect();
-        header += &format!("{ADDED}{}\n", added.join(" "));
-        sans.extend(added);
-        k0s_config::set(&mut value, SANS, sans.into());
-
-        let known = &setting.addresses.known;
-        let on_disk = match subject
-            .facts
-            .and_then(|facts| Some((facts, facts.text(&facts.site.config)?)))
-        {
-            None => Some(BTreeMap::new()),
-            Some((facts, text)) => {
-                let implied: BTreeSet<String> = known
-                    .iter()
-                    .cloned()
-                    .chain(added_names(text).map(str::to_owned))
-                    .collect();
-                facts
-                    .k0s_config()
-                    .map(|config| k0s_config::meaning(&config, &implied, setting.dynamic_config))
-            }
-        };
-        let text = header + &crate::config::tree::to_yaml(&value);
+        let in_use = in_use(inputs);
+        if k0s_config::text(&value, API_ADDRESS).is_none() {
+            set_api_address(&mut value, shared, inputs, in_use.as_ref());
+        }
+        if Storage::of(&value, inputs.host.role) == Storage::Etcd {
+            set_peer_address(&mut value, shared, inputs, in_use.as_ref());
+        }
+        let added = add_sans(&mut value, &shared.addresses.sans);
+        text += &format!("{ADDED}{}\n", added.join(" "));
+        text += &tree::to_yaml(&value);
         Self {
-            meaning: k0s_config::meaning(&value, known, setting.dynamic_config),
-            on_disk,
+            meaning: k0s_config::meaning(&value, &shared.addresses.known, shared.dynamic_config),
+            on_disk: meaning_on_disk(shared, inputs.facts),
             text,
             value,
         }

@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{File, Kind};
 use crate::config::Host;
-use crate::observe::{Facts, STATE_DIR};
+use crate::facts::{HostFacts, STATE_DIR};
 
 const FORMAT: u32 = 1;
 
+/// What is on record of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub orphan: bool,
@@ -18,6 +19,7 @@ pub struct Entry {
     pub replaced: bool,
 }
 
+/// The content of `state.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
@@ -25,57 +27,70 @@ pub struct Ledger {
     pub files: BTreeMap<String, Entry>,
 }
 
+/// Why a host's `state.json` cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("{STATE_DIR}/state.json is damaged, or a newer muster wrote it")]
-pub struct Unreadable;
+pub enum Unreadable {
+    #[error(
+        "{STATE_DIR}/state.json is damaged. Delete it on the host and run this again; it lists only \
+         the files that muster uploaded, and those that are there now are then never pruned or reset"
+    )]
+    Damaged,
+    #[error(
+        "{STATE_DIR}/state.json has format version {0}, which a newer muster wrote; use that muster"
+    )]
+    Newer(u32),
+}
 
-fn path() -> String {
+pub fn path() -> String {
     format!("{STATE_DIR}/state.json")
 }
 
+impl Default for Ledger {
+    fn default() -> Self {
+        Self {
+            format_version: FORMAT,
+            files: BTreeMap::new(),
+        }
+    }
+}
+
 impl Ledger {
-    pub fn read(facts: &Facts) -> Result<Self, Unreadable> {
+    pub fn read(facts: &HostFacts) -> Result<Self, Unreadable> {
         let Some(text) = facts.text(&path()) else {
-            return Ok(Self {
-                format_version: FORMAT,
-                files: BTreeMap::new(),
-            });
+            return Ok(Self::default());
         };
-        serde_json::from_str::<Self>(text)
-            .ok()
-            .filter(|ledger| ledger.format_version == FORMAT)
-            .ok_or(Unreadable)
+        let value: serde_json::Value =
+            serde_json::from_str(text).map_err(|_| Unreadable::Damaged)?;
+        match u32::deserialize(&value["formatVersion"]) {
+            Ok(FORMAT) => Self::deserialize(value).map_err(|_| Unreadable::Damaged),
+            Ok(version) if version > FORMAT => Err(Unreadable::Newer(version)),
+            _ => Err(Unreadable::Damaged),
+        }
     }
 
     /// The same, with the files that the host's entry lists now.
-    pub fn with(mut self, host: &Host, facts: &Facts) -> Self {
+    pub fn with(mut self, host: &Host, facts: &HostFacts) -> Self {
         for file in &host.files {
             // One that a rebuild kept has the tag that it was staged with.
             let replaced = facts
                 .files
                 .get(&file.path)
                 .is_some_and(|fact| fact.tag.is_empty());
-            self.files
-                .entry(file.path.clone())
-                .or_insert(Entry {
-                    orphan: false,
-                    replaced,
-                })
-                .orphan = file.orphan;
+            let new = Entry {
+                orphan: file.orphan,
+                replaced,
+            };
+            self.files.entry(file.path.clone()).or_insert(new).orphan = file.orphan;
         }
         self
     }
 
     /// `None` while there has never been anything to list.
-    pub fn file(&self, facts: &Facts) -> Option<File> {
-        let needed = !self.files.is_empty() || facts.text(&path()).is_some();
-        needed.then(|| {
-            File::text(
-                Kind::Upkeep,
-                &path(),
-                0o600,
-                serde_json::json!(self).to_string() + "\n",
-            )
-        })
+    pub fn file(&self, facts: &HostFacts) -> Option<File> {
+        if self.files.is_empty() && facts.text(&path()).is_none() {
+            return None;
+        }
+        let text = format!("{}\n", serde_json::json!(self));
+        Some(File::text(Kind::Upkeep, &path(), 0o600, text))
     }
 }

@@ -10,10 +10,10 @@ use std::fmt;
 
 use serde_json::json;
 
-use super::{Kind, Setting, Subject, Wanted};
+use super::{ClusterInputs, Desired, HostInputs, Kind};
 use crate::digest::Digest;
+use crate::facts::HostFacts;
 use crate::k0s::config as k0s_config;
-use crate::observe::Facts;
 
 pub const VARIABLE: &str = "MUSTER_REVISION";
 const FORMAT: &str = "1";
@@ -27,6 +27,7 @@ pub const ADDRESS: &str = "address";
 /// The mark of an input that is not set.
 pub const NONE: &str = "-";
 
+/// A stamp.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Revision {
     whole: String,
@@ -42,82 +43,90 @@ pub fn file_input(path: &str) -> String {
     Digest::of(path).short()[..10].to_owned()
 }
 
-impl Revision {
-    pub(super) fn of(wanted: &Wanted, setting: &Setting, subject: &Subject) -> Self {
-        let (host, config) = (
-            &setting.cluster.hosts[subject.index],
-            setting.cluster.config(),
+/// The mark of each input that cannot be read back from a process.
+fn marks(
+    desired: &Desired,
+    shared: &ClusterInputs,
+    inputs: &HostInputs,
+) -> BTreeMap<String, String> {
+    let host = inputs.host;
+    let config = shared.cluster.config();
+    let uploads = desired
+        .files
+        .iter()
+        .filter(|file| file.kind == Kind::Upload);
+    let mut marks: BTreeMap<String, String> = uploads
+        .map(|file| (file_input(&file.path), file.mark()))
+        .collect();
+    if let Some(k0s_yaml) = &desired.k0s_yaml {
+        marks.insert(CONFIG.to_owned(), mark(&k0s_yaml.meaning));
+        // k0s puts the host's own addresses in the certificate by itself.
+        let is_local = inputs
+            .facts
+            .is_none_or(|facts| facts.has_address(host.address()))
+            || host.address() == "127.0.0.1";
+        marks.insert(
+            ADDRESS.to_owned(),
+            if is_local {
+                NONE.to_owned()
+            } else {
+                mark(host.address())
+            },
         );
-        let uploads = wanted.files.iter().filter(|file| file.kind == Kind::Upload);
-        let mut inputs: BTreeMap<String, String> = uploads
-            .map(|file| (file_input(&file.path), file.mark()))
-            .collect();
-        if let Some(k0s_yaml) = &wanted.k0s_yaml {
-            inputs.insert(CONFIG.to_owned(), mark(&k0s_yaml.meaning));
-            // k0s puts the host's own addresses in the certificate by itself.
-            let is_local = subject
-                .facts
-                .is_none_or(|facts| facts.has_address(host.address()))
-                || host.address() == "127.0.0.1";
-            inputs.insert(
-                ADDRESS.to_owned(),
-                if is_local {
-                    NONE.to_owned()
-                } else {
-                    mark(host.address())
-                },
-            );
-        }
-        if host.role.runs_pods() && !setting.dynamic_config {
-            inputs.insert(
-                PROFILE.to_owned(),
-                mark(k0s_config::worker_profile(
-                    config,
-                    wanted.flags.text("profile").unwrap_or("default"),
-                )),
-            );
-        }
-        if !host.role.is_controller() {
-            inputs.insert(
-                EXTERNAL.to_owned(),
-                k0s_config::external_url(config).map_or(NONE.to_owned(), mark),
-            );
-        }
-        let flags = Vec::from_iter(wanted.flags.meaning(wanted.version.as_ref()));
-        let binary = wanted
-            .files
-            .iter()
-            .find(|file| file.kind == Kind::Binary)
-            .and_then(|file| file.digest.as_ref());
-        let whole = mark((&inputs, flags, &wanted.environment, &wanted.version, binary));
+    }
+    if host.role.runs_pods() && !shared.dynamic_config {
+        let name = desired.flags.text("profile").unwrap_or("default");
+        marks.insert(
+            PROFILE.to_owned(),
+            mark(k0s_config::worker_profile(config, name)),
+        );
+    }
+    if !host.role.is_controller() {
+        marks.insert(
+            EXTERNAL.to_owned(),
+            k0s_config::external_url(config).map_or(NONE.to_owned(), mark),
+        );
+    }
+    marks
+}
+
+impl Revision {
+    pub(super) fn of(desired: &Desired, shared: &ClusterInputs, inputs: &HostInputs) -> Self {
+        let marks = marks(desired, shared, inputs);
+        let flags = Vec::from_iter(desired.flags.meaning(desired.version.as_ref()));
+        let binary = desired.files.iter().find(|file| file.kind == Kind::Binary);
+        let binary = binary.and_then(|file| file.digest.as_ref());
         Self {
-            whole,
-            inputs,
-            variables: wanted.environment.keys().cloned().collect(),
+            whole: mark((
+                &marks,
+                flags,
+                &desired.environment,
+                &desired.version,
+                binary,
+            )),
+            inputs: marks,
+            variables: desired.environment.keys().cloned().collect(),
         }
     }
 
     /// `None` for a format that this release does not know; the process is then judged without it.
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.split(',');
-        let whole = parts
-            .next()
-            .filter(|format| *format == FORMAT)
-            .and(parts.next())?
-            .to_owned();
-        let inputs = parts
-            .clone()
-            .filter_map(|part| part.split_once(':'))
-            .map(|(k, v)| (k.to_owned(), v.to_owned()))
-            .collect();
-        Some(Self {
-            whole,
-            inputs,
-            variables: parts
-                .filter_map(|part| part.strip_prefix('='))
-                .map(str::to_owned)
-                .collect(),
-        })
+        if parts.next()? != FORMAT {
+            return None;
+        }
+        let mut revision = Self {
+            whole: parts.next()?.to_owned(),
+            ..Self::default()
+        };
+        for part in parts {
+            if let Some(variable) = part.strip_prefix('=') {
+                revision.variables.insert(variable.to_owned());
+            } else if let Some((input, mark)) = part.split_once(':') {
+                revision.inputs.insert(input.to_owned(), mark.to_owned());
+            }
+        }
+        Some(revision)
     }
 
     /// For a process without a stamp, of which it is known only that it lacks `input`.
@@ -130,7 +139,7 @@ impl Revision {
     }
 
     /// The revision of a host's running process.
-    pub fn running(facts: &Facts) -> Option<Self> {
+    pub fn running(facts: &HostFacts) -> Option<Self> {
         Self::parse(
             facts
                 .noted_revision
@@ -147,11 +156,12 @@ impl Revision {
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{FORMAT},{}", self.whole)?;
-        self.inputs
-            .iter()
-            .try_for_each(|(name, mark)| write!(f, ",{name}:{mark}"))?;
-        self.variables
-            .iter()
-            .try_for_each(|name| write!(f, ",={name}"))
+        for (name, mark) in &self.inputs {
+            write!(f, ",{name}:{mark}")?;
+        }
+        for name in &self.variables {
+            write!(f, ",={name}")?;
+        }
+        Ok(())
     }
 }

@@ -4,70 +4,79 @@
 use console::style;
 use serde_json::{Value, json};
 
-use crate::phase::RunError;
-use crate::rollout::lock::LockError;
-use crate::rollout::{Failure, Fault, Left};
+use crate::event::{Failure, FailureKind, HostState, RunError};
+use crate::plan::StepName;
 use crate::secret;
 use crate::text::indent;
 
-/// The state as a word for pipelines, and as a sentence.
-fn state(left: &Left) -> (&'static str, String) {
-    let (word, sentence) = match left {
-        Left::Unchanged => ("unchanged", "nothing was changed there"),
-        Left::Undone => ("undone", "its previous files are back, and it is healthy"),
-        Left::StillDown => (
-            "undone",
-            "its previous files are back, and it is down, as it was before",
-        ),
-        Left::UndoFailed(fault) => {
-            return (
-                "undo-failed",
-                format!("THE UNDO FAILED TOO, and the host is out of service: {fault}"),
-            );
+/// The state for pipelines. These are the words of the first release.
+fn state_word(state: &HostState) -> &'static str {
+    match state {
+        HostState::Unchanged => "unchanged",
+        HostState::RolledBack | HostState::StillDown => "undone",
+        HostState::RollbackFailed(_) => "undo-failed",
+        HostState::LeftToTimer => "timer",
+        HostState::NotRolledBack => "not-undone",
+        HostState::NotJoined => "not-joined",
+        HostState::Unconfirmed { .. } | HostState::Partway => "partway",
+    }
+}
+
+fn state_sentence(failure: &Failure) -> String {
+    let sentence = match &failure.state {
+        HostState::Unchanged if failure.host.is_none() => "nothing was changed",
+        HostState::Unchanged => "nothing was changed there",
+        HostState::RolledBack => "its previous files are back, and it is healthy",
+        HostState::StillDown => "its previous files are back, and it is down, as it was before",
+        HostState::RollbackFailed(why) => {
+            return format!("THE ROLLBACK FAILED TOO, and the host is out of service: {why}");
         }
-        Left::ToTimer => (
-            "timer",
-            "it is out of reach; its own timer puts the previous files back",
-        ),
-        Left::NotUndone => (
-            "not-undone",
-            "it stays on the new version, which may already have migrated the cluster's data",
-        ),
-        Left::NotJoined => (
-            "not-joined",
-            "k0s is installed there, and may not have joined",
-        ),
-        Left::Partway => ("partway", "the step is partly done"),
+        HostState::LeftToTimer => "it is out of reach; its own timer rolls the change back",
+        HostState::NotRolledBack => {
+            "it stays on the new version, which may already have migrated the cluster's data"
+        }
+        HostState::NotJoined => "k0s is installed there, and may not have joined",
+        HostState::Unconfirmed { restarted: true } => {
+            "this run restarted it with the new files; the next to hold the lock confirms that or rolls it back"
+        }
+        HostState::Unconfirmed { restarted: false } => {
+            "this run gave it the new files, and did not restart it; the next to hold the lock rolls that back"
+        }
+        HostState::Partway => "the work is partly done",
     };
-    (word, sentence.to_owned())
+    sentence.to_owned()
 }
 
 fn advice(failure: &Failure) -> &'static str {
-    match (&failure.left, &failure.fault, failure.step) {
-        (Left::UndoFailed(_), ..) => {
+    match (&failure.state, failure.kind, failure.step) {
+        (HostState::RollbackFailed(_), ..) => {
             "log in and read `journalctl -u 'k0s*'`; mend the cause, then apply again"
         }
-        (Left::ToTimer, ..) => {
+        (HostState::LeftToTimer, ..) => {
             "wait for the host to come back, take the change out of the file, and apply again"
         }
-        (Left::NotUndone, ..) => {
+        (HostState::NotRolledBack, ..) => {
             "mend the cause and apply again, or reset and restore /var/lib/muster/before-upgrade.tar.gz on the old version"
         }
-        (_, Fault::Stopped, _) => "run the same command again to finish",
-        (_, Fault::LockLost(_), _) => {
+        (_, FailureKind::Stopped, _) => "run the same command again to finish",
+        (_, FailureKind::LockLost, _) => {
             "see `muster status` for who has the cluster, and apply again when they are done"
         }
-        (_, Fault::Api(error), _) if error.is_passing() => {
+        (_, FailureKind::ApiUnavailable, _) => {
             "see `muster status` for the controllers, and apply again"
         }
-        (_, _, "drain") => {
+        (_, _, StepName::Drain) => {
             "let the pod go or loosen its budget, or change `spec.options.drain`; then apply again"
         }
-        (_, _, "gate") => "see `muster status`, and bring the hosts that are down back first",
-        (_, _, "waiting for new nodes") => {
+        (_, _, StepName::Gate) => {
+            "see `muster status`, and bring the hosts that are down back first"
+        }
+        (_, _, StepName::AwaitNodes) => {
             "install a network plugin, or apply with --no-wait if that comes later"
         }
-        (_, _, "health" | "check" | "install") => "correct the file or the host, and apply again",
+        (_, _, StepName::Health | StepName::Validate | StepName::Install) => {
+            "correct the file or the host, and run the same command again"
+        }
         _ => "mend the cause and run the same command again; it carries on where this run stopped",
     }
 }
@@ -78,69 +87,85 @@ fn describe(failure: &Failure) -> String {
         .as_ref()
         .map(|host| format!("{host}: "))
         .unwrap_or_default();
-    let mut text = format!("{place}{}: {}", failure.step, failure.fault);
+    let mut text = format!("{place}{}: {}", failure.step, failure.message);
     if !failure.journal.is_empty() {
         text += &format!(
             "\n  journal:\n{}",
             indent(&failure.journal.join("\n"), "    | ")
         );
     }
-    let state = if failure.host.is_none() && matches!(failure.left, Left::Unchanged) {
-        "nothing was changed".to_owned()
-    } else {
-        state(&failure.left).1
-    };
-    format!("{text}\n  state: {state}\n  next:  {}", advice(failure))
+    format!(
+        "{text}\n  state: {}\n  next:  {}",
+        state_sentence(failure),
+        advice(failure)
+    )
 }
 
 pub fn labelled(message: &str) -> String {
     format!("{} {message}", style("error:").red().bold().for_stderr())
 }
 
+fn each_labelled(messages: &[String]) -> String {
+    let lines: Vec<String> = messages.iter().map(|message| labelled(message)).collect();
+    lines.join("\n")
+}
+
 pub fn text(error: &RunError) -> String {
-    let each = |lines: &[String]| {
-        lines
-            .iter()
-            .map(|line| labelled(line))
-            .collect::<Vec<String>>()
-            .join("\n")
-    };
-    match error {
-        RunError::Failed(failures) => each(&failures.iter().map(describe).collect::<Vec<String>>()),
+    let (problem, closing) = match error {
+        RunError::Failed(failures) => {
+            return each_labelled(&failures.iter().map(describe).collect::<Vec<String>>());
+        }
+        RunError::Stopped => return labelled("the run was stopped before it changed anything"),
+        RunError::Blocked(work) => (
+            each_labelled(work),
+            "The rest of the plan is done. Mend the cause, and apply again.",
+        ),
         RunError::Refused {
             reasons,
             unreached: true,
-        } => {
-            format!(
-                "{}\nNo host was changed. To go on without a host, name the others with --hosts.",
-                each(reasons)
+        } => (
+            each_labelled(reasons),
+            "No host was changed. To go on without a host, name the others with --hosts.",
+        ),
+        RunError::Refused {
+            reasons,
+            unreached: false,
+        } => (each_labelled(reasons), "No host was changed."),
+        RunError::Moved(moved) => {
+            let heading = labelled("the approved plan is out of date");
+            (
+                format!("{heading}\n{}", indent(&moved.join("\n"), "  ")),
+                "No host was changed. Make a new plan.",
             )
         }
-        RunError::Refused { reasons, .. } => format!("{}\nNo host was changed.", each(reasons)),
-        RunError::Moved(moved) => format!(
-            "{}\n{}\nNo host was changed. Make a new plan.",
-            labelled("the saved plan is out of date"),
-            indent(&moved.join("\n"), "  ")
+        RunError::Locked { .. } => (
+            labelled(&error.to_string()),
+            "No host was changed. The lock is freed when that run ends, or 30 s after it dies.",
         ),
-        RunError::Lock(LockError::Held { .. }) => format!(
-            "{}\nNo host was changed. The lock is freed when that run ends, or 30 s after it dies.",
-            labelled(&error.to_string())
-        ),
-        other => labelled(&other.to_string()),
-    }
+    };
+    format!("{problem}\n{closing}")
+}
+
+fn failure_json(failure: &Failure) -> Value {
+    json!({
+        "host": failure.host,
+        "step": failure.step,
+        "message": secret::scrub(&failure.message),
+        "journal": failure.journal,
+        "state": state_word(&failure.state),
+        "next": advice(failure),
+    })
 }
 
 pub fn json(error: &RunError) -> Vec<Value> {
-    let failure = |failure: &Failure| {
-        let message = secret::scrub(&failure.fault.to_string());
-        json!({"host": failure.host, "step": failure.step, "message": message, "journal": failure.journal, "state": state(&failure.left).0, "next": advice(failure)})
-    };
     match error {
-        RunError::Failed(failures) => failures.iter().map(failure).collect(),
-        RunError::Refused { reasons, .. } | RunError::Moved(reasons) => reasons
+        RunError::Failed(failures) => failures.iter().map(failure_json).collect(),
+        RunError::Refused { reasons, .. }
+        | RunError::Moved(reasons)
+        | RunError::Blocked(reasons) => reasons
             .iter()
             .map(|reason| json!({"message": reason}))
             .collect(),
-        other => vec![json!({"message": other.to_string()})],
+        RunError::Locked { .. } | RunError::Stopped => vec![json!({"message": error.to_string()})],
     }
 }

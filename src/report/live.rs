@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::Event;
 use crate::config::HostName;
+use crate::event::{Event, HostResult};
 use crate::prompt::DISPLAY;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -26,6 +26,16 @@ struct State {
     off_screen: VecDeque<HostName>,
 }
 
+impl State {
+    /// Counts one more host of the phase as done.
+    fn advance(&self) {
+        if let Some(phase) = &self.phase {
+            phase.inc(1);
+        }
+    }
+}
+
+/// The lines that are redrawn in place.
 pub struct Live {
     display: &'static MultiProgress,
     state: Mutex<State>,
@@ -57,9 +67,9 @@ impl Live {
     fn tick(&self) {
         let state = self.state.lock().expect("no holder panics");
         for row in state.rows.values() {
-            row.sent
-                .iter()
-                .for_each(|sent| row.bar.set_position(sent.load(Ordering::Relaxed)));
+            if let Some(sent) = &row.sent {
+                row.bar.set_position(sent.load(Ordering::Relaxed));
+            }
             row.bar.tick();
         }
         if let Some(phase) = &state.phase {
@@ -96,11 +106,9 @@ impl Live {
             state.off_screen.remove(position);
         } else {
             self.display.remove(&row.bar);
-            state
-                .off_screen
-                .pop_front()
-                .into_iter()
-                .for_each(|next| drop(self.display.add(state.rows[&next].bar.clone())));
+            if let Some(next) = state.off_screen.pop_front() {
+                self.display.add(state.rows[&next].bar.clone());
+            }
         }
     }
 
@@ -109,13 +117,6 @@ impl Live {
             self.clear();
         }
         let state = &mut *self.state.lock().expect("no holder panics");
-        let advance = |state: &State, counted: bool| {
-            state
-                .phase
-                .iter()
-                .filter(|phase| counted == (phase.prefix() == "stage"))
-                .for_each(|phase| phase.inc(1))
-        };
         match event {
             Event::Phase { name, hosts } => {
                 let template = if *hosts > 1 {
@@ -127,11 +128,11 @@ impl Live {
                     self.display.add(
                         ProgressBar::new(*hosts as u64)
                             .with_style(styled(template))
-                            .with_prefix(*name),
+                            .with_prefix(name.to_string()),
                     ),
                 );
             }
-            Event::Observed => advance(state, false),
+            Event::Observed => state.advance(),
             Event::Step { host, step, detail } => {
                 let row = self.row(state, host);
                 row.sent = None;
@@ -139,7 +140,7 @@ impl Live {
                     "  {spinner:.cyan} {prefix:15} {elapsed:>4} {wide_msg}",
                 ));
                 row.bar
-                    .set_message(format!("{step:8} {}", detail.replace('\n', " ")));
+                    .set_message(format!("{step:9} {}", detail.replace('\n', " ")));
             }
             Event::Transfer {
                 host,
@@ -156,10 +157,9 @@ impl Live {
                 row.bar.reset();
                 row.bar.set_message(path.clone());
             }
-            Event::Host { host, .. } | Event::Idle { host } => {
+            Event::Host(HostResult { host, .. }) | Event::Idle { host } => {
                 self.retire(state, host);
-                // Staging is the one phase in which a host finishes without an outcome.
-                advance(state, matches!(event, Event::Idle { .. }));
+                state.advance();
             }
             Event::Plan { .. } | Event::Note { .. } | Event::Warning { .. } => {}
         }

@@ -72,10 +72,9 @@ pub fn open_file() {
         .map(|entry| entry.path())
         .collect();
     old.sort();
-    old.iter()
-        .rev()
-        .skip(KEPT - 1)
-        .for_each(|path| drop(std::fs::remove_file(path)));
+    for path in old.iter().rev().skip(KEPT - 1) {
+        let _ = std::fs::remove_file(path);
+    }
     let time = humantime::format_rfc3339_seconds(SystemTime::now())
         .to_string()
         .replace(':', "");

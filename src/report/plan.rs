@@ -5,130 +5,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use console::style;
 
-use crate::plan::{Action, HostPlan, ObjectAction, ObjectPlan, Plan, Reason, Stage};
+use super::steps;
+use crate::config::HostName;
+use crate::k0s::Role;
+use crate::plan::{Action, HostPlan, ObjectAction, ObjectPlan, Plan, Reason, Wave};
 use crate::text::{count, some_of};
 
 const NAMES_SHOWN: usize = 6;
+const RESETS_SHOWN: usize = 12;
 const LINES_SHOWN: usize = 40;
 
-struct Group<'a> {
-    hosts: Vec<&'a HostPlan>,
+/// How much of a plan is shown.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    Changes,
+    Steps,
 }
 
-fn groups(plan: &Plan) -> Vec<Group<'_>> {
-    let mut groups: Vec<Group> = Vec::new();
-    let mut positions: BTreeMap<(Stage, Action, &str, &[Reason]), usize> = BTreeMap::new();
-    for host in plan.changed() {
-        let position = *positions
-            .entry((
-                Stage::of(host),
-                host.action,
-                host.role.name(),
-                &host.reasons,
-            ))
-            .or_insert(groups.len());
-        groups.extend((position == groups.len()).then(|| Group { hosts: Vec::new() }));
-        groups[position].hosts.push(host);
-    }
-    groups
-}
-
-impl Group<'_> {
-    fn first(&self) -> &HostPlan {
-        self.hosts[0]
-    }
-
-    fn names(&self) -> String {
-        some_of(self.hosts.iter().map(|host| &host.name), NAMES_SHOWN)
-    }
-
-    fn heading(&self) -> String {
-        let (n, host) = (self.hosts.len(), self.first());
-        let version = host
-            .version
-            .as_ref()
-            .filter(|_| host.action == Action::Install)
-            .map(|version| format!(" with k0s {version}"));
-        format!(
-            "{} {}{}",
-            host.action,
-            count(
-                n,
-                if host.role == crate::k0s::Role::Single {
-                    "single host"
-                } else {
-                    host.role.name()
-                }
-            ),
-            version.unwrap_or_default()
-        )
-    }
-
-    fn order(&self, plan: &Plan) -> Option<String> {
-        let mut parts: Vec<String> = Vec::new();
-        match Stage::of(self.first()) {
-            Stage::Write => parts.push("no restart".to_owned()),
-            Stage::Revive => parts.push("first, as they are down".to_owned()),
-            Stage::RollControllers | Stage::JoinControllers | Stage::Remove
-                if self.hosts.len() > 1 =>
-            {
-                parts.push("one at a time, in this order".to_owned())
-            }
-            Stage::RollWorkers if self.hosts.len() > 1 => {
-                let canary = self
-                    .hosts
-                    .iter()
-                    .find(|host| host.canary)
-                    .map(|host| format!("{} first as the canary, then ", host.name));
-                parts.push(format!(
-                    "{}{} at a time",
-                    canary.unwrap_or_default(),
-                    plan.worker_budget
-                ));
-                let zones: BTreeSet<&str> = self
-                    .hosts
-                    .iter()
-                    .filter_map(|host| host.zone.as_deref())
-                    .collect();
-                parts.extend(
-                    (zones.len() > 1).then(|| format!("zone by zone ({})", some_of(zones, 4))),
-                );
-            }
-            _ => {}
-        }
-        let drained: Vec<_> = self
-            .hosts
-            .iter()
-            .filter(|host| host.drain)
-            .map(|host| &host.name)
-            .collect();
-        let pods = count(self.hosts.iter().map(|host| host.pods).sum(), "pod");
-        match drained.len() {
-            0 if self.first().role.runs_pods() && self.first().action.restarts() => {
-                parts.push("no drain".to_owned())
-            }
-            0 => {}
-            n if n == self.hosts.len() => parts.push(format!("drained, moving {pods}")),
-            _ => parts.push(format!("{} drained, moving {pods}", some_of(drained, 3))),
-        }
-        (!parts.is_empty()).then(|| parts.join("; "))
-    }
-
-    fn losses(&self) -> Option<String> {
-        let losses: Vec<&String> = self.hosts.iter().flat_map(|host| &host.losses).collect();
-        (!losses.is_empty()).then(|| format!("lost for good: {}", some_of(losses, 4)))
-    }
-
-    /// The reasons as lines of a diff.
-    fn lines(&self) -> Vec<String> {
-        capped(
-            self.first()
-                .reasons
-                .iter()
-                .map(|reason| format!("{} {}", reason.sign(), reason.description()))
-                .collect(),
-        )
-    }
+/// One part of a plan, in no particular format.
+#[derive(Default)]
+struct Block {
+    heading: String,
+    hosts: Option<String>,
+    /// Each starts with its sign, as in a diff.
+    lines: Vec<String>,
+    order: Option<String>,
+    losses: Option<String>,
 }
 
 fn capped(mut lines: Vec<String>) -> Vec<String> {
@@ -139,54 +41,193 @@ fn capped(mut lines: Vec<String>) -> Vec<String> {
     lines
 }
 
-fn object_lines(plan: &Plan) -> Vec<String> {
-    let line = |object: &ObjectPlan| {
-        let (sign, state) = match object.action {
-            ObjectAction::Create => ('+', ""),
-            ObjectAction::Update => ('~', ""),
-            ObjectAction::Delete => ('-', ""),
-            ObjectAction::Abandoned => ('*', ""),
-            ObjectAction::Keep => ('*', " is kept"),
-        };
-        format!(
-            "{sign} {}{state}{}{}",
-            object.id,
-            if object.why.is_empty() { "" } else { ": " },
-            object.why
-        )
+/// The changed hosts, except those whose whole change is a reset.
+fn applied_hosts(plan: &Plan) -> impl Iterator<Item = &HostPlan> {
+    plan.changed()
+        .filter(|host| host.action != Action::Remove || plan.resets.is_empty())
+}
+
+fn groups(plan: &Plan) -> Vec<Vec<&HostPlan>> {
+    let mut groups: Vec<Vec<&HostPlan>> = Vec::new();
+    let mut positions: BTreeMap<(Wave, Action, &str, &[Reason]), usize> = BTreeMap::new();
+    for host in applied_hosts(plan) {
+        let key = (
+            host.wave(),
+            host.action,
+            host.role.name(),
+            &host.reasons[..],
+        );
+        let position = *positions.entry(key).or_insert(groups.len());
+        if position == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[position].push(host);
+    }
+    groups
+}
+
+fn sequence(hosts: &[&HostPlan], budget: usize) -> Vec<String> {
+    let mut parts = Vec::new();
+    match hosts[0].wave() {
+        Wave::Write => parts.push("no restart".to_owned()),
+        Wave::RecoverControllers => parts.push("first, as they are down".to_owned()),
+        Wave::RollControllers | Wave::JoinControllers | Wave::Remove if hosts.len() > 1 => {
+            parts.push("one at a time, in this order".to_owned());
+        }
+        Wave::RollWorkers if hosts.len() > 1 => {
+            parts.push(match hosts.iter().find(|host| host.canary) {
+                Some(canary) => format!(
+                    "{} first as the canary, then {budget} at a time",
+                    canary.name
+                ),
+                None => format!("{budget} at a time"),
+            });
+            let zones: BTreeSet<&str> = hosts
+                .iter()
+                .filter_map(|host| host.zone.as_deref())
+                .collect();
+            if zones.len() > 1 {
+                parts.push(format!("zone by zone ({})", some_of(zones, 4)));
+            }
+        }
+        _ => {}
+    }
+    parts
+}
+
+fn drains(hosts: &[&HostPlan], plan: &Plan) -> Option<String> {
+    let drained: Vec<&HostName> = hosts
+        .iter()
+        .filter(|host| host.drain)
+        .map(|host| &host.name)
+        .collect();
+    let pods = if plan.knows_pods() {
+        count(hosts.iter().map(|host| host.pods).sum(), "pod")
+    } else {
+        "pods that are not known yet".to_owned()
     };
-    capped(plan.objects.iter().map(line).collect())
+    match drained.len() {
+        0 if hosts[0].role.runs_pods() && hosts[0].action.restarts() => Some("no drain".to_owned()),
+        0 => None,
+        all if all == hosts.len() => Some(format!("drained, moving {pods}")),
+        _ => Some(format!("{} drained, moving {pods}", some_of(drained, 3))),
+    }
+}
+
+fn host_block(hosts: &[&HostPlan], plan: &Plan) -> Block {
+    let first = hosts[0];
+    let noun = if first.role == Role::Single {
+        "single host"
+    } else {
+        first.role.name()
+    };
+    let mut heading = format!("{} {}", first.action, count(hosts.len(), noun));
+    if let (Action::Install, Some(version)) = (first.action, &first.version) {
+        heading += &format!(" with k0s {version}");
+    }
+    let mut order = sequence(hosts, plan.worker_budget);
+    order.extend(drains(hosts, plan));
+    let losses: Vec<&String> = hosts.iter().flat_map(|host| &host.losses).collect();
+    Block {
+        heading,
+        hosts: Some(some_of(hosts.iter().map(|host| &host.name), NAMES_SHOWN)),
+        lines: capped(
+            first
+                .reasons
+                .iter()
+                .map(|reason| format!("{} {}", reason.sign(), reason.description()))
+                .collect(),
+        ),
+        order: (!order.is_empty()).then(|| order.join("; ")),
+        losses: (!losses.is_empty()).then(|| format!("lost for good: {}", some_of(losses, 4))),
+    }
+}
+
+/// What is deleted is never cut short.
+fn reset_blocks(plan: &Plan) -> Vec<Block> {
+    let mut groups: BTreeMap<Vec<String>, Vec<&HostName>> = BTreeMap::new();
+    for reset in &plan.resets {
+        let deletes = reset.deletes.iter().map(|what| format!("- {what}"));
+        let keeps = reset.keeps.iter().map(|path| format!("keep {path}"));
+        groups
+            .entry(deletes.chain(keeps).collect())
+            .or_default()
+            .push(&reset.name);
+    }
+    let blocks = groups.into_iter().map(|(lines, hosts)| Block {
+        heading: format!("reset {}", count(hosts.len(), "host")),
+        hosts: Some(some_of(hosts, RESETS_SHOWN)),
+        lines,
+        order: Some("data on mounted volumes is kept".to_owned()),
+        losses: None,
+    });
+    blocks.collect()
+}
+
+fn object_line(object: &ObjectPlan) -> String {
+    let (sign, state) = match object.action {
+        ObjectAction::Create => ('+', ""),
+        ObjectAction::Update => ('~', ""),
+        ObjectAction::Delete => ('-', ""),
+        ObjectAction::Abandoned => ('*', ""),
+        ObjectAction::Keep => ('*', " is kept"),
+    };
+    let separator = if object.why.is_empty() { "" } else { ": " };
+    format!("{sign} {}{state}{separator}{}", object.id, object.why)
+}
+
+fn blocks(plan: &Plan) -> Vec<Block> {
+    let mut blocks = reset_blocks(plan);
+    blocks.extend(groups(plan).iter().map(|hosts| host_block(hosts, plan)));
+    if !plan.objects.is_empty() {
+        let lines = capped(plan.objects.iter().map(object_line).collect());
+        blocks.push(Block {
+            heading: "objects".to_owned(),
+            lines,
+            ..Block::default()
+        });
+    }
+    blocks
 }
 
 pub fn summary(plan: &Plan) -> String {
-    let hosts =
-        |keep: &dyn Fn(&HostPlan) -> bool| plan.hosts.iter().filter(|host| keep(host)).count();
-    let actions = [
+    let mut counts = vec![(plan.resets.len(), "to reset".to_owned())];
+    for action in [
         Action::Install,
         Action::Upgrade,
         Action::Restart,
         Action::Write,
         Action::Remove,
-    ];
-    let mut parts: Vec<(usize, String)> = actions
-        .map(|action| (hosts(&|host| host.action == action), format!("to {action}")))
-        .to_vec();
-    parts.push((
-        hosts(&|host| host.action == Action::None && !host.skipped),
+    ] {
+        counts.push((
+            applied_hosts(plan)
+                .filter(|host| host.action == action)
+                .count(),
+            format!("to {action}"),
+        ));
+    }
+    let left_out = plan.hosts.iter().filter(|host| host.skipped).count();
+    counts.push((
+        plan.hosts.len() - plan.changed().count() - left_out,
         "unchanged".to_owned(),
     ));
-    parts.push((hosts(&|host| host.skipped), "left out".to_owned()));
-    let mut parts: Vec<String> = parts
+    counts.push((left_out, "left out".to_owned()));
+    counts.retain(|(number, _)| *number > 0);
+    let mut parts: Vec<String> = counts
         .into_iter()
-        .filter(|(n, _)| *n > 0)
-        .map(|(n, what)| format!("{n} {what}"))
+        .map(|(number, what)| format!("{number} {what}"))
         .collect();
     let objects = plan
         .objects
         .iter()
         .filter(|object| object.is_change())
         .count();
-    parts.extend((objects > 0).then(|| format!("{} to change", count(objects, "object"))));
+    if objects > 0 {
+        parts.push(format!("{} to change", count(objects, "object")));
+    }
+    if !plan.notes.blocked.is_empty() {
+        parts.push("some work blocked".to_owned());
+    }
     format!(
         "{}: {}.",
         if plan.has_changes() {
@@ -209,107 +250,118 @@ fn coloured(line: &str) -> String {
     format!("  {text}")
 }
 
-pub fn text(plan: &Plan, with_warnings: bool) -> String {
-    let mut blocks: Vec<Vec<String>> = Vec::new();
-    for group in groups(plan) {
-        let mut block = vec![format!(
-            "{}: {}",
-            style(group.heading()).bold(),
-            group.names()
-        )];
-        block.extend(group.lines().iter().map(|line| coloured(line)));
-        block.extend(
-            group
-                .order(plan)
-                .map(|order| format!("  {}", style(order).dim())),
-        );
-        block.extend(
-            group
-                .losses()
-                .map(|losses| format!("  {}", style(losses).red())),
-        );
-        blocks.push(block);
-    }
-    if !plan.objects.is_empty() {
-        blocks.push(
-            [style("objects").bold().to_string()]
-                .into_iter()
-                .chain(object_lines(plan).iter().map(|line| coloured(line)))
-                .collect(),
-        );
-    }
-    let outage = plan
-        .outage
-        .iter()
-        .map(|why| format!("{} {why}", style("outage:").red().bold()));
-    let warnings = if with_warnings {
-        capped(plan.notes.warnings.lines())
-    } else {
-        Vec::new()
-    };
-    blocks.push(
-        outage
-            .chain(
-                warnings
-                    .iter()
-                    .map(|warning| format!("{} {warning}", style("warning:").yellow().bold())),
-            )
-            .collect(),
+fn block_text(block: Block) -> Vec<String> {
+    let hosts = block
+        .hosts
+        .map(|hosts| format!(": {hosts}"))
+        .unwrap_or_default();
+    let mut lines = vec![format!("{}{hosts}", style(block.heading).bold())];
+    lines.extend(block.lines.iter().map(|line| coloured(line)));
+    lines.extend(block.order.map(|order| format!("  {}", style(order).dim())));
+    lines.extend(
+        block
+            .losses
+            .map(|losses| format!("  {}", style(losses).red())),
     );
-    blocks.push(vec![style(summary(plan)).bold().to_string()]);
-    blocks
-        .iter()
-        .filter(|block| !block.is_empty())
-        .map(|block| block.join("\n"))
-        .collect::<Vec<String>>()
-        .join("\n\n")
+    lines
 }
 
-pub fn markdown(plan: &Plan) -> String {
-    let escaped = |text: &str| {
-        text.replace('<', "&lt;")
-            .replace('*', "\\*")
-            .replace('_', "\\_")
-    };
-    // A diff block colours `!` as a change, and no line in it can end the fence.
-    let diff = |lines: Vec<String>| {
-        format!(
-            "```diff\n{}\n```",
-            lines
-                .iter()
-                .map(|line| line
-                    .strip_prefix('~')
-                    .map_or_else(|| line.clone(), |rest| format!("!{rest}")))
-                .collect::<Vec<String>>()
-                .join("\n")
-        )
-    };
-    let mut blocks = vec![
+fn notes_text(plan: &Plan, warnings: Vec<String>) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(why) = &plan.outage {
+        lines.push(format!("{} {why}", style("outage:").red().bold()));
+    }
+    for work in capped(plan.notes.blocked.lines()) {
+        lines.push(format!("{} {work}", style("blocked:").red().bold()));
+    }
+    for warning in capped(warnings) {
+        lines.push(format!("{} {warning}", style("warning:").yellow().bold()));
+    }
+    lines
+}
+
+pub fn text(plan: &Plan, detail: Detail) -> String {
+    text_with(plan, detail, plan.notes.warnings.lines())
+}
+
+/// For a run, whose warnings go to standard error.
+pub(super) fn text_without_warnings(plan: &Plan, detail: Detail) -> String {
+    text_with(plan, detail, Vec::new())
+}
+
+fn text_with(plan: &Plan, detail: Detail, warnings: Vec<String>) -> String {
+    let mut paragraphs: Vec<Vec<String>> = blocks(plan).into_iter().map(block_text).collect();
+    if detail == Detail::Steps {
+        paragraphs.push(steps::lines(plan));
+    }
+    paragraphs.push(notes_text(plan, warnings));
+    paragraphs.push(vec![style(summary(plan)).bold().to_string()]);
+    paragraphs.retain(|lines| !lines.is_empty());
+    let paragraphs: Vec<String> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
+    paragraphs.join("\n\n")
+}
+
+fn escaped(text: &str) -> String {
+    text.replace('<', "&lt;")
+        .replace('*', "\\*")
+        .replace('_', "\\_")
+}
+
+/// Every line starts with text of ours and is kept to one line, so none can end the fence.
+fn fenced(language: &str, lines: &[String]) -> String {
+    let lines: Vec<String> = lines
+        .iter()
+        .map(|line| line.replace(char::is_control, " "))
+        .collect();
+    format!("```{language}\n{}\n```", lines.join("\n"))
+}
+
+fn block_markdown(mut block: Block) -> Vec<String> {
+    // A diff block colours `!` as a change.
+    for line in block.lines.iter_mut().filter(|line| line.starts_with('~')) {
+        line.replace_range(..1, "!");
+    }
+    let hosts = block
+        .hosts
+        .map(|hosts| format!(": {}", escaped(&hosts)))
+        .unwrap_or_default();
+    let mut paragraphs = vec![
+        format!("#### {}{hosts}", block.heading),
+        fenced("diff", &block.lines),
+    ];
+    paragraphs.extend(block.order.map(|order| escaped(&order)));
+    paragraphs.extend(
+        block
+            .losses
+            .map(|losses| format!("**{}**", escaped(&losses))),
+    );
+    paragraphs
+}
+
+pub fn markdown(plan: &Plan, detail: Detail) -> String {
+    let mut paragraphs = vec![
         format!("### muster plan for {}", escaped(&plan.cluster)),
         format!("**{}**", summary(plan)),
     ];
-    blocks.extend(plan.outage.iter().map(|why| format!("> **Outage:** {why}")));
-    blocks.extend(
-        capped(plan.notes.warnings.lines())
-            .iter()
-            .map(|warning| format!("> **Warning:** {}", escaped(warning))),
-    );
-    for group in groups(plan) {
-        blocks.push(format!(
-            "#### {}: {}",
-            group.heading(),
-            escaped(&group.names())
-        ));
-        blocks.push(diff(group.lines()));
-        blocks.extend(group.order(plan).map(|order| escaped(&order)));
-        blocks.extend(
-            group
-                .losses()
-                .map(|losses| format!("**{}**", escaped(&losses))),
+    paragraphs.extend(plan.outage.iter().map(|why| format!("> **Outage:** {why}")));
+    for (label, messages) in [
+        ("Blocked", &plan.notes.blocked),
+        ("Warning", &plan.notes.warnings),
+    ] {
+        paragraphs.extend(
+            capped(messages.lines())
+                .iter()
+                .map(|line| format!("> **{label}:** {}", escaped(line))),
         );
     }
-    if !plan.objects.is_empty() {
-        blocks.extend(["#### objects".to_owned(), diff(object_lines(plan))]);
+    paragraphs.extend(blocks(plan).into_iter().flat_map(block_markdown));
+    let steps = if detail == Detail::Steps {
+        steps::lines(plan)
+    } else {
+        Vec::new()
+    };
+    if !steps.is_empty() {
+        paragraphs.extend(["#### steps".to_owned(), fenced("text", &steps)]);
     }
-    blocks.join("\n\n")
+    paragraphs.join("\n\n")
 }

@@ -5,7 +5,7 @@ umask 077
 trap '' HUP PIPE
 export LC_ALL=C TZ=UTC0 PATH="$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 state=/var/lib/muster
-turn=$state/turn
+transaction=$state/turn
 units=/etc/systemd/system
 nl='
 '
@@ -31,7 +31,7 @@ find_binary() {
   if [ "$ID" = flatcar ]; then : "${binary:=/opt/bin/k0s}"; else : "${binary:=/usr/local/bin/k0s}"; fi
 }
 
-# Lets one script at a time change this host, the undo timer's included.
+# Lets one script at a time change this host, the rollback timer's included.
 exclusive() {
   [ -d $state ] || mkdir -p $state
   exec 8<$state
@@ -54,7 +54,7 @@ main_pid() {
   pid=${pid#*=}
 }
 
-# Starts the undo timer's count again, if there is one: muster is still here.
+# Starts the rollback timer's count again, if there is one: muster is still here.
 rearm() { [ ! -e $units/muster-undo.timer ] || systemctl restart muster-undo.timer; }
 
 # Notes a hidden file for tidy.sh, before it is made.

@@ -34,9 +34,10 @@ echo systemd=yes
 [ ! -s $state/staged ] || echo staged=yes
 [ ! -s $state/tokens ] || echo tokens=yes
 [ ! -e $units/muster-undo.timer ] || echo timer=yes
-[ ! -e $turn/restarted ] || echo restarted=yes
+[ ! -e $transaction/restarted ] || echo restarted=yes
 [ ! -e $state/resetting ] || echo resetting=yes
-say turn $turn/id
+for record in "$state"/owed.*; do [ ! -e "$record" ] || echo "${record##*/}=yes"; done
+say turn $transaction/id
 say noted /run/muster/revision
 first_line /run/muster/lock
 [ -z "$line" ] || [ ! -d "/proc/${line%% *}" ] || printf 'lock=%s\n' "${line#* }"
@@ -132,10 +133,15 @@ section digests
 
 section space
 places=
+add_place() {
+  place=${1%/*}
+  while [ -n "$place" ] && [ ! -d "$place" ]; do place=${place%/*}; done
+  case $nl$places in *"$nl${place:-/}$nl"*) ;; *) places=$places${place:-/}$nl ;; esac
+}
 for path in "$binary" "$config" "$state" "$@"; do
-  path=${path%/*}
-  while [ -n "$path" ] && [ ! -d "$path" ]; do path=${path%/*}; done
-  case $nl$places in *"$nl${path:-/}$nl"*) ;; *) places=$places${path:-/}$nl ;; esac
+  add_place "$path"
+  # Files for the directories that k0s watches are staged one level up, if that is the same file system.
+  case ${path%/*} in */images | */containerd.d) add_place "${path%/*}" ;; esac
 done
 # shellcheck disable=SC2086
 stat -f -c '%i|%f|%S|%n' $places 2>/dev/null || :

@@ -1,7 +1,8 @@
 # Takes k0s off this host. Arguments: the files to delete beside the directories.
 #
-# `k0s reset` cannot spare a path, so this does its work. The unit goes last: until then it tells
-# a later run which paths were installed. Nothing is deleted through a mount point.
+# `k0s reset` cannot spare a path, so this does its work. The unit, k0s.yaml and state.json go last,
+# and only if all else has gone: they tell a later run what to delete. Nothing is deleted through a
+# mount point.
 . ./common.sh
 
 exclusive
@@ -17,6 +18,7 @@ done
 printf '%s\n' "$keep" | sort -u >$state/keep.new
 mv $state/keep.new $state/keep
 : >$state/resetting
+[ "$owes_hook" = false ] || echo 1 >$state/owed.reset.after
 systemctl stop muster-undo.timer 2>/dev/null || :
 systemctl disable --quiet "$service" 2>/dev/null || :
 systemctl stop "$service" 2>/dev/null || :
@@ -24,15 +26,17 @@ systemctl stop "$service" 2>/dev/null || :
 systemctl kill --signal KILL "$service" 2>/dev/null || :
 
 sandboxes=$(ls /run/k0s/containerd/io.containerd.runtime.v2.task/k8s.io 2>/dev/null || :)
-# A pod's processes are known by its UID, which is in the name of their control group.
-pods=
+# A pod's processes are known by its UID, after which the kubelet names their control group in one
+# of two ways.
+pods='' groups=''
 for pod in "$kubelet_dir"/pods/*; do
-  [ ! -d "$pod" ] || pods=$pods${pod##*/}$nl
+  [ -d "$pod" ] || continue
+  pods=$pods${pod##*/}$nl
+  groups=${groups:+$groups$nl}/pod${pod##*/}/$nl-pod$(printf %s "${pod##*/}" | tr - _).slice
 done
 if [ -n "$pods" ]; then
-  pods=$pods$(printf %s "$pods" | tr - _)
   for attempt in 1 2 3 4 5 6 7 8 9 10; do
-    victims=$(grep -lF -e "$pods" /proc/[0-9]*/cgroup 2>/dev/null | cut -d/ -f3)
+    victims=$(grep -lF -e "$groups" /proc/[0-9]*/cgroup 2>/dev/null | cut -d/ -f3)
     [ -n "$victims" ] || break
     # shellcheck disable=SC2086 # one a line
     kill -KILL $victims 2>/dev/null || :
@@ -42,7 +46,7 @@ fi
 
 spared=
 set -f
-for path in $keep; do spared=$spared$path$nl$(real "${path%/*}/")/${path##*/}$nl$(real "$path")$nl; done
+for path in $keep $staged; do spared=$spared$path$nl$(real "${path%/*}/")/${path##*/}$nl$(real "$path")$nl; done
 # The kernel writes a space as \040, which printf reads as \0040.
 mounts() { cut -d' ' -f5 /proc/self/mountinfo | sed 's/\\/\\0/g' | sort -r | while read -r point; do printf '%b\n' "$point"; done; }
 
@@ -79,13 +83,19 @@ holds_spared() {
   return 1
 }
 
+left=
+leave() {
+  printf 'left %s\n' "$1"
+  left=yes
+}
+
 wipe() {
   if [ ! -e "$1" ] && [ ! -L "$1" ]; then
     return
   elif is_spared "$1"; then
     printf 'kept %s\n' "$1"
   elif ! holds_spared "$1"; then
-    rm -rf "$1" || printf 'left %s\n' "$1"
+    rm -rf "$1" || leave "$1"
   elif [ -d "$1" ] && [ ! -L "$1" ]; then
     set +f
     set -- "$1"/* "$1"/.[!.]* "$1"/..?*
@@ -105,7 +115,9 @@ set -f
 [ ! -d "$kubelet" ] || set -- "$@" /var/lib/kubelet/device-plugins/kubelet.sock
 
 [ ! -e $state/staged ] || for path in $(grep '/\.muster-[^/]*$' $state/staged || :); do wipe "$path"; done
-for path in "$kubelet" "$data" /run/k0s "$@"; do wipe "$path"; done
+# These before the directories, whose contents say which they are.
+for path; do [ "$path" = "$config" ] || wipe "$path"; done
+for path in "$kubelet" "$data" /run/k0s; do wipe "$path"; done
 for path in /etc/cni/net.d/10-calico.conflist /etc/cni/net.d/calico-kubeconfig /etc/cni/net.d/10-kuberouter.conflist; do
   wipe $path
 done
@@ -119,18 +131,25 @@ done
 ip link delete kube-bridge 2>/dev/null || :
 for user in $users; do
   # Only an account that k0s or muster made has the data directory for its home.
-  if grep -q "^$user:.*:$data_dir:" /etc/passwd; then userdel "$user" 2>/dev/null || deluser "$user" || echo "left user $user"; fi
+  if grep -q "^$user:.*:$data_dir:" /etc/passwd; then userdel "$user" 2>/dev/null || deluser "$user" || leave "user $user"; fi
 done
+! systemctl is-active --quiet "$service" || leave "the running service $service"
+[ -z "$left" ] || exit 0
 
+for path; do [ "$path" != "$config" ] || wipe "$path"; done
 for path in "/etc/k0s/$service.env" "$units/$service.service.d/env.conf"; do wipe "$path"; done
 rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service
+[ -z "$left" ] || exit 0
 wipe "$units/$service.service"
+[ -z "$left" ] || exit 0
 rmdir "$units/$service.service.d" /etc/k0s/containerd.d /etc/k0s 2>/dev/null || :
 systemctl daemon-reload
 systemctl reset-failed "$service" 2>/dev/null || :
-! systemctl is-active --quiet "$service" || echo "left the running service $service"
-rm -rf $turn /run/muster/revision $state/state.json $state/staged $state/tokens $state/undone $state/keep $state/resetting
+rm -rf $transaction /run/muster/revision $state/tokens $state/undone $state/backup.new
+rm -f $state/owed.install.after $state/owed.upgrade.after
+[ -n "$staged" ] || rm -f $state/staged
 # The digests spare a rebuild from reading a kept binary again.
-[ -e "$binary" ] || rm -rf $state/digests
+[ -e "$binary" ] || [ -n "$staged" ] || rm -rf $state/digests
+rm -f $state/state.json $state/keep $state/resetting
 [ ! -e $state/before-upgrade.tar.gz ] || echo "kept $state/before-upgrade.tar.gz"
 rmdir $state 2>/dev/null || :

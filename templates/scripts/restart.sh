@@ -1,12 +1,12 @@
-# Restarts the service or the host, at most once in a turn.
+# Restarts the service or the host, at most once in a transaction.
 . ./common.sh
 
 exclusive
-first_line $turn/id
-[ "${line#* }" = "$id" ] || fail "the host has already undone this change"
-[ ! -e $turn/restarted ] || exit 0
-: >$turn/restarted
-if [ "$reboot" = true ]; then
+first_line $transaction/id
+[ "${line#* }" = "$id" ] || fail "the host has already rolled back this change"
+[ ! -e $transaction/restarted ] || exit 0
+: >$transaction/restarted
+if [ "$what" = host ]; then
   sync
   systemctl --no-block reboot
 else

@@ -32,6 +32,11 @@ while [ $# -gt 0 ]; do
   kind=$1 path=$2 staged=$3 mode=$4 owner=$5 directory_mode=$6 expected=$7 tag=$8
   [ ! -d "$path" ] || fail "$path is a directory"
   make_directory "${path%/*}/"
+  if [ "$kind" = staged ]; then
+    [ -e "$staged" ] || fail "the staged copy of $path is gone"
+    shift 10
+    continue
+  fi
   leftover "$staged"
   rm -f "$staged"
   # The directory may be another user's, so no link is followed, and the name is looked up once.

@@ -1,10 +1,10 @@
-# Removes what a run leaves behind, unless a turn is open and may still need it.
+# Removes what a run leaves behind, unless a transaction is open and may still need it.
 . ./common.sh
 
 find_binary
 [ -d $state ] || exit 0
 exclusive
-[ ! -e $turn/id ] || exit 0
+[ ! -e $transaction/id ] || exit 0
 if [ -e $state/staged ]; then
   while IFS= read -r path; do
     case ${path##*/} in .muster-*) rm -f "$path" ;; esac
@@ -14,8 +14,8 @@ if [ -e $units/muster-undo.timer ] || [ -e $units/muster-undo.service ]; then
   systemctl stop muster-undo.timer 2>/dev/null || :
   rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service
 fi
-rm -rf $state/staged $turn
-if [ "$tokens" = true ] && [ -e $state/tokens ]; then
+rm -rf $state/staged $state/backup.new $transaction
+if [ -e $state/tokens ]; then
   while read -r id; do
     said=$("$binary" token invalidate "$id" --data-dir "$data_dir" 2>&1 </dev/null) && continue
     case $said in *"not found"*) ;; *) fail "$said" ;; esac

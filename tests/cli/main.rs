@@ -1,6 +1,7 @@
 //! The offline commands, run as a user runs them, and the examples in the manual.
 
 mod manual;
+mod released;
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;

@@ -153,13 +153,13 @@ fn each_edit_changes_only_its_lines() {
         .into_iter()
         .map(|(name, edit, hosts)| format!("## {name}\n{}", diff(edit, hosts)))
         .collect();
-    crate::testing::golden("patch.txt", &all);
+    crate::inside::testing::golden("patch.txt", &all);
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded(200))]
+    #![proptest_config(crate::inside::testing::seeded(200))]
     #[test]
-    fn a_variable_reaches_the_selected_hosts_alone(value in crate::testing::AWKWARD, hosts in proptest::sample::subsequence(vec![0, 1, 2, 3], 0..=4)) {
+    fn a_variable_reaches_the_selected_hosts_alone(value in crate::inside::testing::AWKWARD, hosts in proptest::sample::subsequence(vec![0, 1, 2, 3], 0..=4)) {
         let value = value.replace("${", "$ {");
         let read = |text: &str| tree::value(&crate::config::subst::substitute(text, &|_| Some("x".into())).text).unwrap();
         let mut expected = read(FILE);

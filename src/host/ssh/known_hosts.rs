@@ -374,7 +374,7 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::testing::seeded(1000))]
+        #![proptest_config(crate::inside::testing::seeded(1000))]
         #[test]
         fn noise_neither_hides_a_record_nor_makes_one(noise in r"(@revoked|@cert-authority|\|1\||[ \t\n*?!,\[\]|#h=é]|AAAA){0,30}") {
             let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAABAgMEBQYHCAkKCwwNDg8QERITFBUWFxgZGhscHR4f";

@@ -299,8 +299,7 @@ pub fn offline() {
             .args([
                 "test",
                 "-q",
-                "--bin",
-                "muster",
+                "--lib",
                 "api_calls_do_not_grow",
                 "--",
                 "--nocapture",

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{DISABLED, Lab, NEW, eventually};
+use crate::runner::Suite;
 
 const UNIT: &str = "[Unit]\nDescription=k0s - Zero Friction Kubernetes\nAfter=network-online.target \n\n[Service]\nExecStart=COMMAND\nRestartSec=120\n\
     Delegate=yes\nKillMode=process\nRestart=always\n\n[Install]\nWantedBy=multi-user.target\n";
@@ -13,8 +14,16 @@ fn write(lab: &Lab, host: usize, path: &str, text: &str) {
     std::fs::write(path, text).unwrap();
 }
 
-#[test]
-fn units_in_every_past_style_are_adopted_without_a_restart() {
+pub fn suite() -> Suite {
+    crate::suite!(
+        set_up: units_in_every_past_style_are_adopted_without_a_restart,
+        a_change_to_an_adopted_host_keeps_other_peoples_variables,
+        a_drop_in_that_overrules_the_file_is_named,
+    )
+}
+
+/// A cluster that was installed by hand, each worker in another past style of `k0s install` or k0sctl.
+fn set_up() -> Lab {
     let lab = Lab::cluster("adopt", 1, 3);
     // One host has busybox for all its tools, and one is reached through the ssh program.
     lab.on(
@@ -123,6 +132,10 @@ fn units_in_every_past_style_are_adopted_without_a_restart() {
         ]);
         host["environment"] = json!({"A": "1 2", "B": "x\"y"});
     });
+    lab
+}
+
+fn units_in_every_past_style_are_adopted_without_a_restart(lab: &Lab) {
     assert!(
         lab.plan()["hosts"]
             .as_array()
@@ -133,7 +146,10 @@ fn units_in_every_past_style_are_adopted_without_a_restart() {
         lab.plan()
     );
     assert_eq!(lab.apply_restarts(), [0; 4]);
+}
 
+fn a_change_to_an_adopted_host_keeps_other_peoples_variables(lab: &Lab) {
+    lab.apply();
     lab.edit_hosts([2], |host| host["environment"] = json!({"A": "new"}));
     assert_eq!(
         lab.plan()["hosts"][0]["reasons"],
@@ -141,9 +157,11 @@ fn units_in_every_past_style_are_adopted_without_a_restart() {
     );
     assert_eq!(lab.apply_restarts(), [0, 1, 0, 0]);
     assert!(lab.has_env(2, "A=new") && lab.has_env(2, "THEIRS=1") && !lab.has_env(2, "B=x\"y"));
+}
 
+fn a_drop_in_that_overrules_the_file_is_named(lab: &Lab) {
     write(
-        &lab,
+        lab,
         2,
         "/etc/systemd/system/k0sworker.service.d/theirs.conf",
         "[Service]\nUnsetEnvironment=A\n",
@@ -155,7 +173,7 @@ fn units_in_every_past_style_are_adopted_without_a_restart() {
             .contains("theirs.conf overrides `A`")
     );
     write(
-        &lab,
+        lab,
         2,
         "/etc/systemd/system/k0sworker.service.d/theirs.conf",
         "[Service]\nExecStart=\nExecStart=/usr/local/bin/k0s worker\n",

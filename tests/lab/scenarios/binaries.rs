@@ -3,9 +3,18 @@
 use serde_json::json;
 
 use crate::harness::{Lab, NEW, Ran, address, muster_path};
+use crate::runner::Suite;
 
-#[test]
-fn vagrant_style_hosts_get_k0s_in_every_way() {
+pub fn suite() -> Suite {
+    crate::suite!(
+        set_up: a_download_with_the_wrong_checksum_installs_nothing,
+        k0s_arrives_in_every_way_and_nodes_get_their_own_addresses,
+        nothing_is_fetched_twice_and_a_floating_address_moves_no_node,
+    )
+}
+
+/// The first host serves k0s, and the file says where each host gets it.
+fn set_up() -> Lab {
     let lab = Lab::cluster("binaries", 1, 3);
     let mut ssh_config = String::new();
     for (host, name) in (1..).zip(["controller-1", "worker-1", "worker-2", "worker-3"]) {
@@ -57,7 +66,7 @@ fn vagrant_style_hosts_get_k0s_in_every_way() {
     .ok();
     lab.run(&["install", "-D", &lab.k0s(NEW), "h4/root/opt/own/k0s"])
         .ok();
-    lab.on(1, &format!("cd /srv/www; echo {NEW} >stable.txt; echo one >notes; echo \"$(sha256sum <notes | cut -c1-64) *{asset}\" >sha256sums.txt"));
+    lab.on(1, &format!("cd /srv/www; echo {NEW} >stable.txt; echo one >notes; sha256sum -b k0s-* >sha256sums.txt"));
     lab.on(
         1,
         "systemd-run -q -u www busybox httpd -f -p 8080 -h /srv/www",
@@ -90,27 +99,35 @@ fn vagrant_style_hosts_get_k0s_in_every_way() {
         [3],
         json!({"src": "http://10.77.0.11:8080/notes", "dstDir": "/etc/example"}),
     );
-    let apply = || {
-        let mut command = lab.lab(&["run", &muster_path(), "apply"]);
-        Ran::of(
-            command
-                .env("MUSTER_CHANNEL_URL", "http://10.77.0.11:8080")
-                .env("NO_PROXY", "*")
-                .env("no_proxy", "*")
-                .spawn()
-                .unwrap(),
-        )
-    };
-    apply().fails(&[
+    lab
+}
+
+fn apply(lab: &Lab) -> Ran {
+    let mut command = lab.lab(&["run", &muster_path(), "apply"]);
+    command
+        .env("MUSTER_CHANNEL_URL", "http://10.77.0.11:8080")
+        .env("NO_PROXY", "*")
+        .env("no_proxy", "*");
+    Ran::of(command.spawn().unwrap())
+}
+
+fn a_download_with_the_wrong_checksum_installs_nothing(lab: &Lab) {
+    lab.on(
+        1,
+        "cd /srv/www; echo \"$(sha256sum <notes | cut -c1-64) *$(echo k0s-*)\" >sha256sums.txt",
+    );
+    apply(lab).fails(&[
         "127.0.0.1:2201",
         "and should have",
         "127.0.0.1:2202",
         "the published one is",
     ]);
     assert!((1..=3).all(|host| lab.on(host, "ls -A /usr/local/bin").is_empty()));
-
     lab.on(1, "cd /srv/www; sha256sum -b k0s-* >sha256sums.txt");
-    apply().ok();
+}
+
+fn k0s_arrives_in_every_way_and_nodes_get_their_own_addresses(lab: &Lab) {
+    apply(lab).ok();
     lab.fetch_kubeconfig();
     assert_eq!(
         lab.kubectl("get nodes -o jsonpath={.items[*].status.addresses[0].address}"),
@@ -118,8 +135,10 @@ fn vagrant_style_hosts_get_k0s_in_every_way() {
     );
     assert_eq!(lab.proc(4, "cmdline")[0], "/opt/own/k0s");
     assert_eq!(lab.on(3, "cat /etc/example/notes"), "one");
+}
 
-    // Nothing is fetched again, and a floating address moves no node.
+fn nothing_is_fetched_twice_and_a_floating_address_moves_no_node(lab: &Lab) {
+    apply(lab).ok();
     lab.on(1, "systemctl stop www");
     lab.on(2, "ip address add 10.77.0.2/32 dev eth1");
     assert_eq!(lab.apply_restarts(), [0; 4]);

@@ -3,14 +3,32 @@
 use serde_json::json;
 
 use crate::harness::{DISABLED, Lab, NEW, address};
+use crate::runner::Suite;
 use crate::watch;
 
-#[test]
-fn a_cluster_is_built_and_each_change_reaches_just_its_hosts() {
+pub fn suite() -> Suite {
+    crate::suite!(
+        set_up: a_new_cluster_has_its_members_nodes_and_users,
+        nothing_changes_without_an_edit,
+        a_second_disable_components_rolls_the_controllers,
+        an_env_change_rolls_one_worker,
+        a_stale_process_restarts,
+        drift_is_put_right,
+        labels_and_taints_reach_the_node,
+        a_saved_plan_is_held_to,
+        one_patch_is_all_it_takes,
+    )
+}
+
+fn set_up() -> Lab {
     let lab = Lab::cluster("converge", 3, 3);
     lab.add_flag(4..=6, "--kubelet-extra-args=\"--max-pods=50 --v=1\"");
-    bad_input_changes_no_host(&lab);
     lab.create();
+    lab.deploy(4, 3);
+    lab
+}
+
+fn a_new_cluster_has_its_members_nodes_and_users(lab: &Lab) {
     assert_eq!(
         lab.kubectl("get nodes --no-headers")
             .matches(" Ready ")
@@ -27,50 +45,6 @@ fn a_cluster_is_built_and_each_change_reaches_just_its_hosts() {
     );
     assert_eq!(lab.on(4, "systemctl is-enabled k0sworker"), "enabled");
     lab.assert_tidy();
-    lab.deploy(4, 3);
-
-    nothing_changes_without_an_edit(&lab);
-    a_second_disable_components_rolls_the_controllers(&lab);
-    an_env_change_rolls_one_worker(&lab);
-    a_stale_process_restarts(&lab);
-    drift_is_put_right(&lab);
-    labels_and_taints_reach_the_node(&lab);
-    a_saved_plan_is_held_to(&lab);
-    one_patch_is_all_it_takes(&lab);
-    lab.assert_tidy();
-}
-
-fn bad_input_changes_no_host(lab: &Lab) {
-    let before = lab.snapshot();
-    lab.edit_hosts([2], |host| host["instalFlags"] = json!([]));
-    let line = std::fs::read_to_string(lab.path("k0sctl.yaml"))
-        .unwrap()
-        .lines()
-        .position(|line| line.contains("instalFlags"))
-        .unwrap()
-        + 1;
-    lab.muster(&["apply"]).fails(&[
-        &format!("k0sctl.yaml:{line}:"),
-        "did you mean `installFlags`",
-    ]);
-    lab.edit_hosts([2], |host| {
-        drop(host.as_object_mut().unwrap().remove("instalFlags"))
-    });
-
-    lab.on(3, "systemctl stop ssh");
-    lab.muster(&["apply"])
-        .fails(&[&address(3), "cannot connect"]);
-    lab.muster(&["apply", "--hosts", "10.77.0.11"])
-        .fails(&[&address(3), "no cluster is founded"]);
-    let status = lab.muster(&["status"]).ok().out;
-    assert!(
-        status
-            .lines()
-            .any(|row| row.starts_with(&address(3)) && row.contains("unreachable")),
-        "{status}"
-    );
-    lab.on(3, "systemctl start ssh");
-    assert_eq!(lab.snapshot(), before);
 }
 
 fn nothing_changes_without_an_edit(lab: &Lab) {
@@ -282,4 +256,5 @@ fn one_patch_is_all_it_takes(lab: &Lab) {
     let (added, rest): (Vec<&str>, Vec<&str>) =
         after.lines().partition(|line| line.trim() == "- --debug");
     assert_eq!((added.len(), rest), (3, before.lines().collect()));
+    lab.assert_tidy();
 }

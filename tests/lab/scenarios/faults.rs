@@ -5,202 +5,222 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::harness::{Lab, Ran, address, eventually};
+use crate::runner::Suite;
 use crate::watch;
 
-#[test]
-fn no_fault_takes_the_cluster_down() {
+pub fn suite() -> Suite {
+    crate::suite!(set_up: refusals_come_before_any_restart, a_dead_api_server_is_rolled_back, a_bad_kubelet_argument_is_rolled_back, an_impossible_budget_stops_the_rollout, one_of_two_applies_wins, someone_elses_cordon_stays, a_full_disk_leaves_files_whole, a_controller_that_is_down_protects_the_others, a_cold_cluster_comes_back)
+}
+
+fn set_up() -> Lab {
     let lab = Lab::cluster("faults", 3, 2);
     lab.create();
     lab.deploy(2, 1);
-    for scenario in [
-        refusals_come_before_any_restart,
-        a_dead_api_server_is_undone,
-        a_bad_kubelet_argument_is_undone,
-        an_impossible_budget_stops_the_rollout,
-        one_of_two_applies_wins_and_a_cordon_stays,
-        a_full_disk_leaves_files_whole,
-        a_controller_that_is_down_protects_the_others,
-        a_cold_cluster_comes_back,
-    ] {
-        let good = lab.config.borrow().clone();
-        scenario(&lab);
-        lab.edit(|spec| *spec = good);
-        lab.apply();
-        lab.assert_tidy();
-    }
+    lab
+}
+
+/// Runs `fault`, and requires that the file as it was then brings the cluster back.
+fn recovering(lab: &Lab, fault: impl FnOnce()) {
+    lab.restoring_the_file(fault);
+    lab.apply();
+    lab.assert_tidy();
 }
 
 fn refusals_come_before_any_restart(lab: &Lab) {
-    let (pids, good) = (lab.pids(), lab.config.borrow().clone());
-    let refused = |change: &dyn Fn(&mut serde_json::Value), words: &[&str]| {
-        lab.edit(change);
-        lab.muster(&["apply"]).fails(words);
-        lab.edit(|spec| *spec = good.clone());
-    };
-    refused(
-        &|spec| spec["k0s"]["config"]["spec"]["network"]["podCIDR"] = "nonsense".into(),
-        &["k0s refuses k0s.yaml", "podCIDR"],
-    );
-    refused(
-        &|spec| spec["hosts"][3]["dataDir"] = "/srv/k0s".into(),
-        &["data directory", "reset: true"],
-    );
-    refused(
-        &|spec| spec["hosts"][3]["hostname"] = "other".into(),
-        &["node name"],
-    );
-    refused(
-        &|spec| spec["hosts"][3]["privateAddress"] = "10.77.9.9".into(),
-        &["node's address"],
-    );
-    refused(
-        &|spec| spec["hosts"][3]["role"] = "controller".into(),
-        &["the role"],
-    );
-    // Without a pinned version, only the binary can say that the flag is wrong.
-    let unpinned = |spec: &mut serde_json::Value| {
-        (spec["k0s"]["version"], spec["hosts"][3]["installFlags"]) =
-            (json!(null), json!(["--lables=a=b"]))
-    };
-    refused(&unpinned, &["this host's k0s has no flag `--lables`"]);
-    lab.on(1, "echo elsewhere-1 >/run/lock/k0sctl");
-    lab.muster(&["restart"])
-        .fails(&["locked by k0sctl (elsewhere-1)"]);
-    lab.on(1, "rm /run/lock/k0sctl");
-    assert_eq!(lab.pids(), pids);
-}
-
-fn a_dead_api_server_is_undone(lab: &Lab) {
-    lab.edit(|spec| {
-        spec["k0s"]["config"]["spec"]["api"]["extraArgs"] = json!({"no-such-flag": "true"})
+    recovering(lab, || {
+        let (pids, good) = (lab.pids(), lab.config.borrow().clone());
+        let refused = |change: &dyn Fn(&mut serde_json::Value), words: &[&str]| {
+            lab.edit(change);
+            lab.muster(&["apply"]).fails(words);
+            lab.edit(|spec| *spec = good.clone());
+        };
+        refused(
+            &|spec| spec["k0s"]["config"]["spec"]["network"]["podCIDR"] = "nonsense".into(),
+            &["k0s refuses k0s.yaml", "podCIDR"],
+        );
+        refused(
+            &|spec| spec["hosts"][3]["dataDir"] = "/srv/k0s".into(),
+            &["data directory", "reset: true"],
+        );
+        refused(
+            &|spec| spec["hosts"][3]["hostname"] = "other".into(),
+            &["node name"],
+        );
+        refused(
+            &|spec| spec["hosts"][3]["privateAddress"] = "10.77.9.9".into(),
+            &["node's address"],
+        );
+        refused(
+            &|spec| spec["hosts"][3]["role"] = "controller".into(),
+            &["the role"],
+        );
+        // Without a pinned version, only the binary can say that the flag is wrong.
+        let unpinned = |spec: &mut serde_json::Value| {
+            (spec["k0s"]["version"], spec["hosts"][3]["installFlags"]) =
+                (json!(null), json!(["--lables=a=b"]))
+        };
+        refused(&unpinned, &["this host's k0s has no flag `--lables`"]);
+        lab.on(1, "echo elsewhere-1 >/run/lock/k0sctl");
+        lab.muster(&["restart"])
+            .fails(&["locked by k0sctl (elsewhere-1)"]);
+        lab.on(1, "rm /run/lock/k0sctl");
+        assert_eq!(lab.pids(), pids);
     });
-    let first = (1..=3)
-        .find(|host| lab.plan()["hosts"][0]["address"] == address(*host))
-        .unwrap();
-    let others: Vec<usize> = (1..=3).filter(|host| *host != first).collect();
-    let (pids, config) = (lab.pids(), lab.on(first, "cat /etc/k0s/k0s.yaml"));
-    let apply = || {
-        drop(lab.muster(&["apply"]).fails(&[
-            &address(first),
-            "kube-apiserver keeps exiting",
-            "unknown flag: --no-such-flag",
-            "previous files are back",
-        ]))
-    };
-    let outage = watch::longest_outage(lab, &others, apply);
-    assert!(outage < Duration::from_secs(5), "{outage:?}");
-    assert!((1..=5).all(|host| (lab.pid(host) == pids[host - 1]) == (host != first)));
-    assert_eq!(lab.on(first, "cat /etc/k0s/k0s.yaml"), config);
-    assert!(lab.request(first, "GET", "/readyz", None).is_some());
 }
 
-fn a_bad_kubelet_argument_is_undone(lab: &Lab) {
-    lab.add_flag(4..=5, "--kubelet-extra-args=--no-such-flag=1");
-    lab.edit(|spec| spec["options"]["concurrency"]["workerDisruptionPercent"] = 100.into());
-    let apply = || {
-        drop(lab.muster(&["apply"]).fails(&[
-            &address(4),
-            "kubelet keeps exiting",
-            "no-such-flag",
-            "previous files are back",
-        ]))
-    };
-    assert_eq!(lab.restarts(apply), [0, 0, 0, 2, 0]);
-    assert!(lab.is_ready(4) && !lab.proc(4, "cmdline").concat().contains("no-such-flag"));
-    lab.assert_tidy();
+fn a_dead_api_server_is_rolled_back(lab: &Lab) {
+    recovering(lab, || {
+        lab.edit(|spec| {
+            spec["k0s"]["config"]["spec"]["api"]["extraArgs"] = json!({"no-such-flag": "true"})
+        });
+        let first = (1..=3)
+            .find(|host| lab.plan()["hosts"][0]["address"] == address(*host))
+            .unwrap();
+        let others: Vec<usize> = (1..=3).filter(|host| *host != first).collect();
+        let (pids, config) = (lab.pids(), lab.on(first, "cat /etc/k0s/k0s.yaml"));
+        let apply = || {
+            drop(lab.muster(&["apply"]).fails(&[
+                &address(first),
+                "kube-apiserver keeps exiting",
+                "unknown flag: --no-such-flag",
+                "previous files are back",
+            ]))
+        };
+        let outage = watch::longest_outage(lab, &others, apply);
+        assert!(outage < Duration::from_secs(5), "{outage:?}");
+        assert!((1..=5).all(|host| (lab.pid(host) == pids[host - 1]) == (host != first)));
+        assert_eq!(lab.on(first, "cat /etc/k0s/k0s.yaml"), config);
+        assert!(lab.request(first, "GET", "/readyz", None).is_some());
+    });
+}
+
+fn a_bad_kubelet_argument_is_rolled_back(lab: &Lab) {
+    recovering(lab, || {
+        lab.add_flag(4..=5, "--kubelet-extra-args=--no-such-flag=1");
+        lab.edit(|spec| spec["options"]["concurrency"]["workerDisruptionPercent"] = 100.into());
+        let apply = || {
+            drop(lab.muster(&["apply"]).fails(&[
+                &address(4),
+                "kubelet keeps exiting",
+                "no-such-flag",
+                "previous files are back",
+            ]))
+        };
+        assert_eq!(lab.restarts(apply), [0, 0, 0, 2, 0]);
+        assert!(lab.is_ready(4) && !lab.proc(4, "cmdline").concat().contains("no-such-flag"));
+        lab.assert_tidy();
+    });
 }
 
 fn an_impossible_budget_stops_the_rollout(lab: &Lab) {
-    lab.deploy(2, 2);
-    lab.edit(|spec| spec["options"]["drain"]["timeout"] = "4s".into());
-    // The last drain left both pods here.
-    lab.edit_hosts([5], |host| host["environment"] = json!({"A": "1"}));
-    assert!(
-        lab.plan()["warnings"]
-            .to_string()
-            .contains("default/idle allows no eviction")
-    );
-    let files = || lab.on(5, "cat /etc/k0s/k0sworker.env");
-    let before = (lab.pids(), files());
-    lab.muster(&["apply"])
-        .fails(&["pod default/idle-", "disruption budget idle"]);
-    assert_eq!((lab.pids(), files()), before);
-    lab.assert_tidy();
-    lab.deploy(2, 1);
+    recovering(lab, || {
+        lab.deploy(2, 2);
+        lab.edit(|spec| spec["options"]["drain"]["timeout"] = "4s".into());
+        let busy = 4 + usize::from(lab.kubectl("get pods -o wide").contains(" h5 "));
+        lab.edit_hosts([busy], |host| host["environment"] = json!({"A": "1"}));
+        assert!(
+            lab.plan()["warnings"]
+                .to_string()
+                .contains("default/idle allows no eviction")
+        );
+        let files = || lab.on(busy, "cat /etc/k0s/k0sworker.env");
+        let before = (lab.pids(), files());
+        lab.muster(&["apply"])
+            .fails(&["pod default/idle-", "disruption budget idle"]);
+        assert_eq!((lab.pids(), files()), before);
+        lab.assert_tidy();
+        lab.deploy(2, 1);
+    });
 }
 
-fn one_of_two_applies_wins_and_a_cordon_stays(lab: &Lab) {
+fn one_of_two_applies_wins(lab: &Lab) {
+    recovering(lab, || {
+        lab.edit_hosts([4], |host| host["environment"] = json!({"A": "1"}));
+        let race = || {
+            let mut runs = [lab.start(&["apply"]), lab.start(&["apply"])].map(Ran::of);
+            runs.sort_by_key(|ran| ran.code);
+            let [winner, loser] = runs;
+            winner.ok();
+            loser.fails(&["locked by", "(pid ", "since 20"]);
+        };
+        assert_eq!(lab.restarts(race), [0, 0, 0, 1, 0]);
+    });
+}
+
+fn someone_elses_cordon_stays(lab: &Lab) {
     lab.kubectl("cordon h4");
     lab.kubectl("taint node h4 theirs=1:PreferNoSchedule");
-    lab.edit_hosts([4], |host| host["environment"] = json!({"A": "1"}));
-    let race = || {
-        let mut runs = [lab.start(&["apply"]), lab.start(&["apply"])].map(Ran::of);
-        runs.sort_by_key(|ran| ran.code);
-        let [winner, loser] = runs;
-        winner.ok();
-        loser.fails(&["locked by", "(pid ", "since 20"]);
-    };
-    assert_eq!(lab.restarts(race), [0, 0, 0, 1, 0]);
+    let said = lab.muster(&["restart", "--hosts", "h4"]).ok().err;
     assert!(
-        lab.node(4)["spec"]["unschedulable"] == true
-            && lab.node(4)["spec"]["taints"].to_string().contains("theirs")
+        said.contains("it stays cordoned")
+            && !said.contains(": uncordon")
+            && !said.contains(": cordon"),
+        "{said}"
     );
+    let spec = lab.node(4)["spec"].clone();
+    assert!(spec["unschedulable"] == true && spec["taints"].to_string().contains("theirs"));
     lab.kubectl("uncordon h4");
     lab.kubectl("taint node h4 theirs-");
 }
 
 fn a_full_disk_leaves_files_whole(lab: &Lab) {
-    lab.on(4, "cp -a /etc/k0s /root/k0s; mount -t tmpfs -o size=2m full /etc/k0s; cp -a /root/k0s/. /etc/k0s");
-    let files = || {
-        lab.on(4, "cat /etc/k0s/k0sworker.env /etc/systemd/system/k0sworker.service; ls -A /etc/k0s | grep -v filler")
-    };
-    let before = (lab.pids(), files());
-    // A download's size is not known beforehand, so this one fills the disk while it is staged.
-    lab.on(1, "mkdir -p /srv/www; head -c 4000000 /dev/zero >/srv/www/big; systemd-run -q busybox httpd -f -p 8080 -h /srv/www");
-    lab.add_file(
+    recovering(lab, || {
+        lab.on(4, "cp -a /etc/k0s /root/k0s; mount -t tmpfs -o size=2m full /etc/k0s; cp -a /root/k0s/. /etc/k0s");
+        let files = || {
+            lab.on(4, "cat /etc/k0s/k0sworker.env /etc/systemd/system/k0sworker.service; ls -A /etc/k0s | grep -v filler")
+        };
+        let before = (lab.pids(), files());
+        // A download's size is not known beforehand, so this one fills the disk while it is staged.
+        lab.on(1, "mkdir -p /srv/www; head -c 4000000 /dev/zero >/srv/www/big; systemd-run -q busybox httpd -f -p 8080 -h /srv/www");
+        lab.add_file(
         [4],
         json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/srv", "sha256": "0".repeat(64)}),
     );
-    lab.muster(&["apply"])
-        .fails(&["/srv/big would have the SHA-256"]);
-    lab.edit_hosts([4], |host| {
-        host["files"][1] = json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/etc/k0s"})
+        lab.muster(&["apply"])
+            .fails(&["/srv/big would have the SHA-256"]);
+        lab.edit_hosts([4], |host| {
+            host["files"][1] = json!({"src": "http://10.77.0.11:8080/big", "dstDir": "/etc/k0s"})
+        });
+        lab.muster(&["apply"])
+            .fails(&["No space left", "/etc/k0s/big could not be written"]);
+        lab.on(4, "cat /dev/zero >/etc/k0s/filler 2>/dev/null || true");
+        lab.muster(&["apply"])
+            .fails(&["the disk under /etc/k0s has 0 MiB free"]);
+        assert_eq!((lab.pids(), files()), before);
+        lab.on(4, "umount -l /etc/k0s");
     });
-    lab.muster(&["apply"])
-        .fails(&["No space left", "/etc/k0s/big could not be written"]);
-    lab.on(4, "cat /dev/zero >/etc/k0s/filler 2>/dev/null || true");
-    lab.muster(&["apply"])
-        .fails(&["the disk under /etc/k0s has 0 MiB free"]);
-    assert_eq!((lab.pids(), files()), before);
-    lab.on(4, "umount -l /etc/k0s");
 }
 
 fn a_controller_that_is_down_protects_the_others(lab: &Lab) {
-    lab.on(3, "systemctl stop k0scontroller ssh");
-    eventually("the other two are ready", || {
-        (1..=2).all(|host| lab.request(host, "GET", "/readyz", None).is_some())
+    recovering(lab, || {
+        lab.on(3, "systemctl stop k0scontroller ssh");
+        eventually("the other two are ready", || {
+            (1..=2).all(|host| lab.request(host, "GET", "/readyz", None).is_some())
+        });
+        lab.add_flag(1..=3, "--disable-components=helm");
+        let pids = lab.pids();
+        lab.muster(&["apply"]).fails(&[&address(3), "--hosts"]);
+        lab.muster(&["apply", "--hosts", "10.77.0.11,h2"])
+            .fails(&["a quorum needs 2"]);
+        // Reachable, and unable to start.
+        lab.on(3, "systemctl start ssh; printf '[Service]\\nExecStartPre=/bin/false\\n' >/etc/systemd/system/k0scontroller.service.d/broken.conf");
+        lab.muster(&["apply"])
+            .fails(&[&address(3), "it is down, as it was before"]);
+        assert_eq!(lab.pids()[..2], pids[..2]);
+        lab.on(
+            3,
+            "rm /etc/systemd/system/k0scontroller.service.d/broken.conf; systemctl daemon-reload",
+        );
     });
-    lab.add_flag(1..=3, "--disable-components=helm");
-    let pids = lab.pids();
-    lab.muster(&["apply"]).fails(&[&address(3), "--hosts"]);
-    lab.muster(&["apply", "--hosts", "10.77.0.11,h2"])
-        .fails(&["a quorum needs 2"]);
-    // Reachable, and unable to start.
-    lab.on(3, "systemctl start ssh; printf '[Service]\\nExecStartPre=/bin/false\\n' >/etc/systemd/system/k0scontroller.service.d/broken.conf");
-    lab.muster(&["apply"])
-        .fails(&[&address(3), "it is down, as it was before"]);
-    assert_eq!(lab.pids()[..2], pids[..2]);
-    lab.on(
-        3,
-        "rm /etc/systemd/system/k0scontroller.service.d/broken.conf; systemctl daemon-reload",
-    );
 }
 
 fn a_cold_cluster_comes_back(lab: &Lab) {
-    (1..=3).for_each(|host| drop(lab.on(host, "systemctl stop --no-block k0scontroller")));
-    eventually("all have stopped", || {
-        (1..=3).all(|host| lab.pid(host) == "0")
+    recovering(lab, || {
+        (1..=3).for_each(|host| drop(lab.on(host, "systemctl stop --no-block k0scontroller")));
+        eventually("all have stopped", || {
+            (1..=3).all(|host| lab.pid(host) == "0")
+        });
+        assert_eq!(lab.apply_restarts(), [1, 1, 1, 0, 0]);
+        assert!((1..=3).all(|host| lab.request(host, "GET", "/readyz", None).is_some()));
     });
-    assert_eq!(lab.apply_restarts(), [1, 1, 1, 0, 0]);
-    assert!((1..=3).all(|host| lab.request(host, "GET", "/readyz", None).is_some()));
 }

@@ -1,7 +1,7 @@
 //! A lab with a k0sctl.yaml, and ways to look at it that do not go through muster.
 
 use std::cell::RefCell;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -293,6 +293,18 @@ impl Lab {
         .unwrap();
     }
 
+    pub fn set_manifests(&self, manifests: Vec<Value>) {
+        *self.manifests.borrow_mut() = manifests;
+        self.edit(|_| {});
+    }
+
+    /// Runs `action`, and then writes the file as it was.
+    pub fn restoring_the_file(&self, action: impl FnOnce()) {
+        let before = self.config.borrow().clone();
+        action();
+        self.edit(|spec| *spec = before);
+    }
+
     pub fn edit_hosts(&self, hosts: impl IntoIterator<Item = usize>, change: impl Fn(&mut Value)) {
         self.edit(|spec| {
             hosts
@@ -325,6 +337,37 @@ impl Lab {
 
     pub fn muster(&self, args: &[&str]) -> Ran {
         Ran::of(self.start(args))
+    }
+
+    /// Starts muster, and returns once it has logged `moment`, with the rest of its log.
+    pub fn run_until(
+        &self,
+        args: &[&str],
+        moment: &str,
+    ) -> (Child, impl Iterator<Item = String> + use<>) {
+        let mut run = self.start(&[args, &["--debug"]].concat());
+        let mut lines = BufReader::new(run.stderr.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
+        let mut seen = Vec::new();
+        let found = lines
+            .by_ref()
+            .inspect(|line| seen.push(line.clone()))
+            .any(|line| line.contains(moment));
+        assert!(found, "no `{moment}` in {seen:#?}");
+        (run, lines)
+    }
+
+    pub fn kill_at(&self, args: &[&str], moment: &str) {
+        let (mut run, _rest) = self.run_until(args, moment);
+        run.kill().unwrap();
+        run.wait().unwrap();
+        self.await_free_lock();
+    }
+
+    pub fn await_free_lock(&self) {
+        let is_free = |host| self.try_on(host, "test ! -e /run/muster/lock").code == 0;
+        eventually("the lock is free", || (1..=self.size).all(is_free));
     }
 
     /// Applies, and requires that nothing is left to do.

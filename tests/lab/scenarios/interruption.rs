@@ -1,72 +1,47 @@
 //! Operators who are cut off, killed or impatient.
 
-use std::io::{BufRead, BufReader};
-use std::process::Child;
 use std::time::Duration;
 
 use serde_json::json;
 
 use crate::harness::{Lab, Ran, eventually};
+use crate::runner::Suite;
 
-#[test]
-fn a_run_can_be_stopped_anywhere() {
+pub fn suite() -> Suite {
+    crate::suite!(
+        set_up: a_kill_at_any_step_is_finished_with_one_restart,
+        ctrl_c_finishes_the_host_in_flight,
+        a_closed_pipe_abandons_nothing,
+        a_reboot_waits_for_the_new_boot,
+        a_suspended_run_says_that_it_lost_the_lock,
+        a_host_rolls_a_change_back_unaided,
+    )
+}
+
+fn set_up() -> Lab {
     let lab = Lab::cluster("interrupt", 1, 2);
     // The API has to be reached without port forwarding throughout.
     lab.on(
         1,
         "echo 'AllowTcpForwarding no' >/etc/ssh/sshd_config.d/lab.conf; systemctl restart ssh",
     );
-    kill_at(&lab, "10.77.0.11: health");
-    kill_at(&lab, "10.77.0.13: health");
     lab.create();
-    assert_eq!(lab.starts(), [1, 1, 1]);
-    lab.assert_tidy();
     lab.deploy(2, 1);
-    kills_are_followed_by_one_apply(&lab);
-    ctrl_c_finishes_the_host_in_flight(&lab);
-    a_closed_pipe_abandons_nothing(&lab);
-    a_reboot_is_a_turn(&lab);
-    a_host_undoes_a_change_unaided(&lab);
-}
-
-/// Starts an apply, and returns once it has logged `moment`.
-fn run_until(lab: &Lab, moment: &str) -> (Child, impl Iterator<Item = String> + use<>) {
-    let mut run = lab.start(&["apply", "--debug"]);
-    let mut lines = BufReader::new(run.stderr.take().unwrap())
-        .lines()
-        .map_while(Result::ok);
-    let mut seen = Vec::new();
-    assert!(
-        lines
-            .by_ref()
-            .inspect(|line| seen.push(line.clone()))
-            .any(|line| line.contains(moment)),
-        "no `{moment}` in {seen:#?}"
-    );
-    (run, lines)
-}
-
-fn kill_at(lab: &Lab, moment: &str) {
-    let (mut run, _rest) = run_until(lab, moment);
-    run.kill().unwrap();
-    run.wait().unwrap();
-    eventually("the lock is free", || {
-        lab.try_on(1, "test ! -e /run/muster/lock").code == 0
-    });
+    lab
 }
 
 fn change(lab: &Lab, hosts: std::ops::RangeInclusive<usize>, value: &str) {
     lab.edit_hosts(hosts, |host| host["environment"] = json!({"ROUND": value}));
 }
 
-fn kills_are_followed_by_one_apply(lab: &Lab) {
+fn a_kill_at_any_step_is_finished_with_one_restart(lab: &Lab) {
     let moments = [
         ("==> stage", 2..=2),
         ("10.77.0.12: staging files", 2..=2),
         ("10.77.0.12: cordon", 2..=3),
         ("10.77.0.12: drain", 2..=2),
-        ("10.77.0.12: swap", 2..=2),
-        ("10.77.0.12: swapping files", 2..=2),
+        ("10.77.0.12: commit", 2..=2),
+        ("10.77.0.12: committing files", 2..=2),
         ("10.77.0.12: restart", 2..=2),
         ("10.77.0.12: health", 2..=2),
         ("10.77.0.12: confirming", 2..=3),
@@ -75,7 +50,7 @@ fn kills_are_followed_by_one_apply(lab: &Lab) {
     for (round, (moment, hosts)) in moments.into_iter().enumerate() {
         change(lab, hosts.clone(), &round.to_string());
         let restarts = lab.restarts(|| {
-            kill_at(lab, moment);
+            lab.kill_at(&["apply"], moment);
             lab.apply();
         });
         assert_eq!(
@@ -94,7 +69,7 @@ fn kills_are_followed_by_one_apply(lab: &Lab) {
 
 fn ctrl_c_finishes_the_host_in_flight(lab: &Lab) {
     change(lab, 2..=3, "interrupted");
-    let (run, rest) = run_until(lab, "10.77.0.12: health");
+    let (run, rest) = lab.run_until(&["apply"], "10.77.0.12: health");
     lab.run(&["kill", "-INT", &run.id().to_string()]).ok();
     assert!(rest.collect::<String>().contains("the run was stopped"));
     assert_eq!(Ran::of(run).code, 1);
@@ -103,13 +78,14 @@ fn ctrl_c_finishes_the_host_in_flight(lab: &Lab) {
 }
 
 fn a_closed_pipe_abandons_nothing(lab: &Lab) {
-    let (mut run, rest) = run_until(lab, "10.77.0.13: cordon");
+    change(lab, 3..=3, "piped");
+    let (mut run, rest) = lab.run_until(&["apply"], "10.77.0.13: cordon");
     drop((rest, run.stdout.take()));
-    assert!(run.wait().unwrap().success() && lab.has_env(3, "ROUND=interrupted"));
+    assert!(run.wait().unwrap().success() && lab.has_env(3, "ROUND=piped"));
     lab.assert_tidy();
 }
 
-fn a_reboot_is_a_turn(lab: &Lab) {
+fn a_reboot_waits_for_the_new_boot(lab: &Lab) {
     let boots = || [2, 3].map(|host| lab.on(host, "cat /proc/sys/kernel/random/boot_id"));
     let before = boots();
     lab.muster(&["restart", "--reboot", "--hosts", "h3"]).ok();
@@ -118,7 +94,28 @@ fn a_reboot_is_a_turn(lab: &Lab) {
     lab.assert_tidy();
 }
 
-fn a_host_undoes_a_change_unaided(lab: &Lab) {
+fn a_suspended_run_says_that_it_lost_the_lock(lab: &Lab) {
+    change(lab, 2..=2, "suspended");
+    let restarts = lab.restarts(|| {
+        let (run, rest) = lab.run_until(&["apply"], "10.77.0.12: health");
+        let signal = |name: &str| drop(lab.run(&["kill", name, &run.id().to_string()]).ok());
+        signal("-STOP");
+        lab.await_free_lock();
+        lab.apply();
+        signal("-CONT");
+        let said: String = rest.collect();
+        assert!(
+            said.contains("the cluster's lock was lost") && said.contains("this run restarted it"),
+            "{said}"
+        );
+        assert_eq!(Ran::of(run).code, 1);
+    });
+    assert_eq!(restarts, [0, 1, 0]);
+    lab.assert_converged();
+    lab.assert_tidy();
+}
+
+fn a_host_rolls_a_change_back_unaided(lab: &Lab) {
     let revision = || {
         lab.proc(2, "environ")
             .into_iter()
@@ -127,7 +124,7 @@ fn a_host_undoes_a_change_unaided(lab: &Lab) {
     let old = revision();
     change(lab, 2..=2, "cut-off");
     lab.edit(|spec| spec["options"]["rollout"]["healthTimeout"] = "25s".into());
-    let (mut run, _rest) = run_until(lab, "10.77.0.12: health");
+    let (mut run, _rest) = lab.run_until(&["apply"], "10.77.0.12: health");
     // The operator's packets vanish, as they do when a laptop is closed; no connection is ended.
     lab.run(&[
         "nft",
@@ -138,9 +135,7 @@ fn a_host_undoes_a_change_unaided(lab: &Lab) {
     run.wait().unwrap();
     assert!(lab.has_env(2, "ROUND=cut-off"));
     eventually("the host is back on its old revision", || revision() == old);
-    eventually("the dead holder's lock is free", || {
-        lab.try_on(1, "test ! -e /run/muster/lock").code == 0
-    });
+    lab.await_free_lock();
     lab.run(&["nft", "delete table inet cut"]).ok();
     std::thread::sleep(Duration::from_secs(1));
     lab.edit(|spec| spec["options"] = json!({}));

@@ -3,15 +3,29 @@
 use serde_json::json;
 
 use crate::harness::{Lab, NEW, OLD, Ran, address};
+use crate::runner::Suite;
 use crate::watch;
 
-#[test]
-fn a_cluster_is_upgraded_and_its_hosts_are_replaced() {
+pub fn suite() -> Suite {
+    crate::suite!(
+        set_up: an_upgrade_and_new_flags_share_one_restart,
+        a_downgrade_is_refused,
+        a_reset_names_the_hosts_that_it_strands,
+        a_wiped_controller_joins_again,
+        workers_move_off_a_controller_before_it_is_removed,
+        dead_and_live_hosts_are_removed_together,
+    )
+}
+
+fn set_up() -> Lab {
     let lab = Lab::cluster("lifecycle", 3, 3);
     lab.use_version(OLD);
     lab.create();
     lab.deploy(4, 3);
+    lab
+}
 
+fn an_upgrade_and_new_flags_share_one_restart(lab: &Lab) {
     lab.use_version(NEW);
     lab.add_flag(1..=3, "--disable-components=helm");
     lab.add_flag(4..=6, "--labels=upgraded=yes");
@@ -28,34 +42,55 @@ fn a_cluster_is_upgraded_and_its_hosts_are_replaced() {
             "an unchanged bundle was sent again"
         )
     };
-    let fewest = watch::fewest_pods(&lab, || assert_eq!(lab.restarts(upgrade), [1; 6]));
-    assert_eq!(lab.on(6, "cat /root/hooks"), format!("{OLD}\n{NEW}"));
+    let fewest = watch::fewest_pods(lab, || assert_eq!(lab.restarts(upgrade), [1; 6]));
     assert!(fewest >= 3, "{fewest}");
+    assert_eq!(lab.on(6, "cat /root/hooks"), format!("{OLD}\n{NEW}"));
     assert_eq!(
         lab.kubectl("get nodes -l upgraded=yes --no-headers")
             .matches("v1.34.3")
             .count(),
         3
     );
-    assert!((1..=3).all(|host| {
-        lab.request(host, "GET", "/version", None)
-            .unwrap()
-            .contains("v1.34.3")
-            && lab.proc(host, "cmdline").concat().contains("helm")
-    }));
+    for host in 1..=3 {
+        assert!(
+            lab.request(host, "GET", "/version", None)
+                .unwrap()
+                .contains("v1.34.3")
+        );
+        assert!(lab.proc(host, "cmdline").concat().contains("helm"));
+    }
     lab.on(
         1,
         "tar -tzf /var/lib/muster/before-upgrade.tar.gz >/dev/null",
     );
-    lab.use_version(OLD);
-    lab.muster(&["apply"]).fails(&["cannot be downgraded"]);
-    lab.use_version(NEW);
+}
 
+fn a_downgrade_is_refused(lab: &Lab) {
+    lab.restoring_the_file(|| {
+        lab.edit_hosts(1..=6, |host| host["k0sBinaryPath"] = json!(null));
+        lab.muster(&["apply", "--k0s-version", "v1.33.1+k0s.0"])
+            .fails(&["cannot be downgraded"]);
+    });
+}
+
+fn a_reset_names_the_hosts_that_it_strands(lab: &Lab) {
+    lab.restoring_the_file(|| {
+        lab.edit(|spec| spec["hosts"].as_array_mut().unwrap().truncate(2));
+        lab.muster(&["reset"]).fails(&[
+            "the controller h3 at 10.77.0.13",
+            "stranded without its controllers: h4, h5, h6",
+        ]);
+    });
+}
+
+fn a_wiped_controller_joins_again(lab: &Lab) {
     Ran::of(lab.lab(&["wipe", "2"]).spawn().unwrap()).ok();
     assert_eq!(lab.apply_restarts(), [0, 1, 0, 0, 0, 0]);
     assert_eq!(lab.members(2), ["h1", "h2", "h3"]);
+}
 
-    // The workers joined through this controller, and have to move to another before it goes.
+/// The workers joined through the first controller.
+fn workers_move_off_a_controller_before_it_is_removed(lab: &Lab) {
     lab.edit_hosts([1], |host| host["reset"] = true.into());
     assert_eq!(lab.apply_restarts(), [0, 0, 0, 1, 1, 1]);
     assert_eq!(lab.members(2), ["h2", "h3"]);
@@ -66,48 +101,31 @@ fn a_cluster_is_upgraded_and_its_hosts_are_replaced() {
         ),
         ""
     );
-    assert!((4..=6).all(|host| {
-        lab.on(host, "cat /var/lib/k0s/kubelet.conf")
-            .contains(&address(2))
-            && lab.is_ready(host)
-    }));
-
+    for host in 4..=6 {
+        assert!(
+            lab.on(host, "cat /var/lib/k0s/kubelet.conf")
+                .contains(&address(2))
+                && lab.is_ready(host)
+        );
+    }
     lab.edit_hosts([1], |host| host["reset"] = false.into());
     assert_eq!(lab.apply_restarts(), [1, 0, 0, 0, 0, 0]);
-    [3, 6]
-        .into_iter()
-        .for_each(|host| drop(lab.on(host, "systemctl stop ssh; systemctl stop 'k0s*'")));
+}
+
+fn dead_and_live_hosts_are_removed_together(lab: &Lab) {
+    for host in [3, 6] {
+        lab.on(host, "systemctl stop ssh; systemctl stop 'k0s*'");
+    }
     lab.edit_hosts([3, 5, 6], |host| host["reset"] = true.into());
     lab.edit(|spec| {
         spec["options"]["drain"] = json!({"gracePeriod": "1s", "skipWaitForDeleteTimeout": "1s"})
     });
     lab.kubectl("--server https://10.77.0.12:6443 delete pdb idle");
     lab.apply();
-    assert_eq!(
-        (lab.members(1), lab.kubectl("get nodes -o name")),
-        (vec!["h1".to_owned(), "h2".to_owned()], "node/h4".to_owned())
-    );
+    assert_eq!(lab.members(1), ["h1", "h2"]);
+    assert_eq!(lab.kubectl("get nodes -o name"), "node/h4");
     assert_eq!(
         lab.on(5, "pgrep -c 'containerd|kubelet|sleep' || true"),
         "0"
     );
-}
-
-#[test]
-fn a_skipped_minor_and_a_foreign_host_are_refused() {
-    let lab = Lab::boot("skew", &["controller", "controller"]);
-    lab.use_version("v1.32.8+k0s.0");
-    let both = lab.config.borrow()["hosts"].clone();
-    for host in 0..2 {
-        lab.edit(|spec| spec["hosts"] = json!([both[host]]));
-        lab.apply();
-    }
-    let before = lab.snapshot();
-    lab.use_version(NEW);
-    lab.muster(&["apply"])
-        .fails(&["skips a minor version", "newest v1.33 first"]);
-    lab.edit(|spec| (spec["hosts"], spec["k0s"]["version"]) = (both, json!(null)));
-    lab.muster(&["apply"])
-        .fails(&[&address(2), "belongs to another cluster"]);
-    assert_eq!(lab.snapshot(), before);
 }

@@ -2,13 +2,39 @@
 //! They run on the stand-in, or on real k0s when `K0S` is set.
 
 mod adoption;
+mod bare;
 mod binaries;
 mod converge;
 mod faults;
 mod harness;
+mod hooks;
 mod interruption;
 mod lifecycle;
+mod objects;
 mod rebuild;
-mod roles;
+mod runner;
+mod single;
+mod skew;
 mod ssh;
+mod sudo;
 mod watch;
+
+/// The longest come first, so that the labs that run side by side end together.
+fn main() -> std::process::ExitCode {
+    runner::run(vec![
+        faults::suite(),
+        interruption::suite(),
+        lifecycle::suite(),
+        converge::suite(),
+        rebuild::suite(),
+        objects::suite(),
+        hooks::suite(),
+        sudo::suite(),
+        ssh::suite(),
+        adoption::suite(),
+        binaries::suite(),
+        single::suite(),
+        bare::suite(),
+        skew::suite(),
+    ])
+}

@@ -4,6 +4,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Lab, Ran, muster_path};
+use crate::runner::Suite;
 
 struct Client<'a>(&'a Lab);
 
@@ -60,29 +61,40 @@ fn h1(more: Value) -> Value {
     ssh
 }
 
-#[test]
-fn if_ssh_works_muster_works() {
-    let lab = Lab::cluster("ssh", 1, 2);
-    let client = Client(&lab);
-    for scenario in [
-        keys_and_agents,
-        certificates,
-        ssh_config_and_bastions,
-        sixty_behind_one_bastion,
-        other_transports,
-        shells_and_privilege,
-        host_keys,
-    ] {
-        scenario(&client);
-        client.ssh_config("");
-        (1..=3).for_each(|host| client.sshd(host, ""));
-    }
+pub fn suite() -> Suite {
+    crate::suite!(
+        set_up: key_files_agents_and_passphrases_log_in,
+        user_certificates_log_in,
+        ssh_config_and_bastions_are_followed,
+        sixty_hosts_are_reached_behind_one_bastion,
+        the_ssh_program_and_localhost_work,
+        any_login_shell_and_way_to_root_works,
+        host_keys_are_checked_as_openssh_does,
+    )
 }
 
-fn keys_and_agents(client: &Client) {
+fn set_up() -> Lab {
+    let lab = Lab::cluster("ssh", 1, 2);
+    let client = Client(&lab);
     client.sh("ssh-keygen -q -t rsa -N '' -f rsa; ssh-keygen -q -t ecdsa -N open-sesame -f locked; for i in 1 2 3 4 5 6 7 8; do ssh-keygen -q -t ed25519 -N '' -f other$i; done");
     client
         .sh("for h in h1 h2; do cat rsa.pub locked.pub >>$h/root/root/.ssh/authorized_keys; done");
+    client.sh("ssh-keygen -q -t ed25519 -N '' -f ca");
+    lab
+}
+
+/// A client with no ssh_config, of servers with their default settings.
+fn fresh(lab: &Lab) -> Client<'_> {
+    let client = Client(lab);
+    client.ssh_config("");
+    for host in 1..=3 {
+        client.sshd(host, "");
+    }
+    client
+}
+
+fn key_files_agents_and_passphrases_log_in(lab: &Lab) {
+    let client = fresh(lab);
     client.plan("", h1(json!({"keyPath": "rsa"}))).ok();
     client
         .plan("", h1(json!({"keyPath": "other1"})))
@@ -127,8 +139,9 @@ fn keys_and_agents(client: &Client) {
     );
 }
 
-fn certificates(client: &Client) {
-    client.sh("ssh-keygen -q -t ed25519 -N '' -f ca; ssh-keygen -q -t ed25519 -N '' -f signed; ssh-keygen -q -s ca -I me -n root signed.pub; cp ca.pub h1/root/etc/ssh/");
+fn user_certificates_log_in(lab: &Lab) {
+    let client = fresh(lab);
+    client.sh("ssh-keygen -q -t ed25519 -N '' -f signed; ssh-keygen -q -s ca -I me -n root signed.pub; cp ca.pub h1/root/etc/ssh/");
     client.sshd(1, "TrustedUserCAKeys /etc/ssh/ca.pub");
     client.plan("", h1(json!({"keyPath": "signed"}))).ok();
     client
@@ -139,7 +152,8 @@ fn certificates(client: &Client) {
         .ok();
 }
 
-fn ssh_config_and_bastions(client: &Client) {
+fn ssh_config_and_bastions_are_followed(lab: &Lab) {
+    let client = fresh(lab);
     let key = client.0.path("key");
     client.sh(&format!(
         "printf 'Host included\\n HostName 10.77.0.11\\n User ops\\n IdentityFile {key}\\n' >home/.ssh/extra"
@@ -174,7 +188,8 @@ fn ssh_config_and_bastions(client: &Client) {
     client.plan("", h1(json!({"address": "fd77::11"}))).ok();
 }
 
-fn sixty_behind_one_bastion(client: &Client) {
+fn sixty_hosts_are_reached_behind_one_bastion(lab: &Lab) {
+    let client = fresh(lab);
     client.sshd(2, "MaxStartups 200\\nPerSourcePenalties no");
     client.0.on(
         2,
@@ -199,7 +214,8 @@ fn sixty_behind_one_bastion(client: &Client) {
     }
 }
 
-fn other_transports(client: &Client) {
+fn the_ssh_program_and_localhost_work(lab: &Lab) {
+    let client = fresh(lab);
     for multiplex in [true, false] {
         client
             .plan_all("", vec![json!({"openSSH": h1(json!({"user": "ops", "disableMultiplexing": !multiplex}))})])
@@ -224,8 +240,8 @@ fn other_transports(client: &Client) {
     );
 }
 
-fn shells_and_privilege(client: &Client) {
-    let lab = client.0;
+fn any_login_shell_and_way_to_root_works(lab: &Lab) {
+    let client = fresh(lab);
     let as_ops = || h1(json!({"user": "ops"}));
     client.sshd(1, "Banner /etc/issue");
     lab.on(1, "cd /home/ops; mkdir -p .config/fish; echo 'printf noise' | tee .bashrc .tcshrc >.config/fish/config.fish; chown -R ops .");
@@ -258,7 +274,8 @@ fn shells_and_privilege(client: &Client) {
     assert_eq!(client.sh("cat asked"), "asked\n");
 }
 
-fn host_keys(client: &Client) {
+fn host_keys_are_checked_as_openssh_does(lab: &Lab) {
+    let client = fresh(lab);
     let known = |lines: &str| {
         drop(client.sh(&format!("key=$(cat hostkey1.pub); other=$(cat other1.pub); ca=$(cat ca.pub); printf \"{lines}\\n\" >home/.ssh/known_hosts")))
     };

@@ -2,7 +2,7 @@
 
 use crate::controller::etcdctl;
 use crate::flags::Flags;
-use crate::{Result, config, hostname, run};
+use crate::{Result, config, hostname, run, run_words};
 
 pub fn save(flags: &Flags) -> Result {
     config::running()?;
@@ -31,7 +31,7 @@ pub fn restore(archive: &str, flags: &Flags) -> Result {
     }
     let data_dir = flags.data_dir();
     std::fs::create_dir_all(data_dir)?;
-    run(&format!("tar -xzf {archive} -C {data_dir}"))?;
+    run_words(&["tar", "-xzf", archive, "-C", data_dir])?;
     let peer = config::address(
         &config::load("/etc/k0s/k0s.yaml")?,
         "/spec/storage/etcd/peerAddress",

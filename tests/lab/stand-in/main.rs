@@ -72,11 +72,15 @@ pub fn read(path: &str) -> Result<String> {
 
 /// Runs a program to its end. `line` is cut at spaces.
 pub fn run(line: &str) -> Result<String> {
-    let mut words = line.split_whitespace();
-    let output = Command::new(words.next().ok_or("no program")?)
-        .args(words)
-        .output()?;
+    run_words(&line.split_whitespace().collect::<Vec<_>>())
+}
+
+/// For arguments that may hold spaces.
+pub fn run_words(words: &[&str]) -> Result<String> {
+    let (program, arguments) = words.split_first().ok_or("no program")?;
+    let output = Command::new(program).args(arguments).output()?;
     if !output.status.success() {
+        let line = words.join(" ");
         return Err(format!("{line}: {}", String::from_utf8_lossy(&output.stderr)).into());
     }
     Ok(String::from_utf8(output.stdout)?)

@@ -1,0 +1,220 @@
+//! The arguments that several commands share.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+
+use super::session::{Session, write_private};
+use super::{Error, kubeconfig};
+use crate::config::select::Selector;
+use crate::config::{self, Cluster, Context, Taint, source};
+use crate::k0s::Version;
+use crate::observe::local;
+use crate::report::{self, Mode};
+
+// A doc comment on one of these structs would replace the help of the commands that use it.
+
+#[derive(clap::Args, Clone, Default)]
+pub struct Files {
+    /// A file, directory or glob, or - for standard input; may be repeated [default: k0sctl.yaml]
+    #[arg(short, long, value_name = "PATH")]
+    pub config: Vec<String>,
+    /// Use this k0s version, whatever the file says
+    #[arg(long, value_name = "VERSION")]
+    pub k0s_version: Option<Version>,
+}
+
+impl Files {
+    pub fn load(&self) -> Result<Cluster, Error> {
+        let context = Context::from_environment(self.k0s_version.clone());
+        let loaded = config::load(&source::read_all(&self.config)?, &context)?;
+        for warning in &loaded.warnings {
+            report::err(warning);
+        }
+        Ok(loaded.cluster)
+    }
+}
+
+// The arguments of every command that connects to hosts.
+#[derive(clap::Args, Clone, Default)]
+pub struct Target {
+    #[command(flatten)]
+    pub files: Files,
+    /// Hosts to work on at once [default: 30]
+    #[arg(long, value_name = "N")]
+    pub concurrency: Option<usize>,
+    /// Do not ask before a reset or a rebuild; other commands accept it and need none
+    #[arg(long)]
+    pub force: bool,
+    /// Show what would be done, and do nothing
+    #[arg(long, env = "DRY_RUN", value_parser = FalseyValueParser::new(), hide_env_values = true)]
+    pub dry_run: bool,
+    #[arg(long, hide = true, value_parser = humantime::parse_duration)]
+    pub default_timeout: Option<Duration>,
+    #[arg(long, hide = true, value_parser = humantime::parse_duration)]
+    pub retry_interval: Option<Duration>,
+}
+
+impl Target {
+    /// As in k0sctl, a zero leaves the file's setting.
+    pub fn load(&self) -> Result<Cluster, Error> {
+        let mut cluster = self.files.load()?;
+        if let Some(limit @ 1..) = self.concurrency {
+            cluster.options.limit = limit;
+        }
+        if let Some(timeout) = self.default_timeout
+            && !timeout.is_zero()
+        {
+            cluster.options.health_timeout = timeout;
+        }
+        Ok(cluster)
+    }
+}
+
+#[derive(clap::Args, Clone, Default)]
+pub struct Hosts {
+    /// Only these hosts, by name, address, role or glob; may be repeated or comma-separated
+    #[arg(long, value_name = "SELECTOR", value_delimiter = ',')]
+    pub hosts: Vec<String>,
+}
+
+impl Hosts {
+    pub fn selector(&self) -> Selector {
+        Selector::new(&self.hosts)
+    }
+}
+
+/// The form of a plan, or of a run's output.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Output {
+    /// The plan's format; in a run, text or one JSON event a line
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_name = "OUTPUT",
+        value_enum,
+        default_value_t
+    )]
+    pub format: Format,
+    /// Show each host's steps in the plan
+    #[arg(short, long)]
+    pub verbose: bool,
+}
+
+impl Output {
+    pub fn detail(self) -> report::plan::Detail {
+        if self.verbose {
+            report::plan::Detail::Steps
+        } else {
+            report::plan::Detail::Changes
+        }
+    }
+
+    pub fn mode(self) -> Result<Mode, Error> {
+        match self.format {
+            Format::Text => Ok(Mode::Text(self.detail())),
+            Format::Json => Ok(Mode::Json),
+            Format::Markdown => Err(Error::usage(
+                "-o markdown is for a plan, and goes with --dry-run",
+            )),
+        }
+    }
+}
+
+// How a rollout goes, for every command that makes one.
+#[derive(clap::Args, Clone, Default)]
+pub struct Rollout {
+    /// Do not drain nodes before they restart
+    #[arg(long)]
+    pub no_drain: bool,
+    /// Do not wait for new nodes to be Ready
+    #[arg(long)]
+    pub no_wait: bool,
+    /// Taint a node once it is drained
+    #[arg(long, value_name = "KEY=VALUE:EFFECT")]
+    pub evict_taint: Option<Taint>,
+    /// Hosts that receive large files at once [default: 5]
+    #[arg(long, value_name = "N")]
+    pub concurrent_uploads: Option<usize>,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl Rollout {
+    pub fn load(&self, target: &Target) -> Result<Cluster, Error> {
+        let mut cluster = target.load()?;
+        let options = &mut cluster.options;
+        options.drain.enabled &= !self.no_drain;
+        options.wait &= !self.no_wait;
+        if let Some(taint) = &self.evict_taint {
+            options.evict_taint = Some(taint.clone());
+        }
+        if let Some(uploads @ 1..) = self.concurrent_uploads {
+            options.uploads = uploads;
+        }
+        Ok(cluster)
+    }
+}
+
+// What goes into a new cluster, and what comes out of it.
+#[derive(clap::Args, Clone, Default)]
+pub struct NewCluster {
+    /// Fill a new cluster from this backup
+    #[arg(long, value_name = "FILE")]
+    pub restore_from: Option<PathBuf>,
+    /// Write the administrator's kubeconfig here afterwards
+    #[arg(long, value_name = "FILE")]
+    kubeconfig_out: Option<PathBuf>,
+    /// The server URL in that kubeconfig
+    #[arg(long, value_name = "URL")]
+    kubeconfig_api_address: Option<String>,
+    /// The user's name in that kubeconfig
+    #[arg(long, value_name = "NAME")]
+    kubeconfig_user: Option<String>,
+    /// The cluster's name in that kubeconfig
+    #[arg(long, value_name = "NAME")]
+    kubeconfig_cluster: Option<String>,
+}
+
+impl NewCluster {
+    /// Finds now what would otherwise fail after the hosts have changed.
+    pub fn check(&self) -> Result<(), Error> {
+        if let Some(archive) = &self.restore_from {
+            local::verify_backup(archive)?;
+        }
+        if let Some(parent) = self.kubeconfig_out.as_deref().and_then(Path::parent)
+            && parent != Path::new("")
+            && !parent.is_dir()
+        {
+            return Err(Error::usage(format!(
+                "--kubeconfig-out: there is no directory {}",
+                parent.display()
+            )));
+        }
+        Ok(())
+    }
+
+    pub async fn write_kubeconfig(&self, session: &Session) -> Result<(), Error> {
+        let Some(path) = &self.kubeconfig_out else {
+            return Ok(());
+        };
+        let names = kubeconfig::Names {
+            address: self.kubeconfig_api_address.clone(),
+            user: self.kubeconfig_user.clone(),
+            cluster: self.kubeconfig_cluster.clone(),
+        };
+        write_private(
+            path,
+            kubeconfig::fetch(&session.driver, &names).await?.as_bytes(),
+        )
+    }
+}

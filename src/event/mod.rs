@@ -1,0 +1,80 @@
+//! What a run says about itself as it goes, and how it ended. The core emits these and never prints.
+
+mod failure;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use serde::Serialize;
+
+pub use failure::{Failure, FailureKind, HostState, RunError};
+
+use crate::config::HostName;
+use crate::plan::{Action, PhaseName, Plan, StepName};
+
+/// How a host's action ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Done,
+    /// It was given up before anything on the host changed.
+    Untouched,
+    #[serde(rename = "undone")]
+    RolledBack,
+    Failed,
+}
+
+/// A host's action, once it has ended.
+#[derive(Clone, Serialize)]
+pub struct HostResult {
+    pub host: HostName,
+    pub action: Action,
+    pub outcome: Outcome,
+    pub seconds: f64,
+}
+
+/// One thing that has happened.
+#[derive(Clone, Serialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+pub enum Event {
+    Phase {
+        name: PhaseName,
+        hosts: usize,
+    },
+    /// One more host has answered.
+    #[serde(skip)]
+    Observed,
+    Plan {
+        plan: Arc<Plan>,
+    },
+    /// What a host is doing, and what it is waiting for.
+    Step {
+        host: HostName,
+        step: StepName,
+        detail: String,
+    },
+    Transfer {
+        host: HostName,
+        path: String,
+        bytes: u64,
+        #[serde(skip)]
+        sent: Arc<AtomicU64>,
+    },
+    /// A host has nothing more to do in this phase.
+    #[serde(skip)]
+    Idle {
+        host: HostName,
+    },
+    Host(HostResult),
+    Note {
+        host: Option<HostName>,
+        message: String,
+    },
+    Warning {
+        host: Option<HostName>,
+        message: String,
+    },
+}
+
+/// Where events go.
+pub type Events = Arc<dyn Fn(Event) + Send + Sync>;

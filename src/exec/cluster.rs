@@ -1,0 +1,147 @@
+//! Runs the steps that concern the whole cluster.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use tokio::time::{sleep, timeout};
+
+use super::context::Context;
+use super::error::StepError;
+use super::kept::{self, Restorer};
+use super::manifests::Applier;
+use crate::config::HostId;
+use crate::event::Failure;
+use crate::facts::{InstallPaths, marks};
+use crate::host::{Op, answer};
+use crate::kube::Api;
+use crate::plan::{ClusterStep, StepName};
+use crate::retry::{POLL, Progress};
+use crate::text::some_of;
+
+const STATUS_PATIENCE: Duration = Duration::from_secs(10);
+
+/// The taint only saves pods a second move, so a failure does not stop the rollout.
+async fn taint_pending(api: &Api, node: &str) {
+    if let Err(error) = api.edit_node(node, marks::steer).await {
+        tracing::debug!("node {node} is not steered away from: {error}");
+    }
+}
+
+async fn readiness(api: &Api, new: &[(HostId, String)]) -> Result<Progress, StepError> {
+    let nodes = match api.nodes().await {
+        Err(error) if error.is_transient() => return Ok(Progress::waiting(error)),
+        nodes => nodes?,
+    };
+    let names = new.iter().map(|(_, name)| name);
+    let waiting: Vec<&String> = names
+        .filter(|name| !nodes.get(*name).is_some_and(|node| node.is_ready()))
+        .collect();
+    let Some(first) = waiting.first() else {
+        return Ok(Progress::Done);
+    };
+    let condition = nodes.get(*first).and_then(|node| node.ready_condition());
+    let why = condition.map_or("", |condition| &condition.message);
+    Ok(Progress::Waiting(format!(
+        "waiting for {} to be Ready: {why}",
+        some_of(&waiting, 3)
+    )))
+}
+
+async fn await_ready(
+    context: &Context,
+    nodes: &[(HostId, String)],
+    limit: Duration,
+) -> Result<(), StepError> {
+    let Some((first, _)) = nodes.first() else {
+        return Ok(());
+    };
+    context
+        .until_stopped(context.wait(*first, StepName::Ready, limit, async || {
+            readiness(&context.api, nodes).await
+        }))
+        .await
+}
+
+async fn await_status(context: &Context, host: HostId, paths: &InstallPaths) {
+    let op = Op::Health {
+        paths: paths.clone(),
+        exits: false,
+    };
+    while context.machines[&host]
+        .run(&op)
+        .await
+        .is_ok_and(|output| !answer::health(&output).has_status)
+    {
+        sleep(POLL).await;
+    }
+}
+
+/// What the steps of one phase hand on to each other.
+struct Running<'a> {
+    context: &'a Context,
+    applier: Applier<'a>,
+    restorer: Restorer,
+}
+
+impl Running<'_> {
+    async fn run_step(&mut self, step: &ClusterStep) -> Result<(), StepError> {
+        let context = self.context;
+        match step {
+            ClusterStep::TaintPending(nodes) => {
+                stream::iter(nodes)
+                    .for_each_concurrent(4, |node| taint_pending(&context.api, node))
+                    .await;
+            }
+            ClusterStep::SaveKept(save) => context.until_stopped(kept::save(context, save)).await?,
+            ClusterStep::RestoreKept { objects, patience } => {
+                self.restorer
+                    .restore_served(&self.applier, objects, *patience)
+                    .await?;
+            }
+            ClusterStep::RestoreRemaining { patience } => {
+                self.restorer.restore_rest(&self.applier, *patience).await?
+            }
+            ClusterStep::Track { add, forget } => self.applier.track(add, forget).await?,
+            ClusterStep::Apply { manifest, patience } => {
+                self.applier.apply_tracked(manifest, *patience).await?
+            }
+            ClusterStep::Prune(objects) => self.applier.prune(objects).await?,
+            ClusterStep::SaveInventory => self.applier.save_inventory().await?,
+            ClusterStep::AwaitReady { nodes, timeout } => {
+                await_ready(context, nodes, *timeout).await?
+            }
+            ClusterStep::AwaitStatus { hosts, limit } => {
+                let all = stream::iter(hosts)
+                    .for_each_concurrent(*limit, |(id, paths)| await_status(context, *id, paths));
+                // The hosts are healthy either way.
+                let _ = timeout(STATUS_PATIENCE, all).await;
+            }
+            ClusterStep::StoreConfig(config) => context.api.store_cluster_config(config).await?,
+        }
+        Ok(())
+    }
+
+    async fn guarded(&mut self, step: &ClusterStep) -> Result<(), StepError> {
+        let context = self.context;
+        context.may_proceed().await?;
+        if step.changes_cluster() {
+            context.record_change(None);
+        }
+        context.lock.while_held(self.run_step(step)).await
+    }
+}
+
+pub async fn run(context: &Context, steps: &[ClusterStep]) -> Result<(), Failure> {
+    let mut running = Running {
+        context,
+        applier: Applier::new(context),
+        restorer: Restorer::default(),
+    };
+    for step in steps {
+        if let Err(error) = running.guarded(step).await {
+            let error = context.lock.recheck().await.err().unwrap_or(error);
+            return Err(error.into_failure(None, step.name(), context.state(None)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! What every step of a run has to hand. It holds neither the file's settings nor observed facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use super::Stop;
+use super::error::StepError;
+use super::lock::Lock;
+use super::stage::Stager;
+use crate::config::{HostId, HostName};
+use crate::event::{Event, Events, HostState};
+use crate::host::{self, HostError, Machines, Op};
+use crate::kube::Api;
+use crate::plan::StepName;
+use crate::retry::{self, Progress};
+
+/// What the steps of this run have changed.
+#[derive(Default)]
+struct Changes {
+    hosts: BTreeSet<HostId>,
+    cluster: bool,
+}
+
+pub struct Context {
+    pub names: BTreeMap<HostId, HostName>,
+    pub machines: Machines,
+    pub api: Api,
+    pub events: Events,
+    pub stop: Stop,
+    pub lock: Lock,
+    pub stager: Stager,
+    changes: Mutex<Changes>,
+}
+
+impl Context {
+    pub fn new(
+        names: BTreeMap<HostId, HostName>,
+        machines: Machines,
+        events: Events,
+        stager: Stager,
+    ) -> Self {
+        Self {
+            names,
+            machines,
+            api: Api::default(),
+            events,
+            stop: Stop::default(),
+            lock: Lock::default(),
+            stager,
+            changes: Mutex::default(),
+        }
+    }
+
+    pub fn name(&self, host: HostId) -> HostName {
+        self.names[&host].clone()
+    }
+
+    pub async fn run(&self, host: HostId, op: Op) -> Result<Vec<u8>, HostError> {
+        host::persist(&*self.machines[&host], &op).await
+    }
+
+    pub fn emit(&self, event: Event) {
+        (self.events)(event);
+    }
+
+    pub fn step(&self, host: HostId, step: StepName, detail: impl Into<String>) {
+        self.emit(Event::Step {
+            host: self.name(host),
+            step,
+            detail: detail.into(),
+        });
+    }
+
+    pub fn note(&self, host: Option<HostId>, message: impl Into<String>) {
+        self.emit(Event::Note {
+            host: host.map(|id| self.name(id)),
+            message: message.into(),
+        });
+    }
+
+    pub fn warn(&self, host: Option<HostId>, message: impl Into<String>) {
+        self.emit(Event::Warning {
+            host: host.map(|id| self.name(id)),
+            message: message.into(),
+        });
+    }
+
+    fn changes(&self) -> MutexGuard<'_, Changes> {
+        self.changes.lock().expect("no holder panics")
+    }
+
+    /// `None` for a change through the API that is no one host's.
+    pub fn record_change(&self, host: Option<HostId>) {
+        let mut changes = self.changes();
+        changes.hosts.extend(host);
+        changes.cluster = true;
+    }
+
+    /// The state of a host that has no open transaction, or with `None` that of the whole cluster.
+    pub fn state(&self, host: Option<HostId>) -> HostState {
+        let changes = self.changes();
+        let is_changed = host.map_or(changes.cluster, |host| changes.hosts.contains(&host));
+        if is_changed {
+            HostState::Partway
+        } else {
+            HostState::Unchanged
+        }
+    }
+
+    /// Runs `work`, which must be safe to abandon, until it ends or a stop is requested.
+    pub async fn until_stopped<T>(
+        &self,
+        work: impl Future<Output = Result<T, StepError>>,
+    ) -> Result<T, StepError> {
+        self.stop
+            .unless_requested(work)
+            .await
+            .unwrap_or(Err(StepError::Stopped))
+    }
+
+    /// Whether the run may begin something new.
+    pub async fn may_proceed(&self) -> Result<(), StepError> {
+        self.until_stopped(self.lock.verify()).await
+    }
+
+    /// Looks until `look` is done, and reports what the host is waiting for.
+    pub async fn wait(
+        &self,
+        host: HostId,
+        step: StepName,
+        limit: Duration,
+        look: impl AsyncFnMut() -> Result<Progress, StepError>,
+    ) -> Result<(), StepError> {
+        retry::until(limit, look, |awaited| self.step(host, step, awaited)).await
+    }
+}

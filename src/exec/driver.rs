@@ -1,0 +1,311 @@
+//! The one loop of every command that changes something: observe, plan, run, and again for as long
+//! as the plan says so.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::stage::Stager;
+use super::{Stop, cleanup, phase};
+use crate::config::select::Selector;
+use crate::config::{Cluster, HostId};
+use crate::event::{Event, Events, HostState, RunError};
+use crate::facts::Observed;
+use crate::host::{Holder, Machine, Machines};
+use crate::kube::Api;
+use crate::observe::{ObserveError, Observer};
+use crate::plan::{
+    self, Approval, History, Inputs, PhaseName, Plan, Replan, Request, StepName, Then,
+};
+
+/// One run, on one cluster.
+pub struct Driver {
+    pub cluster: Cluster,
+    context: Context,
+}
+
+/// A plan, and what it was made from.
+pub struct Planned {
+    pub observed: Observed,
+    pub plan: Plan,
+}
+
+impl Planned {
+    /// Fails if another run is at work.
+    pub fn check_lock(&self, cluster: &Cluster) -> Result<(), RunError> {
+        for (id, facts) in self.observed.reached() {
+            if let Some(holder) = &facts.lock_holder {
+                return Err(RunError::Locked {
+                    host: cluster[id].name.clone(),
+                    holder: holder.clone(),
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a plan may run. A host that did not answer explains any difference from an approval.
+fn admit(plan: &Plan, approval: Approval, inputs: Inputs) -> Result<(), RunError> {
+    let violations = approval.violations(inputs, plan);
+    if !violations.is_empty() && !plan.notes.unreached {
+        return Err(RunError::Moved(violations));
+    }
+    if plan.is_refused() {
+        return Err(RunError::from_refusals(&plan.notes));
+    }
+    Ok(())
+}
+
+/// How a run whose last round has succeeded ends.
+fn conclude(plan: &Plan) -> Result<(), RunError> {
+    if plan.notes.blocked.is_empty() {
+        Ok(())
+    } else {
+        Err(RunError::Blocked(plan.notes.blocked.lines()))
+    }
+}
+
+impl Driver {
+    pub fn new(cluster: Cluster, machines: Machines, events: Events) -> Self {
+        let names = cluster
+            .hosts
+            .iter()
+            .map(|host| (host.id, host.name.clone()))
+            .collect();
+        let context = Context::new(
+            names,
+            machines,
+            events,
+            Stager::new(cluster.options.uploads),
+        );
+        Self { cluster, context }
+    }
+
+    pub fn stop(&self) -> &Stop {
+        &self.context.stop
+    }
+
+    /// It knows the controllers once they have been observed.
+    pub fn api(&self) -> &Api {
+        &self.context.api
+    }
+
+    pub fn machine(&self, host: HostId) -> &dyn Machine {
+        &*self.context.machines[&host]
+    }
+
+    fn observer(&self) -> Observer<'_> {
+        Observer {
+            cluster: &self.cluster,
+            machines: &self.context.machines,
+            api: &self.context.api,
+        }
+    }
+
+    async fn look<T>(
+        &self,
+        looking: impl Future<Output = Result<T, ObserveError>>,
+    ) -> Result<T, RunError> {
+        self.stop()
+            .unless_requested(looking)
+            .await
+            .ok_or(RunError::Stopped)?
+            .map_err(RunError::refused)
+    }
+
+    pub async fn observe(&self, selector: &Selector) -> Result<Observed, RunError> {
+        self.context.emit(Event::Phase {
+            name: PhaseName::Observe,
+            hosts: self.cluster.hosts.len(),
+        });
+        let mut observed = self
+            .look(
+                self.observer()
+                    .observe(selector, &|| self.context.emit(Event::Observed)),
+            )
+            .await?;
+        observed
+            .local
+            .versions
+            .extend(self.context.stager.versions_read());
+        Ok(observed)
+    }
+
+    async fn plan_round(&self, request: &Request, history: &History) -> Result<Planned, RunError> {
+        let mut observed = self.observe(&request.selector).await?;
+        loop {
+            let plan = plan::make(
+                request,
+                Inputs {
+                    cluster: &self.cluster,
+                    observed: &observed,
+                    history,
+                },
+            );
+            if plan.needs.is_empty() {
+                return Ok(Planned { observed, plan });
+            }
+            for need in &plan.needs {
+                self.look(self.observer().supply(need, &mut observed))
+                    .await?;
+            }
+        }
+    }
+
+    /// The first round's plan, whether or not it could run. This changes nothing, and runs no hook.
+    pub async fn preview(&self, request: &Request) -> Result<Planned, RunError> {
+        self.plan_round(request, &History::default()).await
+    }
+
+    /// Runs the `connect` hooks, and returns a first plan that may run.
+    pub async fn prepare(
+        &self,
+        request: &Request,
+        approval: Approval<'_>,
+    ) -> Result<Plan, RunError> {
+        phase::run_all(&self.context, &plan::connect(request, &self.cluster))
+            .await
+            .map_err(RunError::Failed)?;
+        let first = self.preview(request).await?;
+        if first.plan.lock.is_some() {
+            first.check_lock(&self.cluster)?;
+        }
+        let inputs = Inputs {
+            cluster: &self.cluster,
+            observed: &first.observed,
+            history: &History::default(),
+        };
+        admit(&first.plan, approval, inputs)?;
+        Ok(first.plan)
+    }
+
+    /// Runs one round, and cleans up after it unless the next round needs what it staged.
+    pub async fn run_round(&self, plan: &Arc<Plan>) -> Result<(), RunError> {
+        if !plan.is_preparation() {
+            self.context.emit(Event::Plan { plan: plan.clone() });
+        }
+        let result = phase::run_all(&self.context, &plan.phases).await;
+        match &result {
+            Ok(()) if plan.then.needs_staged_files() => {}
+            Ok(()) => cleanup::run(&self.context, &plan.cleanup, &[]).await,
+            Err(failures) => cleanup::run(&self.context, &plan.cleanup, failures).await,
+        }
+        result.map_err(RunError::Failed)
+    }
+
+    async fn admitted_round(
+        &self,
+        request: &Request,
+        approval: Approval<'_>,
+        history: &History,
+    ) -> Result<Plan, RunError> {
+        let Planned { observed, plan } = self.plan_round(request, history).await?;
+        admit(
+            &plan,
+            approval,
+            Inputs {
+                cluster: &self.cluster,
+                observed: &observed,
+                history,
+            },
+        )?;
+        Ok(plan)
+    }
+
+    /// For a run that has run `last`, and whose next round may not start.
+    async fn give_up_after(&self, last: &Plan, error: RunError) -> RunError {
+        if last.then.needs_staged_files() {
+            cleanup::run(&self.context, &last.cleanup, &[]).await;
+        }
+        match last.then {
+            _ if self.context.state(None) == HostState::Unchanged => error,
+            Then::Replan {
+                after: Replan::HostsReset,
+                ..
+            } => error.after_changes(StepName::ReplanAfterReset),
+            _ => error.after_changes(StepName::Replan),
+        }
+    }
+
+    /// What was observed before the lock was taken may be stale, so this starts by looking again.
+    async fn run_rounds(&self, request: &Request, approval: Approval<'_>) -> Result<(), RunError> {
+        let mut history = History::default();
+        let mut plan = Arc::new(self.admitted_round(request, approval, &history).await?);
+        loop {
+            self.run_round(&plan).await?;
+            if matches!(plan.then, Then::Done) {
+                return conclude(&plan);
+            }
+            history.record(&plan);
+            plan = match self.admitted_round(request, approval, &history).await {
+                Ok(next) => Arc::new(next),
+                Err(error) => return Err(self.give_up_after(&plan, error).await),
+            };
+        }
+    }
+
+    async fn acquire(&self, controllers: &[HostId], holder: &Holder) -> Result<(), RunError> {
+        if controllers.is_empty() {
+            return Err(RunError::refused(
+                "no controller can be reached, so the cluster cannot be locked",
+            ));
+        }
+        for id in controllers {
+            self.context
+                .lock
+                .acquire(
+                    self.context.name(*id),
+                    self.context.machines[id].clone(),
+                    holder,
+                )
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Does `work` while holding the lock on these controllers.
+    pub async fn locked(
+        &self,
+        controllers: &[HostId],
+        holder: &Holder,
+        work: impl Future<Output = Result<(), RunError>>,
+    ) -> Result<(), RunError> {
+        let result = match self.acquire(controllers, holder).await {
+            Ok(()) => work.await,
+            Err(error) => Err(error),
+        };
+        self.context.lock.release().await;
+        result
+    }
+
+    /// Carries out a request whose first plan `prepare` has returned. With nothing to do it takes
+    /// no lock, and so writes nothing.
+    pub async fn execute(
+        &self,
+        request: &Request,
+        first: Plan,
+        approval: Approval<'_>,
+        holder: &Holder,
+    ) -> Result<(), RunError> {
+        if let Some(controllers) = &first.lock
+            && !first.phases.is_empty()
+        {
+            return self
+                .locked(controllers, holder, self.run_rounds(request, approval))
+                .await;
+        }
+        let plan = Arc::new(first);
+        self.run_round(&plan).await?;
+        conclude(&plan)
+    }
+
+    pub async fn run(
+        &self,
+        request: &Request,
+        approval: Approval<'_>,
+        holder: &Holder,
+    ) -> Result<(), RunError> {
+        let first = Box::pin(self.prepare(request, approval)).await?;
+        Box::pin(self.execute(request, first, approval, holder)).await
+    }
+}

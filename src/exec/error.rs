@@ -1,0 +1,71 @@
+//! Why one step failed.
+
+use crate::config::{HookPoint, HostName};
+use crate::event::{Failure, FailureKind, HostState};
+use crate::facts::objects::ObjectId;
+use crate::host::HostError;
+
+use crate::kube::ApiError;
+use crate::observe::local::LocalError;
+use crate::plan::StepName;
+use crate::retry::GaveUp;
+
+/// What a step saw. The task adds the host, and the state that it is left in.
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Host(#[from] HostError),
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    Local(#[from] LocalError),
+    #[error(transparent)]
+    GaveUp(#[from] GaveUp),
+    #[error("{point}: {source}")]
+    Hook { point: HookPoint, source: HostError },
+    #[error("{id}: {source}")]
+    Object { id: Box<ObjectId>, source: ApiError },
+    #[error("{0} keeps exiting")]
+    CrashLoop(String),
+    /// What k0s, or the drain settings, do not allow.
+    #[error("{}", .0.join("; "))]
+    NotAllowed(Vec<String>),
+    #[error("`k0sBinaryPath` does not print a k0s version")]
+    NotK0s,
+    #[error("no k0s version is known; set `spec.k0s.version`")]
+    NoVersion,
+    #[error("no controller is ready to make a join token")]
+    NoTokenIssuer,
+    #[error("these could not be removed: {}", .0.join(", "))]
+    NotRemoved(Vec<String>),
+    #[error("the host's timer rolled the change back before it was confirmed")]
+    TimerFired,
+    #[error("the cluster's lock was lost: {0}")]
+    LockLost(String),
+    #[error("the run was stopped")]
+    Stopped,
+}
+
+impl StepError {
+    pub fn into_failure(
+        self,
+        host: Option<&HostName>,
+        step: StepName,
+        state: HostState,
+    ) -> Failure {
+        let kind = match &self {
+            Self::Stopped => FailureKind::Stopped,
+            Self::LockLost(_) => FailureKind::LockLost,
+            Self::Api(error) if error.is_transient() => FailureKind::ApiUnavailable,
+            _ => FailureKind::Step,
+        };
+        Failure {
+            host: host.cloned(),
+            step,
+            kind,
+            message: self.to_string(),
+            journal: Vec::new(),
+            state,
+        }
+    }
+}

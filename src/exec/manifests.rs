@@ -1,0 +1,176 @@
+//! Applies and prunes objects, and keeps the inventory in step with that.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::context::Context;
+use super::error::StepError;
+use crate::facts::objects::{Inventory, ObjectId, is_orphan, owners, owns, uid};
+use crate::kube::{self, ApiError, Objects};
+use crate::retry::{self, Progress};
+
+/// An object as the API has it after an apply.
+pub struct Applied {
+    pub id: ObjectId,
+    pub uid: String,
+}
+
+/// The manifest steps of one phase.
+pub struct Applier<'a> {
+    pub context: &'a Context,
+    pub objects: Objects<'a>,
+    inventory: Inventory,
+}
+
+/// A namespace or a webhook's server may be on its way, and a pod is forbidden until its new
+/// namespace has a service account.
+fn may_pass(error: &ApiError, id: &ObjectId) -> bool {
+    error.is(404) || matches!(error, ApiError::Webhook(_)) || (error.is(403) && id.kind == "Pod")
+}
+
+impl<'a> Applier<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self {
+            context,
+            objects: Objects::new(&context.api),
+            inventory: Inventory::new(),
+        }
+    }
+
+    async fn try_apply(
+        &self,
+        object: &Value,
+        applied: &mut Option<Applied>,
+    ) -> Result<Progress, StepError> {
+        self.context.may_proceed().await?;
+        let id = ObjectId::of(object);
+        let Some(location) = self.objects.locate(&id).await? else {
+            return Ok(Progress::Waiting(format!(
+                "{id}: the API has no kind {} in {}",
+                id.kind, id.api_version
+            )));
+        };
+        match self.objects.apply(&location.path, object).await {
+            Ok(live) => {
+                *applied = Some(Applied {
+                    id: location.id,
+                    uid: uid(&live).to_owned(),
+                });
+                Ok(Progress::Done)
+            }
+            Err(error) if may_pass(&error, &id) => Ok(Progress::Waiting(format!("{id}: {error}"))),
+            Err(source) => Err(StepError::Object {
+                id: Box::new(id),
+                source,
+            }),
+        }
+    }
+
+    /// Applies an object, waiting for its kind and its namespace to exist.
+    pub async fn apply(&self, object: &Value, patience: Duration) -> Result<Applied, StepError> {
+        let mut applied = None;
+        retry::until(
+            patience,
+            async || self.try_apply(object, &mut applied).await,
+            |_| {},
+        )
+        .await?;
+        Ok(applied.expect("the wait ends only with an object"))
+    }
+
+    /// The inventory is read again here: a cluster that was restored a moment ago has one of its own.
+    pub async fn track(
+        &mut self,
+        add: &[ObjectId],
+        forget: &BTreeSet<ObjectId>,
+    ) -> Result<(), StepError> {
+        self.inventory = self.objects.inventory().await?.unwrap_or_default();
+        self.inventory.retain(|id, _| !forget.contains(id));
+        for id in add {
+            let settled = self
+                .objects
+                .locate(id)
+                .await?
+                .map_or_else(|| id.clone(), |location| location.id);
+            self.inventory.insert(settled, String::new());
+        }
+        self.save_inventory().await
+    }
+
+    pub async fn apply_tracked(
+        &mut self,
+        manifest: &Value,
+        patience: Duration,
+    ) -> Result<(), StepError> {
+        let Applied { id, uid } = self.apply(manifest, patience).await?;
+        let keys = [ObjectId::of(manifest).key(), id.key()];
+        self.inventory
+            .retain(|listed, _| listed.name != id.name || !keys.contains(&listed.key()));
+        self.context.note(None, format!("applied {id}"));
+        self.inventory.insert(id, uid);
+        Ok(())
+    }
+
+    /// The garbage collector would delete an orphan along with its owner.
+    async fn detach(&self, orphan: &mut Value, owner: &Value) -> Result<(), ApiError> {
+        let others: Value = owners(orphan)
+            .filter(|reference| reference["uid"] != uid(owner))
+            .cloned()
+            .collect();
+        if let Some(location) = self.objects.locate(&ObjectId::of(orphan)).await? {
+            let patch = json!({"metadata": {"ownerReferences": others}});
+            kube::found(self.context.api.merge(&location.path, &patch).await)?;
+        }
+        orphan["metadata"]["ownerReferences"] = others;
+        Ok(())
+    }
+
+    /// Returns whether the object is gone. It stays if it has been annotated orphan since the plan.
+    async fn delete(
+        &self,
+        id: &ObjectId,
+        planned_uid: &str,
+        orphans: &mut [Value],
+    ) -> Result<bool, ApiError> {
+        let api = &self.context.api;
+        let Some(location) = self.objects.locate(id).await? else {
+            return Ok(true);
+        };
+        let Some(live) = api.get::<Value>(&location.path).await? else {
+            return Ok(true);
+        };
+        if uid(&live) != planned_uid {
+            return Ok(true);
+        }
+        if is_orphan(&live) {
+            return Ok(false);
+        }
+        for orphan in orphans.iter_mut().filter(|orphan| owns(&live, orphan)) {
+            self.detach(orphan, &live).await?;
+        }
+        api.delete(&location.path, Some(planned_uid)).await?;
+        Ok(true)
+    }
+
+    pub async fn prune(&mut self, objects: &[(ObjectId, String)]) -> Result<(), StepError> {
+        // Listed again, as the plan may be as old as a whole rollout.
+        let mut orphans = self.objects.orphans().await?;
+        for (id, planned_uid) in objects {
+            self.context.may_proceed().await?;
+            if self.delete(id, planned_uid, &mut orphans).await? {
+                self.inventory.retain(|listed, _| listed.key() != id.key());
+                self.context.note(None, format!("deleted {id}"));
+            } else {
+                self.context
+                    .note(None, format!("kept {id}, which has been annotated orphan"));
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn save_inventory(&self) -> Result<(), StepError> {
+        Ok(self.objects.store_inventory(&self.inventory).await?)
+    }
+}

@@ -1,0 +1,28 @@
+//! Carrying plans out.
+//!
+//! `driver` is the one loop that observes, plans and runs. Everything else here sees only the plan:
+//! it chooses no step, and asks the live cluster only whether the next one is still safe.
+
+mod backup;
+mod cleanup;
+mod cluster;
+mod context;
+mod drain;
+mod driver;
+mod error;
+mod gate;
+mod health;
+mod journal;
+mod kept;
+mod lock;
+mod manifests;
+mod phase;
+mod rolling;
+mod stage;
+mod steps;
+mod stop;
+mod task;
+mod transaction;
+
+pub use driver::{Driver, Planned};
+pub use stop::Stop;

@@ -1,0 +1,169 @@
+//! What each kind of step on a host does. The longer ones have files of their own.
+
+use super::context::Context;
+use super::error::StepError;
+use super::task::Running;
+use super::transaction::{self, Transaction};
+use super::{backup, drain, gate, health};
+use crate::config::HostId;
+use crate::facts::marks;
+use crate::host::{Op, answer};
+use crate::plan::{Commit, Hook, NodeUpdate, Step, StepName, Wipe};
+
+async fn hook(context: &Context, host: HostId, hook: &Hook) -> Result<(), StepError> {
+    let point = hook.point;
+    for (number, command) in (1..).zip(&hook.commands) {
+        context.step(host, StepName::Hook, format!("{point}, command {number}"));
+        let op = Op::Hook {
+            command: command.clone(),
+            environment: hook.environment.clone(),
+        };
+        let output = context
+            .run(host, op)
+            .await
+            .map_err(|source| StepError::Hook { point, source })?;
+        tracing::debug!(
+            "{}: {point}: {}",
+            context.names[&host],
+            String::from_utf8_lossy(&output).trim_end()
+        );
+    }
+    if hook.is_owed {
+        context.run(host, Op::HookPassed(point)).await?;
+    }
+    Ok(())
+}
+
+async fn update_node(
+    context: &Context,
+    host: HostId,
+    update: &NodeUpdate,
+) -> Result<(), StepError> {
+    let edited = context.api.edit_node(&update.name, |node| {
+        marks::release(node);
+        update
+            .desired
+            .impose(node, &update.previous, update.version.as_ref());
+    });
+    match edited.await? {
+        Some(before) if marks::has_foreign_cordon(&before) => {
+            context.note(
+                Some(host),
+                "it stays cordoned, as the cordon is someone else's",
+            );
+        }
+        Some(before) if before.spec.unschedulable => context.step(host, StepName::Uncordon, ""),
+        _ => {}
+    }
+    Ok(())
+}
+
+async fn reset(context: &Context, host: HostId, wipe: &Wipe) -> Result<(), StepError> {
+    context.step(host, StepName::Reset, "");
+    context.api.forget(host);
+    let remains = answer::remains(&context.run(host, Op::Reset(wipe.clone())).await?);
+    for path in remains
+        .kept
+        .iter()
+        .filter(|path| !wipe.keeps(path) && !wipe.staged.contains(path))
+    {
+        context.note(Some(host), format!("kept {path}"));
+    }
+    if remains.left.is_empty() {
+        Ok(())
+    } else {
+        Err(StepError::NotRemoved(remains.left))
+    }
+}
+
+impl Running<'_> {
+    fn open_transaction(&mut self) -> &mut Transaction {
+        self.transaction
+            .as_mut()
+            .expect("the planner puts a commit before this step")
+    }
+}
+
+pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError> {
+    let (context, host) = (running.context, running.host);
+    match step {
+        Step::Stage(stage) => context.stager.stage(context, host, stage).await?,
+        Step::ReadVersion { binary, digest } => {
+            context
+                .stager
+                .read_version(context, host, binary, digest)
+                .await?
+        }
+        Step::Validate(validation) => context.stager.validate(context, host, validation).await?,
+        Step::StageToken(token) => context.stager.stage_token(context, host, token).await?,
+        Step::NoteRevision { paths, note } => {
+            context
+                .run(
+                    host,
+                    Op::Write {
+                        commit: Commit::new(paths, Vec::new()),
+                        note: Some(note.clone()),
+                    },
+                )
+                .await?;
+        }
+        Step::Check(question) => gate::pass(context, host, question).await?,
+        Step::Hook(commands) => match &running.transaction {
+            Some(open) => {
+                open.keep_open_during(context, hook(context, host, commands))
+                    .await?
+            }
+            None => hook(context, host, commands).await?,
+        },
+        Step::Cordon { node } => drain::cordon(context, host, node).await?,
+        Step::Drain { node, settings } => drain::evict_all(context, host, node, settings).await?,
+        Step::Taint { node, taint } => {
+            context
+                .api
+                .edit_node(node, |node| marks::taint(node, taint))
+                .await?;
+        }
+        Step::Write { commit, note } => {
+            context
+                .run(
+                    host,
+                    Op::Write {
+                        commit: commit.clone(),
+                        note: note.clone(),
+                    },
+                )
+                .await?;
+        }
+        Step::Commit { commit, timer } => {
+            context.step(host, running.task.name_of(step), "");
+            running
+                .transaction
+                .insert(Transaction::new(host, commit, *timer))
+                .commit(context)
+                .await?;
+        }
+        Step::Restore { paths, archive } => backup::restore(context, host, paths, archive).await?,
+        Step::Restart(paths) => running.open_transaction().restart(context, paths).await?,
+        Step::Reboot(paths) => running.open_transaction().reboot(context, paths).await?,
+        Step::AwaitHealth(check) => health::prove(context, host, check).await?,
+        Step::Confirm => {
+            running.open_transaction().confirm(context).await?;
+            running.transaction = None;
+        }
+        Step::UpdateNode(update) => update_node(context, host, update).await?,
+        Step::LeaveEtcd { member } => gate::leave_etcd(context, host, member).await?,
+        Step::Reset(wipe) => reset(context, host, wipe).await?,
+        Step::DeleteNode(name) => context.api.delete_node(name).await?,
+        Step::DeleteControlNode(name) => context.api.delete_control_node(name).await?,
+        Step::Backup {
+            paths,
+            into: Some(path),
+        } => backup::download(context, host, paths, path).await?,
+        Step::Backup { paths, into: None } => backup::leave_on_host(context, host, paths).await?,
+        Step::Recover {
+            transaction,
+            recovery,
+        } => transaction::recover(context, host, transaction, recovery).await?,
+    }
+    Ok(())
+}

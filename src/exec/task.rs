@@ -1,0 +1,136 @@
+//! Runs one host's task, and after a failure leaves the host as the task's rollback says.
+//!
+//! Until a task has changed something, a stop ends it at once. After that it runs to its end, so
+//! that no host is left half restarted; only a hook, which may never return, is still ended.
+
+use tokio::time::Instant;
+
+use super::context::Context;
+use super::error::StepError;
+use super::transaction::Transaction;
+use super::{journal, steps};
+use crate::config::HostId;
+use crate::event::{Event, Failure, HostResult, HostState, Outcome};
+use crate::plan::{HostTask, Rollback, Step};
+
+/// A task that is under way.
+pub struct Running<'a> {
+    pub context: &'a Context,
+    pub task: &'a HostTask,
+    pub host: HostId,
+    /// From just before its commit until it is confirmed.
+    pub transaction: Option<Transaction>,
+    has_changed: bool,
+}
+
+impl Running<'_> {
+    async fn run_step(&mut self, step: &Step) -> Result<(), StepError> {
+        let context = self.context;
+        let must_finish = self.has_changed || self.transaction.is_some();
+        if must_finish {
+            context.lock.recheck().await?;
+        } else {
+            context.may_proceed().await?;
+        }
+        if step.changes_host() {
+            self.has_changed = true;
+            context.record_change(Some(self.host));
+        }
+        let is_hook = matches!(step, Step::Hook(_));
+        let work = context.lock.while_held(Box::pin(steps::run(self, step)));
+        if is_hook || (step.can_be_abandoned() && !must_finish) {
+            context.until_stopped(work).await
+        } else {
+            work.await
+        }
+    }
+
+    async fn end_transaction(&self, transaction: &Transaction) -> HostState {
+        match &self.task.rollback {
+            Rollback::RestoreFiles { health } => {
+                transaction.roll_back(self.context, health.as_deref()).await
+            }
+            Rollback::OnlyBeforeRestart { health } if !transaction.restarted => {
+                transaction.roll_back(self.context, health.as_deref()).await
+            }
+            Rollback::OnlyBeforeRestart { .. } => {
+                transaction
+                    .keep(self.context, HostState::NotRolledBack)
+                    .await
+            }
+            Rollback::KeepInstalled => transaction.keep(self.context, HostState::NotJoined).await,
+            Rollback::Nothing => transaction.keep(self.context, HostState::Partway).await,
+        }
+    }
+
+    async fn fail(self, step: &Step, error: StepError) -> Failure {
+        let (context, host) = (self.context, self.host);
+        if let Err(error) = context.machines[&host].cancel().await {
+            context.warn(
+                Some(host),
+                format!("the step may still be running there: {error}"),
+            );
+        }
+        // Whatever a run saw after it lost the lock may have been another run's doing.
+        let lost = context.lock.recheck().await.err();
+        let journal = if lost.is_none() {
+            journal::explain(context, host, step).await
+        } else {
+            Vec::new()
+        };
+        let state = match &self.transaction {
+            None => context.state(Some(host)),
+            Some(open) if lost.is_some() => HostState::Unconfirmed {
+                restarted: open.restarted,
+            },
+            Some(open) => self.end_transaction(open).await,
+        };
+        if state != HostState::Unchanged {
+            context.record_change(Some(host));
+        }
+        let failure = lost.unwrap_or(error).into_failure(
+            Some(&context.names[&host]),
+            self.task.name_of(step),
+            state,
+        );
+        Failure { journal, ..failure }
+    }
+
+    async fn run_steps(mut self) -> Result<(), Failure> {
+        for step in &self.task.steps {
+            if let Err(error) = self.run_step(step).await {
+                return Err(self.fail(step, error).await);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub async fn run(context: &Context, task: &HostTask) -> Result<(), Failure> {
+    let began = Instant::now();
+    let result = Running {
+        context,
+        task,
+        host: task.host,
+        transaction: None,
+        has_changed: false,
+    }
+    .run_steps()
+    .await;
+    let host = context.name(task.host);
+    let outcome = match &result {
+        Ok(()) => Outcome::Done,
+        Err(failure) => failure.state.outcome(),
+    };
+    let seconds = began.elapsed().as_millis() as f64 / 1000.0;
+    context.emit(match task.action {
+        Some(action) => Event::Host(HostResult {
+            host,
+            action,
+            outcome,
+            seconds,
+        }),
+        None => Event::Idle { host },
+    });
+    result
+}

@@ -1,0 +1,229 @@
+//! A change to a host's files that is either confirmed or rolled back, by muster or else by the
+//! host's own timer.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::context::Context;
+use super::error::StepError;
+use super::health;
+use crate::config::HostId;
+use crate::digest;
+use crate::event::HostState;
+use crate::facts::InstallPaths;
+use crate::host::{HostError, Op, Verdict, answer};
+use crate::plan::{Commit, HealthCheck, Recovery, StepName};
+use crate::retry::{self, Policy};
+
+/// How often the timer is restarted during a hook. No timer is shorter than twice this.
+const REARM_INTERVAL: Duration = Duration::from_secs(10);
+/// How long after its timer a host that was cut off is still waited for.
+const TIMER_GRACE: Duration = Duration::from_secs(20);
+
+/// A transaction of this run's.
+pub struct Transaction {
+    host: HostId,
+    id: String,
+    commit: Op,
+    timer: Option<Duration>,
+    /// About when the timer's count last began.
+    armed_at: Instant,
+    /// Whether a restart has been asked for. It may have happened even if no answer came.
+    pub restarted: bool,
+}
+
+/// Returns whether the files were rolled back, now or earlier.
+async fn end(
+    context: &Context,
+    host: HostId,
+    id: &str,
+    verdict: Verdict,
+) -> Result<bool, HostError> {
+    let output = context
+        .run(
+            host,
+            Op::EndTransaction {
+                transaction: id.to_owned(),
+                verdict,
+            },
+        )
+        .await?;
+    Ok(answer::was_rolled_back(&output))
+}
+
+impl Transaction {
+    pub fn new(host: HostId, commit: &Commit, timer: Option<Duration>) -> Self {
+        let id = digest::nonce();
+        let commit = Op::Commit {
+            commit: commit.clone(),
+            transaction: id.clone(),
+            timer,
+        };
+        Self {
+            host,
+            id,
+            commit,
+            timer,
+            armed_at: Instant::now(),
+            restarted: false,
+        }
+    }
+
+    pub async fn commit(&self, context: &Context) -> Result<(), HostError> {
+        context.run(self.host, self.commit.clone()).await.map(drop)
+    }
+
+    /// Runs `work`, which may outlast the timer. Asking for the commit again only restarts that.
+    pub async fn keep_open_during<T>(&self, context: &Context, work: impl Future<Output = T>) -> T {
+        let rearming = async {
+            loop {
+                sleep(REARM_INTERVAL).await;
+                // If the host cannot be reached, `work` fails too.
+                let _ = self.commit(context).await;
+            }
+        };
+        tokio::select! {
+            result = work => result,
+            never = rearming => never,
+        }
+    }
+
+    async fn start(&mut self, context: &Context, op: Op) -> Result<(), HostError> {
+        self.restarted = true;
+        self.armed_at = Instant::now();
+        match context.run(self.host, op).await {
+            // Whether it happened is for the health check to find out.
+            Err(error) if error.is_transient() => Ok(()),
+            result => result.map(drop),
+        }
+    }
+
+    pub async fn restart(
+        &mut self,
+        context: &Context,
+        paths: &InstallPaths,
+    ) -> Result<(), HostError> {
+        context.step(self.host, StepName::Restart, "");
+        self.start(
+            context,
+            Op::Restart {
+                paths: paths.clone(),
+                transaction: self.id.clone(),
+            },
+        )
+        .await
+    }
+
+    pub async fn reboot(
+        &mut self,
+        context: &Context,
+        paths: &InstallPaths,
+    ) -> Result<(), HostError> {
+        context.step(self.host, StepName::Reboot, "");
+        self.start(
+            context,
+            Op::Reboot {
+                paths: paths.clone(),
+                transaction: self.id.clone(),
+            },
+        )
+        .await
+    }
+
+    /// Keeps the new files, and disarms the timer.
+    pub async fn confirm(&self, context: &Context) -> Result<(), StepError> {
+        context.step(self.host, StepName::Confirm, "");
+        let rolled_back = end(context, self.host, &self.id, Verdict::Confirm).await?;
+        if rolled_back {
+            Err(StepError::TimerFired)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Keeps the new files of a task that has failed, which leaves the host in `state`.
+    pub async fn keep(&self, context: &Context, state: HostState) -> HostState {
+        // If this fails, the next run finds the transaction open and ends it the same way.
+        let _ = end(context, self.host, &self.id, Verdict::Confirm).await;
+        state
+    }
+
+    /// If the change cut the host off, its own timer brings it back, and that is waited for.
+    async fn restore_files(&self, context: &Context) -> Result<bool, HostError> {
+        let wait =
+            (self.timer.unwrap_or_default() + TIMER_GRACE).saturating_sub(self.armed_at.elapsed());
+        let attempts = Policy {
+            patience: wait,
+            ..retry::LINK
+        }
+        .run(
+            async || {
+                let result = end(context, self.host, &self.id, Verdict::RollBack).await;
+                if result.as_ref().is_err_and(HostError::is_transient) {
+                    context.step(
+                        self.host,
+                        StepName::RollBack,
+                        "the host is out of reach; waiting for its own timer",
+                    );
+                }
+                result
+            },
+            |error| (error.is_transient() && !context.stop.is_requested()).into(),
+        );
+        attempts.await
+    }
+
+    /// `health` is absent for a host that was down before.
+    pub async fn roll_back(&self, context: &Context, health: Option<&HealthCheck>) -> HostState {
+        context.step(self.host, StepName::RollBack, "");
+        match self.restore_files(context).await {
+            Ok(true) => {}
+            // There was nothing to roll back: either it was confirmed, or it never opened.
+            Ok(false) if self.restarted => return HostState::Partway,
+            Ok(false) => return context.state(Some(self.host)),
+            Err(error) if error.is_transient() && self.timer.is_some() => {
+                return HostState::LeftToTimer;
+            }
+            Err(error) => return HostState::RollbackFailed(error.to_string()),
+        }
+        let Some(check) = health else {
+            return HostState::StillDown;
+        };
+        match health::prove(context, self.host, check).await {
+            Ok(()) => HostState::RolledBack,
+            Err(error) => HostState::RollbackFailed(error.to_string()),
+        }
+    }
+}
+
+/// Ends a transaction that an earlier run left open, without a second restart if it had got through.
+/// Whether or not the host comes back, the next round sees how it is.
+pub async fn recover(
+    context: &Context,
+    host: HostId,
+    id: &str,
+    recovery: &Recovery,
+) -> Result<(), StepError> {
+    let verdict = match recovery {
+        Recovery::RollBack => Verdict::RollBack,
+        Recovery::KeepIfHealthy(check) => match health::prove(context, host, check).await {
+            Ok(()) => Verdict::Confirm,
+            Err(_) => Verdict::RollBack,
+        },
+        Recovery::Keep(check) => {
+            let _ = health::prove(context, host, check).await;
+            Verdict::Confirm
+        }
+    };
+    let rolled_back = end(context, host, id, verdict).await?;
+    let fate = if rolled_back { "rolled back" } else { "kept" };
+    context.note(
+        Some(host),
+        format!("the change that an earlier run left open is {fate}"),
+    );
+    if rolled_back && let Recovery::KeepIfHealthy(check) = recovery {
+        let _ = health::prove(context, host, check).await;
+    }
+    Ok(())
+}

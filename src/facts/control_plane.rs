@@ -1,0 +1,75 @@
+//! Each controller's health, and etcd's membership.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::config::HostId;
+
+/// A member of the embedded etcd.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Member {
+    #[serde(rename = "ID")]
+    pub id: String,
+    /// Empty until the member has first started.
+    pub name: String,
+    #[serde(rename = "peerURLs")]
+    pub peer_urls: Vec<String>,
+    #[serde(rename = "isLearner")]
+    pub learner: bool,
+}
+
+impl Member {
+    pub fn address(&self) -> &str {
+        let url = self.peer_urls.first().map_or("", String::as_str);
+        let authority = url.rsplit("://").next().unwrap_or_default();
+        let address = authority
+            .rsplit_once(':')
+            .map_or(authority, |(address, _)| address);
+        address.trim_matches(['[', ']'])
+    }
+}
+
+/// What one controller's API server and etcd member say of themselves.
+#[derive(Clone, Debug, Default)]
+pub struct ControllerHealth {
+    pub api_ready: bool,
+    /// Its etcd member, if that answers.
+    pub member: Option<String>,
+    /// Whether that member can serve a read that needs the quorum.
+    pub in_quorum: bool,
+    pub leader: bool,
+}
+
+/// The controllers at one moment. One that could not be reached has no entry.
+#[derive(Clone, Debug, Default)]
+pub struct ControlPlane {
+    pub health: BTreeMap<HostId, ControllerHealth>,
+    /// Absent if no member answers, or the storage is not the embedded etcd.
+    pub members: Option<Vec<Member>>,
+}
+
+impl ControlPlane {
+    pub fn is_ready(&self, host: HostId) -> bool {
+        self.health
+            .get(&host)
+            .is_some_and(|health| health.api_ready)
+    }
+
+    pub fn has_ready_api(&self) -> bool {
+        self.health.values().any(|health| health.api_ready)
+    }
+
+    pub fn is_leader(&self, host: HostId) -> bool {
+        self.health.get(&host).is_some_and(|health| health.leader)
+    }
+
+    pub fn member_of(&self, host: HostId) -> Option<&Member> {
+        let id = self.health.get(&host)?.member.as_ref()?;
+        self.members
+            .iter()
+            .flatten()
+            .find(|member| member.id == *id)
+    }
+}

@@ -1,0 +1,273 @@
+//! What one host said about itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use super::InstallPaths;
+use crate::config::{Environment, HookPoint, Host, tree};
+use crate::digest::Digest;
+use crate::k0s::{self, Flags, Role, Version};
+use crate::systemd::{self, Unit};
+
+/// A file as the host has it.
+#[derive(Clone, Default)]
+pub struct FileFact {
+    /// Inode, size and time: while these stay, so does the content.
+    pub identity: String,
+    pub size: u64,
+    pub modified: i64,
+    pub mode: u32,
+    /// By name and by number.
+    pub user: [String; 2],
+    pub group: [String; 2],
+    /// Absent for what is not a regular file.
+    pub digest: Option<Digest>,
+    /// What was recorded with the digest: a version, or the mark of a URL.
+    pub tag: String,
+    pub on_record: bool,
+}
+
+/// The k0s that runs.
+#[derive(Clone, Default)]
+pub struct Process {
+    /// No other process ever has the same.
+    pub instance: String,
+    /// By the host's clock.
+    pub started: i64,
+    pub argv: Vec<String>,
+    pub environment: Environment,
+    pub binary: FileFact,
+}
+
+/// An address on one of the host's interfaces.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub interface: String,
+    pub ip: IpAddr,
+    /// A single-address prefix, or a second address in a subnet: how virtual IPs are put on.
+    pub floating: bool,
+}
+
+/// The file system that a directory is on, and the bytes that are free there.
+#[derive(Clone)]
+pub struct Space {
+    pub file_system: String,
+    pub directory: String,
+    pub free: u64,
+}
+
+/// A change that an earlier run committed, and neither confirmed nor rolled back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenTransaction {
+    pub id: String,
+    pub restarted: bool,
+}
+
+/// A server as the host sees it, with PEM credentials.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    pub url: String,
+    pub ca: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+/// One host's answer. It holds keys and environment values, and so has no `Debug`.
+#[derive(Clone)]
+pub struct HostFacts {
+    /// As it was asked about, with the service and the binary's path that were found.
+    pub paths: InstallPaths,
+    pub os: String,
+    pub hostname: String,
+    pub machine_id: String,
+    pub machine: String,
+    pub boot: String,
+    pub now: i64,
+    /// Seconds that the host's clock is certainly ahead of ours.
+    pub clock_offset: i64,
+    pub systemd: bool,
+    pub service_state: String,
+    pub enabled: bool,
+    pub needs_reload: bool,
+    pub process: Option<Process>,
+    /// The revision that a run found the running process to have, where it carries another or none.
+    pub noted_revision: Option<String>,
+    pub texts: BTreeMap<String, String>,
+    pub files: BTreeMap<String, FileFact>,
+    /// Other people's drop-ins, and their environment files, in the order systemd reads them.
+    pub drop_ins: Vec<(String, String)>,
+    pub environment_files: Vec<(String, String)>,
+    pub addresses: Vec<Address>,
+    pub default_interface: Option<String>,
+    pub space: Vec<Space>,
+    pub has_etcd_data: bool,
+    pub has_ca_key: bool,
+    pub open_transaction: Option<OpenTransaction>,
+    pub timer_armed: bool,
+    /// Hooks whose step has happened, and that have not passed since.
+    pub owed_hooks: BTreeSet<HookPoint>,
+    pub has_debris: bool,
+    pub has_tokens: bool,
+    /// A reset or a restore was cut short.
+    pub half_reset: bool,
+    pub lock_holder: Option<String>,
+}
+
+impl HostFacts {
+    pub fn text(&self, path: &str) -> Option<&str> {
+        self.texts.get(path).map(String::as_str)
+    }
+
+    pub fn pki(&self, name: &str) -> Option<&str> {
+        self.text(&format!("{}/pki/{name}", self.paths.data_dir))
+    }
+
+    pub fn kubelet_conf(&self) -> Option<&str> {
+        self.text(&format!("{}/kubelet.conf", self.paths.data_dir))
+    }
+
+    pub fn binary_path(&self) -> &str {
+        self.paths.binary()
+    }
+
+    pub fn is_controller(&self) -> bool {
+        self.paths.service == Role::Controller.service()
+    }
+
+    pub fn unit(&self) -> Option<Unit> {
+        self.text(&systemd::unit_path(self.paths.service))
+            .map(Unit::parse)
+    }
+
+    pub fn disk_version(&self) -> Option<Version> {
+        self.files.get(self.binary_path())?.tag.parse().ok()
+    }
+
+    /// The version that runs, or else the one that would.
+    pub fn version(&self) -> Option<Version> {
+        self.process.as_ref().map_or_else(
+            || self.disk_version(),
+            |process| process.binary.tag.parse().ok(),
+        )
+    }
+
+    /// The command line that runs, or else the one that would.
+    pub fn argv(&self) -> Option<Vec<String>> {
+        self.process
+            .as_ref()
+            .map(|process| process.argv.clone())
+            .or_else(|| self.unit()?.argv)
+    }
+
+    pub fn flags(&self) -> Option<Flags> {
+        Some(Flags::from_argv(
+            self.argv()?.get(1..)?,
+            self.version().as_ref(),
+        ))
+    }
+
+    pub fn role(&self) -> Option<Role> {
+        Some(Role::of(self.is_controller(), &self.flags()?))
+    }
+
+    pub fn k0s_config(&self) -> Option<Value> {
+        tree::value(self.text(&self.paths.config)?)
+    }
+
+    pub fn storage(&self) -> k0s::config::Storage {
+        k0s::config::Storage::of(
+            &self.k0s_config().unwrap_or_default(),
+            self.role().unwrap_or(Role::Controller),
+        )
+    }
+
+    /// Whether the host is part of a cluster, by the test that k0s itself makes.
+    pub fn joined(&self) -> bool {
+        if !self.is_controller() {
+            return self.kubelet_conf().is_some();
+        }
+        self.has_ca_key && (self.has_etcd_data || self.storage() != k0s::config::Storage::Etcd)
+    }
+
+    /// What tells one cluster from another: its CA certificate.
+    pub fn cluster_id(&self) -> Option<Digest> {
+        if let Some(ca) = self.pki("ca.crt") {
+            return Some(Digest::of(ca.as_bytes().trim_ascii()));
+        }
+        let embedded = k0s::token::field(self.kubelet_conf()?, "certificate-authority-data")?;
+        Some(Digest::of(
+            BASE64_STANDARD.decode(embedded).ok()?.trim_ascii(),
+        ))
+    }
+
+    /// Whether there is anything of k0s on the host.
+    pub fn is_installed(&self) -> bool {
+        self.argv().is_some() || self.joined() || self.has_ca_key || self.half_reset
+    }
+
+    /// The file system that holds `path`, or would.
+    pub fn space_at(&self, path: &str) -> Option<&Space> {
+        let holding = self
+            .space
+            .iter()
+            .filter(|space| Path::new(path).starts_with(&space.directory));
+        holding.max_by_key(|space| space.directory.len())
+    }
+
+    /// The name of the Node that this host registers, or has.
+    pub fn node_name(&self, flags: &Flags) -> String {
+        flags
+            .kubelet_arg("--hostname-override")
+            .unwrap_or(&self.hostname)
+            .to_lowercase()
+    }
+
+    /// What tells one machine from another, whichever address it is reached at. Clones share a
+    /// machine ID and containers may share a boot ID, so it takes all three.
+    pub fn identity(&self) -> [&str; 3] {
+        [&self.machine_id, &self.hostname, &self.boot]
+    }
+
+    /// Whether an entry of the file names one of this machine's addresses.
+    pub fn is_addressed_by(&self, host: &Host) -> bool {
+        host.addresses().any(|address| self.has_address(address))
+    }
+
+    pub fn has_address(&self, address: &str) -> bool {
+        address
+            .parse::<IpAddr>()
+            .is_ok_and(|ip| self.addresses.iter().any(|own| own.ip == ip))
+    }
+
+    pub fn api_endpoint(&self) -> Option<Endpoint> {
+        self.endpoint(
+            k0s::token::field(self.pki("admin.conf")?, "server")?,
+            "ca.crt",
+            "admin",
+        )
+    }
+
+    pub fn etcd_endpoint(&self) -> Option<Endpoint> {
+        if !self.has_etcd_data {
+            return None;
+        }
+        self.endpoint(
+            "https://127.0.0.1:2379",
+            "etcd/ca.crt",
+            "apiserver-etcd-client",
+        )
+    }
+
+    fn endpoint(&self, url: &str, ca: &str, client: &str) -> Option<Endpoint> {
+        Some(Endpoint {
+            url: url.to_owned(),
+            ca: self.pki(ca)?.to_owned(),
+            certificate: self.pki(&format!("{client}.crt"))?.to_owned(),
+            key: self.pki(&format!("{client}.key"))?.to_owned(),
+        })
+    }
+}

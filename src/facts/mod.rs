@@ -1,0 +1,88 @@
+//! What was observed of the hosts, the cluster and the operator's machine, as plain data.
+
+pub mod certificate;
+mod control_plane;
+mod health;
+mod host;
+pub mod kept;
+mod known;
+mod local;
+pub mod marks;
+pub mod objects;
+mod paths;
+pub mod resources;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+pub use control_plane::{ControlPlane, ControllerHealth, Member};
+pub use health::Health;
+pub use host::{Address, Endpoint, FileFact, HostFacts, OpenTransaction, Process, Space};
+pub use known::{Cause, Known};
+pub use local::{LARGE, LocalFacts, LocalFile};
+pub use paths::{InstallPaths, STATE_DIR};
+
+use crate::config::HostId;
+use objects::ObjectFacts;
+use resources::{DisruptionBudget, Node, Pod};
+
+/// What runs on the nodes that are to be drained.
+#[derive(Clone, Default)]
+pub struct Workloads {
+    /// By node.
+    pub pods: BTreeMap<String, Vec<Pod>>,
+    pub budgets: Vec<DisruptionBudget>,
+}
+
+/// Everything that a plan rests on. What is in the API is `Absent` while no cluster exists.
+#[derive(Clone)]
+pub struct Observed {
+    /// Every entry of the file. A host is never `Absent`: one that does not answer is unknown.
+    pub hosts: BTreeMap<HostId, Known<HostFacts>>,
+    /// The hosts that `--hosts` picks.
+    pub selected: BTreeSet<HostId>,
+    pub local: LocalFacts,
+    pub control_plane: ControlPlane,
+    pub nodes: Known<BTreeMap<String, Node>>,
+    pub objects: ObjectFacts,
+    /// The configuration in the API, if it is dynamic.
+    pub cluster_config: Known<Value>,
+    /// Not asked for until a plan has drains.
+    pub workloads: Known<Workloads>,
+}
+
+impl Observed {
+    pub fn facts(&self, host: HostId) -> Option<&HostFacts> {
+        self.hosts.get(&host)?.value()
+    }
+
+    /// The hosts that answered, in the file's order.
+    pub fn reached(&self) -> impl Iterator<Item = (HostId, &HostFacts)> {
+        self.hosts
+            .iter()
+            .filter_map(|(id, host)| Some((*id, host.value()?)))
+    }
+
+    pub fn joined_controllers(&self) -> impl Iterator<Item = (HostId, &HostFacts)> {
+        self.reached()
+            .filter(|(_, facts)| facts.is_controller() && facts.joined())
+    }
+
+    pub fn is_selected(&self, host: HostId) -> bool {
+        self.selected.contains(&host)
+    }
+
+    /// Whether `--hosts` leaves any host out.
+    pub fn is_narrowed(&self) -> bool {
+        self.selected.len() < self.hosts.len()
+    }
+
+    pub fn node(&self, name: &str) -> Known<&Node> {
+        match &self.nodes {
+            Known::Is(nodes) => nodes.get(name).into(),
+            Known::Absent => Known::Absent,
+            Known::Unknown(cause) => Known::Unknown(cause.clone()),
+        }
+    }
+}

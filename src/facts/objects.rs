@@ -1,0 +1,158 @@
+//! Kubernetes objects of any kind, and how those in the file compare with the cluster's.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Cause, Known};
+
+const STRATEGY_KEYS: [&str; 2] = ["muster/delete-strategy", "kapp.k14s.io/delete-strategy"];
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+/// What names an object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectId {
+    pub api_version: String,
+    pub kind: String,
+    /// Empty for an object outside namespaces.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectId {
+    pub fn of(object: &Value) -> Self {
+        Self {
+            api_version: text(&object["apiVersion"]),
+            kind: text(&object["kind"]),
+            namespace: text(&object["metadata"]["namespace"]),
+            name: text(&object["metadata"]["name"]),
+        }
+    }
+
+    pub fn group(&self) -> &str {
+        self.api_version
+            .split_once('/')
+            .map_or("", |(group, _)| group)
+    }
+
+    /// The same for every API version of one object.
+    pub fn key(&self) -> (String, String, String, String) {
+        (
+            self.group().to_owned(),
+            self.kind.clone(),
+            self.namespace.clone(),
+            self.name.clone(),
+        )
+    }
+
+    /// Its place in the order of creation: what others need comes first, and what could get in
+    /// their way last.
+    pub fn rank(&self) -> u8 {
+        match self.kind.as_str() {
+            "Namespace" | "CustomResourceDefinition" => 0,
+            "ServiceAccount" | "ClusterRole" | "Role" | "PriorityClass" | "StorageClass"
+            | "ResourceQuota" | "LimitRange" => 1,
+            "ClusterRoleBinding"
+            | "RoleBinding"
+            | "Secret"
+            | "ConfigMap"
+            | "PersistentVolume"
+            | "PersistentVolumeClaim" => 2,
+            "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" | "APIService" => 5,
+            _ if !self.group().contains('.') || self.group().ends_with(".k8s.io") => 3,
+            _ => 4,
+        }
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} {}{}{}",
+            self.kind,
+            self.namespace,
+            if self.namespace.is_empty() { "" } else { "/" },
+            self.name
+        )
+    }
+}
+
+pub fn is_orphan(object: &Value) -> bool {
+    STRATEGY_KEYS
+        .iter()
+        .any(|key| object["metadata"]["annotations"][key] == "orphan")
+}
+
+pub fn uid(object: &Value) -> &str {
+    object["metadata"]["uid"].as_str().unwrap_or_default()
+}
+
+/// Each object that muster applied, with the UID it had.
+pub type Inventory = BTreeMap<ObjectId, String>;
+
+pub fn owners(object: &Value) -> impl Iterator<Item = &Value> {
+    object["metadata"]["ownerReferences"]
+        .as_array()
+        .into_iter()
+        .flatten()
+}
+
+pub fn owns(owner: &Value, child: &Value) -> bool {
+    owners(child).any(|reference| reference["uid"] == uid(owner))
+}
+
+/// How a manifest compares with the object of its name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Same,
+    Differs,
+    /// The server would refuse the manifest, and says this.
+    Rejected(String),
+}
+
+/// Each part is read on its own, so that one that cannot be read hides no other.
+#[derive(Clone)]
+pub struct ObjectFacts {
+    /// One for each manifest, in the file's order.
+    pub manifests: Vec<(ObjectId, Known<Comparison>)>,
+    pub inventory: Known<Inventory>,
+    /// The inventory's objects that have left the file.
+    pub abandoned: Vec<(ObjectId, Known<Value>)>,
+    /// Every object annotated to be kept; looked for only when something is abandoned.
+    pub orphans: Known<Vec<Value>>,
+}
+
+impl ObjectFacts {
+    /// The facts of a cluster that does not exist.
+    pub fn absent(manifests: &[Value]) -> Self {
+        Self {
+            manifests: manifests
+                .iter()
+                .map(|one| (ObjectId::of(one), Known::Absent))
+                .collect(),
+            inventory: Known::Absent,
+            abandoned: Vec::new(),
+            orphans: Known::Absent,
+        }
+    }
+
+    /// The facts of a cluster that cannot be asked.
+    pub fn unknown(manifests: &[Value], cause: &Cause) -> Self {
+        Self {
+            manifests: manifests
+                .iter()
+                .map(|one| (ObjectId::of(one), Known::Unknown(cause.clone())))
+                .collect(),
+            inventory: Known::Unknown(cause.clone()),
+            abandoned: Vec::new(),
+            orphans: Known::Unknown(cause.clone()),
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Where k0s and muster keep things on a host.
+
+use crate::config::Host;
+use crate::k0s;
+
+/// muster's own directory on a host.
+pub const STATE_DIR: &str = "/var/lib/muster";
+
+/// Where k0s is on a host, or is to be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InstallPaths {
+    pub service: &'static str,
+    /// Absent for the distribution's usual place.
+    pub binary: Option<String>,
+    pub data_dir: String,
+    pub kubelet_dir: String,
+    pub config: String,
+    pub token: String,
+}
+
+impl InstallPaths {
+    /// The paths that the file gives a host.
+    pub fn of(host: &Host) -> Self {
+        let is_stated = host.install_path.is_some() || host.os.is_some();
+        Self {
+            service: host.role.service(),
+            binary: is_stated.then(|| host.binary_path("").to_owned()),
+            data_dir: host.flags.data_dir().to_owned(),
+            kubelet_dir: host.flags.kubelet_dir(),
+            config: host.flags.config_path().to_owned(),
+            token: host.token_path().to_owned(),
+        }
+    }
+
+    pub fn binary(&self) -> &str {
+        self.binary.as_deref().unwrap_or(k0s::BINARY_PATH)
+    }
+}

@@ -1,0 +1,224 @@
+//! Starts scripts on one host, as root or as the user, with the noise of profiles and banners cut
+//! from their output.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use super::privilege::{Password, Way};
+use super::transport::{Exit, Process, Stream, Transport};
+use super::{HostError, scripts};
+use crate::config::{Connection, Host};
+use crate::secret;
+
+/// Printed on both outputs once the script has started, and is root where it has to be.
+const STARTED: &str = "--muster-started--";
+/// Only root owns /proc, and where the shell can tell, that saves starting `id`.
+const IS_ROOT: &str = "[ -O /proc ] 2>/dev/null || [ \"$(id -u)\" = 0 ] || exit 1\n";
+/// Time for a login shell and sudo to get as far as the script.
+pub const START_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A script that has started.
+pub struct Session {
+    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    pub stdout: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
+    pub exit: BoxFuture<'static, Result<Exit, HostError>>,
+}
+
+enum Launch {
+    Started(Session),
+    /// What was said in place of starting the script.
+    Refused(String),
+}
+
+/// Knows how to become root on one host.
+pub struct Launcher {
+    transport: Arc<dyn Transport>,
+    ways: [Way; 4],
+    way: OnceCell<Way>,
+    password: Arc<Password>,
+}
+
+/// What a script itself wrote to standard error.
+pub fn complaint(exit: &Exit) -> String {
+    let stderr = String::from_utf8_lossy(&exit.stderr);
+    secret::scrub(stderr.rsplit(STARTED).next().unwrap_or_default().trim())
+}
+
+fn announced(script: &str) -> String {
+    format!("printf '\\n%s\\n' {STARTED}; echo {STARTED} >&2\n{script}")
+}
+
+impl Session {
+    /// Sends the script, and reads up to its marker. A failed write shows as a missing marker.
+    async fn has_started(&mut self, input: &str) -> bool {
+        let _ = self.stdin.write_all(input.as_bytes()).await;
+        let mut line = Vec::new();
+        while self
+            .stdout
+            .read_until(b'\n', &mut line)
+            .await
+            .is_ok_and(|n| n > 0)
+        {
+            if line.trim_ascii() == STARTED.as_bytes() {
+                return true;
+            }
+            line.clear();
+        }
+        false
+    }
+}
+
+impl Launcher {
+    pub fn new(host: &Host, transport: Arc<dyn Transport>, password: Arc<Password>) -> Self {
+        let user = match &host.connection {
+            Connection::Ssh(login) | Connection::OpenSsh { login, .. } => login.user.as_deref(),
+            Connection::Local => None,
+        };
+        Self {
+            transport,
+            ways: Way::in_order(user),
+            way: OnceCell::new(),
+            password,
+        }
+    }
+
+    async fn launch(&self, way: Way, input: &str) -> Result<Launch, HostError> {
+        let Process {
+            stdin,
+            stdout,
+            exit,
+        } = self.transport.exec(&way.command()).await?;
+        let mut session = Session {
+            stdin,
+            stdout: BufReader::new(stdout),
+            exit,
+        };
+        match timeout(START_TIMEOUT, session.has_started(input)).await {
+            Ok(true) => Ok(Launch::Started(session)),
+            Ok(false) => Ok(Launch::Refused(complaint(&session.exit.await?))),
+            Err(_) => Err(HostError::TimedOut {
+                step: "starting a shell",
+                after: START_TIMEOUT,
+            }),
+        }
+    }
+
+    async fn launch_as_root(&self, way: Way, script: &str) -> Result<Launch, HostError> {
+        let check = if way == Way::Direct { IS_ROOT } else { "" };
+        let mut input = scripts::framed(&format!("{check}{}", announced(script)));
+        if way == Way::SudoWithPassword {
+            let Some(password) = self.password.get().await else {
+                let why = "sudo wants a password, and there is no terminal or MUSTER_SUDO_PASSWORD";
+                return Ok(Launch::Refused(why.to_owned()));
+            };
+            input = format!("{password}\n{input}");
+        }
+        self.launch(way, &input).await
+    }
+
+    /// sudo would take the script for a second attempt and wait for a third, so a password is tried
+    /// alone first.
+    async fn check_password(&self) -> Result<(), HostError> {
+        let Some(password) = self.password.get().await else {
+            return Ok(());
+        };
+        let Process {
+            mut stdin,
+            exit,
+            stdout: _unread,
+        } = self
+            .transport
+            .exec(&Way::SudoWithPassword.command())
+            .await?;
+        let _ = stdin.write_all(format!("{password}\n").as_bytes()).await;
+        let _ = stdin.shutdown().await;
+        drop(stdin);
+        let exit = timeout(START_TIMEOUT, exit)
+            .await
+            .map_err(HostError::dropped)??;
+        let said = complaint(&exit);
+        match said
+            .lines()
+            .find(|line| line.contains("incorrect password") || line.contains("sudoers"))
+        {
+            Some(line) => Err(HostError::Privilege(line.to_owned())),
+            None => Ok(()),
+        }
+    }
+
+    /// Tries each way with the script itself, which is left running in `started`.
+    async fn find_way(
+        &self,
+        script: &str,
+        started: &mut Option<Session>,
+    ) -> Result<Way, HostError> {
+        let mut said: Vec<String> = Vec::new();
+        for way in self.ways {
+            if way == Way::SudoWithPassword {
+                if !said
+                    .iter()
+                    .any(|text| text.contains("password") || text.contains("authentication"))
+                {
+                    break;
+                }
+                self.check_password().await?;
+            }
+            match self.launch_as_root(way, script).await? {
+                Launch::Started(session) => {
+                    *started = Some(session);
+                    return Ok(way);
+                }
+                Launch::Refused(text) => said.extend(text.lines().next_back().map(str::to_owned)),
+            }
+        }
+        let said = said.join("; ");
+        Err(HostError::Privilege(format!(
+            "the user is not root, and neither sudo nor doas lets it be ({said})"
+        )))
+    }
+
+    pub async fn start_as_root(&self, script: &str) -> Result<Session, HostError> {
+        let mut started = None;
+        let way = *self
+            .way
+            .get_or_try_init(|| self.find_way(script, &mut started))
+            .await?;
+        if let Some(session) = started {
+            return Ok(session);
+        }
+        match self.launch_as_root(way, script).await? {
+            Launch::Started(session) => Ok(session),
+            Launch::Refused(why) => Err(HostError::Privilege(why)),
+        }
+    }
+
+    pub async fn start_as_user(&self, script: &str) -> Result<Session, HostError> {
+        match self
+            .launch(Way::Direct, &scripts::framed(&announced(script)))
+            .await?
+        {
+            Launch::Started(session) => Ok(session),
+            Launch::Refused(stderr) => Err(HostError::Failed {
+                step: "starting sh",
+                status: 1,
+                stderr,
+            }),
+        }
+    }
+
+    /// A TCP connection from the host: forwarded, or else through a program there.
+    pub async fn connect(&self, address: &str, port: u16) -> Result<Box<dyn Stream>, HostError> {
+        if let Some(stream) = self.transport.forward(address, port).await? {
+            return Ok(stream);
+        }
+        let session = self
+            .start_as_user(&scripts::for_bridge(address, port))
+            .await?;
+        Ok(Box::new(tokio::io::join(session.stdout, session.stdin)))
+    }
+}

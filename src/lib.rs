@@ -1,0 +1,54 @@
+//! muster builds and maintains k0s clusters over SSH. This library is the program's inside, and no
+//! API: only [`main`] is public.
+//!
+//! ```text
+//! k0sctl.yaml ─ config ─┐
+//!                       ├─ render ─ plan ─ exec ─ events ─ terminal, JSON
+//! hosts ────── observe ─┘  (pure)  (pure)
+//! ```
+//!
+//! A module imports only those above it, and `report` does not import `exec`. Down to `plan` there
+//! is no network, clock or chance, and no disk outside `config`'s loader.
+
+mod text; // counts, lists and durations in words
+
+mod digest; // SHA-256
+
+mod secret; // masking
+
+mod k0s; // what we know of k0s: versions, flags, k0s.yaml, releases
+
+mod systemd; // unit syntax
+
+mod config; // text to a validated Cluster; patch; inventories
+
+mod facts; // what was observed of hosts and the cluster, as plain data
+
+mod render; // a Cluster and facts to files and stamps
+
+mod plan; // every decision: apply, reset, rebuild, backup, config edit
+
+mod event; // what a run reports as it goes
+
+mod retry; // how anything is tried again or waited for
+
+mod prompt; // questions to the operator
+
+mod host; // typed operations, their scripts, and the transports
+
+mod kube; // the Kubernetes API and etcd
+
+mod observe; // hosts and the cluster to facts
+
+mod exec; // the driver, the scheduler, the steps and the lock
+
+mod report; // plans and events to text, Markdown and JSON
+
+mod cli; // arguments; a file a command
+
+#[cfg(test)]
+#[path = "../tests/inside/mod.rs"]
+mod inside;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,113 @@
+//! k0s releases on the web: the newest version, checksums, and downloads to the local cache.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures::StreamExt;
+use tokio::io::AsyncWriteExt;
+
+use super::local::{LocalError, at, cache};
+use crate::digest::Digest;
+use crate::k0s::Version;
+use crate::k0s::release::{self, Checksums};
+use crate::{secret, text};
+
+fn failed(url: &str, cause: impl Into<String>) -> LocalError {
+    LocalError::Download {
+        url: secret::url(url),
+        cause: cause.into(),
+    }
+}
+
+/// Names the URL in an error, without its credentials, for `map_err`.
+fn from(url: &str) -> impl Fn(reqwest::Error) -> LocalError {
+    move |error| failed(url, text::causes(&error.without_url()))
+}
+
+/// `None` if the server has no such file.
+async fn get(url: &str) -> Result<Option<reqwest::Response>, LocalError> {
+    let client = reqwest::Client::builder()
+        .user_agent("muster")
+        .connect_timeout(Duration::from_secs(20))
+        .read_timeout(Duration::from_secs(60))
+        .build()
+        .map_err(from(url))?;
+    let response = client.get(url).send().await.map_err(from(url))?;
+    if response.status().is_client_error() {
+        return Ok(None);
+    }
+    response.error_for_status().map(Some).map_err(from(url))
+}
+
+/// Empty if the server has no such file.
+pub async fn get_text(url: &str) -> Result<String, LocalError> {
+    match get(url).await? {
+        Some(response) => response.text().await.map_err(from(url)),
+        None => Ok(String::new()),
+    }
+}
+
+pub async fn latest(prerelease: bool) -> Result<Version, LocalError> {
+    let url = release::channel_url(prerelease);
+    get_text(&url)
+        .await?
+        .parse()
+        .map_err(|_| failed(&url, "it holds no version; set `spec.k0s.version`"))
+}
+
+/// The published digest of a download, from the text of the list beside it.
+pub fn published(checksums: &Checksums, list: &str) -> Result<Option<Digest>, LocalError> {
+    match checksums.find(list) {
+        None if checksums.required => Err(LocalError::NoChecksum(secret::url(&checksums.url))),
+        found => Ok(found),
+    }
+}
+
+async fn download(url: &str, into: &Path) -> Result<Digest, LocalError> {
+    let response = get(url)
+        .await?
+        .ok_or_else(|| failed(url, "the server has no such file"))?;
+    let mut body = response.bytes_stream();
+    let mut file = tokio::fs::File::create(into).await.map_err(at(into))?;
+    while let Some(chunk) = body.next().await {
+        file.write_all(&chunk.map_err(from(url))?)
+            .await
+            .map_err(at(into))?;
+    }
+    file.sync_all().await.map_err(at(into))?;
+    std::fs::File::open(into)
+        .and_then(Digest::of_reader)
+        .map_err(at(into))
+}
+
+/// A k0s release in the local cache. Only a verified download gets there, so a hit needs no network.
+pub async fn cached(url: &str, version: &Version) -> Result<PathBuf, LocalError> {
+    let checksums = Checksums::beside(url, version);
+    let directory = cache("k0s")?;
+    let path = directory.join(format!(
+        "{}-{}",
+        &Digest::of(url).short()[..8],
+        checksums.asset
+    ));
+    if path.exists() {
+        return Ok(path);
+    }
+    let expected = published(&checksums, &get_text(&checksums.url).await?)?;
+    let temporary = tempfile::NamedTempFile::new_in(&directory)
+        .map_err(at(&directory))?
+        .into_temp_path();
+    let actual = download(url, &temporary).await?;
+    if let Some(expected) = expected
+        && expected != actual
+    {
+        return Err(LocalError::Checksum {
+            url: secret::url(url),
+            actual,
+            expected,
+        });
+    }
+    temporary
+        .persist(&path)
+        .map_err(|error| at(&path)(error.error))?;
+    Ok(path)
+}

@@ -1,0 +1,262 @@
+//! One host's action, and the reasons for it.
+
+use std::collections::BTreeMap;
+
+use super::{HostDraft, Target, disk, preflight, process, removal, strangers};
+use crate::config::{HookPoint, Host, HostId};
+use crate::facts::marks::{self, Registration};
+use crate::facts::resources::Node;
+use crate::facts::{Cause, HostFacts, Known};
+use crate::k0s::Version;
+use crate::plan::reason::differences;
+use crate::plan::{Action, HostPlan, Inputs, Intent, Notes, Reason, ReasonKind, hooks};
+use crate::render::{self, ClusterInputs, HostInputs};
+
+/// What is the same for every host.
+pub(super) struct Planner<'a> {
+    pub inputs: Inputs<'a>,
+    pub intent: Intent,
+    pub shared: ClusterInputs<'a>,
+    /// A host has none where its local binary has never been run, or where nothing says.
+    pub versions: BTreeMap<HostId, Version>,
+    pub bootstrap: Option<HostId>,
+}
+
+fn labels(node: &Node) -> BTreeMap<String, String> {
+    node.metadata
+        .labels
+        .iter()
+        .map(|(key, value)| (format!("label {key}"), value.clone()))
+        .collect()
+}
+
+fn taints(node: &Node) -> BTreeMap<String, String> {
+    node.taints()
+        .map(|taint| (format!("taint {}", taint.id()), taint.value))
+        .collect()
+}
+
+fn node_reasons(node: &Node, target: &Target) -> Vec<Reason> {
+    let desired = &target.desired;
+    let before = marks::unmarked(node);
+    let mut after = before.clone();
+    Registration::of(&desired.flags, desired.role).impose(
+        &mut after,
+        &target.registered,
+        desired.version.as_ref(),
+    );
+    let mut reasons = Vec::new();
+    for list in [labels, taints] {
+        reasons.extend(differences(
+            ReasonKind::Node,
+            &list(&before),
+            &list(&after),
+            |key, value| (key.clone(), value.to_owned()),
+        ));
+    }
+    if marks::is_marked(node) {
+        reasons.push(Reason::new(
+            ReasonKind::Leftover,
+            "a cordon or taint from an earlier run is lifted",
+        ));
+    }
+    reasons
+}
+
+impl<'a> Planner<'a> {
+    fn target(&self, host: &Host, facts: &'a HostFacts, notes: &mut Notes) -> Target<'a> {
+        let inputs = HostInputs {
+            host,
+            facts: Some(facts),
+            version: self.versions.get(&host.id).cloned(),
+            is_bootstrap: self.bootstrap == Some(host.id),
+        };
+        let desired = render::host(&self.shared, &inputs);
+        let installed = if facts.joined() { facts.flags() } else { None };
+        Target {
+            facts,
+            files: disk::compare(host, &desired, facts, self.intent, notes),
+            registered: Registration::of(installed.as_ref().unwrap_or(&desired.flags), host.role),
+            desired,
+        }
+    }
+
+    fn action(&self, host: &Host, target: &Target, notes: &mut Notes) -> (Action, Vec<Reason>) {
+        if !target.facts.joined() {
+            let part = if self.bootstrap == Some(host.id) {
+                "creates the cluster"
+            } else {
+                "joins the cluster"
+            };
+            return (Action::Install, vec![Reason::new(ReasonKind::Absent, part)]);
+        }
+        let stale = process::compare(host, target, self.shared.joined_controller, notes);
+        if stale
+            .iter()
+            .any(|reason| reason.kind == ReasonKind::Version)
+        {
+            (Action::Upgrade, stale)
+        } else if !stale.is_empty() {
+            (Action::Restart, stale)
+        } else if self.intent.restart && !self.inputs.history.has_restarted(host.id) {
+            let asked = if self.intent.reboot {
+                "a reboot was asked for"
+            } else {
+                "a restart was asked for"
+            };
+            (
+                Action::Restart,
+                vec![Reason::new(ReasonKind::Request, asked)],
+            )
+        } else {
+            (Action::Write, target.files.reasons.clone())
+        }
+    }
+
+    fn leftovers(&self, host: &Host, facts: &HostFacts) -> Vec<Reason> {
+        let mut reasons = Vec::new();
+        let has_debris = facts.has_debris && !self.inputs.history.has_staged_any(host.id);
+        if facts.open_transaction.is_some() {
+            reasons.push(Reason::new(
+                ReasonKind::Leftover,
+                "a change from an earlier run is confirmed or rolled back",
+            ));
+        } else if has_debris || facts.has_tokens {
+            let statement = "staged files or join tokens from an earlier run are removed";
+            reasons.push(Reason::new(ReasonKind::Leftover, statement));
+        }
+        reasons.extend(hooks::owed_reasons(host, facts));
+        reasons
+    }
+
+    fn converge(&self, draft: &mut HostDraft<'a>, facts: &'a HostFacts, notes: &mut Notes) {
+        let host = draft.host;
+        let mut target = self.target(host, facts, notes);
+        let node = target
+            .desired
+            .node
+            .as_deref()
+            .map(|name| self.inputs.observed.node(name));
+        let live_node = node.as_ref().and_then(Known::value).copied();
+        preflight::check_host(host, &target, live_node, self.inputs.history, notes);
+
+        let (action, mut reasons) = self.action(host, &target, notes);
+        if facts.joined()
+            && let Some(node) = live_node
+        {
+            reasons.extend(node_reasons(node, &target));
+        }
+        reasons.extend(self.leftovers(host, facts));
+        if action.restarts() && facts.process.is_some() && node.is_some_and(|node| node.is_absent())
+        {
+            notes.warn(
+                host,
+                "its Node does not exist; the restart registers it again",
+            );
+        }
+        // The record is part of the transaction, so a rollback takes it away again.
+        match action {
+            Action::Install => target
+                .files
+                .put
+                .extend(hooks::record(host, HookPoint::AfterInstall)),
+            Action::Upgrade => target
+                .files
+                .put
+                .extend(hooks::record(host, HookPoint::AfterUpgrade)),
+            _ => {}
+        }
+        draft.plan.action = if reasons.is_empty() {
+            Action::None
+        } else {
+            action
+        };
+        draft.plan.reasons = reasons;
+        draft.plan.node.clone_from(&target.desired.node);
+        draft.plan.version.clone_from(&target.desired.version);
+        draft.target = Some(target);
+    }
+
+    /// Says whether the host is out of service, where it is, and whether it has to be drained.
+    fn locate(&self, draft: &mut HostDraft, notes: &mut Notes) {
+        let Inputs {
+            cluster, observed, ..
+        } = self.inputs;
+        let (host, plan) = (draft.host, &mut draft.plan);
+        let node = plan
+            .node
+            .as_deref()
+            .map_or(Known::Absent, |name| observed.node(name));
+        let is_stopped = observed
+            .facts(host.id)
+            .is_some_and(|facts| facts.process.is_none());
+        let is_unready = if host.role.is_controller() {
+            !observed.control_plane.is_ready(host.id)
+        } else {
+            node.value().is_some_and(|node| !node.is_ready())
+        };
+        plan.down = is_stopped || is_unready;
+        plan.zone = node.value().and_then(|node| {
+            node.metadata
+                .labels
+                .get(&cluster.options.zone_label)
+                .cloned()
+        });
+        // A kubelet that is not running cannot stop pods, so there is nothing to wait for.
+        let may_have_pods = match node {
+            Known::Is(node) => node.is_ready() && !plan.down,
+            Known::Absent => false,
+            Known::Unknown(_) => !plan.down,
+        };
+        let stops_k0s = plan.action.restarts() || plan.action == Action::Remove;
+        plan.drain = cluster.options.drain.enabled && may_have_pods && stops_k0s;
+        if plan.down && !plan.action.is_disruptive() && draft.target.is_some() {
+            notes.warn(
+                host,
+                "it runs as the file says, and is not healthy; see `muster status`",
+            );
+        }
+    }
+
+    pub fn host(&self, host: &'a Host, notes: &mut Notes) -> HostDraft<'a> {
+        let observed = self.inputs.observed;
+        let plan = HostPlan {
+            skipped: !observed.is_selected(host.id),
+            ..HostPlan::unchanged(host)
+        };
+        let mut draft = HostDraft {
+            host,
+            plan,
+            target: None,
+            wipe: None,
+            old_member: None,
+        };
+        let known = &observed.hosts[&host.id];
+        if draft.plan.skipped {
+            draft.plan.node = strangers::node_of(host, observed);
+            if let Some(cause @ (Cause::Unreachable(_) | Cause::Failed(_))) = known.cause() {
+                notes.warn(host, format!("left out, and not reached: {cause}"));
+            }
+        } else {
+            match known {
+                Known::Is(facts) if !facts.systemd => {
+                    notes.refuse(
+                        host,
+                        "it does not run systemd, and muster manages no other init system",
+                    );
+                }
+                Known::Is(facts) if !host.reset => self.converge(&mut draft, facts, notes),
+                Known::Is(_) | Known::Absent => removal::decide(&mut draft, observed, notes),
+                Known::Unknown(Cause::Unreachable(_)) if host.reset => {
+                    removal::decide(&mut draft, observed, notes)
+                }
+                Known::Unknown(cause) => {
+                    draft.plan.node = strangers::node_of(host, observed);
+                    notes.refuse_unreached(host, cause);
+                }
+            }
+        }
+        self.locate(&mut draft, notes);
+        draft
+    }
+}

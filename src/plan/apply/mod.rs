@@ -1,0 +1,211 @@
+//! `apply` and `restart`: bringing the cluster in line with the file.
+//!
+//! [`decide`] settles what happens to each host and object, and whether that is safe. `phases` then
+//! turns those decisions into steps.
+
+mod disk;
+mod health;
+mod host;
+mod objects;
+mod order;
+mod phases;
+mod preflight;
+mod process;
+mod recover;
+mod removal;
+mod stage;
+pub(super) mod strangers;
+mod tasks;
+mod unknowns;
+mod versions;
+mod workloads;
+
+use super::quorum::Topology;
+use super::{Action, Apply, HostPlan, Inputs, Need, Notes, Plan, Replan, Wave, Wipe};
+use crate::config::{Host, HostId};
+use crate::facts::marks::Registration;
+use crate::facts::{HostFacts, Observed};
+use crate::render::{Addresses, ClusterInputs, Desired};
+use disk::FileWork;
+use objects::ObjectWork;
+
+/// The command that an apply is part of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Apply,
+    Rebuild,
+}
+
+/// What a host that stays is brought to.
+struct Target<'a> {
+    facts: &'a HostFacts,
+    desired: Desired,
+    files: FileWork,
+    /// The labels and taints that the flags gave before this run.
+    registered: Registration,
+}
+
+/// All that is decided about one host.
+struct HostDraft<'a> {
+    host: &'a Host,
+    plan: HostPlan,
+    /// Absent for a host that is left out, removed or not reached.
+    target: Option<Target<'a>>,
+    /// What is deleted from a host that is removed.
+    wipe: Option<Wipe>,
+    /// The etcd member that has to leave before this host is removed or joins again.
+    old_member: Option<String>,
+}
+
+/// An apply's decisions, before they are steps.
+pub(super) struct Draft<'a> {
+    inputs: Inputs<'a>,
+    request: &'a Apply,
+    hosts: Vec<HostDraft<'a>>,
+    objects: ObjectWork<'a>,
+    /// The controller that creates the cluster, if none has yet.
+    bootstrap: Option<HostId>,
+    topology: Topology,
+    worker_budget: usize,
+    outage: Option<String>,
+    notes: Notes,
+    needs: Vec<Need>,
+}
+
+fn bootstrap_controller(
+    Inputs {
+        cluster, observed, ..
+    }: Inputs,
+) -> Option<HostId> {
+    let mut controllers: Vec<_> = observed
+        .reached()
+        .filter(|(id, _)| cluster[*id].role.is_controller())
+        .collect();
+    if controllers.iter().any(|(_, facts)| facts.joined()) {
+        return None;
+    }
+    controllers.retain(|(id, _)| !cluster[*id].reset && observed.is_selected(*id));
+    // One that has a CA was creating the cluster when an earlier run stopped.
+    let begun = controllers.iter().find(|(_, facts)| facts.has_ca_key);
+    begun.or(controllers.first()).map(|(id, _)| *id)
+}
+
+fn runs_dynamic_config(observed: &Observed) -> bool {
+    let mut flags = observed
+        .joined_controllers()
+        .filter_map(|(_, facts)| facts.flags());
+    flags.any(|flags| flags.is_on("enable-dynamic-config"))
+}
+
+fn cluster_inputs<'a>(
+    Inputs {
+        cluster, observed, ..
+    }: Inputs<'a>,
+    notes: &mut Notes,
+) -> ClusterInputs<'a> {
+    // Going back from a dynamic configuration would lose what was edited in it.
+    let stays_dynamic = !cluster.dynamic_config && runs_dynamic_config(observed);
+    if stays_dynamic {
+        notes.warn_all(
+            "the controllers use a dynamic configuration, which stays on; say `dynamicConfig: true` in the file",
+        );
+    }
+    ClusterInputs {
+        cluster,
+        local: &observed.local,
+        addresses: Addresses::new(cluster, &observed.reached().collect()),
+        dynamic_config: cluster.dynamic_config || stays_dynamic,
+        joined_controller: observed.joined_controllers().next().map(|(_, facts)| facts),
+    }
+}
+
+pub(super) fn decide<'a>(request: &'a Apply, purpose: Purpose, inputs: Inputs<'a>) -> Draft<'a> {
+    let cluster = inputs.cluster;
+    let mut notes = Notes::default();
+    let mut needs = Vec::new();
+    let bootstrap = bootstrap_controller(inputs);
+    let planner = host::Planner {
+        inputs,
+        intent: request.intent,
+        shared: cluster_inputs(inputs, &mut notes),
+        versions: versions::choose(inputs, purpose, &mut notes, &mut needs),
+        bootstrap,
+    };
+    let workers = cluster
+        .hosts
+        .iter()
+        .filter(|host| !host.role.is_controller() && !host.reset);
+    let mut draft = Draft {
+        inputs,
+        request,
+        hosts: cluster
+            .hosts
+            .iter()
+            .map(|host| planner.host(host, &mut notes))
+            .collect(),
+        objects: objects::decide(inputs, request.intent, &mut notes),
+        bootstrap,
+        topology: Topology::of(cluster, inputs.observed),
+        worker_budget: cluster
+            .options
+            .budget
+            .of(workers.count())
+            .min(cluster.options.limit),
+        outage: None,
+        notes,
+        needs,
+    };
+    unknowns::account_for(&mut draft);
+    preflight::check(&mut draft);
+    workloads::annotate(&mut draft);
+    order::arrange(&mut draft);
+    draft
+}
+
+impl<'a> Draft<'a> {
+    fn changed(&self) -> impl Iterator<Item = &HostDraft<'a>> {
+        self.hosts
+            .iter()
+            .filter(|one| one.plan.action != Action::None)
+    }
+
+    fn in_wave(&self, wave: Wave) -> impl Iterator<Item = &HostDraft<'a>> {
+        self.hosts.iter().filter(move |one| one.plan.wave() == wave)
+    }
+
+    /// Without the API, a plan knows no Node, pod or zone. So it only brings the controllers back,
+    /// and the rest is planned once they answer.
+    fn recovers_quorum_first(&self) -> bool {
+        !self.inputs.observed.control_plane.has_ready_api()
+            && !self.inputs.history.has(Replan::QuorumRecovered)
+            && self.in_wave(Wave::RecoverControllers).next().is_some()
+    }
+
+    /// The whole apply as one round.
+    pub(super) fn to_plan(&self) -> Plan {
+        Plan {
+            hosts: self.hosts.iter().map(|one| one.plan.clone()).collect(),
+            objects: self.objects.plans.clone(),
+            worker_budget: self.worker_budget,
+            outage: self.outage.clone(),
+            notes: self.notes.clone(),
+            needs: self.needs.clone(),
+            phases: self.phases(),
+            cleanup: self.cleanup(),
+            ..Plan::empty(self.inputs.cluster)
+        }
+    }
+
+    /// As much of the apply as today's facts settle.
+    pub(super) fn to_next_round(&self) -> Plan {
+        let mut plan = self.to_plan();
+        self.recover_quorum_first(&mut plan);
+        self.read_versions_first(&mut plan);
+        self.end_transactions_first(&mut plan);
+        plan
+    }
+}
+
+pub(super) fn plan(request: &Apply, inputs: Inputs) -> Plan {
+    decide(request, Purpose::Apply, inputs).to_next_round()
+}

@@ -1,0 +1,243 @@
+//! What happens to the manifests' objects, and to those that have left the file.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::facts::objects::{Comparison, Inventory, ObjectFacts, ObjectId, is_orphan, owns, uid};
+use crate::facts::{Cause, Known};
+use crate::plan::{ClusterStep, Inputs, Intent, Notes, ObjectAction, ObjectPlan};
+use crate::text::some_of;
+
+/// A kind, or a namespace, may come from a definition applied a moment ago or from a Helm chart.
+const KIND_PATIENCE: Duration = Duration::from_secs(120);
+
+/// The decisions about objects.
+#[derive(Default)]
+pub(super) struct ObjectWork<'a> {
+    pub plans: Vec<ObjectPlan>,
+    apply: Vec<(ObjectId, &'a Value)>,
+    /// With the UID that each has to have.
+    prune: Vec<(ObjectId, String)>,
+    /// Entries of the inventory whose objects no longer exist.
+    forget: BTreeSet<ObjectId>,
+}
+
+fn entry(id: ObjectId, action: ObjectAction, why: impl Into<String>) -> ObjectPlan {
+    ObjectPlan {
+        id,
+        action,
+        why: why.into(),
+    }
+}
+
+/// Whether deleting `object` would take `other` with it, as a namespace or a definition does.
+fn contains(object: &Value, other: &ObjectId) -> bool {
+    match object["kind"].as_str() {
+        Some("Namespace") => object["metadata"]["name"] == other.namespace,
+        Some("CustomResourceDefinition") => {
+            object["spec"]["group"] == other.group()
+                && object["spec"]["names"]["kind"] == other.kind
+        }
+        _ => false,
+    }
+}
+
+fn fate(object: &Value, staying: &[ObjectId], intent: Intent) -> ObjectPlan {
+    let id = ObjectId::of(object);
+    if is_orphan(object) {
+        entry(id, ObjectAction::Keep, "it is annotated orphan")
+    } else if let Some(other) = staying.iter().find(|other| contains(object, other)) {
+        entry(id, ObjectAction::Keep, format!("it holds {other}"))
+    } else if intent.prune {
+        entry(id, ObjectAction::Delete, "")
+    } else {
+        entry(
+            id,
+            ObjectAction::Abandoned,
+            "it has left the file; --prune deletes it",
+        )
+    }
+}
+
+/// The descendants of `object` that are annotated orphan, and not yet in `listed`.
+fn kept_children<'a>(
+    object: &'a Value,
+    orphans: &'a [Value],
+    listed: &mut BTreeSet<&'a str>,
+) -> Vec<ObjectPlan> {
+    let mut plans = Vec::new();
+    let mut parents = vec![object];
+    while let Some(parent) = parents.pop() {
+        for child in orphans {
+            if owns(parent, child) && listed.insert(uid(child)) {
+                let why = format!("a child of {}, annotated orphan", ObjectId::of(parent));
+                plans.push(entry(ObjectId::of(child), ObjectAction::Keep, why));
+                parents.push(child);
+            }
+        }
+    }
+    plans
+}
+
+/// Objects that cannot be dealt with, by the cause.
+#[derive(Default)]
+struct Unknowns(BTreeMap<String, Vec<String>>);
+
+impl Unknowns {
+    fn add(&mut self, id: &ObjectId, cause: &Cause) {
+        self.0
+            .entry(cause.to_string())
+            .or_default()
+            .push(id.to_string());
+    }
+
+    fn lines(self, what: &str) -> Vec<String> {
+        self.0
+            .into_iter()
+            .map(|(cause, ids)| format!("{what} {}: {cause}", some_of(ids, 4)))
+            .collect()
+    }
+}
+
+impl<'a> ObjectWork<'a> {
+    fn manifests(&mut self, manifests: &'a [Value], facts: &ObjectFacts, notes: &mut Notes) {
+        let empty = Inventory::new();
+        let inventory = facts.inventory.value().unwrap_or(&empty);
+        let mut unknowns = Unknowns::default();
+        for (manifest, (id, known)) in manifests.iter().zip(&facts.manifests) {
+            let (action, why) = match (known, facts.inventory.cause()) {
+                (Known::Is(Comparison::Rejected(why)), _) => {
+                    notes.refuse_all(format!("the API would refuse {id}: {why}"));
+                    continue;
+                }
+                (Known::Is(Comparison::Same), Some(_)) => continue,
+                (Known::Is(Comparison::Same), None) if inventory.contains_key(id) => continue,
+                // Applying an object without listing it would lose track of it.
+                (Known::Unknown(cause), _) | (_, Some(cause)) => {
+                    unknowns.add(id, cause);
+                    continue;
+                }
+                (Known::Absent, None) => (ObjectAction::Create, ""),
+                (Known::Is(Comparison::Differs), None) => (ObjectAction::Update, ""),
+                (Known::Is(Comparison::Same), None) => (
+                    ObjectAction::Update,
+                    "it is right, and is taken into muster's inventory",
+                ),
+            };
+            self.plans.push(entry(id.clone(), action, why));
+            self.apply.push((id.clone(), manifest));
+        }
+        self.plans.sort_by_key(|plan| plan.id.rank());
+        self.apply.sort_by_key(|(id, _)| id.rank());
+        for line in unknowns.lines("cannot apply") {
+            notes.block_all(line);
+        }
+    }
+
+    /// Returns what cannot be told about the objects that have left the file.
+    fn abandoned(&mut self, facts: &ObjectFacts, intent: Intent) -> Vec<String> {
+        let orphans = facts.orphans.value().map_or(&[][..], Vec::as_slice);
+        let in_file = facts.manifests.iter().map(|(id, _)| id.clone());
+        let staying: Vec<ObjectId> = orphans.iter().map(ObjectId::of).chain(in_file).collect();
+        let mut listed: BTreeSet<&str> = facts
+            .abandoned
+            .iter()
+            .filter_map(|(_, live)| live.value())
+            .map(uid)
+            .collect();
+        let mut unknowns = Unknowns::default();
+        let mut plans = Vec::new();
+        for (id, live) in &facts.abandoned {
+            match (live, facts.orphans.cause()) {
+                (Known::Absent, _) => {
+                    self.forget.insert(id.clone());
+                }
+                // It may own, or hold, an object that has to be kept.
+                (Known::Unknown(cause), _) | (_, Some(cause)) => unknowns.add(id, cause),
+                (Known::Is(object), None) => {
+                    let plan = fate(object, &staying, intent);
+                    if plan.action == ObjectAction::Delete {
+                        self.prune.push((plan.id.clone(), uid(object).to_owned()));
+                    }
+                    plans.push(plan);
+                    plans.extend(kept_children(object, orphans, &mut listed));
+                }
+            }
+        }
+        plans.sort_by_key(|plan| Reverse(plan.id.rank()));
+        self.plans.extend(plans);
+        self.prune.sort_by_key(|(id, _)| Reverse(id.rank()));
+        unknowns.lines("cannot tell whether it is safe to prune")
+    }
+
+    pub fn steps(&self, inputs: Inputs) -> Vec<ClusterStep> {
+        let patience = KIND_PATIENCE.min(inputs.cluster.options.health_timeout);
+        let mut kept = inputs
+            .observed
+            .local
+            .kept
+            .value()
+            .map(|kept| kept.objects.clone())
+            .unwrap_or_default();
+        kept.sort_by_key(|object| ObjectId::of(object).rank());
+        let restores = !kept.is_empty();
+        let mut steps = Vec::new();
+        // A kept Secret has to be back before whatever would make a new one.
+        if restores {
+            steps.push(ClusterStep::RestoreKept {
+                objects: kept,
+                patience,
+            });
+        }
+        if !self.apply.is_empty() || !self.prune.is_empty() {
+            let add = self.apply.iter().map(|(id, _)| id.clone()).collect();
+            steps.push(ClusterStep::Track {
+                add,
+                forget: self.forget.clone(),
+            });
+            for (_, manifest) in &self.apply {
+                steps.push(ClusterStep::Apply {
+                    manifest: (*manifest).clone(),
+                    patience,
+                });
+            }
+            if !self.prune.is_empty() {
+                steps.push(ClusterStep::Prune(self.prune.clone()));
+            }
+            steps.push(ClusterStep::SaveInventory);
+        }
+        if restores {
+            steps.push(ClusterStep::RestoreRemaining { patience });
+        }
+        steps
+    }
+}
+
+pub(super) fn decide<'a>(inputs: Inputs<'a>, intent: Intent, notes: &mut Notes) -> ObjectWork<'a> {
+    let observed = inputs.observed;
+    let mut work = ObjectWork::default();
+    // Objects belong to no host, so a run that is narrowed to some leaves them alone.
+    if observed.is_narrowed() {
+        return work;
+    }
+    work.manifests(&inputs.cluster.manifests, &observed.objects, notes);
+    let mut unknown = work.abandoned(&observed.objects, intent);
+    if let Some(cause) = observed.objects.inventory.cause()
+        && (intent.prune || observed.control_plane.has_ready_api())
+    {
+        unknown.push(format!(
+            "cannot tell which objects have left the file: {cause}"
+        ));
+    }
+    for line in unknown {
+        if intent.prune {
+            notes.block_all(line)
+        } else {
+            notes.warn_all(line)
+        }
+    }
+    work
+}

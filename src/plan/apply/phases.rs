@@ -1,0 +1,261 @@
+//! The phases of an apply, in order, and how each is scheduled.
+
+use super::tasks::Gating;
+use super::{Draft, HostDraft};
+use crate::config::HookPoint;
+use crate::facts::InstallPaths;
+use crate::k0s::config::Storage;
+use crate::plan::quorum::Quorum;
+use crate::plan::{
+    Action, Cleanup, ClusterStep, HostTask, Phase, PhaseName, Rolling, RollingHost, Schedule, Wave,
+    backup, hooks,
+};
+
+impl Draft<'_> {
+    pub(super) fn phases(&self) -> Vec<Phase> {
+        let cluster = self.inputs.cluster;
+        let staying: Vec<&HostDraft> = self
+            .hosts
+            .iter()
+            .filter(|one| one.target.is_some())
+            .collect();
+        let hooked_early = staying.iter().filter(|one| !one.defers_hook());
+        let mut phases = vec![
+            self.stage_phase(),
+            hooks::phase(
+                cluster,
+                HookPoint::BeforeApply,
+                hooked_early.map(|one| one.host),
+            ),
+            self.backup_before_upgrade(),
+            self.wave(Wave::Write, PhaseName::Write, self.parallel()),
+            self.recover_controllers(),
+            self.wave(
+                Wave::RemoveDead,
+                PhaseName::RemoveDead,
+                Schedule::OneAtATime,
+            ),
+        ];
+        if self.bootstrap.is_some() {
+            phases.extend(self.create());
+        } else {
+            phases.extend([
+                // A new etcd member counts towards the quorum before it has started.
+                self.wave(
+                    Wave::JoinControllers,
+                    PhaseName::JoinControllers,
+                    Schedule::OneAtATime,
+                ),
+                self.taint_pending(),
+                self.wave(
+                    Wave::RollControllers,
+                    PhaseName::RollControllers,
+                    Schedule::LeaderLast,
+                ),
+                self.wave(Wave::JoinWorkers, PhaseName::JoinWorkers, self.parallel()),
+            ]);
+        }
+        phases.extend([
+            self.wave(Wave::RollWorkers, PhaseName::RollWorkers, self.rolling()),
+            self.wave(Wave::Remove, PhaseName::Remove, Schedule::OneAtATime),
+            Phase::on_cluster(PhaseName::Manifests, self.objects.steps(self.inputs)),
+            self.await_ready(),
+            self.await_status(),
+            hooks::phase(
+                cluster,
+                HookPoint::AfterApply,
+                staying.iter().map(|one| one.host),
+            ),
+        ]);
+        phases.into_iter().flatten().collect()
+    }
+
+    pub(super) fn parallel(&self) -> Schedule {
+        Schedule::Parallel {
+            limit: self.inputs.cluster.options.limit,
+        }
+    }
+
+    fn tasks(&self, wave: Wave, gating: Gating) -> Vec<HostTask> {
+        self.in_wave(wave)
+            .filter_map(|one| self.task(one, gating))
+            .collect()
+    }
+
+    fn wave(&self, wave: Wave, name: PhaseName, schedule: Schedule) -> Option<Phase> {
+        Phase::on_hosts(name, schedule, self.tasks(wave, Gating::KeepQuorum))
+    }
+
+    /// Whether the first controller is about to be upgraded. An upgrade that has begun has its
+    /// backup, from the old version.
+    pub(super) fn wants_backup(&self) -> bool {
+        let mut upgraded = self
+            .changed()
+            .filter(|one| one.host.role.is_controller() && one.plan.action == Action::Upgrade);
+        let Some(first) = upgraded.next() else {
+            return false;
+        };
+        let has_begun = self
+            .inputs
+            .observed
+            .joined_controllers()
+            .any(|(_, facts)| facts.version() == first.plan.version);
+        self.inputs.cluster.options.backup_before_upgrade && !has_begun
+    }
+
+    pub(super) fn backup_before_upgrade(&self) -> Option<Phase> {
+        let (host, facts) = backup::ready_controller(self.inputs.cluster, self.inputs.observed)?;
+        if !self.wants_backup() || facts.storage() == Storage::ExternalEtcd {
+            return None;
+        }
+        backup::phase(host, facts, None)
+    }
+
+    /// Without a quorum no controller would become ready alone, so they start together.
+    pub(super) fn recover_controllers(&self) -> Option<Phase> {
+        let name = PhaseName::RecoverControllers;
+        if Quorum::new(&self.inputs.observed.control_plane, self.topology).holds() {
+            return self.wave(Wave::RecoverControllers, name, Schedule::LeaderLast);
+        }
+        let tasks = self.tasks(Wave::RecoverControllers, Gating::NoQuorumToKeep);
+        Phase::on_hosts(name, Schedule::Parallel { limit: tasks.len() }, tasks)
+    }
+
+    /// The API pauses while etcd grows from one member to two, and a worker that asks for its
+    /// certificate then may back off for half a minute. So the workers wait for the second
+    /// controller, and join while the others do.
+    fn create(&self) -> [Option<Phase>; 3] {
+        let mut controllers = self
+            .tasks(Wave::JoinControllers, Gating::KeepQuorum)
+            .into_iter();
+        let first = Vec::from_iter(controllers.next());
+        let second = Vec::from_iter(controllers.next());
+        let schedule = Schedule::SideBySide {
+            in_order: controllers.len(),
+            limit: self.inputs.cluster.options.limit,
+        };
+        let rest = controllers
+            .chain(self.tasks(Wave::JoinWorkers, Gating::KeepQuorum))
+            .collect();
+        [
+            Phase::on_hosts(PhaseName::Bootstrap, Schedule::OneAtATime, first),
+            Phase::on_hosts(PhaseName::Join, Schedule::OneAtATime, second),
+            Phase::on_hosts(PhaseName::Join, schedule, rest),
+        ]
+    }
+
+    fn taint_pending(&self) -> Option<Phase> {
+        let drained = self
+            .hosts
+            .iter()
+            .filter(|one| one.plan.drain && !one.plan.down);
+        let nodes: Vec<String> = drained.filter_map(|one| one.plan.node.clone()).collect();
+        if nodes.len() < 2 || self.hosts.iter().all(|one| one.plan.pods == 0) {
+            return None;
+        }
+        Phase::on_cluster(
+            PhaseName::TaintPending,
+            vec![ClusterStep::TaintPending(nodes)],
+        )
+    }
+
+    fn rolling(&self) -> Schedule {
+        let mut rolling = Rolling {
+            budget: self.worker_budget,
+            hosts: Default::default(),
+            counted: Default::default(),
+            stopped: Default::default(),
+            patience: self.inputs.cluster.options.health_timeout,
+        };
+        for HostDraft { plan, .. } in self.in_wave(Wave::RollWorkers) {
+            let risks = plan.risks().map(str::to_owned).collect();
+            let host = RollingHost {
+                node: plan.node.clone(),
+                zone: plan.zone.clone(),
+                down: plan.down,
+                risks,
+            };
+            rolling.hosts.insert(plan.id, host);
+        }
+        for HostDraft { plan, .. } in &self.hosts {
+            if plan.role.is_controller() || plan.action == Action::Remove {
+                continue;
+            }
+            let facts = self.inputs.observed.facts(plan.id);
+            let is_stopped = facts.is_some_and(|facts| facts.joined() && facts.process.is_none());
+            if is_stopped && !plan.action.is_disruptive() {
+                rolling.stopped.extend(plan.node.clone());
+            } else {
+                rolling.counted.extend(plan.node.clone());
+            }
+        }
+        Schedule::Rolling(rolling)
+    }
+
+    fn await_ready(&self) -> Option<Phase> {
+        let options = &self.inputs.cluster.options;
+        let new = self
+            .changed()
+            .filter(|one| one.plan.action == Action::Install);
+        let nodes: Vec<_> = new
+            .filter_map(|one| Some((one.host.id, one.plan.node.clone()?)))
+            .collect();
+        if nodes.is_empty() || !options.wait {
+            return None;
+        }
+        Phase::on_cluster(
+            PhaseName::AwaitReady,
+            vec![ClusterStep::AwaitReady {
+                nodes,
+                timeout: options.health_timeout,
+            }],
+        )
+    }
+
+    fn await_status(&self) -> Option<Phase> {
+        let mut hosts = Vec::new();
+        for one in self
+            .in_wave(Wave::JoinWorkers)
+            .chain(self.in_wave(Wave::RollWorkers))
+        {
+            if let Some(target) = &one.target
+                && target.desired.flags.text("status-socket").is_none()
+            {
+                hosts.push((one.host.id, target.desired.paths.clone()));
+            }
+        }
+        if hosts.is_empty() {
+            return None;
+        }
+        let limit = self.inputs.cluster.options.limit;
+        Phase::on_cluster(
+            PhaseName::AwaitStatus,
+            vec![ClusterStep::AwaitStatus { hosts, limit }],
+        )
+    }
+
+    pub(super) fn cleanup(&self) -> Cleanup {
+        let makes_tokens = self.changed().any(|one| one.plan.action == Action::Install);
+        let drains = self.changed().any(|one| one.plan.drain);
+        let mut cleanup = Cleanup {
+            limit: self.inputs.cluster.options.limit,
+            ..Cleanup::default()
+        };
+        for HostDraft { host, plan, .. } in &self.hosts {
+            let is_touched =
+                plan.action != Action::None || (makes_tokens && host.role.is_controller());
+            if is_touched
+                && plan.action != Action::Remove
+                && self.inputs.observed.facts(host.id).is_some()
+            {
+                cleanup.tidy.push((host.id, InstallPaths::of(host)));
+            }
+            if drains && plan.action != Action::None {
+                cleanup
+                    .release
+                    .extend(plan.node.clone().map(|node| (host.id, node)));
+            }
+        }
+        cleanup
+    }
+}

@@ -1,0 +1,230 @@
+//! Refusals that follow from one host's own settings and facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::config::{Content, Host};
+use crate::facts::resources::Node;
+use crate::facts::{HostFacts, STATE_DIR, Space};
+use crate::k0s::config::{self as k0s_config, PEER_ADDRESS, Storage};
+use crate::k0s::{Flags, Role};
+use crate::plan::apply::Target;
+use crate::plan::{History, Notes};
+use crate::render::{Desired, File, Kind, Source};
+use crate::systemd::Unit;
+use crate::text::some_of;
+
+const MIB: u64 = 1 << 20;
+/// Room asked for a k0s binary whose size is not known before it is downloaded.
+const DOWNLOAD_SIZE: u64 = 300 * MIB;
+
+const REJOIN: &str = "Remove the host with `reset: true` and its old settings, then add it again";
+const MIGRATE: &str = "Build a new cluster and move the workloads to it";
+
+/// Collects the settings that would change, and cannot on an installed host.
+#[derive(Default)]
+struct Immutable(Vec<String>);
+
+impl Immutable {
+    fn compare(&mut self, what: &str, old: &str, new: &str, advice: &str) {
+        if old != new {
+            self.0.push(format!(
+                "{what} cannot change in place from {old} to {new}. {advice}"
+            ));
+        }
+    }
+}
+
+fn first_node_ip(flags: &Flags) -> Option<&str> {
+    flags.kubelet_arg("--node-ip")?.split(',').next()
+}
+
+fn immutable(Target { facts, desired, .. }: &Target, node: Option<&Node>) -> Vec<String> {
+    let Some(flags) = facts.flags() else {
+        return Vec::new();
+    };
+    let mut found = Immutable::default();
+    if facts.joined() || facts.is_controller() != desired.role.is_controller() {
+        found.compare(
+            "the role",
+            facts.role().map_or("", Role::name),
+            desired.role.name(),
+            REJOIN,
+        );
+    }
+    // On a joined host a hand-edited unit may name another directory, while the data is where the file says.
+    if !facts.joined() {
+        found.compare(
+            "the data directory",
+            flags.data_dir(),
+            desired.flags.data_dir(),
+            REJOIN,
+        );
+        return found.0;
+    }
+    if let Some(name) = &desired.node {
+        found.compare("the node name", &facts.node_name(&flags), name, REJOIN);
+        found.compare(
+            "the kubelet's directory",
+            &flags.kubelet_dir(),
+            &desired.flags.kubelet_dir(),
+            REJOIN,
+        );
+        let in_use = first_node_ip(&flags).or_else(|| node?.internal_ips().next());
+        if let (Some(old), Some(new)) = (in_use, first_node_ip(&desired.flags)) {
+            found.compare("the node's address", old, new, REJOIN);
+        }
+    }
+    if let (Some(k0s_yaml), Some(old)) = (&desired.k0s_yaml, facts.k0s_config()) {
+        let storage = if facts.has_etcd_data {
+            Storage::Etcd
+        } else {
+            facts.storage()
+        };
+        found.compare(
+            "the storage",
+            storage.name(),
+            Storage::of(&k0s_yaml.value, desired.role).name(),
+            MIGRATE,
+        );
+        if let (Some(old), Some(new)) = (
+            k0s_config::text(&old, PEER_ADDRESS),
+            k0s_config::text(&k0s_yaml.value, PEER_ADDRESS),
+        ) {
+            found.compare("etcd's peer address", old, new, REJOIN);
+        }
+    }
+    found.0
+}
+
+fn size(file: &File) -> u64 {
+    match &file.source {
+        Source::Text(text) => text.len() as u64,
+        Source::Local { size, .. } => *size,
+        Source::Url { .. } if file.kind == Kind::Binary => DOWNLOAD_SIZE,
+        Source::Url { .. } => 0,
+    }
+}
+
+/// `files` are those that have yet to be staged.
+fn lack_of_space(facts: &HostFacts, files: &[&File]) -> Vec<String> {
+    let mut writes: Vec<(&str, u64)> = files
+        .iter()
+        .map(|file| (file.path.as_str(), size(file)))
+        .collect();
+    if !writes.is_empty() {
+        writes.push((STATE_DIR, 0));
+    }
+    let mut needs: BTreeMap<&str, (&Space, u64)> = BTreeMap::new();
+    for (path, size) in writes {
+        if let Some(space) = facts.space_at(path) {
+            needs.entry(&space.file_system).or_insert((space, MIB)).1 += size;
+        }
+    }
+    let short = needs
+        .into_values()
+        .filter(|(space, needed)| *needed > space.free);
+    let problems = short.map(|(space, needed)| {
+        let (free, needed) = (space.free / MIB, needed.div_ceil(MIB));
+        format!(
+            "the disk under {} has {free} MiB free, and {needed} MiB is needed",
+            space.directory
+        )
+    });
+    problems.collect()
+}
+
+fn missing_interface(host: &Host, facts: &HostFacts) -> Option<String> {
+    let name = host.private_interface.as_deref()?;
+    let present: BTreeSet<&str> = facts
+        .addresses
+        .iter()
+        .map(|address| address.interface.as_str())
+        .collect();
+    if host.private_address.is_some() || present.contains(name) {
+        return None;
+    }
+    Some(format!(
+        "`privateInterface: {name}` has no address here; those that have are {}",
+        some_of(present, 6)
+    ))
+}
+
+fn overridden_command(host: &Host, Target { facts, desired, .. }: &Target, notes: &mut Notes) {
+    let version = desired.version.as_ref();
+    for (path, text) in &facts.drop_ins {
+        let Some(argv) = Unit::parse(text).argv else {
+            continue;
+        };
+        let theirs = Flags::from_argv(argv.get(1..).unwrap_or_default(), version);
+        if theirs.meaning(version) == desired.flags.meaning(version) {
+            notes.warn(
+                host,
+                format!("{path} overrides ExecStart, so a change of flags will be refused"),
+            );
+        } else {
+            let effect = "so the file's flags would have no effect. Take that line out";
+            notes.refuse(host, format!("{path} overrides ExecStart, {effect}"));
+        }
+    }
+}
+
+fn bad_uploads(host: &Host, desired: &Desired) -> Vec<String> {
+    let mut problems = Vec::new();
+    for upload in &host.files {
+        let is_pinned = upload.sha256.is_some() && !matches!(upload.content, Content::Url(_));
+        if is_pinned
+            && desired
+                .files
+                .iter()
+                .any(|file| file.path == upload.path && file.digest != upload.sha256)
+        {
+            problems.push(format!(
+                "the content for {} does not match its `sha256`",
+                upload.path
+            ));
+        }
+    }
+    let paths: BTreeSet<&str> = desired
+        .files
+        .iter()
+        .map(|file| file.path.as_str())
+        .collect();
+    if paths.len() < desired.files.len() {
+        let own = "the k0s binary, its unit or its environment file";
+        problems.push(format!(
+            "a `files` entry would overwrite {own}, which muster writes itself"
+        ));
+    }
+    problems
+}
+
+pub(in crate::plan::apply) fn check(
+    host: &Host,
+    target: &Target,
+    node: Option<&Node>,
+    history: &History,
+    notes: &mut Notes,
+) {
+    let unstaged = target
+        .files
+        .put
+        .iter()
+        .filter(|file| !history.has_staged(host.id, &target.place(&file.path), file));
+    let mut problems = immutable(target, node);
+    problems.extend(lack_of_space(
+        target.facts,
+        &unstaged.collect::<Vec<&File>>(),
+    ));
+    problems.extend(missing_interface(host, target.facts));
+    problems.extend(bad_uploads(host, &target.desired));
+    if target.facts.half_reset {
+        let advice = "run `muster reset` or `muster rebuild` to finish it";
+        problems.push(format!(
+            "a reset or a restore of this host was cut short; {advice}"
+        ));
+    }
+    for problem in problems {
+        notes.refuse(host, problem);
+    }
+    overridden_command(host, target, notes);
+}

@@ -1,0 +1,66 @@
+//! What `reset: true` means for one host: its Node, its etcd member and its files.
+
+use super::{HostDraft, strangers};
+use crate::config::{HookPoint, Host};
+use crate::facts::Observed;
+use crate::plan::{Action, Notes, Reason, ReasonKind, Wipe, hooks};
+
+/// The host's Node, unless another host has taken the name over, or is the same machine.
+fn own_node(host: &Host, observed: &Observed) -> Option<String> {
+    let name = strangers::node_of(host, observed)?;
+    let mut others = observed
+        .reached()
+        .filter(|(id, facts)| *id != host.id && facts.joined());
+    let is_taken = others.any(|(_, facts)| {
+        facts
+            .flags()
+            .is_some_and(|flags| facts.node_name(&flags) == name)
+    });
+    if is_taken || observed.node(&name).is_absent() {
+        None
+    } else {
+        Some(name)
+    }
+}
+
+pub(super) fn decide(draft: &mut HostDraft, observed: &Observed, notes: &mut Notes) {
+    let host = draft.host;
+    let mut statements = Vec::new();
+    draft.plan.node = own_node(host, observed);
+    if let Some(name) = &draft.plan.node
+        && observed.node(name).value().is_some()
+    {
+        statements.push(format!("its Node {name} is deleted"));
+    }
+    if host.role.is_controller() && strangers::member_of(host, observed).is_some() {
+        statements.push("it leaves etcd".to_owned());
+    }
+    let mut owed = Vec::new();
+    match observed.facts(host.id) {
+        Some(facts) if facts.is_installed() => match Wipe::of(host, facts, &[]) {
+            Ok(wipe) => {
+                statements.push(format!(
+                    "k0s and {} are deleted from it",
+                    wipe.paths.data_dir
+                ));
+                draft.wipe = Some(wipe);
+            }
+            Err(problem) => notes.refuse(host, problem.to_string()),
+        },
+        Some(facts) if facts.owed_hooks.contains(&HookPoint::AfterReset) => {
+            owed = hooks::owed_reasons(host, facts)
+        }
+        Some(_) => {}
+        None => notes.warn(
+            host,
+            "it cannot be reached, so it is not cleaned; wipe it before it comes back",
+        ),
+    }
+    let asked = statements
+        .into_iter()
+        .map(|statement| Reason::new(ReasonKind::Request, statement));
+    draft.plan.reasons = asked.chain(owed).collect();
+    if !draft.plan.reasons.is_empty() {
+        draft.plan.action = Action::Remove;
+    }
+}

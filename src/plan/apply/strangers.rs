@@ -1,0 +1,125 @@
+//! Which Node and which etcd member each host is, and which belong to no host in the file.
+
+use std::collections::BTreeSet;
+
+use crate::config::Host;
+use crate::facts::{HostFacts, Member, Observed};
+use crate::k0s::config::{self as k0s_config, PEER_ADDRESS};
+use crate::plan::Inputs;
+
+fn is_named(host: &Host, address: &str) -> bool {
+    host.addresses().any(|own| own == address)
+}
+
+/// The name that a host's kubelet has registered, or would.
+fn registered_name(host: &Host, facts: &HostFacts) -> String {
+    match (facts.flags(), &host.hostname) {
+        (Some(flags), _) => facts.node_name(&flags),
+        (None, Some(name)) => name.to_lowercase(),
+        (None, None) => facts.node_name(&host.flags),
+    }
+}
+
+/// The name of a host's Node. One that could not be asked is looked up by name or by address.
+pub(super) fn node_of(host: &Host, observed: &Observed) -> Option<String> {
+    if !host.role.runs_pods() {
+        return None;
+    }
+    if let Some(facts) = observed.facts(host.id) {
+        return Some(registered_name(host, facts));
+    }
+    let nodes = observed.nodes.value()?;
+    if let Some(name) = host
+        .hostname
+        .as_deref()
+        .or(host.flags.kubelet_arg("--hostname-override"))
+    {
+        let name = name.to_lowercase();
+        return nodes.contains_key(&name).then_some(name);
+    }
+    let found = nodes.iter().find(|(name, node)| {
+        **name == host.address() || node.internal_ips().any(|ip| is_named(host, ip))
+    });
+    found.map(|(name, _)| name.clone())
+}
+
+fn has_peer_address(facts: &HostFacts, address: &str) -> bool {
+    facts.has_address(address)
+        || facts
+            .k0s_config()
+            .is_some_and(|config| k0s_config::text(&config, PEER_ADDRESS) == Some(address))
+}
+
+/// The etcd member that a controller is, or was before it was wiped.
+pub(super) fn member_of<'a>(host: &Host, observed: &'a Observed) -> Option<&'a Member> {
+    let plane = &observed.control_plane;
+    if plane
+        .health
+        .get(&host.id)
+        .is_some_and(|health| health.member.is_some())
+    {
+        return plane.member_of(host.id);
+    }
+    let facts = observed.facts(host.id);
+    let is_joined = facts.is_some_and(HostFacts::joined);
+    plane.members.iter().flatten().find(|member| {
+        let address = member.address();
+        let answers_elsewhere = plane
+            .health
+            .values()
+            .any(|health| health.member.as_ref() == Some(&member.id));
+        // A member that is down still belongs to the machine that has its data.
+        let lives_elsewhere = !is_joined
+            && observed
+                .joined_controllers()
+                .any(|(_, other)| has_peer_address(other, address));
+        let is_own =
+            is_named(host, address) || facts.is_some_and(|facts| has_peer_address(facts, address));
+        is_own && !answers_elsewhere && !lives_elsewhere
+    })
+}
+
+/// What is certainly in the cluster and not in the file. While a host can be neither reached nor
+/// recognised, any Node or member may be that host's, so none is listed.
+pub(in crate::plan) struct Strangers<'a> {
+    pub nodes: Vec<&'a str>,
+    pub members: Vec<&'a Member>,
+}
+
+impl<'a> Strangers<'a> {
+    pub fn find(
+        Inputs {
+            cluster, observed, ..
+        }: Inputs<'a>,
+    ) -> Self {
+        let all_nodes = observed
+            .nodes
+            .value()
+            .into_iter()
+            .flat_map(|nodes| nodes.keys());
+        let mut nodes: BTreeSet<&str> = all_nodes.map(String::as_str).collect();
+        let mut members: Vec<&Member> = observed.control_plane.members.iter().flatten().collect();
+        for host in &cluster.hosts {
+            let is_unknown = observed.facts(host.id).is_none();
+            match node_of(host, observed) {
+                Some(name) => {
+                    nodes.remove(name.as_str());
+                }
+                None if is_unknown && host.role.runs_pods() => nodes.clear(),
+                None => {}
+            }
+            if !host.role.is_controller() {
+                continue;
+            }
+            match member_of(host, observed) {
+                Some(own) => members.retain(|member| member.id != own.id),
+                None if is_unknown => members.clear(),
+                None => {}
+            }
+        }
+        Self {
+            nodes: Vec::from_iter(nodes),
+            members,
+        }
+    }
+}

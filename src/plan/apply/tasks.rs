@@ -1,0 +1,401 @@
+//! The steps that carry out one host's action. An install and a restart are the same kind of task:
+//! both commit files in a transaction, start k0s, and prove it healthy.
+
+use std::time::Duration;
+
+use super::health::BOOT_TIME;
+use super::{Draft, HostDraft, Target};
+use crate::config::{HookPoint, Host};
+use crate::facts::InstallPaths;
+use crate::facts::kept::CA_FILES;
+use crate::facts::marks::Registration;
+use crate::k0s::{Version, config as k0s_config};
+use crate::plan::quorum::{Disruption, Gate};
+use crate::plan::{
+    Action, Change, Commit, HealthCheck, HostTask, JoinToken, NodeUpdate, ReasonKind, RevisionNote,
+    Rollback, Step, hooks,
+};
+use crate::render::{self, File, Kind};
+
+/// The host's timer waits this much longer than muster does, so that the two do not race.
+const TIMER_MARGIN: Duration = Duration::from_secs(20);
+/// A token is handed out for this long, and then lives on for one host's time to join.
+const TOKEN_SHARED_FOR: Duration = Duration::from_secs(300);
+const LONGEST_JOIN: Duration = Duration::from_secs(1500);
+
+/// Whether a controller's restart waits for the others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Gating {
+    KeepQuorum,
+    NoQuorumToKeep,
+}
+
+impl Target<'_> {
+    fn commit(&self) -> Commit {
+        let files = &self.files;
+        let put = files
+            .put
+            .iter()
+            .map(|file| Change::Put(self.place(&file.path)));
+        let fix = files
+            .fix
+            .iter()
+            .map(|file| Change::Access(file.path.clone(), file.access.clone()));
+        let prune = files
+            .prune
+            .iter()
+            .map(|path| Change::Remove(self.place(path)));
+        let mut commit = Commit::new(&self.desired.paths, put.chain(fix).chain(prune).collect());
+        commit.digests.clone_from(&files.digests);
+        if self.desired.role.is_controller() {
+            let config = self
+                .desired
+                .k0s_yaml
+                .as_ref()
+                .map_or(&serde_json::Value::Null, |k0s_yaml| &k0s_yaml.value);
+            commit.users.extend(k0s_config::system_users(config));
+        }
+        commit
+    }
+
+    fn update_node(&self) -> Option<Step> {
+        Some(Step::UpdateNode(Box::new(NodeUpdate {
+            name: self.desired.node.clone()?,
+            desired: Registration::of(&self.desired.flags, self.desired.role),
+            previous: self.registered.clone(),
+            version: self.desired.version.clone(),
+        })))
+    }
+
+    /// The hooks that the host owes already, and the one that it owes once `now_due` has happened.
+    fn owed_hooks(&self, host: &Host, now_due: Option<HookPoint>) -> Vec<Step> {
+        let mut points = self.facts.owed_hooks.clone();
+        points.extend(now_due.filter(|point| host.hooks.contains_key(point)));
+        points
+            .into_iter()
+            .map(|point| hooks::owed_step(host, point))
+            .collect()
+    }
+
+    fn changes_minor_version(&self) -> bool {
+        self.facts.version().as_ref().map(Version::line)
+            != self.desired.version.as_ref().map(Version::line)
+    }
+}
+
+impl HostDraft<'_> {
+    /// Whether `apply.before` waits for the host's own task. It may run a file that the task commits.
+    pub(super) fn defers_hook(&self) -> bool {
+        let mut new_files = self.target.iter().flat_map(|target| &target.files.put);
+        self.plan.action == Action::Install
+            || (self.plan.action.restarts() && new_files.any(|file| file.kind == Kind::Upload))
+    }
+
+    fn task(&self, steps: Vec<Step>, rollback: Rollback) -> HostTask {
+        HostTask {
+            host: self.host.id,
+            action: Some(self.plan.action),
+            steps,
+            rollback,
+        }
+    }
+}
+
+impl Draft<'_> {
+    fn gate(&self, disruption: Disruption) -> Step {
+        Step::Check(Gate {
+            disruption,
+            topology: self.topology,
+        })
+    }
+
+    fn drain(&self, draft: &HostDraft) -> Vec<Step> {
+        let options = &self.inputs.cluster.options;
+        let (Some(node), true) = (&draft.plan.node, draft.plan.drain) else {
+            return Vec::new();
+        };
+        let mut steps = vec![
+            Step::Cordon { node: node.clone() },
+            Step::Drain {
+                node: node.clone(),
+                settings: options.drain.clone(),
+            },
+        ];
+        // NoExecute pays no heed to disruption budgets, so it comes only when they have had their say.
+        if let Some(taint) = &options.evict_taint
+            && (options.taint_controllers || !draft.host.role.is_controller())
+        {
+            steps.push(Step::Taint {
+                node: node.clone(),
+                taint: taint.clone(),
+            });
+        }
+        steps
+    }
+
+    fn leave_etcd(&self, draft: &HostDraft) -> Vec<Step> {
+        match &draft.old_member {
+            Some(member) => vec![
+                self.gate(Disruption::RemoveVoter),
+                Step::LeaveEtcd {
+                    member: member.clone(),
+                },
+            ],
+            None => Vec::new(),
+        }
+    }
+
+    /// For a host whose process is right already.
+    fn write(&self, draft: &HostDraft, target: &Target) -> HostTask {
+        let mut steps = Vec::new();
+        if draft.plan.has_reason(ReasonKind::Disk) {
+            let note = target.facts.process.as_ref().map(|process| RevisionNote {
+                instance: process.instance.clone(),
+                revision: target.desired.revision.to_string(),
+            });
+            steps.push(Step::Write {
+                commit: target.commit(),
+                note,
+            });
+        }
+        if self.inputs.observed.nodes.value().is_some() {
+            steps.extend(target.update_node());
+        }
+        steps.extend(target.owed_hooks(draft.host, None));
+        draft.task(steps, Rollback::Nothing)
+    }
+
+    fn health_after_restart(&self, draft: &HostDraft, target: &Target) -> Box<HealthCheck> {
+        let options = &self.inputs.cluster.options;
+        let mut check = HealthCheck::of_desired(&target.desired, options);
+        check.old_instance = target
+            .facts
+            .process
+            .as_ref()
+            .map(|process| process.instance.clone());
+        if self.request.intent.reboot {
+            check.old_boot = Some(target.facts.boot.clone());
+            check.timeout += BOOT_TIME;
+        }
+        if let Some(node) = &mut check.node {
+            node.ready = options.wait || draft.plan.drain;
+            if draft.plan.action == Action::Upgrade {
+                node.version = target.desired.version.as_ref().map(Version::kubernetes);
+            }
+        }
+        check
+    }
+
+    fn health_after_rollback(
+        &self,
+        draft: &HostDraft,
+        target: &Target,
+    ) -> Option<Box<HealthCheck>> {
+        if draft.plan.down {
+            return None;
+        }
+        let mut check = HealthCheck::of_observed(target.facts, &self.inputs.cluster.options);
+        if let Some(node) = &mut check.node {
+            node.ready = draft.plan.drain;
+        }
+        Some(check)
+    }
+
+    fn restart(&self, draft: &HostDraft, target: &Target, gating: Gating) -> HostTask {
+        let host = draft.host;
+        let is_upgrade = draft.plan.action == Action::Upgrade;
+        let mut steps = self.drain(draft);
+        if is_upgrade {
+            steps.extend(hooks::step(host, HookPoint::BeforeUpgrade));
+        }
+        if host.role.is_controller() && gating == Gating::KeepQuorum {
+            // A drain or a hook can take minutes, so the gate is asked before them and after.
+            if !steps.is_empty() {
+                steps.insert(0, self.gate(Disruption::Restart));
+            }
+            steps.push(self.gate(Disruption::Restart));
+        }
+
+        let check = self.health_after_restart(draft, target);
+        let health = self.health_after_rollback(draft, target);
+        let (timer, rollback) =
+            if host.role.is_controller() && is_upgrade && target.changes_minor_version() {
+                (None, Rollback::OnlyBeforeRestart { health })
+            } else {
+                (
+                    Some(check.timeout + TIMER_MARGIN),
+                    Rollback::RestoreFiles { health },
+                )
+            };
+        steps.push(Step::Commit {
+            commit: target.commit(),
+            timer,
+        });
+        if draft.defers_hook() {
+            steps.extend(hooks::step(host, HookPoint::BeforeApply));
+        }
+        let paths = target.desired.paths.clone();
+        steps.push(if self.request.intent.reboot {
+            Step::Reboot(paths)
+        } else {
+            Step::Restart(paths)
+        });
+        steps.extend([Step::AwaitHealth(check), Step::Confirm]);
+        steps.extend(target.update_node());
+        steps.extend(target.owed_hooks(host, is_upgrade.then_some(HookPoint::AfterUpgrade)));
+        draft.task(steps, rollback)
+    }
+
+    fn join_token(&self, host: &Host, target: &Target) -> JoinToken {
+        let cluster = self.inputs.cluster;
+        // Without an external address, workers stay with the controller that made their token.
+        let staying = cluster.controllers().filter(|controller| !controller.reset);
+        JoinToken {
+            role: host.role,
+            place: target.place(&target.desired.paths.token),
+            issuers: staying
+                .map(|controller| (controller.id, InstallPaths::of(controller)))
+                .collect(),
+            shared_for: TOKEN_SHARED_FOR,
+            expiry: TOKEN_SHARED_FOR + cluster.options.health_timeout.min(LONGEST_JOIN),
+        }
+    }
+
+    /// The CA that a rebuild kept, for the bootstrap controller.
+    fn kept_ca(&self, paths: &InstallPaths) -> Vec<File> {
+        let Some(kept) = self.inputs.observed.local.kept.value() else {
+            return Vec::new();
+        };
+        let mut files = Vec::new();
+        for (name, text) in kept
+            .ca
+            .iter()
+            .filter(|(name, _)| CA_FILES.contains(&name.as_str()))
+        {
+            let mode = if name.ends_with(".key") { 0o640 } else { 0o644 };
+            files.push(File::text(
+                Kind::Upkeep,
+                &format!("{}/pki/{name}", paths.data_dir),
+                mode,
+                text.as_str(),
+            ));
+        }
+        files
+    }
+
+    fn install(&self, draft: &HostDraft, target: &Target) -> HostTask {
+        let host = draft.host;
+        let paths = &target.desired.paths;
+        let is_bootstrap = self.bootstrap == Some(host.id);
+        // Absent where the user supplies the token.
+        let spent_token = if is_bootstrap {
+            None
+        } else {
+            render::spent_token(host, None)
+        };
+        let (owed_before, owed_after): (Vec<Step>, Vec<Step>) = target
+            .owed_hooks(host, Some(HookPoint::AfterInstall))
+            .into_iter()
+            .partition(
+                |step| matches!(step, Step::Hook(hook) if hook.point == HookPoint::AfterReset),
+            );
+
+        let mut steps = owed_before;
+        steps.extend(self.leave_etcd(draft));
+        let mut commit = target.commit();
+        if is_bootstrap {
+            let ca = self.kept_ca(paths);
+            commit
+                .changes
+                .extend(ca.iter().map(|file| Change::Put(target.place(&file.path))));
+            steps.extend(self.stage_step(host, target, &ca));
+        } else if spent_token.is_some() {
+            commit.changes.push(Change::Put(target.place(&paths.token)));
+            steps.push(Step::StageToken(self.join_token(host, target)));
+        }
+        steps.push(Step::Commit {
+            commit,
+            timer: None,
+        });
+        steps.extend(hooks::step(host, HookPoint::BeforeApply));
+        steps.extend(hooks::step(host, HookPoint::BeforeInstall));
+        if is_bootstrap && let Some(archive) = &self.request.restore {
+            steps.push(Step::Restore {
+                paths: paths.clone(),
+                archive: archive.clone(),
+            });
+        }
+        // A new Node may need a network plugin from the manifests before it can be Ready.
+        let mut check = HealthCheck::of_desired(&target.desired, &self.inputs.cluster.options);
+        if let Some(node) = &mut check.node {
+            node.joining = true;
+        }
+        steps.extend([
+            Step::Restart(paths.clone()),
+            Step::AwaitHealth(check),
+            Step::Confirm,
+        ]);
+        if let Some(spent) = spent_token {
+            let commit = Commit::new(paths, vec![Change::Put(target.place(&spent.path))]);
+            steps.extend(self.stage_step(host, target, &[spent]));
+            steps.push(Step::Write { commit, note: None });
+        }
+        steps.extend(target.update_node());
+        steps.extend(owed_after);
+        draft.task(steps, Rollback::KeepInstalled)
+    }
+
+    /// Each step can be repeated, and what is left to do shows the next time the host is observed.
+    fn remove(&self, draft: &HostDraft) -> HostTask {
+        let host = draft.host;
+        let facts = self.inputs.observed.facts(host.id);
+        let mut steps = self.drain(draft);
+        if draft.wipe.is_some() {
+            steps.extend(hooks::step(host, HookPoint::BeforeReset));
+        }
+        if host.role.is_controller() {
+            let votes = draft.old_member.is_some() || !self.topology.has_etcd;
+            let gate = self.gate(if votes {
+                Disruption::RemoveVoter
+            } else {
+                Disruption::RemoveNonVoter
+            });
+            // A drain or a hook can take minutes, so the gate is asked before them and after.
+            if !steps.is_empty() {
+                steps.insert(0, gate.clone());
+            }
+            steps.push(gate);
+        }
+        steps.extend(
+            draft
+                .old_member
+                .clone()
+                .map(|member| Step::LeaveEtcd { member }),
+        );
+        steps.extend(draft.wipe.clone().map(Step::Reset));
+        // After the kubelet has stopped, or it would register again.
+        steps.extend(draft.plan.node.clone().map(Step::DeleteNode));
+        if let Some(facts) = facts {
+            if host.role.is_controller() {
+                steps.push(Step::DeleteControlNode(facts.hostname.clone()));
+            }
+            let will_owe = draft.wipe.as_ref().is_some_and(|wipe| wipe.owes_hook);
+            if will_owe || facts.owed_hooks.contains(&HookPoint::AfterReset) {
+                steps.push(hooks::owed_step(host, HookPoint::AfterReset));
+            }
+        }
+        draft.task(steps, Rollback::Nothing)
+    }
+
+    pub(super) fn task(&self, draft: &HostDraft, gating: Gating) -> Option<HostTask> {
+        match (draft.plan.action, &draft.target) {
+            (Action::Write, Some(target)) => Some(self.write(draft, target)),
+            (Action::Restart | Action::Upgrade, Some(target)) => {
+                Some(self.restart(draft, target, gating))
+            }
+            (Action::Install, Some(target)) => Some(self.install(draft, target)),
+            (Action::Remove, _) => Some(self.remove(draft)),
+            (Action::None, _) | (_, None) => None,
+        }
+    }
+}

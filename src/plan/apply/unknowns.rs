@@ -1,0 +1,73 @@
+//! What becomes of the hosts' work when the Nodes or the pods could not be read. Only the work that
+//! needs them is left out, and the plan says which.
+
+use super::{Draft, HostDraft};
+use crate::facts::{Cause, Known};
+use crate::plan::{HostPlan, Notes};
+
+fn block(draft: &mut HostDraft, why: String, notes: &mut Notes) {
+    notes.block(draft.host, why);
+    let old = std::mem::replace(&mut draft.plan, HostPlan::unchanged(draft.host));
+    draft.plan.skipped = true;
+    draft.plan.node = old.node;
+    draft.plan.zone = old.zone;
+    draft.plan.down = old.down;
+    draft.target = None;
+    draft.wipe = None;
+}
+
+fn without_api(draft: &mut Draft) {
+    let creates = draft
+        .changed()
+        .any(|one| draft.bootstrap == Some(one.host.id));
+    if draft.recovers_quorum_first() {
+        draft.notes.warn_all("the API is down, so apply starts the controllers first, and plans the rest once they answer");
+    } else if !creates
+        && !draft.notes.unreached
+        && draft.changed().any(|one| one.plan.action.is_disruptive())
+    {
+        draft.notes.refuse_all(
+            "the Kubernetes API does not answer: no controller is ready. Hosts are not added, drained or \
+             removed without it; `muster restart --hosts controller` may bring it back",
+        );
+    }
+}
+
+fn without_nodes(draft: &mut Draft, cause: &Cause) {
+    draft.notes.warn_all(format!(
+        "the Nodes cannot be listed, so their labels and taints are not compared: {cause}"
+    ));
+    for one in &mut draft.hosts {
+        let is_due = one.plan.action.is_disruptive() || (one.host.reset && !one.plan.skipped);
+        if is_due && one.host.role.runs_pods() {
+            block(
+                one,
+                format!("left as it is, since the Nodes cannot be listed: {cause}"),
+                &mut draft.notes,
+            );
+        }
+    }
+}
+
+fn without_workloads(draft: &mut Draft, cause: &Cause) {
+    for one in draft.hosts.iter_mut().filter(|one| one.plan.drain) {
+        block(
+            one,
+            format!("left as it is, since the pods to drain cannot be listed: {cause}"),
+            &mut draft.notes,
+        );
+    }
+}
+
+pub(super) fn account_for(draft: &mut Draft) {
+    let observed = draft.inputs.observed;
+    if !observed.control_plane.has_ready_api() {
+        without_api(draft);
+    } else if let Known::Unknown(cause) = &observed.nodes {
+        without_nodes(draft, cause);
+    } else if let Known::Unknown(cause) = &observed.workloads
+        && *cause != Cause::NotAsked
+    {
+        without_workloads(draft, cause);
+    }
+}

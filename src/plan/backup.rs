@@ -1,0 +1,56 @@
+//! `backup`, and the choice of the controller that a backup is taken on.
+
+use std::path::Path;
+
+use super::{HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step, hooks};
+use crate::config::{Cluster, HookPoint, HostId};
+use crate::facts::{HostFacts, Observed};
+
+/// The first controller that is ready and staying.
+pub fn ready_controller<'a>(
+    cluster: &Cluster,
+    observed: &'a Observed,
+) -> Option<(HostId, &'a HostFacts)> {
+    observed
+        .reached()
+        .find(|(id, _)| observed.control_plane.is_ready(*id) && !cluster[*id].reset)
+}
+
+pub(super) fn phase(host: HostId, facts: &HostFacts, into: Option<&Path>) -> Option<Phase> {
+    let step = Step::Backup {
+        paths: facts.paths.clone(),
+        into: into.map(Path::to_owned),
+    };
+    Phase::on_hosts(
+        PhaseName::BackUp,
+        Schedule::OneAtATime,
+        vec![HostTask::new(host, vec![step])],
+    )
+}
+
+pub(super) fn plan(path: &Path, inputs: Inputs) -> Plan {
+    let cluster = inputs.cluster;
+    let mut plan = Plan::empty(cluster);
+    let Some((source, facts)) = ready_controller(cluster, inputs.observed) else {
+        plan.notes
+            .refuse_all("no controller is ready; see `muster status`");
+        return plan;
+    };
+    let reached: Vec<_> = inputs
+        .observed
+        .reached()
+        .map(|(id, _)| &cluster[id])
+        .collect();
+    plan.phases.extend(hooks::phase(
+        cluster,
+        HookPoint::BeforeBackup,
+        reached.iter().copied(),
+    ));
+    plan.phases.extend(phase(source, facts, Some(path)));
+    plan.phases.extend(hooks::phase(
+        cluster,
+        HookPoint::AfterBackup,
+        reached.into_iter(),
+    ));
+    plan
+}

@@ -1,0 +1,99 @@
+//! What a plan has to say besides its steps.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use crate::config::{Host, HostName};
+use crate::facts::Cause;
+use crate::text::some_of;
+
+/// Messages, each with the hosts it is about, so that one that holds for many is given once.
+#[derive(Clone, Debug, Default)]
+pub struct Messages(BTreeMap<String, Vec<HostName>>);
+
+impl Messages {
+    fn add(&mut self, host: Option<&Host>, message: impl Into<String>) {
+        let hosts = self.0.entry(message.into()).or_default();
+        hosts.extend(host.map(|host| host.name.clone()));
+    }
+
+    fn absorb(&mut self, other: Self) {
+        for (message, hosts) in other.0 {
+            self.0.entry(message).or_default().extend(hosts);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        let lines = self.0.iter().map(|(message, hosts)| match hosts.len() {
+            0 => message.clone(),
+            _ => format!("{}: {message}", some_of(hosts, 6)),
+        });
+        lines.collect()
+    }
+}
+
+impl Serialize for Messages {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.lines().serialize(serializer)
+    }
+}
+
+/// A plan's warnings, and what stops all or part of it.
+#[derive(Clone, Default)]
+pub struct Notes {
+    pub warnings: Messages,
+    /// Work that is left out, as a fact that it needs is unknown. The rest runs, and the run then fails.
+    pub blocked: Messages,
+    /// Why the plan cannot be carried out at all.
+    pub refusals: Messages,
+    /// Whether a host that did not answer is among the refusals.
+    pub unreached: bool,
+}
+
+impl Notes {
+    pub(super) fn warn(&mut self, host: &Host, message: impl Into<String>) {
+        self.warnings.add(Some(host), message);
+    }
+
+    pub fn warn_all(&mut self, message: impl Into<String>) {
+        self.warnings.add(None, message);
+    }
+
+    pub(super) fn block(&mut self, host: &Host, message: impl Into<String>) {
+        self.blocked.add(Some(host), message);
+    }
+
+    pub(super) fn block_all(&mut self, message: impl Into<String>) {
+        self.blocked.add(None, message);
+    }
+
+    pub(super) fn refuse(&mut self, host: &Host, message: impl Into<String>) {
+        self.refusals.add(Some(host), message);
+    }
+
+    pub(super) fn refuse_all(&mut self, message: impl Into<String>) {
+        self.refusals.add(None, message);
+    }
+
+    pub(super) fn refuse_unreached(&mut self, host: &Host, cause: &Cause) {
+        self.unreached = true;
+        self.refuse(host, cause.to_string());
+    }
+
+    /// For a round after which the unknown facts are asked for again.
+    pub(super) fn postpone_blocked(&mut self) {
+        self.warnings.absorb(std::mem::take(&mut self.blocked));
+    }
+
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.warnings.absorb(other.warnings);
+        self.blocked.absorb(other.blocked);
+        self.refusals.absorb(other.refusals);
+        self.unreached |= other.unreached;
+    }
+}

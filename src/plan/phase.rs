@@ -1,0 +1,219 @@
+//! The shape of a plan's work: phases in order, each with its tasks and their schedule.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Action, ClusterStep, HealthCheck, Step, StepName};
+use crate::config::HostId;
+use crate::facts::InstallPaths;
+
+/// What a phase is for. The JSON values are those of the first release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PhaseName {
+    Observe,
+    #[serde(rename = "resume")]
+    Recover,
+    Stage,
+    #[serde(rename = "run hooks")]
+    Hooks,
+    #[serde(rename = "back up")]
+    BackUp,
+    Write,
+    #[serde(rename = "revive controllers")]
+    RecoverControllers,
+    #[serde(rename = "remove dead hosts")]
+    RemoveDead,
+    #[serde(rename = "found the cluster")]
+    Bootstrap,
+    Join,
+    #[serde(rename = "join controllers")]
+    JoinControllers,
+    #[serde(rename = "taint pending nodes")]
+    TaintPending,
+    #[serde(rename = "roll controllers")]
+    RollControllers,
+    #[serde(rename = "join workers")]
+    JoinWorkers,
+    #[serde(rename = "roll workers")]
+    RollWorkers,
+    #[serde(rename = "remove hosts")]
+    Remove,
+    Manifests,
+    #[serde(rename = "wait for Ready")]
+    AwaitReady,
+    #[serde(rename = "wait for status")]
+    AwaitStatus,
+    #[serde(rename = "save kept objects")]
+    SaveKept,
+    Reset,
+    #[serde(rename = "store the configuration")]
+    StoreConfig,
+}
+
+impl fmt::Display for PhaseName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Recover => f.write_str("recover open restarts"),
+            Self::RecoverControllers => f.write_str("recover controllers"),
+            Self::Bootstrap => f.write_str("bootstrap the cluster"),
+            same => same.serialize(f),
+        }
+    }
+}
+
+/// What happens to a task's transaction if one of its steps fails.
+#[derive(Clone)]
+pub enum Rollback {
+    /// The task opens none.
+    Nothing,
+    /// The previous files go back. `health` then has to hold, unless the host was down before.
+    RestoreFiles { health: Option<Box<HealthCheck>> },
+    /// The same, until k0s is restarted: a new minor version may migrate the data.
+    OnlyBeforeRestart { health: Option<Box<HealthCheck>> },
+    /// The files of a first install stay, as the host may have joined.
+    KeepInstalled,
+}
+
+/// The steps for one host in one phase. The first that fails ends the task.
+#[derive(Clone)]
+pub struct HostTask {
+    pub host: HostId,
+    /// The action that this task carries out, and whose outcome is reported.
+    pub action: Option<Action>,
+    pub steps: Vec<Step>,
+    pub rollback: Rollback,
+}
+
+impl HostTask {
+    /// A task that only serves the host's action.
+    pub(super) fn new(host: HostId, steps: Vec<Step>) -> Self {
+        Self {
+            host,
+            action: None,
+            steps,
+            rollback: Rollback::Nothing,
+        }
+    }
+
+    /// The name under which one of its steps is reported. An install counts as one step.
+    pub fn name_of(&self, step: &Step) -> StepName {
+        match step {
+            Step::Check(_) | Step::LeaveEtcd { .. } => step.name(),
+            _ if self.action == Some(Action::Install) => StepName::Install,
+            _ => step.name(),
+        }
+    }
+}
+
+/// What decides when a worker's task may start.
+#[derive(Clone, Debug)]
+pub struct RollingHost {
+    pub node: Option<String>,
+    pub zone: Option<String>,
+    /// Whether it is out of service already.
+    pub down: bool,
+    /// Its changes. Only one host at a time has a change that none has come back from.
+    pub risks: BTreeSet<String>,
+}
+
+/// A sliding window over the workers.
+#[derive(Clone, Debug)]
+pub struct Rolling {
+    /// How many workers may be unavailable at once.
+    pub budget: usize,
+    pub hosts: BTreeMap<HostId, RollingHost>,
+    /// The nodes that count against the budget while they are not Ready.
+    pub counted: BTreeSet<String>,
+    /// The nodes that count throughout. A stopped kubelet's Node reads Ready for most of a minute.
+    pub stopped: BTreeSet<String>,
+    /// How long to wait for room in the budget.
+    pub patience: Duration,
+}
+
+/// When a phase's tasks start.
+#[derive(Clone, Debug)]
+pub enum Schedule {
+    /// All run, whether or not others fail.
+    Parallel {
+        limit: usize,
+    },
+    /// In order, up to the first failure.
+    OneAtATime,
+    /// The same, with whichever leads etcd by then last, so that there is one election.
+    LeaderLast,
+    /// The first `in_order` tasks one at a time, and meanwhile the rest in parallel.
+    SideBySide {
+        in_order: usize,
+        limit: usize,
+    },
+    Rolling(Rolling),
+}
+
+/// What a phase works on.
+#[derive(Clone)]
+pub enum Work {
+    Hosts {
+        schedule: Schedule,
+        tasks: Vec<HostTask>,
+    },
+    Cluster(Vec<ClusterStep>),
+}
+
+/// A part of a plan. It starts only once the one before has succeeded.
+#[derive(Clone)]
+pub struct Phase {
+    pub name: PhaseName,
+    pub work: Work,
+}
+
+impl Phase {
+    /// `None` if there is nothing to do.
+    pub(super) fn on_hosts(
+        name: PhaseName,
+        schedule: Schedule,
+        tasks: Vec<HostTask>,
+    ) -> Option<Self> {
+        (!tasks.is_empty()).then_some(Self {
+            name,
+            work: Work::Hosts { schedule, tasks },
+        })
+    }
+
+    /// `None` if there is nothing to do.
+    pub(super) fn on_cluster(name: PhaseName, steps: Vec<ClusterStep>) -> Option<Self> {
+        (!steps.is_empty()).then_some(Self {
+            name,
+            work: Work::Cluster(steps),
+        })
+    }
+
+    pub fn tasks(&self) -> &[HostTask] {
+        match &self.work {
+            Work::Hosts { tasks, .. } => tasks,
+            Work::Cluster(_) => &[],
+        }
+    }
+
+    /// How many hosts it concerns.
+    pub fn size(&self) -> usize {
+        match &self.work {
+            Work::Hosts { tasks, .. } => tasks.len(),
+            Work::Cluster(steps) => steps.iter().map(ClusterStep::hosts).sum(),
+        }
+    }
+}
+
+/// What is done after the phases, however they ended, unless the lock was lost.
+#[derive(Clone, Default)]
+pub struct Cleanup {
+    /// Hosts to clear of staged files and join tokens.
+    pub tidy: Vec<(HostId, InstallPaths)>,
+    /// After a failure, nodes to lift muster's cordon and taints from, if their hosts can run pods.
+    pub release: Vec<(HostId, String)>,
+    /// How many hosts are tidied at once.
+    pub limit: usize,
+}

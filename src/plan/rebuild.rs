@@ -1,0 +1,163 @@
+//! `rebuild`: a reset and an apply. The new cluster is planned, staged and validated on the hosts
+//! as they will be, before anything is deleted.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Apply, ClusterStep, Inputs, Intent, Need, Notes, Phase, PhaseName, Plan, Rebuild, Replan,
+    SaveKept, Step, Wipe, apply, reset,
+};
+use crate::config::{Host, HostId};
+use crate::facts::objects::ObjectFacts;
+use crate::facts::{ControlPlane, HostFacts, Known, LARGE, Observed};
+use crate::render::Source;
+
+/// What a rebuild would only send again: the binary, and uploads such as image bundles.
+fn cached(host: &Host, facts: &HostFacts) -> Vec<String> {
+    let images = format!("{}/images/", facts.paths.data_dir);
+    let mut paths = vec![facts.binary_path().to_owned()];
+    for upload in &host.files {
+        let is_large = facts
+            .files
+            .get(&upload.path)
+            .is_some_and(|file| file.size >= LARGE);
+        if is_large || upload.path.starts_with(&images) {
+            paths.push(upload.path.clone());
+        }
+    }
+    paths
+}
+
+fn host_after_reset(host: &Host, facts: &mut HostFacts, wipe: &Wipe) {
+    let data_dir = &facts.paths.data_dir;
+    facts.has_etcd_data &= !wipe.deletes(&format!("{data_dir}/etcd/member/snap/db"));
+    facts.has_ca_key &= !wipe.deletes(&format!("{data_dir}/pki/ca.key"));
+    facts.files.retain(|path, _| !wipe.deletes(path));
+    facts.texts.retain(|path, _| !wipe.deletes(path));
+    facts.paths.service = host.role.service();
+    facts.process = None;
+    facts.noted_revision = None;
+    facts.open_transaction = None;
+    facts.owed_hooks.clear();
+    facts.enabled = false;
+    facts.timer_armed = false;
+    facts.has_debris = false;
+    facts.has_tokens = false;
+    facts.half_reset = false;
+}
+
+/// The facts that the next round is expected to observe.
+fn after_reset(inputs: Inputs, wipes: &BTreeMap<HostId, Wipe>) -> Observed {
+    let mut observed = inputs.observed.clone();
+    for (id, wipe) in wipes {
+        if let Some(Known::Is(facts)) = observed.hosts.get_mut(id) {
+            host_after_reset(&inputs.cluster[*id], facts, wipe);
+        }
+    }
+    observed.control_plane = ControlPlane::default();
+    observed.nodes = Known::Absent;
+    observed.objects = ObjectFacts::absent(&inputs.cluster.manifests);
+    observed.cluster_config = Known::Absent;
+    observed
+}
+
+/// The file is written even when empty: it also records that the old cluster has been asked.
+fn save_kept(rebuild: &Rebuild, observed: &Observed, notes: &mut Notes) -> Option<Phase> {
+    let objects = observed.control_plane.has_ready_api();
+    let kept = &observed.local.kept;
+    if !objects && kept.is_absent() && observed.joined_controllers().next().is_some() {
+        notes.refuse_all(
+            "the Kubernetes API does not answer, so objects annotated orphan cannot be saved. \
+             Bring it back with `muster apply`, or give them up with `muster reset`",
+        );
+    }
+    let mut ca = None;
+    if rebuild.keep_ca && kept.value().is_none_or(|kept| kept.ca.is_empty()) {
+        let holder = observed
+            .joined_controllers()
+            .find(|(_, facts)| !facts.half_reset);
+        ca = holder.map(|(id, facts)| (id, facts.paths.data_dir.clone()));
+    }
+    let save = SaveKept {
+        file: rebuild.kept_file.clone(),
+        objects,
+        ca,
+    };
+    Phase::on_cluster(PhaseName::SaveKept, vec![ClusterStep::SaveKept(save)])
+}
+
+/// Downloads and local files stay staged through the reset, so that none can be missing after it.
+fn spare_staged(stage: &Phase, wipes: &mut BTreeMap<HostId, Wipe>) {
+    for task in stage.tasks() {
+        let (Some(Step::Stage(stage)), Some(wipe)) =
+            (task.steps.first(), wipes.get_mut(&task.host))
+        else {
+            continue;
+        };
+        let bulky = stage
+            .files
+            .iter()
+            .filter(|one| !matches!(one.file.source, Source::Text(_)));
+        wipe.staged = bulky.map(|one| one.place.staged.clone()).collect();
+    }
+}
+
+fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
+    let mut notes = Notes::default();
+    let mut wipes = reset::wipes(
+        inputs,
+        |host, facts| [rebuild.keep.clone(), cached(host, facts)].concat(),
+        &mut notes,
+    );
+    if !notes.refusals.is_empty() {
+        return Plan {
+            notes,
+            ..Plan::empty(inputs.cluster)
+        };
+    }
+    reset::name_stranded(inputs, &mut notes);
+    let save = save_kept(rebuild, inputs.observed, &mut notes);
+
+    let expected = after_reset(inputs, &wipes);
+    let draft = apply::decide(
+        create,
+        apply::Purpose::Rebuild,
+        Inputs {
+            observed: &expected,
+            ..inputs
+        },
+    );
+    let stage = draft.stage_phase();
+    if let Some(stage) = &stage {
+        spare_staged(stage, &mut wipes);
+    }
+    let mut phases: Vec<Phase> = stage.into_iter().chain(save).collect();
+    phases.extend(reset::phases(inputs, &wipes, None));
+
+    let mut plan = draft.to_plan();
+    plan.notes.absorb(notes);
+    plan.resets = wipes
+        .iter()
+        .map(|(id, wipe)| wipe.summary(&inputs.cluster[*id]))
+        .collect();
+    plan.precede_with(phases, Replan::HostsReset);
+    draft.read_versions_first(&mut plan);
+    plan
+}
+
+pub(super) fn plan(rebuild: &Rebuild, inputs: Inputs) -> Plan {
+    let create = Apply {
+        intent: Intent::default(),
+        restore: rebuild.restore.clone(),
+    };
+    let mut plan = if inputs.history.has(Replan::HostsReset) {
+        apply::decide(&create, apply::Purpose::Rebuild, inputs).to_next_round()
+    } else {
+        first_round(rebuild, &create, inputs)
+    };
+    if !inputs.observed.local.kept.was_asked() {
+        plan.needs
+            .push(Need::KeptObjects(rebuild.kept_file.clone()));
+    }
+    plan
+}

@@ -1,0 +1,149 @@
+//! What the operator asks for, beyond the file, and what the run has done about it so far.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{HostTask, Plan, Replan, StagedFile, Step, Then};
+use crate::config::HostId;
+use crate::config::select::Selector;
+use crate::facts::Known;
+use crate::facts::objects::Comparison;
+use crate::render::{File, Source};
+
+/// The switches of an apply, as a saved plan stores them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Intent {
+    /// Restart the selected hosts even if nothing has changed.
+    pub restart: bool,
+    pub reboot: bool,
+    pub prune: bool,
+    pub allow_downgrade: bool,
+}
+
+/// `apply` or `restart`.
+#[derive(Clone, Default)]
+pub struct Apply {
+    pub intent: Intent,
+    /// A backup for the bootstrap controller to start from.
+    pub restore: Option<PathBuf>,
+}
+
+/// `rebuild`.
+#[derive(Clone, Default)]
+pub struct Rebuild {
+    /// Paths to spare on every host.
+    pub keep: Vec<String>,
+    pub keep_ca: bool,
+    pub restore: Option<PathBuf>,
+    /// The local file for what is kept.
+    pub kept_file: PathBuf,
+}
+
+/// `config edit`, once the editor has closed.
+#[derive(Clone)]
+pub struct ConfigEdit {
+    pub edited: Value,
+    /// How it compares with the configuration in the API.
+    pub comparison: Known<Comparison>,
+}
+
+/// A command that changes something.
+#[derive(Clone)]
+pub enum Command {
+    Apply(Apply),
+    Reset { keep: Vec<String> },
+    Rebuild(Rebuild),
+    Backup { path: PathBuf },
+    EditConfig(ConfigEdit),
+}
+
+impl Command {
+    pub(super) fn takes_lock(&self) -> bool {
+        matches!(self, Self::Apply(_) | Self::Reset { .. } | Self::Rebuild(_))
+    }
+}
+
+/// A command, and the hosts that it is for.
+#[derive(Clone)]
+pub struct Request {
+    pub command: Command,
+    pub selector: Selector,
+}
+
+impl Request {
+    pub fn on_all_hosts(command: Command) -> Self {
+        Self {
+            command,
+            selector: Selector::default(),
+        }
+    }
+}
+
+/// What the earlier rounds of this run have done.
+#[derive(Clone, Default)]
+pub struct History {
+    rounds: BTreeSet<Replan>,
+    restarted: BTreeSet<HostId>,
+    /// Downloads and local files that wait on a host: where, and with what content.
+    staged: BTreeSet<(HostId, String, String)>,
+}
+
+impl History {
+    /// Notes a round that has succeeded.
+    pub fn record(&mut self, plan: &Plan) {
+        for task in plan.tasks() {
+            self.record_task(task);
+        }
+        if let Then::Replan { after, .. } = plan.then {
+            self.rounds.insert(after);
+        }
+        if !plan.then.needs_staged_files() {
+            self.staged.clear();
+        }
+    }
+
+    fn record_task(&mut self, task: &HostTask) {
+        for step in &task.steps {
+            match step {
+                Step::Restart(_) | Step::Reboot(_) => {
+                    self.restarted.insert(task.host);
+                }
+                Step::Stage(stage) => {
+                    let bulky = stage
+                        .files
+                        .iter()
+                        .filter(|one| !matches!(one.file.source, Source::Text(_)));
+                    self.staged.extend(
+                        bulky.map(|one| (task.host, one.place.staged.clone(), one.file.mark())),
+                    );
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rounds.is_empty()
+    }
+
+    pub(super) fn has(&self, round: Replan) -> bool {
+        self.rounds.contains(&round)
+    }
+
+    pub(super) fn has_restarted(&self, host: HostId) -> bool {
+        self.restarted.contains(&host)
+    }
+
+    pub(super) fn has_staged(&self, host: HostId, place: &StagedFile, file: &File) -> bool {
+        self.staged
+            .contains(&(host, place.staged.clone(), file.mark()))
+    }
+
+    pub(super) fn has_staged_any(&self, host: HostId) -> bool {
+        self.staged.iter().any(|(on, ..)| *on == host)
+    }
+}

@@ -1,0 +1,413 @@
+//! Every kind of step. A step holds all that it needs to run, secrets included, and so has no `Debug`.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::quorum::Gate;
+use super::{Commit, RevisionNote, StagedFile, Staging, Wipe};
+use crate::config::{Drain, Environment, HookPoint, HostId, Taint};
+use crate::digest::Digest;
+use crate::facts::InstallPaths;
+use crate::facts::marks::Registration;
+use crate::facts::objects::ObjectId;
+use crate::k0s::{Flags, Role, Version};
+use crate::render::File;
+
+/// Files to put beside their destinations.
+#[derive(Clone)]
+pub struct Stage {
+    pub files: Vec<Staging>,
+    /// The version that a k0s download has to be.
+    pub version: Option<Version>,
+    /// For downloads on the host.
+    pub environment: Environment,
+}
+
+impl Stage {
+    /// For a file that is not downloaded.
+    pub fn of_one(file: File, place: StagedFile) -> Self {
+        Self {
+            files: vec![Staging {
+                file,
+                place,
+                is_staged: false,
+            }],
+            version: None,
+            environment: Environment::new(),
+        }
+    }
+}
+
+/// Asks the k0s that is going to run whether it accepts what it will be given.
+#[derive(Clone)]
+pub struct Validation {
+    pub binary: String,
+    pub role: Role,
+    pub config: Option<String>,
+    pub feature_gates: Option<String>,
+    pub flags: Flags,
+    pub version: Option<Version>,
+    /// Hosts with the same key would get the same answer, so only one is asked.
+    pub shared_as: Option<String>,
+}
+
+/// A hook's commands.
+#[derive(Clone)]
+pub struct Hook {
+    pub point: HookPoint,
+    pub commands: Vec<String>,
+    pub environment: Environment,
+    /// Whether the host has it on record as owed, until it passes.
+    pub is_owed: bool,
+}
+
+/// A join token, to be staged as a host's token file.
+#[derive(Clone)]
+pub struct JoinToken {
+    pub role: Role,
+    pub place: StagedFile,
+    /// The first of these controllers that is ready makes it.
+    pub issuers: Vec<(HostId, InstallPaths)>,
+    /// How long one token is handed to further hosts.
+    pub shared_for: Duration,
+    pub expiry: Duration,
+}
+
+/// What proves that a node's kubelet runs.
+#[derive(Clone, Debug)]
+pub struct NodeCheck {
+    pub name: String,
+    /// Whether the Node must be Ready, and not only alive.
+    pub ready: bool,
+    /// Whether this is the host's first start. A new kubelet makes its Lease ten seconds after its
+    /// Node, so where no earlier kubelet left a Lease, the Node is the proof.
+    pub joining: bool,
+    /// The Kubernetes version that it has to report.
+    pub version: Option<String>,
+}
+
+/// What a healthy host looks like.
+#[derive(Clone, Debug)]
+pub struct HealthCheck {
+    pub paths: InstallPaths,
+    /// The programs that have to stay up.
+    pub components: Vec<&'static str>,
+    pub serves_api: bool,
+    pub node: Option<NodeCheck>,
+    /// Absent after a rollback, when any will do.
+    pub revision: Option<String>,
+    /// The boot that has to have ended.
+    pub old_boot: Option<String>,
+    /// The process that has to have ended; a plain restart keeps the revision.
+    pub old_instance: Option<String>,
+    pub timeout: Duration,
+}
+
+/// Lifts muster's marks from a Node, and gives it the labels and taints of its flags.
+#[derive(Clone)]
+pub struct NodeUpdate {
+    pub name: String,
+    pub desired: Registration,
+    /// What the flags gave before this run.
+    pub previous: Registration,
+    pub version: Option<Version>,
+}
+
+/// How an earlier run's open transaction ends.
+#[derive(Clone)]
+pub enum Recovery {
+    /// k0s was not restarted.
+    RollBack,
+    KeepIfHealthy(Box<HealthCheck>),
+    /// An install or a minor upgrade, which cannot be rolled back once started.
+    Keep(Box<HealthCheck>),
+}
+
+/// One thing that is done to, or for, one host.
+#[derive(Clone)]
+pub enum Step {
+    Stage(Stage),
+    /// Runs a staged binary, to learn the version of the local file with this digest.
+    ReadVersion {
+        binary: String,
+        digest: Digest,
+    },
+    Validate(Box<Validation>),
+    /// Records what the running process has, where its stamp cannot say.
+    NoteRevision {
+        paths: InstallPaths,
+        note: RevisionNote,
+    },
+    /// Waits until the live cluster can spare this controller.
+    Check(Gate),
+    Hook(Hook),
+    Cordon {
+        node: String,
+    },
+    Drain {
+        node: String,
+        settings: Drain,
+    },
+    Taint {
+        node: String,
+        taint: Taint,
+    },
+    StageToken(JoinToken),
+    /// Makes staged files live, for good and with no restart.
+    Write {
+        commit: Commit,
+        note: Option<RevisionNote>,
+    },
+    /// Makes staged files live in a transaction, which the host rolls back after `timer` unless it
+    /// has been confirmed.
+    Commit {
+        commit: Commit,
+        timer: Option<Duration>,
+    },
+    Restore {
+        paths: InstallPaths,
+        archive: PathBuf,
+    },
+    Restart(InstallPaths),
+    Reboot(InstallPaths),
+    AwaitHealth(Box<HealthCheck>),
+    /// Ends the transaction, and drops the previous files.
+    Confirm,
+    UpdateNode(Box<NodeUpdate>),
+    LeaveEtcd {
+        member: String,
+    },
+    Reset(Wipe),
+    DeleteNode(String),
+    /// Deletes autopilot's record of a controller.
+    DeleteControlNode(String),
+    /// Takes a backup into a local file, or without one leaves it on the host.
+    Backup {
+        paths: InstallPaths,
+        into: Option<PathBuf>,
+    },
+    Recover {
+        transaction: String,
+        recovery: Recovery,
+    },
+}
+
+impl Step {
+    pub fn name(&self) -> StepName {
+        match self {
+            Self::Stage(_)
+            | Self::ReadVersion { .. }
+            | Self::NoteRevision { .. }
+            | Self::StageToken(_) => StepName::Stage,
+            Self::Validate(_) => StepName::Validate,
+            Self::Check(_) => StepName::Gate,
+            Self::Hook(_) => StepName::Hook,
+            Self::Cordon { .. } | Self::Drain { .. } | Self::Taint { .. } => StepName::Drain,
+            Self::Write { .. } => StepName::Write,
+            Self::Commit { .. } => StepName::Commit,
+            Self::Restore { .. } => StepName::Restore,
+            Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
+            Self::AwaitHealth(_) => StepName::Health,
+            Self::Confirm => StepName::Confirm,
+            Self::UpdateNode(_) => StepName::UpdateNode,
+            Self::LeaveEtcd { .. } => StepName::LeaveEtcd,
+            Self::Reset(_) => StepName::Reset,
+            Self::DeleteNode(_) | Self::DeleteControlNode(_) => StepName::DeleteNode,
+            Self::Backup { .. } => StepName::Backup,
+            Self::Recover { .. } => StepName::Recover,
+        }
+    }
+
+    /// Whether the host is no longer as it was once this has begun. What the cleanup takes away
+    /// does not count, and what becomes of a transaction is known only at its end.
+    pub fn changes_host(&self) -> bool {
+        match self {
+            Self::Write { .. }
+            | Self::Confirm
+            | Self::UpdateNode(_)
+            | Self::LeaveEtcd { .. }
+            | Self::Reset(_)
+            | Self::DeleteNode(_)
+            | Self::DeleteControlNode(_)
+            | Self::Recover { .. } => true,
+            Self::Hook(hook) => hook.point.follows_work(),
+            Self::Stage(_)
+            | Self::ReadVersion { .. }
+            | Self::Validate(_)
+            | Self::NoteRevision { .. }
+            | Self::Check(_)
+            | Self::Cordon { .. }
+            | Self::Drain { .. }
+            | Self::Taint { .. }
+            | Self::StageToken(_)
+            | Self::Commit { .. }
+            | Self::Restore { .. }
+            | Self::Restart(_)
+            | Self::Reboot(_)
+            | Self::AwaitHealth(_)
+            | Self::Backup { .. } => false,
+        }
+    }
+
+    /// Whether giving it up halfway leaves nothing that the cleanup cannot take away.
+    pub fn can_be_abandoned(&self) -> bool {
+        matches!(
+            self,
+            Self::Stage(_)
+                | Self::ReadVersion { .. }
+                | Self::Validate(_)
+                | Self::Check(_)
+                | Self::Hook(_)
+                | Self::Drain { .. }
+                | Self::Backup { .. }
+        )
+    }
+}
+
+/// What a rebuild saves before it deletes anything.
+#[derive(Clone)]
+pub struct SaveKept {
+    pub file: PathBuf,
+    /// Whether there is an API to ask for objects.
+    pub objects: bool,
+    /// The controller to read the CA from, and its data directory.
+    pub ca: Option<(HostId, String)>,
+}
+
+/// One thing that is done through the API.
+#[derive(Clone)]
+pub enum ClusterStep {
+    /// Keeps evicted pods off the nodes that have yet to be drained, so that few move twice.
+    TaintPending(Vec<String>),
+    SaveKept(SaveKept),
+    /// Restores those of these objects whose kinds are served, and sets the others aside.
+    RestoreKept {
+        objects: Vec<Value>,
+        patience: Duration,
+    },
+    /// Restores what was set aside, waiting for its kinds.
+    RestoreRemaining {
+        patience: Duration,
+    },
+    /// Lists objects in the inventory before they are made, so that an interrupted run loses track
+    /// of none, and drops those that no longer exist.
+    Track {
+        add: Vec<ObjectId>,
+        forget: BTreeSet<ObjectId>,
+    },
+    /// Applies a manifest, waiting for its kind and its namespace.
+    Apply {
+        manifest: Value,
+        patience: Duration,
+    },
+    /// Deletes these objects, by UID, after detaching their children that are annotated orphan.
+    Prune(Vec<(ObjectId, String)>),
+    SaveInventory,
+    AwaitReady {
+        nodes: Vec<(HostId, String)>,
+        timeout: Duration,
+    },
+    /// A worker opens its status socket five seconds after it starts the kubelet. No task waits for
+    /// that, but hooks and k0sctl take a host without it for stopped, so the run does.
+    AwaitStatus {
+        hosts: Vec<(HostId, InstallPaths)>,
+        limit: usize,
+    },
+    StoreConfig(Value),
+}
+
+impl ClusterStep {
+    pub fn name(&self) -> StepName {
+        match self {
+            Self::TaintPending(_) => StepName::Drain,
+            Self::SaveKept(_) => StepName::SaveKept,
+            Self::RestoreKept { .. }
+            | Self::RestoreRemaining { .. }
+            | Self::Track { .. }
+            | Self::Apply { .. }
+            | Self::Prune(_)
+            | Self::SaveInventory => StepName::Manifests,
+            Self::AwaitReady { .. } | Self::AwaitStatus { .. } => StepName::AwaitNodes,
+            Self::StoreConfig(_) => StepName::StoreConfig,
+        }
+    }
+
+    /// Whether the cluster may no longer be as it was once this has begun.
+    pub fn changes_cluster(&self) -> bool {
+        self.name() == StepName::Manifests
+    }
+
+    pub(super) fn hosts(&self) -> usize {
+        match self {
+            Self::TaintPending(nodes) => nodes.len(),
+            Self::AwaitReady { nodes, .. } => nodes.len(),
+            Self::AwaitStatus { hosts, .. } => hosts.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// A step in events and errors. The JSON values are those of the first release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StepName {
+    Stage,
+    Download,
+    #[serde(rename = "check")]
+    Validate,
+    Gate,
+    Hook,
+    Cordon,
+    Drain,
+    Write,
+    #[serde(rename = "swap")]
+    Commit,
+    Install,
+    Restore,
+    Restart,
+    Reboot,
+    Health,
+    Confirm,
+    #[serde(rename = "undo")]
+    RollBack,
+    Uncordon,
+    #[serde(rename = "labels and taints")]
+    UpdateNode,
+    #[serde(rename = "leave etcd")]
+    LeaveEtcd,
+    Reset,
+    #[serde(rename = "delete node")]
+    DeleteNode,
+    Backup,
+    #[serde(rename = "resume")]
+    Recover,
+    Ready,
+    #[serde(rename = "waiting for new nodes")]
+    AwaitNodes,
+    Manifests,
+    #[serde(rename = "saving what is kept")]
+    SaveKept,
+    #[serde(rename = "storing the configuration")]
+    StoreConfig,
+    #[serde(rename = "planning the rest")]
+    Replan,
+    #[serde(rename = "applying after the reset")]
+    ReplanAfterReset,
+}
+
+impl fmt::Display for StepName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Validate => f.pad("validate"),
+            Self::Commit => f.pad("commit"),
+            Self::RollBack => f.pad("roll back"),
+            Self::Recover => f.pad("recover"),
+            same => same.serialize(f),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The flags that k0s is started with: the user's, and those that muster adds as k0sctl does.
+
+use super::{ClusterInputs, HostInputs};
+use crate::facts::HostFacts;
+use crate::k0s::{Flags, Role};
+
+/// A joined host keeps `--token-file` if it has it: a controller that loses its data then fails to
+/// start, where it would otherwise create a cluster of its own.
+fn needs_token_file(inputs: &HostInputs, installed: Option<&Flags>) -> bool {
+    match installed {
+        Some(flags) => flags.text("token-file").is_some(),
+        None => inputs.joined().is_none() && !inputs.is_bootstrap,
+    }
+}
+
+/// k0sctl passes no kubelet argument on a `single` host, so one that it built is left without.
+fn takes_kubelet_arg(role: Role, installed: Option<&Flags>, argument: &str) -> bool {
+    match (role, installed) {
+        (Role::Single, Some(flags)) => flags.kubelet_arg(argument).is_some(),
+        _ => role.runs_pods(),
+    }
+}
+
+pub(super) fn render(shared: &ClusterInputs, inputs: &HostInputs) -> Flags {
+    let host = inputs.host;
+    let installed = inputs.joined().and_then(HostFacts::flags);
+    let installed = installed.as_ref();
+    let mut flags = host.flags.without_defaults(inputs.version.as_ref());
+    flags.set("data-dir", host.flags.data_dir());
+    if host.role.is_controller() {
+        flags.set("config", host.flags.config_path());
+    }
+    if host.role.is_controller() && shared.dynamic_config {
+        flags.set("enable-dynamic-config", "true");
+    }
+    if needs_token_file(inputs, installed) {
+        flags.set("token-file", host.token_path());
+    } else if inputs.is_bootstrap {
+        flags.take("token-file");
+    }
+
+    if let Some(name) = &host.hostname
+        && takes_kubelet_arg(host.role, installed, "--hostname-override")
+    {
+        flags.set_kubelet_arg("--hostname-override", name);
+    }
+    let has_own_address =
+        flags.kubelet_arg("--node-ip").is_some() || flags.is_on("enable-cloud-provider");
+    if takes_kubelet_arg(host.role, installed, "--node-ip")
+        && !has_own_address
+        && let Some(address) = shared.addresses.node_ip(host.id, installed)
+    {
+        flags.set_kubelet_arg("--node-ip", address);
+    }
+    flags
+}

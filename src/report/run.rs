@@ -1,0 +1,263 @@
+//! A run's events as lines of text or of JSON, and its closing summary.
+
+use std::io::IsTerminal;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use console::style;
+use serde_json::{Map, Value, json};
+
+use super::live::Live;
+use super::plan::{self, Detail};
+use super::{err, is_dumb, out, table, warning};
+use crate::config::HostName;
+use crate::event::{Event, Events, HostResult, Outcome};
+use crate::plan::{FORMAT_VERSION, PhaseName, Plan};
+use crate::text::{self, count};
+
+/// How much of a run is shown, and how.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// Only warnings, and on a terminal a display that leaves no trace.
+    Quiet,
+    /// Progress, and no plan: the command prints its own result.
+    Progress,
+    Text(Detail),
+    Json,
+    /// Only the closing line of `Json`.
+    JsonSummary,
+}
+
+/// The consumer of one run's events.
+pub struct Reporter {
+    mode: Mode,
+    began: Instant,
+    live: Option<Arc<Live>>,
+    finished: Mutex<Vec<HostResult>>,
+    /// The text of the last plan, which is not shown twice in a row.
+    shown: Mutex<String>,
+    /// More keys for the JSON summary.
+    extra: Mutex<Map<String, Value>>,
+}
+
+fn about(host: Option<&HostName>, message: &str) -> String {
+    match host {
+        Some(host) => format!("{host}: {message}"),
+        None => message.to_owned(),
+    }
+}
+
+fn duration(result: &HostResult) -> String {
+    text::duration(Duration::from_secs_f64(result.seconds))
+}
+
+fn word(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Done => "done",
+        Outcome::Untouched => "untouched",
+        Outcome::RolledBack => "rolled back",
+        Outcome::Failed => "failed",
+    }
+}
+
+/// The event as one line of progress.
+fn line(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::Phase { name, hosts: 0 } => format!("==> {name}"),
+        Event::Phase { name, hosts } => format!("==> {name} ({})", count(*hosts, "host")),
+        Event::Step { host, step, detail } if detail.is_empty() => format!("{host}: {step}"),
+        Event::Step { host, step, detail } => format!("{host}: {step}: {detail}"),
+        Event::Transfer {
+            host, path, bytes, ..
+        } => format!("{host}: send: {path} ({})", indicatif::HumanBytes(*bytes)),
+        Event::Host(result) => {
+            format!(
+                "{}: {} {} after {}",
+                result.host,
+                result.action,
+                word(result.outcome),
+                duration(result)
+            )
+        }
+        Event::Note { host, message } => about(host.as_ref(), message),
+        Event::Observed | Event::Idle { .. } | Event::Plan { .. } | Event::Warning { .. } => {
+            return None;
+        }
+    })
+}
+
+/// Whether its line is of no use once the moment has passed, so that the live display may replace it.
+fn is_fleeting(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Step { .. }
+            | Event::Transfer { .. }
+            | Event::Phase {
+                name: PhaseName::Observe | PhaseName::TaintPending | PhaseName::AwaitStatus,
+                ..
+            }
+    )
+}
+
+fn stamped(mut event: Value) -> Value {
+    event["formatVersion"] = FORMAT_VERSION.into();
+    event["time"] = humantime::format_rfc3339_millis(SystemTime::now())
+        .to_string()
+        .into();
+    event
+}
+
+/// `None` for the events that only move the live display.
+pub fn event_json(event: &Event) -> Option<Value> {
+    serde_json::to_value(event).ok().map(stamped)
+}
+
+fn summary(finished: &[HostResult], elapsed: Duration) -> String {
+    let rows = finished.iter().map(|one| {
+        [
+            one.host.to_string(),
+            one.action.to_string(),
+            word(one.outcome).to_owned(),
+            duration(one),
+        ]
+    });
+    let done = finished
+        .iter()
+        .filter(|one| one.outcome == Outcome::Done)
+        .count();
+    let failed = match finished
+        .iter()
+        .filter(|one| one.outcome == Outcome::Failed)
+        .count()
+    {
+        0 => String::new(),
+        number => format!(", and {number} changed in part"),
+    };
+    let table = table(["HOST", "ACTION", "RESULT", "TIME"], rows);
+    format!(
+        "\n{table}\n{} changed in {}{failed}.",
+        count(done, "host"),
+        text::duration(elapsed)
+    )
+}
+
+impl Reporter {
+    pub fn new(mode: Mode) -> Arc<Self> {
+        let has_display = !matches!(mode, Mode::Json | Mode::JsonSummary)
+            && std::io::stderr().is_terminal()
+            && !is_dumb();
+        Arc::new(Self {
+            mode,
+            began: Instant::now(),
+            live: has_display.then(Live::start),
+            finished: Mutex::default(),
+            shown: Mutex::default(),
+            extra: Mutex::default(),
+        })
+    }
+
+    pub fn events(self: &Arc<Self>) -> Events {
+        let reporter = self.clone();
+        Arc::new(move |event| reporter.take(&event))
+    }
+
+    fn print_plan(&self, plan: &Plan, detail: Detail) {
+        let text = plan::text_without_warnings(plan, detail);
+        if std::mem::replace(
+            &mut *self.shown.lock().expect("no holder panics"),
+            text.clone(),
+        ) != text
+        {
+            for line in plan.notes.warnings.lines() {
+                warning(line);
+            }
+            out(text);
+        }
+    }
+
+    /// Shows a plan that the operator is about to be asked about, as text in any mode.
+    pub fn show_for_question(&self, plan: &Plan) {
+        match self.mode {
+            Mode::Text(detail) => self.print_plan(plan, detail),
+            _ => err(plan::text(plan, Detail::Changes)),
+        }
+    }
+
+    /// Makes the JSON summary the plan's document too.
+    pub fn add_to_summary(&self, plan: &Plan) {
+        if let Value::Object(keys) = json!(plan) {
+            *self.extra.lock().expect("no holder panics") = keys;
+        }
+    }
+
+    fn print_progress(&self, event: &Event, line: String) {
+        if is_fleeting(event) {
+            if self.live.is_none() {
+                err(line);
+            }
+        } else if matches!(event, Event::Phase { .. }) {
+            err(style(line).bold().for_stderr());
+        } else {
+            err(line);
+        }
+    }
+
+    fn take(&self, event: &Event) {
+        let line = line(event);
+        if let Some(line) = &line {
+            tracing::info!("{line}");
+        }
+        if let Event::Host(result) = event {
+            self.finished
+                .lock()
+                .expect("no holder panics")
+                .push(result.clone());
+        }
+        if let Some(live) = &self.live {
+            live.take(event);
+        }
+        match (self.mode, event, line) {
+            (Mode::Json, ..) => {
+                if let Some(json) = event_json(event) {
+                    out(json);
+                }
+            }
+            (_, Event::Warning { host, message }, _) => warning(about(host.as_ref(), message)),
+            (Mode::Text(detail), Event::Plan { plan }, _) => self.print_plan(plan, detail),
+            (Mode::Text(_) | Mode::Progress, _, Some(line)) => self.print_progress(event, line),
+            _ => {}
+        }
+    }
+
+    /// Takes the live display away.
+    pub fn clear(&self) {
+        if let Some(live) = &self.live {
+            live.clear();
+        }
+    }
+
+    pub fn summary_json(&self, errors: Vec<Value>) -> Value {
+        let mut summary = json!({
+            "event": "summary",
+            "ok": errors.is_empty(),
+            "seconds": self.began.elapsed().as_millis() as f64 / 1000.0,
+            "hosts": *self.finished.lock().expect("no holder panics"),
+            "errors": errors,
+        });
+        for (key, value) in self.extra.lock().expect("no holder panics").iter() {
+            summary[key] = value.clone();
+        }
+        stamped(summary)
+    }
+
+    /// Ends the output of a changing run, with the errors that ended it if any did.
+    pub fn close(&self, errors: Vec<Value>) {
+        self.clear();
+        let finished = self.finished.lock().expect("no holder panics").clone();
+        match self.mode {
+            Mode::Json | Mode::JsonSummary => out(self.summary_json(errors)),
+            Mode::Text(_) if !finished.is_empty() => out(summary(&finished, self.began.elapsed())),
+            Mode::Text(_) | Mode::Progress | Mode::Quiet => {}
+        }
+    }
+}

@@ -1,0 +1,118 @@
+# Makes staged files live. With $id it opens a transaction first, so that all of it can be rolled back.
+# Four arguments a change: put PATH STAGED PREVIOUS, remove PATH '' PREVIOUS, or access PATH MODE OWNER.
+. ./common.sh
+. ./move.sh
+
+exclusive
+first_line $transaction/id
+if [ -n "$line" ]; then
+  # The same request again: the link dropped, or a hook is taking its time.
+  if [ "${line#* }" = "$id" ] && [ -e $transaction/swapped ]; then rearm && exit 0; fi
+  fail "an earlier change on this host is neither confirmed nor rolled back"
+fi
+first_line $state/undone
+[ -z "$id" ] || [ "${line#* }" != "$id" ] || fail "the host has already rolled back this change"
+
+each_change() {
+  step=$1
+  shift
+  while [ $# -gt 0 ]; do
+    remaining=$#
+    "$step" "$1" "$2" "$3" "$4"
+    shift 4
+  done
+}
+
+check() { [ "$1" != put ] || [ -e "$3" ] || [ -z "$id" ] || fail "the staged copy of $2 is gone"; }
+
+save() {
+  if [ "$1" = access ]; then
+    stat -L -c '%a %u:%g' "$2" >"$transaction/access.$remaining"
+    flushing=$flushing$transaction/access.$remaining$nl
+  elif exists "$2"; then
+    leftover "$4"
+    ln -f "$2" "$4" 2>/dev/null || cp -a "$2" "$4"
+  else
+    printf '%s\n' "$2" >>$transaction/absent
+  fi
+}
+
+flush() { [ "$1" != put ] || [ ! -e "$3" ] || flushing=$flushing$3$nl; }
+
+change() {
+  case $1 in
+    put) ! can_move "$3" "$2" || move "$3" "$2" ;;
+    remove) rm -f "$2" ;;
+    access) { [ -z "$4" ] || chown "$4" "$2"; } && chmod "$3" "$2" ;;
+  esac
+  case $2 in "$units"/*) reload=yes ;; esac
+}
+
+add_user() {
+  ! id "$1" >/dev/null 2>&1 || return 0
+  shell=$(command -v nologin || echo /bin/false)
+  if command -v useradd >/dev/null; then
+    useradd --system --no-create-home --home-dir "$data_dir" --shell "$shell" -- "$1"
+  else
+    adduser -S -H -D -g '' -h "$data_dir" -s "$shell" -- "$1"
+  fi
+}
+
+# Unit files, and not systemd-run, so that the timer also survives a reboot.
+arm() {
+  printf %s "$timer_service" >$units/muster-undo.service
+  printf %s "$timer" >$units/muster-undo.timer
+  chmod 644 $units/muster-undo.service $units/muster-undo.timer
+  [ -d $units/timers.target.wants ] || mkdir -m 755 $units/timers.target.wants
+  ln -sf ../muster-undo.timer $units/timers.target.wants/
+  flushing=$flushing$units/muster-undo.service$nl$units/muster-undo.timer$nl
+  # systemd may still hold an earlier transaction's timer, with its delay.
+  case $(systemctl show -p LoadState,NeedDaemonReload muster-undo.timer muster-undo.service) in
+    *=yes* | *=not-found*) systemctl daemon-reload ;;
+  esac
+  systemctl restart muster-undo.timer
+}
+
+set -f
+IFS=$nl
+flushing='' reload=''
+each_change check "$@"
+for user in $users; do add_user "$user"; done
+if [ -n "$id" ]; then
+  rm -rf $transaction
+  mkdir $transaction
+  trap 'rm -rf $transaction' EXIT
+  printf %s "$ending" >$transaction/settle
+  main_pid
+  identify "$pid"
+  printf '%s\n' "$instance" >$transaction/before
+  systemctl is-active "$service" >$transaction/was || :
+  : >$transaction/absent
+  each_change save "$@"
+  # The format version, then the transaction's ID.
+  printf '1 %s\n' "$id" >$transaction/id
+  trap 'exec 8<&- && sh $transaction/settle undo >/dev/null' EXIT
+  flushing=$flushing$transaction/settle$nl$transaction/absent$nl$transaction/id$nl
+  [ -z "$timer" ] || arm
+fi
+# Noted first: once the files are newer than the process, nothing else could tell that it has them.
+if [ -z "$id" ] && [ -n "$noted" ]; then
+  mkdir -p /run/muster
+  printf '%s\n' "$noted" >/run/muster/revision
+fi
+each_change flush "$@"
+# shellcheck disable=SC2086 # one path a line
+[ -z "$flushing" ] || sync $flushing
+each_change change "$@"
+
+if [ ! -e "$units/multi-user.target.wants/$service.service" ]; then
+  systemctl enable --quiet "$service"
+elif [ -n "$reload" ] || [ "$(systemctl show -p NeedDaemonReload "$service")" = NeedDaemonReload=yes ]; then
+  systemctl daemon-reload
+fi
+for record in $digests; do
+  [ -d $state/digests ] || mkdir $state/digests
+  printf '%s\n' "$record" >"$state/digests/${record%% *}"
+done
+[ -z "$id" ] || : >$transaction/swapped
+trap - EXIT

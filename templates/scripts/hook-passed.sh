@@ -1,0 +1,6 @@
+# Takes away the record that a hook is owed.
+. ./common.sh
+
+rm -f "$state/owed.$point"
+# After a reset, that was the last of muster on the host.
+[ "$point" != reset.after ] || rmdir $state 2>/dev/null || :

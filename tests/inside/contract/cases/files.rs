@@ -1,0 +1,176 @@
+//! Looking, staging, validating and writing.
+
+use super::*;
+
+pub async fn looking_describes_files_and_changes_nothing(rig: &impl Rig) {
+    let host = Host(rig.machine());
+    rig.write(ODD, "one\n\ntwo", 0o640);
+    for _ in 0..2 {
+        let facts = host.facts(&[ODD, OTHER]).await;
+        assert_eq!(
+            (facts.files[ODD].digest.clone(), facts.files[ODD].mode),
+            (Some(Digest::of("one\n\ntwo")), 0o640)
+        );
+        assert!(
+            facts.systemd
+                && !facts.is_installed()
+                && !facts.has_debris
+                && !facts.files.contains_key(OTHER)
+        );
+        assert_eq!(
+            answer::texts(&host.ok(Op::Read(vec![ODD.to_owned()])).await),
+            [(ODD.to_owned(), "one\n\ntwo".to_owned())]
+        );
+        let health = answer::health(
+            &host
+                .ok(Op::Health {
+                    paths: paths(),
+                    exits: true,
+                })
+                .await,
+        );
+        assert!(health.stopped && health.instance.is_none() && health.boot == facts.boot);
+    }
+    host.fails(Op::Read(vec![OTHER.to_owned()]), OTHER).await;
+
+    let host = Host::installed(rig).await;
+    assert_eq!(host.variable().await, "1");
+    let facts = host.facts(&[]).await;
+    let health = answer::health(
+        &host
+            .ok(Op::Health {
+                paths: paths(),
+                exits: false,
+            })
+            .await,
+    );
+    assert_eq!(
+        health.instance,
+        Some(facts.process.as_ref().unwrap().instance.clone())
+    );
+    assert!(facts.enabled && facts.is_installed() && facts.disk_version().is_some());
+    assert!(
+        String::from_utf8(host.ok(Op::Journal { paths: paths() }).await)
+            .unwrap()
+            .contains("starting")
+    );
+}
+
+pub async fn staging_touches_no_live_file(rig: &impl Rig) {
+    let host = Host(rig.machine());
+    rig.write(ODD, "live", 0o644);
+    let place = StagedFile::beside(ODD);
+    let large = "large\n".repeat(100_000);
+    let local = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&local, "local").unwrap();
+    let from_here = Payload::Local {
+        path: local.path().to_owned(),
+        sent: Arc::default(),
+    };
+    for (payload, text) in [
+        (Payload::Text("'$(id)\n".into()), "'$(id)\n"),
+        (Payload::Text(large.as_str().into()), &large),
+        (from_here, "local"),
+    ] {
+        let mut file = transfer(&place, payload);
+        (file.access.owner, file.expected) = ("ops".to_owned(), Some(Digest::of(text)));
+        host.twice(Op::Stage(vec![file])).await;
+        assert!(rig.file(&place.staged) == on_disk(text, 0o750, "ops"));
+    }
+    host.twice(Op::Stage(vec![transfer(&place, Payload::Staged)]))
+        .await;
+    assert!(host.facts(&[]).await.has_debris);
+    host.tidy().await;
+    assert!(!rig.has_hidden_files() && !host.facts(&[]).await.has_debris);
+    host.fails(
+        Op::Stage(vec![transfer(&place, Payload::Staged)]),
+        "is gone",
+    )
+    .await;
+    assert_eq!(rig.file(ODD), on_disk("live", 0o644, "root"));
+}
+
+pub async fn a_download_is_verified(rig: &impl Rig) {
+    let host = Host(rig.machine());
+    let (url, place) = (rig.serve("notes", "served"), StagedFile::beside(ODD));
+    let Payload::Url { environment, .. } = download(String::new()) else {
+        unreachable!()
+    };
+    let fetch = |url| Op::Fetch {
+        url,
+        environment: environment.clone(),
+    };
+    assert_eq!(host.twice(fetch(url.clone())).await, b"served");
+    assert_eq!(host.twice(fetch(format!("{url}-missing"))).await, b"");
+
+    host.twice(Op::Stage(vec![transfer(&place, download(url.clone()))]))
+        .await;
+    assert_eq!(rig.file(&place.staged), on_disk("served", 0o750, "root"));
+    let pinned = Transfer {
+        expected: Some(Digest::of("other")),
+        ..transfer(&place, download(url.clone()))
+    };
+    host.fails(Op::Stage(vec![pinned]), "SHA-256").await;
+    host.fails(
+        Op::Stage(vec![transfer(&place, download(format!("{url}-missing")))]),
+        "could not be written",
+    )
+    .await;
+    assert!(!rig.has_hidden_files());
+}
+
+pub async fn validation_asks_the_staged_binary(rig: &impl Rig) {
+    let host = Host(rig.machine());
+    let (binary, config) = (StagedFile::beside(ODD), StagedFile::beside(OTHER));
+    let validate = Op::Validate {
+        binary: binary.staged.clone(),
+        role: Role::Controller,
+        config: Some(config.staged.clone()),
+        feature_gates: None,
+    };
+    host.fails(validate.clone(), "").await;
+    host.stage_at(&binary, K0S).await;
+    for (text, is_refused) in [
+        ("podCIDR: not a range", true),
+        ("podCIDR: 10.0.0.0/8", false),
+    ] {
+        host.stage_at(&config, text).await;
+        let said = answer::validated(&host.ok(validate.clone()).await);
+        assert_eq!(
+            (said.version.unwrap().to_string(), said.invalid.is_some()),
+            ("v1.34.3+k0s.0".to_owned(), is_refused)
+        );
+    }
+}
+
+pub async fn a_write_needs_no_restart(rig: &impl Rig) {
+    let host = Host::installed(rig).await;
+    let process = rig.process();
+    rig.write(OTHER, "old", 0o644);
+    let changes = vec![
+        host.put(ODD, "new").await,
+        Change::Remove(StagedFile::beside(OTHER)),
+        Change::Access(ENV.to_owned(), Access::root(0o600)),
+    ];
+    let note = RevisionNote {
+        instance: host.facts(&[]).await.process.unwrap().instance,
+        revision: "1,noted".to_owned(),
+    };
+    host.twice(Op::Write {
+        commit: Commit::new(&paths(), changes),
+        note: Some(note),
+    })
+    .await;
+    assert_eq!(
+        [ODD, OTHER, ENV].map(|path| rig.file(path)),
+        [
+            on_disk("new", 0o750, "root"),
+            None,
+            on_disk("A=1\n", 0o600, "root")
+        ]
+    );
+    assert_eq!(
+        (rig.process(), host.facts(&[]).await.noted_revision),
+        (process, Some("1,noted".to_owned()))
+    );
+}

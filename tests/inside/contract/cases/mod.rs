@@ -1,0 +1,216 @@
+//! The cases, and the operations as they use them.
+
+mod files;
+mod services;
+mod transactions;
+
+pub use files::*;
+pub use services::*;
+pub use transactions::*;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::{OnDisk, Rig};
+use crate::config::{Environment, HookPoint, HostId};
+use crate::digest::Digest;
+use crate::exec::Driver;
+use crate::facts::{HostFacts, InstallPaths};
+use crate::host::answer::{self, Remains};
+use crate::host::{self, Attempt, Holder, HostError, Machine, Op, Payload, Transfer, Verdict};
+use crate::k0s::Role;
+use crate::observe::{self, local};
+use crate::plan::{
+    Apply, Approval, Change, Command, Commit, Request, RevisionNote, StagedFile, Wipe,
+};
+use crate::render::Access;
+
+const ODD: &str = "/srv/it's \"odd\" $(id) `id` *;|é/-a b ";
+const OTHER: &str = "/srv/other";
+const BINARY: &str = "/usr/local/bin/k0s";
+const UNIT: &str = "/etc/systemd/system/k0sworker.service";
+pub const ENV: &str = "/etc/k0s/k0sworker.env";
+const STATE_JSON: &str = "/var/lib/muster/state.json";
+/// As much of k0s as the scripts need.
+const K0S: &str = "#!/bin/sh\ncase $1 in\nversion) echo v1.34.3+k0s.0 ;;\nconfig) ! grep 'not a range' \"$4\" ;;\n\
+    *) [ \"$2\" = --help ] || { echo starting; exec sleep 9999; } ;;\nesac\n";
+const UNIT_TEXT: &str = "[Service]\nEnvironmentFile=/etc/k0s/k0sworker.env\nExecStart=/usr/local/bin/k0s worker --token-file=/none\n\
+    [Install]\nWantedBy=multi-user.target\n";
+
+fn paths() -> InstallPaths {
+    InstallPaths {
+        service: "k0sworker",
+        binary: Some(BINARY.to_owned()),
+        data_dir: "/var/lib/k0s".to_owned(),
+        kubelet_dir: "/var/lib/k0s/kubelet".to_owned(),
+        config: "/etc/k0s/k0s.yaml".to_owned(),
+        token: "/etc/k0s/k0stoken".to_owned(),
+    }
+}
+
+pub fn wipe() -> Wipe {
+    let files = vec![BINARY.to_owned(), ODD.to_owned()];
+    Wipe {
+        paths: paths(),
+        files,
+        users: Vec::new(),
+        keep: Vec::new(),
+        staged: Vec::new(),
+        owes_hook: false,
+    }
+}
+
+fn on_disk(text: &str, mode: u32, owner: &str) -> OnDisk {
+    Some((text.to_owned(), mode, owner.to_owned()))
+}
+
+fn transfer(place: &StagedFile, payload: Payload) -> Transfer {
+    Transfer {
+        place: place.clone(),
+        access: Access::root(0o750),
+        payload,
+        expected: None,
+        tag: "tag".to_owned(),
+    }
+}
+
+fn download(url: String) -> Payload {
+    Payload::Url {
+        url,
+        environment: [("no_proxy".to_owned(), "*".to_owned())].into(),
+    }
+}
+
+fn restart(transaction: &str) -> Op {
+    Op::Restart {
+        paths: paths(),
+        transaction: transaction.to_owned(),
+    }
+}
+
+fn end(transaction: &str, verdict: Verdict) -> Op {
+    Op::EndTransaction {
+        transaction: transaction.to_owned(),
+        verdict,
+    }
+}
+
+fn commit(transaction: &str, changes: Vec<Change>, timer: Option<Duration>) -> Op {
+    Op::Commit {
+        commit: Commit::new(&paths(), changes),
+        transaction: transaction.to_owned(),
+        timer,
+    }
+}
+
+async fn eventually(what: &str, holds: impl Fn() -> bool) {
+    for _ in 0..300 {
+        if holds() {
+            return;
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+    panic!("gave up waiting until {what}");
+}
+
+pub struct Host(Arc<dyn Machine>);
+
+impl Host {
+    /// A host whose service runs, with `A=1`.
+    pub async fn installed(rig: &impl Rig) -> Self {
+        let host = Self(rig.machine());
+        let changes = vec![
+            host.put(BINARY, K0S).await,
+            host.put(UNIT, UNIT_TEXT).await,
+            host.put(ENV, "A=1\n").await,
+        ];
+        host.commit("install", changes, None).await.unwrap();
+        host.ok(restart("install")).await;
+        host.end("install", Verdict::Confirm).await;
+        host.tidy().await;
+        host
+    }
+
+    async fn run(&self, op: Op) -> Result<Vec<u8>, HostError> {
+        host::persist(&*self.0, &op).await
+    }
+
+    async fn ok(&self, op: Op) -> Vec<u8> {
+        self.run(op).await.unwrap()
+    }
+
+    /// Requires the same answer both times.
+    async fn twice(&self, op: Op) -> Vec<u8> {
+        let first = self.ok(op.clone()).await;
+        assert_eq!(self.ok(op).await, first);
+        first
+    }
+
+    async fn fails(&self, op: Op, words: &str) {
+        let error = self.run(op).await.unwrap_err();
+        assert!(
+            matches!(error, HostError::Failed { .. }) && error.to_string().contains(words),
+            "{error}"
+        );
+    }
+
+    pub async fn facts(&self, files: &[&str]) -> HostFacts {
+        observe::host(
+            &*self.0,
+            &paths(),
+            files.iter().map(|path| path.to_string()).collect(),
+        )
+        .await
+        .unwrap()
+    }
+
+    /// The value of `A` in the running process.
+    async fn variable(&self) -> String {
+        // systemd reports a service as started a moment before its program runs.
+        sleep(Duration::from_millis(300)).await;
+        answer::health(
+            &self
+                .ok(Op::Health {
+                    paths: paths(),
+                    exits: true,
+                })
+                .await,
+        )
+        .environment["A"]
+            .clone()
+    }
+
+    pub async fn stage_at(&self, place: &StagedFile, text: &str) {
+        self.ok(Op::Stage(vec![transfer(place, Payload::Text(text.into()))]))
+            .await;
+    }
+
+    async fn put(&self, path: &str, text: &str) -> Change {
+        self.stage_at(&StagedFile::beside(path), text).await;
+        Change::Put(StagedFile::beside(path))
+    }
+
+    pub async fn commit(
+        &self,
+        id: &str,
+        changes: Vec<Change>,
+        timer: Option<Duration>,
+    ) -> Result<Vec<u8>, HostError> {
+        self.run(commit(id, changes, timer)).await
+    }
+
+    /// Returns whether it was rolled back.
+    pub async fn end(&self, id: &str, verdict: Verdict) -> bool {
+        answer::was_rolled_back(&self.twice(end(id, verdict)).await)
+    }
+
+    async fn tidy(&self) {
+        self.twice(Op::Tidy { paths: paths() }).await;
+    }
+
+    pub async fn reset(&self, wipe: Wipe) -> Remains {
+        answer::remains(&self.ok(Op::Reset(wipe)).await)
+    }
+}

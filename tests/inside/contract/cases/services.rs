@@ -1,0 +1,241 @@
+//! Hooks, the lock, resets, tokens and backups.
+
+use super::*;
+
+pub async fn a_hook_gets_its_variables_and_can_be_cancelled(rig: &impl Rig) {
+    let host = Host(rig.machine());
+    let environment = Environment::from([("V".to_owned(), ODD.to_owned())]);
+    let hook = |command: &str| Op::Hook {
+        command: command.to_owned(),
+        environment: environment.clone(),
+    };
+    assert_eq!(
+        host.twice(hook("printenv V")).await,
+        format!("{ODD}\n").as_bytes()
+    );
+    host.fails(hook("false"), "exit status 1").await;
+
+    let hanging = hook("sleep 4321; true");
+    tokio::select! {
+        _ = host.0.run(&hanging) => panic!("the hook returned"),
+        () = eventually("the hook runs", || rig.is_sleeping()) => {}
+    }
+    assert!(rig.is_sleeping());
+    for _ in 0..2 {
+        host.0.cancel().await.unwrap();
+        assert!(!rig.is_sleeping());
+    }
+
+    rig.write("/var/lib/muster/owed.install.after", "1\n", 0o600);
+    assert_eq!(
+        host.facts(&[]).await.owed_hooks,
+        [HookPoint::AfterInstall].into()
+    );
+    host.twice(Op::HookPassed(HookPoint::AfterInstall)).await;
+    assert!(host.facts(&[]).await.owed_hooks.is_empty());
+}
+
+pub async fn a_lock_has_one_holder(rig: &impl Rig) {
+    rig.write(
+        "/etc/systemd/system/k0scontroller.service",
+        "[Service]\nExecStart=/bin/true\n",
+        0o644,
+    );
+    let host = Host(rig.machine());
+    let holder = |run: &str| Holder {
+        run: run.to_owned(),
+        description: format!("{run}'s $(laptop)"),
+    };
+    let Ok(Attempt::Taken {
+        mut lease,
+        previous: None,
+    }) = host.0.lock(&holder("first")).await
+    else {
+        panic!("not taken")
+    };
+    for run in ["first", "second"] {
+        let Ok(Attempt::Held(by)) = host.0.lock(&holder(run)).await else {
+            panic!("taken twice")
+        };
+        assert_eq!(
+            (by.run.as_str(), by.description.as_str()),
+            ("first", "first's $(laptop)")
+        );
+    }
+    lease.renew().await.unwrap();
+    assert_eq!(
+        host.facts(&[]).await.lock_holder.unwrap(),
+        "first's $(laptop)"
+    );
+    lease.release().await;
+    assert_eq!(host.facts(&[]).await.lock_holder, None);
+    let Ok(Attempt::Taken { previous, .. }) = host.0.lock(&holder("second")).await else {
+        panic!("not freed")
+    };
+    assert_eq!(previous.unwrap(), "first");
+}
+
+pub async fn a_reset_spares_what_is_kept_and_staged(rig: &impl Rig) {
+    let host = Host::installed(rig).await;
+    let kept = format!("/var/lib/k0s{ODD}");
+    let staged = StagedFile::beside("/var/lib/k0s/next");
+    for path in [
+        ODD,
+        OTHER,
+        &kept,
+        "/var/lib/k0s/data",
+        STATE_JSON,
+        "/var/lib/muster/owed.install.after",
+    ] {
+        rig.write(path, "x", 0o600);
+    }
+    host.stage_at(&staged, "next").await;
+    host.stage_at(&StagedFile::beside(OTHER), "dropped").await;
+    for _ in 0..2 {
+        let wipe = Wipe {
+            keep: vec![kept.clone()],
+            staged: vec![staged.staged.clone()],
+            owes_hook: true,
+            ..wipe()
+        };
+        assert_eq!(host.reset(wipe).await.left, [""; 0]);
+        let exist = |paths: &[&str]| {
+            paths
+                .iter()
+                .map(|path| rig.file(path).is_some())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(exist(&[OTHER, &kept, &staged.staged]), [true; 3]);
+        assert_eq!(
+            exist(&[
+                ODD,
+                BINARY,
+                UNIT,
+                ENV,
+                STATE_JSON,
+                "/var/lib/k0s/data",
+                &StagedFile::beside(OTHER).staged
+            ]),
+            [false; 7]
+        );
+        let facts = host.facts(&[]).await;
+        assert!(!facts.is_installed() && rig.process().is_none());
+        assert_eq!(facts.owed_hooks, [HookPoint::AfterReset].into());
+    }
+    host.tidy().await;
+    assert!(!rig.has_hidden_files());
+}
+
+pub async fn a_reset_that_fails_keeps_its_records(rig: &impl Rig) {
+    let host = Host::installed(rig).await;
+    let config = paths().config;
+    for path in [ODD, STATE_JSON, &config] {
+        rig.write(path, "x", 0o600);
+    }
+    let wipe = Wipe {
+        files: vec![config.clone(), ODD.to_owned()],
+        ..wipe()
+    };
+    rig.pin(ODD, true);
+    assert_eq!(host.reset(wipe.clone()).await.left, [ODD]);
+    assert!(
+        [UNIT, STATE_JSON, &config]
+            .iter()
+            .all(|path| rig.file(path).is_some())
+            && host.facts(&[]).await.half_reset
+    );
+    rig.pin(ODD, false);
+    assert_eq!(host.reset(wipe).await.left, [""; 0]);
+    assert!(
+        [ODD, UNIT, STATE_JSON, &config]
+            .iter()
+            .all(|path| rig.file(path).is_none())
+            && !host.facts(&[]).await.half_reset
+    );
+}
+
+pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
+    let host = Host(rig.machine());
+    let driver = Driver::new(
+        crate::config::tests::cluster(&rig.spec()),
+        [(HostId::at(0), rig.machine())].into(),
+        Arc::new(|_| {}),
+    );
+    let holder = Holder {
+        run: "run".to_owned(),
+        description: "a test".to_owned(),
+    };
+    driver
+        .run(
+            &Request::on_all_hosts(Command::Apply(Apply::default())),
+            Approval::Unlimited,
+            &holder,
+        )
+        .await
+        .unwrap();
+    let paths = InstallPaths {
+        service: "k0scontroller",
+        ..paths()
+    };
+    let arguments = ["get", "--raw", "/readyz"].map(str::to_owned).to_vec();
+    assert_eq!(
+        host.twice(Op::Kubectl {
+            paths: paths.clone(),
+            arguments
+        })
+        .await,
+        b"ok"
+    );
+
+    let token = Op::CreateToken {
+        paths: paths.clone(),
+        role: Role::Worker,
+        expiry: Duration::from_secs(600),
+    };
+    assert_ne!(host.ok(token.clone()).await, host.ok(token).await);
+    assert!(rig.valid_tokens() == 2 && host.facts(&[]).await.has_tokens);
+    host.tidy().await;
+    assert!(rig.valid_tokens() == 0 && !host.facts(&[]).await.has_tokens);
+
+    let left = host
+        .twice(Op::Backup {
+            paths: paths.clone(),
+            into: None,
+        })
+        .await;
+    assert!(rig.file(String::from_utf8(left).unwrap().trim()).is_some());
+    let archive = tempfile::NamedTempFile::new().unwrap();
+    let backup = Op::Backup {
+        paths: paths.clone(),
+        into: Some(archive.path().to_owned()),
+    };
+    let _ = timeout(Duration::from_millis(50), host.0.run(&backup)).await;
+    host.0.cancel().await.unwrap();
+    host.ok(backup).await;
+    local::verify_backup(archive.path()).unwrap();
+
+    let place = StagedFile::beside(ODD);
+    let restore = Op::Restore {
+        paths: paths.clone(),
+        archive: place.staged.clone(),
+    };
+    host.fails(restore.clone(), "").await;
+    assert!(host.facts(&[]).await.half_reset);
+    host.reset(Wipe {
+        paths,
+        files: Vec::new(),
+        ..wipe()
+    })
+    .await;
+    host.ok(Op::Stage(vec![transfer(
+        &place,
+        Payload::Local {
+            path: archive.path().to_owned(),
+            sent: Arc::default(),
+        },
+    )]))
+    .await;
+    host.ok(restore).await;
+    let facts = host.facts(&[]).await;
+    assert!(facts.has_ca_key && !facts.half_reset && !rig.has_hidden_files());
+}

@@ -1,0 +1,89 @@
+//! What the scripts do with things that the simulated host lacks: mounts, control groups, and the
+//! files of another release.
+
+mod on_a_lab_host {
+    use crate::host::Verdict;
+    use crate::inside::contract::Rig;
+    use crate::inside::contract::cases::{ENV, Host, wipe};
+    use crate::inside::contract::lab_host::LabHost;
+    use crate::inside::released;
+    use crate::plan::{Change, StagedFile};
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_file_on_another_mount_is_replaced_in_one_step() {
+        let rig = LabHost::boot("another mount");
+        let host = Host::installed(&rig).await;
+        // A second mount of the same file system, which the facts cannot tell from the first.
+        rig.sh("mkdir -p /srv/images /srv/disk; mount --bind /srv/disk /srv/images; echo old >/srv/images/a; ln /srv/images/a /srv/images/open");
+        let place = StagedFile::on_host("/srv/images/a", &host.facts(&["/srv/images/a"]).await);
+        assert!(place.staged.starts_with("/srv/.muster-"), "{place:?}");
+        host.stage_at(&place, "new\n").await;
+        host.commit("t", vec![Change::Put(place)], None)
+            .await
+            .unwrap();
+        assert_eq!(
+            rig.sh("cat /srv/images/a /srv/images/open; ls -A /srv/images"),
+            "new\nold\na\nopen"
+        );
+        assert!(host.end("t", Verdict::RollBack).await);
+        assert_eq!(rig.sh("cat /srv/images/a"), "old");
+
+        rig.sh("umount /srv/images; mount -t tmpfs own /srv/images");
+        let place = StagedFile::on_host("/srv/images/a", &host.facts(&["/srv/images/a"]).await);
+        assert!(
+            place.staged.starts_with("/srv/images/.muster-"),
+            "{place:?}"
+        );
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_reset_kills_only_the_processes_of_its_pods() {
+        let rig = LabHost::boot("processes");
+        let host = Host::installed(&rig).await;
+        let uid = "0a1b2c3d-0000-4000-8000-000000000001";
+        let slice = format!("kubepods-pod{}.slice", uid.replace('-', "_"));
+        rig.sh(&format!(
+            "mkdir -p /var/lib/k0s/kubelet/pods/{uid} /var/lib/k0s/kubelet/pods/stander"
+        ));
+        rig.sh(&format!("systemd-run -q --slice {slice} sh -c 'exec sleep 4321'; until pgrep -f '^sleep 432[1]'; do sleep 0.1; done; systemd-run -q -u bystander-{uid} sh -c 'sleep 999; : k0s {uid}'"));
+        assert!(rig.is_sleeping());
+        assert_eq!(host.reset(wipe()).await.left, [""; 0]);
+        assert!(!rig.is_sleeping());
+        assert_eq!(
+            rig.sh(&format!("systemctl is-active bystander-{uid}")),
+            "active"
+        );
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn an_open_restart_of_the_first_release_ends_either_way() {
+        let rig = LabHost::boot("released");
+        let host = Host::installed(&rig).await;
+        let root = released::path("open-restart");
+        for (verdict, round) in [
+            (Verdict::RollBack, "ROUND=\"2\""),
+            (Verdict::Confirm, "ROUND=\"3\""),
+        ] {
+            for path in glob::glob(&format!("{}/**/*", root.display()))
+                .unwrap()
+                .flatten()
+                .filter(|path| path.is_file())
+            {
+                let text = std::fs::read_to_string(&path).unwrap();
+                rig.write(
+                    &format!("/{}", path.strip_prefix(&root).unwrap().display()),
+                    &text,
+                    0o600,
+                );
+            }
+            rig.sh("rm -f /var/lib/muster/undone");
+            let open = host.facts(&[]).await.open_transaction.unwrap();
+            assert_eq!(
+                host.end(&open.id, verdict).await,
+                verdict == Verdict::RollBack
+            );
+            assert!(open.restarted && rig.file(ENV).unwrap().0.contains(round));
+            assert!(!rig.has_hidden_files() && !host.facts(&[]).await.timer_armed);
+        }
+    }
+}

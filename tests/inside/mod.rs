@@ -1,0 +1,8 @@
+//! The tests that need the crate's private modules. They are compiled as part of it.
+
+mod contract;
+mod layout;
+mod planner;
+mod released;
+mod sim;
+pub mod testing;

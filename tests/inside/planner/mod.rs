@@ -1,0 +1,319 @@
+//! Tables of facts in and plans out. The facts start as those of a healthy cluster of three
+//! controllers, h0 to h2, and two workers, h3 and h4; each row changes them or the file.
+
+mod refusals;
+mod steps;
+mod unknowns;
+
+use serde_json::{Value, json};
+
+use super::sim::{Sim, block_on};
+use crate::config::select::Selector;
+use crate::config::{Cluster, HostId};
+use crate::facts::resources::Node;
+use crate::facts::{Cause, HostFacts, Known, Observed};
+use crate::plan::{
+    self, Apply, ClusterStep, Command, History, Inputs, Intent, Need, Phase, Plan, Recovery,
+    Request, Rollback, Step, Then, Work,
+};
+
+#[derive(Clone)]
+pub struct Given {
+    spec: Value,
+    manifests: Vec<Value>,
+    observed: Observed,
+    command: Command,
+    history: History,
+    /// The facts of the same hosts before k0s was installed.
+    bare: Observed,
+}
+
+fn id(host: usize) -> HostId {
+    HostId::at(host)
+}
+
+fn failed() -> Cause {
+    Cause::Failed("it broke".to_owned())
+}
+
+impl Given {
+    fn healthy() -> Self {
+        block_on(async {
+            let sim = Sim::new(
+                0,
+                &["controller", "controller", "controller", "worker", "worker"],
+            );
+            let bare = sim.look().await.observed;
+            sim.converge().await;
+            sim.world().deploy(4);
+            let restart = Command::Apply(Apply {
+                intent: Intent {
+                    restart: true,
+                    ..Intent::default()
+                },
+                restore: None,
+            });
+            let mut observed = sim.preview(restart).await.observed;
+            observed.local.kept = Known::Absent;
+            let command = Command::Apply(Apply::default());
+            Self {
+                spec: sim.spec.clone(),
+                manifests: Vec::new(),
+                observed,
+                command,
+                history: History::default(),
+                bare,
+            }
+        })
+    }
+
+    fn cluster(&self) -> Cluster {
+        Cluster {
+            manifests: self.manifests.clone(),
+            ..crate::config::tests::cluster(&self.spec)
+        }
+    }
+
+    fn plan(&self) -> Plan {
+        let request = Request {
+            command: self.command.clone(),
+            selector: Selector::default(),
+        };
+        plan::make(
+            &request,
+            Inputs {
+                cluster: &self.cluster(),
+                observed: &self.observed,
+                history: &self.history,
+            },
+        )
+    }
+
+    fn entry(&mut self, host: usize) -> &mut Value {
+        &mut self.spec["hosts"][host]
+    }
+
+    fn config(&mut self) -> &mut Value {
+        &mut self.spec["k0s"]["config"]["spec"]
+    }
+
+    fn facts(&mut self, host: usize) -> &mut HostFacts {
+        let Some(Known::Is(facts)) = self.observed.hosts.get_mut(&id(host)) else {
+            panic!("h{host} is unknown")
+        };
+        facts
+    }
+
+    fn node(&mut self, host: usize) -> &mut Node {
+        let Known::Is(nodes) = &mut self.observed.nodes else {
+            panic!("the Nodes are unknown")
+        };
+        nodes.get_mut(&format!("h{host}")).unwrap()
+    }
+
+    fn apply(&mut self) -> &mut Apply {
+        let Command::Apply(apply) = &mut self.command else {
+            panic!("it is not an apply")
+        };
+        apply
+    }
+
+    fn change(&mut self, hosts: impl IntoIterator<Item = usize>) {
+        for host in hosts {
+            self.entry(host)["environment"] = json!({"A": "1"});
+        }
+    }
+
+    fn hook(&mut self, host: usize, point: &str) {
+        let (action, stage) = point.split_once('.').unwrap();
+        self.entry(host)["hooks"][action][stage] = json!(["true"]);
+    }
+
+    fn select(&mut self, hosts: &[usize]) {
+        self.observed.selected = hosts.iter().copied().map(id).collect();
+    }
+
+    fn wipe(&mut self, host: usize) {
+        self.observed
+            .hosts
+            .insert(id(host), self.bare.hosts[&id(host)].clone());
+        self.observed.control_plane.health.remove(&id(host));
+    }
+
+    fn start_bare(&mut self) {
+        self.observed = self.bare.clone();
+    }
+
+    fn stop(&mut self, host: usize) {
+        self.facts(host).process = None;
+        self.observed
+            .control_plane
+            .health
+            .entry(id(host))
+            .and_modify(|health| *health = Default::default());
+    }
+
+    fn cut_off(&mut self, host: usize) {
+        self.observed.hosts.insert(
+            id(host),
+            Known::Unknown(Cause::Unreachable("no route".to_owned())),
+        );
+        self.observed.control_plane.health.remove(&id(host));
+    }
+
+    /// No API server answers, though no process has stopped.
+    fn lose_api(&mut self) {
+        self.observed
+            .control_plane
+            .health
+            .values_mut()
+            .for_each(|health| *health = Default::default());
+        self.observed.control_plane.members = None;
+        self.observed.nodes = Known::Unknown(failed());
+        self.observed.objects =
+            crate::facts::objects::ObjectFacts::unknown(&self.manifests, &failed());
+        self.observed.workloads = Known::default();
+    }
+}
+
+fn word(step: &Step) -> String {
+    match step {
+        Step::Hook(hook) if hook.is_owed => format!("owed:{}", hook.point),
+        Step::Hook(hook) => hook.point.to_string(),
+        other => match other {
+            Step::Stage(stage) if stage.files.iter().any(|file| file.is_staged) => "stage-rest",
+            Step::Stage(_) => "stage",
+            Step::ReadVersion { .. } => "read-version",
+            Step::Validate(_) => "validate",
+            Step::NoteRevision { .. } => "note",
+            Step::Check(_) => "gate",
+            Step::Cordon { .. } => "cordon",
+            Step::Drain { .. } => "drain",
+            Step::Taint { .. } => "taint",
+            Step::StageToken(_) => "token",
+            Step::Write { .. } => "write",
+            Step::Commit { timer: Some(_), .. } => "arm+commit",
+            Step::Commit { timer: None, .. } => "commit",
+            Step::Restore { .. } => "restore",
+            Step::Restart(_) => "restart",
+            Step::Reboot(_) => "reboot",
+            Step::AwaitHealth(_) => "health",
+            Step::Confirm => "confirm",
+            Step::UpdateNode(_) => "node",
+            Step::LeaveEtcd { .. } => "leave-etcd",
+            Step::Reset(_) => "reset",
+            Step::DeleteNode(_) => "delete-node",
+            Step::DeleteControlNode(_) => "delete-control-node",
+            Step::Backup { .. } => "backup",
+            Step::Recover {
+                recovery: Recovery::RollBack,
+                ..
+            } => "roll-back",
+            Step::Recover {
+                recovery: Recovery::KeepIfHealthy(_),
+                ..
+            } => "keep-if-healthy",
+            Step::Recover {
+                recovery: Recovery::Keep(_),
+                ..
+            } => "keep",
+            Step::Hook(_) => unreachable!(),
+        }
+        .to_owned(),
+    }
+}
+
+/// A line for each run of tasks with the same steps.
+fn phase_lines(phase: &Phase) -> Vec<String> {
+    let Work::Cluster(steps) = &phase.work else {
+        let mut runs: Vec<(String, String)> = Vec::new();
+        for task in phase.tasks() {
+            let rollback = match task.rollback {
+                Rollback::Nothing => "",
+                Rollback::RestoreFiles { .. } => " | roll back",
+                Rollback::OnlyBeforeRestart { .. } => " | one way",
+                Rollback::KeepInstalled => " | keep",
+            };
+            let steps: String = task
+                .steps
+                .iter()
+                .map(|step| format!(" {}", word(step)))
+                .collect();
+            let (host, steps) = (format!(" h{}", task.host.position()), steps + rollback);
+            match runs.last_mut() {
+                Some((hosts, same)) if *same == steps => *hosts += &host,
+                _ => runs.push((host, steps)),
+            }
+        }
+        return runs
+            .into_iter()
+            .map(|(hosts, steps)| format!("{}{hosts}:{steps}", phase.name))
+            .collect();
+    };
+    let shown = steps
+        .iter()
+        .filter(|step| step.name() == plan::StepName::Manifests)
+        .map(ClusterStep::to_string);
+    vec![
+        [phase.name.to_string()]
+            .into_iter()
+            .chain(shown)
+            .collect::<Vec<_>>()
+            .join(", "),
+    ]
+}
+
+/// What the plan's own round does, what it leaves out, and what follows.
+fn outline(plan: &Plan) -> Vec<String> {
+    let mut lines: Vec<String> = plan
+        .on_connect
+        .iter()
+        .chain(&plan.phases)
+        .flat_map(phase_lines)
+        .collect();
+    lines.extend(
+        plan.notes
+            .blocked
+            .lines()
+            .iter()
+            .map(|line| format!("blocked: {line}")),
+    );
+    lines.extend(
+        plan.needs
+            .iter()
+            .filter(|need| !matches!(need, Need::KeptObjects(_)))
+            .map(|need| format!("needs {need:?}")),
+    );
+    if let Then::Replan { after, .. } = plan.then {
+        lines.push(format!("then {after:?}"));
+    }
+    lines
+}
+
+type Row<Expected> = (&'static str, fn(&mut Given), Expected);
+
+/// Runs every row, and reports all that `judge` finds fault with.
+#[track_caller]
+fn check<Expected>(rows: &[Row<Expected>], judge: impl Fn(&Plan, &Expected) -> Result<(), String>) {
+    let healthy = Given::healthy();
+    let mut faults = Vec::new();
+    for (name, arrange, expected) in rows {
+        let mut given = healthy.clone();
+        arrange(&mut given);
+        faults.extend(
+            judge(&given.plan(), expected)
+                .err()
+                .map(|fault| format!("## {name}\n{fault}")),
+        );
+    }
+    assert!(faults.is_empty(), "\n{}", faults.join("\n"));
+}
+
+#[track_caller]
+fn check_outlines(rows: &[Row<&[&str]>]) {
+    check(rows, |plan, expected| match outline(plan) {
+        _ if plan.is_refused() => Err(format!("refused: {:?}", plan.notes.refusals.lines())),
+        lines if lines == **expected => Ok(()),
+        lines => Err(format!("{lines:#?}")),
+    });
+}

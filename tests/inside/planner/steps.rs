@@ -1,0 +1,604 @@
+//! The steps of each action and of each command.
+
+use serde_json::json;
+
+use super::{Given, check_outlines, id, outline};
+use crate::config::HookPoint;
+use crate::facts::objects::{Comparison, ObjectId};
+use crate::facts::{Known, LocalFile, OpenTransaction, marks};
+use crate::inside::sim::config_map;
+use crate::plan::{Command, ConfigEdit, Rebuild, Step};
+
+const STATUS: &str = "wait for status";
+
+#[test]
+fn restarts() {
+    check_outlines(&[
+        ("no change", |_| {}, &[]),
+        (
+            "a worker",
+            |given| given.change([3]),
+            &[
+                "stage h3: stage validate",
+                "roll workers h3: cordon drain arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "every host: the leader last, and pods steered",
+            |given| given.change(0..5),
+            &[
+                "stage h1 h2 h0 h3 h4: stage validate",
+                "taint pending nodes",
+                "roll controllers h1 h2 h0: gate arm+commit restart health confirm | roll back",
+                "roll workers h3 h4: cordon drain arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "drains turned off",
+            |given| {
+                given.change([3]);
+                given.spec["options"]["drain"]["enabled"] = false.into();
+            },
+            &[
+                "stage h3: stage validate",
+                "roll workers h3: arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "nowhere for pods to go",
+            |given| {
+                given.change([3]);
+                given.node(4).spec.unschedulable = true;
+            },
+            &[
+                "stage h3: stage validate",
+                "roll workers h3: arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "an evict taint, after the drain",
+            |given| {
+                given.change([3]);
+                given.spec["options"]["evictTaint"]["enabled"] = true.into();
+            },
+            &[
+                "stage h3: stage validate",
+                "roll workers h3: cordon drain taint arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "a stopped worker has no pods to stop",
+            |given| given.stop(4),
+            &[
+                "stage h4: validate",
+                "roll workers h4: arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "a reboot",
+            |given| {
+                given.select(&[3]);
+                (given.apply().intent.restart, given.apply().intent.reboot) = (true, true);
+            },
+            &[
+                "stage h3: validate",
+                "roll workers h3: cordon drain arm+commit reboot health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "a stopped controller, while the others have a quorum",
+            |given| given.stop(2),
+            &[
+                "stage h2: validate",
+                "recover controllers h2: gate arm+commit restart health confirm | roll back",
+            ],
+        ),
+        (
+            "an adopted worker's old profile is noted before the controllers change",
+            |given| {
+                given.facts(3).process.as_mut().unwrap().environment.clear();
+                given.select(&[0, 1, 2, 3]);
+                given.config()["workerProfiles"] =
+                    json!([{"name": "default", "values": {"maxPods": 9}}]);
+            },
+            &[
+                "stage h1 h2 h0: stage validate",
+                "stage h3: stage validate note",
+                "roll controllers h1 h2 h0: gate arm+commit restart health confirm | roll back",
+                "roll workers h3: cordon drain arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+    ]);
+}
+
+#[test]
+fn upgrades() {
+    check_outlines(&[
+        (
+            "a minor cannot be rolled back on a controller",
+            |given| {
+                given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+                given.select(&[0, 1, 2, 3]);
+            },
+            &[
+                "stage h1 h2 h0 h3: stage validate",
+                "back up h0: backup",
+                "roll controllers h1 h2 h0: gate commit restart health confirm | one way",
+                "roll workers h3: cordon drain arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "a patch can, and the gate is asked again after a hook",
+            |given| {
+                given.spec["k0s"]["version"] = "v1.33.5+k0s.0".into();
+                given.spec["options"]["rollout"]["backupBeforeUpgrade"] = false.into();
+                given.select(&[1]);
+                given.hook(1, "upgrade.before");
+                given.hook(1, "upgrade.after");
+            },
+            &[
+                "stage h1: stage validate",
+                "roll controllers h1: gate upgrade.before gate arm+commit restart health confirm owed:upgrade.after | roll back",
+            ],
+        ),
+    ]);
+}
+
+#[test]
+fn writes_and_hooks() {
+    check_outlines(&[
+        (
+            "a unit that was edited by hand",
+            |given| {
+                given
+                    .facts(3)
+                    .files
+                    .get_mut("/etc/systemd/system/k0sworker.service")
+                    .unwrap()
+                    .digest = None;
+            },
+            &["stage h3: stage", "write h3: write node"],
+        ),
+        (
+            "an earlier run's cordon",
+            |given| marks::cordon(given.node(3)),
+            &["write h3: node"],
+        ),
+        (
+            "an earlier run's staged files, which the cleanup removes",
+            |given| given.facts(0).has_debris = true,
+            &["write h0:"],
+        ),
+        (
+            "hooks run on every apply",
+            |given| {
+                ["connect.after", "apply.before", "apply.after"]
+                    .into_iter()
+                    .for_each(|point| given.hook(3, point))
+            },
+            &[
+                "run hooks h3: connect.after",
+                "run hooks h3: apply.before",
+                "run hooks h3: apply.after",
+            ],
+        ),
+        (
+            "a hook waits for the files that it may run",
+            |given| {
+                given.hook(3, "apply.before");
+                given.entry(3)["files"] = json!([{"data": "x", "dst": "/etc/x"}]);
+            },
+            &[
+                "stage h3: stage validate",
+                "roll workers h3: cordon drain arm+commit apply.before restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "an owed hook",
+            |given| {
+                given.hook(3, "install.after");
+                given.facts(3).owed_hooks.insert(HookPoint::AfterInstall);
+            },
+            &["write h3: node owed:install.after"],
+        ),
+        (
+            "a hook that has passed",
+            |given| given.hook(3, "install.after"),
+            &[],
+        ),
+    ]);
+}
+
+#[test]
+fn installs() {
+    check_outlines(&[
+        (
+            "a new cluster",
+            Given::start_bare,
+            &[
+                "stage h0 h1 h2 h3 h4: stage validate",
+                "bootstrap the cluster h0: commit restart health confirm | keep",
+                "join h1: token commit restart health confirm stage write | keep",
+                "join h2: token commit restart health confirm stage write | keep",
+                "join h3 h4: token commit restart health confirm stage write node | keep",
+                "wait for Ready",
+                STATUS,
+            ],
+        ),
+        (
+            "from a backup, with hooks",
+            |given| {
+                given.start_bare();
+                given.select(&[0]);
+                given.apply().restore = Some("backup.tar.gz".into());
+                ["apply.before", "install.before", "install.after"]
+                    .into_iter()
+                    .for_each(|point| given.hook(0, point));
+            },
+            &[
+                "stage h0: stage validate",
+                "bootstrap the cluster h0: commit apply.before install.before restore restart health confirm owed:install.after | keep",
+            ],
+        ),
+        (
+            "a wiped controller leaves etcd first",
+            |given| given.wipe(1),
+            &[
+                "stage h1: stage validate",
+                "join controllers h1: gate leave-etcd token commit restart health confirm stage write | keep",
+            ],
+        ),
+        (
+            "a worker whose token the user supplies, with no wait",
+            |given| {
+                given.wipe(4);
+                given.entry(4)["files"] = json!([{"data": "x", "dst": "/etc/k0s/k0stoken"}]);
+                given.spec["options"]["wait"]["enabled"] = false.into();
+            },
+            &[
+                "stage h4: stage validate",
+                "join workers h4: commit restart health confirm node | keep",
+                STATUS,
+            ],
+        ),
+    ]);
+}
+
+#[test]
+fn removals() {
+    check_outlines(&[
+        (
+            "a worker",
+            |given| {
+                given.entry(4)["reset"] = true.into();
+                given.hook(4, "reset.before");
+                given.hook(4, "reset.after");
+            },
+            &["remove hosts h4: cordon drain reset.before reset delete-node owed:reset.after"],
+        ),
+        (
+            "a controller",
+            |given| given.entry(2)["reset"] = true.into(),
+            &[
+                "stage h0 h1: stage",
+                "write h0 h1: write",
+                "remove hosts h2: gate leave-etcd reset delete-control-node",
+            ],
+        ),
+        (
+            "a dead controller",
+            |given| {
+                given.entry(2)["reset"] = true.into();
+                given.cut_off(2);
+            },
+            &[
+                "stage h0 h1: stage",
+                "write h0 h1: write",
+                "remove dead hosts h2: gate leave-etcd",
+            ],
+        ),
+        (
+            "a dead address of a controller that stays, whose etcd is down",
+            |given| {
+                given
+                    .observed
+                    .control_plane
+                    .health
+                    .insert(id(2), Default::default());
+                given.entry(2)["ssh"]["address"] = "other.example.com".into();
+                given.spec["hosts"].as_array_mut().unwrap().push(
+                    json!({"role": "controller", "reset": true, "ssh": {"address": "10.0.0.3"}}),
+                );
+                given.cut_off(5);
+                given.select(&[5]);
+            },
+            &[],
+        ),
+    ]);
+}
+
+fn open(given: &mut Given, restarted: bool, timer: bool) {
+    given.facts(3).open_transaction = Some(OpenTransaction {
+        id: "t".to_owned(),
+        restarted,
+    });
+    given.facts(3).timer_armed = timer;
+}
+
+fn local_binary(given: &mut Given) {
+    let path = std::env::current_exe().unwrap();
+    given.spec["k0s"]["version"] = json!(null);
+    given.entry(3)["k0sBinaryPath"] = json!(path);
+    given.observed.local.files.insert(
+        path,
+        LocalFile {
+            digest: crate::digest::Digest::of("new"),
+            size: 3,
+        },
+    );
+}
+
+#[test]
+fn rounds() {
+    check_outlines(&[
+        (
+            "an open transaction before its restart",
+            |given| open(given, false, true),
+            &[
+                "recover open restarts h3: roll-back",
+                "then TransactionsEnded",
+            ],
+        ),
+        (
+            "after it, on a host that is left out",
+            |given| {
+                open(given, true, true);
+                given.select(&[4]);
+            },
+            &[
+                "recover open restarts h3: keep-if-healthy",
+                "then TransactionsEnded",
+            ],
+        ),
+        (
+            "one that cannot be rolled back, and a refusal that may not last",
+            |given| {
+                open(given, true, false);
+                given.facts(3).half_reset = true;
+            },
+            &["recover open restarts h3: keep", "then TransactionsEnded"],
+        ),
+        (
+            "a lost quorum is recovered with no gate, before the workers",
+            |given| {
+                (0..3).for_each(|host| given.stop(host));
+                given.lose_api();
+                given.change([3]);
+            },
+            &[
+                "stage h0 h1 h2: validate",
+                "recover controllers h0 h1 h2: arm+commit restart health confirm | roll back",
+                "then QuorumRecovered",
+            ],
+        ),
+        (
+            "a local binary of unknown version",
+            local_binary,
+            &["stage h3: stage read-version", "then VersionsRead"],
+        ),
+        (
+            "and once that is known",
+            |given| {
+                local_binary(given);
+                let first = given.plan();
+                given.history.record(&first);
+                given.observed.local.versions.insert(
+                    crate::digest::Digest::of("new"),
+                    "v1.33.5+k0s.0".parse().unwrap(),
+                );
+            },
+            &[
+                "stage h3: stage-rest validate",
+                "roll workers h3: cordon drain arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
+        ),
+    ]);
+}
+
+pub fn rebuild() -> Command {
+    Command::Rebuild(Rebuild {
+        kept_file: "kept.json".into(),
+        ..Rebuild::default()
+    })
+}
+
+fn edit(comparison: Comparison) -> Command {
+    Command::EditConfig(ConfigEdit {
+        edited: json!({}),
+        comparison: Known::Is(comparison),
+    })
+}
+
+#[test]
+fn other_commands() {
+    check_outlines(&[
+        (
+            "reset",
+            |given| {
+                given.command = Command::Reset { keep: Vec::new() };
+                given.hook(0, "reset.before");
+                given.hook(3, "reset.after");
+            },
+            &[
+                "run hooks h0: reset.before",
+                "reset h3 h4: reset",
+                "reset h0 h1 h2: reset",
+                "run hooks h3: owed:reset.after",
+            ],
+        ),
+        (
+            "reset of bare hosts",
+            |given| {
+                given.start_bare();
+                given.command = Command::Reset { keep: Vec::new() };
+            },
+            &[],
+        ),
+        (
+            "reset of a machine that is listed twice",
+            |given| {
+                *given.facts(4) = given.facts(3).clone();
+                given.command = Command::Reset { keep: Vec::new() };
+            },
+            &["reset h3: reset", "reset h0 h1 h2: reset"],
+        ),
+        (
+            "rebuild validates before it deletes",
+            |given| given.command = rebuild(),
+            &[
+                "stage h0 h1 h2 h3 h4: stage validate",
+                "save kept objects",
+                "reset h3 h4: reset",
+                "reset h0 h1 h2: reset",
+                "then HostsReset",
+            ],
+        ),
+        (
+            "backup",
+            |given| {
+                given.command = Command::Backup {
+                    path: "backup.tar.gz".into(),
+                };
+                given.stop(0);
+                given.hook(3, "backup.before");
+                given.hook(3, "backup.after");
+            },
+            &[
+                "run hooks h3: backup.before",
+                "back up h1: backup",
+                "run hooks h3: backup.after",
+            ],
+        ),
+        (
+            "config edit",
+            |given| given.command = edit(Comparison::Differs),
+            &["store the configuration"],
+        ),
+        (
+            "config edit with no change",
+            |given| given.command = edit(Comparison::Same),
+            &[],
+        ),
+    ]);
+}
+
+#[test]
+fn a_rebuild_keeps_its_downloads_through_the_reset() {
+    let mut given = Given::healthy();
+    given.command = rebuild();
+    given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+    let first = given.plan();
+    let wipes = first
+        .tasks()
+        .flat_map(|task| &task.steps)
+        .filter_map(|step| match step {
+            Step::Reset(wipe) => Some(wipe.staged.len()),
+            _ => None,
+        });
+    assert_eq!(wipes.collect::<Vec<_>>(), [1; 5]);
+    given.history.record(&first);
+    given.start_bare();
+    assert_eq!(
+        outline(&given.plan())[0],
+        "stage h0 h1 h2 h3 h4: stage-rest validate"
+    );
+}
+
+#[test]
+fn a_file_is_staged_outside_a_watched_directory_only_on_the_same_file_system() {
+    let mut given = Given::healthy();
+    let space = |directory: &str, file_system: &str| crate::facts::Space {
+        directory: directory.into(),
+        file_system: file_system.into(),
+        free: 0,
+    };
+    for (file_system, directory) in [("root", "/var/lib/k0s/"), ("own", "/var/lib/k0s/images/")] {
+        given.facts(3).space = vec![
+            space("/var/lib/k0s", "root"),
+            space("/var/lib/k0s/images", file_system),
+        ];
+        let place = crate::plan::StagedFile::on_host("/var/lib/k0s/images/a.tar", given.facts(3));
+        assert!(
+            place
+                .staged
+                .starts_with(&format!("{directory}.muster-new.")),
+            "{place:?}"
+        );
+    }
+}
+
+pub fn manifest(given: &mut Given, name: &str, comparison: Known<Comparison>) {
+    given.manifests.push(config_map(name, "1"));
+    given
+        .observed
+        .objects
+        .manifests
+        .push((ObjectId::of(&config_map(name, "1")), comparison));
+}
+
+pub fn abandon(given: &mut Given, name: &str) {
+    let object = config_map(name, "1");
+    given
+        .observed
+        .objects
+        .abandoned
+        .push((ObjectId::of(&object), Known::Is(object)));
+    given.observed.objects.orphans = Known::Is(Vec::new());
+}
+
+#[test]
+fn objects() {
+    check_outlines(&[
+        (
+            "a new manifest",
+            |given| manifest(given, "a", Known::Absent),
+            &[
+                "manifests, list 1 object in the inventory, apply ConfigMap default/a, save the inventory",
+            ],
+        ),
+        (
+            "a narrowed run",
+            |given| {
+                manifest(given, "a", Known::Absent);
+                given.select(&[3]);
+            },
+            &[],
+        ),
+        (
+            "one that has left the file",
+            |given| abandon(given, "a"),
+            &[],
+        ),
+        (
+            "and is pruned",
+            |given| {
+                abandon(given, "a");
+                given.apply().intent.prune = true;
+            },
+            &[
+                "manifests, list 0 objects in the inventory, delete ConfigMap default/a, save the inventory",
+            ],
+        ),
+    ]);
+}

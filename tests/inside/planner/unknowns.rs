@@ -1,0 +1,232 @@
+//! Each kind of fact that may be unknown blocks only the work that needs it.
+
+use serde_json::json;
+
+use super::steps::{abandon, manifest};
+use super::{Given, check, check_outlines, failed};
+use crate::facts::Known;
+use crate::facts::objects::Comparison;
+use crate::plan::Command;
+
+const STAGE: &str = "stage h3: stage validate";
+const ROLL: &str =
+    "roll workers h3: cordon drain arm+commit restart health confirm node | roll back";
+const STATUS: &str = "wait for status";
+
+#[test]
+fn what_is_blocked() {
+    check_outlines(&[
+        (
+            "the Nodes",
+            |given| {
+                given.change([1, 3]);
+                given.entry(4)["reset"] = true.into();
+                given.observed.nodes = Known::Unknown(failed());
+            },
+            &[
+                "stage h1: stage validate",
+                "roll controllers h1: gate arm+commit restart health confirm | roll back",
+                "blocked: 10.0.0.4, 10.0.0.5: left as it is, since the Nodes cannot be listed: it broke",
+            ],
+        ),
+        (
+            "the Nodes, for a host that only needs a write",
+            |given| {
+                given.facts(3).enabled = false;
+                given.observed.nodes = Known::Unknown(failed());
+            },
+            &["write h3: write"],
+        ),
+        (
+            "the pods",
+            |given| {
+                given.change([1, 3]);
+                given.observed.workloads = Known::Unknown(failed());
+            },
+            &[
+                "stage h1: stage validate",
+                "roll controllers h1: gate arm+commit restart health confirm | roll back",
+                "blocked: 10.0.0.4: left as it is, since the pods to drain cannot be listed: it broke",
+            ],
+        ),
+        (
+            "pods that have not been asked for",
+            |given| {
+                given.change([3]);
+                given.observed.workloads = Known::default();
+            },
+            &[STAGE, ROLL, STATUS, "needs Workloads([\"h3\"])"],
+        ),
+        (
+            "one manifest",
+            |given| {
+                given.change([3]);
+                manifest(given, "a", Known::Unknown(failed()));
+                manifest(given, "b", Known::Absent);
+            },
+            &[
+                STAGE,
+                ROLL,
+                "manifests, list 1 object in the inventory, apply ConfigMap default/b, save the inventory",
+                STATUS,
+                "blocked: cannot apply ConfigMap default/a: it broke",
+            ],
+        ),
+        (
+            "the inventory",
+            |given| {
+                given.change([3]);
+                manifest(given, "a", Known::Is(Comparison::Differs));
+                manifest(given, "b", Known::Is(Comparison::Same));
+                given.observed.objects.inventory = Known::Unknown(failed());
+            },
+            &[
+                STAGE,
+                ROLL,
+                STATUS,
+                "blocked: cannot apply ConfigMap default/a: it broke",
+            ],
+        ),
+        (
+            "the inventory, with --prune",
+            |given| {
+                given.observed.objects.inventory = Known::Unknown(failed());
+                given.apply().intent.prune = true;
+            },
+            &["blocked: cannot tell which objects have left the file: it broke"],
+        ),
+        (
+            "the objects to keep",
+            |given| {
+                given.change([3]);
+                abandon(given, "a");
+                given.observed.objects.orphans = Known::Unknown(failed());
+            },
+            &[STAGE, ROLL, STATUS],
+        ),
+        (
+            "the objects to keep, with --prune",
+            |given| {
+                abandon(given, "a");
+                given.observed.objects.orphans = Known::Unknown(failed());
+                given.apply().intent.prune = true;
+            },
+            &["blocked: cannot tell whether it is safe to prune ConfigMap default/a: it broke"],
+        ),
+        (
+            "the whole API: a manifest is not taken for missing",
+            |given| {
+                manifest(given, "a", Known::Absent);
+                given.lose_api();
+            },
+            &["blocked: cannot apply ConfigMap default/a: it broke"],
+        ),
+        (
+            "a host that is left out",
+            |given| {
+                given.change([3]);
+                given.cut_off(4);
+                given.select(&[3]);
+            },
+            &[STAGE, ROLL, STATUS],
+        ),
+        (
+            "the newest version",
+            |given| {
+                given.start_bare();
+                given.select(&[0]);
+                given.spec["k0s"]["version"] = json!(null);
+            },
+            &[
+                "stage h0: stage validate",
+                "bootstrap the cluster h0: commit restart health confirm | keep",
+                "needs LatestVersion",
+            ],
+        ),
+    ]);
+}
+
+fn leave_out_of_the_file(given: &mut Given, from: usize) {
+    given.spec["hosts"].as_array_mut().unwrap().truncate(from);
+    given.observed.hosts.retain(|id, _| id.position() < from);
+    given
+        .observed
+        .control_plane
+        .health
+        .retain(|id, _| id.position() < from);
+    given.select(&Vec::from_iter(0..from));
+}
+
+#[test]
+fn what_is_said() {
+    let rows: &[super::Row<&[&str]>] = &[
+        (
+            "a Node that the file lacks",
+            |given| leave_out_of_the_file(given, 4),
+            &["the cluster has 1 node that the file lacks: h4"],
+        ),
+        (
+            "an unreachable host's Node is its own",
+            |given| given.cut_off(4),
+            &[],
+        ),
+        (
+            "and may be, where it cannot be recognised",
+            |given| {
+                given.entry(4)["ssh"]["address"] = "far.example.com".into();
+                given.cut_off(4);
+            },
+            &[],
+        ),
+        (
+            "so may an etcd member",
+            |given| {
+                given.entry(2)["ssh"]["address"] = "far.example.com".into();
+                given.cut_off(2);
+            },
+            &[],
+        ),
+        (
+            "the dynamic configuration",
+            |given| given.observed.cluster_config = Known::Unknown(failed()),
+            &["the dynamic configuration is not compared with the file: it broke"],
+        ),
+        (
+            "the inventory",
+            |given| given.observed.objects.inventory = Known::Unknown(failed()),
+            &["cannot tell which objects have left the file: it broke"],
+        ),
+        (
+            "what a reset strands",
+            |given| {
+                leave_out_of_the_file(given, 2);
+                given.command = Command::Reset { keep: Vec::new() };
+            },
+            &[
+                "the controller h2 at 10.0.0.3 is not in the file",
+                "stranded without its controllers: h3, h4",
+            ],
+        ),
+        (
+            "or that this is unknown",
+            |given| {
+                given.lose_api();
+                given.command = Command::Reset { keep: Vec::new() };
+            },
+            &["it is not known whether the cluster has hosts that the file lacks"],
+        ),
+    ];
+    check(rows, |plan, expected| {
+        let warnings = plan.notes.warnings.lines();
+        let fits = warnings.len() == expected.len()
+            && warnings
+                .iter()
+                .zip(*expected)
+                .all(|(line, part)| line.contains(part));
+        if fits {
+            Ok(())
+        } else {
+            Err(format!("{warnings:#?}"))
+        }
+    });
+}

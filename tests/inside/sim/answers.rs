@@ -1,0 +1,167 @@
+//! What `observe.sh` and `health.sh` print on a simulated host.
+
+use tokio::time::Instant;
+
+use super::host::{BINARY, File, Process, START_TIME, STATE, version_in};
+use super::world::{World, address};
+use crate::digest::Digest;
+use crate::facts::InstallPaths;
+
+pub fn section(name: &str, body: &str) -> String {
+    format!("\nB {name}\n{body}")
+}
+
+fn environ(process: &Process) -> String {
+    process
+        .environment
+        .iter()
+        .map(|(name, value)| format!("{name}={value}\0"))
+        .collect()
+}
+
+fn row(path: &str, text: &str, mode: u32, owner: &str, written: u64) -> String {
+    let tag = if path == BINARY || path.ends_with("/exe") {
+        version_in(text).unwrap_or_default()
+    } else {
+        ""
+    };
+    let digest = Digest::of(text);
+    format!(
+        "{digest}|{tag}|{} {} t|{written}|{mode:o}|{owner}|root|0|0|{path}\n",
+        digest.short(),
+        text.len()
+    )
+}
+
+impl World {
+    fn seconds(&self, i: usize, at: Instant) -> u64 {
+        (at - self.epoch).as_secs() + self.hosts[i].clock_ahead
+    }
+
+    fn host_section(&self, i: usize, service: &str) -> String {
+        let host = &self.hosts[i];
+        let machine_id = host.machine_id.map_or(i.to_string(), str::to_owned);
+        let mut lines = vec![
+            format!(
+                "os=debian\nservice={service}\nbinary={BINARY}\nname=h{i}\nmachine-id={machine_id}\nmachine=x86_64\nsystemd=yes"
+            ),
+            format!(
+                "boot={}\nuptime={}\nnow={}\nnoted={}",
+                host.boots,
+                self.epoch.elapsed().as_secs(),
+                self.seconds(i, Instant::now()),
+                host.noted
+            ),
+        ];
+        let open = host.transaction.as_ref();
+        let switches = [
+            ("etcd", host.joined && service == "k0scontroller"),
+            ("ca-key", host.files.contains_key("/var/lib/k0s/pki/ca.key")),
+            ("enabled", host.service().is_some()),
+            ("staged", !host.hidden_files().is_empty()),
+            ("tokens", !host.tokens.is_empty()),
+            ("resetting", host.half_reset),
+            ("timer", open.is_some_and(|open| open.timer.is_some())),
+            ("restarted", open.is_some_and(|open| open.restarted)),
+        ];
+        lines.extend(
+            switches
+                .into_iter()
+                .filter(|(_, on)| *on)
+                .map(|(name, _)| format!("{name}=yes")),
+        );
+        lines.extend(
+            host.files
+                .keys()
+                .filter_map(|path| path.strip_prefix(STATE)?.strip_prefix("/owed."))
+                .map(|point| format!("owed.{point}=yes")),
+        );
+        lines.extend(open.map(|open| format!("turn=1 {}", open.id)));
+        lines.extend(
+            host.lock
+                .iter()
+                .map(|lock| format!("lock={} {}", lock.run, lock.description)),
+        );
+        section("host", &lines.join("\n"))
+    }
+
+    pub fn observe(&self, i: usize, paths: &InstallPaths) -> String {
+        let host = &self.hosts[i];
+        let is_described =
+            |(path, _): &(&String, &File)| !path.contains("/.muster-") && !path.contains("/owed.");
+        let files = || host.files.iter().filter(is_described);
+        let mut rows: String = files()
+            .map(|(path, file)| {
+                row(
+                    path,
+                    &file.text,
+                    file.mode,
+                    &file.owner,
+                    self.seconds(i, file.written),
+                )
+            })
+            .collect();
+        let mut out = format!(
+            "B\n{}",
+            self.host_section(i, host.service().unwrap_or(paths.service))
+        );
+        out += &section(
+            "addresses",
+            &format!("2: eth0 inet {}/16 scope global eth0", address(i)),
+        );
+        out += &section("default-interface", "eth0");
+        out.extend(files().map(|(path, file)| section(&format!("text {path}"), &file.text)));
+        if let Some(process) = &host.process {
+            out += &section("service", "MainPID=7\nActiveState=active\nSubState=running");
+            out += &section(
+                "process",
+                &format!(
+                    "p{} {}",
+                    process.id,
+                    (process.started - self.epoch).as_millis() / 10
+                ),
+            );
+            out += &section("text /proc/7/cmdline", &process.argv.join("\0"));
+            out += &section("text /proc/7/environ", &environ(process));
+            rows += &row("/proc/7/exe", &process.binary, 0o750, "root", 0);
+        } else {
+            out += &section("service", "MainPID=0\nActiveState=inactive\nSubState=dead");
+        }
+        out + &section("files", &rows) + &section("end", "")
+    }
+
+    pub fn health(&self, i: usize) -> String {
+        let host = &self.hosts[i];
+        let Some(process) = &host.process else {
+            return format!(
+                "B\n{}",
+                section("service", "ActiveState=inactive")
+                    + &section("host", &format!("boot={}", host.boots))
+            );
+        };
+        let is_failing = process.started.elapsed() >= START_TIME && !host.is_up();
+        let exits = if is_failing {
+            process.started.elapsed().as_secs() / 3
+        } else {
+            0
+        };
+        let components = if host.is_up() {
+            "kube-apiserver.pid 0\nkube-scheduler.pid 0\nkube-controller-manager.pid 0\nkubelet.pid 0\n"
+        } else {
+            ""
+        };
+        let sections = [
+            section("service", &format!("ActiveState=active\nNRestarts={exits}")),
+            section(
+                "host",
+                &format!(
+                    "instance=p{}\nboot={}\nuptime=9\nstatus=yes",
+                    process.id, host.boots
+                ),
+            ),
+            section("environment", &environ(process)),
+            section("components", components),
+        ];
+        format!("B\n{}", sections.concat())
+    }
+}

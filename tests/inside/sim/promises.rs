@@ -1,0 +1,254 @@
+//! Each promise that the world checks is seen to break when its guard is taken out of the plan.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{Sim, block_on};
+use crate::config::select::Selector;
+use crate::plan::{Command, HostTask, Plan, Rollback, Rolling, Schedule, Step, Work};
+
+fn tasks(plan: &mut Plan) -> impl Iterator<Item = &mut HostTask> {
+    plan.phases
+        .iter_mut()
+        .flat_map(|phase| match &mut phase.work {
+            Work::Hosts { tasks, .. } => &mut tasks[..],
+            Work::Cluster(_) => &mut [],
+        })
+}
+
+fn without(plan: &mut Plan, is_guard: fn(&Step) -> bool) {
+    tasks(plan).for_each(|task| task.steps.retain(|step| !is_guard(step)));
+}
+
+fn rolling(plan: &mut Plan) -> &mut Rolling {
+    let found = plan
+        .phases
+        .iter_mut()
+        .find_map(|phase| match &mut phase.work {
+            Work::Hosts {
+                schedule: Schedule::Rolling(rolling),
+                ..
+            } => Some(rolling),
+            _ => None,
+        });
+    found.unwrap()
+}
+
+fn ignore_refusals(plan: &mut Plan) {
+    plan.notes = Default::default();
+}
+
+struct Case {
+    promise: &'static str,
+    /// Applied to three controllers and four workers.
+    arrange: fn(&mut Sim),
+    command: fn(&Sim) -> Command,
+    /// What happens between the plan and its first step.
+    meanwhile: fn(&Sim),
+    remove_guard: fn(&mut Plan),
+}
+
+const APPLY: Case = Case {
+    promise: "",
+    arrange: |_| {},
+    command: Sim::apply_command,
+    meanwhile: |_| {},
+    remove_guard: |_| {},
+};
+
+/// The promises that one round of the case's plan breaks.
+fn broken(case: &Case, edit: fn(&mut Plan)) -> Vec<String> {
+    block_on(async {
+        let mut sim = Sim::running(3, 4).await;
+        (case.arrange)(&mut sim);
+        let command = (case.command)(&sim);
+        let mut plan = sim.preview(command.clone()).await.plan;
+        edit(&mut plan);
+        (case.meanwhile)(&sim);
+        let plan = Arc::new(plan);
+        if !plan.is_refused() {
+            let _ = sim
+                .watched(&command, async |driver, holder| {
+                    driver.observe(&sim.selector).await?;
+                    match &plan.lock {
+                        Some(controllers) => {
+                            driver
+                                .locked(controllers, holder, driver.run_round(&plan))
+                                .await
+                        }
+                        None => driver.run_round(&plan).await,
+                    }
+                })
+                .await;
+        }
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        let world = sim.world();
+        [world.broken_promises.clone(), world.leftovers()].concat()
+    })
+}
+
+#[test]
+fn each_promise_breaks_without_its_guard() {
+    let cases = [
+        Case {
+            promise: "a change without the lock",
+            arrange: |sim| sim.set_env([3], "A", "1"),
+            remove_guard: |plan| plan.lock = None,
+            ..APPLY
+        },
+        Case {
+            promise: "a restart took the quorum away",
+            arrange: |sim| sim.set_env([1], "A", "1"),
+            meanwhile: |sim| sim.world().stop(2),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Check(_))),
+            ..APPLY
+        },
+        Case {
+            promise: "a removal took the quorum away",
+            arrange: |sim| sim.spec["hosts"][1]["reset"] = true.into(),
+            meanwhile: |sim| sim.world().stop(2),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Check(_))),
+            ..APPLY
+        },
+        Case {
+            promise: "a controller was wiped while it was a member",
+            arrange: |sim| sim.spec["hosts"][1]["reset"] = true.into(),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::LeaveEtcd { .. })),
+            ..APPLY
+        },
+        Case {
+            promise: "a controller joined while its old member was listed",
+            arrange: |sim| sim.world().hosts[1] = Default::default(),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::LeaveEtcd { .. })),
+            ..APPLY
+        },
+        Case {
+            promise: "a node restarted under its pods",
+            arrange: |sim| sim.set_env([3], "A", "1"),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Drain { .. })),
+            ..APPLY
+        },
+        Case {
+            promise: "more workers were cordoned than the budget allows",
+            arrange: |sim| sim.set_env(3..7, "A", "1"),
+            remove_guard: |plan| rolling(plan).budget = 2,
+            ..APPLY
+        },
+        Case {
+            promise: "a bad change reached a second host",
+            arrange: |sim| {
+                sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
+                sim.set_env(3..7, "BAD", "1");
+            },
+            remove_guard: |plan| {
+                rolling(plan)
+                    .hosts
+                    .values_mut()
+                    .for_each(|host| host.risks.clear())
+            },
+            ..APPLY
+        },
+        Case {
+            promise: "a bad change was left on a host",
+            arrange: |sim| sim.set_env([3], "BAD", "1"),
+            remove_guard: |plan| tasks(plan).for_each(|task| task.rollback = Rollback::Nothing),
+            ..APPLY
+        },
+        Case {
+            promise: "a host was restarted twice",
+            arrange: |sim| {
+                sim.intent.restart = true;
+                sim.selector = Selector::new(&["10.0.0.4".to_owned()]);
+            },
+            remove_guard: |plan| plan.phases.extend(plan.phases.clone()),
+            ..APPLY
+        },
+        Case {
+            promise: "a second cluster was created",
+            arrange: |sim| (0..3).for_each(|i| sim.world().hosts[i] = Default::default()),
+            remove_guard: ignore_refusals,
+            ..APPLY
+        },
+        Case {
+            promise: "a machine that the file keeps was wiped",
+            arrange: |sim| {
+                let alias = sim.add_alias(3);
+                sim.spec["hosts"][alias]["reset"] = true.into();
+            },
+            remove_guard: ignore_refusals,
+            ..APPLY
+        },
+        Case {
+            promise: "a host was wiped for a k0s.yaml that k0s refuses",
+            arrange: |sim| {
+                sim.spec["k0s"]["config"]["spec"]["network"] = json!({"podCIDR": "not a range"})
+            },
+            command: Sim::rebuild_command,
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Validate(_))),
+            ..APPLY
+        },
+        Case {
+            promise: "a join token is still valid",
+            arrange: |sim| sim.world().hosts[3] = Default::default(),
+            remove_guard: |plan| plan.cleanup.tidy.clear(),
+            ..APPLY
+        },
+        Case {
+            promise: "h4 has staged files",
+            arrange: |sim| sim.set_env(3..5, "BAD", "1"),
+            remove_guard: |plan| plan.cleanup.tidy.clear(),
+            ..APPLY
+        },
+        Case {
+            promise: "h3 has muster's cordon or taint",
+            arrange: |sim| sim.set_env([3], "BAD", "1"),
+            remove_guard: |plan| plan.cleanup.release.clear(),
+            ..APPLY
+        },
+    ];
+    for case in &cases {
+        assert_eq!(
+            broken(case, |_| {}),
+            [""; 0],
+            "with the guard of: {}",
+            case.promise
+        );
+        let unguarded = broken(case, case.remove_guard);
+        assert!(
+            unguarded.iter().any(|promise| promise == case.promise),
+            "{}: {unguarded:?}",
+            case.promise
+        );
+    }
+}
+
+/// These guards are not in the plan, so the test does what they prevent.
+#[test]
+fn the_world_notices_a_lifted_cordon_and_a_write_under_a_rivals_lock() {
+    block_on(async {
+        let sim = Sim::running(1, 1).await;
+        sim.world().cordon_by_hand("h1");
+        let work = async |driver: &crate::exec::Driver, holder: &crate::host::Holder| {
+            driver.observe(&sim.selector).await?;
+            let _lease = sim.machine(0).lock(holder).await;
+            sim.world().steal_lock(0);
+            tokio::time::sleep(Duration::from_secs(20)).await;
+            driver
+                .api()
+                .edit_node("h1", |node| node.spec.unschedulable = false)
+                .await
+                .unwrap();
+            Ok(())
+        };
+        sim.watched(&sim.apply_command(), work).await.unwrap();
+        assert_eq!(
+            sim.world().broken_promises,
+            [
+                "a change under another run's lock",
+                "someone else's cordon was lifted"
+            ]
+        );
+    });
+}

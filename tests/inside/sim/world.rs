@@ -1,0 +1,472 @@
+//! The simulated hosts and cluster, the faults that strike them, and the promises they hold muster to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::host::Host;
+use super::objects::Objects;
+use crate::exec::{Driver, Stop};
+use crate::host::{Holder, Verdict};
+use crate::plan::Command;
+
+/// SplitMix64.
+pub struct Rng(pub u64);
+
+impl Rng {
+    pub fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((z ^ (z >> 31)) % bound as u64) as usize
+    }
+}
+
+pub fn address(host: usize) -> String {
+    format!("10.0.{}.{}", (host + 1) / 256, (host + 1) % 256)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The step fails for good.
+    Refused,
+    DroppedBefore,
+    DroppedAfter,
+    /// The host is out of reach for longer than muster waits.
+    Partition,
+    Reboot,
+    Interrupt,
+    KilledBefore,
+    KilledAfter,
+}
+
+impl Fault {
+    pub const ALL: [Self; 8] = [
+        Self::Refused,
+        Self::DroppedBefore,
+        Self::DroppedAfter,
+        Self::Partition,
+        Self::Reboot,
+        Self::Interrupt,
+        Self::KilledBefore,
+        Self::KilledAfter,
+    ];
+}
+
+/// What a busy API server does with one request.
+#[derive(Clone, Copy)]
+pub enum Hiccup {
+    Stall,
+    Status(u16),
+}
+
+pub struct Pod {
+    pub node: String,
+    pub ready_at: Instant,
+    pub gone_at: Option<Instant>,
+}
+
+/// The run that is under way, and what it may do.
+pub struct Run {
+    pub id: String,
+    pub has_locked: bool,
+    needs_lock: bool,
+    stop: Stop,
+    pub budget: usize,
+    /// The machines that the file keeps; `None` for a command that resets them all.
+    kept: Option<BTreeSet<usize>>,
+    has_bad_config: bool,
+    /// Whether a fault has cost the quorum. No controller can then prove a change alone.
+    has_lost_quorum: bool,
+    restarted: BTreeSet<usize>,
+    /// The hosts that it has started with a bad change, and whether that can be rolled back.
+    given_bad_change: BTreeMap<usize, bool>,
+}
+
+pub struct World {
+    pub rng: Rng,
+    pub epoch: Instant,
+    pub hosts: Vec<Host>,
+    /// etcd's members, as the hosts they were made for; the first that is up leads.
+    pub members: Vec<usize>,
+    pub nodes: BTreeMap<String, Value>,
+    pub pods: BTreeMap<String, Pod>,
+    pub objects: Objects,
+    pub min_available: usize,
+    pub evictions: usize,
+    pub tokens: BTreeSet<String>,
+    pub serial: usize,
+    /// Files on the mirror, by name.
+    pub served: BTreeMap<String, String>,
+
+    pub fault: Option<(usize, Fault)>,
+    /// Each strikes the next request whose method and path, joined by a space, start with its text.
+    pub hiccups: Vec<(&'static str, Hiccup)>,
+    pub stalled_evictions: usize,
+    pub steps: usize,
+    /// What has been asked since anything last changed; asking it again is no new step.
+    asked: BTreeSet<String>,
+    pub killed: Arc<Notify>,
+
+    pub run: Option<Run>,
+    rival_since: Option<Instant>,
+    pub writes: usize,
+    pub api_calls: usize,
+    pub starts: Vec<usize>,
+    pub rollbacks: Vec<usize>,
+    /// The workers that were cordoned by muster together, at each cordon.
+    pub windows: Vec<Vec<usize>>,
+    pub broken_promises: Vec<String>,
+}
+
+impl World {
+    pub fn new(rng: Rng, size: usize) -> Self {
+        Self {
+            rng,
+            epoch: Instant::now(),
+            hosts: (0..size).map(|_| Host::default()).collect(),
+            members: Vec::new(),
+            nodes: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            objects: Objects::default(),
+            min_available: 0,
+            evictions: 0,
+            tokens: BTreeSet::new(),
+            serial: 0,
+            served: BTreeMap::new(),
+            fault: None,
+            hiccups: Vec::new(),
+            stalled_evictions: 0,
+            steps: 0,
+            asked: BTreeSet::new(),
+
+            killed: Arc::default(),
+            run: None,
+            rival_since: None,
+            writes: 0,
+            api_calls: 0,
+            starts: Vec::new(),
+            rollbacks: Vec::new(),
+            windows: Vec::new(),
+            broken_promises: Vec::new(),
+        }
+    }
+
+    pub fn begin_run(
+        &mut self,
+        driver: &Driver,
+        holder: &Holder,
+        command: &Command,
+        kept: BTreeSet<usize>,
+    ) -> Arc<Notify> {
+        let cluster = &driver.cluster;
+        self.run = Some(Run {
+            id: holder.run.clone(),
+            has_locked: false,
+            needs_lock: !matches!(command, Command::Backup { .. }),
+            stop: driver.stop().clone(),
+            budget: cluster
+                .options
+                .budget
+                .of(cluster.hosts.len() - cluster.controllers().count()),
+            kept: matches!(command, Command::Apply(_)).then_some(kept),
+            has_bad_config: cluster.config().to_string().contains("not a range"),
+            has_lost_quorum: false,
+            restarted: BTreeSet::new(),
+            given_bad_change: BTreeMap::new(),
+        });
+        (self.killed, self.steps) = (Arc::default(), 0);
+        self.asked.clear();
+        self.killed.clone()
+    }
+
+    pub fn end_run(&mut self) {
+        for (i, can_be_rolled_back) in self.run.take().unwrap().given_bad_change {
+            let host = &self.hosts[i];
+            let is_bad = host
+                .process
+                .as_ref()
+                .is_some_and(|process| process.environment.contains_key("BAD"));
+            self.require(
+                !is_bad || !can_be_rolled_back || host.transaction.is_some(),
+                "a bad change was left on a host",
+            );
+        }
+    }
+
+    pub fn interrupt(&self) {
+        self.run.as_ref().unwrap().stop.request();
+    }
+
+    pub fn steal_lock(&mut self, host: usize) {
+        let description = "bob@ci (pid 7) since 2026-01-01T10:00:00Z".to_owned();
+        self.hosts[host].lock = Some(Holder {
+            run: "rival".to_owned(),
+            description,
+        });
+        self.rival_since = Some(Instant::now());
+    }
+
+    pub fn cordon_by_hand(&mut self, name: &str) {
+        let node = self.nodes.get_mut(name).unwrap();
+        node["spec"]["unschedulable"] = true.into();
+        node["metadata"]["annotations"]["cordoned-by-hand"] = "yes".into();
+    }
+
+    /// A run learns of a rival at its next renewal, five seconds later at most.
+    fn judge_write(&mut self) {
+        let Some(Run {
+            needs_lock: true,
+            has_locked,
+            ..
+        }) = self.run
+        else {
+            return;
+        };
+        self.require(has_locked, "a change without the lock");
+        let is_known = self
+            .rival_since
+            .is_some_and(|since| since.elapsed() > Duration::from_secs(6));
+        self.require(!is_known, "a change under another run's lock");
+    }
+
+    /// A restart on muster's own orders has to be a safe one.
+    pub fn judge_restart(&mut self, i: usize) {
+        let Some(run) = &mut self.run else { return };
+        let is_first = run.restarted.insert(i);
+        self.require(is_first, "a host was restarted twice");
+        // A reboot that muster could not foresee may have just taken another host away.
+        if !self.hosts[i].is_up() || self.hosts.iter().any(|host| host.boots > 0) {
+            return;
+        }
+        let keeps_quorum = !self.members.contains(&i)
+            || self.members.len() < 3
+            || self.has_quorum_without(Some(i));
+        self.require(keeps_quorum, "a restart took the quorum away");
+        let name = format!("h{i}");
+        let is_open = |node: &Value| node["metadata"]["annotations"]["cordoned-by-hand"].is_null();
+        let could_move = self
+            .nodes
+            .iter()
+            .any(|(other, node)| *other != name && is_open(node));
+        self.require(
+            !could_move || !self.pods.values().any(|pod| pod.node == name),
+            "a node restarted under its pods",
+        );
+    }
+
+    pub fn judge_start(&mut self, i: usize) {
+        let host = &self.hosts[i];
+        let is_bad = host
+            .process
+            .as_ref()
+            .is_some_and(|process| process.environment.contains_key("BAD"));
+        let (Some(run), true) = (&mut self.run, is_bad) else {
+            return;
+        };
+        run.given_bad_change.insert(
+            i,
+            host.transaction
+                .as_ref()
+                .is_some_and(|open| open.timer.is_some()),
+        );
+        let is_recovery = run.has_lost_quorum
+            && run
+                .given_bad_change
+                .keys()
+                .all(|host| self.members.contains(host));
+        let reached = run.given_bad_change.len();
+        self.require(
+            reached == 1 || is_recovery,
+            "a bad change reached a second host",
+        );
+    }
+
+    pub fn judge_reset(&mut self, i: usize) {
+        let Some(run) = &self.run else { return };
+        let (kept, has_bad_config) = (run.kept.clone(), run.has_bad_config);
+        self.require(
+            !has_bad_config,
+            "a host was wiped for a k0s.yaml that k0s refuses",
+        );
+        if let Some(kept) = kept {
+            self.require(
+                !kept.contains(&i),
+                "a machine that the file keeps was wiped",
+            );
+            self.require(
+                !self.members.contains(&i),
+                "a controller was wiped while it was a member",
+            );
+        }
+    }
+
+    /// All that was in etcd goes with its last member.
+    pub fn forget_cluster(&mut self) {
+        self.members.clear();
+        self.nodes.clear();
+        self.pods.clear();
+        self.tokens.clear();
+        self.objects.maps.clear();
+    }
+
+    pub fn next_serial(&mut self) -> usize {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// Counts a step, and returns the fault that strikes it.
+    pub fn step(&mut self, host: usize, what: &str, writes: bool) -> Option<Fault> {
+        if writes {
+            self.writes += 1;
+            self.asked.clear();
+            self.judge_write();
+        } else if !self.asked.insert(format!("{host} {what}")) {
+            return None;
+        }
+        self.steps += 1;
+        let (_, fault) = self.fault.take_if(|(step, _)| *step == self.steps)?;
+        match fault {
+            Fault::Interrupt => self.interrupt(),
+            Fault::Partition => {
+                self.hosts[host].cut_until = Some(Instant::now() + Duration::from_secs(500))
+            }
+            Fault::Reboot => {
+                self.reboot(host);
+                let has_quorum = self.has_quorum_without(None);
+                if let Some(run) = &mut self.run {
+                    run.has_lost_quorum = !has_quorum;
+                }
+            }
+            _ => {}
+        }
+        Some(fault)
+    }
+
+    pub fn require(&mut self, holds: bool, promise: &str) {
+        self.broken_promises
+            .extend((!holds).then(|| promise.to_owned()));
+    }
+
+    pub fn has_quorum_without(&self, absent: Option<usize>) -> bool {
+        2 * self
+            .members
+            .iter()
+            .filter(|member| Some(**member) != absent && self.hosts[**member].is_up())
+            .count()
+            > self.members.len()
+    }
+
+    pub fn api_is_ready(&self, host: usize) -> bool {
+        self.hosts[host].is_up() && self.members.contains(&host) && self.has_quorum_without(None)
+    }
+
+    /// What happens by itself: timers fire, kubelets register, and pods stop.
+    pub fn advance(&mut self) {
+        let now = Instant::now();
+        self.pods
+            .retain(|_, pod| pod.gone_at.is_none_or(|at| at > now));
+        // A fleet of thousands is only ever planned, and never has a transaction open.
+        for i in 0..self.hosts.len() * usize::from(self.hosts.len() < 200) {
+            if self.hosts[i]
+                .transaction
+                .as_ref()
+                .and_then(|open| open.timer)
+                .is_some_and(|at| at <= now)
+            {
+                self.end_transaction(i, Verdict::RollBack);
+            }
+            self.register(i);
+        }
+    }
+
+    pub fn register(&mut self, i: usize) {
+        if self.hosts[i].is_up()
+            && self.hosts[i].runs_pods()
+            && !self.nodes.contains_key(&format!("h{i}"))
+        {
+            let node = json!({"metadata": {"name": format!("h{i}"), "resourceVersion": "0", "labels": {}, "annotations": {}}, "spec": {}});
+            self.nodes.insert(format!("h{i}"), node);
+        }
+    }
+
+    /// Puts a pod on the emptiest node that takes any, and by preference on one without a taint.
+    pub fn schedule(&mut self) {
+        let load = |name: &String| {
+            self.pods
+                .values()
+                .filter(|pod| pod.node == *name && pod.gone_at.is_none())
+                .count()
+        };
+        let open = self
+            .nodes
+            .iter()
+            .filter(|(_, node)| node["spec"]["unschedulable"] != true);
+        let best = open
+            .min_by_key(|(name, node)| {
+                (
+                    node["spec"]["taints"].as_array().map_or(0, Vec::len),
+                    load(name),
+                )
+            })
+            .map(|(name, _)| name.clone());
+        let name = format!("pod{}", self.next_serial());
+        self.pods.insert(
+            name,
+            Pod {
+                node: best.unwrap_or_default(),
+                ready_at: Instant::now() + Duration::from_secs(1),
+                gone_at: None,
+            },
+        );
+    }
+
+    pub fn deploy(&mut self, replicas: usize) {
+        (0..replicas).for_each(|_| self.schedule());
+        self.pods
+            .values_mut()
+            .for_each(|pod| pod.ready_at = Instant::now());
+        self.min_available = replicas / 2;
+        self.starts.clear();
+    }
+
+    /// All that a run has left behind.
+    pub fn leftovers(&self) -> Vec<String> {
+        let mut found = Vec::from_iter(
+            self.tokens
+                .iter()
+                .map(|_| "a join token is still valid".to_owned()),
+        );
+        for (i, host) in self
+            .hosts
+            .iter()
+            .enumerate()
+            .filter(|(_, host)| host.cut_until.is_none())
+        {
+            let things = [
+                ("an open transaction", host.transaction.is_some()),
+                ("a lock", host.lock.is_some()),
+                ("staged files", !host.hidden_files().is_empty()),
+            ];
+            found.extend(
+                things
+                    .iter()
+                    .filter(|(_, has)| *has)
+                    .map(|(what, _)| format!("h{i} has {what}")),
+            );
+        }
+        for (name, node) in &self.nodes {
+            let theirs = node["metadata"]["annotations"]["cordoned-by-hand"] == "yes";
+            if (node["spec"]["unschedulable"] == true) != theirs
+                || node["spec"].to_string().contains("muster")
+            {
+                found.push(format!("{name} has muster's cordon or taint"));
+            }
+        }
+        found
+    }
+}

@@ -1,0 +1,71 @@
+//! A `single` host, with awkward values.
+
+use proptest::strategy::{Strategy, ValueTree};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::{Value, json};
+
+use crate::harness::Lab;
+use crate::runner::Suite;
+
+pub fn suite() -> Suite {
+    crate::suite!(set_up: every_value_arrives_byte_for_byte, a_lone_node_restarts_with_no_drain_and_an_announced_outage)
+}
+
+fn awkward_values() -> Vec<String> {
+    let pieces = r#"([ \t\n\r"'\\%$`;#={}é漢🦀a0\x01]|%H|\$\{HOME\}|\\x20|\$\(id\)|\nExecStartPre=/bin/false\n){1,10}"#;
+    let mut runner = TestRunner::new(Config {
+        rng_seed: RngSeed::Fixed(7),
+        ..Config::default()
+    });
+    (0..200)
+        .map(|_| pieces.new_tree(&mut runner).unwrap().current())
+        .collect()
+}
+
+/// k0s uses this flag only together with --debug.
+fn awkward_flag() -> String {
+    format!("--debugListenOn=x{}x", awkward_values()[..40].concat())
+}
+
+fn set_up() -> Lab {
+    let lab = Lab::boot("single", &["single"]);
+    let environment: Value = awkward_values()
+        .iter()
+        .enumerate()
+        .map(|(i, value)| (format!("V{i}"), json!(value)))
+        .collect();
+    lab.edit_hosts([1], |host| host["environment"] = environment.clone());
+    lab.add_flag([1], &awkward_flag());
+    lab.create();
+    lab
+}
+
+fn every_value_arrives_byte_for_byte(lab: &Lab) {
+    assert!(lab.is_ready(1));
+    assert!(lab.proc(1, "cmdline").contains(&awkward_flag()));
+    let environ = lab.proc(1, "environ");
+    for (i, value) in awkward_values().iter().enumerate() {
+        assert!(environ.contains(&format!("V{i}={value}")), "{value:?}");
+    }
+}
+
+fn a_lone_node_restarts_with_no_drain_and_an_announced_outage(lab: &Lab) {
+    lab.deploy(1, 1);
+    lab.edit(|spec| {
+        spec["k0s"]["config"]["spec"]["workerProfiles"][0]["values"]["maxPods"] = 77.into()
+    });
+    let plan = lab.plan();
+    assert!(
+        plan["outage"].is_string() && plan["hosts"][0]["drain"] == false,
+        "{plan}"
+    );
+    assert!(
+        plan["warnings"].to_string().contains("no other node"),
+        "{plan}"
+    );
+    assert_eq!(lab.apply_restarts(), [1]);
+    assert!(
+        lab.on(1, "cat /etc/k0s/k0s.yaml")
+            .contains("cgroupDriver: cgroupfs")
+    );
+}
