@@ -59,7 +59,9 @@ impl Invocation {
             args.rollout.no_drain = saved.no_drain;
             self.intent = saved.intent;
         }
-        args.new_cluster.check()?;
+        if !args.target.dry_run {
+            args.new_cluster.check()?;
+        }
         args.rollout.load(&args.target)
     }
 
@@ -107,8 +109,7 @@ pub async fn converge(args: Args, intent: Intent, global: &Global) -> Result<(),
             plan::preview(session, &request).await
         })
         .await?;
-        plan::print(&planned.plan, output);
-        return Ok(());
+        return plan::print(&planned.plan, output);
     }
     session::change(cluster, output.mode()?, global, async |session| {
         warn_of_unfinished_rebuild(&session.driver.cluster);

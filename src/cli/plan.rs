@@ -51,12 +51,18 @@ pub async fn preview(session: &Session, request: &Request) -> Result<Planned, Er
     Ok(planned)
 }
 
-pub fn print(plan: &Plan, output: Output) {
+/// Fails, after printing it, if the plan leaves out blocked work.
+pub fn print(plan: &Plan, output: Output) -> Result<(), Error> {
     report::out(match output.format {
         Format::Text => report::plan::text(plan, output.detail()),
         Format::Json => format!("{:#}", json!(plan)),
         Format::Markdown => report::plan::markdown(plan, output.detail()),
     });
+    if plan.notes.blocked.is_empty() {
+        Ok(())
+    } else {
+        Err(RunError::refused("the plan is incomplete, as some of its work is blocked").into())
+    }
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
@@ -100,7 +106,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         Ok(plan)
     })
     .await?;
-    print(&plan, args.output);
+    print(&plan, args.output)?;
     Ok(if plan.has_changes() && args.detailed_exitcode {
         ExitCode::from(2)
     } else {

@@ -86,6 +86,5 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         args.preview(session).await
     })
     .await?;
-    plan::print(&plan, output);
-    Ok(())
+    plan::print(&plan, output)
 }

@@ -8,6 +8,8 @@ use crate::plan::{Approval, Command, Plan, Request};
 use crate::text::count;
 use crate::{prompt, report};
 
+const NOTHING_TO_RESET: &str = "There is no k0s on any host.";
+
 #[derive(clap::Args)]
 pub struct Keep {
     /// Spare this path on every host, with everything beneath it; may be repeated
@@ -93,8 +95,11 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             preview(session, &request).await
         })
         .await?;
-        plan::print(&plan, args.output);
-        return Ok(());
+        if plan.phases.is_empty() && args.output.format == Format::Text {
+            report::out(NOTHING_TO_RESET);
+            return Ok(());
+        }
+        return plan::print(&plan, args.output);
     }
     let mut hosts = 0;
     session::change(
@@ -109,7 +114,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     .await?;
     if args.output.format == Format::Text {
         report::out(match hosts {
-            0 => "There is no k0s on any host.".to_owned(),
+            0 => NOTHING_TO_RESET.to_owned(),
             _ => format!(
                 "{} reset. Reboot them to clear network rules that pods left.",
                 count(hosts, "host")

@@ -44,6 +44,13 @@ async fn run_tasks(context: &Context, schedule: &Schedule, tasks: &[HostTask]) -
         Schedule::Parallel { limit } => in_parallel(context, tasks, *limit).await,
         Schedule::OneAtATime => in_order(context, tasks).await,
         Schedule::LeaderLast => leader_last(context, tasks).await,
+        Schedule::Recovery(topology) => {
+            if topology.has_quorum(&context.api.control_plane().await) {
+                leader_last(context, tasks).await
+            } else {
+                in_parallel(context, tasks, tasks.len()).await
+            }
+        }
         Schedule::SideBySide {
             in_order: number,
             limit,

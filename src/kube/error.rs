@@ -22,7 +22,7 @@ pub enum ApiError {
     /// A disruption budget does not allow an eviction now.
     #[error("{0}")]
     Budget(String),
-    /// An admission webhook could not be called. Every controller would say the same.
+    /// An admission webhook could not be called.
     #[error("{0}")]
     Webhook(String),
     #[error("{message} (HTTP {status})")]

@@ -131,6 +131,18 @@ struct Page<T> {
     metadata: Value,
 }
 
+fn no_controller() -> ApiError {
+    ApiError::Unavailable("no controller has started".to_owned())
+}
+
+/// A webhook may be away only while its pod moves. A plan's dry run does not wait for that.
+fn again(request: &Request, error: &ApiError) -> Again {
+    match error {
+        ApiError::Webhook(_) => Again::from(!request.path.contains("dryRun=")),
+        _ => error.again(),
+    }
+}
+
 impl Api {
     fn routes(&self) -> MutexGuard<'_, Routes> {
         self.routes.lock().expect("no holder panics")
@@ -171,10 +183,10 @@ impl Api {
 
     /// Every request that muster makes may be repeated, so a failure moves on to the next controller.
     async fn send_to_any(&self, request: &Request) -> Result<Vec<u8>, ApiError> {
-        let mut last = ApiError::Unavailable("no controller has started".to_owned());
+        let mut last = no_controller();
         for (host, controller) in self.in_order() {
             match controller.ask(&controller.api, request).await {
-                Err(error) if error.again() == Again::Soon => last = error,
+                Err(error) if again(request, &error) == Again::Soon => last = error,
                 answer => {
                     self.routes().preferred = Some(host);
                     return answer;
@@ -185,8 +197,14 @@ impl Api {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        if self.routes().controllers.is_empty() {
+            return Err(no_controller());
+        }
         let body = retry::API
-            .run(async || self.send_to_any(&request).await, ApiError::again)
+            .run(
+                async || self.send_to_any(&request).await,
+                |error| again(&request, error),
+            )
             .await?;
         decode(&request.path, &body)
     }

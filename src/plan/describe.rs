@@ -73,6 +73,9 @@ impl fmt::Display for Step {
             Self::Check(gate) if gate.disruption == Disruption::Restart => {
                 f.write_str("check that the other controllers can spare it")
             }
+            Self::Check(gate) if gate.disruption == Disruption::Recover => f.write_str(
+                "check that there is no quorum, or that it holds without this controller",
+            ),
             Self::Check(_) => {
                 f.write_str("check that the other controllers keep a quorum without it")
             }
@@ -196,6 +199,9 @@ impl fmt::Display for Schedule {
             Self::Parallel { limit } => write!(f, "up to {limit} at a time"),
             Self::OneAtATime => f.write_str("one at a time"),
             Self::LeaderLast => f.write_str("one at a time, etcd's leader last"),
+            Self::Recovery(_) => {
+                f.write_str("together while there is no quorum, or else one at a time")
+            }
             Self::SideBySide { limit, .. } => {
                 write!(
                     f,

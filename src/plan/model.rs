@@ -62,6 +62,9 @@ pub struct HostPlan {
     pub down: bool,
     /// Whether it is left out, by `--hosts` or for want of a fact.
     pub skipped: bool,
+    /// What would happen to it, if a fact were not wanting.
+    #[serde(skip)]
+    pub blocked: Option<Action>,
     pub zone: Option<String>,
     /// The pods that its drain evicts, and what of them is lost for good.
     pub pods: usize,
@@ -94,6 +97,7 @@ impl HostPlan {
             canary: false,
             down: false,
             skipped: false,
+            blocked: None,
             zone: None,
             pods: 0,
             losses: Vec::new(),
@@ -280,7 +284,6 @@ impl Plan {
         self.changed().next().is_some()
             || self.objects.iter().any(ObjectPlan::is_change)
             || !self.resets.is_empty()
-            || !self.notes.blocked.is_empty()
     }
 
     /// Whether the hosts' `pods` and `losses` are known, which they are not while the API is down.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::quorum::Topology;
 use super::{Action, ClusterStep, HealthCheck, Step, StepName};
 use crate::config::HostId;
 use crate::facts::InstallPaths;
@@ -145,6 +146,9 @@ pub enum Schedule {
     OneAtATime,
     /// The same, with whichever leads etcd by then last, so that there is one election.
     LeaderLast,
+    /// The same if there is a quorum by then. Without one no controller would become ready alone, so
+    /// they start together.
+    Recovery(Topology),
     /// The first `in_order` tasks one at a time, and meanwhile the rest in parallel.
     SideBySide {
         in_order: usize,

@@ -26,6 +26,10 @@ pub struct Topology {
 }
 
 impl Topology {
+    pub fn has_quorum(self, plane: &ControlPlane) -> bool {
+        Quorum::new(plane, self).holds()
+    }
+
     pub(super) fn of(cluster: &Cluster, observed: &Observed) -> Self {
         let all: Vec<_> = cluster
             .controllers()
@@ -45,6 +49,8 @@ impl Topology {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disruption {
     Restart,
+    /// A restart of one that was down. Without a quorum there is nothing to lose by it.
+    Recover,
     /// It goes, and the quorum shrinks with it.
     RemoveVoter,
     /// It goes, having left etcd already.
@@ -156,7 +162,8 @@ impl Quorum {
 
     pub fn verdict(&self, host: HostId, disruption: Disruption) -> Verdict {
         match disruption {
-            Disruption::Restart => self.restart(host),
+            Disruption::Recover if !self.holds() => Verdict::Safe,
+            Disruption::Restart | Disruption::Recover => self.restart(host),
             Disruption::RemoveVoter => self.removal(host, self.voters.saturating_sub(1)),
             Disruption::RemoveNonVoter => self.removal(host, self.voters),
         }

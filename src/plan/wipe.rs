@@ -170,6 +170,7 @@ impl Wipe {
             self.paths.service
         )];
         deletes.extend(paths.into_iter().filter(|path| !self.keeps(path)).cloned());
+        deletes.push("/run/k0s, and the CNI files of Calico and kube-router".to_owned());
         if !self.users.is_empty() {
             deletes.push(format!("the users {}", self.users.join(", ")));
         }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use console::style;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::live::Live;
 use super::plan::{self, Detail};
@@ -36,8 +36,8 @@ pub struct Reporter {
     finished: Mutex<Vec<HostResult>>,
     /// The text of the last plan, which is not shown twice in a row.
     shown: Mutex<String>,
-    /// More keys for the JSON summary.
-    extra: Mutex<Map<String, Value>>,
+    /// The plan of a dry run, for the JSON summary.
+    plan: Mutex<Option<Value>>,
 }
 
 fn about(host: Option<&HostName>, message: &str) -> String {
@@ -55,7 +55,7 @@ fn word(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Done => "done",
         Outcome::Untouched => "untouched",
-        Outcome::RolledBack => "rolled back",
+        Outcome::RolledBack => "undone",
         Outcome::Failed => "failed",
     }
 }
@@ -152,7 +152,7 @@ impl Reporter {
             live: has_display.then(Live::start),
             finished: Mutex::default(),
             shown: Mutex::default(),
-            extra: Mutex::default(),
+            plan: Mutex::default(),
         })
     }
 
@@ -185,9 +185,7 @@ impl Reporter {
 
     /// Makes the JSON summary the plan's document too.
     pub fn add_to_summary(&self, plan: &Plan) {
-        if let Value::Object(keys) = json!(plan) {
-            *self.extra.lock().expect("no holder panics") = keys;
-        }
+        *self.plan.lock().expect("no holder panics") = Some(json!(plan));
     }
 
     fn print_progress(&self, event: &Event, line: String) {
@@ -244,8 +242,8 @@ impl Reporter {
             "hosts": *self.finished.lock().expect("no holder panics"),
             "errors": errors,
         });
-        for (key, value) in self.extra.lock().expect("no holder panics").iter() {
-            summary[key] = value.clone();
+        if let Some(plan) = &*self.plan.lock().expect("no holder panics") {
+            summary["plan"] = plan.clone();
         }
         stamped(summary)
     }

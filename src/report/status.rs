@@ -50,6 +50,15 @@ fn node(observed: &Observed, name: &str) -> String {
     }
 }
 
+/// `None` for a host that `--hosts` leaves out.
+fn drift(host: &HostPlan) -> Option<Action> {
+    if host.skipped {
+        host.blocked
+    } else {
+        Some(host.action)
+    }
+}
+
 fn etcd(observed: &Observed, host: HostId) -> Option<&'static str> {
     let plane = &observed.control_plane;
     let health = plane.health.get(&host)?;
@@ -95,7 +104,7 @@ impl Row {
             service: facts.map(|facts| service(observed, host, facts)),
             node: host.node.as_deref().map(|name| node(observed, name)),
             etcd: etcd(observed, host.id),
-            drift: (facts.is_some() && !host.skipped).then_some(host.action),
+            drift: facts.and(drift(host)),
             certificate_days: facts.and_then(certificate::days_left),
         }
     }

@@ -20,7 +20,8 @@ with_descendants() {
 # The step may have been sent a moment ago, and not have started.
 sleep 0.2
 victims=
-for signal in TERM TERM TERM KILL KILL; do
+# Ten seconds to end by themselves.
+for signal in TERM TERM TERM TERM TERM TERM TERM TERM TERM TERM KILL KILL; do
   # A process whose parent has ended is no longer a descendant, so those that were found are kept.
   alive=
   for pid in $victims; do
@@ -32,5 +33,5 @@ for signal in TERM TERM TERM KILL KILL; do
   [ -n "$victims" ] || exit 0
   # shellcheck disable=SC2086
   kill -s $signal $victims 2>/dev/null || :
-  sleep 0.7
+  sleep 1
 done

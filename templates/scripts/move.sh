@@ -1,20 +1,24 @@
 # Between two mounts mv copies over its target, which is then half written for a time. So a file
-# that is not beside its target goes there first, under its hidden name.
+# on another mount goes beside its target first, under its hidden name. No other does, as k0s may
+# be watching that directory.
 
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 
 # can_move FROM TO: whether FROM is there, or has got as far as TO's directory.
 can_move() { exists "$1" || exists "${2%/*}/${1##*/}"; }
 
+mount_of() { grep ^mnt_id /proc/self/fdinfo/3 3<"${1%/*}/" || :; }
+
 # move FROM TO: replaces TO in one step. It may be repeated after an interruption.
 move() {
   beside=${2%/*}/${1##*/}
-  if [ "$beside" != "$1" ] && exists "$1"; then
+  if [ "$beside" != "$1" ] && exists "$1" && [ "$(mount_of "$1")" != "$(mount_of "$2")" ]; then
     leftover "$beside" 2>/dev/null || :
     mv -f "$1" "$beside" || return
     sync "$beside" 2>/dev/null || :
   fi
+  exists "$1" || set -- "$beside" "$2"
   # mv refuses two names of one file, which a target and its saved copy are until it is replaced.
-  said=$(mv -f "$beside" "$2" 2>&1) || cmp -s "$beside" "$2" || fail "$said"
-  ! exists "$beside" || rm "$beside"
+  said=$(mv -f "$1" "$2" 2>&1) || cmp -s "$1" "$2" || fail "$said"
+  ! exists "$1" || rm "$1"
 }

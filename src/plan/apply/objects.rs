@@ -148,14 +148,19 @@ impl<'a> ObjectWork<'a> {
             .filter_map(|(_, live)| live.value())
             .map(uid)
             .collect();
+        // An object may own or hold one that has to be kept, and a manifest that cannot be applied
+        // may leave one in use.
+        let mut obstacle = facts.orphans.cause();
+        if intent.prune {
+            obstacle = obstacle.or(facts.manifests.iter().find_map(|(_, known)| known.cause()));
+        }
         let mut unknowns = Unknowns::default();
         let mut plans = Vec::new();
         for (id, live) in &facts.abandoned {
-            match (live, facts.orphans.cause()) {
+            match (live, obstacle) {
                 (Known::Absent, _) => {
                     self.forget.insert(id.clone());
                 }
-                // It may own, or hold, an object that has to be kept.
                 (Known::Unknown(cause), _) | (_, Some(cause)) => unknowns.add(id, cause),
                 (Known::Is(object), None) => {
                     let plan = fate(object, &staying, intent);

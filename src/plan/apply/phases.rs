@@ -1,11 +1,9 @@
 //! The phases of an apply, in order, and how each is scheduled.
 
-use super::tasks::Gating;
 use super::{Draft, HostDraft};
 use crate::config::HookPoint;
 use crate::facts::InstallPaths;
 use crate::k0s::config::Storage;
-use crate::plan::quorum::Quorum;
 use crate::plan::{
     Action, Cleanup, ClusterStep, HostTask, Phase, PhaseName, Rolling, RollingHost, Schedule, Wave,
     backup, hooks,
@@ -76,14 +74,14 @@ impl Draft<'_> {
         }
     }
 
-    fn tasks(&self, wave: Wave, gating: Gating) -> Vec<HostTask> {
+    fn tasks(&self, wave: Wave) -> Vec<HostTask> {
         self.in_wave(wave)
-            .filter_map(|one| self.task(one, gating))
+            .filter_map(|one| self.task(one))
             .collect()
     }
 
     fn wave(&self, wave: Wave, name: PhaseName, schedule: Schedule) -> Option<Phase> {
-        Phase::on_hosts(name, schedule, self.tasks(wave, Gating::KeepQuorum))
+        Phase::on_hosts(name, schedule, self.tasks(wave))
     }
 
     /// Whether the first controller is about to be upgraded. An upgrade that has begun has its
@@ -111,32 +109,26 @@ impl Draft<'_> {
         backup::phase(host, facts, None)
     }
 
-    /// Without a quorum no controller would become ready alone, so they start together.
     pub(super) fn recover_controllers(&self) -> Option<Phase> {
-        let name = PhaseName::RecoverControllers;
-        if Quorum::new(&self.inputs.observed.control_plane, self.topology).holds() {
-            return self.wave(Wave::RecoverControllers, name, Schedule::LeaderLast);
-        }
-        let tasks = self.tasks(Wave::RecoverControllers, Gating::NoQuorumToKeep);
-        Phase::on_hosts(name, Schedule::Parallel { limit: tasks.len() }, tasks)
+        self.wave(
+            Wave::RecoverControllers,
+            PhaseName::RecoverControllers,
+            Schedule::Recovery(self.topology),
+        )
     }
 
     /// The API pauses while etcd grows from one member to two, and a worker that asks for its
     /// certificate then may back off for half a minute. So the workers wait for the second
     /// controller, and join while the others do.
     fn create(&self) -> [Option<Phase>; 3] {
-        let mut controllers = self
-            .tasks(Wave::JoinControllers, Gating::KeepQuorum)
-            .into_iter();
+        let mut controllers = self.tasks(Wave::JoinControllers).into_iter();
         let first = Vec::from_iter(controllers.next());
         let second = Vec::from_iter(controllers.next());
         let schedule = Schedule::SideBySide {
             in_order: controllers.len(),
             limit: self.inputs.cluster.options.limit,
         };
-        let rest = controllers
-            .chain(self.tasks(Wave::JoinWorkers, Gating::KeepQuorum))
-            .collect();
+        let rest = controllers.chain(self.tasks(Wave::JoinWorkers)).collect();
         [
             Phase::on_hosts(PhaseName::Bootstrap, Schedule::OneAtATime, first),
             Phase::on_hosts(PhaseName::Join, Schedule::OneAtATime, second),

@@ -13,7 +13,7 @@ use crate::k0s::{Version, config as k0s_config};
 use crate::plan::quorum::{Disruption, Gate};
 use crate::plan::{
     Action, Change, Commit, HealthCheck, HostTask, JoinToken, NodeUpdate, ReasonKind, RevisionNote,
-    Rollback, Step, hooks,
+    Rollback, Step, Wave, hooks,
 };
 use crate::render::{self, File, Kind};
 
@@ -22,13 +22,6 @@ const TIMER_MARGIN: Duration = Duration::from_secs(20);
 /// A token is handed out for this long, and then lives on for one host's time to join.
 const TOKEN_SHARED_FOR: Duration = Duration::from_secs(300);
 const LONGEST_JOIN: Duration = Duration::from_secs(1500);
-
-/// Whether a controller's restart waits for the others.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Gating {
-    KeepQuorum,
-    NoQuorumToKeep,
-}
 
 impl Target<'_> {
     fn commit(&self) -> Commit {
@@ -201,19 +194,23 @@ impl Draft<'_> {
         Some(check)
     }
 
-    fn restart(&self, draft: &HostDraft, target: &Target, gating: Gating) -> HostTask {
+    fn restart(&self, draft: &HostDraft, target: &Target) -> HostTask {
         let host = draft.host;
         let is_upgrade = draft.plan.action == Action::Upgrade;
         let mut steps = self.drain(draft);
         if is_upgrade {
             steps.extend(hooks::step(host, HookPoint::BeforeUpgrade));
         }
-        if host.role.is_controller() && gating == Gating::KeepQuorum {
+        if host.role.is_controller() {
+            let gate = self.gate(match draft.plan.wave() {
+                Wave::RecoverControllers => Disruption::Recover,
+                _ => Disruption::Restart,
+            });
             // A drain or a hook can take minutes, so the gate is asked before them and after.
             if !steps.is_empty() {
-                steps.insert(0, self.gate(Disruption::Restart));
+                steps.insert(0, gate.clone());
             }
-            steps.push(self.gate(Disruption::Restart));
+            steps.push(gate);
         }
 
         let check = self.health_after_restart(draft, target);
@@ -387,12 +384,10 @@ impl Draft<'_> {
         draft.task(steps, Rollback::Nothing)
     }
 
-    pub(super) fn task(&self, draft: &HostDraft, gating: Gating) -> Option<HostTask> {
+    pub(super) fn task(&self, draft: &HostDraft) -> Option<HostTask> {
         match (draft.plan.action, &draft.target) {
             (Action::Write, Some(target)) => Some(self.write(draft, target)),
-            (Action::Restart | Action::Upgrade, Some(target)) => {
-                Some(self.restart(draft, target, gating))
-            }
+            (Action::Restart | Action::Upgrade, Some(target)) => Some(self.restart(draft, target)),
             (Action::Install, Some(target)) => Some(self.install(draft, target)),
             (Action::Remove, _) => Some(self.remove(draft)),
             (Action::None, _) | (_, None) => None,

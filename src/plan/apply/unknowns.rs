@@ -1,14 +1,16 @@
-//! What becomes of the hosts' work when the Nodes or the pods could not be read. Only the work that
-//! needs them is left out, and the plan says which.
+//! What becomes of the hosts' work when the Nodes, the pods or etcd's members could not be read.
+//! Only the work that needs them is left out, and the plan says which.
 
 use super::{Draft, HostDraft};
+use crate::config::HostId;
 use crate::facts::{Cause, Known};
-use crate::plan::{HostPlan, Notes};
+use crate::plan::{Action, HostPlan, Notes, ReasonKind};
 
 fn block(draft: &mut HostDraft, why: String, notes: &mut Notes) {
     notes.block(draft.host, why);
     let old = std::mem::replace(&mut draft.plan, HostPlan::unchanged(draft.host));
     draft.plan.skipped = true;
+    draft.plan.blocked = Some(old.action);
     draft.plan.node = old.node;
     draft.plan.zone = old.zone;
     draft.plan.down = old.down;
@@ -59,9 +61,55 @@ fn without_workloads(draft: &mut Draft, cause: &Cause) {
     }
 }
 
+/// A controller that is wiped while it is a member would count against the quorum for good.
+fn without_members(draft: &mut Draft) {
+    for one in &mut draft.hosts {
+        if one.host.role.is_controller() && one.plan.action == Action::Remove {
+            block(
+                one,
+                "left as it is, since etcd's members cannot be listed".to_owned(),
+                &mut draft.notes,
+            );
+        }
+    }
+}
+
+/// Blocks the work that would do harm without the work that is blocked already.
+fn block_dependants(draft: &mut Draft, due_for_profile: &[HostId]) {
+    let lacks_new_host = draft
+        .hosts
+        .iter()
+        .any(|one| one.plan.blocked == Some(Action::Install));
+    // Once the controllers serve a new profile, a kubelet without a stamp is taken to have it.
+    let keeps_old_profile = draft
+        .hosts
+        .iter()
+        .any(|one| one.plan.blocked.is_some() && due_for_profile.contains(&one.host.id));
+    for one in &mut draft.hosts {
+        let why = match one.plan.action {
+            Action::Remove if lacks_new_host => "the new hosts can join",
+            action if action.restarts() && one.host.role.is_controller() && keeps_old_profile => {
+                "the workers can take the new profile"
+            }
+            _ => continue,
+        };
+        block(one, format!("left as it is, until {why}"), &mut draft.notes);
+    }
+}
+
 pub(super) fn account_for(draft: &mut Draft) {
     let observed = draft.inputs.observed;
-    if !observed.control_plane.has_ready_api() {
+    let due_for_profile: Vec<HostId> = draft
+        .changed()
+        .filter(|one| one.plan.has_reason(ReasonKind::Profile))
+        .map(|one| one.host.id)
+        .collect();
+    let plane = &observed.control_plane;
+    if draft.topology.has_etcd && plane.has_ready_api() && plane.members.is_none() {
+        without_members(draft);
+    }
+
+    if !plane.has_ready_api() {
         without_api(draft);
     } else if let Known::Unknown(cause) = &observed.nodes {
         without_nodes(draft, cause);
@@ -70,4 +118,5 @@ pub(super) fn account_for(draft: &mut Draft) {
     {
         without_workloads(draft, cause);
     }
+    block_dependants(draft, &due_for_profile);
 }

@@ -37,6 +37,27 @@ mod on_a_lab_host {
     }
 
     #[tokio::test(flavor = "multi_thread")]
+    async fn no_hidden_name_appears_in_a_directory_that_k0s_watches() {
+        let rig = LabHost::boot("watched");
+        let host = Host::installed(&rig).await;
+        rig.sh("mkdir -p /srv/images; echo old >/srv/images/a");
+        let place = StagedFile::on_host("/srv/images/a", &host.facts(&["/srv/images/a"]).await);
+        // Nothing can be given either hidden name there.
+        let [new, old] =
+            [&place.staged, &place.previous].map(|path| path.replace("/srv/", "/srv/images/"));
+        rig.sh(&format!(
+            "touch {new} {old}; mount --bind /dev/null {new}; mount --bind /dev/null {old}"
+        ));
+        host.stage_at(&place, "new\n").await;
+        host.commit("t", vec![Change::Put(place)], None)
+            .await
+            .unwrap();
+        assert_eq!(rig.sh("cat /srv/images/a"), "new");
+        assert!(host.end("t", Verdict::RollBack).await);
+        assert_eq!(rig.sh("cat /srv/images/a"), "old");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
     async fn a_reset_kills_only_the_processes_of_its_pods() {
         let rig = LabHost::boot("processes");
         let host = Host::installed(&rig).await;

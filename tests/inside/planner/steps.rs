@@ -387,7 +387,7 @@ fn rounds() {
             },
             &[
                 "stage h0 h1 h2: validate",
-                "recover controllers h0 h1 h2: arm+commit restart health confirm | roll back",
+                "recover controllers h0 h1 h2: gate arm+commit restart health confirm | roll back",
                 "then QuorumRecovered",
             ],
         ),

@@ -11,6 +11,9 @@ use crate::plan::Command;
 const STAGE: &str = "stage h3: stage validate";
 const ROLL: &str =
     "roll workers h3: cordon drain arm+commit restart health confirm node | roll back";
+/// The controllers that stay get a k0s.yaml without the address of one that goes.
+const STAGE_PEERS: &str = "stage h0 h1: stage";
+const WRITE_PEERS: &str = "write h0 h1: write";
 const STATUS: &str = "wait for status";
 
 #[test]
@@ -112,6 +115,72 @@ fn what_is_blocked() {
                 given.apply().intent.prune = true;
             },
             &["blocked: cannot tell whether it is safe to prune ConfigMap default/a: it broke"],
+        ),
+        (
+            "a manifest, with --prune",
+            |given| {
+                abandon(given, "old");
+                manifest(given, "user", Known::Unknown(failed()));
+                given.apply().intent.prune = true;
+            },
+            &[
+                "blocked: cannot apply ConfigMap default/user: it broke",
+                "blocked: cannot tell whether it is safe to prune ConfigMap default/old: it broke",
+            ],
+        ),
+        (
+            "etcd's members",
+            |given| {
+                given.entry(2)["reset"] = true.into();
+                given.observed.control_plane.members = None;
+            },
+            &[
+                STAGE_PEERS,
+                WRITE_PEERS,
+                "blocked: 10.0.0.3: left as it is, since etcd's members cannot be listed",
+            ],
+        ),
+        (
+            "the Nodes: no host goes before the new one has come",
+            |given| {
+                given.wipe(4);
+                given.entry(2)["reset"] = true.into();
+                given.observed.nodes = Known::Unknown(failed());
+            },
+            &[
+                STAGE_PEERS,
+                WRITE_PEERS,
+                "blocked: 10.0.0.5: left as it is, since the Nodes cannot be listed: it broke",
+                "blocked: 10.0.0.3: left as it is, until the new hosts can join",
+            ],
+        ),
+        (
+            "the pods: no controller serves a profile that the workers cannot take",
+            |given| {
+                given.config()["workerProfiles"] =
+                    json!([{"name": "default", "values": {"maxPods": 9}}]);
+                given.observed.workloads = Known::Unknown(failed());
+            },
+            &[
+                "blocked: 10.0.0.4, 10.0.0.5: left as it is, since the pods to drain cannot be listed: it broke",
+                "blocked: 10.0.0.1, 10.0.0.2, 10.0.0.3: left as it is, until the workers can take the new profile",
+            ],
+        ),
+        (
+            "a host that is left out, and has yet to join",
+            |given| {
+                given.change([3]);
+                given.wipe(4);
+                if let Known::Is(nodes) = &mut given.observed.nodes {
+                    nodes.remove("h4");
+                }
+                given.select(&[3]);
+            },
+            &[
+                STAGE,
+                "roll workers h3: arm+commit restart health confirm node | roll back",
+                STATUS,
+            ],
         ),
         (
             "the whole API: a manifest is not taken for missing",

@@ -67,6 +67,7 @@ fn broken(case: &Case, edit: fn(&mut Plan)) -> Vec<String> {
         let mut plan = sim.preview(command.clone()).await.plan;
         edit(&mut plan);
         (case.meanwhile)(&sim);
+        tokio::time::sleep(Duration::from_secs(5)).await;
         let plan = Arc::new(plan);
         if !plan.is_refused() {
             let _ = sim
@@ -103,6 +104,24 @@ fn each_promise_breaks_without_its_guard() {
             arrange: |sim| sim.set_env([1], "A", "1"),
             meanwhile: |sim| sim.world().stop(2),
             remove_guard: |plan| without(plan, |step| matches!(step, Step::Check(_))),
+            ..APPLY
+        },
+        // The quorum comes back by itself between the plan and its recovery.
+        Case {
+            promise: "a restart took the quorum away",
+            arrange: |sim| {
+                (0..3).for_each(|i| sim.world().stop(i));
+                sim.set_env(0..3, "A", "1");
+            },
+            meanwhile: |sim| (0..3).for_each(|i| sim.world().start(i)),
+            remove_guard: |plan| {
+                without(plan, |step| matches!(step, Step::Check(_)));
+                for phase in &mut plan.phases {
+                    if let Work::Hosts { schedule, .. } = &mut phase.work {
+                        *schedule = Schedule::Parallel { limit: 3 };
+                    }
+                }
+            },
             ..APPLY
         },
         Case {

@@ -108,13 +108,15 @@ fn a_dead_webhook_blocks_only_the_manifests(lab: &Lab) {
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE"]}]}]}));
     lab.set_manifests(vec![config_map("guarded", "2")]);
     eventually("the webhook is in force", || {
-        lab.plan()["blocked"] != json!([])
+        lab.muster(&["plan"]).code == 1
     });
+    lab.muster(&["plan", "--detailed-exitcode"])
+        .fails(&["the plan is incomplete"]);
     roll_workers(lab, "webhook", || lab.muster(&["apply"]))
         .fails(&["ConfigMap default/guarded", "dead.example.com"]);
 
     lab.kubectl("delete validatingwebhookconfiguration dead");
-    eventually("the webhook is gone", || lab.plan()["blocked"] == json!([]));
+    eventually("the webhook is gone", || lab.muster(&["plan"]).code == 0);
     lab.apply();
     assert_eq!(value_of(lab, "guarded"), "2");
 }

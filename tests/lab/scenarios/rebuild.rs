@@ -84,13 +84,14 @@ fn a_dry_run_of_each_command_changes_nothing(lab: &Lab) {
                 .out;
             assert!(shown.contains(step), "{shown}");
             if format == "json" {
-                assert_eq!(
-                    serde_json::from_str::<Value>(&shown).unwrap()["hosts"]
-                        .as_array()
-                        .unwrap()
-                        .len(),
-                    2
-                );
+                let document: Value = serde_json::from_str(&shown).unwrap();
+                let plan = if command == "rebuild" {
+                    assert_eq!(document["hosts"], serde_json::json!([]));
+                    &document["plan"]
+                } else {
+                    &document
+                };
+                assert_eq!(plan["hosts"].as_array().unwrap().len(), 2);
             }
         }
     }

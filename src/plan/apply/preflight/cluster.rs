@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use crate::facts::Known;
+use crate::facts::{HostFacts, Known, Observed};
 use crate::k0s::config as k0s_config;
 use crate::plan::apply::Draft;
 use crate::plan::apply::strangers::Strangers;
-use crate::plan::{Action, Notes, ReasonKind, Wave};
+use crate::plan::{Action, HostPlan, Notes, ReasonKind, Wave};
 use crate::text::{count, some_of};
 
 /// The parts of k0s.yaml that each controller keeps for itself under a dynamic configuration.
@@ -125,12 +125,17 @@ fn early_profile(draft: &Draft, notes: &mut Notes) {
     }
 }
 
+fn is_in_cluster(plan: &HostPlan, observed: &Observed) -> bool {
+    let Some(node) = &plan.node else { return false };
+    observed.node(node).value().is_some() || observed.facts(plan.id).is_some_and(HostFacts::joined)
+}
+
 fn budget(draft: &Draft, notes: &mut Notes) {
     let plans = draft.hosts.iter().map(|one| &one.plan);
     let out = plans.filter(|plan| {
         !plan.role.is_controller()
             && plan.down
-            && plan.node.is_some()
+            && is_in_cluster(plan, draft.inputs.observed)
             && !plan.action.is_disruptive()
     });
     let out: Vec<&str> = out.map(|plan| plan.name.as_str()).collect();
