@@ -24,11 +24,13 @@ pub fn quote(text: &str) -> String {
 impl LabHost {
     pub fn boot(case: &str) -> Self {
         let lab = harness::Lab::cluster(&format!("op-{}", &Digest::of(case).short()[..6]), 1, 0);
-        // This process is outside the lab's network, so the connection starts on the host itself.
+        // This process is outside the lab's network, so a relay inside it makes the connection. The
+        // relay must not be one of the host's processes, or it could keep the host from rebooting.
         let name = lab.dir.file_name().unwrap().display();
         let proxy = format!(
-            "env LAB={name} {} on 1 busybox nc 127.0.0.1 22",
-            harness::LAB
+            "env LAB={name} {} run {} nc %h %p",
+            harness::LAB,
+            lab.path("h1/root/usr/bin/busybox")
         );
         let host_key = std::fs::read_to_string(lab.path("hostkey1.pub")).unwrap();
         lab.edit_hosts([1], |host| {
