@@ -161,7 +161,8 @@ fn drift_is_put_right(lab: &Lab) {
         "640 ops\none"
     );
 
-    lab.on(5, "echo two >'/etc/example/a b.conf'");
+    // A process is taken to have read a file that was written within seconds of its start.
+    lab.on(5, "sleep 5; echo two >'/etc/example/a b.conf'");
     lab.on(2, "echo '# a note' >>/etc/k0s/k0s.yaml");
     assert_eq!(lab.apply_restarts(), [0; 6]);
     assert_eq!(lab.on(5, "cat '/etc/example/a b.conf'"), "one");
