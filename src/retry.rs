@@ -6,8 +6,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::text::duration;
 
-/// How often a wait looks again.
+/// How often a wait looks again at first.
 pub const POLL: Duration = Duration::from_millis(200);
+/// A long wait looks this rarely, to spare what it asks.
+const SLOWEST_POLL: Duration = Duration::from_secs(1);
 /// A server that says when to come back is alive, and is given this long to catch up.
 const THROTTLED_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -114,13 +116,14 @@ pub async fn until<E: From<GaveUp>>(
     report: impl Fn(&str),
 ) -> Result<(), E> {
     let mut last: Option<String> = None;
+    let began = Instant::now();
     let polling = async {
         while let Progress::Waiting(what) = look().await? {
             if last.as_ref() != Some(&what) {
                 report(&what);
                 last = Some(what);
             }
-            sleep(POLL).await;
+            sleep((began.elapsed() / 30).clamp(POLL, SLOWEST_POLL)).await;
         }
         Ok(())
     };

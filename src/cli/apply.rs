@@ -23,11 +23,14 @@ pub struct Args {
     /// Delete the objects and files that muster made and that have left the file
     #[arg(long)]
     pub prune: bool,
+    /// Stop after the canaries, and leave the rest to the next apply
+    #[arg(long)]
+    pub canary: bool,
     /// Do exactly what `plan --out` saved, or refuse
     #[arg(
         long,
         value_name = "FILE",
-        conflicts_with_all = ["hosts", "prune", "no_drain", "k0s_version", "dry_run", "restore_from", "evict_taint"]
+        conflicts_with_all = ["hosts", "prune", "canary", "no_drain", "k0s_version", "dry_run", "restore_from", "evict_taint"]
     )]
     pub plan: Option<PathBuf>,
     #[arg(long, hide = true)]
@@ -69,6 +72,7 @@ impl Invocation {
         let apply = Apply {
             intent: self.intent,
             restore: self.args.new_cluster.restore_from.clone(),
+            approved_interruptions: self.saved.as_ref().and_then(Saved::interruptions),
         };
         Request {
             command: Command::Apply(apply),
@@ -125,6 +129,7 @@ pub async fn converge(args: Args, intent: Intent, global: &Global) -> Result<(),
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let intent = Intent {
         prune: args.prune,
+        canary: args.canary,
         allow_downgrade: args.disable_downgrade_check,
         ..Intent::default()
     };

@@ -31,6 +31,9 @@ pub struct Args {
     /// Plan to delete the objects and files that have left the file
     #[arg(long)]
     prune: bool,
+    /// Plan to stop after the canaries
+    #[arg(long)]
+    canary: bool,
     /// Plan without drains
     #[arg(long)]
     no_drain: bool,
@@ -75,12 +78,13 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
     cluster.options.drain.enabled &= !args.no_drain;
     let intent = Intent {
         prune: args.prune,
+        canary: args.canary,
         ..Intent::default()
     };
     let request = Request {
         command: Command::Apply(Apply {
             intent,
-            restore: None,
+            ..Apply::default()
         }),
         selector: args.hosts.selector(),
     };

@@ -207,6 +207,9 @@ section! {
 section! {
     Drain {
         pub enabled: Option<bool>,
+        /// `safe` starts replacements first and keeps every workload serving; `evict` only evicts.
+        #[schemars(extend("enum" = ["safe", "evict", null]))]
+        pub strategy: Option<String>,
         /// Time a pod gets to stop, such as `120s`. A negative one means the pod's own.
         pub grace_period: Option<String>,
         /// Time after which a drain is given up and the rollout stops.
@@ -254,6 +257,12 @@ section! {
         pub zone_label: Option<String>,
         /// Take a backup on a controller before an upgrade.
         pub backup_before_upgrade: Option<bool>,
+        /// Prove that a host runs pods after its restart.
+        pub pod_check: Option<bool>,
+        /// Commands that have to pass on a controller before a host goes down, and once it is back.
+        pub checks: Option<Vec<String>>,
+        /// Time for which a canary has to stay healthy and pass the checks, such as `10m`.
+        pub soak: Option<String>,
     }
 }
 

@@ -18,6 +18,8 @@ pub enum HookPoint {
     AfterInstall,
     BeforeUpgrade,
     AfterUpgrade,
+    BeforeRestart,
+    AfterRestart,
     BeforeBackup,
     AfterBackup,
     BeforeReset,
@@ -25,7 +27,7 @@ pub enum HookPoint {
 }
 
 impl HookPoint {
-    const ALL: [Self; 11] = [
+    const ALL: [Self; 13] = [
         Self::AfterConnect,
         Self::BeforeApply,
         Self::AfterApply,
@@ -33,6 +35,8 @@ impl HookPoint {
         Self::AfterInstall,
         Self::BeforeUpgrade,
         Self::AfterUpgrade,
+        Self::BeforeRestart,
+        Self::AfterRestart,
         Self::BeforeBackup,
         Self::AfterBackup,
         Self::BeforeReset,
@@ -48,6 +52,8 @@ impl HookPoint {
             Self::AfterInstall => "install.after",
             Self::BeforeUpgrade => "upgrade.before",
             Self::AfterUpgrade => "upgrade.after",
+            Self::BeforeRestart => "restart.before",
+            Self::AfterRestart => "restart.after",
             Self::BeforeBackup => "backup.before",
             Self::AfterBackup => "backup.after",
             Self::BeforeReset => "reset.before",
@@ -66,6 +72,7 @@ impl HookPoint {
             Self::AfterApply
                 | Self::AfterInstall
                 | Self::AfterUpgrade
+                | Self::AfterRestart
                 | Self::AfterBackup
                 | Self::AfterReset
         )

@@ -25,7 +25,7 @@ mod uploads;
 pub use diagnostic::{Diagnostic, Invalid};
 pub use hooks::HookPoint;
 pub use model::*;
-pub use options::{Drain, Options, Taint};
+pub use options::{Drain, DrainStrategy, Options, Taint};
 use source::Source;
 
 use crate::k0s::Version;

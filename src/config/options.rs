@@ -21,12 +21,25 @@ pub struct Options {
     pub health_timeout: Duration,
     pub zone_label: String,
     pub backup_before_upgrade: bool,
+    pub pod_check: bool,
+    pub checks: Vec<String>,
+    pub soak: Option<Duration>,
 }
 
-/// How a node is drained. The settings are those of `kubectl drain`.
+/// What a drain looks after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DrainStrategy {
+    /// Every workload keeps serving.
+    Safe,
+    /// Only disruption budgets, as with `kubectl drain`.
+    Evict,
+}
+
+/// How a node is drained. Apart from the strategy, the settings are those of `kubectl drain`.
 #[derive(Clone, Debug)]
 pub struct Drain {
     pub enabled: bool,
+    pub strategy: DrainStrategy,
     /// Absent for each pod's own.
     pub grace_period: Option<Duration>,
     pub timeout: Duration,
@@ -71,6 +84,10 @@ pub struct Taint {
 pub struct NotATaint;
 
 impl Taint {
+    pub fn evicts(&self) -> bool {
+        self.effect == "NoExecute"
+    }
+
     /// What Kubernetes tells taints apart by.
     pub fn id(&self) -> String {
         format!("{}:{}", self.key, self.effect)
@@ -99,12 +116,14 @@ const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 fn duration(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Duration> {
     let text = text?;
-    if let Ok(seconds @ 1..) = text.parse::<u32>() {
+    if let Ok(seconds @ 1..) = text.parse::<u64>()
+        && seconds <= LONGEST.as_secs()
+    {
         found.warn(
             &node.place,
             "a duration needs its unit; this one is taken as seconds",
         );
-        return Some(Duration::from_secs(seconds.into()));
+        return Some(Duration::from_secs(seconds));
     }
     // humantime reads `M` as months.
     if let Ok(time) = humantime::parse_duration(text)
@@ -135,6 +154,15 @@ fn grace_period(text: Option<&str>, node: &Node, found: &mut Findings) -> Option
     Some(duration(text, node, found).unwrap_or(Duration::from_secs(120)))
 }
 
+fn strategy(text: Option<&str>, node: &Node, found: &mut Findings) -> DrainStrategy {
+    match text {
+        None | Some("" | "safe") => {}
+        Some("evict") => return DrainStrategy::Evict,
+        Some(_) => found.error(&node.place, "`strategy` is `safe` or `evict`"),
+    }
+    DrainStrategy::Safe
+}
+
 fn drain(raw: file::Drain, node: &Node, found: &mut Findings) -> Drain {
     let timeout = duration(raw.timeout.as_deref(), node.at("timeout"), found);
     let skip_wait_after = duration(
@@ -144,6 +172,7 @@ fn drain(raw: file::Drain, node: &Node, found: &mut Findings) -> Drain {
     );
     Drain {
         enabled: raw.enabled.unwrap_or(true),
+        strategy: strategy(raw.strategy.as_deref(), node.at("strategy"), found),
         grace_period: grace_period(raw.grace_period.as_deref(), node.at("gracePeriod"), found),
         timeout: timeout.unwrap_or(Duration::from_secs(300)),
         force: raw.force.unwrap_or(true),
@@ -210,5 +239,12 @@ pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Op
             .zone_label
             .unwrap_or_else(|| "topology.kubernetes.io/zone".to_owned()),
         backup_before_upgrade: rollout.backup_before_upgrade.unwrap_or(true),
+        pod_check: rollout.pod_check.unwrap_or(true),
+        checks: rollout.checks.unwrap_or_default(),
+        soak: duration(
+            rollout.soak.as_deref(),
+            node.at("rollout").at("soak"),
+            found,
+        ),
     }
 }

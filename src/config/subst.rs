@@ -75,6 +75,8 @@ impl Expansion {
     fn of_variable(name: &str, variable: Lookup) -> Self {
         match variable(name) {
             Some(value) => Self::literal(value),
+            // It is for the shell that runs a check.
+            None if name == "MUSTER_NODE" => Self::literal("${MUSTER_NODE}"),
             None => Self {
                 text: String::new(),
                 note: Some(NoteKind::Unset(name.to_owned())),

@@ -4,10 +4,13 @@
 use futures::{StreamExt, stream};
 
 use super::context::Context;
+use super::drain;
 use crate::config::HostId;
-use crate::event::Failure;
+use crate::event::{Failure, FailureKind, HostState};
+use crate::facts::baseline::Baseline;
 use crate::facts::{InstallPaths, marks};
 use crate::host::{HostError, Op};
+use crate::kube::ApiError;
 use crate::plan::Cleanup;
 use crate::retry;
 
@@ -27,8 +30,32 @@ async fn tidy(context: &Context, host: HostId, paths: &InstallPaths) {
     }
 }
 
-async fn release(context: &Context, node: &str) {
-    if let Err(error) = context.api.edit_node(node, marks::release).await {
+/// The baseline is kept while the next run may need it: for a change that is still open, or for
+/// workloads that a run which was cut short has not seen back.
+async fn keeps_baseline(context: &Context, node: &str, failure: Option<&Failure>) -> bool {
+    match failure.map(|failure| (&failure.state, failure.kind)) {
+        Some((HostState::Unconfirmed { .. } | HostState::LeftToTimer, _)) => true,
+        Some((_, FailureKind::Step)) => false,
+        _ => !drain::are_back(context, node).await,
+    }
+}
+
+async fn restore(context: &Context, node: &str, failure: Option<&Failure>) -> Result<(), ApiError> {
+    let reclaimed = drain::reclaim(&context.api, node).await;
+    let keeps_baseline = reclaimed.is_err() || keeps_baseline(context, node, failure).await;
+    let edited = context.api.edit_node(node, |node| {
+        if !failure.is_some_and(|failure| failure.state.is_unfit()) {
+            marks::release(node);
+        }
+        if !keeps_baseline {
+            Baseline::remove(node);
+        }
+    });
+    edited.await.and(reclaimed)
+}
+
+async fn release(context: &Context, node: &str, failure: Option<&Failure>) {
+    if let Err(error) = restore(context, node, failure).await {
         context.warn(None, format!("node {node} may still have muster's cordon or taint, which the next apply lifts: {error}"));
     }
 }
@@ -49,15 +76,17 @@ async fn release_all(context: &Context, nodes: &[(HostId, String)], failures: &[
             .iter()
             .find(|failure| failure.host.as_ref() == Some(&context.names[host]));
         let is_marked = match &listed {
-            Ok(all) => all.get(node).is_some_and(marks::is_marked),
+            Ok(all) => all
+                .get(node)
+                .is_some_and(|node| marks::is_marked(node) || Baseline::of(node).is_some()),
             Err(_) => failure.is_some(),
         };
-        if is_marked && !failure.is_some_and(|failure| failure.state.is_unfit()) {
-            marked.push(node);
+        if is_marked {
+            marked.push((node, failure));
         }
     }
     stream::iter(marked)
-        .for_each_concurrent(4, |node| release(context, node))
+        .for_each_concurrent(4, |(node, failure)| release(context, node, failure))
         .await;
 }
 

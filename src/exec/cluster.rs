@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 use tokio::time::{sleep, timeout};
 
 use super::context::Context;
+use super::drain;
 use super::error::StepError;
 use super::kept::{self, Restorer};
 use super::manifests::Applier;
@@ -91,6 +92,11 @@ impl Running<'_> {
                 stream::iter(nodes)
                     .for_each_concurrent(4, |node| taint_pending(&context.api, node))
                     .await;
+            }
+            ClusterStep::ReclaimPods(nodes) => {
+                for node in nodes {
+                    drain::reclaim(&context.api, node).await?;
+                }
             }
             ClusterStep::SaveKept(save) => context.until_stopped(kept::save(context, save)).await?,
             ClusterStep::RestoreKept { objects, patience } => {

@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use super::Stop;
+use super::drain::Drains;
 use super::error::StepError;
 use super::lock::Lock;
 use super::stage::Stager;
@@ -30,6 +31,7 @@ pub struct Context {
     pub stop: Stop,
     pub lock: Lock,
     pub stager: Stager,
+    pub drains: Drains,
     changes: Mutex<Changes>,
 }
 
@@ -48,6 +50,7 @@ impl Context {
             stop: Stop::default(),
             lock: Lock::default(),
             stager,
+            drains: Drains::default(),
             changes: Mutex::default(),
         }
     }

@@ -3,6 +3,7 @@
 use crate::config::{HookPoint, HostName};
 use crate::event::{Failure, FailureKind, HostState};
 use crate::facts::objects::ObjectId;
+use crate::facts::resources::WorkloadId;
 use crate::host::HostError;
 
 use crate::kube::ApiError;
@@ -27,6 +28,18 @@ pub enum StepError {
     Object { id: Box<ObjectId>, source: ApiError },
     #[error("{0} keeps exiting")]
     CrashLoop(String),
+    /// What shows that a node runs no pods.
+    #[error("{0}")]
+    RunsNoPods(String),
+    #[error("check {number} failed: {source}")]
+    Check { number: usize, source: HostError },
+    #[error("no controller is ready to run the checks")]
+    NoChecker,
+    #[error("{workload} would be interrupted, which the plan did not show: {why}")]
+    UnplannedInterruption {
+        workload: Box<WorkloadId>,
+        why: String,
+    },
     /// What k0s, or the drain settings, do not allow.
     #[error("{}", .0.join("; "))]
     NotAllowed(Vec<String>),

@@ -236,5 +236,9 @@ pub async fn prove(context: &Context, host: HostId, check: &HealthCheck) -> Resu
         .wait(host, StepName::Health, check.timeout, async || {
             proof.look().await
         })
-        .await
+        .await?;
+    if check.serves_api && check.old_instance.is_some() {
+        context.drains.ledger().note_api_restart();
+    }
+    Ok(())
 }

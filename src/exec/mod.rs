@@ -4,6 +4,7 @@
 //! it chooses no step, and asks the live cluster only whether the next one is still safe.
 
 mod backup;
+mod checks;
 mod cleanup;
 mod cluster;
 mod context;
@@ -17,6 +18,9 @@ mod kept;
 mod lock;
 mod manifests;
 mod phase;
+mod pods;
+mod probe;
+mod rollback;
 mod rolling;
 mod stage;
 mod steps;

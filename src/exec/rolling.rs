@@ -78,6 +78,24 @@ impl<'a> Window<'a> {
         in_step && (room > 0 || is_out) && !host.risks.iter().any(|risk| self.is_on_trial(risk))
     }
 
+    /// The waiting hosts in order. None overtakes or joins one that goes alone.
+    fn candidates(&self) -> impl Iterator<Item = &'a RollingHost> {
+        let first_alone = self
+            .waiting
+            .iter()
+            .position(|task| self.host(task.host).alone);
+        let number = match first_alone {
+            _ if self.in_flight.iter().any(|id| self.host(*id).alone) => 0,
+            Some(0) => usize::from(self.in_flight.is_empty()),
+            Some(position) => position,
+            None => self.waiting.len(),
+        };
+        self.waiting
+            .iter()
+            .take(number)
+            .map(|task| self.host(task.host))
+    }
+
     /// Takes the first task that may start now.
     fn admit(&mut self) -> Option<&'a HostTask> {
         if self.is_full() || self.needs_listing() {
@@ -90,9 +108,8 @@ impl<'a> Window<'a> {
             .budget
             .saturating_sub(self.in_flight.len() + self.others_out().len());
         let position = self
-            .waiting
-            .iter()
-            .position(|task| self.may_start(self.host(task.host), lead, room))?;
+            .candidates()
+            .position(|host| self.may_start(host, lead, room))?;
         let task = self.waiting.remove(position)?;
         self.in_flight.push(task.host);
         Some(task)

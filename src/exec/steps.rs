@@ -3,10 +3,11 @@
 use super::context::Context;
 use super::error::StepError;
 use super::task::Running;
-use super::transaction::{self, Transaction};
-use super::{backup, drain, gate, health};
+use super::transaction::Transaction;
+use super::{backup, checks, drain, gate, health, pods, rollback};
 use crate::config::HostId;
 use crate::facts::marks;
+use crate::facts::resources::Node;
 use crate::host::{Op, answer};
 use crate::plan::{Commit, Hook, NodeUpdate, Step, StepName, Wipe};
 
@@ -34,16 +35,16 @@ async fn hook(context: &Context, host: HostId, hook: &Hook) -> Result<(), StepEr
     Ok(())
 }
 
-async fn update_node(
+/// Lifts muster's marks, and makes `edit` in the same patch.
+async fn uncordon(
     context: &Context,
     host: HostId,
-    update: &NodeUpdate,
+    name: &str,
+    edit: impl Fn(&mut Node),
 ) -> Result<(), StepError> {
-    let edited = context.api.edit_node(&update.name, |node| {
+    let edited = context.api.edit_node(name, |node| {
         marks::release(node);
-        update
-            .desired
-            .impose(node, &update.previous, update.version.as_ref());
+        edit(node);
     });
     match edited.await? {
         Some(before) if marks::has_foreign_cordon(&before) => {
@@ -55,7 +56,21 @@ async fn update_node(
         Some(before) if before.spec.unschedulable => context.step(host, StepName::Uncordon, ""),
         _ => {}
     }
+    context.drains.ledger().release(host);
     Ok(())
+}
+
+async fn update_node(
+    context: &Context,
+    host: HostId,
+    update: &NodeUpdate,
+) -> Result<(), StepError> {
+    let impose = |node: &mut Node| {
+        update
+            .desired
+            .impose(node, &update.previous, update.version.as_ref())
+    };
+    uncordon(context, host, &update.name, impose).await
 }
 
 async fn reset(context: &Context, host: HostId, wipe: &Wipe) -> Result<(), StepError> {
@@ -82,6 +97,14 @@ impl Running<'_> {
             .as_mut()
             .expect("the planner puts a commit before this step")
     }
+
+    async fn keep_open_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let work = Box::pin(work);
+        match &self.transaction {
+            Some(open) => open.keep_open_during(self.context, work).await,
+            None => work.await,
+        }
+    }
 }
 
 pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError> {
@@ -107,21 +130,37 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
                 )
                 .await?;
         }
-        Step::Check(question) => gate::pass(context, host, question).await?,
-        Step::Hook(commands) => match &running.transaction {
-            Some(open) => {
-                open.keep_open_during(context, hook(context, host, commands))
-                    .await?
-            }
-            None => hook(context, host, commands).await?,
-        },
+        Step::Gate(question) => gate::pass(context, host, question).await?,
+        Step::Checks(checks) => checks::pass(context, host, checks).await?,
+        Step::Soak { duration, steps } => checks::soak(running, *duration, steps).await?,
+        Step::OweHook(point) => {
+            running.is_out_of_service = true;
+            context.run(host, Op::OweHook(*point)).await?;
+        }
+        Step::Hook(commands) => {
+            running
+                .keep_open_during(hook(context, host, commands))
+                .await?
+        }
         Step::Cordon { node } => drain::cordon(context, host, node).await?,
-        Step::Drain { node, settings } => drain::evict_all(context, host, node, settings).await?,
+        Step::Drain(plan) => running.keeps_pods = drain::empty(context, host, plan).await?,
+        Step::AwaitDetach { node, timeout } => {
+            drain::await_detach(context, host, node, *timeout).await?
+        }
+        Step::Taint { taint, .. } if running.keeps_pods && taint.evicts() => {
+            context.note(
+                Some(host),
+                "it is not tainted, as that would evict the pods that stay",
+            );
+        }
         Step::Taint { node, taint } => {
             context
                 .api
                 .edit_node(node, |node| marks::taint(node, taint))
                 .await?;
+        }
+        Step::TakeBaseline { node, reboots } => {
+            pods::take_baseline(context, host, node, *reboots).await?
         }
         Step::Write { commit, note } => {
             context
@@ -136,6 +175,7 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         }
         Step::Commit { commit, timer } => {
             context.step(host, running.task.name_of(step), "");
+            running.is_out_of_service = true;
             running
                 .transaction
                 .insert(Transaction::new(host, commit, *timer))
@@ -146,11 +186,20 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         Step::Restart(paths) => running.open_transaction().restart(context, paths).await?,
         Step::Reboot(paths) => running.open_transaction().reboot(context, paths).await?,
         Step::AwaitHealth(check) => health::prove(context, host, check).await?,
+        Step::AwaitPods(check) => {
+            running
+                .keep_open_during(pods::prove(context, host, check))
+                .await?
+        }
+        Step::Disarm => running.open_transaction().disarm(context).await?,
         Step::Confirm => {
             running.open_transaction().confirm(context).await?;
             running.transaction = None;
+            running.is_out_of_service = false;
         }
         Step::UpdateNode(update) => update_node(context, host, update).await?,
+        Step::Uncordon { node } => uncordon(context, host, node, |_| {}).await?,
+        Step::AwaitWorkloads(wait) => drain::await_workloads(context, host, wait).await?,
         Step::LeaveEtcd { member } => gate::leave_etcd(context, host, member).await?,
         Step::Reset(wipe) => reset(context, host, wipe).await?,
         Step::DeleteNode(name) => context.api.delete_node(name).await?,
@@ -163,7 +212,7 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         Step::Recover {
             transaction,
             recovery,
-        } => transaction::recover(context, host, transaction, recovery).await?,
+        } => rollback::recover(running, transaction, recovery).await?,
     }
     Ok(())
 }

@@ -1,17 +1,17 @@
 //! Runs one host's task, and after a failure leaves the host as the task's rollback says.
 //!
 //! Until a task has changed something, a stop ends it at once. After that it runs to its end, so
-//! that no host is left half restarted; only a hook, which may never return, is still ended.
+//! that no host is left half restarted; only what may never end, such as a hook, is still cut short.
 
 use tokio::time::Instant;
 
 use super::context::Context;
 use super::error::StepError;
 use super::transaction::Transaction;
-use super::{journal, steps};
+use super::{journal, rollback, steps};
 use crate::config::HostId;
 use crate::event::{Event, Failure, HostResult, HostState, Outcome};
-use crate::plan::{HostTask, Rollback, Step};
+use crate::plan::{HostTask, Step};
 
 /// A task that is under way.
 pub struct Running<'a> {
@@ -20,11 +20,15 @@ pub struct Running<'a> {
     pub host: HostId,
     /// From just before its commit until it is confirmed.
     pub transaction: Option<Transaction>,
+    /// Whether its drain has left pods on the node.
+    pub keeps_pods: bool,
+    /// Whether a failure has to be followed by the rollback's last steps.
+    pub is_out_of_service: bool,
     has_changed: bool,
 }
 
 impl Running<'_> {
-    async fn run_step(&mut self, step: &Step) -> Result<(), StepError> {
+    pub async fn run_step(&mut self, step: &Step) -> Result<(), StepError> {
         let context = self.context;
         let must_finish = self.has_changed || self.transaction.is_some();
         if must_finish {
@@ -36,34 +40,24 @@ impl Running<'_> {
             self.has_changed = true;
             context.record_change(Some(self.host));
         }
-        let is_hook = matches!(step, Step::Hook(_));
+
         let work = context.lock.while_held(Box::pin(steps::run(self, step)));
-        if is_hook || (step.can_be_abandoned() && !must_finish) {
+        if step.is_open_ended() || (step.can_be_abandoned() && !must_finish) {
             context.until_stopped(work).await
         } else {
             work.await
         }
     }
 
-    async fn end_transaction(&self, transaction: &Transaction) -> HostState {
-        match &self.task.rollback {
-            Rollback::RestoreFiles { health } => {
-                transaction.roll_back(self.context, health.as_deref()).await
-            }
-            Rollback::OnlyBeforeRestart { health } if !transaction.restarted => {
-                transaction.roll_back(self.context, health.as_deref()).await
-            }
-            Rollback::OnlyBeforeRestart { .. } => {
-                transaction
-                    .keep(self.context, HostState::NotRolledBack)
-                    .await
-            }
-            Rollback::KeepInstalled => transaction.keep(self.context, HostState::NotJoined).await,
-            Rollback::Nothing => transaction.keep(self.context, HostState::Partway).await,
+    /// Up to the first that fails.
+    pub async fn run_all(&mut self, steps: &[Step]) -> Result<(), StepError> {
+        for step in steps {
+            self.run_step(step).await?;
         }
+        Ok(())
     }
 
-    async fn fail(self, step: &Step, error: StepError) -> Failure {
+    async fn fail(mut self, step: &Step, error: StepError) -> Failure {
         let (context, host) = (self.context, self.host);
         if let Err(error) = context.machines[&host].cancel().await {
             context.warn(
@@ -79,11 +73,11 @@ impl Running<'_> {
             Vec::new()
         };
         let state = match &self.transaction {
-            None => context.state(Some(host)),
+            None if lost.is_some() => context.state(Some(host)),
             Some(open) if lost.is_some() => HostState::Unconfirmed {
                 restarted: open.restarted,
             },
-            Some(open) => self.end_transaction(open).await,
+            _ => rollback::after_failure(&mut self, step, &error).await,
         };
         if state != HostState::Unchanged {
             context.record_change(Some(host));
@@ -113,10 +107,13 @@ pub async fn run(context: &Context, task: &HostTask) -> Result<(), Failure> {
         task,
         host: task.host,
         transaction: None,
+        keeps_pods: false,
+        is_out_of_service: false,
         has_changed: false,
     }
     .run_steps()
     .await;
+    context.drains.ledger().leave(task.host);
     let host = context.name(task.host);
     let outcome = match &result {
         Ok(()) => Outcome::Done,

@@ -11,45 +11,29 @@ use super::health;
 use crate::config::HostId;
 use crate::digest;
 use crate::event::HostState;
-use crate::facts::InstallPaths;
+use crate::facts::{InstallPaths, OpenTransaction};
 use crate::host::{HostError, Op, Verdict, answer};
-use crate::plan::{Commit, HealthCheck, Recovery, StepName};
+use crate::plan::{Commit, HealthCheck, StepName};
 use crate::retry::{self, Policy};
 
-/// How often the timer is restarted during a hook. No timer is shorter than twice this.
+/// How often the timer is restarted during a long step. No timer is shorter than twice this.
 const REARM_INTERVAL: Duration = Duration::from_secs(10);
 /// How long after its timer a host that was cut off is still waited for.
 const TIMER_GRACE: Duration = Duration::from_secs(20);
 
-/// A transaction of this run's.
+/// A transaction that this run has opened, or taken over.
 pub struct Transaction {
     host: HostId,
     id: String,
-    commit: Op,
+    /// Absent once there is no timer of this run's to restart.
+    commit: Option<Op>,
     timer: Option<Duration>,
     /// About when the timer's count last began.
     armed_at: Instant,
     /// Whether a restart has been asked for. It may have happened even if no answer came.
     pub restarted: bool,
-}
-
-/// Returns whether the files were rolled back, now or earlier.
-async fn end(
-    context: &Context,
-    host: HostId,
-    id: &str,
-    verdict: Verdict,
-) -> Result<bool, HostError> {
-    let output = context
-        .run(
-            host,
-            Op::EndTransaction {
-                transaction: id.to_owned(),
-                verdict,
-            },
-        )
-        .await?;
-    Ok(answer::was_rolled_back(&output))
+    /// Whether the host may be back in service.
+    pub disarmed: bool,
 }
 
 impl Transaction {
@@ -63,15 +47,59 @@ impl Transaction {
         Self {
             host,
             id,
-            commit,
+            commit: Some(commit),
             timer,
             armed_at: Instant::now(),
             restarted: false,
+            disarmed: false,
+        }
+    }
+
+    /// One that an earlier run left open.
+    pub fn resume(host: HostId, open: &OpenTransaction) -> Self {
+        Self {
+            host,
+            id: open.id.clone(),
+            commit: None,
+            timer: None,
+            armed_at: Instant::now(),
+            restarted: open.restarted,
+            disarmed: open.disarmed,
         }
     }
 
     pub async fn commit(&self, context: &Context) -> Result<(), HostError> {
-        context.run(self.host, self.commit.clone()).await.map(drop)
+        match &self.commit {
+            Some(commit) => context.run(self.host, commit.clone()).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn disarm(&mut self, context: &Context) -> Result<(), StepError> {
+        let output = context
+            .run(
+                self.host,
+                Op::Disarm {
+                    transaction: self.id.clone(),
+                },
+            )
+            .await?;
+        if answer::was_rolled_back(&output) {
+            return Err(StepError::TimerFired);
+        }
+        self.commit = None;
+        self.timer = None;
+        self.disarmed = true;
+        Ok(())
+    }
+
+    /// Returns whether the files were rolled back, now or earlier.
+    pub async fn end(&self, context: &Context, verdict: Verdict) -> Result<bool, HostError> {
+        let op = Op::EndTransaction {
+            transaction: self.id.clone(),
+            verdict,
+        };
+        Ok(answer::was_rolled_back(&context.run(self.host, op).await?))
     }
 
     /// Runs `work`, which may outlast the timer. Asking for the commit again only restarts that.
@@ -134,7 +162,7 @@ impl Transaction {
     /// Keeps the new files, and disarms the timer.
     pub async fn confirm(&self, context: &Context) -> Result<(), StepError> {
         context.step(self.host, StepName::Confirm, "");
-        let rolled_back = end(context, self.host, &self.id, Verdict::Confirm).await?;
+        let rolled_back = self.end(context, Verdict::Confirm).await?;
         if rolled_back {
             Err(StepError::TimerFired)
         } else {
@@ -145,7 +173,7 @@ impl Transaction {
     /// Keeps the new files of a task that has failed, which leaves the host in `state`.
     pub async fn keep(&self, context: &Context, state: HostState) -> HostState {
         // If this fails, the next run finds the transaction open and ends it the same way.
-        let _ = end(context, self.host, &self.id, Verdict::Confirm).await;
+        let _ = self.end(context, Verdict::Confirm).await;
         state
     }
 
@@ -159,7 +187,7 @@ impl Transaction {
         }
         .run(
             async || {
-                let result = end(context, self.host, &self.id, Verdict::RollBack).await;
+                let result = self.end(context, Verdict::RollBack).await;
                 if result.as_ref().is_err_and(HostError::is_transient) {
                     context.step(
                         self.host,
@@ -195,35 +223,4 @@ impl Transaction {
             Err(error) => HostState::RollbackFailed(error.to_string()),
         }
     }
-}
-
-/// Ends a transaction that an earlier run left open, without a second restart if it had got through.
-/// Whether or not the host comes back, the next round sees how it is.
-pub async fn recover(
-    context: &Context,
-    host: HostId,
-    id: &str,
-    recovery: &Recovery,
-) -> Result<(), StepError> {
-    let verdict = match recovery {
-        Recovery::RollBack => Verdict::RollBack,
-        Recovery::KeepIfHealthy(check) => match health::prove(context, host, check).await {
-            Ok(()) => Verdict::Confirm,
-            Err(_) => Verdict::RollBack,
-        },
-        Recovery::Keep(check) => {
-            let _ = health::prove(context, host, check).await;
-            Verdict::Confirm
-        }
-    };
-    let rolled_back = end(context, host, id, verdict).await?;
-    let fate = if rolled_back { "rolled back" } else { "kept" };
-    context.note(
-        Some(host),
-        format!("the change that an earlier run left open is {fate}"),
-    );
-    if rolled_back && let Recovery::KeepIfHealthy(check) = recovery {
-        let _ = health::prove(context, host, check).await;
-    }
-    Ok(())
 }

@@ -65,6 +65,8 @@ pub struct Space {
 pub struct OpenTransaction {
     pub id: String,
     pub restarted: bool,
+    /// Whether its timer was taken away, as the host went back into service before it was confirmed.
+    pub disarmed: bool,
 }
 
 /// A server as the host sees it, with PEM credentials.

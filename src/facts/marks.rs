@@ -61,9 +61,13 @@ pub fn release(node: &mut Node) {
     node.remove_taint(&pending().id());
 }
 
+pub fn has_own_cordon(node: &Node) -> bool {
+    node.metadata.annotations.contains_key(CORDONED)
+}
+
 /// Whether the node is cordoned, and not by muster.
 pub fn has_foreign_cordon(node: &Node) -> bool {
-    node.spec.unschedulable && !node.metadata.annotations.contains_key(CORDONED)
+    node.spec.unschedulable && !has_own_cordon(node)
 }
 
 pub fn is_marked(node: &Node) -> bool {

@@ -1,7 +1,9 @@
 //! What was observed of the hosts, the cluster and the operator's machine, as plain data.
 
+pub mod baseline;
 pub mod certificate;
 mod control_plane;
+pub mod detached;
 mod health;
 mod host;
 pub mod kept;
@@ -11,6 +13,7 @@ pub mod marks;
 pub mod objects;
 mod paths;
 pub mod resources;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,18 +25,11 @@ pub use host::{Address, Endpoint, FileFact, HostFacts, OpenTransaction, Process,
 pub use known::{Cause, Known};
 pub use local::{LARGE, LocalFacts, LocalFile};
 pub use paths::{InstallPaths, STATE_DIR};
+pub use workloads::Workloads;
 
 use crate::config::HostId;
 use objects::ObjectFacts;
-use resources::{DisruptionBudget, Node, Pod};
-
-/// What runs on the nodes that are to be drained.
-#[derive(Clone, Default)]
-pub struct Workloads {
-    /// By node.
-    pub pods: BTreeMap<String, Vec<Pod>>,
-    pub budgets: Vec<DisruptionBudget>,
-}
+use resources::Node;
 
 /// Everything that a plan rests on. What is in the API is `Absent` while no cluster exists.
 #[derive(Clone)]

@@ -182,6 +182,7 @@ fn open_transaction(host: &Fields) -> Option<OpenTransaction> {
     Some(OpenTransaction {
         id: id.to_owned(),
         restarted: host.has("restarted"),
+        disarmed: host.has("disarmed"),
     })
 }
 

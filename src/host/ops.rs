@@ -112,6 +112,10 @@ pub enum Op {
         paths: InstallPaths,
         transaction: String,
     },
+    /// Takes the transaction's timer away, and leaves it open.
+    Disarm {
+        transaction: String,
+    },
     EndTransaction {
         transaction: String,
         verdict: Verdict,
@@ -130,6 +134,15 @@ pub enum Op {
         command: String,
         environment: Environment,
     },
+    /// Runs one of the operator's checks as the cluster's administrator, for up to `limit`.
+    Check {
+        paths: InstallPaths,
+        command: String,
+        node: String,
+        limit: Duration,
+    },
+    /// Records that a hook is owed.
+    OweHook(HookPoint),
     /// Takes away the record that a hook is owed.
     HookPassed(HookPoint),
     /// Streams an archive into a local file, or without one leaves it on the host and prints where.
@@ -172,7 +185,9 @@ impl Op {
             } => "rolling back the change",
             Self::CreateToken { .. } => "creating a join token",
             Self::Tidy { .. } => "tidying up",
-            Self::Hook { .. } => "the command",
+            Self::Disarm { .. } => "stopping the rollback timer",
+            Self::Hook { .. } | Self::Check { .. } => "the command",
+            Self::OweHook(_) => "recording that the hook is owed",
             Self::HookPassed(_) => "recording that the hook passed",
             Self::Backup { .. } => "k0s backup",
             Self::Restore { .. } => "k0s restore",
@@ -201,7 +216,12 @@ impl Op {
     /// How long the operation may take. A dead link is noticed much sooner, by keep-alives.
     pub fn deadline(&self) -> Duration {
         Duration::from_secs(match self {
-            Self::Health { .. } | Self::Journal { .. } | Self::Read(_) | Self::HookPassed(_) => 20,
+            Self::Health { .. }
+            | Self::Journal { .. }
+            | Self::Read(_)
+            | Self::OweHook(_)
+            | Self::HookPassed(_) => 20,
+            Self::Check { limit, .. } => limit.as_secs() + 20,
             Self::Observe { .. }
             | Self::Fetch { .. }
             | Self::Validate { .. }
@@ -212,6 +232,7 @@ impl Op {
             | Self::Commit { .. }
             | Self::Restart { .. }
             | Self::Reboot { .. }
+            | Self::Disarm { .. }
             | Self::EndTransaction { .. }
             | Self::CreateToken { .. } => 300,
             Self::Hook { .. } | Self::Backup { .. } | Self::Restore { .. } | Self::Reset(_) => 3600,

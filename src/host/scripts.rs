@@ -264,6 +264,23 @@ pub fn for_op(op: &Op) -> String {
                 .text(template!("scripts/hook.sh"))
                 .0
         }
+        Op::Disarm { transaction } => script
+            .set("id", transaction)
+            .finish(template!("scripts/disarm.sh")),
+        Op::Check {
+            paths,
+            command,
+            node,
+            limit,
+        } => script
+            .paths(paths)
+            .set("node", node)
+            .set("seconds", limit.as_secs().max(1))
+            .arguments([command])
+            .finish(template!("scripts/check.sh")),
+        Op::OweHook(point) => script
+            .set("point", point)
+            .finish(template!("scripts/owe-hook.sh")),
         Op::HookPassed(point) => script
             .set("point", point)
             .finish(template!("scripts/hook-passed.sh")),

@@ -16,6 +16,8 @@ pub const DATA_DIR: &str = "/var/lib/k0s";
 pub const CONFIG_PATH: &str = "/etc/k0s/k0s.yaml";
 pub const TOKEN_PATH: &str = "/etc/k0s/k0stoken";
 pub const CONTAINERD_CONFIG: &str = "/etc/k0s/containerd.toml";
+/// What k0s makes of its own settings for containerd, and of the drop-ins.
+pub const CRI_CONFIG: &str = "/run/k0s/containerd-cri.toml";
 pub const BINARY_PATH: &str = "/usr/local/bin/k0s";
 /// Flatcar's `/usr` is read-only.
 pub const FLATCAR_BINARY_PATH: &str = "/opt/bin/k0s";
@@ -91,4 +93,11 @@ impl std::fmt::Display for Role {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.pad(self.name())
     }
+}
+
+/// The pause image in [`CRI_CONFIG`]. containerd 2 calls it `sandbox`.
+pub fn sandbox_image(config: &str) -> Option<&str> {
+    let mut settings = config.lines().filter_map(|line| line.split_once('='));
+    let (_, image) = settings.find(|(key, _)| matches!(key.trim(), "sandbox_image" | "sandbox"))?;
+    Some(image.trim().trim_matches(['"', '\'']))
 }

@@ -6,6 +6,8 @@ mod error;
 mod etcd;
 mod nodes;
 mod objects;
+mod pods;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -19,8 +21,10 @@ use serde_json::{Value, json};
 
 pub use error::{ApiError, found};
 pub use objects::Objects;
+pub use pods::PodEvent;
 
 use crate::config::HostId;
+use crate::facts::resources::WorkloadId;
 use crate::facts::{Endpoint, HostFacts};
 use crate::host::{Machine, Request};
 use crate::retry::{self, Again};
@@ -120,7 +124,7 @@ struct Routes {
 pub struct Api {
     routes: Mutex<Routes>,
     /// A queue for each workload's evictions.
-    evicting: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    evicting: Mutex<BTreeMap<WorkloadId, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 /// One answer to a request for a collection.
@@ -129,6 +133,12 @@ struct Page<T> {
     items: Option<Vec<T>>,
     #[serde(default)]
     metadata: Value,
+}
+
+/// A whole collection, and the version from which to watch it.
+pub struct Listing<T> {
+    pub items: Vec<T>,
+    pub version: String,
 }
 
 fn no_controller() -> ApiError {
@@ -196,17 +206,20 @@ impl Api {
         Err(last)
     }
 
-    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+    async fn send(&self, request: &Request) -> Result<Vec<u8>, ApiError> {
         if self.routes().controllers.is_empty() {
             return Err(no_controller());
         }
-        let body = retry::API
+        retry::API
             .run(
-                async || self.send_to_any(&request).await,
-                |error| again(&request, error),
+                async || self.send_to_any(request).await,
+                |error| again(request, error),
             )
-            .await?;
-        decode(&request.path, &body)
+            .await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        decode(&request.path, &self.send(&request).await?)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
@@ -234,18 +247,32 @@ impl Api {
     }
 
     /// All the items of a collection, a page at a time. `query` is empty or ends in `&`.
-    async fn list<T: DeserializeOwned>(&self, path: &str, query: &str) -> Result<Vec<T>, ApiError> {
-        let mut all = Vec::new();
+    async fn listing<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: &str,
+    ) -> Result<Listing<T>, ApiError> {
+        let mut items = Vec::new();
         let mut next = String::new();
         loop {
             let page: Page<T> = self
                 .call(get(&format!("{path}?{query}limit=500{next}")))
                 .await?;
-            all.extend(page.items.unwrap_or_default());
+            items.extend(page.items.unwrap_or_default());
             match page.metadata["continue"].as_str() {
                 Some(token) if !token.is_empty() => next = format!("&continue={}", encode(token)),
-                _ => return Ok(all),
+                _ => {
+                    let version = page.metadata["resourceVersion"]
+                        .as_str()
+                        .unwrap_or_default()
+                        .to_owned();
+                    return Ok(Listing { items, version });
+                }
             }
         }
+    }
+
+    async fn list<T: DeserializeOwned>(&self, path: &str, query: &str) -> Result<Vec<T>, ApiError> {
+        Ok(self.listing(path, query).await?.items)
     }
 }

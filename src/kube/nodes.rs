@@ -1,13 +1,11 @@
-//! Nodes, their Leases, and the pods on them.
+//! Nodes and their Leases.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Api, ApiError, JSON, encode, found, with_body};
-use crate::facts::resources::{DisruptionBudget, Node, Pod};
+use super::{Api, ApiError, encode, found};
+use crate::facts::resources::Node;
 use crate::retry;
 
 fn node_path(name: &str) -> String {
@@ -83,60 +81,13 @@ impl Api {
         Ok(lease["spec"]["renewTime"].as_str().map(str::to_owned))
     }
 
-    pub async fn pods_on(&self, node: &str, selector: Option<&str>) -> Result<Vec<Pod>, ApiError> {
-        let labels = selector
-            .map(|selector| format!("labelSelector={}&", encode(selector)))
-            .unwrap_or_default();
-        self.list(
-            "/api/v1/pods",
-            &format!("{labels}fieldSelector=spec.nodeName%3D{}&", encode(node)),
-        )
-        .await
-    }
-
-    pub async fn disruption_budgets(&self) -> Result<Vec<DisruptionBudget>, ApiError> {
-        self.list("/apis/policy/v1/poddisruptionbudgets", "").await
-    }
-
-    /// Asks for a pod's eviction.
-    ///
-    /// One workload's pods are asked for in turn, whatever their nodes. Evictions that count down one
-    /// budget at the same moment conflict, and the API server sits out half a second for each
-    /// conflict. After twenty it answers 409, with the pod still running.
-    pub async fn evict(&self, pod: &Pod, grace: Option<Duration>) -> Result<(), ApiError> {
-        let namespace = &pod.metadata.namespace;
-        let name = &pod.metadata.name;
-        let seconds = grace.map(|grace| grace.as_secs().max(1));
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": namespace, "name": name},
-            // A StatefulSet's replacement has the same name, and may be on another node.
-            "deleteOptions": {"gracePeriodSeconds": seconds, "preconditions": {"uid": pod.metadata.uid}},
-        });
-        let path = format!(
-            "/api/v1/namespaces/{}/pods/{}/eviction",
-            encode(namespace),
-            encode(name)
-        );
-        let owner = pod
-            .metadata
-            .owner_references
-            .first()
-            .map_or(name, |owner| &owner.name);
-        let workload = format!("{namespace}/{owner}");
-        let queue = self
-            .evicting
-            .lock()
-            .expect("no holder panics")
-            .entry(workload)
-            .or_default()
-            .clone();
-        let _first_in_queue = queue.lock().await;
-        found(
-            self.call::<Value>(with_body(Method::POST, &path, JSON, &eviction))
-                .await,
-        )
-        .map(drop)
+    /// The names of the largest images on a node.
+    pub async fn images_on(&self, node: &str) -> Result<Vec<String>, ApiError> {
+        let node: Value = self.get(&node_path(node)).await?.unwrap_or_default();
+        let images = node["status"]["images"].as_array().into_iter().flatten();
+        let names = images
+            .filter_map(|image| image["names"].as_array())
+            .flatten();
+        Ok(names.filter_map(Value::as_str).map(str::to_owned).collect())
     }
 }

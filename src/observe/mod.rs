@@ -7,16 +7,14 @@ pub mod releases;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use crate::config::select::{NoMatch, Selector};
 use crate::config::{Cluster, Host, HostId};
 use crate::facts::objects::{Comparison, ObjectFacts};
 use crate::facts::resources::Node;
-use crate::facts::{
-    Cause, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed, Workloads,
-};
+use crate::facts::{Cause, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed};
 use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::kube::{Api, ApiError, Controller};
 use crate::plan::Need;
@@ -249,22 +247,12 @@ impl Observer<'_> {
         })
     }
 
-    async fn workloads(&self, nodes: &[String]) -> Result<Workloads, ApiError> {
-        let selector = self.cluster.options.drain.pod_selector.as_deref();
-        let lists = stream::iter(nodes)
-            .map(|node| async move { Ok((node.clone(), self.api.pods_on(node, selector).await?)) });
-        let (pods, budgets) = tokio::try_join!(
-            lists.buffer_unordered(4).try_collect(),
-            self.api.disruption_budgets()
-        )?;
-        Ok(Workloads { pods, budgets })
-    }
-
     /// Adds a fact that a plan has asked for.
     pub async fn supply(&self, need: &Need, observed: &mut Observed) -> Result<(), ObserveError> {
         match need {
-            Need::Workloads(nodes) => {
-                observed.workloads = known(self.workloads(nodes).await.map(Some))
+            Need::Workloads => {
+                let selector = self.cluster.options.drain.pod_selector.as_deref();
+                observed.workloads = known(self.api.workloads(selector).await.map(Some))
             }
             Need::LatestVersion => {
                 observed.local.latest = Some(releases::latest(self.cluster.prerelease).await?)

@@ -70,13 +70,13 @@ impl fmt::Display for Step {
             Self::NoteRevision { .. } => {
                 f.write_str("record that the running k0s has the old worker profile")
             }
-            Self::Check(gate) if gate.disruption == Disruption::Restart => {
+            Self::Gate(gate) if gate.disruption == Disruption::Restart => {
                 f.write_str("check that the other controllers can spare it")
             }
-            Self::Check(gate) if gate.disruption == Disruption::Recover => f.write_str(
+            Self::Gate(gate) if gate.disruption == Disruption::Recover => f.write_str(
                 "check that there is no quorum, or that it holds without this controller",
             ),
-            Self::Check(_) => {
+            Self::Gate(_) => {
                 f.write_str("check that the other controllers keep a quorum without it")
             }
             Self::Hook(hook) if hook.commands.is_empty() => {
@@ -89,9 +89,37 @@ impl fmt::Display for Step {
                 count(hook.commands.len(), "command")
             ),
             Self::Cordon { node } => write!(f, "cordon {node}"),
-            Self::Drain { node, settings } => {
-                write!(f, "drain {node}, for up to {}", duration(settings.timeout))
+            Self::Drain(drain) => write!(
+                f,
+                "drain {}, for up to {}",
+                drain.node,
+                duration(drain.settings.timeout)
+            ),
+            Self::AwaitDetach { node, timeout } => write!(
+                f,
+                "wait up to {} for volumes to detach from {node}",
+                duration(*timeout)
+            ),
+            Self::Checks(checks) => write!(f, "pass {}", count(checks.commands.len(), "check")),
+            Self::Soak { duration: time, .. } => write!(f, "keep checking for {}", duration(*time)),
+            Self::OweHook(point) => write!(f, "record that the hook {point} is owed"),
+            Self::TakeBaseline { node, .. } => {
+                write!(f, "note what {node} runs, and whether it starts pods")
             }
+            Self::AwaitPods(check) => write!(
+                f,
+                "wait up to {} for {} to run pods",
+                duration(check.timeout),
+                check.node
+            ),
+            Self::Disarm => f.write_str("stop the rollback timer"),
+            Self::Uncordon { node } => write!(f, "lift muster's cordon and taints from {node}"),
+            Self::AwaitWorkloads(wait) => write!(
+                f,
+                "wait up to {} for the workloads of {} to be Ready",
+                duration(wait.timeout),
+                wait.node
+            ),
             Self::Taint { node, taint } => write!(f, "taint {node} with {}", taint.id()),
             Self::StageToken(token) => write!(f, "stage a {} join token", token.role.command()),
             Self::Write { commit, .. } => write!(f, "write {}", changes(commit)),
@@ -132,7 +160,7 @@ impl fmt::Display for Step {
             Self::Backup { into: None, .. } => f.write_str("leave a backup on the host"),
             Self::Recover { recovery, .. } => f.write_str(match recovery {
                 Recovery::RollBack => "roll back the open change",
-                Recovery::KeepIfHealthy(_) => {
+                Recovery::KeepIfHealthy { .. } => {
                     "confirm the open change if the host is healthy, or else roll it back"
                 }
                 Recovery::Keep(_) => "wait for the host, and confirm the open change",
@@ -147,6 +175,11 @@ impl fmt::Display for ClusterStep {
             Self::TaintPending(nodes) => write!(
                 f,
                 "taint {} with muster/pending",
+                some_of(nodes, NAMES_SHOWN)
+            ),
+            Self::ReclaimPods(nodes) => write!(
+                f,
+                "hand back the pods that an earlier run detached on {}",
                 some_of(nodes, NAMES_SHOWN)
             ),
             Self::SaveKept(SaveKept { file, ca, .. }) => {
@@ -286,6 +319,7 @@ impl Serialize for Plan {
             "cluster": self.cluster,
             "hosts": self.hosts,
             "objects": self.objects,
+            "workloads": self.workloads,
             "resets": self.resets,
             "workerBudget": self.worker_budget,
             "outage": self.outage,

@@ -1,7 +1,8 @@
 //! Which hooks run, and which a host still owes.
 //!
-//! `install.after`, `upgrade.after` and `reset.after` follow work that the next run will not find to
-//! do again. So the work itself leaves a record on the host, which only the hook's passing removes.
+//! `install.after`, `upgrade.after`, `restart.after` and `reset.after` follow work that the next run
+//! will not find to do again. So the work leaves a record on the host, which only the hook's passing
+//! removes.
 
 use super::{
     Command, Hook, HostTask, Phase, PhaseName, Reason, ReasonKind, Request, Schedule, Step,

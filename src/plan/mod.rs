@@ -5,6 +5,7 @@ mod apply;
 mod approval;
 mod backup;
 mod describe;
+pub mod drain;
 mod edit;
 mod files;
 mod hooks;
@@ -19,6 +20,7 @@ mod reset;
 pub mod saved;
 mod step;
 mod wipe;
+mod workload;
 
 pub use approval::Approval;
 pub use backup::ready_controller;
@@ -31,6 +33,7 @@ pub use reason::{Reason, ReasonKind};
 pub use request::*;
 pub use step::*;
 pub use wipe::{HostReset, VITAL, Wipe};
+pub use workload::WorkloadPlan;
 
 use crate::config::{Cluster, HostId};
 use crate::facts::Observed;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use super::{Cleanup, HostReset, HostTask, Notes, Phase, Reason, ReasonKind};
+use super::{Cleanup, HostReset, HostTask, Notes, Phase, Reason, ReasonKind, WorkloadPlan};
 use crate::config::{Cluster, Host, HostId, HostName};
 use crate::facts::objects::ObjectId;
 use crate::k0s::{Role, Version};
@@ -60,7 +60,7 @@ pub struct HostPlan {
     pub canary: bool,
     /// Whether it is out of service already.
     pub down: bool,
-    /// Whether it is left out, by `--hosts` or for want of a fact.
+    /// Whether it is left out, by `--hosts` or `--canary`, or for want of a fact.
     pub skipped: bool,
     /// What would happen to it, if a fact were not wanting.
     #[serde(skip)]
@@ -215,8 +215,8 @@ impl Then {
 /// A fact that costs too much to observe on every run, and that this plan needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// The pods of these nodes, and the disruption budgets.
-    Workloads(Vec<String>),
+    /// The pods, and all that decides how they may be moved.
+    Workloads,
     LatestVersion,
     KeptObjects(PathBuf),
 }
@@ -228,6 +228,8 @@ pub struct Plan {
     /// Every host: those that change in rollout order, then the rest.
     pub hosts: Vec<HostPlan>,
     pub objects: Vec<ObjectPlan>,
+    /// Those with pods on the nodes that are drained.
+    pub workloads: Vec<WorkloadPlan>,
     /// What `reset` or `rebuild` deletes.
     pub resets: Vec<HostReset>,
     /// How many workers may be unavailable at once.
@@ -254,6 +256,7 @@ impl Plan {
             cluster: cluster.name.clone(),
             hosts: cluster.hosts.iter().map(HostPlan::unchanged).collect(),
             objects: Vec::new(),
+            workloads: Vec::new(),
             resets: Vec::new(),
             worker_budget: 0,
             outage: None,

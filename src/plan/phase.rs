@@ -18,6 +18,8 @@ pub enum PhaseName {
     Observe,
     #[serde(rename = "resume")]
     Recover,
+    #[serde(rename = "reclaim pods")]
+    ReclaimPods,
     Stage,
     #[serde(rename = "run hooks")]
     Hooks,
@@ -79,6 +81,17 @@ pub enum Rollback {
     KeepInstalled,
 }
 
+/// The steps that go with restoring a host's files.
+#[derive(Clone, Default)]
+pub struct RollbackSteps {
+    /// Take the host out of service again, if it is back in.
+    pub before: Vec<Step>,
+    /// Have to pass once k0s is healthy on its previous files.
+    pub proof: Vec<Step>,
+    /// Put the host back into service, whether or not it was ever restarted.
+    pub after: Vec<Step>,
+}
+
 /// The steps for one host in one phase. The first that fails ends the task.
 #[derive(Clone)]
 pub struct HostTask {
@@ -87,6 +100,7 @@ pub struct HostTask {
     pub action: Option<Action>,
     pub steps: Vec<Step>,
     pub rollback: Rollback,
+    pub rollback_steps: RollbackSteps,
 }
 
 impl HostTask {
@@ -97,13 +111,14 @@ impl HostTask {
             action: None,
             steps,
             rollback: Rollback::Nothing,
+            rollback_steps: RollbackSteps::default(),
         }
     }
 
     /// The name under which one of its steps is reported. An install counts as one step.
     pub fn name_of(&self, step: &Step) -> StepName {
         match step {
-            Step::Check(_) | Step::LeaveEtcd { .. } => step.name(),
+            Step::Gate(_) | Step::LeaveEtcd { .. } => step.name(),
             _ if self.action == Some(Action::Install) => StepName::Install,
             _ => step.name(),
         }
@@ -119,6 +134,8 @@ pub struct RollingHost {
     pub down: bool,
     /// Its changes. Only one host at a time has a change that none has come back from.
     pub risks: BTreeSet<String>,
+    /// Whether nothing else may be in flight with it, as that would spoil its soak.
+    pub alone: bool,
 }
 
 /// A sliding window over the workers.
@@ -216,7 +233,8 @@ impl Phase {
 pub struct Cleanup {
     /// Hosts to clear of staged files and join tokens.
     pub tidy: Vec<(HostId, InstallPaths)>,
-    /// After a failure, nodes to lift muster's cordon and taints from, if their hosts can run pods.
+    /// After a failure, nodes whose detached pods are handed back, and that muster's cordon and taints
+    /// are lifted from if their hosts can run pods.
     pub release: Vec<(HostId, String)>,
     /// How many hosts are tidied at once.
     pub limit: usize,

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Apply, ClusterStep, Inputs, Intent, Need, Notes, Phase, PhaseName, Plan, Rebuild, Replan,
-    SaveKept, Step, Wipe, apply, reset,
+    Apply, ClusterStep, Inputs, Need, Notes, Phase, PhaseName, Plan, Rebuild, Replan, SaveKept,
+    Step, Wipe, apply, reset,
 };
 use crate::config::{Host, HostId};
 use crate::facts::objects::ObjectFacts;
@@ -147,8 +147,8 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
 
 pub(super) fn plan(rebuild: &Rebuild, inputs: Inputs) -> Plan {
     let create = Apply {
-        intent: Intent::default(),
         restore: rebuild.restore.clone(),
+        ..Apply::default()
     };
     let mut plan = if inputs.history.has(Replan::HostsReset) {
         apply::decide(&create, apply::Purpose::Rebuild, inputs).to_next_round()

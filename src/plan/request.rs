@@ -11,6 +11,7 @@ use crate::config::HostId;
 use crate::config::select::Selector;
 use crate::facts::Known;
 use crate::facts::objects::Comparison;
+use crate::facts::resources::WorkloadId;
 use crate::render::{File, Source};
 
 /// The switches of an apply, as a saved plan stores them.
@@ -22,6 +23,9 @@ pub struct Intent {
     pub reboot: bool,
     pub prune: bool,
     pub allow_downgrade: bool,
+    /// Stop after the canaries.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub canary: bool,
 }
 
 /// `apply` or `restart`.
@@ -30,6 +34,8 @@ pub struct Apply {
     pub intent: Intent,
     /// A backup for the bootstrap controller to start from.
     pub restore: Option<PathBuf>,
+    /// The only workloads that may be interrupted, where a saved plan names them.
+    pub approved_interruptions: Option<BTreeSet<WorkloadId>>,
 }
 
 /// `rebuild`.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Intent, Plan};
 use crate::config::{Cluster, HostName};
 use crate::digest::Digest;
+use crate::facts::resources::WorkloadId;
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::Version;
 
@@ -116,6 +117,24 @@ fn reviewed(plan: &Value) -> BTreeMap<String, Reviewed> {
     entries
 }
 
+/// The workloads that a plan shows with a gap in their service. Jobs and bare pods come and go, and
+/// their names with them, so they are not bound.
+fn gaps(plan: &Value) -> BTreeSet<(WorkloadId, &'static str)> {
+    let mut gaps = BTreeSet::new();
+    for entry in items(&plan["workloads"]) {
+        let gap = match text(&entry["fate"]) {
+            "interrupt" => "is interrupted",
+            "stay" if entry["lastReplica"] == true => {
+                "stays through a restart with its last replica"
+            }
+            _ => continue,
+        };
+        let id = WorkloadId::deserialize(entry).ok();
+        gaps.extend(id.filter(WorkloadId::has_replicas).map(|id| (id, gap)));
+    }
+    gaps
+}
+
 /// What a plan takes from a host. Clocks, free space and renewed certificates are left out.
 fn state(facts: &HostFacts) -> Value {
     let pki = format!("{}/pki/", facts.paths.data_dir);
@@ -197,6 +216,31 @@ impl Saved {
         Ok(serde_json::from_value(value)?)
     }
 
+    /// The workloads that it shows may be interrupted. A plan of the first release names no
+    /// workloads, and so binds none.
+    pub fn interruptions(&self) -> Option<BTreeSet<WorkloadId>> {
+        let shown = self.plan["workloads"].as_array()?.iter().filter(|entry| {
+            entry["fate"] == "interrupt"
+                || items(&entry["fallbacks"]).any(|fate| fate == "interrupt")
+        });
+        Some(
+            shown
+                .filter_map(|entry| WorkloadId::deserialize(entry).ok())
+                .collect(),
+        )
+    }
+
+    fn new_gaps(&self, now: &Self) -> Vec<String> {
+        if self.plan["workloads"].is_null() {
+            return Vec::new();
+        }
+        let (shown, planned) = (gaps(&self.plan), gaps(&now.plan));
+        let unseen = planned.difference(&shown);
+        unseen
+            .map(|(id, gap)| format!("the saved plan did not show that {id} {gap}"))
+            .collect()
+    }
+
     fn again(&self, cluster: &Cluster, observed: &Observed, plan: &Plan) -> Self {
         Self::new(
             self.invocation.clone(),
@@ -229,6 +273,7 @@ impl Saved {
             for what in differing(&reviewed(&self.plan), &reviewed(&now.plan)) {
                 moved.push(format!("the plan for {what} is no longer the same"));
             }
+            moved.extend(self.new_gaps(&now));
         }
         moved
     }
@@ -238,6 +283,7 @@ impl Saved {
         let now = self.again(cluster, observed, plan);
         let shown = reviewed(&self.plan);
         let mut excess = self.moved_locally(&now);
+        excess.extend(self.new_gaps(&now));
         for (what, later) in reviewed(&now.plan) {
             if !later.does_nothing() && !shown.get(&what).is_some_and(|entry| entry.covers(&later))
             {

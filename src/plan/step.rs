@@ -8,13 +8,14 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::drain::DrainPlan;
 use super::quorum::Gate;
 use super::{Commit, RevisionNote, StagedFile, Staging, Wipe};
-use crate::config::{Drain, Environment, HookPoint, HostId, Taint};
+use crate::config::{Environment, HookPoint, HostId, Taint};
 use crate::digest::Digest;
-use crate::facts::InstallPaths;
 use crate::facts::marks::Registration;
 use crate::facts::objects::ObjectId;
+use crate::facts::{InstallPaths, OpenTransaction};
 use crate::k0s::{Flags, Role, Version};
 use crate::render::File;
 
@@ -108,6 +109,45 @@ pub struct HealthCheck {
     pub timeout: Duration,
 }
 
+/// What proves that a node runs pods. The rest is in its baseline.
+#[derive(Clone)]
+pub struct PodCheck {
+    pub node: String,
+    /// Whether the pods that were on it have to be Ready again. After a rollback they may be gone.
+    pub residents: bool,
+    pub timeout: Duration,
+}
+
+/// The operator's own checks, for one host.
+#[derive(Clone)]
+pub struct Checks {
+    pub commands: Vec<String>,
+    /// The value of `MUSTER_NODE`.
+    pub node: String,
+    /// The first of these that is ready runs them.
+    pub controllers: Vec<(HostId, InstallPaths)>,
+    pub timeout: Duration,
+    /// Whether one that fails is tried again until the timeout.
+    pub are_retried: bool,
+}
+
+/// Waits for the workloads in a node's baseline, and then takes that off the Node.
+#[derive(Clone)]
+pub struct WorkloadWait {
+    pub node: String,
+    pub timeout: Duration,
+    pub shortfall: Shortfall,
+}
+
+/// What a workload that does not come back means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shortfall {
+    Fails,
+    /// The same, unless its pod finds no node: this one is going for good.
+    FailsIfScheduled,
+    Warns,
+}
+
 /// Lifts muster's marks from a Node, and gives it the labels and taints of its flags.
 #[derive(Clone)]
 pub struct NodeUpdate {
@@ -123,7 +163,11 @@ pub struct NodeUpdate {
 pub enum Recovery {
     /// k0s was not restarted.
     RollBack,
-    KeepIfHealthy(Box<HealthCheck>),
+    /// `proof` follows the health check, and has to pass too.
+    KeepIfHealthy {
+        health: Box<HealthCheck>,
+        proof: Vec<Step>,
+    },
     /// An install or a minor upgrade, which cannot be rolled back once started.
     Keep(Box<HealthCheck>),
 }
@@ -144,18 +188,34 @@ pub enum Step {
         note: RevisionNote,
     },
     /// Waits until the live cluster can spare this controller.
-    Check(Gate),
+    Gate(Gate),
+    Checks(Checks),
+    /// Repeats `steps` for this long.
+    Soak {
+        duration: Duration,
+        steps: Vec<Step>,
+    },
+    /// Records on the host that a hook is owed.
+    OweHook(HookPoint),
     Hook(Hook),
     Cordon {
         node: String,
     },
-    Drain {
+    Drain(DrainPlan),
+    /// Waits for the volumes of evicted pods to leave the node, and warns if they do not.
+    AwaitDetach {
         node: String,
-        settings: Drain,
+        timeout: Duration,
     },
+    /// One with the effect NoExecute is left off a node on which the drain has left pods.
     Taint {
         node: String,
         taint: Taint,
+    },
+    /// Notes on the Node what it runs, and whether it starts pods.
+    TakeBaseline {
+        node: String,
+        reboots: bool,
     },
     StageToken(JoinToken),
     /// Makes staged files live, for good and with no restart.
@@ -176,9 +236,17 @@ pub enum Step {
     Restart(InstallPaths),
     Reboot(InstallPaths),
     AwaitHealth(Box<HealthCheck>),
+    AwaitPods(PodCheck),
+    /// Takes the timer away, which must not restart a host that is back in service.
+    Disarm,
     /// Ends the transaction, and drops the previous files.
     Confirm,
     UpdateNode(Box<NodeUpdate>),
+    /// Only lifts muster's marks.
+    Uncordon {
+        node: String,
+    },
+    AwaitWorkloads(WorkloadWait),
     LeaveEtcd {
         member: String,
     },
@@ -192,7 +260,7 @@ pub enum Step {
         into: Option<PathBuf>,
     },
     Recover {
-        transaction: String,
+        transaction: OpenTransaction,
         recovery: Recovery,
     },
 }
@@ -205,15 +273,23 @@ impl Step {
             | Self::NoteRevision { .. }
             | Self::StageToken(_) => StepName::Stage,
             Self::Validate(_) => StepName::Validate,
-            Self::Check(_) => StepName::Gate,
-            Self::Hook(_) => StepName::Hook,
-            Self::Cordon { .. } | Self::Drain { .. } | Self::Taint { .. } => StepName::Drain,
+            Self::Gate(_) => StepName::Gate,
+            Self::Checks(_) => StepName::Checks,
+            Self::Soak { .. } => StepName::Soak,
+            Self::OweHook(_) | Self::Hook(_) => StepName::Hook,
+            Self::TakeBaseline { .. } | Self::AwaitPods(_) => StepName::Pods,
+            Self::Uncordon { .. } => StepName::Uncordon,
+            Self::AwaitWorkloads(_) => StepName::Workloads,
+            Self::Cordon { .. }
+            | Self::Drain(_)
+            | Self::AwaitDetach { .. }
+            | Self::Taint { .. } => StepName::Drain,
             Self::Write { .. } => StepName::Write,
             Self::Commit { .. } => StepName::Commit,
             Self::Restore { .. } => StepName::Restore,
             Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
             Self::AwaitHealth(_) => StepName::Health,
-            Self::Confirm => StepName::Confirm,
+            Self::Disarm | Self::Confirm => StepName::Confirm,
             Self::UpdateNode(_) => StepName::UpdateNode,
             Self::LeaveEtcd { .. } => StepName::LeaveEtcd,
             Self::Reset(_) => StepName::Reset,
@@ -240,9 +316,18 @@ impl Step {
             | Self::ReadVersion { .. }
             | Self::Validate(_)
             | Self::NoteRevision { .. }
-            | Self::Check(_)
+            | Self::Gate(_)
+            | Self::Checks(_)
+            | Self::Soak { .. }
+            | Self::OweHook(_)
             | Self::Cordon { .. }
-            | Self::Drain { .. }
+            | Self::Drain(_)
+            | Self::AwaitDetach { .. }
+            | Self::TakeBaseline { .. }
+            | Self::AwaitPods(_)
+            | Self::Disarm
+            | Self::Uncordon { .. }
+            | Self::AwaitWorkloads(_)
             | Self::Taint { .. }
             | Self::StageToken(_)
             | Self::Commit { .. }
@@ -261,10 +346,19 @@ impl Step {
             Self::Stage(_)
                 | Self::ReadVersion { .. }
                 | Self::Validate(_)
-                | Self::Check(_)
-                | Self::Hook(_)
-                | Self::Drain { .. }
+                | Self::Gate(_)
+                | Self::Drain(_)
+                | Self::AwaitDetach { .. }
+                | Self::TakeBaseline { .. }
                 | Self::Backup { .. }
+        )
+    }
+
+    /// Whether it may take so long that a stop ends it even on a host that has been changed.
+    pub fn is_open_ended(&self) -> bool {
+        matches!(
+            self,
+            Self::Hook(_) | Self::Checks(_) | Self::Soak { .. } | Self::AwaitWorkloads(_)
         )
     }
 }
@@ -284,6 +378,8 @@ pub struct SaveKept {
 pub enum ClusterStep {
     /// Keeps evicted pods off the nodes that have yet to be drained, so that few move twice.
     TaintPending(Vec<String>),
+    /// Hands back the pods that an earlier run detached on these nodes, and deletes its probe pods.
+    ReclaimPods(Vec<String>),
     SaveKept(SaveKept),
     /// Restores those of these objects whose kinds are served, and sets the others aside.
     RestoreKept {
@@ -324,7 +420,7 @@ pub enum ClusterStep {
 impl ClusterStep {
     pub fn name(&self) -> StepName {
         match self {
-            Self::TaintPending(_) => StepName::Drain,
+            Self::TaintPending(_) | Self::ReclaimPods(_) => StepName::Drain,
             Self::SaveKept(_) => StepName::SaveKept,
             Self::RestoreKept { .. }
             | Self::RestoreRemaining { .. }
@@ -344,7 +440,7 @@ impl ClusterStep {
 
     pub(super) fn hosts(&self) -> usize {
         match self {
-            Self::TaintPending(nodes) => nodes.len(),
+            Self::TaintPending(nodes) | Self::ReclaimPods(nodes) => nodes.len(),
             Self::AwaitReady { nodes, .. } => nodes.len(),
             Self::AwaitStatus { hosts, .. } => hosts.len(),
             _ => 0,
@@ -372,6 +468,10 @@ pub enum StepName {
     Restart,
     Reboot,
     Health,
+    Pods,
+    Checks,
+    Soak,
+    Workloads,
     Confirm,
     #[serde(rename = "undo")]
     RollBack,

@@ -66,7 +66,13 @@ fn advice(failure: &Failure) -> &'static str {
             "see `muster status` for the controllers, and apply again"
         }
         (_, _, StepName::Drain) => {
-            "let the pod go or loosen its budget, or change `spec.options.drain`; then apply again"
+            "mend the workload or loosen its budget, or change `spec.options.drain`; then apply again"
+        }
+        (_, _, StepName::Workloads) => {
+            "find out why its new pods do not get Ready, and apply again"
+        }
+        (_, _, StepName::Checks | StepName::Soak) => {
+            "find out why the check fails, correct the file or the cluster, and apply again"
         }
         (_, _, StepName::Gate) => {
             "see `muster status`, and bring the hosts that are down back first"
@@ -74,7 +80,7 @@ fn advice(failure: &Failure) -> &'static str {
         (_, _, StepName::AwaitNodes) => {
             "install a network plugin, or apply with --no-wait if that comes later"
         }
-        (_, _, StepName::Health | StepName::Validate | StepName::Install) => {
+        (_, _, StepName::Health | StepName::Pods | StepName::Validate | StepName::Install) => {
             "correct the file or the host, and run the same command again"
         }
         _ => "mend the cause and run the same command again; it carries on where this run stopped",

@@ -7,6 +7,7 @@ pub mod plan;
 pub mod run;
 pub mod status;
 mod steps;
+mod workloads;
 
 use std::io::{IsTerminal, Write};
 

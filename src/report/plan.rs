@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use console::style;
 
-use super::steps;
+use super::{steps, workloads};
 use crate::config::HostName;
 use crate::k0s::Role;
 use crate::plan::{Action, HostPlan, ObjectAction, ObjectPlan, Plan, Reason, Wave};
@@ -179,6 +179,14 @@ fn object_line(object: &ObjectPlan) -> String {
 fn blocks(plan: &Plan) -> Vec<Block> {
     let mut blocks = reset_blocks(plan);
     blocks.extend(groups(plan).iter().map(|hosts| host_block(hosts, plan)));
+    let lines = workloads::lines(&plan.workloads);
+    if !lines.is_empty() {
+        blocks.push(Block {
+            heading: "workloads".to_owned(),
+            lines,
+            ..Block::default()
+        });
+    }
     if !plan.objects.is_empty() {
         let lines = capped(plan.objects.iter().map(object_line).collect());
         blocks.push(Block {
@@ -243,7 +251,7 @@ fn coloured(line: &str) -> String {
     let text = style(line);
     let text = match line.chars().next() {
         Some('+') => text.green(),
-        Some('-') => text.red(),
+        Some('-' | '!') => text.red(),
         Some('~') => text.yellow(),
         _ => text,
     };

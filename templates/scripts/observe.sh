@@ -35,6 +35,7 @@ echo systemd=yes
 [ ! -s $state/tokens ] || echo tokens=yes
 [ ! -e $units/muster-undo.timer ] || echo timer=yes
 [ ! -e $transaction/restarted ] || echo restarted=yes
+[ ! -e $transaction/disarmed ] || echo disarmed=yes
 [ ! -e $state/resetting ] || echo resetting=yes
 for record in "$state"/owed.*; do [ ! -e "$record" ] || echo "${record##*/}=yes"; done
 say turn $transaction/id

@@ -173,7 +173,7 @@ fn its_open_restart_is_recovered_first() {
     let [
         Step::Recover {
             transaction,
-            recovery: Recovery::KeepIfHealthy(_),
+            recovery: Recovery::KeepIfHealthy { .. },
         },
     ] = steps[..]
     else {
@@ -181,7 +181,7 @@ fn its_open_restart_is_recovered_first() {
     };
     assert_eq!(
         text("open-restart/var/lib/muster/turn/id"),
-        format!("1 {transaction}\n")
+        format!("1 {}\n", transaction.id)
     );
     assert!(plan.hosts.iter().all(|host| host.action != Action::Restart));
 }

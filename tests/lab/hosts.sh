@@ -49,7 +49,7 @@ make_disk() {
   cp "$state/hostkey$1" "$root/etc/ssh/ssh_host_ed25519_key"
   for user in root home/ops; do install -D -m 644 "$state/key.pub" "$root/$user/.ssh/authorized_keys"; done
   cat >"$root/etc/cni/net.d/10-lab.conflist" <<JSON
-{"cniVersion":"1.0.0","name":"lab","plugins":[{"type":"ptp","ipam":{"type":"host-local","subnet":"10.244.$(($1 % 256)).0/24"}}]}
+{"cniVersion":"1.0.0","name":"lab","plugins":[{"type":"ptp","ipam":{"type":"host-local","subnet":"10.244.$(($1 % 256)).0/24","routes":[{"dst":"0.0.0.0/0"}]}}]}
 JSON
   install -D -m 644 "$here/image/containerd.toml" "$root/etc/k0s/containerd.d/lab.toml"
 }
@@ -65,6 +65,7 @@ address add $(address "$1")/16 dev eth0
 link set eth0 address $mac up
 route add default via 10.77.0.1
 BATCH
+  ip -n "$name" route replace "10.244.$(($1 % 256)).0/24" via "$(address "$1")"
 }
 
 create() {
@@ -109,6 +110,7 @@ up() {
 link set lo up
 link add br0 up type bridge
 address add 10.77.0.1/16 dev br0
+route add 10.96.0.0/12 dev br0
 BATCH
   for i in $(seq "$1"); do
     create "$i"
@@ -123,6 +125,14 @@ run() {
   unset XDG_CACHE_HOME XDG_STATE_HOME
   # shellcheck disable=SC2016
   exec nsenter "--net=/run/netns/$name" unshare --mount sh -c 'mount --bind "$0" /etc/passwd && exec "$@"' "$state/passwd" "$@"
+}
+
+# The operator's side reaches Services as a node would. It borrows a Node's name, and leaves the
+# kernel's settings alone.
+proxy() {
+  run "$cache/payload/kube/default/bin/kube-proxy" --kubeconfig "$state/kubeconfig" --hostname-override "h$1" \
+    --proxy-mode nftables --oom-score-adj 0 --conntrack-max-per-core 0 \
+    --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
 }
 
 # Ending a host's PID 1 ends everything on it.
@@ -158,5 +168,4 @@ down() {
   for dir in "${hosts[@]}"; do discard "$dir"; done
   ip netns del "$name" 2>/dev/null || true
   rm -rf --one-file-system "$state"
-  rmdir "${state%/*}" 2>/dev/null || true
 }

@@ -2,7 +2,7 @@
 # shellcheck shell=bash disable=SC2154 # `lab` sets the variables
 
 kube_versions=(1.33.4 1.34.3)
-kube_programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl)
+kube_programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl)
 payload=$cache/payload
 
 install_tools() {

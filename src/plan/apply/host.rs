@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{HostDraft, Target, disk, preflight, process, removal, strangers};
 use crate::config::{HookPoint, Host, HostId};
+use crate::facts::baseline::Baseline;
 use crate::facts::marks::{self, Registration};
 use crate::facts::resources::Node;
 use crate::facts::{Cause, HostFacts, Known};
@@ -58,6 +59,11 @@ fn node_reasons(node: &Node, target: &Target) -> Vec<Reason> {
         reasons.push(Reason::new(
             ReasonKind::Leftover,
             "a cordon or taint from an earlier run is lifted",
+        ));
+    } else if Baseline::of(node).is_some() {
+        reasons.push(Reason::new(
+            ReasonKind::Leftover,
+            "the pods that an earlier run disturbed are waited for",
         ));
     }
     reasons
@@ -230,6 +236,8 @@ impl<'a> Planner<'a> {
             target: None,
             wipe: None,
             old_member: None,
+            keeps_pods: false,
+            held: None,
         };
         let known = &observed.hosts[&host.id];
         if draft.plan.skipped {

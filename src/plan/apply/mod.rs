@@ -3,6 +3,7 @@
 //! [`decide`] settles what happens to each host and object, and whether that is safe. `phases` then
 //! turns those decisions into steps.
 
+mod canary;
 mod disk;
 mod health;
 mod host;
@@ -13,6 +14,8 @@ mod preflight;
 mod process;
 mod recover;
 mod removal;
+mod restart;
+mod safeguards;
 mod stage;
 pub(super) mod strangers;
 mod tasks;
@@ -20,8 +23,11 @@ mod unknowns;
 mod versions;
 mod workloads;
 
+use std::sync::Arc;
+
+use super::drain::Profiles;
 use super::quorum::Topology;
-use super::{Action, Apply, HostPlan, Inputs, Need, Notes, Plan, Replan, Wave, Wipe};
+use super::{Action, Apply, HostPlan, Inputs, Need, Notes, Plan, Replan, Wave, Wipe, WorkloadPlan};
 use crate::config::{Host, HostId};
 use crate::facts::marks::Registration;
 use crate::facts::{HostFacts, Observed};
@@ -55,6 +61,10 @@ struct HostDraft<'a> {
     wipe: Option<Wipe>,
     /// The etcd member that has to leave before this host is removed or joins again.
     old_member: Option<String>,
+    /// Whether its drain leaves pods that a NoExecute taint would evict.
+    keeps_pods: bool,
+    /// What would happen to it, if the run did not stop after the canaries.
+    held: Option<HostPlan>,
 }
 
 /// An apply's decisions, before they are steps.
@@ -63,6 +73,9 @@ pub(super) struct Draft<'a> {
     request: &'a Apply,
     hosts: Vec<HostDraft<'a>>,
     objects: ObjectWork<'a>,
+
+    workloads: Vec<WorkloadPlan>,
+    profiles: Arc<Profiles>,
     /// The controller that creates the cluster, if none has yet.
     bootstrap: Option<HostId>,
     topology: Topology,
@@ -144,6 +157,8 @@ pub(super) fn decide<'a>(request: &'a Apply, purpose: Purpose, inputs: Inputs<'a
             .map(|host| planner.host(host, &mut notes))
             .collect(),
         objects: objects::decide(inputs, request.intent, &mut notes),
+        workloads: Vec::new(),
+        profiles: Arc::default(),
         bootstrap,
         topology: Topology::of(cluster, inputs.observed),
         worker_budget: cluster
@@ -157,8 +172,10 @@ pub(super) fn decide<'a>(request: &'a Apply, purpose: Purpose, inputs: Inputs<'a
     };
     unknowns::account_for(&mut draft);
     preflight::check(&mut draft);
-    workloads::annotate(&mut draft);
     order::arrange(&mut draft);
+    canary::pick(&mut draft);
+    canary::hold_the_rest(&mut draft);
+    workloads::annotate(&mut draft);
     draft
 }
 
@@ -186,6 +203,7 @@ impl<'a> Draft<'a> {
         Plan {
             hosts: self.hosts.iter().map(|one| one.plan.clone()).collect(),
             objects: self.objects.plans.clone(),
+            workloads: self.workloads.clone(),
             worker_budget: self.worker_budget,
             outage: self.outage.clone(),
             notes: self.notes.clone(),

@@ -1,12 +1,12 @@
-//! Puts the hosts in rollout order, and picks the canaries.
-
-use std::collections::BTreeSet;
+//! Puts the hosts in rollout order.
 
 use super::Draft;
+use crate::facts::marks;
 use crate::plan::Wave;
 
 pub(super) fn arrange(draft: &mut Draft) {
-    let plane = &draft.inputs.observed.control_plane;
+    let observed = draft.inputs.observed;
+    let plane = &observed.control_plane;
     draft.hosts.sort_by_cached_key(|one| {
         let plan = &one.plan;
         let wave = plan.wave();
@@ -23,16 +23,12 @@ pub(super) fn arrange(draft: &mut Draft) {
         } else {
             None
         };
-        (wave, goes_later, zone, plan.id)
+        // A node that an earlier run left cordoned is out already, and pods may be waiting for it.
+        let node = plan
+            .node
+            .as_deref()
+            .and_then(|name| observed.node(name).value().copied());
+        let is_begun = wave == Wave::RollWorkers && node.is_some_and(marks::has_own_cordon);
+        (wave, goes_later, !is_begun, zone, plan.id)
     });
-    let mut seen: BTreeSet<String> = BTreeSet::new();
-    for one in draft
-        .hosts
-        .iter_mut()
-        .filter(|one| one.plan.wave() == Wave::RollWorkers)
-    {
-        let is_first = one.plan.risks().any(|risk| !seen.contains(risk));
-        one.plan.canary = is_first;
-        seen.extend(one.plan.risks().map(str::to_owned));
-    }
 }

@@ -3,6 +3,7 @@
 use super::{Draft, HostDraft};
 use crate::config::HookPoint;
 use crate::facts::InstallPaths;
+use crate::facts::baseline::Baseline;
 use crate::k0s::config::Storage;
 use crate::plan::{
     Action, Cleanup, ClusterStep, HostTask, Phase, PhaseName, Rolling, RollingHost, Schedule, Wave,
@@ -15,10 +16,11 @@ impl Draft<'_> {
         let staying: Vec<&HostDraft> = self
             .hosts
             .iter()
-            .filter(|one| one.target.is_some())
+            .filter(|one| one.target.is_some() && one.held.is_none())
             .collect();
         let hooked_early = staying.iter().filter(|one| !one.defers_hook());
         let mut phases = vec![
+            self.reclaim_pods(),
             self.stage_phase(),
             hooks::phase(
                 cluster,
@@ -136,6 +138,22 @@ impl Draft<'_> {
         ]
     }
 
+    /// On every node, selected or not: a detached pod has no owner to update it or scale it down.
+    fn reclaim_pods(&self) -> Option<Phase> {
+        let nodes = self.inputs.observed.nodes.value()?;
+        let disturbed = nodes
+            .iter()
+            .filter(|(_, node)| Baseline::of(node).is_some());
+        let names: Vec<String> = disturbed.map(|(name, _)| name.clone()).collect();
+        if names.is_empty() {
+            return None;
+        }
+        Phase::on_cluster(
+            PhaseName::ReclaimPods,
+            vec![ClusterStep::ReclaimPods(names)],
+        )
+    }
+
     fn taint_pending(&self) -> Option<Phase> {
         let drained = self
             .hosts
@@ -166,6 +184,7 @@ impl Draft<'_> {
                 zone: plan.zone.clone(),
                 down: plan.down,
                 risks,
+                alone: self.soak_of(plan).is_some(),
             };
             rolling.hosts.insert(plan.id, host);
         }
@@ -228,7 +247,9 @@ impl Draft<'_> {
 
     pub(super) fn cleanup(&self) -> Cleanup {
         let makes_tokens = self.changed().any(|one| one.plan.action == Action::Install);
-        let drains = self.changed().any(|one| one.plan.drain);
+        let drains = self
+            .changed()
+            .any(|one| one.plan.drain || self.checks_pods(one));
         let mut cleanup = Cleanup {
             limit: self.inputs.cluster.options.limit,
             ..Cleanup::default()

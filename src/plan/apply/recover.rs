@@ -1,26 +1,99 @@
 //! The rounds that come first when the cluster is not at rest: an earlier run's open transactions,
 //! and a control plane that is down.
 
-use super::Draft;
-use crate::facts::{HostFacts, OpenTransaction};
+use super::{Draft, HostDraft, restart};
+use crate::config::HookPoint;
+use crate::facts::HostFacts;
+use crate::plan::quorum::Disruption;
 use crate::plan::{
-    Cleanup, HealthCheck, HostTask, Phase, PhaseName, Plan, Recovery, Replan, Step, Wave,
+    Cleanup, HealthCheck, HostTask, Phase, PhaseName, Plan, Recovery, Replan, RollbackSteps, Step,
+    Wave, hooks,
 };
 
 impl Draft<'_> {
-    fn recovery(&self, facts: &HostFacts, open: &OpenTransaction) -> Recovery {
-        if !open.restarted {
-            return Recovery::RollBack;
+    /// Whether an open change has yet to pass the checks, and may have to be rolled back on a host that
+    /// is in service.
+    pub(super) fn may_drain_to_recover(&self) -> bool {
+        let mut hosts = self.inputs.observed.reached();
+        self.inputs.cluster.options.drain.enabled
+            && self.has_trial()
+            && !self.inputs.history.has(Replan::TransactionsEnded)
+            && hosts.any(|(_, facts)| facts.open_transaction.is_some())
+    }
+
+    /// The rest of the proof that the earlier run was going through, and the way back if that fails.
+    fn resumed_proof(&self, draft: &HostDraft, facts: &HostFacts) -> (Vec<Step>, RollbackSteps) {
+        let observed = self.inputs.observed;
+        if !observed.control_plane.has_ready_api() {
+            return Default::default();
         }
+        let node = draft
+            .plan
+            .node
+            .as_ref()
+            .filter(|name| observed.node(name).value().is_some());
+        let mut proof = Vec::new();
+        if self.inputs.cluster.options.pod_check {
+            proof.extend(node.map(|node| self.await_pods(node, true)));
+        }
+        let trial = self.trial_resumed(draft, facts);
+        if trial.is_empty() {
+            return (proof, RollbackSteps::default());
+        }
+        let uncordon = node.map(|node| Step::Uncordon { node: node.clone() });
+        proof.push(Step::Disarm);
+        proof.extend(uncordon);
+        if facts.owed_hooks.contains(&HookPoint::AfterRestart) {
+            proof.push(hooks::owed_step(draft.host, HookPoint::AfterRestart));
+        }
+        proof.extend(trial);
+
+        // The next round lifts the cordon, and runs the hook that is owed.
+        let mut before = Vec::new();
+        if observed.workloads.value().is_some()
+            && let Some(node) = node
+        {
+            before.extend([
+                Step::Cordon { node: node.clone() },
+                Step::Drain(self.drain_plan(draft, node)),
+            ]);
+        }
+        before.extend(restart::before_hook(draft.host));
+        if draft.host.role.is_controller() {
+            before = self.between_gates(before, Disruption::Restart);
+        }
+        (
+            proof,
+            RollbackSteps {
+                before,
+                ..RollbackSteps::default()
+            },
+        )
+    }
+
+    fn recovery_task(&self, draft: &HostDraft) -> Option<HostTask> {
+        let facts = self.inputs.observed.facts(draft.host.id)?;
+        let open = facts.open_transaction.clone()?;
         let options = &self.inputs.cluster.options;
-        let mut check = HealthCheck::of_observed(facts, options);
-        if !facts.timer_armed {
-            return Recovery::Keep(check);
-        }
-        if let Some(node) = &mut check.node {
-            node.ready = options.wait;
-        }
-        Recovery::KeepIfHealthy(check)
+        let mut health = HealthCheck::of_observed(facts, options);
+        let mut task = HostTask::new(draft.host.id, Vec::new());
+        let recovery = if !open.restarted {
+            Recovery::RollBack
+        } else if !facts.timer_armed && !open.disarmed {
+            Recovery::Keep(health)
+        } else {
+            if let Some(node) = &mut health.node {
+                node.ready = options.wait;
+            }
+            let (proof, rollback_steps) = self.resumed_proof(draft, facts);
+            task.rollback_steps = rollback_steps;
+            Recovery::KeepIfHealthy { health, proof }
+        };
+        task.steps.push(Step::Recover {
+            transaction: open,
+            recovery,
+        });
+        Some(task)
     }
 
     /// Ends them on every host, selected or not, as a timer could restart one at any moment.
@@ -28,16 +101,12 @@ impl Draft<'_> {
         if self.inputs.history.has(Replan::TransactionsEnded) {
             return;
         }
-        let mut tasks = Vec::new();
-        for (id, facts) in self.inputs.observed.reached() {
-            if let Some(open) = &facts.open_transaction {
-                let step = Step::Recover {
-                    transaction: open.id.clone(),
-                    recovery: self.recovery(facts, open),
-                };
-                tasks.push(HostTask::new(id, vec![step]));
-            }
-        }
+        let mut tasks: Vec<HostTask> = self
+            .hosts
+            .iter()
+            .filter_map(|one| self.recovery_task(one))
+            .collect();
+        tasks.sort_by_key(|task| task.host);
         if let Some(phase) = Phase::on_hosts(PhaseName::Recover, self.parallel(), tasks) {
             plan.precede_with(vec![phase], Replan::TransactionsEnded);
             plan.cleanup = Cleanup::default();

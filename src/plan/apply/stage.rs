@@ -109,11 +109,19 @@ impl Draft<'_> {
 
     fn stage_task(&self, draft: &HostDraft) -> Option<HostTask> {
         let target = draft.target.as_ref()?;
-        let mut steps = Vec::from_iter(self.stage_step(draft.host, target, &target.files.put));
+        let mut steps = Vec::new();
+        if draft.held.is_none() {
+            steps.extend(self.stage_step(draft.host, target, &target.files.put));
+        }
         if draft.plan.action.is_disruptive() {
             steps.push(target.validation());
         }
-        if draft.plan.has_reason(ReasonKind::Profile) {
+        if draft
+            .held
+            .as_ref()
+            .unwrap_or(&draft.plan)
+            .has_reason(ReasonKind::Profile)
+        {
             steps.extend(target.note_old_profile());
         }
         (!steps.is_empty()).then(|| HostTask::new(draft.host.id, steps))
@@ -128,7 +136,8 @@ impl Draft<'_> {
     }
 
     pub(in crate::plan) fn stage_phase(&self) -> Option<Phase> {
-        self.stage_phase_for(self.changed())
+        let held = self.hosts.iter().filter(|one| one.held.is_some());
+        self.stage_phase_for(self.changed().chain(held))
     }
 
     /// Where nothing pins the version of a local binary, one host runs it before the rest is planned.

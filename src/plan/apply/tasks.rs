@@ -1,9 +1,9 @@
-//! The steps that carry out one host's action. An install and a restart are the same kind of task:
+//! The steps that carry out one host's action; a restart's are in `restart`.
+//! An install and a restart are the same kind of task:
 //! both commit files in a transaction, start k0s, and prove it healthy.
 
 use std::time::Duration;
 
-use super::health::BOOT_TIME;
 use super::{Draft, HostDraft, Target};
 use crate::config::{HookPoint, Host};
 use crate::facts::InstallPaths;
@@ -13,18 +13,16 @@ use crate::k0s::{Version, config as k0s_config};
 use crate::plan::quorum::{Disruption, Gate};
 use crate::plan::{
     Action, Change, Commit, HealthCheck, HostTask, JoinToken, NodeUpdate, ReasonKind, RevisionNote,
-    Rollback, Step, Wave, hooks,
+    Rollback, RollbackSteps, Shortfall, Step, hooks,
 };
 use crate::render::{self, File, Kind};
 
-/// The host's timer waits this much longer than muster does, so that the two do not race.
-const TIMER_MARGIN: Duration = Duration::from_secs(20);
 /// A token is handed out for this long, and then lives on for one host's time to join.
 const TOKEN_SHARED_FOR: Duration = Duration::from_secs(300);
 const LONGEST_JOIN: Duration = Duration::from_secs(1500);
 
 impl Target<'_> {
-    fn commit(&self) -> Commit {
+    pub(super) fn commit(&self) -> Commit {
         let files = &self.files;
         let put = files
             .put
@@ -51,7 +49,7 @@ impl Target<'_> {
         commit
     }
 
-    fn update_node(&self) -> Option<Step> {
+    pub(super) fn update_node(&self) -> Option<Step> {
         Some(Step::UpdateNode(Box::new(NodeUpdate {
             name: self.desired.node.clone()?,
             desired: Registration::of(&self.desired.flags, self.desired.role),
@@ -60,17 +58,21 @@ impl Target<'_> {
         })))
     }
 
-    /// The hooks that the host owes already, and the one that it owes once `now_due` has happened.
-    fn owed_hooks(&self, host: &Host, now_due: Option<HookPoint>) -> Vec<Step> {
+    /// The hooks that the host owes already, and those of `now_due` that it has.
+    pub(super) fn owed_hooks(&self, host: &Host, now_due: &[HookPoint]) -> Vec<Step> {
         let mut points = self.facts.owed_hooks.clone();
-        points.extend(now_due.filter(|point| host.hooks.contains_key(point)));
+        points.extend(
+            now_due
+                .iter()
+                .filter(|point| host.hooks.contains_key(point)),
+        );
         points
             .into_iter()
             .map(|point| hooks::owed_step(host, point))
             .collect()
     }
 
-    fn changes_minor_version(&self) -> bool {
+    pub(super) fn changes_minor_version(&self) -> bool {
         self.facts.version().as_ref().map(Version::line)
             != self.desired.version.as_ref().map(Version::line)
     }
@@ -84,45 +86,31 @@ impl HostDraft<'_> {
             || (self.plan.action.restarts() && new_files.any(|file| file.kind == Kind::Upload))
     }
 
-    fn task(&self, steps: Vec<Step>, rollback: Rollback) -> HostTask {
+    pub(super) fn task(&self, steps: Vec<Step>, rollback: Rollback) -> HostTask {
         HostTask {
             host: self.host.id,
             action: Some(self.plan.action),
             steps,
             rollback,
+            rollback_steps: RollbackSteps::default(),
         }
     }
 }
 
 impl Draft<'_> {
     fn gate(&self, disruption: Disruption) -> Step {
-        Step::Check(Gate {
+        Step::Gate(Gate {
             disruption,
             topology: self.topology,
         })
     }
 
-    fn drain(&self, draft: &HostDraft) -> Vec<Step> {
-        let options = &self.inputs.cluster.options;
-        let (Some(node), true) = (&draft.plan.node, draft.plan.drain) else {
-            return Vec::new();
-        };
-        let mut steps = vec![
-            Step::Cordon { node: node.clone() },
-            Step::Drain {
-                node: node.clone(),
-                settings: options.drain.clone(),
-            },
-        ];
-        // NoExecute pays no heed to disruption budgets, so it comes only when they have had their say.
-        if let Some(taint) = &options.evict_taint
-            && (options.taint_controllers || !draft.host.role.is_controller())
-        {
-            steps.push(Step::Taint {
-                node: node.clone(),
-                taint: taint.clone(),
-            });
+    /// A drain or a hook can take minutes, so the gate is asked before them and after.
+    pub(super) fn between_gates(&self, mut steps: Vec<Step>, disruption: Disruption) -> Vec<Step> {
+        if !steps.is_empty() {
+            steps.insert(0, self.gate(disruption));
         }
+        steps.push(self.gate(disruption));
         steps
     }
 
@@ -154,93 +142,9 @@ impl Draft<'_> {
         if self.inputs.observed.nodes.value().is_some() {
             steps.extend(target.update_node());
         }
-        steps.extend(target.owed_hooks(draft.host, None));
+        steps.extend(target.owed_hooks(draft.host, &[]));
+        steps.extend(self.await_leftovers(draft));
         draft.task(steps, Rollback::Nothing)
-    }
-
-    fn health_after_restart(&self, draft: &HostDraft, target: &Target) -> Box<HealthCheck> {
-        let options = &self.inputs.cluster.options;
-        let mut check = HealthCheck::of_desired(&target.desired, options);
-        check.old_instance = target
-            .facts
-            .process
-            .as_ref()
-            .map(|process| process.instance.clone());
-        if self.request.intent.reboot {
-            check.old_boot = Some(target.facts.boot.clone());
-            check.timeout += BOOT_TIME;
-        }
-        if let Some(node) = &mut check.node {
-            node.ready = options.wait || draft.plan.drain;
-            if draft.plan.action == Action::Upgrade {
-                node.version = target.desired.version.as_ref().map(Version::kubernetes);
-            }
-        }
-        check
-    }
-
-    fn health_after_rollback(
-        &self,
-        draft: &HostDraft,
-        target: &Target,
-    ) -> Option<Box<HealthCheck>> {
-        if draft.plan.down {
-            return None;
-        }
-        let mut check = HealthCheck::of_observed(target.facts, &self.inputs.cluster.options);
-        if let Some(node) = &mut check.node {
-            node.ready = draft.plan.drain;
-        }
-        Some(check)
-    }
-
-    fn restart(&self, draft: &HostDraft, target: &Target) -> HostTask {
-        let host = draft.host;
-        let is_upgrade = draft.plan.action == Action::Upgrade;
-        let mut steps = self.drain(draft);
-        if is_upgrade {
-            steps.extend(hooks::step(host, HookPoint::BeforeUpgrade));
-        }
-        if host.role.is_controller() {
-            let gate = self.gate(match draft.plan.wave() {
-                Wave::RecoverControllers => Disruption::Recover,
-                _ => Disruption::Restart,
-            });
-            // A drain or a hook can take minutes, so the gate is asked before them and after.
-            if !steps.is_empty() {
-                steps.insert(0, gate.clone());
-            }
-            steps.push(gate);
-        }
-
-        let check = self.health_after_restart(draft, target);
-        let health = self.health_after_rollback(draft, target);
-        let (timer, rollback) =
-            if host.role.is_controller() && is_upgrade && target.changes_minor_version() {
-                (None, Rollback::OnlyBeforeRestart { health })
-            } else {
-                (
-                    Some(check.timeout + TIMER_MARGIN),
-                    Rollback::RestoreFiles { health },
-                )
-            };
-        steps.push(Step::Commit {
-            commit: target.commit(),
-            timer,
-        });
-        if draft.defers_hook() {
-            steps.extend(hooks::step(host, HookPoint::BeforeApply));
-        }
-        let paths = target.desired.paths.clone();
-        steps.push(if self.request.intent.reboot {
-            Step::Reboot(paths)
-        } else {
-            Step::Restart(paths)
-        });
-        steps.extend([Step::AwaitHealth(check), Step::Confirm]);
-        steps.extend(target.update_node());
-        steps.extend(target.owed_hooks(host, is_upgrade.then_some(HookPoint::AfterUpgrade)));
-        draft.task(steps, rollback)
     }
 
     fn join_token(&self, host: &Host, target: &Target) -> JoinToken {
@@ -291,7 +195,7 @@ impl Draft<'_> {
             render::spent_token(host, None)
         };
         let (owed_before, owed_after): (Vec<Step>, Vec<Step>) = target
-            .owed_hooks(host, Some(HookPoint::AfterInstall))
+            .owed_hooks(host, &[HookPoint::AfterInstall])
             .into_iter()
             .partition(
                 |step| matches!(step, Step::Hook(hook) if hook.point == HookPoint::AfterReset),
@@ -339,6 +243,7 @@ impl Draft<'_> {
         }
         steps.extend(target.update_node());
         steps.extend(owed_after);
+        steps.extend(self.await_leftovers(draft));
         draft.task(steps, Rollback::KeepInstalled)
     }
 
@@ -346,22 +251,23 @@ impl Draft<'_> {
     fn remove(&self, draft: &HostDraft) -> HostTask {
         let host = draft.host;
         let facts = self.inputs.observed.facts(host.id);
-        let mut steps = self.drain(draft);
+        let mut steps = Vec::from_iter(self.checks(draft));
+        steps.extend(self.drain(draft));
+        if draft.plan.drain {
+            steps.extend(self.await_workloads(draft, Shortfall::FailsIfScheduled));
+        }
+        steps.extend(self.await_detach(draft));
         if draft.wipe.is_some() {
             steps.extend(hooks::step(host, HookPoint::BeforeReset));
         }
         if host.role.is_controller() {
             let votes = draft.old_member.is_some() || !self.topology.has_etcd;
-            let gate = self.gate(if votes {
+            let disruption = if votes {
                 Disruption::RemoveVoter
             } else {
                 Disruption::RemoveNonVoter
-            });
-            // A drain or a hook can take minutes, so the gate is asked before them and after.
-            if !steps.is_empty() {
-                steps.insert(0, gate.clone());
-            }
-            steps.push(gate);
+            };
+            steps = self.between_gates(steps, disruption);
         }
         steps.extend(
             draft

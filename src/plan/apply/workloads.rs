@@ -1,95 +1,193 @@
-//! What the drains will do to pods: how many move, what is lost, and what may hold a drain up.
+//! What the drains will do to pods: the fate of each workload, what is lost, and what may hold a
+//! drain up.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::{Draft, HostDraft};
-use crate::config::{Drain, Taint};
-use crate::facts::marks;
-use crate::facts::resources::{DisruptionBudget, Fate, Node, Pod};
-use crate::plan::{Need, Notes, Wave};
+use crate::config::{Drain, DrainStrategy};
+use crate::facts::Workloads;
+use crate::facts::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId};
+use crate::plan::drain::placement::Placement;
+use crate::plan::drain::{DrainPlan, Fate, Profiles};
+use crate::plan::{Action, Need, Notes, Wave, WorkloadPlan};
 
-/// Kubernetes lifts these some seconds after a node turns Ready, so on a Ready node they bar nothing for long.
-const READINESS_TAINTS: [&str; 2] = [
-    "node.kubernetes.io/not-ready",
-    "node.kubernetes.io/unreachable",
-];
-
-/// The taints that keep pods off a Ready node.
-fn barriers(node: &Node) -> Vec<Taint> {
-    let mut taints: Vec<Taint> = marks::unmarked(node).taints().collect();
-    taints.retain(|taint| {
-        taint.effect != "PreferNoSchedule" && !READINESS_TAINTS.contains(&taint.key.as_str())
-    });
-    taints
-}
-
-/// The nodes that could take pods, grouped by the taints that keep pods off.
-struct SchedulableNodes<'a>(BTreeMap<Vec<Taint>, Vec<&'a str>>);
-
-impl<'a> SchedulableNodes<'a> {
-    fn new(nodes: &'a BTreeMap<String, Node>) -> Self {
-        let mut groups: BTreeMap<Vec<Taint>, Vec<&str>> = BTreeMap::new();
-        for (name, node) in nodes {
-            if node.is_ready() && !marks::has_foreign_cordon(node) {
-                groups.entry(barriers(node)).or_default().push(name);
-            }
+/// The pods that a drain would concern, by node.
+fn evictable<'a>(workloads: &'a Workloads, settings: &Drain) -> BTreeMap<&'a str, Vec<&'a Pod>> {
+    let mut by_node: BTreeMap<&str, Vec<&Pod>> = BTreeMap::new();
+    for pod in &workloads.pods {
+        if workloads.is_selected(pod)
+            && pod.eligibility(settings) != Eligibility::Ignored
+            && !pod.is_finished()
+        {
+            by_node.entry(&pod.spec.node_name).or_default().push(pod);
         }
-        Self(groups)
     }
+    by_node
+}
 
-    fn count(&self) -> usize {
-        self.0.values().map(Vec::len).sum()
-    }
-
-    /// Whether some node other than `from` would take at least one of the pods.
-    fn take_any(&self, from: &Node, pods: &[&Pod]) -> bool {
-        let own = barriers(from);
-        let mut others = self
-            .0
-            .iter()
-            .filter(|(_, names)| names.iter().any(|name| *name != from.metadata.name));
-        others.any(|(taints, _)| {
-            taints.iter().all(|taint| own.contains(taint))
-                || pods
-                    .iter()
-                    .any(|pod| taints.iter().all(|taint| pod.tolerates(taint)))
-        })
+fn fate(drain: &DrainPlan, pod: &Pod) -> Fate {
+    match drain.settings.strategy {
+        DrainStrategy::Evict => Fate::Evict,
+        DrainStrategy::Safe => drain.decide(pod, None).fate,
     }
 }
 
-fn describe(
-    draft: &mut HostDraft,
-    moving: &[&Pod],
-    budgets: &[DisruptionBudget],
-    settings: &Drain,
-    notes: &mut Notes,
-) {
-    draft.plan.pods = moving.len();
-    for pod in moving {
+fn count_losses(draft: &mut HostDraft, drain: &DrainPlan, pods: &[&Pod], notes: &mut Notes) {
+    for pod in pods {
         let name = pod.metadata.full_name();
-        if let Fate::Blocks(why) = pod.fate(settings) {
+        let stays = fate(drain, pod) == Fate::Stay;
+        draft.keeps_pods |= stays;
+        draft.plan.pods += usize::from(!stays);
+        if let Eligibility::Blocks(why) = pod.eligibility(&drain.settings) {
             notes.warn(draft.host, format!("the drain will fail: pod {name} {why}"));
-        } else if pod.is_bare() {
+        } else if !stays && pod.is_bare() {
             draft
                 .plan
                 .losses
                 .push(format!("pod {name}, which nothing replaces"));
-        } else if pod.has_empty_dir() {
+        } else if !stays && pod.has_empty_dir() {
             draft
                 .plan
                 .losses
                 .push(format!("the emptyDir data of pod {name}"));
         }
     }
-    for budget in budgets {
-        if budget.is_impossible() && moving.iter().any(|pod| budget.covers(pod)) {
+}
+
+/// A second copy gets a pod past a budget that asks for a number of pods, but not past one that
+/// forbids every eviction. Its status does not tell them apart.
+fn warn_of_budgets(
+    draft: &HostDraft,
+    drain: &DrainPlan,
+    pods: &[&Pod],
+    budgets: &[DisruptionBudget],
+    notes: &mut Notes,
+) {
+    for budget in budgets.iter().filter(|budget| budget.is_impossible()) {
+        let mut fates = pods
+            .iter()
+            .filter(|pod| budget.covers(pod))
+            .map(|pod| fate(drain, pod));
+        if fates.any(|fate| fate > Fate::ReplaceFirst) {
             let name = budget.metadata.full_name();
-            let problem =
-                "allows no eviction even with all its pods healthy, so the drain will time out";
             notes.warn(
                 draft.host,
-                format!("the disruption budget {name} {problem}"),
+                format!(
+                    "the disruption budget {name} allows no eviction even with all its pods healthy, so the \
+                     drain may time out, unless an operator lifts that budget when the node is cordoned"
+                ),
             );
+        }
+    }
+}
+
+/// The fates of one node's workloads.
+fn fates(draft: &HostDraft, drain: &DrainPlan, pods: &[&Pod]) -> Vec<WorkloadPlan> {
+    let mut replicas: BTreeMap<WorkloadId, Vec<&Pod>> = BTreeMap::new();
+    for pod in pods.iter().filter(|pod| pod.is_active()) {
+        replicas.entry(pod.workload()).or_default().push(pod);
+    }
+    let mut plans = Vec::new();
+    for (id, pods) in replicas {
+        let is_all_here =
+            pods.iter().filter(|pod| pod.is_ready()).count() >= drain.profiles.of(&id).ready;
+        for pod in &pods {
+            let mut decision = drain.decide(pod, None);
+            let mut fallbacks = drain.fallbacks(pod, pods.len() - 1);
+            // With no drain, or with no sibling on another node, nothing stands in for a stranded pod.
+            if decision.fate != Fate::Stay
+                && (!draft.plan.drain || (decision.is_stranded && is_all_here))
+            {
+                decision.fate = if drain.keeps_containers {
+                    Fate::Stay
+                } else {
+                    Fate::Interrupt
+                };
+                fallbacks.clear();
+            }
+            plans.push(WorkloadPlan {
+                id: id.clone(),
+                fate: decision.fate,
+                why: decision.why,
+                fallbacks: fallbacks.into_iter().collect(),
+                hosts: vec![draft.host.name.clone()],
+                pods: 1,
+                last_replica: is_all_here && pod.is_ready(),
+                stranded: decision.is_stranded,
+            });
+        }
+    }
+    plans
+}
+
+impl Draft<'_> {
+    /// Kubernetes supports no new minor version of the kubelet under running pods.
+    fn keeps_containers(&self, draft: &HostDraft) -> bool {
+        let Some(target) = &draft.target else {
+            return false;
+        };
+        let changes_minor = draft.plan.action == Action::Upgrade && target.changes_minor_version();
+        !self.request.intent.reboot && !changes_minor
+    }
+
+    pub(super) fn drain_plan(&self, draft: &HostDraft, node: &str) -> DrainPlan {
+        DrainPlan {
+            node: node.to_owned(),
+            settings: self.inputs.cluster.options.drain.clone(),
+            keeps_containers: self.keeps_containers(draft),
+            profiles: self.profiles.clone(),
+        }
+    }
+
+    fn annotate_host(
+        &mut self,
+        index: usize,
+        by_node: &BTreeMap<&str, Vec<&Pod>>,
+        placement: &Placement,
+        workloads: &Workloads,
+    ) {
+        let Some(name) = self.hosts[index].plan.node.clone() else {
+            return;
+        };
+        let drain = self.drain_plan(&self.hosts[index], &name);
+        let pods = by_node.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+        let gets_company = self.workers_join() && !self.hosts[index].host.role.is_controller();
+        let node = self.inputs.observed.node(&name);
+        let one = &mut self.hosts[index];
+        if gets_company
+            || node
+                .value()
+                .is_none_or(|node| placement.admits_any(node, pods))
+        {
+            count_losses(one, &drain, pods, &mut self.notes);
+            warn_of_budgets(one, &drain, pods, &workloads.budgets, &mut self.notes);
+        } else {
+            self.notes.warn(
+                one.host,
+                "no other node could take its pods, so it is not drained",
+            );
+            one.plan.drain = false;
+        }
+        if drain.settings.strategy == DrainStrategy::Safe {
+            self.workloads.extend(fates(one, &drain, pods));
+        }
+    }
+
+    fn workers_join(&self) -> bool {
+        self.in_wave(Wave::JoinWorkers).next().is_some()
+    }
+
+    /// A workload is interrupted only if the plan says so, and under a saved plan only if that did.
+    fn allow_interruptions(&mut self) {
+        let approved = self.request.approved_interruptions.as_ref();
+        let profiles = Arc::make_mut(&mut self.profiles);
+        for workload in &mut self.workloads {
+            if approved.is_some_and(|approved| !approved.contains(&workload.id)) {
+                workload.fallbacks.remove(&Fate::Interrupt);
+            } else if workload.may_be_interrupted() {
+                profiles.allow_interruption(&workload.id);
+            }
         }
     }
 }
@@ -99,43 +197,35 @@ pub(super) fn annotate(draft: &mut Draft) {
     let Some(nodes) = observed.nodes.value() else {
         return;
     };
-    let drained = draft.hosts.iter().filter(|one| one.plan.drain);
-    let drained: Vec<String> = drained.filter_map(|one| one.plan.node.clone()).collect();
-    if drained.is_empty() || !draft.notes.refusals.is_empty() {
+    let drains = draft.hosts.iter().any(|one| one.plan.drain) || draft.may_drain_to_recover();
+    if !drains || !draft.notes.refusals.is_empty() {
         return;
     }
     let Some(workloads) = observed.workloads.value() else {
-        draft.needs.push(Need::Workloads(drained));
+        if !observed.workloads.was_asked() {
+            draft.needs.push(Need::Workloads);
+        }
         return;
     };
-    let settings = &draft.inputs.cluster.options.drain;
-    let schedulable = SchedulableNodes::new(nodes);
-    let workers_join_first = draft.in_wave(Wave::JoinWorkers).next().is_some();
-    for one in draft.hosts.iter_mut().filter(|one| one.plan.drain) {
-        let Some(name) = &one.plan.node else { continue };
-        let (Some(node), Some(pods)) = (nodes.get(name), workloads.pods.get(name)) else {
-            continue;
-        };
-        let moving: Vec<&Pod> = pods
-            .iter()
-            .filter(|pod| pod.fate(settings) != Fate::Stays && !pod.is_finished())
-            .collect();
-        if schedulable.take_any(node, &moving)
-            || (workers_join_first && !one.host.role.is_controller())
-        {
-            describe(one, &moving, &workloads.budgets, settings, &mut draft.notes);
-        } else {
-            draft.notes.warn(
-                one.host,
-                "no other node could take its pods, so it is not drained",
-            );
-            one.plan.drain = false;
+    // Controllers restart before any worker joins.
+    let drains_controller = draft
+        .hosts
+        .iter()
+        .any(|one| one.plan.drain && one.plan.wave() == Wave::RollControllers);
+    let placement = Placement::new(nodes, draft.workers_join() && !drains_controller);
+    draft.profiles = Arc::new(Profiles::new(workloads, nodes, &placement));
+    let by_node = evictable(workloads, &draft.inputs.cluster.options.drain);
+    for index in 0..draft.hosts.len() {
+        if draft.hosts[index].plan.drain {
+            draft.annotate_host(index, &by_node, &placement, workloads);
         }
     }
+    draft.workloads = WorkloadPlan::merge(std::mem::take(&mut draft.workloads));
+    draft.allow_interruptions();
     // With every node cordoned at once, evicted pods would have nowhere to go.
     if draft.hosts.iter().any(|one| one.plan.pods > 0) {
         draft.worker_budget = draft
             .worker_budget
-            .min(schedulable.count().saturating_sub(1).max(1));
+            .min(placement.count().saturating_sub(1).max(1));
     }
 }

@@ -63,6 +63,7 @@ on_both!(
     a_commit_that_fails_halfway_rolls_itself_back,
     an_interrupted_step_can_be_repeated,
     the_timer_rolls_back_unless_it_is_rearmed,
+    a_disarmed_transaction_stays_open,
     a_reboot_keeps_the_transaction_open,
     a_hook_gets_its_variables_and_can_be_cancelled,
     a_lock_has_one_holder,

@@ -1,7 +1,9 @@
 //! Tables of facts in and plans out. The facts start as those of a healthy cluster of three
 //! controllers, h0 to h2, and two workers, h3 and h4; each row changes them or the file.
 
+mod fates;
 mod refusals;
+mod safeguards;
 mod steps;
 mod unknowns;
 
@@ -51,7 +53,7 @@ impl Given {
                     restart: true,
                     ..Intent::default()
                 },
-                restore: None,
+                ..Apply::default()
             });
             let mut observed = sim.preview(restart).await.observed;
             observed.local.kept = Known::Absent;
@@ -186,7 +188,16 @@ fn word(step: &Step) -> String {
             Step::ReadVersion { .. } => "read-version",
             Step::Validate(_) => "validate",
             Step::NoteRevision { .. } => "note",
-            Step::Check(_) => "gate",
+            Step::Gate(_) => "gate",
+            Step::Checks(_) => "checks",
+            Step::Soak { .. } => "soak",
+            Step::OweHook(_) => "owe",
+            Step::AwaitDetach { .. } => "detach",
+            Step::TakeBaseline { .. } => "baseline",
+            Step::AwaitPods(_) => "pods",
+            Step::Disarm => "disarm",
+            Step::Uncordon { .. } => "uncordon",
+            Step::AwaitWorkloads(_) => "workloads",
             Step::Cordon { .. } => "cordon",
             Step::Drain { .. } => "drain",
             Step::Taint { .. } => "taint",
@@ -210,7 +221,7 @@ fn word(step: &Step) -> String {
                 ..
             } => "roll-back",
             Step::Recover {
-                recovery: Recovery::KeepIfHealthy(_),
+                recovery: Recovery::KeepIfHealthy { .. },
                 ..
             } => "keep-if-healthy",
             Step::Recover {

@@ -20,7 +20,7 @@ fn restarts() {
             |given| given.change([3]),
             &[
                 "stage h3: stage validate",
-                "roll workers h3: cordon drain arm+commit restart health confirm node | roll back",
+                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -31,7 +31,7 @@ fn restarts() {
                 "stage h1 h2 h0 h3 h4: stage validate",
                 "taint pending nodes",
                 "roll controllers h1 h2 h0: gate arm+commit restart health confirm | roll back",
-                "roll workers h3 h4: cordon drain arm+commit restart health confirm node | roll back",
+                "roll workers h3 h4: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -43,7 +43,7 @@ fn restarts() {
             },
             &[
                 "stage h3: stage validate",
-                "roll workers h3: arm+commit restart health confirm node | roll back",
+                "roll workers h3: baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -55,7 +55,7 @@ fn restarts() {
             },
             &[
                 "stage h3: stage validate",
-                "roll workers h3: arm+commit restart health confirm node | roll back",
+                "roll workers h3: baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -67,7 +67,7 @@ fn restarts() {
             },
             &[
                 "stage h3: stage validate",
-                "roll workers h3: cordon drain taint arm+commit restart health confirm node | roll back",
+                "roll workers h3: cordon drain taint baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -88,7 +88,7 @@ fn restarts() {
             },
             &[
                 "stage h3: validate",
-                "roll workers h3: cordon drain arm+commit reboot health confirm node | roll back",
+                "roll workers h3: cordon drain detach baseline arm+commit reboot health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -112,7 +112,7 @@ fn restarts() {
                 "stage h1 h2 h0: stage validate",
                 "stage h3: stage validate note",
                 "roll controllers h1 h2 h0: gate arm+commit restart health confirm | roll back",
-                "roll workers h3: cordon drain arm+commit restart health confirm node | roll back",
+                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -132,7 +132,7 @@ fn upgrades() {
                 "stage h1 h2 h0 h3: stage validate",
                 "back up h0: backup",
                 "roll controllers h1 h2 h0: gate commit restart health confirm | one way",
-                "roll workers h3: cordon drain arm+commit restart health confirm node | roll back",
+                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -199,7 +199,7 @@ fn writes_and_hooks() {
             },
             &[
                 "stage h3: stage validate",
-                "roll workers h3: cordon drain arm+commit apply.before restart health confirm node | roll back",
+                "roll workers h3: cordon drain baseline arm+commit apply.before restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -284,7 +284,9 @@ fn removals() {
                 given.hook(4, "reset.before");
                 given.hook(4, "reset.after");
             },
-            &["remove hosts h4: cordon drain reset.before reset delete-node owed:reset.after"],
+            &[
+                "remove hosts h4: cordon drain workloads detach reset.before reset delete-node owed:reset.after",
+            ],
         ),
         (
             "a controller",
@@ -331,6 +333,7 @@ fn open(given: &mut Given, restarted: bool, timer: bool) {
     given.facts(3).open_transaction = Some(OpenTransaction {
         id: "t".to_owned(),
         restarted,
+        disarmed: false,
     });
     given.facts(3).timer_armed = timer;
 }
@@ -409,7 +412,7 @@ fn rounds() {
             },
             &[
                 "stage h3: stage-rest validate",
-                "roll workers h3: cordon drain arm+commit restart health confirm node | roll back",
+                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),

@@ -9,8 +9,7 @@ use crate::facts::objects::Comparison;
 use crate::plan::Command;
 
 const STAGE: &str = "stage h3: stage validate";
-const ROLL: &str =
-    "roll workers h3: cordon drain arm+commit restart health confirm node | roll back";
+const ROLL: &str = "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back";
 /// The controllers that stay get a k0s.yaml without the address of one that goes.
 const STAGE_PEERS: &str = "stage h0 h1: stage";
 const WRITE_PEERS: &str = "write h0 h1: write";
@@ -58,7 +57,7 @@ fn what_is_blocked() {
                 given.change([3]);
                 given.observed.workloads = Known::default();
             },
-            &[STAGE, ROLL, STATUS, "needs Workloads([\"h3\"])"],
+            &[STAGE, ROLL, STATUS, "needs Workloads"],
         ),
         (
             "one manifest",
@@ -178,7 +177,7 @@ fn what_is_blocked() {
             },
             &[
                 STAGE,
-                "roll workers h3: arm+commit restart health confirm node | roll back",
+                "roll workers h3: baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),

@@ -63,6 +63,7 @@ impl World {
             ("resetting", host.half_reset),
             ("timer", open.is_some_and(|open| open.timer.is_some())),
             ("restarted", open.is_some_and(|open| open.restarted)),
+            ("disarmed", open.is_some_and(|open| open.disarmed)),
         ];
         lines.extend(
             switches

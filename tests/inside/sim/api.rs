@@ -14,7 +14,7 @@ const NODE_GRACE: Duration = Duration::from_secs(50);
 
 pub const RETRY_AFTER: Duration = Duration::from_secs(7);
 
-fn index(node: &str) -> usize {
+pub fn index(node: &str) -> usize {
     node[1..].parse().unwrap()
 }
 
@@ -70,6 +70,9 @@ impl World {
             "conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "Unknown" }}],
             "addresses": [{"type": "InternalIP", "address": address(index(name))}],
             "nodeInfo": {"kubeletVersion": version.unwrap_or_default()},
+            "allocatable": {"pods": if host.has("FEW_PODS") { "1" } else { "110" }},
+            "images": [{"names": ["example.com/pause:3"]}],
+            "volumesAttached": Vec::from_iter(self.attached_until.filter(|until| *until > Instant::now()).map(|_| "disk")),
         });
         Some(node)
     }
@@ -107,60 +110,12 @@ impl World {
             );
             self.windows.push(window);
         }
-        // Pods that had nowhere to go.
-        let pending = self
-            .pods
-            .extract_if(.., |_, pod| pod.node.is_empty())
-            .count();
-        (0..pending).for_each(|_| self.schedule());
         (200, json!({}))
     }
 
-    fn evict(&mut self, name: &str) -> (u16, Value) {
-        let now = Instant::now();
-        let healthy = self
-            .pods
-            .values()
-            .filter(|pod| pod.gone_at.is_none() && pod.ready_at <= now && !pod.node.is_empty())
-            .count();
-        let stop_time = Duration::from_millis(self.rng.below(1500) as u64);
-        match self.pods.get_mut(name) {
-            None => (404, json!({})),
-            Some(pod) if pod.gone_at.is_some() => (201, json!({})),
-            Some(_) if healthy <= self.min_available => (
-                429,
-                json!({"details": {"causes": [{"message": "The disruption budget web needs more healthy pods"}]}}),
-            ),
-            Some(pod) => {
-                pod.gone_at = Some(now + stop_time);
-                self.evictions += 1;
-                self.schedule();
-                (201, json!({}))
-            }
-        }
-    }
-
-    fn pods_on(&self, node: &str) -> Value {
-        let describe = |(name, pod): (&String, &super::world::Pod)| {
-            let owners = if name.starts_with("bare") {
-                json!([])
-            } else {
-                json!([{"kind": "ReplicaSet", "controller": true}])
-            };
-            let ending = pod.gone_at.map(|_| "2999-01-01T00:00:00Z");
-            json!({"metadata": {"name": name, "namespace": "default", "uid": name, "ownerReferences": owners, "deletionTimestamp": ending}})
-        };
-        self.pods
-            .iter()
-            .filter(|(_, pod)| pod.node == node)
-            .map(describe)
-            .collect()
-    }
-
     fn kubernetes(&mut self, request: &Request) -> (u16, Value) {
-        let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
+        let path = request.path.split('?').next().unwrap();
         let found = |object: Option<Value>| object.map_or((404, json!({})), |object| (200, object));
-        let budget = || json!({"metadata": {"namespace": "default", "name": "web"}, "spec": {"selector": {}}, "status": {"expectedPods": self.pods.len(), "desiredHealthy": self.min_available}});
         match (
             request.method.as_str(),
             &path.split('/').skip(1).collect::<Vec<&str>>()[..],
@@ -196,13 +151,9 @@ impl World {
                         .map(|_| json!({"spec": {"renewTime": renewal.unwrap_or_default()}})),
                 )
             }
-            ("GET", [.., "pods"]) => (
-                200,
-                json!({"items": self.pods_on(query.split_once("%3D").unwrap().1.split('&').next().unwrap())}),
-            ),
-            ("POST", [.., name, "eviction"]) => self.evict(name),
-            ("GET", [.., "poddisruptionbudgets"]) => (200, json!({"items": [budget()]})),
-            _ => self.objects.serve(request),
+            _ => self
+                .serve_workloads(request)
+                .unwrap_or_else(|| self.objects.serve(request)),
         }
     }
 
@@ -242,6 +193,13 @@ impl World {
                 return Err(HostError::Request("nothing listens".to_owned()));
             }
             true => (200, self.etcd(host, request)),
+            false if self.api_is_ready(host) && request.path.contains("watch=1") => {
+                return Ok(Response {
+                    status: 200,
+                    retry_after: None,
+                    body: self.pod_events(&request.path).into_bytes(),
+                });
+            }
             false if self.api_is_ready(host) => self.kubernetes(request),
             false => (500, json!({"message": "etcd has no leader"})),
         };

@@ -1,24 +1,19 @@
-//! A host in memory: its files, its k0s process, and what each of muster's scripts does to them.
-//! `contract` holds it to the real scripts.
+//! A host in memory: its files and its k0s process.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::time::Instant;
 
-use super::answers::section;
-use super::world::{World, address};
 use crate::config::Environment;
-use crate::digest::Digest;
-use crate::host::{Holder, Op, Payload, Transfer, Verdict};
-use crate::plan::{Change, Commit, Wipe};
-use crate::systemd::{self, Unit};
+use crate::host::Holder;
+use crate::plan::Change;
+use crate::systemd;
 
 pub const BINARY: &str = "/usr/local/bin/k0s";
 pub const STATE: &str = "/var/lib/muster";
-const PKI: &str = "/var/lib/k0s/pki";
-const KUBELET_CONF: &str = "/var/lib/k0s/kubelet.conf";
+pub const PKI: &str = "/var/lib/k0s/pki";
+
 pub const START_TIME: Duration = Duration::from_secs(2);
 
 /// What a script printed, or what it said as it failed.
@@ -44,11 +39,12 @@ pub struct Process {
 
 pub struct Transaction {
     pub id: String,
-    previous: Vec<(String, Option<File>)>,
-    before: Option<usize>,
+    pub previous: Vec<(String, Option<File>)>,
+    pub before: Option<usize>,
     pub restarted: bool,
+    pub disarmed: bool,
     pub timer: Option<Instant>,
-    delay: Option<Duration>,
+    pub delay: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -75,7 +71,7 @@ pub struct Host {
     pub half_reset: bool,
     pub noted: String,
     pub tokens: Vec<String>,
-    rolled_back: String,
+    pub rolled_back: String,
 }
 
 /// A binary's version is the word in it that looks like one.
@@ -92,12 +88,28 @@ impl Process {
 }
 
 impl Transaction {
-    fn rearm(&mut self) {
+    pub fn rearm(&mut self) {
         self.timer = self.delay.map(|delay| Instant::now() + delay);
     }
 }
 
 impl Host {
+    pub fn has(&self, variable: &str) -> bool {
+        self.process
+            .as_ref()
+            .is_some_and(|process| process.environment.contains_key(variable))
+    }
+
+    pub fn has_bad_change(&self) -> bool {
+        ["BAD", "NO_PODS", "FEW_PODS"]
+            .iter()
+            .any(|variable| self.has(variable))
+    }
+
+    pub fn starts_pods(&self) -> bool {
+        self.is_up() && !self.has("NO_PODS")
+    }
+
     /// A process with `BAD` in its environment never comes up.
     pub fn is_up(&self) -> bool {
         self.process.as_ref().is_some_and(|process| {
@@ -154,14 +166,14 @@ impl Host {
             .collect()
     }
 
-    fn text(&self, path: &str) -> Said {
+    pub fn text(&self, path: &str) -> Said {
         self.files
             .get(path)
             .map(|file| file.text.clone())
             .ok_or(format!("{path}: no such file"))
     }
 
-    fn write_pki(&mut self) {
+    pub fn write_pki(&mut self) {
         for name in [
             "ca.crt",
             "ca.key",
@@ -185,7 +197,7 @@ impl Host {
     }
 
     /// Applies the changes in order up to one that fails, and notes what each replaced.
-    fn change(
+    pub fn change(
         &mut self,
         changes: &[Change],
         previous: &mut Vec<(String, Option<File>)>,
@@ -219,7 +231,7 @@ impl Host {
     }
 
     /// The few commands that the tests' hooks use, with `; ` between them.
-    fn run_hook(&mut self, command: &str, environment: &Environment) -> Said {
+    pub fn run_hook(&mut self, command: &str, environment: &Environment) -> Said {
         let mut output = String::new();
         for line in command.split("; ") {
             match line.split(' ').collect::<Vec<_>>()[..] {
@@ -240,414 +252,5 @@ impl Host {
             }
         }
         Ok(output)
-    }
-}
-
-fn archive() -> Vec<u8> {
-    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
-        Vec::new(),
-        flate2::Compression::fast(),
-    ));
-    for name in ["pki/ca.crt", "pki/ca.key"] {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(3);
-        archive.append_data(&mut header, name, &b"pem"[..]).unwrap();
-    }
-    archive.into_inner().unwrap().finish().unwrap()
-}
-
-impl World {
-    pub fn stop(&mut self, i: usize) {
-        if self.hosts[i].is_up() {
-            self.hosts[i].last_seen_up = Some(Instant::now());
-        }
-        self.hosts[i].process = None;
-    }
-
-    fn join(&mut self, i: usize, argv: &[String]) {
-        match argv
-            .iter()
-            .find_map(|flag| flag.strip_prefix("--token-file="))
-        {
-            None => self.require(
-                self.members.is_empty() && argv[1] == "controller",
-                "a second cluster was created",
-            ),
-            Some(path)
-                if self.hosts[i]
-                    .text(path)
-                    .is_ok_and(|token| self.tokens.contains(&token)) => {}
-            Some(_) => return,
-        }
-        let ca = self.members.first().map(|member| {
-            self.hosts[*member]
-                .text(&format!("{PKI}/ca.crt"))
-                .unwrap_or("pem".to_owned())
-        });
-        if argv[1] == "controller" {
-            self.require(
-                !self.members.contains(&i),
-                "a controller joined while its old member was listed",
-            );
-            self.members.push(i);
-            ca.iter()
-                .for_each(|ca| self.hosts[i].write(&format!("{PKI}/ca.crt"), ca, 0o600));
-            self.hosts[i].write_pki();
-        } else {
-            let (ca, server) = (
-                BASE64_STANDARD.encode(ca.unwrap()),
-                address(self.members[0]),
-            );
-            self.hosts[i].write(
-                KUBELET_CONF,
-                &format!("certificate-authority-data: {ca}\nserver: https://{server}:6443\n"),
-                0o600,
-            );
-        }
-        self.hosts[i].joined = true;
-    }
-
-    pub fn start(&mut self, i: usize) {
-        self.stop(i);
-        let host = &self.hosts[i];
-        let Some(service) = host.service() else {
-            return;
-        };
-        let argv = Unit::parse(&host.files[&systemd::unit_path(service)].text)
-            .argv
-            .unwrap();
-        let environment = systemd::parse_environment(
-            &host
-                .text(&systemd::environment_path(service))
-                .unwrap_or_default(),
-        );
-        let (binary, is_first) = (host.files[BINARY].text.clone(), !host.joined);
-        if is_first {
-            self.join(i, &argv);
-        }
-        self.hosts[i].process = Some(Process {
-            id: self.next_serial(),
-            started: Instant::now(),
-            argv,
-            environment,
-            binary,
-            is_first,
-        });
-        self.starts.push(i);
-    }
-
-    pub fn reboot(&mut self, i: usize) {
-        let host = &mut self.hosts[i];
-        (host.boots, host.lock, host.last_run, host.noted) =
-            (host.boots + 1, None, None, String::new());
-        host.sleeps_until = None;
-        host.transaction.iter_mut().for_each(Transaction::rearm);
-        self.start(i);
-    }
-
-    pub fn end_transaction(&mut self, i: usize, verdict: Verdict) {
-        let host = &mut self.hosts[i];
-        let (Some(open), Verdict::RollBack) = (host.transaction.take(), verdict) else {
-            return;
-        };
-        for (path, file) in open.previous {
-            host.files.remove(&path);
-            host.files.extend(file.map(|file| (path, file)));
-        }
-        host.rolled_back = open.id;
-        if open.restarted || host.process.as_ref().map(|process| process.id) != open.before {
-            self.rollbacks.push(i);
-            if open.before.is_some() {
-                self.start(i)
-            } else {
-                self.stop(i)
-            }
-        }
-    }
-
-    fn commit(
-        &mut self,
-        i: usize,
-        commit: &Commit,
-        id: &str,
-        delay: Option<Duration>,
-    ) -> Result<(), String> {
-        let host = &mut self.hosts[i];
-        match &mut host.transaction {
-            Some(open) if open.id == id => {
-                open.rearm();
-                return Ok(());
-            }
-            Some(_) => {
-                return Err(
-                    "an earlier change on this host is neither confirmed nor rolled back"
-                        .to_owned(),
-                );
-            }
-            None if host.rolled_back == id => {
-                return Err("the host has already rolled back this change".to_owned());
-            }
-            None => {}
-        }
-        if commit.changes.iter().any(
-            |change| matches!(change, Change::Put(file) if !host.files.contains_key(&file.staged)),
-        ) {
-            return Err("the staged copy is gone".to_owned());
-        }
-        let before = host.process.as_ref().map(|process| process.id);
-        let mut open = Transaction {
-            id: id.to_owned(),
-            previous: Vec::new(),
-            before,
-            restarted: false,
-            timer: None,
-            delay,
-        };
-        open.rearm();
-        let changed = host.change(&commit.changes, &mut open.previous);
-        host.transaction = Some(open);
-        changed.inspect_err(|_| self.end_transaction(i, Verdict::RollBack))
-    }
-
-    fn restart_once(
-        &mut self,
-        i: usize,
-        id: &str,
-        restart: fn(&mut Self, usize),
-    ) -> Result<(), String> {
-        let open = self.hosts[i]
-            .transaction
-            .as_mut()
-            .filter(|open| open.id == id);
-        let open = open.ok_or("the host has already rolled back this change")?;
-        if !std::mem::replace(&mut open.restarted, true) {
-            open.rearm();
-            self.judge_restart(i);
-            restart(self, i);
-            self.judge_start(i);
-        }
-        Ok(())
-    }
-
-    /// The mirror has k0s under each version's name, and what a test has put there.
-    fn download(&self, url: &str) -> Option<String> {
-        let name = url.rsplit('/').next()?.replace("%2B", "+");
-        self.served
-            .get(&name)
-            .cloned()
-            .or(name.starts_with("v1.").then_some(name))
-    }
-
-    fn stage(&mut self, i: usize, file: &Transfer) -> Result<(), String> {
-        let bytes = match &file.payload {
-            Payload::Text(text) => text.as_bytes().to_vec(),
-            Payload::Local { path, .. } => std::fs::read(path).unwrap(),
-            Payload::Url { url, .. } => self
-                .download(url)
-                .ok_or("it could not be written in full")?
-                .into_bytes(),
-            Payload::Staged => {
-                return self.hosts[i]
-                    .text(&file.place.staged)
-                    .map(drop)
-                    .or(Err("the staged copy is gone".to_owned()));
-            }
-        };
-        let host = &mut self.hosts[i];
-        host.files.remove(&file.place.staged);
-        if file
-            .expected
-            .as_ref()
-            .is_some_and(|expected| *expected != Digest::of(&bytes))
-        {
-            return Err("it would have another SHA-256".to_owned());
-        }
-        host.write(
-            &file.place.staged,
-            &String::from_utf8_lossy(&bytes),
-            file.access.mode,
-        );
-        if !file.access.owner.is_empty() {
-            host.files
-                .get_mut(&file.place.staged)
-                .unwrap()
-                .owner
-                .clone_from(&file.access.owner);
-        }
-        Ok(())
-    }
-
-    fn reset(&mut self, i: usize, wipe: &Wipe) -> String {
-        self.judge_reset(i);
-        self.stop(i);
-        let host = &mut self.hosts[i];
-        (host.half_reset, host.joined, host.transaction) = (true, false, None);
-        if wipe.owes_hook {
-            host.write(&format!("{STATE}/owed.reset.after"), "1\n", 0o600);
-        }
-        let records = [
-            systemd::unit_path(wipe.paths.service),
-            systemd::environment_path(wipe.paths.service),
-            wipe.paths.config.clone(),
-            format!("{STATE}/state.json"),
-        ];
-        let doomed: Vec<String> = host
-            .files
-            .keys()
-            .filter(|path| wipe.deletes(path) || path.contains("/.muster-"))
-            .cloned()
-            .collect();
-        let (left, doomed): (Vec<String>, Vec<String>) = doomed
-            .into_iter()
-            .partition(|path| host.pinned.contains(path));
-        for path in doomed.iter().filter(|path| {
-            !wipe.staged.contains(path) && (left.is_empty() || !records.contains(path))
-        }) {
-            host.files.remove(path);
-        }
-        if left.is_empty() {
-            host.files.retain(|path, _| {
-                !path.ends_with("/owed.install.after") && !path.ends_with("/owed.upgrade.after")
-            });
-            (host.half_reset, host.tokens) = (false, Vec::new());
-        }
-        if self
-            .members
-            .iter()
-            .all(|member| !self.hosts[*member].joined)
-        {
-            self.forget_cluster();
-        }
-        left.iter().map(|path| format!("left {path}\n")).collect()
-    }
-
-    fn restore(&mut self, i: usize, archive: &str) -> Result<(), String> {
-        let host = &mut self.hosts[i];
-        host.half_reset = true;
-        if host.process.is_some() || host.files.remove(archive).is_none() {
-            return Err("k0s must be down, and the archive there".to_owned());
-        }
-        host.write_pki();
-        (host.half_reset, host.joined) = (false, true);
-        self.members = vec![i];
-        Ok(())
-    }
-
-    fn require_api(&self, i: usize) -> Result<(), String> {
-        if self.api_is_ready(i) {
-            Ok(())
-        } else {
-            Err("k0s is not running".to_owned())
-        }
-    }
-
-    pub fn perform(&mut self, i: usize, op: &Op) -> Said {
-        let host = &mut self.hosts[i];
-        match op {
-            Op::Observe { paths, .. } => return Ok(self.observe(i, paths)),
-            Op::Health { .. } => return Ok(self.health(i)),
-            Op::Journal { .. } => {
-                return Ok("starting\nError: BAD is set\nError: BAD is set\n".to_owned());
-            }
-            Op::Read(paths) => {
-                let texts = paths
-                    .iter()
-                    .map(|path| Ok(section(&format!("text {path}"), &host.text(path)?)));
-                return Ok(format!("B\n{}", texts.collect::<Said>()?));
-            }
-            Op::Fetch { url, .. } => return Ok(self.download(url).unwrap_or_default()),
-            Op::Stage(files) => files.iter().try_for_each(|file| self.stage(i, file))?,
-            Op::Validate { binary, config, .. } => {
-                let mut said = format!(
-                    "B\n{}",
-                    section(
-                        "version",
-                        version_in(&host.text(binary)?).ok_or("it does not run")?
-                    )
-                );
-                if config
-                    .as_ref()
-                    .is_some_and(|path| host.text(path).unwrap().contains("not a range"))
-                {
-                    said += &section("invalid", "podCIDR is invalid");
-                }
-                return Ok(said);
-            }
-            Op::Write { .. } if host.transaction.is_some() => {
-                return Err("an earlier change is neither confirmed nor rolled back".to_owned());
-            }
-            Op::Write { commit, note } => {
-                note.iter()
-                    .for_each(|note| host.noted = format!("{} {}", note.instance, note.revision));
-                host.change(&commit.changes, &mut Vec::new())?;
-            }
-            Op::Commit {
-                commit,
-                transaction,
-                timer,
-            } => self.commit(i, commit, transaction, *timer)?,
-            Op::Restart { transaction, .. } => self.restart_once(i, transaction, Self::start)?,
-            Op::Reboot { transaction, .. } => self.restart_once(i, transaction, Self::reboot)?,
-            Op::EndTransaction {
-                transaction,
-                verdict,
-            } => {
-                if host
-                    .transaction
-                    .as_ref()
-                    .is_some_and(|open| open.id == *transaction)
-                {
-                    self.end_transaction(i, *verdict);
-                }
-                return Ok(if self.hosts[i].rolled_back == *transaction {
-                    "undone"
-                } else {
-                    ""
-                }
-                .to_owned());
-            }
-            Op::CreateToken { .. } => {
-                self.require_api(i)?;
-                let token = format!("token{}", self.next_serial());
-                self.tokens.insert(token.clone());
-                self.hosts[i].tokens.push(token.clone());
-                return Ok(token);
-            }
-            Op::Tidy { .. } if host.transaction.is_some() => {}
-            Op::Tidy { .. } => {
-                host.files.retain(|path, _| !path.contains("/.muster-"));
-                let own = std::mem::take(&mut host.tokens);
-                self.tokens.retain(|token| !own.contains(token));
-            }
-            Op::Hook {
-                command,
-                environment,
-            } => return host.run_hook(command, environment),
-            Op::HookPassed(point) => drop(host.files.remove(&format!("{STATE}/owed.{point}"))),
-            Op::Backup {
-                into: Some(path), ..
-            } => {
-                self.require_api(i)?;
-                std::fs::write(path, archive()).unwrap();
-            }
-            Op::Backup { into: None, .. } => {
-                self.require_api(i)?;
-                let path = format!("{STATE}/before-upgrade.tar.gz");
-                self.hosts[i].write(&path, "archive", 0o600);
-                return Ok(path);
-            }
-            Op::Restore { archive, .. } => self.restore(i, archive)?,
-            Op::Kubectl { arguments, .. } => {
-                self.require_api(i)?;
-                assert_eq!(
-                    arguments,
-                    &["get", "--raw", "/readyz"],
-                    "the simulated kubectl has no other command"
-                );
-                return Ok("ok".to_owned());
-            }
-            Op::Reset(wipe) => return Ok(self.reset(i, wipe)),
-        }
-        Ok(String::new())
     }
 }

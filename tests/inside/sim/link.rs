@@ -130,13 +130,17 @@ impl Machine for Link {
         if let Some(answer) = super::api::hiccup(&self.world, request).await {
             return answer;
         }
+        if request.path.contains("watch=1") {
+            sleep(Duration::from_secs(1)).await;
+        }
         let is_etcd = endpoint.url.ends_with(":2379");
         let writes = if is_etcd {
             request.path.ends_with("remove")
         } else {
             request.method != Method::GET && !request.path.contains("dryRun")
         };
-        self.step(&request.path, writes, |world| {
+        let what = request.path.split("resourceVersion=").next().unwrap();
+        self.step(what, writes, |world| {
             world.serve(self.index, is_etcd, request)
         })
         .await

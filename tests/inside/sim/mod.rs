@@ -9,9 +9,14 @@ mod host;
 mod link;
 mod objects;
 mod output;
+mod pod_api;
+mod pods;
 mod promises;
 mod rollouts;
 mod rounds;
+mod scripts;
+mod services;
+mod trials;
 mod unknowns;
 mod world;
 
@@ -160,7 +165,7 @@ impl Sim {
     fn apply_command(&self) -> Command {
         Command::Apply(Apply {
             intent: self.intent,
-            restore: None,
+            ..Apply::default()
         })
     }
 
@@ -215,6 +220,18 @@ impl Sim {
 
     pub async fn apply(&self) -> Result<(), RunError> {
         self.run(self.apply_command(), Approval::Unlimited).await
+    }
+
+    /// An apply that has to succeed, though it leaves a bad change on a host.
+    async fn apply_unjudged(&self) {
+        let request = self.request(self.apply_command());
+        let work = async |driver: &Driver, holder: &Holder| {
+            driver.run(&request, Approval::Unlimited, holder).await
+        };
+        self.watched(&request.command, work).await.unwrap();
+        self.world()
+            .broken_promises
+            .retain(|promise| promise != "a bad change was left on a host");
     }
 
     pub fn kept_file(&self) -> PathBuf {

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::world::Pod;
+use super::pods::{App, Pod};
 use super::{Sim, block_on};
 use crate::exec::Planned;
 use crate::inside::testing::golden;
@@ -15,12 +15,12 @@ async fn changed() -> Sim {
     console::set_colors_enabled(false);
     console::set_colors_enabled_stderr(false);
     let mut sim = Sim::running(3, 4).await;
-    sim.world().pods.insert(
-        "bare".to_owned(),
-        Pod {
-            node: "h3".to_owned(),
-            ready_at: Instant::now(),
-            gone_at: None,
+    sim.world().pods.insert("bare".to_owned(), Pod::bare("h3"));
+    sim.world().run_app(
+        "database",
+        App {
+            pin: Some("h4"),
+            ..App::new("StatefulSet", 1)
         },
     );
     (0..3)
@@ -155,7 +155,7 @@ fn errors() {
     let cases: [Case; 8] = [
         ("a bad change", |sim| sim.set_env(3..5, "BAD", "1")),
         ("an impossible budget", |sim| {
-            sim.world().min_available = 4;
+            sim.world().freeze_web();
             sim.set_env([3], "A", "1");
         }),
         ("an unreachable host", |sim| {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::pods::{App, NewPods};
 use super::{Sim, block_on};
+use crate::config::DrainStrategy;
 use crate::config::select::Selector;
 use crate::plan::{Command, HostTask, Plan, Rollback, Rolling, Schedule, Step, Work};
 
@@ -34,6 +36,14 @@ fn rolling(plan: &mut Plan) -> &mut Rolling {
             _ => None,
         });
     found.unwrap()
+}
+
+fn only_evict(plan: &mut Plan) {
+    for step in tasks(plan).flat_map(|task| &mut task.steps) {
+        if let Step::Drain(drain) = step {
+            drain.settings.strategy = DrainStrategy::Evict;
+        }
+    }
 }
 
 fn ignore_refusals(plan: &mut Plan) {
@@ -103,7 +113,7 @@ fn each_promise_breaks_without_its_guard() {
             promise: "a restart took the quorum away",
             arrange: |sim| sim.set_env([1], "A", "1"),
             meanwhile: |sim| sim.world().stop(2),
-            remove_guard: |plan| without(plan, |step| matches!(step, Step::Check(_))),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Gate(_))),
             ..APPLY
         },
         // The quorum comes back by itself between the plan and its recovery.
@@ -115,7 +125,7 @@ fn each_promise_breaks_without_its_guard() {
             },
             meanwhile: |sim| (0..3).for_each(|i| sim.world().start(i)),
             remove_guard: |plan| {
-                without(plan, |step| matches!(step, Step::Check(_)));
+                without(plan, |step| matches!(step, Step::Gate(_)));
                 for phase in &mut plan.phases {
                     if let Work::Hosts { schedule, .. } = &mut phase.work {
                         *schedule = Schedule::Parallel { limit: 3 };
@@ -128,7 +138,7 @@ fn each_promise_breaks_without_its_guard() {
             promise: "a removal took the quorum away",
             arrange: |sim| sim.spec["hosts"][1]["reset"] = true.into(),
             meanwhile: |sim| sim.world().stop(2),
-            remove_guard: |plan| without(plan, |step| matches!(step, Step::Check(_))),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Gate(_))),
             ..APPLY
         },
         Case {
@@ -221,8 +231,69 @@ fn each_promise_breaks_without_its_guard() {
             ..APPLY
         },
         Case {
-            promise: "h3 has muster's cordon or taint",
-            arrange: |sim| sim.set_env([3], "BAD", "1"),
+            promise: "h4 has muster's cordon or taint",
+            arrange: |sim| sim.set_env(3..5, "BAD", "1"),
+            remove_guard: |plan| plan.cleanup.release.clear(),
+            ..APPLY
+        },
+        Case {
+            promise: "one lost too many pods",
+            arrange: |sim| {
+                sim.world().run_app("one", App::new("Deployment", 1));
+                sim.set_env([3], "A", "1");
+            },
+            remove_guard: only_evict,
+            ..APPLY
+        },
+        Case {
+            promise: "three lost too many pods",
+            arrange: |sim| {
+                sim.world().run_app("three", App::new("StatefulSet", 3));
+                sim.set_env(3..7, "A", "1");
+            },
+            remove_guard: only_evict,
+            ..APPLY
+        },
+        // The status from before the reboot still says Ready.
+        Case {
+            promise: "storage lost too many pods",
+            arrange: |sim| {
+                sim.world().run_app("storage", App::new("DaemonSet", 4));
+                (sim.intent.restart, sim.intent.reboot) = (true, true);
+                sim.selector = Selector::new(&["worker".to_owned()]);
+            },
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::AwaitPods(_))),
+            ..APPLY
+        },
+        Case {
+            promise: "a host went down with a volume attached",
+            arrange: |sim| {
+                sim.world().attached_until =
+                    Some(tokio::time::Instant::now() + Duration::from_secs(60));
+                (sim.intent.restart, sim.intent.reboot) = (true, true);
+                sim.selector = Selector::new(&["10.0.0.4".to_owned()]);
+            },
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::AwaitDetach { .. })),
+            ..APPLY
+        },
+        Case {
+            promise: "a bad change reached a second host",
+            arrange: |sim| sim.set_env(3..7, "FEW_PODS", "1"),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::AwaitPods(_))),
+            ..APPLY
+        },
+        Case {
+            promise: "a bad change was left on a host",
+            arrange: |sim| sim.set_env([3], "NO_PODS", "1"),
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::TakeBaseline { .. })),
+            ..APPLY
+        },
+        Case {
+            promise: "a pod is astray",
+            arrange: |sim| {
+                sim.world().app("web").new_pods = NewPods::NeverGetReady;
+                sim.set_env([3], "A", "1");
+            },
             remove_guard: |plan| plan.cleanup.release.clear(),
             ..APPLY
         },

@@ -404,9 +404,9 @@ fn an_adopted_worker_gets_its_new_profile_though_the_first_run_stops_short() {
             .clear();
         sim.spec["k0s"]["config"]["spec"]["workerProfiles"] =
             json!([{"name": "default", "values": {"maxPods": 9}}]);
-        sim.world().min_available = 4;
+        sim.world().freeze_web();
         assert!(sim.failure().await.contains("drain"));
-        sim.world().min_available = 2;
+        sim.world().app("web").min_available = Some(2);
         sim.converge().await;
         assert_eq!(sim.take_starts(), [0, 1, 2]);
     });
@@ -454,14 +454,9 @@ fn a_busy_api_server_delays_a_rollout_and_does_not_end_it() {
 fn drain_settings_have_their_effect() {
     block_on(async {
         let mut sim = Sim::running(1, 2).await;
-        sim.world().pods.insert(
-            "bare".to_owned(),
-            super::world::Pod {
-                node: "h1".to_owned(),
-                ready_at: Instant::now(),
-                gone_at: None,
-            },
-        );
+        sim.world()
+            .pods
+            .insert("bare".to_owned(), super::pods::Pod::bare("h1"));
         sim.set_env([1], "A", "1");
         sim.spec["options"]["drain"] = json!({"force": false});
         assert!(
@@ -474,7 +469,8 @@ fn drain_settings_have_their_effect() {
         sim.spec["options"]["drain"] = json!({"enabled": false});
         assert!(!sim.look().await.plan.hosts[0].drain);
 
-        sim.spec["options"] = json!({"evictTaint": {"enabled": true}});
+        sim.spec["options"] =
+            json!({"evictTaint": {"enabled": true}, "drain": {"strategy": "evict"}});
         let tainted = || {
             assert_eq!(
                 sim.world().nodes["h1"]["spec"]["taints"],

@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 use super::host::Host;
 use super::objects::Objects;
+use super::pod_api::Watch;
+use super::pods::{App, Pod};
 use crate::exec::{Driver, Stop};
 use crate::host::{Holder, Verdict};
 use crate::plan::Command;
@@ -64,12 +66,6 @@ pub enum Hiccup {
     Status(u16),
 }
 
-pub struct Pod {
-    pub node: String,
-    pub ready_at: Instant,
-    pub gone_at: Option<Instant>,
-}
-
 /// The run that is under way, and what it may do.
 pub struct Run {
     pub id: String,
@@ -96,7 +92,15 @@ pub struct World {
     pub nodes: BTreeMap<String, Value>,
     pub pods: BTreeMap<String, Pod>,
     pub objects: Objects,
-    pub min_available: usize,
+    pub apps: BTreeMap<String, App>,
+    pub watch: Watch,
+    pub full_pod_lists: usize,
+    pub refuses_probes: bool,
+    pub has_stuck_endpoints: bool,
+    /// Until when a volume stays attached to each node.
+    pub attached_until: Option<Instant>,
+    /// Whether a host has gone down by itself, which muster cannot foresee.
+    pub has_crashed: bool,
     pub evictions: usize,
     pub tokens: BTreeSet<String>,
     pub serial: usize,
@@ -133,7 +137,13 @@ impl World {
             nodes: BTreeMap::new(),
             pods: BTreeMap::new(),
             objects: Objects::default(),
-            min_available: 0,
+            apps: BTreeMap::new(),
+            watch: Watch::default(),
+            full_pod_lists: 0,
+            refuses_probes: false,
+            has_stuck_endpoints: false,
+            attached_until: None,
+            has_crashed: false,
             evictions: 0,
             tokens: BTreeSet::new(),
             serial: 0,
@@ -187,10 +197,7 @@ impl World {
     pub fn end_run(&mut self) {
         for (i, can_be_rolled_back) in self.run.take().unwrap().given_bad_change {
             let host = &self.hosts[i];
-            let is_bad = host
-                .process
-                .as_ref()
-                .is_some_and(|process| process.environment.contains_key("BAD"));
+            let is_bad = host.has_bad_change();
             self.require(
                 !is_bad || !can_be_rolled_back || host.transaction.is_some(),
                 "a bad change was left on a host",
@@ -235,12 +242,12 @@ impl World {
     }
 
     /// A restart on muster's own orders has to be a safe one.
-    pub fn judge_restart(&mut self, i: usize) {
+    pub fn judge_restart(&mut self, i: usize, is_reboot: bool) {
         let Some(run) = &mut self.run else { return };
         let is_first = run.restarted.insert(i);
         self.require(is_first, "a host was restarted twice");
         // A reboot that muster could not foresee may have just taken another host away.
-        if !self.hosts[i].is_up() || self.hosts.iter().any(|host| host.boots > 0) {
+        if !self.hosts[i].is_up() || self.has_crashed {
             return;
         }
         let keeps_quorum = !self.members.contains(&i)
@@ -254,18 +261,26 @@ impl World {
             .iter()
             .any(|(other, node)| *other != name && is_open(node));
         self.require(
-            !could_move || !self.pods.values().any(|pod| pod.node == name),
+            !could_move
+                || !self
+                    .pods
+                    .values()
+                    .any(|pod| pod.node == name && self.could_move(pod)),
             "a node restarted under its pods",
+        );
+        self.judge_loss(|_, pod| pod.node == name, !is_reboot);
+        let is_attached = self
+            .attached_until
+            .is_some_and(|until| until > Instant::now());
+        self.require(
+            !is_reboot || !is_attached,
+            "a host went down with a volume attached",
         );
     }
 
     pub fn judge_start(&mut self, i: usize) {
         let host = &self.hosts[i];
-        let is_bad = host
-            .process
-            .as_ref()
-            .is_some_and(|process| process.environment.contains_key("BAD"));
-        let (Some(run), true) = (&mut self.run, is_bad) else {
+        let (Some(run), true) = (&mut self.run, host.has_bad_change()) else {
             return;
         };
         run.given_bad_change.insert(
@@ -294,6 +309,8 @@ impl World {
             "a host was wiped for a k0s.yaml that k0s refuses",
         );
         if let Some(kept) = kept {
+            let node = format!("h{i}");
+            self.judge_loss(|_, pod| pod.node == node, false);
             self.require(
                 !kept.contains(&i),
                 "a machine that the file keeps was wiped",
@@ -310,6 +327,7 @@ impl World {
         self.members.clear();
         self.nodes.clear();
         self.pods.clear();
+        self.apps.clear();
         self.tokens.clear();
         self.objects.maps.clear();
     }
@@ -336,6 +354,7 @@ impl World {
                 self.hosts[host].cut_until = Some(Instant::now() + Duration::from_secs(500))
             }
             Fault::Reboot => {
+                self.has_crashed = true;
                 self.reboot(host);
                 let has_quorum = self.has_quorum_without(None);
                 if let Some(run) = &mut self.run {
@@ -365,11 +384,10 @@ impl World {
         self.hosts[host].is_up() && self.members.contains(&host) && self.has_quorum_without(None)
     }
 
-    /// What happens by itself: timers fire, kubelets register, and pods stop.
+    /// What happens by itself: timers fire, kubelets register, and pods come and go.
     pub fn advance(&mut self) {
         let now = Instant::now();
-        self.pods
-            .retain(|_, pod| pod.gone_at.is_none_or(|at| at > now));
+
         // A fleet of thousands is only ever planned, and never has a transaction open.
         for i in 0..self.hosts.len() * usize::from(self.hosts.len() < 200) {
             if self.hosts[i]
@@ -382,6 +400,7 @@ impl World {
             }
             self.register(i);
         }
+        self.run_workloads();
     }
 
     pub fn register(&mut self, i: usize) {
@@ -389,49 +408,9 @@ impl World {
             && self.hosts[i].runs_pods()
             && !self.nodes.contains_key(&format!("h{i}"))
         {
-            let node = json!({"metadata": {"name": format!("h{i}"), "resourceVersion": "0", "labels": {}, "annotations": {}}, "spec": {}});
+            let node = json!({"metadata": {"name": format!("h{i}"), "resourceVersion": "0", "labels": {"kubernetes.io/hostname": format!("h{i}")}, "annotations": {}}, "spec": {}});
             self.nodes.insert(format!("h{i}"), node);
         }
-    }
-
-    /// Puts a pod on the emptiest node that takes any, and by preference on one without a taint.
-    pub fn schedule(&mut self) {
-        let load = |name: &String| {
-            self.pods
-                .values()
-                .filter(|pod| pod.node == *name && pod.gone_at.is_none())
-                .count()
-        };
-        let open = self
-            .nodes
-            .iter()
-            .filter(|(_, node)| node["spec"]["unschedulable"] != true);
-        let best = open
-            .min_by_key(|(name, node)| {
-                (
-                    node["spec"]["taints"].as_array().map_or(0, Vec::len),
-                    load(name),
-                )
-            })
-            .map(|(name, _)| name.clone());
-        let name = format!("pod{}", self.next_serial());
-        self.pods.insert(
-            name,
-            Pod {
-                node: best.unwrap_or_default(),
-                ready_at: Instant::now() + Duration::from_secs(1),
-                gone_at: None,
-            },
-        );
-    }
-
-    pub fn deploy(&mut self, replicas: usize) {
-        (0..replicas).for_each(|_| self.schedule());
-        self.pods
-            .values_mut()
-            .for_each(|pod| pod.ready_at = Instant::now());
-        self.min_available = replicas / 2;
-        self.starts.clear();
     }
 
     /// All that a run has left behind.
@@ -465,6 +444,14 @@ impl World {
                 || node["spec"].to_string().contains("muster")
             {
                 found.push(format!("{name} has muster's cordon or taint"));
+            }
+            if !node["metadata"]["annotations"]["muster/baseline"].is_null() {
+                found.push(format!("{name} has a baseline"));
+            }
+        }
+        for (name, pod) in &self.pods {
+            if pod.gone_at.is_none() && (pod.detached.is_some() || name.starts_with("muster")) {
+                found.push("a pod is astray".to_owned());
             }
         }
         found

@@ -569,6 +569,23 @@ impl Lab {
                 "{}",
                 node["spec"]
             );
+            assert!(
+                node["metadata"]["annotations"]["muster/baseline"].is_null(),
+                "{}",
+                node["metadata"]
+            );
+        }
+        for pod in self.get("/api/v1/pods").unwrap()["items"]
+            .as_array()
+            .unwrap()
+        {
+            let metadata = &pod["metadata"];
+            let is_ours = metadata["annotations"]["muster/detached"].is_string()
+                || metadata["labels"]["muster/probe"].is_string();
+            assert!(
+                !is_ours || metadata["deletionTimestamp"].is_string(),
+                "{metadata}"
+            );
         }
         let tokens = self
             .get("/api/v1/namespaces/kube-system/secrets?fieldSelector=type%3Dbootstrap.kubernetes.io/token")

@@ -4,6 +4,7 @@
 mod adoption;
 mod bare;
 mod binaries;
+mod canary;
 mod converge;
 mod faults;
 mod harness;
@@ -13,15 +14,19 @@ mod lifecycle;
 mod objects;
 mod rebuild;
 mod runner;
+mod services;
 mod single;
 mod skew;
 mod ssh;
 mod sudo;
+mod traffic;
 mod watch;
 
 /// The longest come first, so that the labs that run side by side end together.
 fn main() -> std::process::ExitCode {
     runner::run(vec![
+        services::suite(),
+        canary::suite(),
         faults::suite(),
         interruption::suite(),
         lifecycle::suite(),

@@ -46,8 +46,7 @@ fn play_pods(
             text("name")
         );
         if text("deletionTimestamp").is_empty() && pod["status"]["phase"] == "Pending" {
-            let status =
-                json!({"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]});
+            let status = json!({"phase": "Running", "podIP": "10.244.0.1", "conditions": [{"type": "Ready", "status": "True"}]});
             api.call(
                 "PATCH",
                 &format!("{path}/status"),
@@ -70,6 +69,17 @@ fn play_pods(
         }
     }
     Ok(())
+}
+
+/// Where pods are played, muster's probe pod is played too.
+pub fn offer_pause_image() -> Result {
+    if read(SWITCH)?.trim().is_empty() {
+        return Ok(());
+    }
+    crate::write(
+        "/run/k0s/containerd-cri.toml",
+        "sandbox_image = \"lab.invalid/idle:1\"\n",
+    )
 }
 
 pub fn kubelet(data_dir: &str, node: &str) -> Result {

@@ -141,7 +141,12 @@ fn dispatch(arguments: &[&str]) -> Result {
         ["restore", rest @ .., archive] => {
             backup::restore(archive, &Flags::plain(rest, &["data-dir", "config-out"])?)?
         }
-        ["kubectl", rest @ ..] => return Err(Command::new("kubectl").args(rest).exec().into()),
+        ["kubectl", rest @ ..] => {
+            return Err(Command::new("/opt/lab/bin/kubectl")
+                .args(rest)
+                .exec()
+                .into());
+        }
         ["light-kubelet", data_dir, node] => light::kubelet(data_dir, node)?,
         other => return Err(format!("unknown command {other:?} for \"k0s\"").into()),
     }
@@ -149,7 +154,10 @@ fn dispatch(arguments: &[&str]) -> Result {
 }
 
 fn main() {
-    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let mut arguments: Vec<String> = std::env::args().collect();
+    if arguments.remove(0).ends_with("kubectl") {
+        arguments.insert(0, "kubectl".to_owned());
+    }
     if let Err(error) = dispatch(&arguments.iter().map(String::as_str).collect::<Vec<_>>()) {
         eprintln!("Error: {error}");
         std::process::exit(1);

@@ -77,12 +77,21 @@ fn start_containerd(data_dir: &str, pause: &Value) -> Result {
             .unwrap_or("quay.io/k0sproject/pause"),
         pause["version"].as_str().unwrap_or("3.10.1")
     );
-    let cri = format!(
-        "[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"{image}\"\nrestrict_oom_score_adj = true\n"
+    let mut cri = format!(
+        "version = 2\n[plugins.\"io.containerd.grpc.v1.cri\"]\nsandbox_image = \"{image}\"\n"
     );
+    // k0s merges the drop-ins as TOML. Appending does the same for those that open tables of their own.
+    for drop_in in glob::glob("/etc/k0s/containerd.d/*.toml")? {
+        let text = std::fs::read_to_string(drop_in?)?;
+        let own = text
+            .lines()
+            .filter(|line| !cri.lines().any(|known| known == *line));
+        cri += &own.map(|line| format!("{line}\n")).collect::<String>();
+    }
+    write("/run/k0s/containerd-cri.toml", &cri)?;
     write(
         "/etc/k0s/containerd.toml",
-        format!("# k0s_managed=true\nversion = 2\n{cri}"),
+        "# k0s_managed=true\nversion = 2\nimports = [\"/run/k0s/containerd-cri.toml\"]\n",
     )?;
     let defaults = format!(
         "root={data_dir}/containerd state=/run/k0s/containerd address={SOCKET} config=/etc/k0s/containerd.toml log-level=warn"
@@ -144,6 +153,7 @@ pub fn start(flags: &Flags, own_token: Option<&dyn Fn() -> Result<String>>) -> R
     let setting =
         |key: &str| serde_json::from_str::<Value>(profile["data"][key].as_str().unwrap_or("null"));
     if exists(light::SWITCH) {
+        light::offer_pause_image()?;
         let own = std::env::args().next().ok_or("no program name")?;
         supervise(
             "kubelet",

@@ -26,7 +26,18 @@ pub async fn a_hook_gets_its_variables_and_can_be_cancelled(rig: &impl Rig) {
         assert!(!rig.is_sleeping());
     }
 
-    rig.write("/var/lib/muster/owed.install.after", "1\n", 0o600);
+    let check = |command: &str| Op::Check {
+        paths: paths(),
+        command: command.to_owned(),
+        node: "h1".to_owned(),
+        limit: Duration::from_secs(5),
+    };
+    host.twice(check("echo ${MUSTER_NODE} >> /srv/checked"))
+        .await;
+    assert_eq!(rig.file("/srv/checked").unwrap().0, "h1\nh1\n");
+    host.fails(check("false"), "exit status 1").await;
+
+    host.twice(Op::OweHook(HookPoint::AfterInstall)).await;
     assert_eq!(
         host.facts(&[]).await.owed_hooks,
         [HookPoint::AfterInstall].into()

@@ -175,6 +175,28 @@ pub async fn the_timer_rolls_back_unless_it_is_rearmed(rig: &impl Rig) {
     assert_eq!(host.variable().await, "1");
 }
 
+pub async fn a_disarmed_transaction_stays_open(rig: &impl Rig) {
+    let host = Host::installed(rig).await;
+    let disarm = Op::Disarm {
+        transaction: "t".to_owned(),
+    };
+    host.ok(commit(
+        "t",
+        vec![host.put(ENV, "A=2\n").await],
+        Some(Duration::from_secs(5)),
+    ))
+    .await;
+    assert!(!answer::was_rolled_back(&host.twice(disarm.clone()).await));
+    host.ok(restart("t")).await;
+    sleep(Duration::from_secs(6)).await;
+    let facts = host.facts(&[]).await;
+    assert!(facts.open_transaction.unwrap().disarmed && !facts.timer_armed);
+    assert_eq!(host.variable().await, "2");
+    assert!(host.end("t", Verdict::RollBack).await);
+    assert_eq!(host.variable().await, "1");
+    assert!(answer::was_rolled_back(&host.twice(disarm).await));
+}
+
 pub async fn a_reboot_keeps_the_transaction_open(rig: &impl Rig) {
     let host = Host::installed(rig).await;
     let boot = host.facts(&[]).await.boot;

@@ -1,0 +1,173 @@
+//! What this run is doing to nodes and pods, which the API does not show, or not yet.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::config::HostId;
+use crate::facts::resources::{Pod, WorkloadId};
+
+/// The scheduler tries a pod again within ten seconds of a change to a node.
+const SCHEDULER_BACKOFF: Duration = Duration::from_secs(12);
+/// A kube-proxy that has lost its API server backs off, and until it is back sends requests to the
+/// pods that it last knew.
+const PROXY_BACKOFF: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Draining,
+    /// Its kubelet may stop at any moment, so its pods' status counts for nothing.
+    Restarting,
+    Back,
+}
+
+/// A node that is out for this run.
+struct Flight {
+    host: HostId,
+    node: String,
+    stage: Stage,
+    /// How many pods of each workload its drain has yet to deal with.
+    due: BTreeMap<WorkloadId, usize>,
+    /// How many it has evicted with no replacement waiting.
+    taken: BTreeMap<WorkloadId, usize>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    /// The oldest first.
+    flights: Vec<Flight>,
+    /// The UIDs of the pods whose eviction has been asked for.
+    going: BTreeSet<String>,
+    /// The node and workload of each pod that is detached and not going, by UID.
+    detached: BTreeMap<String, (HostId, WorkloadId)>,
+    released_at: Option<Instant>,
+    api_restarted_at: Option<Instant>,
+}
+
+impl Ledger {
+    fn flight(&mut self, host: HostId) -> Option<&mut Flight> {
+        self.flights.iter_mut().find(|flight| flight.host == host)
+    }
+
+    fn older(&self, host: HostId) -> impl Iterator<Item = &Flight> {
+        self.flights
+            .iter()
+            .take_while(move |flight| flight.host != host)
+    }
+
+    pub(super) fn enter(&mut self, host: HostId, node: &str) {
+        self.flights.retain(|flight| flight.host != host);
+        self.flights.push(Flight {
+            host,
+            node: node.to_owned(),
+            stage: Stage::Draining,
+            due: BTreeMap::new(),
+            taken: BTreeMap::new(),
+        });
+    }
+
+    pub(super) fn set_due(&mut self, host: HostId, workloads: impl Iterator<Item = WorkloadId>) {
+        if let Some(flight) = self.flight(host) {
+            flight.due.clear();
+            for id in workloads {
+                *flight.due.entry(id).or_default() += 1;
+            }
+        }
+    }
+
+    pub(super) fn begin_restart(&mut self, host: HostId) {
+        if let Some(flight) = self.flight(host) {
+            flight.stage = Stage::Restarting;
+            flight.due.clear();
+        }
+    }
+
+    pub fn release(&mut self, host: HostId) {
+        if let Some(flight) = self.flight(host) {
+            flight.stage = Stage::Back;
+            self.released_at = Some(Instant::now());
+        }
+    }
+
+    pub fn leave(&mut self, host: HostId) {
+        self.flights.retain(|flight| flight.host != host);
+        self.detached.retain(|_, (on, _)| *on != host);
+    }
+
+    pub fn note_api_restart(&mut self) {
+        self.api_restarted_at = Some(Instant::now());
+    }
+
+    pub(super) fn detach(&mut self, host: HostId, pod: &Pod) {
+        self.detached
+            .insert(pod.metadata.uid.clone(), (host, pod.workload()));
+    }
+
+    /// For a pod that is handed back, or has gone.
+    pub(super) fn forget_detached(&mut self, uid: &str) {
+        self.detached.remove(uid);
+    }
+
+    pub(super) fn set_going(&mut self, pod: &Pod, is_going: bool) {
+        if is_going {
+            self.going.insert(pod.metadata.uid.clone());
+        } else {
+            self.going.remove(&pod.metadata.uid);
+        }
+    }
+
+    pub(super) fn evicted(&mut self, host: HostId, pod: &Pod) {
+        if self.detached.remove(&pod.metadata.uid).is_none()
+            && let Some(flight) = self.flight(host)
+        {
+            *flight.taken.entry(pod.workload()).or_default() += 1;
+        }
+    }
+
+    pub(super) fn is_going(&self, pod: &Pod) -> bool {
+        self.going.contains(&pod.metadata.uid)
+    }
+
+    pub(super) fn is_detached(&self, pod: &Pod) -> bool {
+        self.detached.contains_key(&pod.metadata.uid)
+    }
+
+    pub(super) fn is_restarting(&self, node: &str) -> bool {
+        self.flights
+            .iter()
+            .any(|flight| flight.node == node && flight.stage == Stage::Restarting)
+    }
+
+    pub(super) fn detached_of(&self, id: &WorkloadId) -> usize {
+        self.detached.values().filter(|(_, of)| of == id).count()
+    }
+
+    pub(super) fn due_before(&self, host: HostId, id: &WorkloadId) -> usize {
+        self.older(host)
+            .filter_map(|flight| flight.due.get(id))
+            .sum()
+    }
+
+    pub(super) fn taken_by_others(&self, host: HostId, id: &WorkloadId) -> usize {
+        let others = self.flights.iter().filter(|flight| flight.host != host);
+        others.filter_map(|flight| flight.taken.get(id)).sum()
+    }
+
+    /// Whether a pod that finds no node now may find one soon, with no help from `host`'s drain.
+    pub(super) fn may_get_room(&self, host: HostId) -> bool {
+        let mut others = self.flights.iter().filter(|flight| flight.host != host);
+        others.any(|flight| flight.stage == Stage::Restarting)
+            || self
+                .older(host)
+                .any(|flight| flight.stage == Stage::Draining)
+            || self
+                .released_at
+                .is_some_and(|at| at.elapsed() < SCHEDULER_BACKOFF)
+    }
+
+    pub(super) fn may_proxies_lag(&self) -> bool {
+        self.api_restarted_at
+            .is_some_and(|at| at.elapsed() < PROXY_BACKOFF)
+    }
+}

@@ -1,0 +1,145 @@
+//! A copy of the cluster's pods, listed once and then kept up by a watch. All drains share it, so
+//! the API's work does not grow with pods times nodes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::sync::MutexGuard;
+use tokio::time::Instant;
+
+use super::Drains;
+use crate::facts::resources::{Pod, Workload, WorkloadId};
+use crate::kube::{Api, ApiError, PodEvent};
+
+/// How long a workload's size, once read, is taken to be true.
+const OWNER_FRESH: Duration = Duration::from_secs(3);
+
+/// A pod, and since when it has been seen as it is.
+pub struct Entry {
+    pub pod: Pod,
+    /// When it was last seen to turn Ready; absent if it was from the start.
+    pub ready_at: Option<Instant>,
+    /// Whether it has been seen in its Services' endpoints since then.
+    pub in_endpoints: bool,
+    pub unschedulable_at: Option<Instant>,
+}
+
+/// One workload.
+#[derive(Default)]
+pub struct Group {
+    /// By UID.
+    pub pods: BTreeMap<String, Entry>,
+    /// Absent for a kind whose size muster cannot read.
+    pub owner: Option<Workload>,
+    owner_read_at: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct Mirror {
+    groups: BTreeMap<WorkloadId, Group>,
+    /// Each pod's workload, which changes when a pod is orphaned.
+    homes: BTreeMap<String, WorkloadId>,
+    /// Where the watch goes on; absent while the pods have to be listed.
+    version: Option<String>,
+    refreshed_at: Option<Instant>,
+}
+
+impl Group {
+    pub async fn read_owner(&mut self, api: &Api, id: &WorkloadId) -> Result<(), ApiError> {
+        if self
+            .owner_read_at
+            .is_none_or(|at| at.elapsed() >= OWNER_FRESH)
+        {
+            self.owner = api.workload(id).await?;
+            self.owner_read_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+}
+
+impl Mirror {
+    pub fn group(&mut self, id: &WorkloadId) -> &mut Group {
+        self.groups.entry(id.clone()).or_default()
+    }
+
+    fn remove(&mut self, uid: &str) -> Option<Entry> {
+        let home = self.homes.remove(uid)?;
+        self.group(&home).pods.remove(uid)
+    }
+
+    fn put(&mut self, pod: Pod) {
+        let now = Instant::now();
+        let uid = pod.metadata.uid.clone();
+        let before = self.remove(&uid);
+        let (ready_at, in_endpoints) = match &before {
+            Some(before) if before.pod.is_ready() => (before.ready_at, before.in_endpoints),
+            None if self.refreshed_at.is_none() => (None, true),
+            _ => (Some(now), false),
+        };
+        let unschedulable_at = pod.unschedulable().map(|_| {
+            before
+                .and_then(|before| before.unschedulable_at)
+                .unwrap_or(now)
+        });
+        let home = pod.workload();
+        let entry = Entry {
+            pod,
+            ready_at,
+            in_endpoints,
+            unschedulable_at,
+        };
+        self.group(&home).pods.insert(uid.clone(), entry);
+        self.homes.insert(uid, home);
+    }
+
+    async fn list(&mut self, api: &Api) -> Result<(), ApiError> {
+        let listing = api.all_pods().await?;
+        let mut gone = self.homes.clone();
+        for pod in listing.items {
+            gone.remove(&pod.metadata.uid);
+            self.put(pod);
+        }
+        for uid in gone.keys() {
+            self.remove(uid);
+        }
+        self.version = Some(listing.version);
+        Ok(())
+    }
+
+    async fn watch(&mut self, api: &Api, version: &str) -> Result<(), ApiError> {
+        let events = match api.pod_events(version).await {
+            Err(error) if error.is(410) => return self.list(api).await,
+            events => events?,
+        };
+        for event in events {
+            match event {
+                PodEvent::Added(pod) | PodEvent::Modified(pod) => {
+                    self.version = Some(pod.metadata.resource_version.clone());
+                    self.put(pod);
+                }
+                PodEvent::Deleted(pod) => {
+                    self.remove(&pod.metadata.uid);
+                    self.version = Some(pod.metadata.resource_version);
+                }
+                PodEvent::Error(_) => return self.list(api).await,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drains {
+    /// The pods as they were at some moment since this was called.
+    pub(super) async fn view(&self, api: &Api) -> Result<MutexGuard<'_, Mirror>, ApiError> {
+        let asked_at = Instant::now();
+        let mut mirror = self.mirror.lock().await;
+        if mirror.refreshed_at.is_none_or(|at| at <= asked_at) {
+            match mirror.version.clone() {
+                Some(version) => mirror.watch(api, &version).await?,
+                None => mirror.list(api).await?,
+            }
+            mirror.refreshed_at = Some(Instant::now());
+        }
+        Ok(mirror)
+    }
+}

@@ -1,0 +1,132 @@
+//! Waiting for the workloads that a drain disturbed to have their pods again.
+
+use super::mirror::Group;
+use super::patiently;
+use crate::config::HostId;
+use crate::exec::context::Context;
+use crate::exec::error::StepError;
+use crate::facts::baseline::{Baseline, Strength};
+use crate::facts::resources::WorkloadId;
+use crate::kube::ApiError;
+use crate::plan::{Shortfall, StepName, WorkloadWait};
+use crate::retry::Progress;
+
+/// A workload that lacks pods.
+struct Short {
+    workload: WorkloadId,
+    description: String,
+    is_unschedulable: bool,
+}
+
+fn ready(group: &Group) -> usize {
+    group.active().filter(|entry| entry.pod.is_ready()).count()
+}
+
+impl Short {
+    fn new(workload: &WorkloadId, group: &Group, expected: usize) -> Self {
+        let unready: Vec<_> = group
+            .active()
+            .map(|entry| &entry.pod)
+            .filter(|pod| !pod.is_ready())
+            .collect();
+        let mut description = format!("{workload} has {} of {expected} pods Ready", ready(group));
+        if let Some(pod) = unready.first() {
+            description += &format!(
+                "; pod {}: {}",
+                pod.metadata.name,
+                pod.unschedulable().unwrap_or(pod.state())
+            );
+        }
+        Self {
+            workload: workload.clone(),
+            description,
+            is_unschedulable: !unready.is_empty()
+                && unready.iter().all(|pod| pod.unschedulable().is_some()),
+        }
+    }
+}
+
+/// What other hosts' drains have taken is for those to wait for.
+async fn first_short(
+    context: &Context,
+    host: Option<HostId>,
+    workloads: &[Strength],
+) -> Result<Option<Short>, ApiError> {
+    if workloads.is_empty() {
+        return Ok(None);
+    }
+    let mut mirror = context.drains.view(&context.api).await?;
+    for Strength {
+        workload,
+        ready: before,
+    } in workloads
+    {
+        let group = mirror.group(workload);
+        let excused = host.map_or(0, |host| {
+            context.drains.ledger().taken_by_others(host, workload)
+        });
+        if ready(group) + excused < *before {
+            group.read_owner(&context.api, workload).await?;
+            let expected = group.at_most(*before);
+            if ready(group) + excused < expected
+                && (group.owner.is_some() || !group.pods.is_empty())
+            {
+                return Ok(Some(Short::new(workload, group, expected)));
+            }
+        }
+    }
+    Ok(None)
+}
+
+async fn disturbed(context: &Context, node: &str) -> Result<Vec<Strength>, ApiError> {
+    let node = context.api.node(node).await?;
+    Ok(node
+        .as_ref()
+        .and_then(Baseline::of)
+        .unwrap_or_default()
+        .workloads)
+}
+
+/// Whether the workloads in the node's baseline are known to have their pods.
+pub async fn are_back(context: &Context, node: &str) -> bool {
+    let Ok(workloads) = disturbed(context, node).await else {
+        return false;
+    };
+    matches!(first_short(context, None, &workloads).await, Ok(None))
+}
+
+async fn look(
+    context: &Context,
+    host: HostId,
+    wait: &WorkloadWait,
+    workloads: &mut Vec<Strength>,
+) -> Result<Progress, StepError> {
+    let Some(short) = first_short(context, Some(host), workloads).await? else {
+        return Ok(Progress::Done);
+    };
+    if short.is_unschedulable && wait.shortfall == Shortfall::FailsIfScheduled {
+        context.warn(Some(host), short.description.as_str());
+        workloads.retain(|one| one.workload != short.workload);
+    }
+    Ok(Progress::Waiting(short.description))
+}
+
+pub async fn await_workloads(
+    context: &Context,
+    host: HostId,
+    wait: &WorkloadWait,
+) -> Result<(), StepError> {
+    let mut workloads = disturbed(context, &wait.node).await?;
+    let looking = async || patiently(look(context, host, wait, &mut workloads).await);
+    match context
+        .wait(host, StepName::Workloads, wait.timeout, looking)
+        .await
+    {
+        Err(StepError::GaveUp(late)) if wait.shortfall == Shortfall::Warns => {
+            context.warn(Some(host), late.to_string())
+        }
+        other => other?,
+    }
+    context.api.edit_node(&wait.node, Baseline::remove).await?;
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! Leaves a host as its task's rollback says, after a failure or for an earlier run.
+
+use super::error::StepError;
+use super::health;
+use super::task::Running;
+use super::transaction::Transaction;
+use crate::event::HostState;
+use crate::facts::OpenTransaction;
+use crate::host::Verdict;
+use crate::plan::{HealthCheck, Recovery, Rollback, Step};
+
+impl Running<'_> {
+    fn is_back_in_service(&self) -> bool {
+        self.transaction.as_ref().is_some_and(|open| open.disarmed)
+    }
+
+    /// A host that cannot be drained is not restarted: that would do what the checks are there to prevent.
+    async fn take_out_of_service(&mut self) -> Result<(), StepError> {
+        if self.is_back_in_service() {
+            self.run_all(&self.task.rollback_steps.before).await?;
+        }
+        Ok(())
+    }
+
+    async fn restore_files(&mut self, health: Option<&HealthCheck>) -> HostState {
+        let (context, host) = (self.context, self.host);
+        if let Err(error) = self.take_out_of_service().await {
+            context.warn(
+                Some(host),
+                format!("it is not rolled back, as it cannot be taken out of service: {error}"),
+            );
+            return HostState::Unconfirmed { restarted: true };
+        }
+        let Some(open) = self.transaction.take() else {
+            return context.state(Some(host));
+        };
+        let state = open.roll_back(context, health).await;
+        if state == HostState::RolledBack
+            && open.restarted
+            && let Err(error) = self.run_all(&self.task.rollback_steps.proof).await
+        {
+            return HostState::RollbackFailed(error.to_string());
+        }
+        state
+    }
+
+    async fn end_transaction(&mut self) -> HostState {
+        let context = self.context;
+        let Some(open) = &self.transaction else {
+            return context.state(Some(self.host));
+        };
+        match &self.task.rollback {
+            Rollback::RestoreFiles { health } => self.restore_files(health.as_deref()).await,
+            Rollback::OnlyBeforeRestart { health } if !open.restarted => {
+                self.restore_files(health.as_deref()).await
+            }
+            Rollback::OnlyBeforeRestart { .. } => {
+                open.keep(context, HostState::NotRolledBack).await
+            }
+            Rollback::KeepInstalled => open.keep(context, HostState::NotJoined).await,
+            Rollback::Nothing => open.keep(context, HostState::Partway).await,
+        }
+    }
+
+    /// Ends a transaction that an earlier run left open.
+    async fn settle(&mut self, recovery: &Recovery) -> Result<Verdict, StepError> {
+        let (context, host) = (self.context, self.host);
+        let (health, proof) = match recovery {
+            Recovery::RollBack => return Ok(Verdict::RollBack),
+            Recovery::Keep(health) => {
+                let _ = health::prove(context, host, health).await;
+                return Ok(Verdict::Confirm);
+            }
+            Recovery::KeepIfHealthy { health, proof } => (health, proof),
+        };
+        // A kubelet that is not running cannot be drained.
+        if health::prove(context, host, health).await.is_err() {
+            return Ok(Verdict::RollBack);
+        }
+        match self.run_all(proof).await {
+            Ok(()) => Ok(Verdict::Confirm),
+            Err(error @ (StepError::Stopped | StepError::LockLost(_))) => Err(error),
+            Err(error) => {
+                context.warn(Some(host), error.to_string());
+                self.take_out_of_service().await?;
+                Ok(Verdict::RollBack)
+            }
+        }
+    }
+}
+
+/// Returns the state that the host is left in.
+pub async fn after_failure(running: &mut Running<'_>, step: &Step, error: &StepError) -> HostState {
+    let is_stopped = matches!(error, StepError::Stopped);
+    // Nothing has spoken against the change, so it is left for the next run to judge.
+    if let Some(open) = &running.transaction
+        && (matches!(step, Step::Recover { .. }) || (is_stopped && open.disarmed))
+    {
+        return HostState::Unconfirmed {
+            restarted: open.restarted,
+        };
+    }
+    let state = running.end_transaction().await;
+    let is_as_before = matches!(
+        state,
+        HostState::Unchanged | HostState::RolledBack | HostState::StillDown
+    );
+    if running.is_out_of_service
+        && is_as_before
+        && !running.context.stop.is_requested()
+        && let Err(error) = running.run_all(&running.task.rollback_steps.after).await
+    {
+        running.context.warn(
+            Some(running.host),
+            format!("the next apply has to finish here: {error}"),
+        );
+    }
+    state
+}
+
+/// Ends a transaction that an earlier run left open, without a second restart if it had got through.
+/// Whether or not the host comes back, the next round sees how it is.
+pub async fn recover(
+    running: &mut Running<'_>,
+    open: &OpenTransaction,
+    recovery: &Recovery,
+) -> Result<(), StepError> {
+    let (context, host) = (running.context, running.host);
+    running.transaction = Some(Transaction::resume(host, open));
+    let verdict = running.settle(recovery).await?;
+    let rolled_back = Transaction::resume(host, open)
+        .end(context, verdict)
+        .await?;
+    running.transaction = None;
+    let fate = if rolled_back { "rolled back" } else { "kept" };
+    context.note(
+        Some(host),
+        format!("the change that an earlier run left open is {fate}"),
+    );
+    if rolled_back && let Recovery::KeepIfHealthy { health, .. } = recovery {
+        let _ = health::prove(context, host, health).await;
+    }
+    Ok(())
+}

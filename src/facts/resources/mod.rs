@@ -1,0 +1,53 @@
+//! The few fields of Kubernetes objects that a rollout reads. A whole Node, with its list of images,
+//! is a hundred times the size.
+
+macro_rules! fields {
+    ($($name:ident { $($body:tt)* })*) => {$(
+        /// Part of the Kubernetes type of this name.
+        #[derive(Clone, Debug, Default, serde::Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name { $($body)* }
+    )*};
+}
+
+mod node;
+mod pod;
+mod selector;
+mod storage;
+mod workload;
+
+use std::collections::BTreeMap;
+
+pub use node::Node;
+pub use pod::{Eligibility, Pod};
+pub use storage::{Claim, PersistentVolume};
+pub use workload::{DisruptionBudget, NetworkPolicy, Service, Workload, WorkloadId};
+
+pub type Labels = BTreeMap<String, String>;
+
+fields! {
+    Metadata {
+        pub name: String,
+        pub namespace: String,
+        pub uid: String,
+        pub resource_version: String,
+        pub deletion_timestamp: Option<String>,
+        pub labels: Labels,
+        pub annotations: BTreeMap<String, String>,
+        pub owner_references: Vec<Owner>,
+    }
+    Owner { pub kind: String, pub name: String, pub uid: String, pub controller: bool }
+    Condition {
+        pub r#type: String,
+        pub status: String,
+        pub reason: String,
+        pub message: String,
+        pub last_transition_time: Option<String>,
+    }
+}
+
+impl Metadata {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}

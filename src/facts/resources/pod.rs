@@ -1,0 +1,253 @@
+//! Pods: whose they are, where they may run, and how they are doing.
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+
+use super::selector::{NodeSelector, Selector, has_all};
+use super::{Condition, Labels, Metadata, Node, Owner, WorkloadId};
+use crate::config::{Drain, Taint};
+use crate::facts::detached::{self, HASH_LABEL};
+
+/// The volume types that name a disk, which one node at a time can write to.
+const DISKS: [&str; 9] = [
+    "awsElasticBlockStore",
+    "azureDisk",
+    "cinder",
+    "fc",
+    "gcePersistentDisk",
+    "iscsi",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+];
+
+fields! {
+    Pod { pub metadata: Metadata, pub spec: PodSpec, pub status: PodStatus }
+    PodSpec {
+        pub node_name: String,
+        pub node_selector: Labels,
+        pub affinity: Affinity,
+        pub tolerations: Vec<Toleration>,
+        pub containers: Vec<Container>,
+        pub volumes: Vec<Volume>,
+    }
+    Affinity { pub node_affinity: NodeAffinity, pub pod_anti_affinity: PodAntiAffinity }
+    NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Option<NodeSelector>,
+    }
+    PodAntiAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Vec<PodAffinityTerm>,
+    }
+    PodAffinityTerm { pub label_selector: Option<Selector>, pub topology_key: String }
+    Toleration { pub key: String, pub operator: String, pub value: String, pub effect: String }
+    Container {
+        pub readiness_probe: Option<IgnoredAny>,
+        pub startup_probe: Option<IgnoredAny>,
+        pub volume_mounts: Vec<VolumeMount>,
+    }
+    VolumeMount { pub name: String, pub read_only: bool }
+    Volume {
+        pub name: String,
+        pub persistent_volume_claim: Option<ClaimSource>,
+        #[serde(flatten)]
+        pub other_source: BTreeMap<String, IgnoredAny>,
+    }
+    ClaimSource { pub claim_name: String }
+
+    PodStatus {
+        pub phase: String,
+        pub reason: String,
+        pub message: String,
+        #[serde(rename = "podIP")]
+        pub pod_ip: String,
+        pub conditions: Vec<Condition>,
+        pub container_statuses: Vec<ContainerStatus>,
+    }
+    ContainerStatus {
+        #[serde(rename = "containerID")]
+        pub container_id: String,
+        pub state: ContainerState,
+    }
+    ContainerState { pub waiting: Option<ContainerWaiting> }
+    ContainerWaiting { pub reason: String }
+}
+
+/// What the drain settings say of a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eligibility {
+    Ignored,
+    Evictable,
+    /// They forbid evicting it, for this reason.
+    Blocks(&'static str),
+}
+
+impl Volume {
+    fn is(&self, source: &str) -> bool {
+        self.other_source.contains_key(source)
+    }
+
+    pub fn is_disk(&self) -> bool {
+        DISKS.iter().any(|source| self.is(source))
+    }
+
+    /// Whether it may be attached to the node.
+    pub fn is_attachable(&self) -> bool {
+        self.persistent_volume_claim.is_some() || self.is("ephemeral") || self.is_disk()
+    }
+}
+
+impl Pod {
+    pub fn controller(&self) -> Option<&Owner> {
+        self.metadata
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller)
+    }
+
+    /// A Deployment names each ReplicaSet after itself and the hash of its template.
+    pub fn workload(&self) -> WorkloadId {
+        let namespace = &self.metadata.namespace;
+        if let Some(origin) = detached::origin(self).or_else(|| detached::Origin::of(self))
+            && let Some(name) = origin.deployment()
+        {
+            return WorkloadId::new("Deployment", namespace, name);
+        }
+        match self.controller() {
+            Some(owner) => WorkloadId::new(&owner.kind, namespace, &owner.name),
+            None => WorkloadId::new("Pod", namespace, &self.metadata.name),
+        }
+    }
+
+    /// The pod as selectors see it once it is detached.
+    pub fn without_hash(&self) -> Self {
+        let mut pod = self.clone();
+        pod.metadata.labels.remove(HASH_LABEL);
+        pod
+    }
+
+    pub fn is_bare(&self) -> bool {
+        self.controller().is_none() && detached::origin(self).is_none()
+    }
+
+    pub fn is_of_daemon_set(&self) -> bool {
+        self.controller()
+            .is_some_and(|owner| owner.kind == "DaemonSet")
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it runs, or is going to.
+    pub fn is_active(&self) -> bool {
+        !self.is_finished() && !self.is_terminating()
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.conditions.iter().find(|one| one.r#type == kind)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_active()
+            && self
+                .condition("Ready")
+                .is_some_and(|ready| ready.status == "True")
+    }
+
+    /// The scheduler's reason, if it has found no node.
+    pub fn unschedulable(&self) -> Option<&str> {
+        let scheduled = self.condition("PodScheduled")?;
+        (scheduled.status == "False" && scheduled.reason == "Unschedulable")
+            .then_some(&scheduled.message)
+    }
+
+    /// What keeps a container from running, or else the phase.
+    pub fn state(&self) -> &str {
+        let mut containers = self.status.container_statuses.iter();
+        let waiting = containers.find_map(|container| container.state.waiting.as_ref());
+        waiting.map_or(&self.status.phase, |waiting| &waiting.reason)
+    }
+
+    /// Whether a kubelet that starts calls it not Ready until it has probed it.
+    pub fn is_probed(&self) -> bool {
+        let mut containers = self.spec.containers.iter();
+        containers.any(|one| one.readiness_probe.is_some() || one.startup_probe.is_some())
+    }
+
+    pub fn has_empty_dir(&self) -> bool {
+        self.spec.volumes.iter().any(|volume| volume.is("emptyDir"))
+    }
+
+    pub fn writes_host_path(&self) -> bool {
+        let mounts = self
+            .spec
+            .containers
+            .iter()
+            .flat_map(|one| &one.volume_mounts);
+        mounts.filter(|mount| !mount.read_only).any(|mount| {
+            let mut volumes = self.spec.volumes.iter();
+            volumes.any(|volume| volume.name == mount.name && volume.is("hostPath"))
+        })
+    }
+
+    pub fn claim_names(&self) -> impl Iterator<Item = &str> {
+        let volumes = self.spec.volumes.iter();
+        volumes
+            .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
+    }
+
+    /// kubectl's rules, in kubectl's order.
+    pub fn eligibility(&self, drain: &Drain) -> Eligibility {
+        let of_daemon_set = self.is_of_daemon_set() && !self.is_finished();
+        let is_static = self
+            .metadata
+            .annotations
+            .contains_key("kubernetes.io/config.mirror");
+        if of_daemon_set && !drain.ignore_daemon_sets {
+            Eligibility::Blocks("belongs to a DaemonSet, and `ignoreDaemonSets` is false")
+        } else if of_daemon_set || is_static {
+            Eligibility::Ignored
+        } else if self.is_finished() {
+            Eligibility::Evictable
+        } else if self.has_empty_dir() && !drain.delete_empty_dir_data {
+            Eligibility::Blocks("has emptyDir data, and `deleteEmptyDirData` is false")
+        } else if self.is_bare() && !drain.force {
+            Eligibility::Blocks("has no controller to replace it, and `force` is false")
+        } else {
+            Eligibility::Evictable
+        }
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.spec.tolerations.iter().any(|toleration| {
+            (toleration.effect.is_empty() || toleration.effect == taint.effect)
+                && (toleration.key.is_empty() || toleration.key == taint.key)
+                && (toleration.operator == "Exists" || toleration.value == taint.value)
+        })
+    }
+
+    /// By its node selector and its required node affinity.
+    pub fn accepts(&self, node: &Node) -> bool {
+        let required = self.spec.affinity.node_affinity.required.as_ref();
+        has_all(&node.metadata.labels, &self.spec.node_selector)
+            && required.is_none_or(|selector| selector.selects(node))
+    }
+
+    /// The node labels whose value it may not share with `other`.
+    pub fn avoids<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
+        let terms = self.spec.affinity.pod_anti_affinity.required.iter();
+        terms.filter_map(|term| {
+            let selector = term.label_selector.as_ref()?;
+            selector
+                .selects(&other.metadata.labels)
+                .then_some(&term.topology_key)
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! What owns pods, and what sends them requests.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::pods::label_query;
+use super::{Api, ApiError, encode};
+use crate::facts::Workloads;
+use crate::facts::resources::{Pod, Service, Workload, WorkloadId};
+
+impl Api {
+    async fn selected_pods(
+        &self,
+        selector: Option<&str>,
+    ) -> Result<Option<BTreeSet<String>>, ApiError> {
+        if selector.is_none() {
+            return Ok(None);
+        }
+        let pods: Vec<Pod> = self.list("/api/v1/pods", &label_query(selector)).await?;
+        Ok(Some(pods.into_iter().map(|pod| pod.metadata.uid).collect()))
+    }
+
+    pub async fn workloads(&self, selector: Option<&str>) -> Result<Workloads, ApiError> {
+        let (pods, selected, deployments, stateful_sets) = Box::pin(futures::future::try_join4(
+            self.list("/api/v1/pods", ""),
+            self.selected_pods(selector),
+            self.list("/apis/apps/v1/deployments", ""),
+            self.list("/apis/apps/v1/statefulsets", ""),
+        ))
+        .await?;
+        let (budgets, services, network_policies, claims, volumes) =
+            Box::pin(futures::future::try_join5(
+                self.list("/apis/policy/v1/poddisruptionbudgets", ""),
+                self.list("/api/v1/services", ""),
+                self.list("/apis/networking.k8s.io/v1/networkpolicies", ""),
+                self.list("/api/v1/persistentvolumeclaims", ""),
+                self.list("/api/v1/persistentvolumes", ""),
+            ))
+            .await?;
+        Ok(Workloads {
+            pods,
+            selected,
+            deployments,
+            stateful_sets,
+            budgets,
+            services,
+            network_policies,
+            claims,
+            volumes,
+        })
+    }
+
+    /// `None` for a kind whose size muster cannot read. One that has been deleted has no replicas.
+    pub async fn workload(&self, id: &WorkloadId) -> Result<Option<Workload>, ApiError> {
+        let plural = match id.kind.as_str() {
+            "Deployment" => "deployments",
+            "StatefulSet" => "statefulsets",
+            "ReplicaSet" => "replicasets",
+            _ => return Ok(None),
+        };
+        let path = format!(
+            "/apis/apps/v1/namespaces/{}/{plural}/{}",
+            encode(&id.namespace),
+            encode(&id.name)
+        );
+        Ok(Some(self.get(&path).await?.unwrap_or_default()))
+    }
+
+    /// The UIDs of the pods that a Service sends requests to; `None` if it keeps no endpoints.
+    pub async fn endpoints(&self, service: &Service) -> Result<Option<BTreeSet<String>>, ApiError> {
+        let path = format!(
+            "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices",
+            encode(&service.metadata.namespace)
+        );
+        let selector = format!("kubernetes.io/service-name={}", service.metadata.name);
+        let slices: Vec<Value> = self.list(&path, &label_query(Some(&selector))).await?;
+        let endpoints = slices
+            .iter()
+            .filter_map(|slice| slice["endpoints"].as_array())
+            .flatten();
+        let ready = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false);
+        let uids = ready.filter_map(|endpoint| endpoint["targetRef"]["uid"].as_str());
+        Ok((!slices.is_empty()).then(|| uids.map(str::to_owned).collect()))
+    }
+}

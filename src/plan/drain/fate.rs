@@ -1,0 +1,159 @@
+//! What becomes of one pod when its node is drained.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::profile::Surge;
+use super::{DrainPlan, Profile};
+use crate::facts::resources::Pod;
+
+/// From the gentlest to the harshest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fate {
+    /// Its containers run on through the restart.
+    Stay,
+    /// It is evicted once a second copy serves.
+    ReplaceFirst,
+    /// It is evicted while its siblings serve.
+    Evict,
+    /// It is evicted though nothing stands in for it.
+    Interrupt,
+}
+
+/// Why a pod that was to move does not, as only the live cluster could tell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// A second copy cannot be made, as under a quota. One that takes the pod's place may be.
+    NoCopy(String),
+    /// No other node takes the replacement.
+    NoPlace(String),
+    /// A sibling has gone and found no other node, so nothing will stand in for this pod.
+    NoSibling(String),
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoCopy(why) => write!(f, "no second copy can be made: {why}"),
+            Self::NoPlace(why) => write!(f, "no other node takes a second copy: {why}"),
+            Self::NoSibling(why) => write!(f, "one of its pods finds no node: {why}"),
+        }
+    }
+}
+
+/// A fate, and the reason for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub fate: Fate,
+    pub why: &'static str,
+    /// Whether the pod is away until its node is back.
+    pub is_stranded: bool,
+}
+
+impl Decision {
+    /// What is lost goes last: it is away for less time, and not at all if the drain fails.
+    pub fn goes_last(self) -> bool {
+        self.is_stranded || self.fate == Fate::Interrupt
+    }
+}
+
+fn moves(fate: Fate, why: &'static str) -> Decision {
+    Decision {
+        fate,
+        why,
+        is_stranded: false,
+    }
+}
+
+impl DrainPlan {
+    /// For a pod that nothing stands in for.
+    fn stay_or_interrupt(&self, why: &'static str) -> Decision {
+        let fate = if self.keeps_containers {
+            Fate::Stay
+        } else {
+            Fate::Interrupt
+        };
+        moves(fate, why)
+    }
+
+    fn without_place(&self, profile: &Profile, why: &'static str) -> Decision {
+        match self.stay_or_interrupt(why).fate {
+            Fate::Stay => moves(Fate::Stay, why),
+            _ if profile.ready > 1 => Decision {
+                fate: Fate::Evict,
+                why,
+                is_stranded: true,
+            },
+            fate => Decision {
+                fate,
+                why,
+                is_stranded: true,
+            },
+        }
+    }
+
+    fn without_copy(&self, profile: &Profile, why: &'static str) -> Decision {
+        if profile.ready > 1 {
+            moves(Fate::Evict, why)
+        } else {
+            self.stay_or_interrupt(why)
+        }
+    }
+
+    /// The first fate that fits.
+    pub fn decide(&self, pod: &Pod, obstacle: Option<&Obstacle>) -> Decision {
+        let workload = pod.workload();
+        let profile = self.profiles.of(&workload);
+        let is_broken = profile.broken.contains(&pod.metadata.uid);
+        if !workload.has_replicas() {
+            return self.stay_or_interrupt("nothing would take over from it");
+        }
+        // Its replacement might not start either.
+        if self.keeps_containers && (profile.is_degraded || is_broken) {
+            return moves(Fate::Stay, "not all of its pods are Ready");
+        }
+        if is_broken {
+            return moves(Fate::Evict, "it is not Ready");
+        }
+        if let Some(Obstacle::NoSibling(_)) = obstacle {
+            return self.stay_or_interrupt("one of its pods finds no node");
+        }
+        if let Some(why) = profile.ties.get(&self.node) {
+            return self.without_place(profile, why);
+        }
+        if self.keeps_containers && profile.writes_to_host {
+            return moves(Fate::Stay, "it writes to this node's disk");
+        }
+        match (obstacle, profile.surge) {
+            (Some(Obstacle::NoPlace(_)), _) => {
+                self.without_place(profile, "no other node can take it")
+            }
+            (Some(_), _) => self.without_copy(profile, "no second copy can be made"),
+            (None, Surge::Barred(why)) => self.without_copy(profile, why),
+            (None, Surge::UpTo(_)) => {
+                moves(Fate::ReplaceFirst, "its strategy allows a second copy")
+            }
+        }
+    }
+
+    /// The other fates that the pod may meet, where its workload has `neighbours` more on this node.
+    pub(in crate::plan) fn fallbacks(&self, pod: &Pod, neighbours: usize) -> Vec<Fate> {
+        let first = self.decide(pod, None).fate;
+        let mut obstacles = Vec::new();
+        if first == Fate::ReplaceFirst {
+            obstacles.extend([
+                Obstacle::NoCopy(String::new()),
+                Obstacle::NoPlace(String::new()),
+            ]);
+        }
+        if first != Fate::Stay && (neighbours > 0 || self.keeps_containers) {
+            obstacles.push(Obstacle::NoSibling(String::new()));
+        }
+        let fates = obstacles
+            .iter()
+            .map(|obstacle| self.decide(pod, Some(obstacle)).fate);
+        fates.filter(|fate| *fate != first).collect()
+    }
+}

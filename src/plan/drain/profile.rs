@@ -1,0 +1,257 @@
+//! What each workload allows, worked out once from the facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::placement::Placement;
+use crate::facts::Workloads;
+use crate::facts::baseline::Baseline;
+use crate::facts::resources::{Claim, Node, PersistentVolume, Pod, Service, Workload, WorkloadId};
+
+/// One workload, as it was before the run.
+#[derive(Clone, Debug, Default)]
+pub struct Profile {
+    /// How many Ready pods it had.
+    pub ready: usize,
+    /// Whether that was fewer than it should have.
+    pub is_degraded: bool,
+    /// The UIDs of the pods that were not Ready. Nothing waits for them.
+    pub broken: BTreeSet<String>,
+    /// How many more than one of its pods a budget lets be away at once.
+    pub extra_allowance: usize,
+    /// How many second copies may run at once, or why none may.
+    pub surge: Surge,
+    /// How long a new pod has to be Ready before it counts.
+    pub min_ready: Duration,
+    pub services: Vec<Service>,
+    /// The nodes on which it has a pod that can run nowhere else, and why.
+    pub ties: BTreeMap<String, &'static str>,
+    /// Whether it has data in a host's own directories, which a pod that moves leaves behind.
+    pub writes_to_host: bool,
+    /// Whether the plan shows that it may be interrupted.
+    pub may_be_interrupted: bool,
+}
+
+/// Whether a workload's pods can be doubled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Surge {
+    UpTo(usize),
+    Barred(&'static str),
+}
+
+impl Default for Surge {
+    fn default() -> Self {
+        Self::Barred("it was not there when the plan was made")
+    }
+}
+
+/// The profile of every workload that has pods.
+#[derive(Clone, Default)]
+pub struct Profiles {
+    known: BTreeMap<WorkloadId, Profile>,
+    /// For a workload that is newer than the plan.
+    unknown: Profile,
+}
+
+/// The facts, by the names that pods know them by.
+struct Index<'a> {
+    facts: &'a Workloads,
+    placement: &'a Placement<'a>,
+    owners: BTreeMap<WorkloadId, &'a Workload>,
+    claims: BTreeMap<(&'a str, &'a str), &'a Claim>,
+    volumes: BTreeMap<&'a str, &'a PersistentVolume>,
+    /// The Ready pods that workloads had before an earlier run, which did not see them back.
+    recorded: BTreeMap<WorkloadId, usize>,
+}
+
+fn by_id<'a>(
+    kind: &'a str,
+    all: &'a [Workload],
+) -> impl Iterator<Item = (WorkloadId, &'a Workload)> {
+    all.iter().map(|one| {
+        (
+            WorkloadId::new(kind, &one.metadata.namespace, &one.metadata.name),
+            one,
+        )
+    })
+}
+
+impl<'a> Index<'a> {
+    fn new(facts: &'a Workloads, nodes: &BTreeMap<String, Node>, placement: &'a Placement) -> Self {
+        let claims = facts
+            .claims
+            .iter()
+            .map(|one| ((&*one.metadata.namespace, &*one.metadata.name), one));
+        let baselines = nodes.values().filter_map(Baseline::of);
+        let recorded = baselines.flat_map(|baseline| baseline.workloads);
+        Self {
+            facts,
+            placement,
+            owners: by_id("Deployment", &facts.deployments)
+                .chain(by_id("StatefulSet", &facts.stateful_sets))
+                .collect(),
+            claims: claims.collect(),
+            volumes: facts
+                .volumes
+                .iter()
+                .map(|one| (&*one.metadata.name, one))
+                .collect(),
+            recorded: recorded.map(|one| (one.workload, one.ready)).collect(),
+        }
+    }
+
+    fn claims(&self, pod: &'a Pod) -> impl Iterator<Item = &'a Claim> {
+        let names = pod.claim_names();
+        names.filter_map(|name| self.claims.get(&(&pod.metadata.namespace, name)).copied())
+    }
+
+    fn volumes(&self, pod: &'a Pod) -> Vec<&'a PersistentVolume> {
+        let claims = self.claims(pod);
+        claims
+            .filter_map(|claim| self.volumes.get(&*claim.spec.volume_name).copied())
+            .collect()
+    }
+
+    /// Whether detaching the pod would change what selects it.
+    fn is_selected_by_hash(&self, pod: &Pod) -> bool {
+        let detached = pod.without_hash();
+        let (before, after) = (&pod.metadata.labels, &detached.metadata.labels);
+        let mut policies = self
+            .facts
+            .network_policies
+            .iter()
+            .flat_map(|policy| policy.selectors());
+        self.facts
+            .services
+            .iter()
+            .any(|one| one.covers(pod) != one.covers(&detached))
+            || self
+                .facts
+                .budgets
+                .iter()
+                .any(|one| one.covers(pod) != one.covers(&detached))
+            || policies.any(|one| one.selects(before) != one.selects(after))
+    }
+
+    fn has_exclusive_volume(&self, pod: &'a Pod) -> bool {
+        self.claims(pod).any(|claim| !claim.is_shareable())
+            || pod.spec.volumes.iter().any(|volume| volume.is_disk())
+    }
+
+    fn surge(&self, id: &WorkloadId, pods: &[&'a Pod]) -> Surge {
+        let Some(deployment) = self.owners.get(id).filter(|_| id.kind == "Deployment") else {
+            return Surge::Barred("only a Deployment runs a second copy");
+        };
+        if deployment.max_surge() == 0 {
+            Surge::Barred("its strategy allows no second copy")
+        } else if pods.iter().any(|pod| self.has_exclusive_volume(pod)) {
+            Surge::Barred("a second copy could not use its volume")
+        } else if pods.iter().any(|pod| self.is_selected_by_hash(pod)) {
+            Surge::Barred("it is selected by its pod-template-hash")
+        } else {
+            Surge::UpTo(deployment.max_surge())
+        }
+    }
+
+    fn ties(&self, id: &WorkloadId, pods: &[&'a Pod]) -> BTreeMap<String, &'static str> {
+        let is_pinned = self
+            .owners
+            .get(id)
+            .is_some_and(|owner| !owner.spec.template.spec.node_name.is_empty());
+        let mut ties = BTreeMap::new();
+        for pod in pods {
+            let tie = if is_pinned {
+                Some("it names this node")
+            } else {
+                self.placement.tie(pod, pods, &self.volumes(pod))
+            };
+            ties.extend(tie.map(|why| (pod.spec.node_name.clone(), why)));
+        }
+        ties
+    }
+
+    fn writes_to_host(&self, pod: &'a Pod) -> bool {
+        pod.writes_host_path()
+            || self
+                .volumes(pod)
+                .iter()
+                .any(|volume| volume.spec.host_path.is_some())
+    }
+
+    fn profile(&self, id: &WorkloadId, pods: &[&'a Pod]) -> Profile {
+        let owner = self.owners.get(id);
+        let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| pod.is_ready());
+        let recorded = self.recorded.get(id).copied().unwrap_or(0);
+        let replicas = owner.map_or(pods.len().max(recorded), |owner| owner.spec.replicas);
+        // Where an earlier run has taken pods away, those that are starting are their replacements.
+        let broken = if recorded > ready.len() {
+            Vec::new()
+        } else {
+            unready
+        };
+        let ready = ready.len().max(recorded).min(replicas);
+        let budgets = self
+            .facts
+            .budgets
+            .iter()
+            .filter(|one| pods.iter().any(|pod| one.covers(pod)));
+        let services = self
+            .facts
+            .services
+            .iter()
+            .filter(|one| pods.iter().any(|pod| one.covers(pod)));
+        Profile {
+            ready,
+            is_degraded: ready < replicas,
+            broken: broken.iter().map(|pod| pod.metadata.uid.clone()).collect(),
+            extra_allowance: budgets
+                .map(|one| one.allowance().saturating_sub(1))
+                .min()
+                .unwrap_or(0),
+            surge: self.surge(id, pods),
+            min_ready: Duration::from_secs(owner.map_or(0, |owner| owner.spec.min_ready_seconds)),
+            services: services.cloned().collect(),
+            ties: self.ties(id, pods),
+            writes_to_host: pods.iter().any(|pod| self.writes_to_host(pod)),
+            may_be_interrupted: false,
+        }
+    }
+}
+
+impl Profiles {
+    pub(in crate::plan) fn new(
+        facts: &Workloads,
+        nodes: &BTreeMap<String, Node>,
+        placement: &Placement,
+    ) -> Self {
+        let index = Index::new(facts, nodes, placement);
+        let mut replicas: BTreeMap<WorkloadId, Vec<&Pod>> = BTreeMap::new();
+        for pod in facts
+            .pods
+            .iter()
+            .filter(|pod| pod.is_active() && !pod.is_of_daemon_set())
+        {
+            replicas.entry(pod.workload()).or_default().push(pod);
+        }
+        for id in index.recorded.keys() {
+            replicas.entry(id.clone()).or_default();
+        }
+        let known = replicas
+            .iter()
+            .map(|(id, pods)| (id.clone(), index.profile(id, pods)));
+        Self {
+            known: known.collect(),
+            unknown: Profile::default(),
+        }
+    }
+
+    pub fn of(&self, id: &WorkloadId) -> &Profile {
+        self.known.get(id).unwrap_or(&self.unknown)
+    }
+
+    pub(in crate::plan) fn allow_interruption(&mut self, id: &WorkloadId) {
+        if let Some(profile) = self.known.get_mut(id) {
+            profile.may_be_interrupted = true;
+        }
+    }
+}

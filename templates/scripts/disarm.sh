@@ -1,0 +1,13 @@
+# Takes the rollback timer away, and leaves the transaction open. Prints `undone` if it is too late.
+. ./common.sh
+
+exclusive
+first_line $transaction/id
+if [ "${line#* }" != "$id" ]; then
+  echo undone
+  exit 0
+fi
+: >$transaction/disarmed
+sync $transaction/disarmed
+systemctl stop muster-undo.timer 2>/dev/null || :
+rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service

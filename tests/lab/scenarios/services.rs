@@ -1,0 +1,116 @@
+//! What a client sees while three workers are rolled, with default settings and no budget.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Lab, NEW, OLD, eventually};
+use crate::runner::Suite;
+use crate::{traffic, watch};
+
+pub fn suite() -> Suite {
+    crate::suite!(
+        set_up: no_request_fails_in_an_upgrade,
+        no_request_fails_in_an_env_change_that_is_killed_once,
+        no_request_fails_in_a_reboot,
+        no_request_fails_in_a_removal,
+    )
+}
+
+fn set_up() -> Lab {
+    let lab = Lab::cluster("services", 1, 3);
+    lab.use_version(OLD);
+    lab.create();
+    traffic::deploy(&lab, include_str!("../services.yaml"));
+    lab
+}
+
+fn generations(lab: &Lab) -> String {
+    lab.kubectl("get deployments -o jsonpath={..metadata.generation}")
+}
+
+fn assert_nothing_fails(lab: &Lab, action: impl FnOnce()) {
+    let before = generations(lab);
+    let mut ready = Vec::new();
+    let net = &lab.net;
+    let counts = traffic::during(lab, || {
+        ready = watch::during(|| traffic::ready(net, "three"), action)
+    });
+    println!("{counts:?}");
+    assert!(
+        counts
+            .iter()
+            .all(|count| count.failed == 0 && count.sent > 100),
+        "{counts:?}"
+    );
+    assert!(ready.iter().all(|ready| *ready >= 2), "{ready:?}");
+    // The run ends only when every workload is whole.
+    assert_eq!(
+        ["one", "two", "three"].map(|app| traffic::ready(lab, app)),
+        [Some(1), Some(2), Some(3)]
+    );
+    assert_eq!(generations(lab), before);
+}
+
+fn no_request_fails_in_an_upgrade(lab: &Lab) {
+    lab.use_version(NEW);
+    assert_nothing_fails(lab, || drop(lab.apply()));
+    let versions = lab.kubectl("get nodes -o jsonpath={..kubeletVersion}");
+    assert_eq!(versions.matches("v1.34.3").count(), 3, "{versions}");
+    lab.assert_tidy();
+}
+
+fn is_detached(pod: &Value) -> bool {
+    pod["metadata"]["labels"]["pod-template-hash"].is_null()
+}
+
+fn no_request_fails_in_an_env_change_that_is_killed_once(lab: &Lab) {
+    lab.edit_hosts(2..=4, |host| host["environment"] = json!({"ROUND": "1"}));
+    let detached = || {
+        ["one", "two"]
+            .iter()
+            .flat_map(|app| traffic::pods(lab, app).unwrap())
+            .any(|pod| is_detached(&pod))
+    };
+    let restarts = lab.restarts(|| {
+        assert_nothing_fails(lab, || {
+            let mut run = lab.start(&["apply"]);
+            eventually("a pod is detached", detached);
+            run.kill().unwrap();
+            run.wait().unwrap();
+            lab.await_free_lock();
+            lab.apply();
+        })
+    });
+    assert_eq!(restarts, [0, 1, 1, 1]);
+    lab.assert_tidy();
+}
+
+fn no_request_fails_in_a_reboot(lab: &Lab) {
+    let boots = || [2, 3, 4].map(|host| lab.on(host, "cat /proc/sys/kernel/random/boot_id"));
+    let before = boots();
+    assert_nothing_fails(lab, || {
+        drop(
+            lab.muster(&["restart", "--reboot", "--hosts", "worker"])
+                .ok(),
+        )
+    });
+    assert!(boots().iter().all(|boot| !before.contains(boot)));
+    lab.assert_tidy();
+}
+
+fn no_request_fails_in_a_removal(lab: &Lab) {
+    // The single replica has to be on the host that goes.
+    if traffic::pods(lab, "one")
+        .unwrap()
+        .iter()
+        .any(|pod| pod["spec"]["nodeName"] != "h4")
+    {
+        lab.kubectl("cordon h2 h3");
+        lab.kubectl("delete pods -l app=one");
+        traffic::await_servers(lab);
+        lab.kubectl("uncordon h2 h3");
+    }
+    lab.edit_hosts([4], |host| host["reset"] = true.into());
+    assert_nothing_fails(lab, || drop(lab.apply()));
+    assert!(lab.node(4).is_null());
+    lab.assert_tidy();
+}

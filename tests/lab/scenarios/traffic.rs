@@ -1,0 +1,89 @@
+//! The servers of `services.yaml`, and a client that reaches them through kube-proxy.
+
+use std::fs::File;
+use std::process::{Child, Stdio};
+
+use serde_json::Value;
+
+use crate::harness::{Lab, Net, Ran, eventually};
+
+const CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/debug/examples/client");
+const SERVICES: [&str; 2] = ["one=10.96.1.1:8080", "two=10.96.1.2:8080"];
+
+/// A process that ends with the test.
+struct Background(Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// What the client saw of one Service.
+#[derive(Debug)]
+pub struct Count {
+    pub failed: usize,
+    pub sent: usize,
+}
+
+pub fn pods(net: &Net, app: &str) -> Option<Vec<Value>> {
+    let path = format!("/api/v1/namespaces/default/pods?labelSelector=app%3D{app}");
+    let list: Value = serde_json::from_str(&net.request(1, "GET", &path, None)?).ok()?;
+    list["items"].as_array().cloned()
+}
+
+pub fn ready(net: &Net, app: &str) -> Option<usize> {
+    let is_ready = |pod: &&Value| {
+        pod["metadata"]["deletionTimestamp"].is_null()
+            && pod["status"]["containerStatuses"][0]["ready"] == true
+    };
+    Some(pods(net, app)?.iter().filter(is_ready).count())
+}
+
+pub fn await_servers(lab: &Lab) {
+    eventually("the servers are Ready", || {
+        ["one", "two", "three"].map(|app| ready(lab, app)) == [Some(1), Some(2), Some(3)]
+    });
+}
+
+pub fn deploy(lab: &Lab, servers: &str) {
+    // Pods that are made before the last node takes any would all start on the others.
+    eventually("no node is tainted", || {
+        !lab.kubectl("get nodes -o jsonpath={..taints}")
+            .contains("not-ready")
+    });
+    std::fs::write(lab.path("services.yaml"), servers).unwrap();
+    lab.kubectl("apply -f services.yaml");
+    await_servers(lab);
+}
+
+/// The counts for `one` and `two` while `action` runs. The second host has to keep its Node.
+pub fn during(lab: &Lab, action: impl FnOnce()) -> [Count; 2] {
+    let log = File::create(lab.path("kube-proxy.log")).unwrap();
+    let _proxy = Background(lab.lab(&["proxy", "2"]).stderr(log).spawn().unwrap());
+    for service in SERVICES {
+        let curl = ["curl", "-fsm", "1", "--noproxy", "*", &service[4..]];
+        eventually("the Service answers", || {
+            (0..6).all(|_| lab.run(&curl).code == 0)
+        });
+    }
+    let mut client = lab
+        .lab(&["run", CLIENT])
+        .args(SERVICES)
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let input = client.stdin.take();
+    action();
+    drop(input);
+    let report = Ran::of(client).ok().out;
+    let numbers: Vec<usize> = report
+        .split_whitespace()
+        .filter_map(|word| word.parse().ok())
+        .collect();
+    [0, 2].map(|at| Count {
+        failed: numbers[at],
+        sent: numbers[at + 1],
+    })
+}
