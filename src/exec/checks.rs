@@ -51,18 +51,24 @@ async fn run_once(
     Ok(())
 }
 
+/// As opposed to not having been run.
+fn has_said_no(error: &StepError) -> bool {
+    matches!(error, StepError::Check { source, .. } if !source.is_transient())
+}
+
 /// All have to pass in one round.
 pub async fn pass(context: &Context, host: HostId, checks: &Checks) -> Result<(), StepError> {
-    if !checks.are_retried {
-        return run_once(context, host, checks, false).await;
-    }
     let mut is_first = true;
     let attempt = async || {
         if !is_first {
             sleep(PAUSE).await;
         }
-        let result = run_once(context, host, checks, std::mem::take(&mut is_first)).await;
-        Ok(result.map_or_else(Progress::waiting, |()| Progress::Done))
+        let announce = std::mem::take(&mut is_first) && checks.are_retried;
+        match run_once(context, host, checks, announce).await {
+            Ok(()) => Ok(Progress::Done),
+            Err(error) if !checks.are_retried && has_said_no(&error) => Err(error),
+            Err(error) => Ok(Progress::waiting(error)),
+        }
     };
     context
         .wait(host, StepName::Checks, checks.timeout, attempt)

@@ -242,3 +242,22 @@ pub async fn prove(context: &Context, host: HostId, check: &HealthCheck) -> Resu
     }
     Ok(())
 }
+
+/// Whether the host itself says that k0s, or a part of it, is not working.
+pub async fn is_down(context: &Context, host: HostId, check: &HealthCheck) -> bool {
+    let op = Op::Health {
+        paths: check.paths.clone(),
+        exits: false,
+    };
+    let Ok(output) = context.run(host, op).await else {
+        return false;
+    };
+    let running = answer::health(&output).components;
+    let is_settled = |name: &&str| {
+        running
+            .get(*name)
+            .is_some_and(|age| *age >= SETTLED_SECONDS)
+    };
+    !check.components.iter().all(is_settled)
+        || (check.serves_api && !context.api.control_plane().await.is_ready(host))
+}

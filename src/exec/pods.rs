@@ -121,13 +121,9 @@ impl<'a> Proof<'a> {
         let is_starting = pods
             .iter()
             .any(|pod| pod.is_of_daemon_set() && pod.is_active() && !pod.is_ready())
-            || self.baseline.reboots;
+            || (self.baseline.reboots && signs.iter().any(|sign| matches!(sign, Sign::Pending(_))));
         signs.push(match new_pod {
-            Sign::Bad(why)
-                if is_starting && signs.iter().any(|sign| matches!(sign, Sign::Pending(_))) =>
-            {
-                Sign::Pending(format!("its pods to start: {why}"))
-            }
+            Sign::Bad(why) if is_starting => Sign::Pending(format!("its pods to start: {why}")),
             other => other,
         });
         let bad = signs.iter().find(|sign| matches!(sign, Sign::Bad(_)));
@@ -137,7 +133,7 @@ impl<'a> Proof<'a> {
 
     async fn look(&mut self) -> Result<Progress, StepError> {
         let sign = match self.signs().await {
-            Err(error) if error.is_transient() => return Ok(Progress::waiting(error)),
+            Err(error) if error.is_the_servers() => return Ok(Progress::waiting(error)),
             sign => sign?,
         };
         let bad_since = self.bad_since.take().unwrap_or_else(Instant::now);
@@ -223,7 +219,7 @@ pub async fn take_baseline(
 pub async fn prove(context: &Context, host: HostId, check: &PodCheck) -> Result<(), StepError> {
     let mut node = None;
     let read = async || match context.api.node(&check.node).await {
-        Err(error) if error.is_transient() => Ok(Progress::waiting(error)),
+        Err(error) if error.is_the_servers() => Ok(Progress::waiting(error)),
         answer => {
             node = answer?;
             Ok(Progress::Done)

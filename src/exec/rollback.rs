@@ -14,9 +14,13 @@ impl Running<'_> {
         self.transaction.as_ref().is_some_and(|open| open.disarmed)
     }
 
-    /// A host that cannot be drained is not restarted: that would do what the checks are there to prevent.
-    async fn take_out_of_service(&mut self) -> Result<(), StepError> {
-        if self.is_back_in_service() {
+    /// A host that is at work and cannot be drained is not restarted: that would do what the checks
+    /// are there to prevent. One that is down cannot stop its pods, and has nothing to lose.
+    async fn take_out_of_service(&mut self, health: Option<&HealthCheck>) -> Result<(), StepError> {
+        if self.is_back_in_service()
+            && let Some(check) = health
+            && !health::is_down(self.context, self.host, check).await
+        {
             self.run_all(&self.task.rollback_steps.before).await?;
         }
         Ok(())
@@ -24,7 +28,7 @@ impl Running<'_> {
 
     async fn restore_files(&mut self, health: Option<&HealthCheck>) -> HostState {
         let (context, host) = (self.context, self.host);
-        if let Err(error) = self.take_out_of_service().await {
+        if let Err(error) = self.take_out_of_service(health).await {
             context.warn(
                 Some(host),
                 format!("it is not rolled back, as it cannot be taken out of service: {error}"),
@@ -73,16 +77,16 @@ impl Running<'_> {
             }
             Recovery::KeepIfHealthy { health, proof } => (health, proof),
         };
-        // A kubelet that is not running cannot be drained.
-        if health::prove(context, host, health).await.is_err() {
-            return Ok(Verdict::RollBack);
-        }
-        match self.run_all(proof).await {
+        let proven = match health::prove(context, host, health).await {
+            Ok(()) => self.run_all(proof).await,
+            failure => failure,
+        };
+        match proven {
             Ok(()) => Ok(Verdict::Confirm),
             Err(error @ (StepError::Stopped | StepError::LockLost(_))) => Err(error),
             Err(error) => {
                 context.warn(Some(host), error.to_string());
-                self.take_out_of_service().await?;
+                self.take_out_of_service(Some(health)).await?;
                 Ok(Verdict::RollBack)
             }
         }

@@ -173,10 +173,10 @@ impl Clients {
             .with_tls_config(tls(endpoint)?)
             .https_only()
             .enable_http1();
-        Ok(
-            hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-                .build(https.wrap_connector(connector)),
-        )
+        let mut builder = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
+        // In a burst the pool opens more connections than there are requests under way.
+        builder.pool_max_idle_per_host(IN_FLIGHT);
+        Ok(builder.build(https.wrap_connector(connector)))
     }
 
     fn client(&self, endpoint: &Endpoint) -> Result<Client, HostError> {

@@ -91,6 +91,11 @@ impl ApiError {
         )
     }
 
+    /// Whether it says something about the server, and nothing about the request.
+    pub fn is_the_servers(&self) -> bool {
+        self.is_transient() || matches!(self, Self::Refused { status: 500.., .. })
+    }
+
     /// Whether another controller, or the same a moment later, may do better.
     pub(super) fn again(&self) -> Again {
         match self {

@@ -21,33 +21,22 @@ impl Api {
         Ok(Some(pods.into_iter().map(|pod| pod.metadata.uid).collect()))
     }
 
+    /// One list at a time, as without port forwarding each connection takes one of sshd's ten sessions.
     pub async fn workloads(&self, selector: Option<&str>) -> Result<Workloads, ApiError> {
-        let (pods, selected, deployments, stateful_sets) = Box::pin(futures::future::try_join4(
-            self.list("/api/v1/pods", ""),
-            self.selected_pods(selector),
-            self.list("/apis/apps/v1/deployments", ""),
-            self.list("/apis/apps/v1/statefulsets", ""),
-        ))
-        .await?;
-        let (budgets, services, network_policies, claims, volumes) =
-            Box::pin(futures::future::try_join5(
-                self.list("/apis/policy/v1/poddisruptionbudgets", ""),
-                self.list("/api/v1/services", ""),
-                self.list("/apis/networking.k8s.io/v1/networkpolicies", ""),
-                self.list("/api/v1/persistentvolumeclaims", ""),
-                self.list("/api/v1/persistentvolumes", ""),
-            ))
-            .await?;
         Ok(Workloads {
-            pods,
-            selected,
-            deployments,
-            stateful_sets,
-            budgets,
-            services,
-            network_policies,
-            claims,
-            volumes,
+            pods: self.list("/api/v1/pods", "").await?,
+            selected: self.selected_pods(selector).await?,
+            deployments: self.list("/apis/apps/v1/deployments", "").await?,
+            stateful_sets: self.list("/apis/apps/v1/statefulsets", "").await?,
+            budgets: self
+                .list("/apis/policy/v1/poddisruptionbudgets", "")
+                .await?,
+            services: self.list("/api/v1/services", "").await?,
+            network_policies: self
+                .list("/apis/networking.k8s.io/v1/networkpolicies", "")
+                .await?,
+            claims: self.list("/api/v1/persistentvolumeclaims", "").await?,
+            volumes: self.list("/api/v1/persistentvolumes", "").await?,
         })
     }
 

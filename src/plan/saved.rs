@@ -121,7 +121,7 @@ fn reviewed(plan: &Value) -> BTreeMap<String, Reviewed> {
 /// their names with them, so they are not bound.
 fn gaps(plan: &Value) -> BTreeSet<(WorkloadId, &'static str)> {
     let mut gaps = BTreeSet::new();
-    for entry in items(&plan["workloads"]) {
+    for entry in items(&plan["workloads"]).filter(|entry| entry["oneOff"] != true) {
         let gap = match text(&entry["fate"]) {
             "interrupt" => "is interrupted",
             "stay" if entry["lastReplica"] == true => {
@@ -130,7 +130,7 @@ fn gaps(plan: &Value) -> BTreeSet<(WorkloadId, &'static str)> {
             _ => continue,
         };
         let id = WorkloadId::deserialize(entry).ok();
-        gaps.extend(id.filter(WorkloadId::has_replicas).map(|id| (id, gap)));
+        gaps.extend(id.map(|id| (id, gap)));
     }
     gaps
 }

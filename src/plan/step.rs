@@ -127,7 +127,7 @@ pub struct Checks {
     /// The first of these that is ready runs them.
     pub controllers: Vec<(HostId, InstallPaths)>,
     pub timeout: Duration,
-    /// Whether one that fails is tried again until the timeout.
+    /// Whether one that fails is tried again until the timeout. One that cannot be run always is.
     pub are_retried: bool,
 }
 

@@ -24,6 +24,8 @@ pub struct WorkloadPlan {
     pub last_replica: bool,
     /// Whether these pods are away until their nodes are back.
     pub stranded: bool,
+    /// Whether these pods run once, as a Job's and bare pods do.
+    pub one_off: bool,
 }
 
 impl WorkloadPlan {

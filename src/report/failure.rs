@@ -68,6 +68,9 @@ fn advice(failure: &Failure) -> &'static str {
         (_, _, StepName::Drain) => {
             "mend the workload or loosen its budget, or change `spec.options.drain`; then apply again"
         }
+        (_, _, StepName::Recover) => {
+            "mend the cause and apply again; with --no-drain, a rollback does not wait for the pods to move"
+        }
         (_, _, StepName::Workloads) => {
             "find out why its new pods do not get Ready, and apply again"
         }

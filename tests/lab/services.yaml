@@ -45,6 +45,7 @@ items:
     metadata: {name: three}
     spec:
       replicas: 3
+      # Only so that it starts sooner.
       podManagementPolicy: Parallel
       selector:
         matchLabels: {app: three}

@@ -20,7 +20,7 @@ use crate::facts::resources::{Eligibility, Pod, WorkloadId};
 use crate::kube::ApiError;
 use crate::plan::StepName;
 use crate::plan::drain::{Decision, DrainPlan, Fate, Move, Obstacle, Situation, Standing};
-use crate::retry::Progress;
+use crate::retry::{GaveUp, Progress};
 use crate::text::{count, some_of};
 
 /// How far one pod has got.
@@ -39,7 +39,17 @@ struct Departures<'a> {
     /// The pods that were on the node when the drain began, by UID. One that tolerates the cordon
     /// may come back, and would be evicted for ever.
     originals: Option<BTreeMap<String, Departure>>,
+    /// Their UIDs, with those of the pods that the drain ignores.
+    residents: BTreeSet<String>,
     keeps_pods: bool,
+    /// When it last evicted a pod, or had an older drain to wait for.
+    progress_at: Instant,
+}
+
+fn replicated<'p>(pods: impl Iterator<Item = &'p Pod>) -> BTreeSet<WorkloadId> {
+    pods.filter(|pod| pod.is_replica())
+        .map(Pod::workload)
+        .collect()
 }
 
 impl Departures<'_> {
@@ -74,31 +84,23 @@ impl Departures<'_> {
 
     /// A pod that was broken before the run may be what exhausts its own budget.
     fn stays(&self, pod: &Pod) -> bool {
-        let is_broken = self
-            .plan
-            .profiles
-            .of(&pod.workload())
-            .broken
-            .contains(&pod.metadata.uid);
+        let is_broken = self.plan.profiles.of(&pod.workload()).is_broken(pod);
         let is_refused = self
             .departure(pod)
             .is_some_and(|one| one.answer.is_refused_by_budget());
         self.is_safe()
             && pod.is_active()
             && !self.is_leaving(pod)
-            && (self.decision(pod).fate == Fate::Stay
-                || (is_broken && is_refused && !pod.is_ready()))
+            && (self.decision(pod).fate == Fate::Stay || (is_broken && is_refused))
     }
 
     /// Notes on the Node what it ran, before any pod is touched.
-    async fn record(&self, pods: &[Pod]) -> Result<(), ApiError> {
+    async fn record(&mut self, pods: &[Pod]) -> Result<(), ApiError> {
         let api = &self.context.api;
         let all = api.pods_on(&self.plan.node, None).await?;
-        let workloads: BTreeSet<WorkloadId> = pods
-            .iter()
-            .filter(|pod| self.is_safe() && pod.is_ready())
-            .map(Pod::workload)
-            .collect();
+        self.residents = all.iter().map(|pod| pod.metadata.uid.clone()).collect();
+        let mut workloads = replicated(pods.iter().filter(|pod| pod.is_ready()));
+        workloads.retain(|id| self.is_safe() && !self.plan.profiles.of(id).is_stalled);
         let note = |baseline: &mut Baseline| {
             baseline.pods = baseline
                 .pods
@@ -106,7 +108,7 @@ impl Departures<'_> {
             baseline
                 .workloads
                 .retain(|one| !workloads.contains(&one.workload));
-            for workload in workloads.iter().filter(|workload| workload.has_replicas()) {
+            for workload in &workloads {
                 let ready = self.plan.profiles.of(workload).ready;
                 baseline.workloads.push(Strength {
                     workload: workload.clone(),
@@ -175,8 +177,7 @@ impl Departures<'_> {
     async fn view(&self, pods: &[&Pod]) -> Result<tokio::sync::MutexGuard<'_, Mirror>, ApiError> {
         let api = &self.context.api;
         let mut mirror = self.context.drains.view(api).await?;
-        let workloads: BTreeSet<WorkloadId> = pods.iter().map(|pod| pod.workload()).collect();
-        for id in workloads.iter().filter(|id| id.has_replicas()) {
+        for id in &replicated(pods.iter().copied()) {
             let group = mirror.group(id);
             group.read_owner(api, id).await?;
             group.read_endpoints(api, self.plan.profiles.of(id)).await?;
@@ -198,9 +199,7 @@ impl Departures<'_> {
             ledger,
             host: self.host,
             node: &self.plan.node,
-            is_original: &|pod| {
-                self.departure(pod).is_some() || self.plan.settings.pod_selector.is_some()
-            },
+            is_original: &|pod| self.residents.contains(&pod.metadata.uid),
         };
         survey.standing(is_in_question)
     }
@@ -229,7 +228,7 @@ impl Departures<'_> {
             }),
             others_are_moving,
         });
-        let has_clients = !self.plan.profiles.of(&id).services.is_empty();
+        let has_clients = pod.is_ready() && !self.plan.profiles.of(&id).services.is_empty();
         if next == Move::Evict && has_clients && ledger.may_proxies_lag() {
             return Move::Wait("the nodes' proxies to find the restarted API".to_owned());
         }
@@ -312,6 +311,7 @@ impl Departures<'_> {
             let answer = answer?;
             if answer.is_evicted() {
                 context.drains.ledger().evicted(self.host, pod);
+                self.progress_at = Instant::now();
             } else if answer.is_refused_by_budget() {
                 context.drains.ledger().set_going(pod, false);
             }
@@ -395,9 +395,7 @@ impl Departures<'_> {
         if !staying.is_empty() {
             let mut mirror = self.view(staying).await?;
             let ledger = self.context.drains.ledger();
-            let workloads: BTreeSet<WorkloadId> =
-                staying.iter().map(|pod| pod.workload()).collect();
-            for id in workloads.iter().filter(|id| id.has_replicas()) {
+            for id in &replicated(staying.iter().copied()) {
                 let is_here = |pod: &Pod| pod.spec.node_name == self.plan.node;
                 let here = staying
                     .iter()
@@ -417,7 +415,7 @@ impl Departures<'_> {
         let mut ledger = self.context.drains.ledger();
         let due = pods
             .iter()
-            .filter(|pod| pod.is_ready() && !self.is_leaving(pod) && !ledger.is_detached(pod));
+            .filter(|pod| pod.is_active() && !self.is_leaving(pod) && !ledger.is_detached(pod));
         let workloads: Vec<WorkloadId> = due.map(Pod::workload).collect();
         ledger.set_due(self.host, workloads.into_iter());
     }
@@ -426,6 +424,9 @@ impl Departures<'_> {
         let pods = self.remaining().await?;
         self.check_settings(&pods)?;
         self.publish_due(&pods);
+        if self.context.drains.ledger().is_behind_another(self.host) {
+            self.progress_at = Instant::now();
+        }
         let (staying, going): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| self.stays(pod));
         self.keeps_pods = !staying.is_empty();
         if going.is_empty() {
@@ -448,11 +449,26 @@ pub async fn empty(context: &Context, host: HostId, plan: &DrainPlan) -> Result<
         host,
         plan,
         originals: None,
+        residents: BTreeSet::new(),
         keeps_pods: false,
+        progress_at: Instant::now(),
     };
-    let round = async || patiently(departures.round().await);
-    context
-        .wait(host, StepName::Drain, plan.settings.timeout, round)
-        .await?;
-    Ok(departures.keeps_pods)
+    let timeout = plan.settings.timeout;
+    let mut limit = timeout;
+    loop {
+        let round = async || patiently(departures.round().await);
+        let late = match context.wait(host, StepName::Drain, limit, round).await {
+            Err(StepError::GaveUp(late)) => late,
+            other => return other.map(|()| departures.keeps_pods),
+        };
+        // Pods go in turn here, so the timeout is for one of them and not for all.
+        limit = timeout.saturating_sub(departures.progress_at.elapsed());
+        if !departures.is_safe() || limit < SETTLE {
+            return Err(GaveUp {
+                after: timeout,
+                ..late
+            }
+            .into());
+        }
+    }
 }

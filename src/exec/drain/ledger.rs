@@ -27,8 +27,8 @@ struct Flight {
     host: HostId,
     node: String,
     stage: Stage,
-    /// How many pods of each workload its drain has yet to deal with.
-    due: BTreeMap<WorkloadId, usize>,
+    /// How many pods of each workload its drain has yet to deal with; absent until it has looked.
+    due: Option<BTreeMap<WorkloadId, usize>>,
     /// How many it has evicted with no replacement waiting.
     taken: BTreeMap<WorkloadId, usize>,
 }
@@ -62,16 +62,16 @@ impl Ledger {
             host,
             node: node.to_owned(),
             stage: Stage::Draining,
-            due: BTreeMap::new(),
+            due: None,
             taken: BTreeMap::new(),
         });
     }
 
     pub(super) fn set_due(&mut self, host: HostId, workloads: impl Iterator<Item = WorkloadId>) {
         if let Some(flight) = self.flight(host) {
-            flight.due.clear();
+            let due = flight.due.insert(BTreeMap::new());
             for id in workloads {
-                *flight.due.entry(id).or_default() += 1;
+                *due.entry(id).or_default() += 1;
             }
         }
     }
@@ -79,7 +79,7 @@ impl Ledger {
     pub(super) fn begin_restart(&mut self, host: HostId) {
         if let Some(flight) = self.flight(host) {
             flight.stage = Stage::Restarting;
-            flight.due.clear();
+            flight.due = Some(BTreeMap::new());
         }
     }
 
@@ -143,10 +143,18 @@ impl Ledger {
         self.detached.values().filter(|(_, of)| of == id).count()
     }
 
+    /// A drain that has yet to look may have a pod of any workload.
     pub(super) fn due_before(&self, host: HostId, id: &WorkloadId) -> usize {
+        let counts = self.older(host).map(|flight| match &flight.due {
+            Some(due) => due.get(id).copied().unwrap_or(0),
+            None => 1,
+        });
+        counts.sum()
+    }
+
+    pub(super) fn is_behind_another(&self, host: HostId) -> bool {
         self.older(host)
-            .filter_map(|flight| flight.due.get(id))
-            .sum()
+            .any(|flight| flight.stage == Stage::Draining)
     }
 
     pub(super) fn taken_by_others(&self, host: HostId, id: &WorkloadId) -> usize {
@@ -155,12 +163,11 @@ impl Ledger {
     }
 
     /// Whether a pod that finds no node now may find one soon, with no help from `host`'s drain.
-    pub(super) fn may_get_room(&self, host: HostId) -> bool {
+    /// An older drain with pods of the same workload may itself be waiting for this one.
+    pub(super) fn may_get_room(&self, host: HostId, id: &WorkloadId) -> bool {
         let mut others = self.flights.iter().filter(|flight| flight.host != host);
         others.any(|flight| flight.stage == Stage::Restarting)
-            || self
-                .older(host)
-                .any(|flight| flight.stage == Stage::Draining)
+            || (self.is_behind_another(host) && self.due_before(host, id) == 0)
             || self
                 .released_at
                 .is_some_and(|at| at.elapsed() < SCHEDULER_BACKOFF)

@@ -69,7 +69,7 @@ async fn first_short(
             group.read_owner(&context.api, workload).await?;
             let expected = group.at_most(*before);
             if ready(group) + excused < expected
-                && (group.owner.is_some() || !group.pods.is_empty())
+                && (group.owner.is_some() || group.active().next().is_some())
             {
                 return Ok(Some(Short::new(workload, group, expected)));
             }

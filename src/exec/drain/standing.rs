@@ -109,7 +109,7 @@ impl Survey<'_> {
             let is_stuck = entry
                 .unschedulable_at
                 .is_some_and(|at| at.elapsed() >= UNSCHEDULABLE_FOR);
-            return if is_stuck && !self.ledger.may_get_room(self.host) {
+            return if is_stuck && !self.ledger.may_get_room(self.host, self.id) {
                 Prospect::Unschedulable(why)
             } else {
                 Prospect::Coming(format!("a node for pod {}: {why}", entry.pod.metadata.name))

@@ -26,6 +26,7 @@ fields! {
     Pod { pub metadata: Metadata, pub spec: PodSpec, pub status: PodStatus }
     PodSpec {
         pub node_name: String,
+        pub restart_policy: String,
         pub node_selector: Labels,
         pub affinity: Affinity,
         pub tolerations: Vec<Toleration>,
@@ -126,6 +127,11 @@ impl Pod {
         let mut pod = self.clone();
         pod.metadata.labels.remove(HASH_LABEL);
         pod
+    }
+
+    /// Whether its siblings stand in for it. One that runs to its end, as a Job's does, is no replica.
+    pub fn is_replica(&self) -> bool {
+        !matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure") && !self.is_bare()
     }
 
     pub fn is_bare(&self) -> bool {

@@ -14,6 +14,7 @@ fields! {
     WorkloadSpec {
         pub replicas: usize,
         pub min_ready_seconds: u64,
+        pub pod_management_policy: String,
         pub strategy: Strategy,
         pub template: Template,
     }
@@ -51,11 +52,6 @@ impl WorkloadId {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
         }
-    }
-
-    /// Whether its pods stand in for each other, and one that goes is replaced.
-    pub fn has_replicas(&self) -> bool {
-        !matches!(self.kind.as_str(), "Pod" | "Job")
     }
 }
 

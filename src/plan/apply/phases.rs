@@ -1,6 +1,6 @@
 //! The phases of an apply, in order, and how each is scheduled.
 
-use super::{Draft, HostDraft};
+use super::{Draft, HostDraft, canary};
 use crate::config::HookPoint;
 use crate::facts::InstallPaths;
 use crate::facts::baseline::Baseline;
@@ -178,7 +178,7 @@ impl Draft<'_> {
             patience: self.inputs.cluster.options.health_timeout,
         };
         for HostDraft { plan, .. } in self.in_wave(Wave::RollWorkers) {
-            let risks = plan.risks().map(str::to_owned).collect();
+            let risks = canary::trials(plan).collect();
             let host = RollingHost {
                 node: plan.node.clone(),
                 zone: plan.zone.clone(),

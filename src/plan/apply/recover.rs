@@ -2,7 +2,7 @@
 //! and a control plane that is down.
 
 use super::{Draft, HostDraft, restart};
-use crate::config::HookPoint;
+
 use crate::facts::HostFacts;
 use crate::plan::quorum::Disruption;
 use crate::plan::{
@@ -16,13 +16,22 @@ impl Draft<'_> {
     pub(super) fn may_drain_to_recover(&self) -> bool {
         let mut hosts = self.inputs.observed.reached();
         self.inputs.cluster.options.drain.enabled
-            && self.has_trial()
             && !self.inputs.history.has(Replan::TransactionsEnded)
-            && hosts.any(|(_, facts)| facts.open_transaction.is_some())
+            && hosts.any(|(_, facts)| {
+                facts
+                    .open_transaction
+                    .as_ref()
+                    .is_some_and(|open| open.disarmed || self.has_trial())
+            })
     }
 
     /// The rest of the proof that the earlier run was going through, and the way back if that fails.
-    fn resumed_proof(&self, draft: &HostDraft, facts: &HostFacts) -> (Vec<Step>, RollbackSteps) {
+    fn resumed_proof(
+        &self,
+        draft: &HostDraft,
+        facts: &HostFacts,
+        is_in_service: bool,
+    ) -> (Vec<Step>, RollbackSteps) {
         let observed = self.inputs.observed;
         if !observed.control_plane.has_ready_api() {
             return Default::default();
@@ -33,19 +42,22 @@ impl Draft<'_> {
             .as_ref()
             .filter(|name| observed.node(name).value().is_some());
         let mut proof = Vec::new();
-        if self.inputs.cluster.options.pod_check {
+        if self.inputs.cluster.options.pod_check && !is_in_service {
             proof.extend(node.map(|node| self.await_pods(node, true)));
         }
         let trial = self.trial_resumed(draft, facts);
-        if trial.is_empty() {
+        if trial.is_empty() && !is_in_service {
             return (proof, RollbackSteps::default());
         }
         let uncordon = node.map(|node| Step::Uncordon { node: node.clone() });
         proof.push(Step::Disarm);
         proof.extend(uncordon);
-        if facts.owed_hooks.contains(&HookPoint::AfterRestart) {
-            proof.push(hooks::owed_step(draft.host, HookPoint::AfterRestart));
-        }
+        proof.extend(
+            facts
+                .owed_hooks
+                .iter()
+                .map(|point| hooks::owed_step(draft.host, *point)),
+        );
         proof.extend(trial);
 
         // The next round lifts the cordon, and runs the hook that is owed.
@@ -74,6 +86,13 @@ impl Draft<'_> {
     fn recovery_task(&self, draft: &HostDraft) -> Option<HostTask> {
         let facts = self.inputs.observed.facts(draft.host.id)?;
         let open = facts.open_transaction.clone()?;
+        // Without the API a worker can be neither judged nor drained, and no timer is waiting.
+        if open.disarmed
+            && !draft.host.role.is_controller()
+            && !self.inputs.observed.control_plane.has_ready_api()
+        {
+            return None;
+        }
         let options = &self.inputs.cluster.options;
         let mut health = HealthCheck::of_observed(facts, options);
         let mut task = HostTask::new(draft.host.id, Vec::new());
@@ -85,7 +104,7 @@ impl Draft<'_> {
             if let Some(node) = &mut health.node {
                 node.ready = options.wait;
             }
-            let (proof, rollback_steps) = self.resumed_proof(draft, facts);
+            let (proof, rollback_steps) = self.resumed_proof(draft, facts, open.disarmed);
             task.rollback_steps = rollback_steps;
             Recovery::KeepIfHealthy { health, proof }
         };
@@ -107,9 +126,20 @@ impl Draft<'_> {
             .filter_map(|one| self.recovery_task(one))
             .collect();
         tasks.sort_by_key(|task| task.host);
+        let mut cleanup = Cleanup::default();
+        for task in &tasks {
+            for step in &task.rollback_steps.before {
+                if let Step::Cordon { node } = step {
+                    cleanup.release.push((task.host, node.clone()));
+                }
+            }
+        }
         if let Some(phase) = Phase::on_hosts(PhaseName::Recover, self.parallel(), tasks) {
             plan.precede_with(vec![phase], Replan::TransactionsEnded);
-            plan.cleanup = Cleanup::default();
+            plan.cleanup = Cleanup {
+                limit: 1,
+                ..cleanup
+            };
         }
     }
 

@@ -108,18 +108,25 @@ impl Draft<'_> {
         self.gated(draft, steps)
     }
 
-    fn return_to_service(&self, draft: &HostDraft, target: &Target, trial: Vec<Step>) -> Vec<Step> {
+    fn return_to_service(
+        &self,
+        draft: &HostDraft,
+        target: &Target,
+        trial: Vec<Step>,
+        has_timer: bool,
+    ) -> Vec<Step> {
         let is_upgrade = draft.plan.action == Action::Upgrade;
         let due: &[HookPoint] = if is_upgrade {
             &[HookPoint::AfterUpgrade, HookPoint::AfterRestart]
         } else {
             &[HookPoint::AfterRestart]
         };
-        let mut steps = vec![if trial.is_empty() {
-            Step::Confirm
-        } else {
-            Step::Disarm
-        }];
+        let mut steps = Vec::new();
+        if trial.is_empty() {
+            steps.push(Step::Confirm);
+        } else if has_timer {
+            steps.push(Step::Disarm);
+        }
         steps.extend(target.update_node());
         steps.extend(target.owed_hooks(draft.host, due));
         if !trial.is_empty() {
@@ -195,7 +202,7 @@ impl Draft<'_> {
             self.checked_node(draft)
                 .map(|node| self.await_pods(node, true)),
         );
-        steps.extend(self.return_to_service(draft, target, trial));
+        steps.extend(self.return_to_service(draft, target, trial, timer.is_some()));
         HostTask {
             rollback_steps: self.rollback_steps(draft, target),
             ..draft.task(steps, rollback)

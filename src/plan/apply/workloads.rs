@@ -55,8 +55,7 @@ fn count_losses(draft: &mut HostDraft, drain: &DrainPlan, pods: &[&Pod], notes: 
     }
 }
 
-/// A second copy gets a pod past a budget that asks for a number of pods, but not past one that
-/// forbids every eviction. Its status does not tell them apart.
+/// A budget counts a second copy as healthy, so it lets a pod that is replaced first go.
 fn warn_of_budgets(
     draft: &HostDraft,
     drain: &DrainPlan,
@@ -115,6 +114,7 @@ fn fates(draft: &HostDraft, drain: &DrainPlan, pods: &[&Pod]) -> Vec<WorkloadPla
                 pods: 1,
                 last_replica: is_all_here && pod.is_ready(),
                 stranded: decision.is_stranded,
+                one_off: !pod.is_replica(),
             });
         }
     }

@@ -104,10 +104,9 @@ impl DrainPlan {
 
     /// The first fate that fits.
     pub fn decide(&self, pod: &Pod, obstacle: Option<&Obstacle>) -> Decision {
-        let workload = pod.workload();
-        let profile = self.profiles.of(&workload);
-        let is_broken = profile.broken.contains(&pod.metadata.uid);
-        if !workload.has_replicas() {
+        let profile = self.profiles.of(&pod.workload());
+        let is_broken = profile.is_broken(pod);
+        if !pod.is_replica() {
             return self.stay_or_interrupt("nothing would take over from it");
         }
         // Its replacement might not start either.
@@ -116,6 +115,9 @@ impl DrainPlan {
         }
         if is_broken {
             return moves(Fate::Evict, "it is not Ready");
+        }
+        if profile.is_stalled {
+            return self.stay_or_interrupt("it replaces no pod while another is not Ready");
         }
         if let Some(Obstacle::NoSibling(_)) = obstacle {
             return self.stay_or_interrupt("one of its pods finds no node");

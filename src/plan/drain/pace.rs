@@ -7,6 +7,8 @@ use super::profile::Surge;
 use super::{Decision, DrainPlan, Fate, Obstacle, Profile};
 use crate::facts::resources::Pod;
 
+const RETURNED: &str = "it tolerates the cordon, and came back to this node";
+
 /// What is to be expected of the pods that a workload lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Prospect {
@@ -105,9 +107,7 @@ fn replace(now: &Situation, profile: &Profile) -> Move {
         };
     }
     match &standing.prospect {
-        Prospect::Returned => Move::FallBack(Obstacle::NoPlace(
-            "it tolerates the cordon, and came to this node".to_owned(),
-        )),
+        Prospect::Returned => Move::FallBack(Obstacle::NoPlace(RETURNED.to_owned())),
         _ if standing.serving >= standing.expected => Move::Evict,
         Prospect::Coming(what) => Move::Wait(what.clone()),
         Prospect::Unschedulable(why) => Move::FallBack(Obstacle::NoPlace(why.clone())),
@@ -117,6 +117,7 @@ fn replace(now: &Situation, profile: &Profile) -> Move {
 
 fn evict(standing: &Standing, profile: &Profile) -> Move {
     match &standing.prospect {
+        Prospect::Returned => Move::FallBack(Obstacle::NoSibling(RETURNED.to_owned())),
         _ if standing.holds(standing.floor(profile)) => Move::Evict,
         Prospect::Unschedulable(why) if standing.ahead == 0 => {
             Move::FallBack(Obstacle::NoSibling(why.clone()))
@@ -127,18 +128,15 @@ fn evict(standing: &Standing, profile: &Profile) -> Move {
 
 impl DrainPlan {
     pub fn next_move(&self, now: &Situation) -> Move {
-        let workload = now.pod.workload();
-        let profile = self.profiles.of(&workload);
+        let profile = self.profiles.of(&now.pod.workload());
         match now.decision.fate {
             Fate::Stay => Move::Leave,
-            Fate::Interrupt if workload.has_replicas() && !profile.may_be_interrupted => {
-                Move::Refuse
-            }
+            Fate::Interrupt if now.pod.is_replica() && !profile.may_be_interrupted => Move::Refuse,
             _ if now.decision.goes_last() && now.others_are_moving => {
                 Move::Wait("the node's other pods to move".to_owned())
             }
             Fate::Interrupt => Move::Evict,
-            Fate::Evict if profile.broken.contains(&now.pod.metadata.uid) => Move::Evict,
+            Fate::Evict if profile.is_broken(now.pod) => Move::Evict,
             Fate::Evict => evict(&now.standing, profile),
             Fate::ReplaceFirst => replace(now, profile),
         }

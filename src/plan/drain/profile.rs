@@ -15,7 +15,9 @@ pub struct Profile {
     pub ready: usize,
     /// Whether that was fewer than it should have.
     pub is_degraded: bool,
-    /// The UIDs of the pods that were not Ready. Nothing waits for them.
+    /// Whether it replaces no pod for that reason, as a StatefulSet that starts them in order.
+    pub is_stalled: bool,
+    /// The UIDs of the pods that were not Ready.
     pub broken: BTreeSet<String>,
     /// How many more than one of its pods a budget lets be away at once.
     pub extra_allowance: usize,
@@ -30,6 +32,15 @@ pub struct Profile {
     pub writes_to_host: bool,
     /// Whether the plan shows that it may be interrupted.
     pub may_be_interrupted: bool,
+}
+
+impl Profile {
+    /// Whether the pod is still as unready as it, or its whole workload, was before the run. Nothing
+    /// waits for such a pod.
+    pub fn is_broken(&self, pod: &Pod) -> bool {
+        !pod.is_ready()
+            && (self.broken.contains(&pod.metadata.uid) || (self.is_degraded && self.ready == 0))
+    }
 }
 
 /// Whether a workload's pods can be doubled.
@@ -203,6 +214,8 @@ impl<'a> Index<'a> {
         Profile {
             ready,
             is_degraded: ready < replicas,
+            is_stalled: ready < replicas
+                && owner.is_some_and(|owner| owner.spec.pod_management_policy == "OrderedReady"),
             broken: broken.iter().map(|pod| pod.metadata.uid.clone()).collect(),
             extra_allowance: budgets
                 .map(|one| one.allowance().saturating_sub(1))

@@ -143,7 +143,26 @@ fn each_pod_gets_the_first_fate_that_fits() {
         ),
         (
             "a Job",
-            |scene| (scene.kind, scene.replicas) = ("Job", 2),
+            |scene| {
+                (scene.kind, scene.replicas) = ("Job", 2);
+                scene.pod["restartPolicy"] = "Never".into();
+            },
+            STUCK,
+        ),
+        (
+            "a workflow's steps",
+            |scene| {
+                (scene.kind, scene.replicas) = ("Workflow", 2);
+                scene.pod["restartPolicy"] = "OnFailure".into();
+            },
+            STUCK,
+        ),
+        (
+            "an ordered StatefulSet with a broken pod",
+            |scene| {
+                (scene.kind, scene.replicas, scene.unready) = ("StatefulSet", 3, 1);
+                scene.owner["podManagementPolicy"] = "OrderedReady".into();
+            },
             STUCK,
         ),
         ("a bare pod", |scene| scene.kind = "Pod", STUCK),

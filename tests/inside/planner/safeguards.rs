@@ -150,3 +150,34 @@ fn a_late_rollback_drains_the_host_again() {
         ]
     );
 }
+
+#[test]
+fn a_worker_that_is_down_is_no_canary_for_the_others() {
+    let mut given = Given::healthy();
+    given.change([3, 4]);
+    given.stop(4);
+    let plan = given.plan();
+    assert!(plan.changed().all(|host| host.canary) && plan.changed().count() == 2);
+}
+
+/// The next run would take a disarmed change for one that it may roll back.
+#[test]
+fn a_minor_upgrade_of_a_controller_is_never_disarmed() {
+    let mut given = Given::healthy();
+    given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+    given.select(&[0, 1, 2]);
+    with_checks(&mut given);
+    let plan = given.plan();
+    let words: Vec<String> = plan
+        .tasks()
+        .last()
+        .unwrap()
+        .steps
+        .iter()
+        .map(word)
+        .collect();
+    assert_eq!(
+        words.join(" "),
+        "gate checks gate commit restart health checks confirm"
+    );
+}

@@ -295,7 +295,13 @@ fn a_workload_that_was_broken_holds_nothing_up() {
                 min_available: Some(1),
                 ..App::new("Deployment", 2)
             };
-            sim.world().apps.insert("broken".to_owned(), broken);
+            let lone = App {
+                new_pods: NewPods::NeverGetReady,
+                ..App::new("StatefulSet", 1)
+            };
+            sim.world()
+                .apps
+                .extend([("broken".to_owned(), broken), ("lone".to_owned(), lone)]);
             ask_for(&mut sim, work);
             assert!(seconds(&sim).await < 60, "{work:?}");
         });
@@ -455,4 +461,34 @@ fn api_calls_do_not_grow_with_pods_times_nodes() {
     };
     assert!(calls(6, 100) < calls(6, 0) * 11 / 10);
     assert!(calls(12, 0) < calls(6, 0) * 22 / 10);
+}
+
+#[test]
+fn a_pod_that_was_starting_when_the_plan_was_made_is_protected_once_it_serves() {
+    block_on(async {
+        let mut sim = cluster(0, 2).await;
+        sim.world()
+            .apps
+            .insert("late".to_owned(), App::new("Deployment", 1));
+        sim.spec["hosts"][1]["hooks"]["apply"]["before"] = json!(["sleep 30"]);
+        ask_for(&mut sim, Work::Reboot);
+        sim.apply().await.unwrap();
+        assert_eq!(ready(&sim, "late"), 1);
+    });
+}
+
+#[test]
+fn the_drain_timeout_is_for_each_pod_in_turn() {
+    block_on(async {
+        let mut sim = cluster(0, 2).await;
+        sim.world().run_app(
+            "slow",
+            App {
+                startup: Duration::from_secs(200),
+                ..App::new("StatefulSet", 6)
+            },
+        );
+        sim.set_env([1], "A", "1");
+        assert!(seconds(&sim).await > 600);
+    });
 }

@@ -217,3 +217,30 @@ fn a_canary_run_leaves_the_rest_to_the_next() {
         assert_eq!(sim.take_starts(), [2, 0, 4, 5]);
     });
 }
+
+#[test]
+fn a_canary_that_dies_during_the_soak_is_rolled_back_with_no_drain() {
+    block_on(async {
+        let mut sim = Sim::running(1, 3).await;
+        sim.spec["options"]["rollout"]["soak"] = "10m".into();
+        sim.set_env(1..4, "A", "1");
+        let crash = async {
+            sleep(Duration::from_secs(100)).await;
+            sim.world().run_app(
+                "late",
+                App {
+                    pin: Some("h1"),
+                    min_available: Some(2),
+                    ..App::new("StatefulSet", 2)
+                },
+            );
+            sim.world().stop(1);
+        };
+        let (error, ()) = tokio::join!(sim.failure(), crash);
+        assert!(
+            error.contains("soak:") && error.contains("files are back"),
+            "{error}"
+        );
+        assert_eq!(sim.take_starts(), [1, 1]);
+    });
+}

@@ -7,6 +7,10 @@ mod delay;
 mod harness;
 mod rival;
 mod scale;
+mod services;
+#[allow(dead_code, reason = "the scenarios use the rest of it")]
+#[path = "../scenarios/traffic.rs"]
+mod traffic;
 
 use std::time::Instant;
 
@@ -92,7 +96,8 @@ fn main() {
     {
         return delay::serve(hosts.parse().unwrap());
     }
-    let rows: [(&str, fn()); 7] = [
+    let rows: [(&str, fn()); 8] = [
+        ("services", services::compare),
         ("noop", scale::noop),
         ("fleet", scale::fleet),
         ("roll", scale::roll),
@@ -110,6 +115,7 @@ fn main() {
             std::env::var_os("K0S").is_some(),
             std::env::var_os("K0SCTL").is_some(),
         ) {
+            _ if name == "services" => run(),
             (true, true, true) | (false, false, _) => run(),
             (true, ..) => println!("\n{name}: needs K0S and K0SCTL"),
             (false, true, _) => assert!(

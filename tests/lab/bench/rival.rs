@@ -3,7 +3,7 @@
 use crate::harness::{Lab, NEW, OLD, Ran};
 use crate::{measure, ratio, setting, timed};
 
-fn k0sctl(lab: &Lab, arguments: &[&str]) -> Ran {
+pub fn k0sctl(lab: &Lab, arguments: &[&str]) -> Ran {
     Ran::of(
         lab.lab(&["run", &std::env::var("K0SCTL").unwrap()])
             .args(arguments)
@@ -14,7 +14,7 @@ fn k0sctl(lab: &Lab, arguments: &[&str]) -> Ran {
     )
 }
 
-fn wipe(lab: &Lab) {
+pub fn wipe(lab: &Lab) {
     (1..=lab.size).for_each(|host| {
         drop(Ran::of(lab.lab(&["wipe", &host.to_string()]).spawn().unwrap()).ok())
     });

@@ -141,7 +141,7 @@ pub fn roll() {
         let events = events(lab.muster(&["apply", "-o", "json"]));
         let hosts = steps(&events);
         let waits = |steps: &BTreeMap<String, f64>| {
-            ["drain", "restart", "health"]
+            ["drain", "restart", "health", "pods", "workloads"]
                 .iter()
                 .filter_map(|step| steps.get(*step))
                 .sum::<f64>()

@@ -115,7 +115,7 @@ fn a_bad_kubelet_argument_is_rolled_back(lab: &Lab) {
 fn an_impossible_budget_stops_the_rollout(lab: &Lab) {
     recovering(lab, || {
         lab.deploy(2, 2);
-        lab.edit(|spec| spec["options"]["drain"]["timeout"] = "4s".into());
+        lab.edit(|spec| spec["options"]["drain"] = json!({"strategy": "evict", "timeout": "4s"}));
         let busy = 4 + usize::from(lab.kubectl("get pods -o wide").contains(" h5 "));
         lab.edit_hosts([busy], |host| host["environment"] = json!({"A": "1"}));
         assert!(
@@ -129,6 +129,9 @@ fn an_impossible_budget_stops_the_rollout(lab: &Lab) {
             .fails(&["pod default/idle-", "disruption budget idle"]);
         assert_eq!((lab.pids(), files()), before);
         lab.assert_tidy();
+        // A second copy gets past it.
+        lab.edit(|spec| spec["options"]["drain"] = json!({}));
+        lab.apply();
         lab.deploy(2, 1);
     });
 }

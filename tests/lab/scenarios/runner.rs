@@ -10,8 +10,8 @@ use std::time::Instant;
 
 use crate::harness::Lab;
 
-/// The machine's cores are the limit.
-const LABS_AT_ONCE: usize = 2;
+/// Two cores carry this many, as a lab spends much of its time waiting.
+const LABS_AT_ONCE: usize = 3;
 
 pub type Scenario = (&'static str, fn(&Lab));
 
