@@ -26,7 +26,7 @@ pub enum Fate {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// A second copy cannot be made, as under a quota. One that takes the pod's place may be.
-    NoCopy(String),
+    CopyRefused(String),
     /// No other node takes the replacement.
     NoPlace(String),
     /// A sibling has gone and found no other node, so nothing will stand in for this pod.
@@ -36,7 +36,7 @@ pub enum Obstacle {
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoCopy(why) => write!(f, "no second copy can be made: {why}"),
+            Self::CopyRefused(why) => write!(f, "no second copy can be made: {why}"),
             Self::NoPlace(why) => write!(f, "no other node takes a second copy: {why}"),
             Self::NoSibling(why) => write!(f, "one of its pods finds no node: {why}"),
         }
@@ -146,7 +146,7 @@ impl DrainPlan {
         let mut obstacles = Vec::new();
         if first == Fate::ReplaceFirst {
             obstacles.extend([
-                Obstacle::NoCopy(String::new()),
+                Obstacle::CopyRefused(String::new()),
                 Obstacle::NoPlace(String::new()),
             ]);
         }

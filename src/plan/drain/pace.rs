@@ -79,9 +79,13 @@ pub struct Situation<'a> {
     pub pod: &'a Pod,
     pub decision: Decision,
     pub is_detached: bool,
+    /// Whether it was detached or handed back a moment ago, so that its owner may yet act on that.
+    pub is_just_relabelled: bool,
     pub standing: Standing,
     /// Whether pods of this node that can move without a gap have yet to.
     pub others_are_moving: bool,
+    /// Whether an API server has restarted so lately that a proxy may not hear of an eviction.
+    pub may_proxies_lag: bool,
 }
 
 /// What to do about a pod now.
@@ -111,7 +115,7 @@ fn replace(now: &Situation, profile: &Profile) -> Move {
         _ if standing.serving >= standing.expected => Move::Evict,
         Prospect::Coming(what) => Move::Wait(what.clone()),
         Prospect::Unschedulable(why) => Move::FallBack(Obstacle::NoPlace(why.clone())),
-        Prospect::NotCreated(why) => Move::FallBack(Obstacle::NoCopy(why.clone())),
+        Prospect::NotCreated(why) => Move::FallBack(Obstacle::CopyRefused(why.clone())),
     }
 }
 
@@ -129,8 +133,9 @@ fn evict(standing: &Standing, profile: &Profile) -> Move {
 impl DrainPlan {
     pub fn next_move(&self, now: &Situation) -> Move {
         let profile = self.profiles.of(&now.pod.workload());
-        match now.decision.fate {
+        let next = match now.decision.fate {
             Fate::Stay => Move::Leave,
+            _ if now.is_just_relabelled => Move::Wait("its owner".to_owned()),
             Fate::Interrupt if now.pod.is_replica() && !profile.may_be_interrupted => Move::Refuse,
             _ if now.decision.goes_last() && now.others_are_moving => {
                 Move::Wait("the node's other pods to move".to_owned())
@@ -139,6 +144,11 @@ impl DrainPlan {
             Fate::Evict if profile.is_broken(now.pod) => Move::Evict,
             Fate::Evict => evict(&now.standing, profile),
             Fate::ReplaceFirst => replace(now, profile),
+        };
+        let has_clients = now.pod.is_ready() && !profile.services.is_empty();
+        if next == Move::Evict && has_clients && now.may_proxies_lag {
+            return Move::Wait("the nodes' proxies to find the restarted API".to_owned());
         }
+        next
     }
 }

@@ -12,6 +12,7 @@ use super::world::World;
 use crate::host::Request;
 
 const HASH: &str = "abc";
+const PROXY_BACKOFF: Duration = Duration::from_secs(40);
 
 /// What watchers have been told.
 #[derive(Default)]
@@ -150,6 +151,17 @@ impl World {
             let message = format!("The disruption budget {} needs more healthy pods", pod.app);
             return (429, json!({"details": {"causes": [{"message": message}]}}));
         }
+        let has_clients =
+            pod.is_ready() && self.apps.get(&pod.app).is_some_and(|app| app.is_probed);
+        let proxies_lag = self
+            .run
+            .as_ref()
+            .and_then(|run| run.api_restarted_at)
+            .is_some_and(|at| at.elapsed() < PROXY_BACKOFF);
+        self.require(
+            !has_clients || !proxies_lag,
+            "a pod went while the proxies could not hear of it",
+        );
         self.judge_loss(|other, _| other == name, false);
         let stop_time = Duration::from_millis(self.rng.below(1500) as u64);
         self.pods.get_mut(name).unwrap().gone_at = Some(Instant::now() + stop_time);

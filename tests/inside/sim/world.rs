@@ -79,6 +79,7 @@ pub struct Run {
     /// Whether a fault has cost the quorum. No controller can then prove a change alone.
     has_lost_quorum: bool,
     restarted: BTreeSet<usize>,
+    pub api_restarted_at: Option<Instant>,
     /// The hosts that it has started with a bad change, and whether that can be rolled back.
     given_bad_change: BTreeMap<usize, bool>,
 }
@@ -187,6 +188,7 @@ impl World {
             has_bad_config: cluster.config().to_string().contains("not a range"),
             has_lost_quorum: false,
             restarted: BTreeSet::new(),
+            api_restarted_at: None,
             given_bad_change: BTreeMap::new(),
         });
         (self.killed, self.steps) = (Arc::default(), 0);
@@ -245,6 +247,9 @@ impl World {
     pub fn judge_restart(&mut self, i: usize, is_reboot: bool) {
         let Some(run) = &mut self.run else { return };
         let is_first = run.restarted.insert(i);
+        if self.members.contains(&i) {
+            run.api_restarted_at = Some(Instant::now());
+        }
         self.require(is_first, "a host was restarted twice");
         // A reboot that muster could not foresee may have just taken another host away.
         if !self.hosts[i].is_up() || self.has_crashed {
