@@ -107,6 +107,8 @@ wipe() {
 # What pods left in directories that other programs may share. The directories go if that was all.
 set +f
 for pod in $pods; do set -- "$@" /var/log/pods/*_"$pod"; done
+# The kubelet keeps a deleted pod's log for a minute.
+set -- "$@" /var/log/pods/kube-system_muster-probe-*
 for id in $sandboxes; do set -- "$@" /var/lib/cni/results/*"$id"*; done
 set -f
 # shellcheck disable=SC2046 # one path a line
