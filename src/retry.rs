@@ -118,12 +118,16 @@ pub async fn until<E: From<GaveUp>>(
     let mut last: Option<String> = None;
     let began = Instant::now();
     let polling = async {
+        let mut looked_at = began;
         while let Progress::Waiting(what) = look().await? {
             if last.as_ref() != Some(&what) {
                 report(&what);
                 last = Some(what);
             }
-            sleep((began.elapsed() / 30).clamp(POLL, SLOWEST_POLL)).await;
+            // A look that holds a watch open has waited already.
+            let interval = (began.elapsed() / 30).min(SLOWEST_POLL);
+            sleep(interval.saturating_sub(looked_at.elapsed()).max(POLL)).await;
+            looked_at = Instant::now();
         }
         Ok(())
     };
@@ -165,5 +169,28 @@ mod tests {
             attempts(API, Again::After(Duration::MAX)).await,
             [0.0, 120.0]
         );
+    }
+
+    /// The time between the last two looks of a long wait, where each takes `look_time`.
+    async fn late_interval(look_time: Duration) -> Duration {
+        let mut times = Vec::new();
+        let look = async || {
+            times.push(Instant::now());
+            sleep(look_time).await;
+            Ok::<_, GaveUp>(Progress::waiting("something"))
+        };
+        let result = until(Duration::from_secs(60), look, |_| {}).await;
+        assert!(result.is_err());
+        times[times.len() - 1] - times[times.len() - 2]
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_look_counts_towards_the_pause_after_it() {
+        for (look, interval) in [(0, 1000), (500, 1000), (1000, 1200), (3000, 3200)] {
+            assert_eq!(
+                late_interval(Duration::from_millis(look)).await,
+                Duration::from_millis(interval)
+            );
+        }
     }
 }
