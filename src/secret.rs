@@ -2,12 +2,15 @@
 //!
 //! Nothing tells us which of a user's values are secret, so free-form values are hidden unless
 //! their shape shows them harmless. Hidden values are also remembered, and scrubbed from text that
-//! comes back from hosts.
+//! comes back from hosts. Credentials in a URL or a data source name are known by their shape, and
+//! are masked in all output, whatever key they stood under.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::RwLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, RwLock};
+
+use regex_lite::{Captures, Regex};
 
 pub const MASK: &str = "***";
 
@@ -16,6 +19,24 @@ const SHORTEST: usize = 6;
 
 static KNOWN: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
 static REVEALED: AtomicBool = AtomicBool::new(false);
+
+/// The `@` of an image's digest ends no password.
+const DIGEST: &str = "@sha256:";
+
+/// The group `secret` of each is a credential. None takes in an unescaped `"` or half of an escape,
+/// so JSON stays JSON.
+static CREDENTIALS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+    [
+        // `scheme://user:password@`, where the password may hold `/` and `@`, and `scheme://token@`.
+        r#"://?(?<secret>[^\s"\\/:]*:(?:[^\s"\\]|\\["\\])*|[^\s"\\/]+)@"#,
+        // MySQL's `user:password@tcp(host)`.
+        r#"[\w.%-]:(?<secret>(?:[^\s"\\/]|\\["\\])+)@(?:tcp|unix)?[(/]"#,
+        r#"(?i)[?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential)[\w.-]*=(?<secret>[^\s"\\&;`]+)"#,
+        // The keywords of PostgreSQL and ODBC.
+        r#"(?i)\b(?:password|pwd)=(?<secret>'[^'"\\\n]*'|[^\s"\\&;`]+)"#,
+    ]
+    .map(|pattern| Regex::new(pattern).expect("the patterns are valid"))
+});
 
 /// Turns all masking off, for `--no-redact`.
 pub fn reveal() {
@@ -28,7 +49,7 @@ fn revealed() -> bool {
 
 /// Whether a value is a switch, a quantity or an address.
 pub fn harmless(value: &str) -> bool {
-    !value.ends_with('=') && value.split(',').all(is_harmless_entry)
+    !value.ends_with('=') && !value.contains(['@', '?']) && value.split(',').all(is_harmless_entry)
 }
 
 /// Of `name=value` and `name<value`, only the value counts.
@@ -44,35 +65,82 @@ fn is_quantity(value: &str) -> bool {
     number.len() <= 5 && unit.len() <= 2 && number.parse::<f64>().is_ok()
 }
 
-/// An IP address, alone or before a `/`.
+/// An IP address, or a range of them.
 fn is_address(value: &str) -> bool {
-    let address = value.split('/').next().unwrap_or(value);
-    address.parse::<IpAddr>().is_ok()
+    let (address, prefix) = value.split_once('/').unwrap_or((value, "0"));
+    address.parse::<IpAddr>().is_ok() && prefix.parse::<u8>().is_ok()
 }
 
-/// Notes a value, and the parts of it that a program might print alone, for `scrub`.
-pub fn remember(value: &str) {
+/// The credentials in a text, and of `user:password` the password alone too.
+fn credentials(text: &str) -> Vec<&str> {
+    let mut found = Vec::new();
+    for piece in text
+        .split(DIGEST)
+        .filter(|piece| piece.contains(['@', '=']))
+    {
+        for one in CREDENTIALS.iter().flat_map(|one| one.captures_iter(piece)) {
+            let secret = one.name("secret").map_or("", |secret| secret.as_str());
+            found.push(secret);
+            found.extend(secret.split_once(':').map(|(_, password)| password));
+        }
+    }
+    found
+}
+
+fn note<'a>(parts: impl IntoIterator<Item = &'a str>) {
     let mut known = KNOWN.write().expect("no writer panics");
-    for line in value.lines().map(str::trim) {
-        let assigned = line
-            .split_once(['=', ':'])
-            .map(|(_, rest)| rest.trim_matches([' ', '"', '\'']));
-        let password = userinfo(line).and_then(|info| info.rsplit(':').next());
-        for part in [Some(line), assigned, password].into_iter().flatten() {
-            // A line that only opens a YAML key is a word that other text has too.
-            let opens_key = part.ends_with(':') && value.contains('\n');
-            if part.len() >= SHORTEST && !harmless(part) && !opens_key {
-                known.insert(part.to_owned());
-            }
+    for part in parts {
+        if part.len() >= SHORTEST && !harmless(part) {
+            known.insert(part.to_owned());
         }
     }
 }
 
-fn userinfo(url: &str) -> Option<&str> {
-    let (_, rest) = url.split_once("://")?;
-    let authority = rest.split('/').next()?;
-    let (userinfo, _) = authority.rsplit_once('@')?;
-    Some(userinfo)
+/// Notes only the credentials in a value that is otherwise shown, for `scrub`.
+pub fn remember_credentials(value: &str) {
+    note(credentials(value));
+}
+
+/// Notes a value, and the parts of it that a program might print alone, for `scrub`.
+pub fn remember(value: &str) {
+    remember_credentials(value);
+    for line in value.lines().map(str::trim) {
+        let assigned = line
+            .split_once(['=', ':'])
+            .map(|(_, rest)| rest.trim_matches([' ', '"', '\'']));
+        // A line that only opens a YAML key is a word that other text has too.
+        let opens_key = |part: &&str| part.ends_with(':') && value.contains('\n');
+        let parts = [Some(line), assigned].into_iter().flatten();
+        note(parts.filter(|part| !opens_key(part)));
+    }
+}
+
+fn mask_match(found: &Captures) -> String {
+    let whole = found.get(0).expect("a match has a whole");
+    let mut text = whole.as_str().to_owned();
+    if let Some(secret) = found.name("secret") {
+        text.replace_range(
+            secret.start() - whole.start()..secret.end() - whole.start(),
+            MASK,
+        );
+    }
+    text
+}
+
+fn mask_piece(piece: &str) -> String {
+    let mut piece = piece.to_owned();
+    if piece.contains(['@', '=']) && !revealed() {
+        for pattern in CREDENTIALS.iter() {
+            piece = pattern.replace_all(&piece, mask_match).into_owned();
+        }
+    }
+    piece
+}
+
+/// Any text, without the credentials of the URLs and data source names in it.
+pub fn mask_credentials(text: &str) -> String {
+    let mask_line = |line: &str| Vec::from_iter(line.split(DIGEST).map(mask_piece)).join(DIGEST);
+    text.split_inclusive('\n').map(mask_line).collect()
 }
 
 /// A value that is never shown.
@@ -95,13 +163,14 @@ pub fn guard(value: &str) -> String {
 
 /// A URL without its credentials and its query, which are remembered.
 pub fn url(url: &str) -> String {
-    let mut shown = url.to_owned();
-    let query = url.split_once('?').map(|(_, query)| query);
-    for part in [userinfo(url), query].into_iter().flatten() {
-        remember(part);
-        shown = shown.replace(part, &hide(part));
+    remember_credentials(url);
+    match url.split_once('?') {
+        Some((address, query)) if !query.is_empty() && !query.contains('@') => {
+            remember(query);
+            format!("{}?{}", mask_credentials(address), hide(query))
+        }
+        _ => mask_credentials(url),
     }
-    shown
 }
 
 /// Text from elsewhere, with every remembered value masked and no terminal control codes.
@@ -120,7 +189,7 @@ pub fn scrub(text: &str) -> String {
     for value in found {
         text = text.replace(value.as_str(), MASK);
     }
-    text
+    mask_credentials(&text)
 }
 
 #[cfg(test)]
@@ -142,6 +211,50 @@ mod tests {
         }
         for value in ["hunter2", "12345678", "c2VjcmV0==", "a=b", "http://u:p@h"] {
             assert!(!harmless(value), "{value}");
+        }
+    }
+
+    #[test]
+    fn credentials_are_masked_and_the_rest_stays() {
+        for (text, shown) in [
+            ("at https://u:p/w@d@h/f.", "at https://***@h/f."),
+            ("nats://token@h:4222", "nats://***@h:4222"),
+            ("oci://u:pw@h/a@sha256:ab", "oci://***@h/a@sha256:ab"),
+            ("mysql://u:pw@tcp(h:3306)/k", "mysql://***@tcp(h:3306)/k"),
+            ("u:pw@tcp(h:3306)/k", "u:***@tcp(h:3306)/k"),
+            (
+                "pg://h/k?ssl=on&password=pw&a=1",
+                "pg://h/k?ssl=on&password=***&a=1",
+            ),
+            ("host=h password='a b' port=1", "host=h password=*** port=1"),
+            (
+                "https://h/f?X-Amz-Signature=ab",
+                "https://h/f?X-Amz-Signature=***",
+            ),
+            (
+                r#"["https://u:a\"b@h","c@d"]"#,
+                r#"["https://***@h","c@d"]"#,
+            ),
+        ] {
+            assert_eq!(mask_credentials(text), shown);
+        }
+        for text in [
+            "ann@laptop: ok",
+            "oci://h:5000/pause@sha256:ab",
+            "oidc:ann@example.com",
+            "https://h/x@v1",
+            "https://@h/?",
+        ] {
+            assert_eq!(url(text), text);
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::inside::testing::seeded(2000))]
+        #[test]
+        fn masking_leaves_json_whole(text in r#"(://|[:/@"\\' \n?=u]|@tcp\(|password=|&key=|\x01){0,12}"#) {
+            let masked = mask_credentials(&serde_json::json!([text, text]).to_string());
+            assert_eq!(serde_json::from_str::<Vec<String>>(&masked).unwrap().len(), 2);
         }
     }
 

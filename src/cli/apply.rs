@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::options::{Hosts, NewCluster, Rollout, Target};
+use super::options::{Hosts, NewCluster, Prune, Rollout, Target};
 use super::{Error, Global, plan, session};
 use crate::config::Cluster;
 use crate::observe::local;
@@ -20,9 +20,8 @@ pub struct Args {
     pub rollout: Rollout,
     #[command(flatten)]
     pub new_cluster: NewCluster,
-    /// Delete the objects and files that muster made and that have left the file
-    #[arg(long)]
-    pub prune: bool,
+    #[command(flatten)]
+    pub prune: Prune,
     /// Stop after the canaries, and leave the rest to the next apply
     #[arg(long)]
     pub canary: bool,
@@ -93,7 +92,7 @@ fn warn_of_unfinished_rebuild(cluster: &Cluster) {
     {
         let path = path.display();
         report::warning(format!(
-            "a rebuild was cut short, and what it kept is in {path}; `muster rebuild` restores that"
+            "a rebuild has not restored all that it kept, which is in {path}; `muster rebuild` restores that"
         ));
     }
 }
@@ -128,10 +127,9 @@ pub async fn converge(args: Args, intent: Intent, global: &Global) -> Result<(),
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let intent = Intent {
-        prune: args.prune,
         canary: args.canary,
         allow_downgrade: args.disable_downgrade_check,
-        ..Intent::default()
+        ..args.prune.intent()
     };
     converge(args, intent, global).await
 }

@@ -42,6 +42,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
                 return Ok(());
             }
             let plan = plan::preview(session, &request).await?.plan;
+            for warning in plan.notes.warnings.lines() {
+                report::warning(warning);
+            }
             for task in plan
                 .phases
                 .iter()

@@ -38,6 +38,6 @@ pub fn run(args: &Args, mut command: clap::Command) -> Result<(), Error> {
     };
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut command, "muster", &mut script);
-    report::out(String::from_utf8_lossy(&script));
+    report::out_unmasked(&String::from_utf8_lossy(&script));
     Ok(())
 }

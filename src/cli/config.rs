@@ -79,12 +79,19 @@ async fn store(
     let edited = tree::value(&text).ok_or_else(|| Error::usage("the result is not valid YAML"))?;
     let comparison = observe::config_edit(driver.api(), current, &edited).await;
     let request = Request {
-        command: Change::EditConfig(ConfigEdit { edited, comparison }),
+        command: Change::EditConfig(ConfigEdit {
+            current: current.clone(),
+            edited,
+            comparison,
+        }),
         selector: controllers(),
     };
     let plan = plan::preview(session, &request).await?.plan;
     if !plan.has_changes() {
         return Ok("No changes.");
+    }
+    for warning in plan.notes.warnings.lines() {
+        report::warning(warning);
     }
     if target.dry_run {
         return Ok("The edit would be accepted.");

@@ -194,6 +194,6 @@ pub fn run(args: &Args) -> Result<(), Error> {
     }
     let source = Source::from_reader("the new file".to_owned(), None, text.as_bytes())?;
     config::load(&[source], &Context::from_environment(None))?;
-    report::out(text);
+    report::out_unmasked(&text);
     Ok(())
 }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
 
-use super::session::{Session, write_private};
+use super::session::Session;
 use super::{Error, kubeconfig};
 use crate::config::select::Selector;
 use crate::config::{self, Cluster, Context, Taint, source};
 use crate::k0s::Version;
-use crate::observe::local;
+use crate::plan::{Intent, Prunable};
 use crate::report::{self, Mode};
 
 // A doc comment on one of these structs would replace the help of the commands that use it.
@@ -82,6 +82,23 @@ pub struct Hosts {
 impl Hosts {
     pub fn selector(&self) -> Selector {
         Selector::new(&self.hosts)
+    }
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Prune {
+    /// Delete the files and objects that muster made and that have left the file, or only one kind
+    #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true)]
+    prune: Option<Option<Prunable>>,
+}
+
+impl Prune {
+    pub fn intent(self) -> Intent {
+        Intent {
+            prune: self.prune.is_some(),
+            prune_only: self.prune.flatten(),
+            ..Intent::default()
+        }
     }
 }
 
@@ -171,7 +188,7 @@ pub struct NewCluster {
     /// Fill a new cluster from this backup
     #[arg(long, value_name = "FILE")]
     pub restore_from: Option<PathBuf>,
-    /// Write the administrator's kubeconfig here afterwards
+    /// Add the cluster to this kubeconfig afterwards, as its current context
     #[arg(long, value_name = "FILE")]
     kubeconfig_out: Option<PathBuf>,
     /// The server URL in that kubeconfig
@@ -188,8 +205,8 @@ pub struct NewCluster {
 impl NewCluster {
     /// Finds now what would otherwise fail after the hosts have changed.
     pub fn check(&self) -> Result<(), Error> {
-        if let Some(archive) = &self.restore_from {
-            local::verify_backup(archive)?;
+        if let Some(path) = &self.kubeconfig_out {
+            kubeconfig::file::read(path)?;
         }
         if let Some(parent) = self.kubeconfig_out.as_deref().and_then(Path::parent)
             && parent != Path::new("")
@@ -212,9 +229,6 @@ impl NewCluster {
             user: self.kubeconfig_user.clone(),
             cluster: self.kubeconfig_cluster.clone(),
         };
-        write_private(
-            path,
-            kubeconfig::fetch(&session.driver, &names).await?.as_bytes(),
-        )
+        kubeconfig::file::write(path, &kubeconfig::fetch(&session.driver, &names).await?)
     }
 }

@@ -11,6 +11,7 @@ use crate::config::patch::{self, Edit};
 use crate::config::source::{self, Source};
 use crate::config::{self, Context, HostId, Invalid};
 use crate::report;
+use crate::text::some_of;
 
 #[derive(clap::Args, Default)]
 #[group(required = true, multiple = true)]
@@ -125,23 +126,17 @@ fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 
-/// Makes the edits in whichever source has the cluster, and returns its position.
-fn edit(sources: &mut [Source], edits: &[Edit], hosts: &[usize]) -> Result<usize, Invalid> {
-    for (i, source) in sources.iter_mut().enumerate() {
-        if let Some(text) = patch::apply(&source.text, edits, hosts)
-            .map_err(|error| Invalid::file(&source.name, error.to_string()))?
-        {
-            source.text = text;
-            return Ok(i);
-        }
+fn edit(sources: &mut [Source], edits: &[Edit], hosts: &[usize]) -> Result<(), Invalid> {
+    let texts: Vec<&str> = sources.iter().map(|source| source.text.as_str()).collect();
+    let edited = patch::apply(&texts, edits, hosts)
+        .map_err(|(file, error)| Invalid::file(&sources[file].name, error.to_string()))?;
+    for (source, text) in sources.iter_mut().zip(edited) {
+        source.text = text;
     }
-    Err(Invalid::file(
-        &sources[0].name,
-        "no document in it is a k0sctl `Cluster`",
-    ))
+    Ok(())
 }
 
-/// Edits the file, unless this is a dry run, and shows the difference.
+/// Edits the files, unless this is a dry run, and shows the difference.
 fn patch_file(args: &Args, general: &[Edit], of_hosts: &[Edit]) -> Result<(), Error> {
     let files = &args.target.files;
     let _locks = lock(&source::read_all(&files.config)?)?;
@@ -150,7 +145,7 @@ fn patch_file(args: &Args, general: &[Edit], of_hosts: &[Edit]) -> Result<(), Er
     let mut sources = original.clone();
     // Loading notes the secrets that the diff has to mask. The file may be invalid, if this edit mends it.
     let _ = config::load(&sources, &context);
-    let edited = edit(&mut sources, general, &[])?;
+    edit(&mut sources, general, &[])?;
     if !of_hosts.is_empty() {
         let cluster = config::load(&sources, &context)?.cluster;
         let picked = args
@@ -171,25 +166,26 @@ fn patch_file(args: &Args, general: &[Edit], of_hosts: &[Edit]) -> Result<(), Er
         }
     }
 
-    let (old, new) = (&original[edited], &sources[edited]);
     let print = if args.rollout.output.format == Format::Json {
         report::err
     } else {
         report::out
     };
-    let diff = patch::diff::unified(&new.name, &old.text, &new.text);
-    if diff.is_empty() {
+    let mut changed: Vec<(&Source, &Source)> = original.iter().zip(&sources).collect();
+    changed.retain(|(old, new)| old.text != new.text);
+    if changed.is_empty() {
         print(format!(
             "{} is unchanged: it already says so, or has no such key or flag.",
-            old.name
+            some_of(original.iter().map(|source| &source.name), 3)
         ));
-        return Ok(());
     }
-    print(diff);
-    if let Some(path) = &new.path
-        && !args.target.dry_run
-    {
-        replace(path, &new.bytes()).map_err(Error::io(&new.name))?;
+    for (old, new) in changed {
+        print(patch::diff::unified(&new.name, &old.text, &new.text));
+        if let Some(path) = &new.path
+            && !args.target.dry_run
+        {
+            replace(path, &new.bytes()).map_err(Error::io(&new.name))?;
+        }
     }
     Ok(())
 }

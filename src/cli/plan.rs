@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::options::{Format, Hosts, Output, Target};
+use super::options::{Format, Hosts, Output, Prune, Target};
 use super::session::{self, Session};
 use super::{Error, Global};
 use crate::event::RunError;
@@ -28,9 +28,8 @@ pub struct Args {
     /// Save the plan for `apply --plan`
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Plan to delete the objects and files that have left the file
-    #[arg(long)]
-    prune: bool,
+    #[command(flatten)]
+    prune: Prune,
     /// Plan to stop after the canaries
     #[arg(long)]
     canary: bool,
@@ -77,9 +76,8 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
     let mut cluster = args.target.load()?;
     cluster.options.drain.enabled &= !args.no_drain;
     let intent = Intent {
-        prune: args.prune,
         canary: args.canary,
-        ..Intent::default()
+        ..args.prune.intent()
     };
     let request = Request {
         command: Command::Apply(Apply {

@@ -9,6 +9,7 @@ use super::{Error, session};
 use crate::config::{Cluster, Host};
 use crate::facts::LocalFacts;
 use crate::observe::local;
+use crate::render::profile::Profiles;
 use crate::render::{self, Addresses, ClusterInputs, File, HostInputs, Kind, Source};
 use crate::report;
 
@@ -57,6 +58,7 @@ pub fn run(args: &Args) -> Result<(), Error> {
         },
         addresses: Addresses::new(&cluster, &Default::default()),
         dynamic_config: cluster.dynamic_config,
+        profiles: Profiles::default(),
         joined_controller: None,
     };
     let bootstrap = cluster

@@ -21,6 +21,18 @@ pub struct Document<'a> {
     root: Node,
 }
 
+fn remember_credentials(node: &Node) {
+    match &node.body {
+        Body::Scalar(..) => secret::remember_credentials(node.text().unwrap_or_default()),
+        Body::List(items) => items.iter().for_each(remember_credentials),
+        Body::Map(entries) => {
+            for entry in entries {
+                remember_credentials(&entry.value);
+            }
+        }
+    }
+}
+
 impl<'a> Document<'a> {
     pub fn all_in(source: &'a Source, context: &Context, found: &mut Findings) -> Vec<Self> {
         let filled = subst::substitute(
@@ -38,6 +50,10 @@ impl<'a> Document<'a> {
                     &place,
                     "`${` is not closed on this line; write `$$` for a dollar sign",
                 ),
+                NoteKind::Required { name, message } => {
+                    let problem = format!("`${name}` is required, and has no value: {message}");
+                    found.error(&place, problem.trim_end_matches([':', ' ']));
+                }
                 // What follows a stray dollar may be the rest of a password.
                 NoteKind::Unset(name) if name.chars().any(char::is_lowercase) => {
                     found.warn(
@@ -59,6 +75,9 @@ impl<'a> Document<'a> {
         let roots = roots
             .inspect_err(|(place, message)| found.error(place, message))
             .unwrap_or_default();
+        for root in &roots {
+            remember_credentials(root);
+        }
         roots
             .into_iter()
             .map(|root| Self { source, root })
@@ -72,6 +91,10 @@ impl<'a> Document<'a> {
 
 pub fn is_cluster(api_version: &str, kind: &str) -> bool {
     api_version.starts_with("k0sctl.k0sproject.io/") && matches!(kind, "Cluster" | "cluster")
+}
+
+pub fn is_k0s_config(api_version: &str, kind: &str) -> bool {
+    api_version.starts_with("k0s.k0sproject.io/") && kind.eq_ignore_ascii_case("ClusterConfig")
 }
 
 #[derive(Default)]
@@ -107,12 +130,7 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
                     ),
                 );
             }
-            (api, kind)
-                if api.starts_with("k0s.k0sproject.io/")
-                    && kind.eq_ignore_ascii_case("ClusterConfig") =>
-            {
-                sorted.configs.push(root)
-            }
+            (api, kind) if is_k0s_config(api, kind) => sorted.configs.push(root),
             _ => manifest(root, &mut sorted.manifests, found),
         }
     }

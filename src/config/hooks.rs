@@ -101,6 +101,7 @@ pub(super) fn build(
                 continue;
             };
             let commands = commands.unwrap_or_default();
+            super::limits::check_commands(&commands, node.at(&action).at(&stage), found);
             if !commands.is_empty() {
                 hooks.insert(point, commands);
             }

@@ -8,7 +8,7 @@ use super::diagnostic::Findings;
 use super::tree::Node;
 use super::{
     Binary, Connection, Environment, Host, HostId, HostName, connection, expand_home, file, hooks,
-    host_flags, uploads,
+    host_flags, limits, uploads,
 };
 use crate::k0s::flags::clean_path;
 use crate::k0s::{Role, Version, release};
@@ -70,6 +70,12 @@ pub fn add_variable(
             format!("the value of `{name}` holds a character that systemd refuses, such as NUL"),
         );
     }
+    limits::check_string(
+        &format!("`{name}`"),
+        name.len() + 1 + value.len(),
+        node,
+        found,
+    );
     secret::remember(value);
     environment.insert(name.to_owned(), value.to_owned());
 }
@@ -156,6 +162,10 @@ pub fn build(
     let mut variables = environment(raw.environment.take(), node.at("environment"), found);
     let flags =
         role.map(|role| host_flags::build(&raw, role, &mut variables, node, shared.version, found));
+
+    if let Some((_, flags)) = &flags {
+        limits::check_service(flags, &variables, node, found);
+    }
 
     let private_address = trimmed(&raw.private_address);
     if private_address

@@ -12,6 +12,7 @@ mod hooks;
 mod host;
 mod host_flags;
 pub mod inventory;
+mod limits;
 mod model;
 mod options;
 pub mod patch;

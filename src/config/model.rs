@@ -147,6 +147,16 @@ impl Host {
             .unwrap_or(crate::k0s::TOKEN_PATH)
     }
 
+    /// Whether its `files` have this path.
+    pub fn uploads(&self, path: &str) -> bool {
+        self.files.iter().any(|file| file.path == path)
+    }
+
+    /// Whether its k0s is wherever the host has one.
+    pub fn finds_binary(&self) -> bool {
+        self.binary == Binary::Existing && self.install_path.is_none()
+    }
+
     /// Where k0s belongs on a host whose os-release has the ID `os`.
     pub fn binary_path(&self, os: &str) -> &str {
         let flatcar = self.os.as_deref().unwrap_or(os) == "flatcar";

@@ -226,6 +226,8 @@ pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Op
         node.at("rollout").at("healthTimeout"),
         found,
     );
+    let checks = rollout.checks.unwrap_or_default();
+    super::limits::check_commands(&checks, node.at("rollout").at("checks"), found);
     Options {
         wait: raw.wait.and_then(|wait| wait.enabled).unwrap_or(true),
         drain: drain(raw.drain.unwrap_or_default(), node.at("drain"), found),
@@ -240,7 +242,7 @@ pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Op
             .unwrap_or_else(|| "topology.kubernetes.io/zone".to_owned()),
         backup_before_upgrade: rollout.backup_before_upgrade.unwrap_or(true),
         pod_check: rollout.pod_check.unwrap_or(true),
-        checks: rollout.checks.unwrap_or_default(),
+        checks,
         soak: duration(
             rollout.soak.as_deref(),
             node.at("rollout").at("soak"),

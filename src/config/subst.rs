@@ -22,6 +22,8 @@ pub struct Note {
 pub enum NoteKind {
     /// The variable is not set and has no default, so it became empty.
     Unset(String),
+    /// `${NAME?message}` found no value.
+    Required { name: String, message: String },
     /// No `}` closes the `${` on its line.
     Unclosed,
 }
@@ -69,6 +71,20 @@ impl Expansion {
         Self {
             text: text.into(),
             note: None,
+        }
+    }
+
+    /// `MUSTER_NODE` has no value until the shell that runs a check gives it one.
+    fn required(name: &str, message: &str) -> Self {
+        if name == "MUSTER_NODE" {
+            return Self::literal("${MUSTER_NODE}");
+        }
+        Self {
+            text: String::new(),
+            note: Some(NoteKind::Required {
+                name: name.to_owned(),
+                message: message.to_owned(),
+            }),
         }
     }
 
@@ -126,6 +142,12 @@ fn expand_braces(inside: &str, variable: Lookup) -> Expansion {
             _ => expand_operand(default, variable),
         };
     }
+    if let Some(message) = operation.strip_prefix('?') {
+        return match variable(name) {
+            Some(value) if !(empty_is_unset && value.is_empty()) => Expansion::literal(value),
+            _ => Expansion::required(name, message),
+        };
+    }
     if let Some(alternative) = operation.strip_prefix('+') {
         // Unlike a shell, k0sctl counts an empty variable as set for `:+`.
         return match variable(name) {
@@ -164,6 +186,23 @@ mod tests {
         let done = run(forms);
         assert_eq!(done.text, "v v d . d d d x . x v $V $(id) .*$/ $_");
         assert_eq!(done.notes, []);
+    }
+
+    #[test]
+    fn a_required_variable_has_to_be_set_and_with_a_colon_not_empty() {
+        assert_eq!(run("${V?no} ${V:?no} ${E?no}.").text, "v v .");
+        for (text, is_missing) in [
+            ("${V:?no}", false),
+            ("${E?no}", false),
+            ("# ${U?no}", false),
+            ("${E:?no}", true),
+            ("${U?no}", true),
+            ("${U:?}", true),
+        ] {
+            let notes = run(text).notes;
+            let is_required = |note: &Note| matches!(note.kind, NoteKind::Required { .. });
+            assert_eq!(notes.iter().any(is_required), is_missing, "{text}");
+        }
     }
 
     #[test]

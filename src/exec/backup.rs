@@ -2,12 +2,16 @@
 
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 use super::context::Context;
 use super::error::StepError;
 use crate::config::HostId;
 use crate::facts::{InstallPaths, STATE_DIR};
 use crate::host::Op;
-use crate::observe::local::{self, at};
+use crate::k0s::config::Database;
+use crate::observe::archive;
+use crate::observe::local::{self, LocalError, at};
 use crate::plan::{Stage, StagedFile, StepName};
 use crate::render::{Access, File, Kind, Source};
 
@@ -17,6 +21,7 @@ pub async fn download(
     host: HostId,
     paths: &InstallPaths,
     path: &Path,
+    database: Option<Database>,
 ) -> Result<(), StepError> {
     let absolute = std::path::absolute(path).map_err(at(path))?;
     let directory = absolute.parent().unwrap_or(&absolute);
@@ -35,7 +40,7 @@ pub async fn download(
             },
         )
         .await?;
-    local::verify_backup(&temporary)?;
+    archive::verify(&temporary, database)?;
     temporary
         .persist_noclobber(path)
         .map_err(|error| at(path)(error.error))?;
@@ -64,13 +69,24 @@ pub async fn leave_on_host(
     Ok(())
 }
 
+/// The copy holds the cluster's keys, so it is made where only its owner can read it.
+fn adapt(original: &Path, config: &str) -> Result<NamedTempFile, LocalError> {
+    let directory = local::cache("restore")?;
+    let copy = NamedTempFile::new_in(&directory).map_err(at(&directory))?;
+    archive::copy_with_config(original, config, copy.as_file()).map_err(at(copy.path()))?;
+    Ok(copy)
+}
+
 pub async fn restore(
     context: &Context,
     host: HostId,
     paths: &InstallPaths,
-    archive: &Path,
+    original: &Path,
+    config: Option<&str>,
 ) -> Result<(), StepError> {
-    context.step(host, StepName::Restore, archive.display().to_string());
+    context.step(host, StepName::Restore, original.display().to_string());
+    let copy = config.map(|config| adapt(original, config)).transpose()?;
+    let archive = copy.as_ref().map_or(original, NamedTempFile::path);
     let known = local::describe(archive)?;
     let place = StagedFile::beside(&format!("{STATE_DIR}/backup.tar.gz"));
     let file = File {

@@ -16,10 +16,12 @@ use crate::facts::{InstallPaths, marks};
 use crate::host::{Op, answer};
 use crate::kube::Api;
 use crate::plan::{ClusterStep, StepName};
-use crate::retry::{POLL, Progress};
+use crate::retry::{self, POLL, Progress};
 use crate::text::some_of;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(10);
+/// k0s writes the worker profiles as soon as it has the Lease, in one request each.
+const PROFILE_WRITE_TIME: Duration = Duration::from_secs(2);
 
 /// The taint only saves pods a second move, so a failure does not stop the rollout.
 async fn taint_pending(api: &Api, node: &str) {
@@ -63,6 +65,24 @@ async fn await_ready(
         .await
 }
 
+/// A Lease that is renewed has a live holder. There is none where k0s's `worker-config` is disabled.
+async fn await_profiles(api: &Api, lease: &str, limit: Duration) -> Result<(), StepError> {
+    let Some(before) = api.lease_renewal(lease).await? else {
+        return Ok(());
+    };
+    let look = async || match api.lease_renewal(lease).await {
+        Ok(now) if now.as_ref() != Some(&before) => Ok(Progress::Done),
+        Ok(_) => Ok(Progress::waiting(format!(
+            "no controller renews the Lease {lease}"
+        ))),
+        Err(error) if error.is_transient() => Ok(Progress::waiting(error)),
+        Err(error) => Err(StepError::from(error)),
+    };
+    retry::until(limit, look, |_| {}).await?;
+    sleep(PROFILE_WRITE_TIME).await;
+    Ok(())
+}
+
 async fn await_status(context: &Context, host: HostId, paths: &InstallPaths) {
     let op = Op::Health {
         paths: paths.clone(),
@@ -81,7 +101,7 @@ async fn await_status(context: &Context, host: HostId, paths: &InstallPaths) {
 struct Running<'a> {
     context: &'a Context,
     applier: Applier<'a>,
-    restorer: Restorer,
+    restorer: Restorer<'a>,
 }
 
 impl Running<'_> {
@@ -99,20 +119,23 @@ impl Running<'_> {
                 }
             }
             ClusterStep::SaveKept(save) => context.until_stopped(kept::save(context, save)).await?,
-            ClusterStep::RestoreKept { objects, patience } => {
-                self.restorer
-                    .restore_served(&self.applier, objects, *patience)
-                    .await?;
-            }
-            ClusterStep::RestoreRemaining { patience } => {
-                self.restorer.restore_rest(&self.applier, *patience).await?
-            }
+            ClusterStep::RestoreKept {
+                file,
+                objects,
+                patience,
+            } => self.restorer.restore(file, objects, *patience).await?,
+            ClusterStep::FinishKept(file) => self.restorer.finish(file).await?,
             ClusterStep::Track { add, forget } => self.applier.track(add, forget).await?,
             ClusterStep::Apply { manifest, patience } => {
                 self.applier.apply_tracked(manifest, *patience).await?
             }
             ClusterStep::Prune(objects) => self.applier.prune(objects).await?,
             ClusterStep::SaveInventory => self.applier.save_inventory().await?,
+            ClusterStep::AwaitProfiles { lease, timeout } => {
+                context
+                    .until_stopped(await_profiles(&context.api, lease, *timeout))
+                    .await?
+            }
             ClusterStep::AwaitReady { nodes, timeout } => {
                 await_ready(context, nodes, *timeout).await?
             }
@@ -141,7 +164,7 @@ pub async fn run(context: &Context, steps: &[ClusterStep]) -> Result<(), Failure
     let mut running = Running {
         context,
         applier: Applier::new(context),
-        restorer: Restorer::default(),
+        restorer: Restorer::new(context),
     };
     for step in steps {
         if let Err(error) = running.guarded(step).await {

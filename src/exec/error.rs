@@ -1,5 +1,7 @@
 //! Why one step failed.
 
+use std::path::PathBuf;
+
 use crate::config::{HookPoint, HostName};
 use crate::event::{Failure, FailureKind, HostState};
 use crate::facts::objects::ObjectId;
@@ -51,6 +53,16 @@ pub enum StepError {
     NoTokenIssuer,
     #[error("these could not be removed: {}", .0.join(", "))]
     NotRemoved(Vec<String>),
+    #[error(
+        "the cluster is rebuilt, but for these kept objects: {}. They stay in {}, and the next rebuild \
+         tries them again; delete that file once you have dealt with them",
+        problems.join("; "),
+        file.display()
+    )]
+    NotRestored {
+        problems: Vec<String>,
+        file: PathBuf,
+    },
     #[error("the host's timer rolled the change back before it was confirmed")]
     TimerFired,
     #[error("the cluster's lock was lost: {0}")]

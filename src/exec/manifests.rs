@@ -9,25 +9,29 @@ use super::context::Context;
 use super::error::StepError;
 use crate::facts::objects::{Inventory, ObjectId, is_orphan, owners, owns, uid};
 use crate::kube::{self, ApiError, Objects};
+use crate::plan::ownership;
 use crate::retry::{self, Progress};
 
 /// An object as the API has it after an apply.
-pub struct Applied {
-    pub id: ObjectId,
-    pub uid: String,
+struct Applied {
+    id: ObjectId,
+    uid: String,
 }
 
 /// The manifest steps of one phase.
 pub struct Applier<'a> {
-    pub context: &'a Context,
-    pub objects: Objects<'a>,
+    context: &'a Context,
+    objects: Objects<'a>,
     inventory: Inventory,
 }
 
 /// A namespace or a webhook's server may be on its way, and a pod is forbidden until its new
-/// namespace has a service account.
-fn may_pass(error: &ApiError, id: &ObjectId) -> bool {
-    error.is(404) || matches!(error, ApiError::Webhook(_)) || (error.is(403) && id.kind == "Pod")
+/// namespace has a service account. A conflict is with someone's write a moment ago.
+pub fn may_pass(error: &ApiError, id: &ObjectId) -> bool {
+    error.is(404)
+        || error.is(409)
+        || matches!(error, ApiError::Webhook(_))
+        || (error.is(403) && id.kind == "Pod")
 }
 
 impl<'a> Applier<'a> {
@@ -37,6 +41,20 @@ impl<'a> Applier<'a> {
             objects: Objects::new(&context.api),
             inventory: Inventory::new(),
         }
+    }
+
+    async fn take_over_and_apply(&self, path: &str, manifest: &Value) -> Result<Value, ApiError> {
+        let api = &self.context.api;
+        if let Some(live) = api.get::<Value>(path).await?
+            && let Some(managers) = ownership::takeover(&live, manifest)
+        {
+            let version = &live["metadata"]["resourceVersion"];
+            let metadata = json!({"resourceVersion": version, "managedFields": managers});
+            api.merge(path, &json!({"metadata": metadata})).await?;
+        }
+        self.objects
+            .apply(path, &ownership::as_applied(manifest))
+            .await
     }
 
     async fn try_apply(
@@ -52,7 +70,7 @@ impl<'a> Applier<'a> {
                 id.kind, id.api_version
             )));
         };
-        match self.objects.apply(&location.path, object).await {
+        match self.take_over_and_apply(&location.path, object).await {
             Ok(live) => {
                 *applied = Some(Applied {
                     id: location.id,
@@ -69,7 +87,7 @@ impl<'a> Applier<'a> {
     }
 
     /// Applies an object, waiting for its kind and its namespace to exist.
-    pub async fn apply(&self, object: &Value, patience: Duration) -> Result<Applied, StepError> {
+    async fn apply(&self, object: &Value, patience: Duration) -> Result<Applied, StepError> {
         let mut applied = None;
         retry::until(
             patience,

@@ -1,5 +1,9 @@
 //! Leaves a host as its task's rollback says, after a failure or for an earlier run.
 
+use std::time::Duration;
+
+use tokio::time::timeout;
+
 use super::error::StepError;
 use super::health;
 use super::task::Running;
@@ -8,6 +12,9 @@ use crate::event::HostState;
 use crate::facts::OpenTransaction;
 use crate::host::Verdict;
 use crate::plan::{HealthCheck, Recovery, Rollback, Step};
+
+/// An API that is down must not hold a rollback up.
+const ATTEMPT_TIME: Duration = Duration::from_secs(5);
 
 impl Running<'_> {
     fn is_back_in_service(&self) -> bool {
@@ -34,6 +41,13 @@ impl Running<'_> {
                 format!("it is not rolled back, as it cannot be taken out of service: {error}"),
             );
             return HostState::Unconfirmed { restarted: true };
+        }
+        if self.transaction.as_ref().is_some_and(|open| open.restarted) {
+            let _ = timeout(
+                ATTEMPT_TIME,
+                self.run_all(&self.task.rollback_steps.attempts),
+            )
+            .await;
         }
         let Some(open) = self.transaction.take() else {
             return context.state(Some(host));

@@ -182,7 +182,12 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
                 .commit(context)
                 .await?;
         }
-        Step::Restore { paths, archive } => backup::restore(context, host, paths, archive).await?,
+        Step::Restore {
+            paths,
+            archive,
+            config,
+        } => backup::restore(context, host, paths, archive, config.as_deref()).await?,
+        Step::WithdrawProfile(name) => context.api.delete_worker_profile(name).await?,
         Step::Restart(paths) => running.open_transaction().restart(context, paths).await?,
         Step::Reboot(paths) => running.open_transaction().reboot(context, paths).await?,
         Step::AwaitHealth(check) => health::prove(context, host, check).await?,
@@ -207,8 +212,11 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         Step::Backup {
             paths,
             into: Some(path),
-        } => backup::download(context, host, paths, path).await?,
-        Step::Backup { paths, into: None } => backup::leave_on_host(context, host, paths).await?,
+            database,
+        } => backup::download(context, host, paths, path, *database).await?,
+        Step::Backup {
+            paths, into: None, ..
+        } => backup::leave_on_host(context, host, paths).await?,
         Step::Recover {
             transaction,
             recovery,

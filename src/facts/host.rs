@@ -103,6 +103,8 @@ pub struct HostFacts {
     /// Other people's drop-ins, and their environment files, in the order systemd reads them.
     pub drop_ins: Vec<(String, String)>,
     pub environment_files: Vec<(String, String)>,
+    /// The files in the places where k0s, containerd and systemd act on whatever they find.
+    pub in_effect: BTreeSet<String>,
     pub addresses: Vec<Address>,
     pub default_interface: Option<String>,
     pub space: Vec<Space>,
@@ -182,6 +184,14 @@ impl HostFacts {
 
     pub fn storage(&self) -> k0s::config::Storage {
         k0s::config::Storage::of(
+            &self.k0s_config().unwrap_or_default(),
+            self.role().unwrap_or(Role::Controller),
+        )
+    }
+
+    /// What a backup that is taken here holds of the cluster's state.
+    pub fn database(&self) -> Option<k0s::config::Database> {
+        k0s::config::Database::of(
             &self.k0s_config().unwrap_or_default(),
             self.role().unwrap_or(Role::Controller),
         )

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use serde_json::Value;
+
 use super::Known;
 use super::kept::KeptObjects;
 use crate::digest::Digest;
 use crate::k0s::Version;
+use crate::k0s::config::Database;
 
 /// Smaller files are read every time; a digest on record saves nothing worth its risk.
 pub const LARGE: u64 = 1 << 20;
@@ -16,6 +19,15 @@ pub const LARGE: u64 = 1 << 20;
 pub struct LocalFile {
     pub digest: Digest,
     pub size: u64,
+}
+
+/// An archive of `k0s backup` that is whole.
+#[derive(Clone)]
+pub struct Archive {
+    pub cluster_id: Digest,
+    pub database: Option<Database>,
+    /// The k0s.yaml of the controller that it was taken on.
+    pub config: Option<Value>,
 }
 
 /// Local files, and what the web says.
@@ -28,4 +40,6 @@ pub struct LocalFacts {
     pub latest: Option<Version>,
     /// What an unfinished rebuild has saved.
     pub kept: Known<KeptObjects>,
+    /// The backup to restore, once a plan has asked about it.
+    pub archive: Option<Archive>,
 }

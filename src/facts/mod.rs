@@ -23,7 +23,7 @@ pub use control_plane::{ControlPlane, ControllerHealth, Member};
 pub use health::Health;
 pub use host::{Address, Endpoint, FileFact, HostFacts, OpenTransaction, Process, Space};
 pub use known::{Cause, Known};
-pub use local::{LARGE, LocalFacts, LocalFile};
+pub use local::{Archive, LARGE, LocalFacts, LocalFile};
 pub use paths::{InstallPaths, STATE_DIR};
 pub use workloads::Workloads;
 

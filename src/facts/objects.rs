@@ -8,6 +8,9 @@ use serde_json::Value;
 
 use super::{Cause, Known};
 
+/// muster's name as a manager of fields.
+pub const MANAGER: &str = "muster";
+
 const STRATEGY_KEYS: [&str; 2] = ["muster/delete-strategy", "kapp.k14s.io/delete-strategy"];
 
 fn text(value: &Value) -> String {
@@ -35,6 +38,25 @@ impl ObjectId {
         }
     }
 
+    pub fn core(kind: &str, namespace: &str, name: &str) -> Self {
+        Self {
+            api_version: "v1".to_owned(),
+            kind: kind.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+
+    /// The owner that one of a child's `ownerReferences` names.
+    pub fn of_owner(child: &Value, reference: &Value) -> Self {
+        Self {
+            api_version: text(&reference["apiVersion"]),
+            kind: text(&reference["kind"]),
+            namespace: text(&child["metadata"]["namespace"]),
+            name: text(&reference["name"]),
+        }
+    }
+
     pub fn group(&self) -> &str {
         self.api_version
             .split_once('/')
@@ -51,6 +73,39 @@ impl ObjectId {
         )
     }
 
+    /// Whether this names `object`, though it may lack the default namespace, or have one too many.
+    pub fn names(&self, object: &Self) -> bool {
+        let is_elsewhere = match (self.namespace.as_str(), object.namespace.as_str()) {
+            ("", "default") | (_, "") => false,
+            (own, other) => own != other,
+        };
+        (self.group(), &self.kind, &self.name) == (object.group(), &object.kind, &object.name)
+            && !is_elsewhere
+    }
+
+    /// Whether its group is not one of Kubernetes's own.
+    pub fn is_custom(&self) -> bool {
+        // Definitions such as `gateway.networking.k8s.io` have one more word than what is built in.
+        match self.group().strip_suffix(".k8s.io") {
+            Some(name) => {
+                name.contains('.')
+                    && !name.ends_with(".apiserver")
+                    && !name.ends_with(".authorization")
+            }
+            None => self.group().contains('.'),
+        }
+    }
+
+    /// Whether it sends the API's requests to a server, which may not run yet.
+    pub fn is_interceptor(&self) -> bool {
+        let kinds = [
+            "MutatingWebhookConfiguration",
+            "ValidatingWebhookConfiguration",
+            "APIService",
+        ];
+        kinds.contains(&self.kind.as_str())
+    }
+
     /// Its place in the order of creation: what others need comes first, and what could get in
     /// their way last.
     pub fn rank(&self) -> u8 {
@@ -64,9 +119,9 @@ impl ObjectId {
             | "ConfigMap"
             | "PersistentVolume"
             | "PersistentVolumeClaim" => 2,
-            "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration" | "APIService" => 5,
-            _ if !self.group().contains('.') || self.group().ends_with(".k8s.io") => 3,
-            _ => 4,
+            _ if self.is_interceptor() => 5,
+            _ if self.is_custom() => 4,
+            _ => 3,
         }
     }
 }
@@ -92,6 +147,32 @@ pub fn is_orphan(object: &Value) -> bool {
 
 pub fn uid(object: &Value) -> &str {
     object["metadata"]["uid"].as_str().unwrap_or_default()
+}
+
+/// The objects that have to be kept with this one: its namespace, a claim's volume, a token's account.
+pub fn prerequisites(object: &Value) -> Vec<ObjectId> {
+    let id = ObjectId::of(object);
+    let mut needed = vec![ObjectId::core("Namespace", "", &id.namespace)];
+    match (id.api_version.as_str(), id.kind.as_str()) {
+        ("v1", "PersistentVolumeClaim") => {
+            needed.push(ObjectId::core(
+                "PersistentVolume",
+                "",
+                &text(&object["spec"]["volumeName"]),
+            ));
+        }
+        ("v1", "Secret") => {
+            let account = &object["metadata"]["annotations"]["kubernetes.io/service-account.name"];
+            needed.push(ObjectId::core(
+                "ServiceAccount",
+                &id.namespace,
+                &text(account),
+            ));
+        }
+        _ => {}
+    }
+    needed.retain(|id| !id.name.is_empty());
+    needed
 }
 
 /// Each object that muster applied, with the UID it had.
@@ -127,6 +208,8 @@ pub struct ObjectFacts {
     pub abandoned: Vec<(ObjectId, Known<Value>)>,
     /// Every object annotated to be kept; looked for only when something is abandoned.
     pub orphans: Known<Vec<Value>>,
+    /// The same with their prerequisites; looked for only by a rebuild.
+    pub kept: Known<Vec<Value>>,
 }
 
 impl ObjectFacts {
@@ -140,6 +223,7 @@ impl ObjectFacts {
             inventory: Known::Absent,
             abandoned: Vec::new(),
             orphans: Known::Absent,
+            kept: Known::Absent,
         }
     }
 
@@ -153,6 +237,7 @@ impl ObjectFacts {
             inventory: Known::Unknown(cause.clone()),
             abandoned: Vec::new(),
             orphans: Known::Unknown(cause.clone()),
+            kept: Known::Unknown(cause.clone()),
         }
     }
 }

@@ -6,6 +6,9 @@ use crate::k0s;
 /// muster's own directory on a host.
 pub const STATE_DIR: &str = "/var/lib/muster";
 
+/// In place of the binary's path, has the host look for it.
+const ON_PATH: &str = "k0s";
+
 /// Where k0s is on a host, or is to be.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstallPaths {
@@ -22,9 +25,14 @@ impl InstallPaths {
     /// The paths that the file gives a host.
     pub fn of(host: &Host) -> Self {
         let is_stated = host.install_path.is_some() || host.os.is_some();
+        let binary = if host.finds_binary() {
+            Some(ON_PATH)
+        } else {
+            is_stated.then(|| host.binary_path(""))
+        };
         Self {
             service: host.role.service(),
-            binary: is_stated.then(|| host.binary_path("").to_owned()),
+            binary: binary.map(str::to_owned),
             data_dir: host.flags.data_dir().to_owned(),
             kubelet_dir: host.flags.kubelet_dir(),
             config: host.flags.config_path().to_owned(),

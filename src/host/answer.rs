@@ -242,6 +242,11 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         files: disk.files,
         drop_ins: sections.each("drop-in"),
         environment_files: sections.each("environment-file"),
+        in_effect: sections
+            .trimmed("in-effect")
+            .lines()
+            .map(str::to_owned)
+            .collect(),
         addresses: sections
             .trimmed("addresses")
             .lines()

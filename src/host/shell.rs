@@ -193,7 +193,7 @@ impl Machine for Shell {
             "{}: {} {}: {outcome}",
             self.name,
             request.method,
-            request.path
+            percent_encoding::percent_decode_str(&request.path).decode_utf8_lossy()
         );
         response
     }

@@ -1,10 +1,12 @@
 //! k0s.yaml: reading settings from it, and what two of them must share to mean the same.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::Role;
+use super::flags::clean_path;
 use crate::secret;
 
 /// Where a cluster keeps its state.
@@ -39,6 +41,34 @@ impl Storage {
     }
 }
 
+/// What an archive of `k0s backup` can hold of a cluster's state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Database {
+    Etcd,
+    Sqlite,
+}
+
+impl Database {
+    /// The database in the backups of such a controller; `None` if its data lives elsewhere.
+    pub fn of(config: &Value, role: Role) -> Option<Self> {
+        match Storage::of(config, role) {
+            Storage::Etcd => Some(Self::Etcd),
+            Storage::ExternalEtcd => None,
+            Storage::Kine => text(config, DATA_SOURCE)
+                .is_none_or(|source| source.starts_with("sqlite:"))
+                .then_some(Self::Sqlite),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Etcd => "etcd snapshot",
+            Self::Sqlite => "SQLite database",
+        }
+    }
+}
+
+pub const DATA_SOURCE: &str = "/spec/storage/kine/dataSource";
 pub const API_ADDRESS: &str = "/spec/api/address";
 pub const PEER_ADDRESS: &str = "/spec/storage/etcd/peerAddress";
 pub const EXTERNAL_ADDRESS: &str = "/spec/api/externalAddress";
@@ -46,6 +76,20 @@ pub const SANS: &str = "/spec/api/sans";
 
 /// The sections that k0s reads from the file even when the configuration is dynamic.
 pub const NODE_SECTIONS: [&str; 4] = ["api", "installConfig", "network", "storage"];
+
+/// Whether a setting is one that the configuration in the API lacks, as each controller keeps it.
+pub fn stays_in_the_file(path: &str) -> bool {
+    const OWN: [&str; 7] = [
+        "spec.api",
+        "spec.storage",
+        "spec.installConfig",
+        "spec.network.serviceCIDR",
+        "spec.network.controlPlaneLoadBalancing",
+        "spec.network.clusterDomain",
+        "spec.network.primaryAddressFamily",
+    ];
+    OWN.iter().any(|own| path.starts_with(own))
+}
 
 /// A string setting that is present and not empty.
 pub fn text<'a>(config: &'a Value, pointer: &str) -> Option<&'a str> {
@@ -94,11 +138,39 @@ pub fn merge(base: &mut Value, over: &Value) {
     }
 }
 
+/// kine's data source, or else the SQLite file that k0s gives it.
+pub fn data_source(config: &Value, data_dir: &str) -> String {
+    text(config, DATA_SOURCE)
+        .map_or_else(|| format!("sqlite://{data_dir}/db/state.db"), str::to_owned)
+}
+
+/// What of kine's database has to stay: its kind, and an SQLite database's file. A password or a
+/// server's address may change.
+pub fn database_identity(config: &Value, data_dir: &str) -> String {
+    let source = data_source(config, data_dir);
+    match source.split_once(':').unwrap_or_default() {
+        ("sqlite", rest) => {
+            let file = rest.split('?').next().unwrap_or_default();
+            let file = file.trim_start_matches("//").trim_start_matches("file:");
+            // k0s runs kine in the data directory.
+            clean_path(&Path::new(data_dir).join(file).display().to_string())
+        }
+        ("postgresql", _) => "postgres".to_owned(),
+        (scheme, _) => scheme.to_owned(),
+    }
+}
+
 pub fn api_port(config: &Value) -> u16 {
     config["spec"]["api"]["port"]
         .as_u64()
         .and_then(|port| port.try_into().ok())
         .unwrap_or(6443)
+}
+
+/// The host in a URL that `url` made.
+pub fn host_of(url: &str) -> Option<&str> {
+    let (host, _port) = url.strip_prefix("https://")?.rsplit_once(':')?;
+    Some(host.trim_matches(['[', ']']))
 }
 
 pub fn url(host: &str, port: u16) -> String {

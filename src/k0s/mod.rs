@@ -1,6 +1,7 @@
 //! What we know of k0s: its versions, flags, configuration, paths, tokens and releases.
 
 pub mod config;
+pub mod effects;
 pub mod flags;
 pub mod release;
 pub mod table;

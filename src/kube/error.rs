@@ -73,6 +73,17 @@ impl ApiError {
         }
     }
 
+    /// The same error, naming what was asked for.
+    pub(super) fn about(self, what: &str) -> Self {
+        match self {
+            Self::Refused { status, message } => Self::Refused {
+                status,
+                message: format!("{what}: {message}"),
+            },
+            other => other,
+        }
+    }
+
     pub fn is(&self, code: u16) -> bool {
         matches!(self, Self::Refused { status, .. } if *status == code)
     }

@@ -6,6 +6,7 @@ mod error;
 mod etcd;
 mod nodes;
 mod objects;
+mod orphans;
 mod pods;
 mod workloads;
 

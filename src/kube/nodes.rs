@@ -71,7 +71,12 @@ impl Api {
         .await
     }
 
-    /// When the node's kubelet last renewed its Lease, by that kubelet's own clock.
+    pub async fn delete_worker_profile(&self, name: &str) -> Result<(), ApiError> {
+        let path = format!("/api/v1/namespaces/kube-system/configmaps/{}", encode(name));
+        self.delete(&path, None).await
+    }
+
+    /// When a node's kubelet, or a controller, last renewed its Lease, by its own clock.
     pub async fn lease_renewal(&self, node: &str) -> Result<Option<String>, ApiError> {
         let path = format!(
             "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",

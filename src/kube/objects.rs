@@ -4,14 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Api, ApiError, encode, get, with_body};
-use crate::facts::objects::{Inventory, ObjectId, is_orphan};
+use super::{Api, ApiError, JSON, encode, with_body};
+use crate::facts::objects::{Inventory, MANAGER, ObjectId, uid};
 
 const INVENTORY: &str = "/api/v1/namespaces/kube-system/configmaps/muster-inventory";
 const INVENTORY_FORMAT: u32 = 1;
@@ -19,11 +18,11 @@ const INVENTORY_FORMAT: u32 = 1;
 /// One kind, as discovery lists it.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Resource {
-    name: String,
-    kind: String,
+pub(super) struct Resource {
+    pub name: String,
+    pub kind: String,
     namespaced: bool,
-    verbs: BTreeSet<String>,
+    pub verbs: BTreeSet<String>,
 }
 
 /// An object's ID with its namespace settled, and its path.
@@ -32,7 +31,7 @@ pub struct Location {
     pub path: String,
 }
 
-fn prefix(api_version: &str) -> String {
+pub(super) fn prefix(api_version: &str) -> String {
     if api_version.contains('/') {
         format!("/apis/{api_version}")
     } else {
@@ -54,10 +53,6 @@ impl Resource {
         }
         path += &format!("/{}/{}", self.name, encode(&id.name));
         Location { id, path }
-    }
-
-    fn can_be_kept(&self) -> bool {
-        self.verbs.contains("list") && self.verbs.contains("patch") && self.kind != "Event"
     }
 }
 
@@ -97,18 +92,16 @@ impl<'a> Objects<'a> {
         }
     }
 
-    async fn discover(&self, api_version: &str) -> Result<Vec<Resource>, ApiError> {
-        let listing: Value = match self.api.get(&prefix(api_version)).await {
-            Err(ApiError::Refused { status, message }) => {
-                return Err(ApiError::Refused {
-                    status,
-                    message: format!("the API {api_version}: {message}"),
-                });
-            }
-            listing => listing?.unwrap_or_default(),
-        };
-        let mut resources: Vec<Resource> =
-            Vec::deserialize(&listing["resources"]).unwrap_or_default();
+    pub(super) async fn discover(&self, api_version: &str) -> Result<Vec<Resource>, ApiError> {
+        let listing = self.api.get::<Value>(&prefix(api_version)).await;
+        let listing = listing.map_err(|error| error.about(&format!("the API {api_version}")))?;
+        let listing = listing.unwrap_or_default();
+        let listed = Option::<Vec<Resource>>::deserialize(&listing["resources"]);
+        let listed = listed.map_err(|error| ApiError::Unreadable {
+            path: prefix(api_version),
+            cause: error.to_string(),
+        })?;
+        let mut resources = listed.unwrap_or_default();
         resources.retain(|resource| !resource.name.contains('/'));
         Ok(resources)
     }
@@ -132,7 +125,7 @@ impl<'a> Objects<'a> {
     }
 
     async fn patch(&self, path: &str, query: &str, object: &Value) -> Result<Value, ApiError> {
-        let path = format!("{path}?fieldManager=muster&force=true{query}");
+        let path = format!("{path}?fieldManager={MANAGER}&force=true{query}");
         self.api
             .call(with_body(
                 Method::PATCH,
@@ -153,12 +146,27 @@ impl<'a> Objects<'a> {
         self.patch(path, "&dryRun=All", object).await
     }
 
-    pub async fn has_namespace(&self, name: &str) -> Result<bool, ApiError> {
-        Ok(self
-            .api
-            .get::<Value>(&format!("/api/v1/namespaces/{}", encode(name)))
-            .await?
-            .is_some())
+    /// Creates the object that `path` names.
+    pub async fn create(&self, path: &str, object: &Value) -> Result<Value, ApiError> {
+        let (collection, _name) = path.rsplit_once('/').unwrap_or_default();
+        let path = format!("{collection}?fieldManager={MANAGER}-rebuild");
+        self.api
+            .call(with_body(Method::POST, &path, JSON, object))
+            .await
+    }
+
+    /// `None` if there is no such object, or no such kind.
+    pub async fn get(&self, id: &ObjectId) -> Result<Option<Value>, ApiError> {
+        match self.locate(id).await? {
+            Some(location) => self.api.get(&location.path).await,
+            None => Ok(None),
+        }
+    }
+
+    /// What tells this cluster from one that was built in its place.
+    pub async fn cluster_uid(&self) -> Result<String, ApiError> {
+        let namespace: Option<Value> = self.api.get("/api/v1/namespaces/kube-system").await?;
+        Ok(uid(&namespace.unwrap_or_default()).to_owned())
     }
 
     pub async fn inventory(&self) -> Result<Option<Inventory>, ApiError> {
@@ -182,43 +190,5 @@ impl<'a> Objects<'a> {
             "data": {"formatVersion": INVENTORY_FORMAT.to_string(), "objects": objects},
         });
         self.apply(INVENTORY, &map).await.map(drop)
-    }
-
-    async fn orphans_in(&self, api_version: &str) -> Result<Vec<Value>, ApiError> {
-        let mut orphans = Vec::new();
-        for resource in self
-            .discover(api_version)
-            .await?
-            .into_iter()
-            .filter(Resource::can_be_kept)
-        {
-            let items: Vec<Value> = self
-                .api
-                .list(&format!("{}/{}", prefix(api_version), resource.name), "")
-                .await?;
-            for mut item in items.into_iter().filter(is_orphan) {
-                item["apiVersion"] = api_version.into();
-                item["kind"] = resource.kind.as_str().into();
-                orphans.push(item);
-            }
-        }
-        Ok(orphans)
-    }
-
-    /// Every object in the cluster that is annotated to be kept.
-    pub async fn orphans(&self) -> Result<Vec<Value>, ApiError> {
-        let listing: Value = self.api.call(get("/apis")).await?;
-        let groups = listing["groups"].as_array().into_iter().flatten();
-        let mut versions: Vec<&str> = groups
-            .filter_map(|group| group["preferredVersion"]["groupVersion"].as_str())
-            .collect();
-        // The metrics APIs store nothing, and are down whenever their pod is.
-        versions.retain(|version| !version.contains("metrics.k8s.io/"));
-        versions.push("v1");
-        stream::iter(versions)
-            .map(|version| self.orphans_in(version))
-            .buffered(4)
-            .try_concat()
-            .await
     }
 }

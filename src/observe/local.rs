@@ -23,7 +23,7 @@ pub enum LocalError {
         actual: Digest,
         expected: Digest,
     },
-    #[error("{0} lists no checksum for this release")]
+    #[error("{0} lists no checksum for this release, so the download cannot be verified")]
     NoChecksum(String),
 }
 
@@ -170,35 +170,4 @@ pub fn read_kept(path: &Path) -> Result<Option<KeptObjects>, LocalError> {
     KeptObjects::parse(&bytes)
         .map(Some)
         .ok_or_else(|| at(path)(io::Error::other(problem)))
-}
-
-/// Reads a whole archive, which checks gzip's checksum.
-fn archive_entries(path: &Path) -> io::Result<Vec<String>> {
-    let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(std::fs::File::open(path)?));
-    let mut names = Vec::new();
-    for entry in archive.entries()? {
-        names.push(entry?.path()?.display().to_string());
-    }
-    io::copy(&mut archive.into_inner(), &mut io::sink())?;
-    Ok(names)
-}
-
-fn check_archive(path: &Path) -> io::Result<()> {
-    let names = archive_entries(path)?;
-    for needed in ["pki/ca.key", "pki/ca.crt"] {
-        if !names.iter().any(|name| name.ends_with(needed)) {
-            return Err(io::Error::other(format!("it has no {needed}")));
-        }
-    }
-    Ok(())
-}
-
-/// Checks that an archive of `k0s backup` is whole, and has what a restore needs.
-pub fn verify_backup(path: &Path) -> Result<(), LocalError> {
-    check_archive(path).map_err(|error| {
-        at(path)(io::Error::new(
-            error.kind(),
-            format!("not a whole k0s backup: {error}"),
-        ))
-    })
 }

@@ -1,5 +1,6 @@
 //! Looking at the hosts and at the cluster. Nothing here writes to either.
 
+pub mod archive;
 pub mod local;
 mod objects;
 pub mod releases;
@@ -16,7 +17,7 @@ use crate::facts::objects::{Comparison, ObjectFacts};
 use crate::facts::resources::Node;
 use crate::facts::{Cause, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed};
 use crate::host::{HostError, Machine, Machines, Op, answer};
-use crate::kube::{Api, ApiError, Controller};
+use crate::kube::{Api, ApiError, Controller, Objects};
 use crate::plan::Need;
 use crate::retry;
 use local::LocalError;
@@ -256,6 +257,10 @@ impl Observer<'_> {
             }
             Need::LatestVersion => {
                 observed.local.latest = Some(releases::latest(self.cluster.prerelease).await?)
+            }
+            Need::Archive(path) => observed.local.archive = Some(archive::describe(path)?),
+            Need::Orphans => {
+                observed.objects.kept = known(Objects::new(self.api).kept().await.map(Some))
             }
             Need::KeptObjects(path) => observed.local.kept = local::read_kept(path)?.into(),
         }

@@ -9,9 +9,11 @@ use super::{known, refused};
 use crate::facts::Known;
 use crate::facts::objects::{Comparison, ObjectFacts, ObjectId, uid};
 use crate::kube::{Api, ApiError, Objects};
+use crate::plan::ownership;
 
 /// An object without what the server changes by itself.
-fn content(mut object: Value) -> Value {
+fn content(object: &Value) -> Value {
+    let mut object = object.clone();
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.retain(|key, _| {
             !matches!(
@@ -28,13 +30,23 @@ fn content(mut object: Value) -> Value {
 
 async fn compare_at(objects: &Objects<'_>, path: &str, manifest: &Value) -> Known<Comparison> {
     let live = match objects.api.get::<Value>(path).await {
-        Ok(Some(live)) => content(live),
+        Ok(Some(live)) => live,
         Ok(None) => return Known::Absent,
         Err(error) => return Known::Unknown(error.cause()),
     };
-    match objects.preview(path, manifest).await.map(content) {
-        Ok(applied) if applied == live => Known::Is(Comparison::Same),
+    match objects
+        .preview(path, &ownership::as_applied(manifest))
+        .await
+    {
+        Ok(applied) if ownership::drops_fields(&live, manifest, &applied) => {
+            Known::Is(Comparison::Differs)
+        }
+        Ok(applied) if content(&applied) == content(&live) => Known::Is(Comparison::Same),
         Ok(_) => Known::Is(Comparison::Differs),
+        // The dry run still has the fields that a takeover would remove, which may rule the new ones out.
+        Err(error) if error.is(422) && ownership::takeover(&live, manifest).is_some() => {
+            Known::Is(Comparison::Differs)
+        }
         Err(error) => refused(error),
     }
 }
@@ -57,10 +69,7 @@ async fn listed_object(
     id: &ObjectId,
     listed_uid: &str,
 ) -> Result<Option<Value>, ApiError> {
-    let Some(location) = objects.locate(id).await? else {
-        return Ok(None);
-    };
-    let Some(live) = objects.api.get::<Value>(&location.path).await? else {
+    let Some(live) = objects.get(id).await? else {
         return Ok(None);
     };
     // Another UID means that someone else has made an object of that name since.
@@ -94,5 +103,6 @@ pub(super) async fn observe(api: &Api, manifests: &[Value]) -> ObjectFacts {
         inventory,
         abandoned,
         orphans,
+        kept: Known::default(),
     }
 }

@@ -33,7 +33,7 @@ async fn get(url: &str) -> Result<Option<reqwest::Response>, LocalError> {
         .build()
         .map_err(from(url))?;
     let response = client.get(url).send().await.map_err(from(url))?;
-    if response.status().is_client_error() {
+    if response.status() == reqwest::StatusCode::NOT_FOUND {
         return Ok(None);
     }
     response.error_for_status().map(Some).map_err(from(url))
@@ -55,10 +55,13 @@ pub async fn latest(prerelease: bool) -> Result<Version, LocalError> {
         .map_err(|_| failed(&url, "it holds no version; set `spec.k0s.version`"))
 }
 
-/// The published digest of a download, from the text of the list beside it.
+/// The published digest of a download, from the text of the list beside it. A mirror may have no
+/// list, but one that it has must name the download.
 pub fn published(checksums: &Checksums, list: &str) -> Result<Option<Digest>, LocalError> {
     match checksums.find(list) {
-        None if checksums.required => Err(LocalError::NoChecksum(secret::url(&checksums.url))),
+        None if checksums.required || !list.is_empty() => {
+            Err(LocalError::NoChecksum(secret::url(&checksums.url)))
+        }
         found => Ok(found),
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::{HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step, hooks};
 use crate::config::{Cluster, HookPoint, HostId};
 use crate::facts::{HostFacts, Observed};
+use crate::k0s::config::Storage;
 
 /// The first controller that is ready and staying.
 pub fn ready_controller<'a>(
@@ -16,10 +17,24 @@ pub fn ready_controller<'a>(
         .find(|(id, _)| observed.control_plane.is_ready(*id) && !cluster[*id].reset)
 }
 
+/// What a backup on this controller leaves to the operator, if anything.
+pub(super) fn lack(facts: &HostFacts) -> Option<&'static str> {
+    match (facts.storage(), facts.database()) {
+        (_, Some(_)) => None,
+        (Storage::ExternalEtcd, None) => {
+            Some("k0s takes no backup with an external etcd; back that up yourself")
+        }
+        (_, None) => Some(
+            "k0s's backup holds certificates and no data, as that is in kine's database; back that up yourself",
+        ),
+    }
+}
+
 pub(super) fn phase(host: HostId, facts: &HostFacts, into: Option<&Path>) -> Option<Phase> {
     let step = Step::Backup {
         paths: facts.paths.clone(),
         into: into.map(Path::to_owned),
+        database: facts.database(),
     };
     Phase::on_hosts(
         PhaseName::BackUp,
@@ -36,6 +51,11 @@ pub(super) fn plan(path: &Path, inputs: Inputs) -> Plan {
             .refuse_all("no controller is ready; see `muster status`");
         return plan;
     };
+    match lack(facts) {
+        Some(lack) if facts.storage() == Storage::ExternalEtcd => plan.notes.refuse_all(lack),
+        Some(lack) => plan.notes.warn_all(lack),
+        None => {}
+    }
     let reached: Vec<_> = inputs
         .observed
         .reached()

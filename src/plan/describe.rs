@@ -67,9 +67,7 @@ impl fmt::Display for Step {
                 f.write_str("validate the flags and k0s.yaml with k0s")
             }
             Self::Validate(_) => f.write_str("validate the flags with k0s"),
-            Self::NoteRevision { .. } => {
-                f.write_str("record that the running k0s has the old worker profile")
-            }
+            Self::NoteRevision { .. } => f.write_str("record that the running k0s is out of date"),
             Self::Gate(gate) if gate.disruption == Disruption::Restart => {
                 f.write_str("check that the other controllers can spare it")
             }
@@ -139,6 +137,9 @@ impl fmt::Display for Step {
                 timer: None,
             } => write!(f, "commit {}", changes(commit)),
             Self::Restore { archive, .. } => write!(f, "restore {}", archive.display()),
+            Self::WithdrawProfile(name) => {
+                write!(f, "delete the ConfigMap {name}, for k0s to write again")
+            }
             Self::Restart(paths) => write!(f, "restart {}", paths.service),
             Self::Reboot(_) => f.write_str("reboot"),
             Self::AwaitHealth(check) => check.fmt(f),
@@ -190,10 +191,19 @@ impl fmt::Display for ClusterStep {
                     file.display()
                 )
             }
-            Self::RestoreKept { .. } => {
-                f.write_str("restore the kept objects whose kinds are served")
+            Self::RestoreKept {
+                objects, patience, ..
+            } => {
+                let names = objects
+                    .iter()
+                    .map(|object| ObjectId::of(object).to_string());
+                write!(f, "restore {}", some_of(names, NAMES_SHOWN))?;
+                if patience.is_zero() {
+                    return Ok(());
+                }
+                write!(f, " if need be, for up to {}", duration(*patience))
             }
-            Self::RestoreRemaining { .. } => f.write_str("restore the other kept objects"),
+            Self::FinishKept(_) => f.write_str("check that every kept object is back"),
             Self::Track { add, .. } => {
                 write!(f, "list {} in the inventory", count(add.len(), "object"))
             }
@@ -206,6 +216,11 @@ impl fmt::Display for ClusterStep {
                 )
             }
             Self::SaveInventory => f.write_str("save the inventory"),
+            Self::AwaitProfiles { timeout, .. } => write!(
+                f,
+                "wait up to {} for the controllers to serve the worker profiles",
+                duration(*timeout)
+            ),
             Self::AwaitReady { nodes, timeout } => {
                 let names = some_of(nodes.iter().map(|(_, name)| name), NAMES_SHOWN);
                 write!(
@@ -256,6 +271,8 @@ impl fmt::Display for Replan {
             Self::TransactionsEnded => "the open restarts have ended",
             Self::VersionsRead => "the k0s version is known",
             Self::QuorumRecovered => "the API answers",
+            Self::ProfilesServed => "every controller serves the new worker profiles",
+            Self::Restored => "the controllers are restored",
             Self::HostsReset => "the hosts are reset",
         })
     }

@@ -1,14 +1,45 @@
 //! `config edit`: storing an edited dynamic configuration.
 
-use super::{ClusterStep, ConfigEdit, Inputs, ObjectAction, ObjectPlan, Phase, PhaseName, Plan};
+use serde_json::Value;
+
+use super::{
+    ClusterStep, ConfigEdit, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Plan,
+};
 use crate::facts::Known;
 use crate::facts::objects::{Comparison, ObjectId};
+use crate::k0s::config as k0s_config;
+use crate::k0s::effects::{self, FixedChange};
+
+/// The API takes any edit, whether or not the cluster can follow it.
+fn check_effects(old: &Value, new: &Value, notes: &mut Notes) {
+    let before = k0s_config::settings(old);
+    for (path, value) in k0s_config::settings(new) {
+        if k0s_config::stays_in_the_file(&path) && before.get(&path) != Some(&value) {
+            notes.refuse_all(format!("k0s reads {path} from each controller's k0s.yaml; change `spec.k0s.config` and apply"));
+        }
+    }
+    for FixedChange { path, from, to } in effects::fixed_changes(old, new) {
+        if !k0s_config::stays_in_the_file(&path) {
+            notes.refuse_all(format!(
+                "{path} cannot change on a live cluster, from {from} to {to}. \
+                 Change it in the file, and `muster rebuild` makes a new cluster with it"
+            ));
+        }
+    }
+    let profiles = |config: &Value| config["spec"]["workerProfiles"].clone();
+    if effects::worker_settings(old, false) != effects::worker_settings(new, false)
+        || profiles(old) != profiles(new)
+    {
+        notes.warn_all("workers read this only when they start; `muster restart` gets it to them");
+    }
+}
 
 pub(super) fn plan(edit: &ConfigEdit, inputs: Inputs) -> Plan {
     let mut plan = Plan::empty(inputs.cluster);
     match &edit.comparison {
         Known::Is(Comparison::Same) => {}
         Known::Is(Comparison::Differs) => {
+            check_effects(&edit.current, &edit.edited, &mut plan.notes);
             let id = ObjectId::of(&edit.edited);
             plan.objects.push(ObjectPlan {
                 id,

@@ -69,6 +69,8 @@ pub struct HostPlan {
     /// The pods that its drain evicts, and what of them is lost for good.
     pub pods: usize,
     pub losses: Vec<String>,
+    /// Files that have left its entry, and that k0s acts on until they are pruned.
+    pub stale_files: Vec<String>,
 }
 
 fn reasons_and_changes<S: Serializer>(
@@ -101,6 +103,7 @@ impl HostPlan {
             zone: None,
             pods: 0,
             losses: Vec::new(),
+            stale_files: Vec::new(),
         }
     }
 
@@ -186,6 +189,10 @@ pub enum Replan {
     QuorumRecovered,
     /// The old cluster is gone.
     HostsReset,
+    /// Every controller serves the new worker profiles.
+    ProfilesServed,
+    /// The controllers run on a backup, which tells what the workers run.
+    Restored,
 }
 
 /// What follows a plan's phases.
@@ -219,6 +226,9 @@ pub enum Need {
     Workloads,
     LatestVersion,
     KeptObjects(PathBuf),
+    /// The objects that a rebuild would keep.
+    Orphans,
+    Archive(PathBuf),
 }
 
 /// All that one round of a command does.
@@ -287,6 +297,7 @@ impl Plan {
         self.changed().next().is_some()
             || self.objects.iter().any(ObjectPlan::is_change)
             || !self.resets.is_empty()
+            || self.hosts.iter().any(|host| !host.stale_files.is_empty())
     }
 
     /// Whether the hosts' `pods` and `losses` are known, which they are not while the API is down.

@@ -39,6 +39,8 @@ pub enum PhaseName {
     TaintPending,
     #[serde(rename = "roll controllers")]
     RollControllers,
+    #[serde(rename = "wait for worker profiles")]
+    AwaitProfiles,
     #[serde(rename = "join workers")]
     JoinWorkers,
     #[serde(rename = "roll workers")]
@@ -86,6 +88,8 @@ pub enum Rollback {
 pub struct RollbackSteps {
     /// Take the host out of service again, if it is back in.
     pub before: Vec<Step>,
+    /// Tried before k0s restarts on its previous files. They may fail, as its API may be down.
+    pub attempts: Vec<Step>,
     /// Have to pass once k0s is healthy on its previous files.
     pub proof: Vec<Step>,
     /// Put the host back into service, whether or not it was ever restarted.

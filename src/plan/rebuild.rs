@@ -1,15 +1,18 @@
 //! `rebuild`: a reset and an apply. The new cluster is planned, staged and validated on the hosts
 //! as they will be, before anything is deleted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
 
 use super::{
-    Apply, ClusterStep, Inputs, Need, Notes, Phase, PhaseName, Plan, Rebuild, Replan, SaveKept,
-    Step, Wipe, apply, reset,
+    Apply, ClusterStep, Inputs, Need, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Plan,
+    Rebuild, Replan, SaveKept, Step, Wipe, apply, reset,
 };
 use crate::config::{Host, HostId};
-use crate::facts::objects::ObjectFacts;
+use crate::facts::objects::{ObjectFacts, ObjectId, is_orphan};
 use crate::facts::{ControlPlane, HostFacts, Known, LARGE, Observed};
+use crate::k0s::flags::clean_path;
 use crate::render::Source;
 
 /// What a rebuild would only send again: the binary, and uploads such as image bundles.
@@ -26,6 +29,51 @@ fn cached(host: &Host, facts: &HostFacts) -> Vec<String> {
         }
     }
     paths
+}
+
+/// The objects of the old cluster that are kept, and those that an earlier rebuild has saved.
+fn kept_objects(observed: &Observed) -> impl Iterator<Item = &Value> {
+    let saved = observed.local.kept.value().map(|kept| &kept.objects);
+    observed
+        .objects
+        .kept
+        .value()
+        .into_iter()
+        .chain(saved)
+        .flatten()
+}
+
+/// The directories of kept volumes that the reset would delete along with k0s's own.
+fn kept_volumes(observed: &Observed, facts: &HostFacts) -> BTreeSet<String> {
+    let volumes = kept_objects(observed).filter(|object| object["kind"] == "PersistentVolume");
+    let sources =
+        volumes.flat_map(|volume| [&volume["spec"]["hostPath"], &volume["spec"]["local"]]);
+    let paths = sources
+        .filter_map(|source| source["path"].as_str())
+        .map(clean_path);
+    let doomed = [&facts.paths.data_dir, &facts.paths.kubelet_dir].map(|root| format!("{root}/"));
+    paths
+        .filter(|path| doomed.iter().any(|root| path.starts_with(root)))
+        .collect()
+}
+
+fn list_kept(observed: &Observed) -> Vec<ObjectPlan> {
+    let mut plans = BTreeMap::new();
+    for object in kept_objects(observed) {
+        let id = ObjectId::of(object);
+        let why = if is_orphan(object) {
+            "it is annotated orphan"
+        } else {
+            "a kept object needs it"
+        };
+        let plan = ObjectPlan {
+            id,
+            action: ObjectAction::Keep,
+            why: why.to_owned(),
+        };
+        plans.insert(plan.id.key(), plan);
+    }
+    plans.into_values().collect()
 }
 
 fn host_after_reset(host: &Host, facts: &mut HostFacts, wipe: &Wipe) {
@@ -71,6 +119,14 @@ fn save_kept(rebuild: &Rebuild, observed: &Observed, notes: &mut Notes) -> Optio
              Bring it back with `muster apply`, or give them up with `muster reset`",
         );
     }
+    if let Some(cause) = observed.objects.kept.cause()
+        && objects
+        && observed.objects.kept.was_asked()
+    {
+        notes.refuse_all(format!(
+            "not every kind can be searched for objects annotated orphan: {cause}. Mend or delete what serves it"
+        ));
+    }
     let mut ca = None;
     if rebuild.keep_ca && kept.value().is_none_or(|kept| kept.ca.is_empty()) {
         let holder = observed
@@ -106,7 +162,10 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     let mut notes = Notes::default();
     let mut wipes = reset::wipes(
         inputs,
-        |host, facts| [rebuild.keep.clone(), cached(host, facts)].concat(),
+        |host, facts| {
+            let volumes = Vec::from_iter(kept_volumes(inputs.observed, facts));
+            [rebuild.keep.clone(), cached(host, facts), volumes].concat()
+        },
         &mut notes,
     );
     if !notes.refusals.is_empty() {
@@ -121,7 +180,7 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     let expected = after_reset(inputs, &wipes);
     let draft = apply::decide(
         create,
-        apply::Purpose::Rebuild,
+        apply::Purpose::Rebuild(&rebuild.kept_file),
         Inputs {
             observed: &expected,
             ..inputs
@@ -136,6 +195,10 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
 
     let mut plan = draft.to_plan();
     plan.notes.absorb(notes);
+    plan.objects.extend(list_kept(inputs.observed));
+    if !inputs.observed.objects.kept.was_asked() {
+        plan.needs.push(Need::Orphans);
+    }
     plan.resets = wipes
         .iter()
         .map(|(id, wipe)| wipe.summary(&inputs.cluster[*id]))
@@ -151,7 +214,7 @@ pub(super) fn plan(rebuild: &Rebuild, inputs: Inputs) -> Plan {
         ..Apply::default()
     };
     let mut plan = if inputs.history.has(Replan::HostsReset) {
-        apply::decide(&create, apply::Purpose::Rebuild, inputs).to_next_round()
+        apply::decide(&create, apply::Purpose::Rebuild(&rebuild.kept_file), inputs).to_next_round()
     } else {
         first_round(rebuild, &create, inputs)
     };

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{HostTask, Plan, Replan, StagedFile, Step, Then};
-use crate::config::HostId;
 use crate::config::select::Selector;
+use crate::config::{HookPoint, HostId};
 use crate::facts::Known;
 use crate::facts::objects::Comparison;
 use crate::facts::resources::WorkloadId;
@@ -22,10 +22,27 @@ pub struct Intent {
     pub restart: bool,
     pub reboot: bool,
     pub prune: bool,
+    /// Narrows `prune` to one kind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prune_only: Option<Prunable>,
     pub allow_downgrade: bool,
     /// Stop after the canaries.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub canary: bool,
+}
+
+/// What `--prune` can delete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Prunable {
+    Files,
+    Objects,
+}
+
+impl Intent {
+    pub(super) fn prunes(self, what: Prunable) -> bool {
+        self.prune && self.prune_only.is_none_or(|only| only == what)
+    }
 }
 
 /// `apply` or `restart`.
@@ -52,6 +69,7 @@ pub struct Rebuild {
 /// `config edit`, once the editor has closed.
 #[derive(Clone)]
 pub struct ConfigEdit {
+    pub current: Value,
     pub edited: Value,
     /// How it compares with the configuration in the API.
     pub comparison: Known<Comparison>,
@@ -94,6 +112,7 @@ impl Request {
 pub struct History {
     rounds: BTreeSet<Replan>,
     restarted: BTreeSet<HostId>,
+    hooks: BTreeSet<(HostId, HookPoint)>,
     /// Downloads and local files that wait on a host: where, and with what content.
     staged: BTreeSet<(HostId, String, String)>,
 }
@@ -117,6 +136,9 @@ impl History {
             match step {
                 Step::Restart(_) | Step::Reboot(_) => {
                     self.restarted.insert(task.host);
+                }
+                Step::Hook(hook) => {
+                    self.hooks.insert((task.host, hook.point));
                 }
                 Step::Stage(stage) => {
                     let bulky = stage
@@ -142,6 +164,10 @@ impl History {
 
     pub(super) fn has_restarted(&self, host: HostId) -> bool {
         self.restarted.contains(&host)
+    }
+
+    pub(super) fn has_run(&self, host: HostId, hook: HookPoint) -> bool {
+        self.hooks.contains(&(host, hook))
     }
 
     pub(super) fn has_staged(&self, host: HostId, place: &StagedFile, file: &File) -> bool {

@@ -12,6 +12,7 @@ use crate::digest::Digest;
 use crate::facts::resources::WorkloadId;
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::Version;
+use crate::secret;
 
 const FORMAT: u32 = 1;
 
@@ -82,6 +83,8 @@ impl Reviewed {
         let same_version = self.version.is_none() || self.version == later.version;
         let same_action = self.action == later.action
             || (self.version.is_none() && self.action == "restart" && later.action == "upgrade");
+        // A `controller+worker` may restart again after its upgrade, for its worker profile.
+        let same_action = same_action || (self.action == "upgrade" && later.action == "restart");
         let is_same = same_action && same_version && self.drain == later.drain;
         let is_less = later.action == "write" && !self.does_nothing();
         (is_same || is_less)
@@ -156,6 +159,11 @@ fn state(facts: &HostFacts) -> Value {
     ])
 }
 
+fn masked(plan: &Value) -> Value {
+    let text = secret::mask_credentials(&format!("{plan:#}"));
+    serde_json::from_str(&text).expect("masking leaves JSON whole")
+}
+
 fn fingerprint(salt: &str, value: Value) -> Digest {
     Digest::of(format!("{salt}{value}"))
 }
@@ -200,7 +208,7 @@ impl Saved {
             config: fingerprint(&salt, json!(cluster.digest)),
             local_files,
             hosts,
-            plan: json!(plan),
+            plan: masked(&json!(plan)),
             salt,
         }
     }
@@ -213,7 +221,11 @@ impl Saved {
         {
             return Err(Unusable::Newer(value["formatVersion"].clone()));
         }
-        Ok(serde_json::from_value(value)?)
+        let saved: Self = serde_json::from_value(value)?;
+        Ok(Self {
+            plan: masked(&saved.plan),
+            ..saved
+        })
     }
 
     /// The workloads that it shows may be interrupted. A plan of the first release names no

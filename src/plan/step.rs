@@ -16,6 +16,7 @@ use crate::digest::Digest;
 use crate::facts::marks::Registration;
 use crate::facts::objects::ObjectId;
 use crate::facts::{InstallPaths, OpenTransaction};
+use crate::k0s::config::Database;
 use crate::k0s::{Flags, Role, Version};
 use crate::render::File;
 
@@ -232,7 +233,11 @@ pub enum Step {
     Restore {
         paths: InstallPaths,
         archive: PathBuf,
+        /// In place of the archive's k0s.yaml, from which k0s takes where the data goes.
+        config: Option<String>,
     },
+    /// Deletes this ConfigMap of a worker profile, which k0s writes again when it starts.
+    WithdrawProfile(String),
     Restart(InstallPaths),
     Reboot(InstallPaths),
     AwaitHealth(Box<HealthCheck>),
@@ -258,6 +263,8 @@ pub enum Step {
     Backup {
         paths: InstallPaths,
         into: Option<PathBuf>,
+        /// What the archive has to hold.
+        database: Option<Database>,
     },
     Recover {
         transaction: OpenTransaction,
@@ -287,7 +294,7 @@ impl Step {
             Self::Write { .. } => StepName::Write,
             Self::Commit { .. } => StepName::Commit,
             Self::Restore { .. } => StepName::Restore,
-            Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
+            Self::WithdrawProfile(_) | Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
             Self::AwaitHealth(_) => StepName::Health,
             Self::Disarm | Self::Confirm => StepName::Confirm,
             Self::UpdateNode(_) => StepName::UpdateNode,
@@ -332,6 +339,7 @@ impl Step {
             | Self::StageToken(_)
             | Self::Commit { .. }
             | Self::Restore { .. }
+            | Self::WithdrawProfile(_)
             | Self::Restart(_)
             | Self::Reboot(_)
             | Self::AwaitHealth(_)
@@ -381,15 +389,14 @@ pub enum ClusterStep {
     /// Hands back the pods that an earlier run detached on these nodes, and deletes its probe pods.
     ReclaimPods(Vec<String>),
     SaveKept(SaveKept),
-    /// Restores those of these objects whose kinds are served, and sets the others aside.
+    /// Restores those of these objects that are not back yet, and passes over any that fails.
     RestoreKept {
+        file: PathBuf,
         objects: Vec<Value>,
         patience: Duration,
     },
-    /// Restores what was set aside, waiting for its kinds.
-    RestoreRemaining {
-        patience: Duration,
-    },
+    /// Fails if an object of this rebuild file is not back.
+    FinishKept(PathBuf),
     /// Lists objects in the inventory before they are made, so that an interrupted run loses track
     /// of none, and drops those that no longer exist.
     Track {
@@ -404,6 +411,11 @@ pub enum ClusterStep {
     /// Deletes these objects, by UID, after detaching their children that are annotated orphan.
     Prune(Vec<(ObjectId, String)>),
     SaveInventory,
+    /// Waits until a running controller holds this Lease, and has had time to write the profiles.
+    AwaitProfiles {
+        lease: String,
+        timeout: Duration,
+    },
     AwaitReady {
         nodes: Vec<(HostId, String)>,
         timeout: Duration,
@@ -423,12 +435,13 @@ impl ClusterStep {
             Self::TaintPending(_) | Self::ReclaimPods(_) => StepName::Drain,
             Self::SaveKept(_) => StepName::SaveKept,
             Self::RestoreKept { .. }
-            | Self::RestoreRemaining { .. }
+            | Self::FinishKept(_)
             | Self::Track { .. }
             | Self::Apply { .. }
             | Self::Prune(_)
             | Self::SaveInventory => StepName::Manifests,
             Self::AwaitReady { .. } | Self::AwaitStatus { .. } => StepName::AwaitNodes,
+            Self::AwaitProfiles { .. } => StepName::AwaitProfiles,
             Self::StoreConfig(_) => StepName::StoreConfig,
         }
     }
@@ -489,6 +502,8 @@ pub enum StepName {
     Ready,
     #[serde(rename = "waiting for new nodes")]
     AwaitNodes,
+    #[serde(rename = "waiting for worker profiles")]
+    AwaitProfiles,
     Manifests,
     #[serde(rename = "saving what is kept")]
     SaveKept,

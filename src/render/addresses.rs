@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use serde_json::Value;
+
 use super::revision::{self, Revision};
 use crate::config::{Cluster, Host, HostId};
 use crate::facts::{Address, HostFacts};
@@ -47,6 +49,8 @@ pub struct Addresses {
     pub sans: Vec<String>,
     /// The same, with those of controllers that are leaving.
     pub known: BTreeSet<String>,
+    /// Whether every controller has told its addresses.
+    are_complete: bool,
     leaving: BTreeSet<String>,
     /// Where a worker goes when its controller leaves.
     fallback_server: Option<String>,
@@ -153,7 +157,12 @@ impl<'a> Detector<'a> {
 impl Addresses {
     pub fn new(cluster: &Cluster, reached: &BTreeMap<HostId, &HostFacts>) -> Self {
         let detector = Detector::new(cluster, reached);
-        let mut all = Self::default();
+        let mut all = Self {
+            are_complete: cluster
+                .controllers()
+                .all(|host| reached.contains_key(&host.id)),
+            ..Self::default()
+        };
         for host in &cluster.hosts {
             let facts = reached.get(&host.id).copied();
             all.hosts.insert(host.id, detector.own(host, facts));
@@ -214,24 +223,44 @@ impl Addresses {
         }
     }
 
+    /// Whether `address` is a controller's, or one that their certificates are given.
+    fn is_served(&self, config: &Value, address: &str) -> bool {
+        self.known.contains(address)
+            || k0s_config::strings(config, k0s_config::SANS).contains(&address)
+            || k0s_config::virtual_ips(config).contains(address)
+    }
+
+    /// The API server that the file names for all workers, if `address` will no longer do.
+    fn stated_server(&self, config: &Value, address: &str) -> Option<String> {
+        let stated = k0s_config::text(config, k0s_config::API_ADDRESS)?;
+        let is_own = self.known.contains(address);
+        let is_unbound = is_own && config["spec"]["api"]["onlyBindToAddress"] == true;
+        let is_unnamed = address.parse::<IpAddr>().is_ok() && !self.is_served(config, address);
+        let moves = stated != address && self.are_complete && (is_unbound || is_unnamed);
+        moves.then(|| k0s_config::url(stated, k0s_config::api_port(config)))
+    }
+
     /// The API server that a joined worker should be moved to. It keeps the one from its join token
     /// for good, even once that address has gone.
     pub fn new_server(&self, cluster: &Cluster, facts: &HostFacts) -> Option<String> {
         if facts.is_controller() {
             return None;
         }
+        let config = cluster.config();
         let current = token::field(facts.kubelet_conf()?, "server")?;
-        let (address, _port) = current.strip_prefix("https://")?.rsplit_once(':')?;
-        let address = address.trim_matches(['[', ']']);
-        let had_external = Revision::running(facts).is_some_and(|running| {
-            running
+        let address = k0s_config::host_of(current)?;
+        let running = Revision::running(facts).unwrap_or_default();
+        let lost_external = cluster.k0s_config.is_some()
+            && running
                 .input(revision::EXTERNAL)
-                .is_some_and(|mark| mark != revision::NONE)
-        });
-        let is_gone =
-            self.leaving.contains(address) || (had_external && !self.known.contains(address));
-        let desired = match k0s_config::external_url(cluster.config()) {
-            Some(external) => external,
+                .is_some_and(|mark| mark != revision::NONE);
+        let is_gone = self.leaving.contains(address)
+            || (lost_external && !self.known.contains(address))
+            || (Revision::predates_restore(facts) && !self.is_served(config, address));
+        let stated =
+            k0s_config::external_url(config).or_else(|| self.stated_server(config, address));
+        let desired = match stated {
+            Some(stated) => stated,
             None if is_gone => self.fallback_server.clone()?,
             None => return None,
         };
@@ -241,7 +270,7 @@ impl Addresses {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 

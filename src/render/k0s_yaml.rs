@@ -12,7 +12,7 @@ use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, St
 
 const HEADER: &str =
     "# Written by muster. Change k0sctl.yaml instead: an edit here is undone by the next apply.\n";
-/// Marks a file whose settings came from the host, as k0sctl.yaml had none.
+/// Marks a file whose settings have never come from k0sctl.yaml.
 const INHERITED: &str = "# Settings: inherited";
 /// Lists the names that were added for controllers, so that they are known as such after those have left.
 const ADDED: &str = "# Controllers: ";
@@ -33,31 +33,30 @@ fn added_names(text: &str) -> impl Iterator<Item = &str> {
         .flat_map(str::split_whitespace)
 }
 
-/// The host's own settings, unless they are just ones that the file used to give.
-fn inherited(facts: &HostFacts) -> Option<Value> {
+/// A host's own settings, and whether its file says that they did not come from k0sctl.yaml.
+fn inherited(facts: &HostFacts) -> Option<(Value, bool)> {
     let text = facts.text(&facts.paths.config)?;
-    let mut config = facts.k0s_config()?;
-    let came_from_file = text.starts_with(HEADER) && !text.contains(INHERITED);
-    if came_from_file || !config.is_object() {
-        return None;
-    }
+    let mut config = facts.k0s_config().filter(Value::is_object)?;
     let mut sans = k0s_config::strings(&config, SANS);
     sans.retain(|san| !added_names(text).any(|added| added == *san));
     let sans = json!(sans);
     k0s_config::set(&mut config, SANS, sans);
-    Some(config)
+    Some((
+        config,
+        !text.starts_with(HEADER) || text.contains(INHERITED),
+    ))
 }
 
 /// Where the file gives no settings: the host's own, or for a new controller another's, without
 /// that controller's address.
-fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<Value> {
+fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<(Value, bool)> {
     let own = inputs.facts.and_then(inherited);
     if own.is_some() || inputs.joined().is_some() {
         return own;
     }
-    let mut config = inherited(shared.joined_controller?)?;
+    let (mut config, is_marked) = inherited(shared.joined_controller?)?;
     k0s_config::merge(&mut config, &json!({"spec": {"api": {"address": null}}}));
-    Some(config)
+    Some((config, is_marked))
 }
 
 /// The configuration that a joined controller runs with. A file of ours that has gone missing
@@ -156,10 +155,13 @@ impl K0sYaml {
         let mut value = json!({});
         if let Some(given) = &shared.cluster.k0s_config {
             value = given.clone();
-        } else if let Some(inherited) = from_hosts(shared, inputs) {
+        } else if let Some((inherited, is_marked)) = from_hosts(shared, inputs) {
             value = inherited;
-            text += &format!("{INHERITED}\n");
+            if is_marked {
+                text += &format!("{INHERITED}\n");
+            }
         }
+        text += &shared.profiles.note();
         for (key, default) in [
             ("apiVersion", "k0s.k0sproject.io/v1beta1"),
             ("kind", "ClusterConfig"),

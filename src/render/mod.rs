@@ -6,6 +6,7 @@ mod file;
 mod flags;
 mod k0s_yaml;
 pub mod ledger;
+pub mod profile;
 pub mod revision;
 mod service;
 
@@ -14,7 +15,9 @@ use std::path::PathBuf;
 pub use addresses::Addresses;
 pub use file::{Access, File, Kind, Source};
 pub use k0s_yaml::K0sYaml;
+use profile::Profiles;
 use revision::Revision;
+pub use service::restamped;
 
 use crate::config::{Binary, Cluster, Content, Environment, Host, Upload};
 use crate::digest::Digest;
@@ -36,6 +39,8 @@ pub struct Desired {
     pub k0s_yaml: Option<K0sYaml>,
     /// The API server that a joined worker has to be pointed to, if not the one it has.
     pub new_server: Option<String>,
+    /// Whether its worker starts before every controller serves its new profile.
+    pub starts_early: bool,
     pub revision: Revision,
     pub files: Vec<File>,
 }
@@ -46,6 +51,7 @@ pub struct ClusterInputs<'a> {
     pub local: &'a LocalFacts,
     pub addresses: Addresses,
     pub dynamic_config: bool,
+    pub profiles: Profiles,
     /// A joined controller, whose k0s.yaml a new one copies where the file gives none.
     pub joined_controller: Option<&'a HostFacts>,
 }
@@ -143,13 +149,9 @@ fn binary(path: &str, local: &LocalFacts, inputs: &HostInputs) -> Option<File> {
     })
 }
 
-fn is_uploaded(host: &Host, path: &str) -> bool {
-    host.files.iter().any(|file| file.path == path)
-}
-
 /// The token file of a joined host, unless the user supplies it. `present` is kept if it is spent.
 pub fn spent_token(host: &Host, present: Option<&str>) -> Option<File> {
-    if is_uploaded(host, host.token_path()) {
+    if host.uploads(host.token_path()) {
         return None;
     }
     let text = match present {
@@ -176,9 +178,26 @@ fn upkeep_files(host: &Host, desired: &Desired, facts: &HostFacts) -> Vec<File> 
     files
 }
 
+fn starts_early(shared: &ClusterInputs, inputs: &HostInputs, desired: &Desired) -> bool {
+    let (Some(config), Some(_)) = (&shared.cluster.k0s_config, &desired.k0s_yaml) else {
+        return false;
+    };
+    // The old profile can be withdrawn from a lone controller, if its API answers.
+    let is_alone = inputs.joined().is_some() && shared.profiles.has_one_live_server;
+    let version = desired.version.as_ref();
+    desired.role.runs_pods()
+        && !is_alone
+        && shared
+            .profiles
+            .may_lag(config, &desired.flags, version, shared.dynamic_config)
+}
+
 pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
     let host = inputs.host;
-    let binary_path = host.binary_path(inputs.facts.map_or("", |facts| &facts.os));
+    let binary_path = match inputs.facts {
+        Some(facts) if host.finds_binary() => facts.binary_path(),
+        facts => host.binary_path(facts.map_or("", |facts| &facts.os)),
+    };
     let mut desired = Desired {
         paths: InstallPaths {
             binary: Some(binary_path.to_owned()),
@@ -191,6 +210,7 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         node: None,
         k0s_yaml: None,
         new_server: None,
+        starts_early: false,
         revision: Revision::default(),
         files: Vec::from_iter(binary(binary_path, shared.local, inputs)),
     };
@@ -211,7 +231,7 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         desired.files.push(upload(file, shared.local, inputs));
     }
     // The user may supply k0s.yaml as an upload, and it is then theirs alone.
-    if host.role.is_controller() && !is_uploaded(host, &desired.paths.config) {
+    if host.role.is_controller() && !host.uploads(&desired.paths.config) {
         let k0s_yaml = K0sYaml::render(shared, inputs);
         desired.files.push(File::text(
             Kind::Config,
@@ -221,6 +241,7 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         ));
         desired.k0s_yaml = Some(k0s_yaml);
     }
+    desired.starts_early = starts_early(shared, inputs, &desired);
     desired.revision = Revision::of(&desired, shared, inputs);
     desired.files.extend(service::files(&desired));
     if let Some(facts) = inputs.facts {

@@ -10,22 +10,33 @@ use std::fmt;
 
 use serde_json::json;
 
+use super::profile::Served;
 use super::{ClusterInputs, Desired, HostInputs, Kind};
 use crate::digest::Digest;
 use crate::facts::HostFacts;
 use crate::k0s::config as k0s_config;
+use crate::systemd;
 
 pub const VARIABLE: &str = "MUSTER_REVISION";
 const FORMAT: &str = "1";
 
 pub const CONFIG: &str = "config";
 pub const PROFILE: &str = "profile";
+/// The settings of k0s.yaml that go into every worker profile.
+pub const SETTINGS: &str = "settings";
+/// All the uploads, where there are too many for a mark each.
+pub const FILES: &str = "files";
+/// On a worker that was running when its controllers were restored from a backup.
+pub const RESTORED: &str = "restored";
 /// A worker's `externalAddress`.
 pub const EXTERNAL: &str = "external";
 /// The address that reaches a controller from outside, which its certificate needs.
 pub const ADDRESS: &str = "address";
 /// The mark of an input that is not set.
 pub const NONE: &str = "-";
+
+/// The stamp is one variable, of which the kernel takes 128 KiB, and a file's mark takes 28 bytes.
+const MOST_FILES: usize = 1000;
 
 /// A stamp.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +54,24 @@ pub fn file_input(path: &str) -> String {
     Digest::of(path).short()[..10].to_owned()
 }
 
+/// The marks of what a host's worker takes from the controllers' k0s.yaml.
+fn worker_marks(desired: &Desired, shared: &ClusterInputs) -> BTreeMap<&'static str, String> {
+    let config = shared.cluster.config();
+    let served = Served::by(config, &desired.flags, shared.dynamic_config);
+    let mut marks = BTreeMap::from_iter(served.values.map(|mark| (PROFILE, mark)));
+    if shared.profiles.assumed.is_some() && shared.cluster.k0s_config.is_some() {
+        marks.insert(SETTINGS, served.settings);
+    }
+    if desired.starts_early {
+        marks.insert(SETTINGS, NONE.to_owned());
+    }
+    if !desired.role.is_controller() {
+        let external = k0s_config::external_url(config);
+        marks.insert(EXTERNAL, external.map_or(NONE.to_owned(), mark));
+    }
+    marks
+}
+
 /// The mark of each input that cannot be read back from a process.
 fn marks(
     desired: &Desired,
@@ -50,7 +79,6 @@ fn marks(
     inputs: &HostInputs,
 ) -> BTreeMap<String, String> {
     let host = inputs.host;
-    let config = shared.cluster.config();
     let uploads = desired
         .files
         .iter()
@@ -58,6 +86,9 @@ fn marks(
     let mut marks: BTreeMap<String, String> = uploads
         .map(|file| (file_input(&file.path), file.mark()))
         .collect();
+    if marks.len() > MOST_FILES {
+        marks = [(FILES.to_owned(), mark(&marks))].into();
+    }
     if let Some(k0s_yaml) = &desired.k0s_yaml {
         marks.insert(CONFIG.to_owned(), mark(&k0s_yaml.meaning));
         // k0s puts the host's own addresses in the certificate by itself.
@@ -74,17 +105,20 @@ fn marks(
             },
         );
     }
-    if host.role.runs_pods() && !shared.dynamic_config {
-        let name = desired.flags.text("profile").unwrap_or("default");
-        marks.insert(
-            PROFILE.to_owned(),
-            mark(k0s_config::worker_profile(config, name)),
-        );
-    }
-    if !host.role.is_controller() {
-        marks.insert(
-            EXTERNAL.to_owned(),
-            k0s_config::external_url(config).map_or(NONE.to_owned(), mark),
+    if host.role.runs_pods() {
+        let mut of_worker = worker_marks(desired, shared);
+        // Where the file gives no settings the controllers keep theirs, and the worker what it has.
+        if shared.cluster.k0s_config.is_none()
+            && let Some(running) = inputs.facts.and_then(Revision::running)
+        {
+            for input in [PROFILE, SETTINGS, EXTERNAL] {
+                of_worker.extend(running.input(input).map(|mark| (input, mark.to_owned())));
+            }
+        }
+        marks.extend(
+            of_worker
+                .into_iter()
+                .map(|(input, mark)| (input.to_owned(), mark)),
         );
     }
     marks
@@ -129,13 +163,21 @@ impl Revision {
         Some(revision)
     }
 
-    /// For a process without a stamp, of which it is known only that it lacks `input`.
-    pub fn lacking(input: &str) -> Self {
-        Self {
-            whole: NONE.to_owned(),
-            inputs: [(input.to_owned(), NONE.to_owned())].into(),
-            ..Self::default()
+    /// The revision that runs, or else the one that would.
+    fn current(facts: &HostFacts) -> Option<Self> {
+        if facts.process.is_some() {
+            return Self::running(facts);
         }
+        let file = facts.text(&systemd::environment_path(facts.paths.service))?;
+        Self::parse(systemd::parse_environment(file).get(VARIABLE)?)
+    }
+
+    /// What a host has, and that it lacks `input`.
+    pub fn lacking(facts: &HostFacts, input: &str) -> Self {
+        let mut revision = Self::current(facts).unwrap_or_default();
+        NONE.clone_into(&mut revision.whole);
+        revision.inputs.insert(input.to_owned(), NONE.to_owned());
+        revision
     }
 
     /// The revision of a host's running process.
@@ -146,6 +188,11 @@ impl Revision {
                 .as_ref()
                 .or(facts.process.as_ref()?.environment.get(VARIABLE))?,
         )
+    }
+
+    /// Whether a worker has not been restarted since its controllers were restored.
+    pub fn predates_restore(facts: &HostFacts) -> bool {
+        Self::current(facts).is_some_and(|revision| revision.input(RESTORED).is_some())
     }
 
     pub fn input(&self, name: &str) -> Option<&str> {

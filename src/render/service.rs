@@ -4,7 +4,10 @@ use std::sync::LazyLock;
 
 use minijinja::{Environment as Templates, context};
 
-use super::{Desired, File, Kind, revision};
+use super::revision::{self, Revision};
+use super::{Desired, File, Kind};
+use crate::config::Environment;
+use crate::facts::HostFacts;
 use crate::systemd;
 
 static TEMPLATES: LazyLock<Templates<'static>> = LazyLock::new(|| {
@@ -38,16 +41,26 @@ fn unit(desired: &Desired) -> String {
     )
 }
 
-fn environment(desired: &Desired) -> String {
-    let variables = desired.environment.iter();
+fn environment(variables: &Environment, stamp: &Revision) -> String {
     let mut lines: Vec<String> = variables
+        .iter()
         .map(|(name, value)| systemd::assignment(name, value))
         .collect();
-    lines.push(systemd::assignment(
-        revision::VARIABLE,
-        &desired.revision.to_string(),
-    ));
+    lines.push(systemd::assignment(revision::VARIABLE, &stamp.to_string()));
     fill("environment", context!(assignments => lines.join("\n")))
+}
+
+/// The environment file that a host has now, with another stamp.
+pub fn restamped(facts: &HostFacts, stamp: &Revision) -> Option<File> {
+    let path = systemd::environment_path(facts.paths.service);
+    let mut variables = systemd::parse_environment(facts.text(&path)?);
+    variables.remove(revision::VARIABLE);
+    Some(File::text(
+        Kind::Service,
+        &path,
+        0o600,
+        environment(&variables, stamp),
+    ))
 }
 
 pub(super) fn files(desired: &Desired) -> [File; 3] {
@@ -71,7 +84,7 @@ pub(super) fn files(desired: &Desired) -> [File; 3] {
             Kind::Service,
             &environment_path,
             0o600,
-            environment(desired),
+            environment(&desired.environment, &desired.revision),
         ),
     ]
 }

@@ -16,26 +16,28 @@ use console::{Alignment, style};
 pub use run::{Mode, Reporter};
 
 use crate::prompt::above_display;
+use crate::secret;
 
-/// Prints a result. A reader that has gone away is no reason to stop in the middle of a restart.
+/// A reader that has gone away is no reason to stop in the middle of a restart.
+fn print(mut stream: impl Write, text: &str) {
+    let _ = above_display(|| writeln!(stream, "{}", text.trim_end_matches('\n')));
+}
+
+/// Prints a result.
 pub fn out(text: impl std::fmt::Display) {
-    let _ = above_display(|| {
-        writeln!(
-            std::io::stdout(),
-            "{}",
-            text.to_string().trim_end_matches('\n')
-        )
-    });
+    out_unmasked(&secret::mask_credentials(&text.to_string()));
+}
+
+/// Prints a file that the operator asked for, and that has to stay whole.
+pub fn out_unmasked(text: &str) {
+    print(std::io::stdout(), text);
 }
 
 pub fn err(text: impl std::fmt::Display) {
-    let _ = above_display(|| {
-        writeln!(
-            std::io::stderr(),
-            "{}",
-            text.to_string().trim_end_matches('\n')
-        )
-    });
+    print(
+        std::io::stderr(),
+        &secret::mask_credentials(&text.to_string()),
+    );
 }
 
 pub fn warning(message: impl std::fmt::Display) {

@@ -233,6 +233,10 @@ pub fn summary(plan: &Plan) -> String {
     if objects > 0 {
         parts.push(format!("{} to change", count(objects, "object")));
     }
+    let stale: usize = plan.hosts.iter().map(|host| host.stale_files.len()).sum();
+    if stale > 0 {
+        parts.push(format!("{} waiting for --prune", count(stale, "file")));
+    }
     if !plan.notes.blocked.is_empty() {
         parts.push("some work blocked".to_owned());
     }

@@ -222,6 +222,9 @@ impl Reporter {
             }
             (_, Event::Warning { host, message }, _) => warning(about(host.as_ref(), message)),
             (Mode::Text(detail), Event::Plan { plan }, _) => self.print_plan(plan, detail),
+            (Mode::Progress, Event::Plan { plan }, _) => {
+                plan.notes.warnings.lines().into_iter().for_each(warning)
+            }
             (Mode::Text(_) | Mode::Progress, _, Some(line)) => self.print_progress(event, line),
             _ => {}
         }

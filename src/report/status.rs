@@ -54,6 +54,8 @@ fn node(observed: &Observed, name: &str) -> String {
 fn drift(host: &HostPlan) -> Option<Action> {
     if host.skipped {
         host.blocked
+    } else if !host.stale_files.is_empty() && !host.action.is_disruptive() {
+        Some(Action::Restart)
     } else {
         Some(host.action)
     }

@@ -24,11 +24,17 @@ first_line() {
 }
 
 # Sets $binary to the distribution's usual place, where the file names none, and $ID to the distribution.
+# The bare name `k0s` stands for that place too, or else for the k0s on PATH.
 find_binary() {
   ID=
   # shellcheck disable=SC1091
   [ ! -r /etc/os-release ] || . /etc/os-release
-  if [ "$ID" = flatcar ]; then : "${binary:=/opt/bin/k0s}"; else : "${binary:=/usr/local/bin/k0s}"; fi
+  if [ "$ID" = flatcar ]; then usual=/opt/bin/k0s; else usual=/usr/local/bin/k0s; fi
+  if [ "$binary" = k0s ]; then
+    binary=
+    [ -e $usual ] || binary=$(command -v k0s) || :
+  fi
+  : "${binary:=$usual}"
 }
 
 # Lets one script at a time change this host, the rollback timer's included.

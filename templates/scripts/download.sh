@@ -1,20 +1,25 @@
-# download URL EXPORTS: writes what is at URL to standard output. Status 44 means the server has no such file.
+# download URL EXPORTS: writes what is at URL to standard output. Status 44 means that the server answered 404.
 # The URL may hold a password, so it is kept off command lines where the program allows.
-download() (
-  eval "$2"
+request() {
   if command -v curl >/dev/null; then
     escaped=$(printf '%s\n' "$1" | sed 's/[\\"]/\\&/g')
     printf 'url = "%s"\n' "$escaped" |
-      curl --config - --globoff --fail --silent --show-error --location --connect-timeout 20 --speed-limit 1 --speed-time 60 && exit
-    [ $? != 22 ] || exit 44
+      curl --config - --globoff --fail --silent --show-error --location --connect-timeout 20 --speed-limit 1 --speed-time 60
   elif wget --version >/dev/null 2>&1; then
-    printf '%s\n' "$1" | wget --no-verbose --timeout 60 --tries 1 --input-file - --output-document - && exit
-    [ $? != 8 ] || exit 44
+    printf '%s\n' "$1" | wget --no-verbose --timeout 60 --tries 1 --input-file - --output-document -
   elif command -v wget >/dev/null; then
-    wget -q -T 60 -O - "$1" && exit
-    exit 44
+    wget -q -T 60 -O - "$1"
   else
-    echo "this host has neither curl nor wget; install one, or send the file from the operator's machine" >&2
+    fail "this host has neither curl nor wget; install one, or send the file from the operator's machine"
   fi
+}
+
+download() (
+  eval "$2"
+  export LC_ALL=C
+  { complaint=$(request "$1" 2>&1 >&5) && exit; } 5>&1
+  printf '%s\n' "$complaint" >&2
+  # No exit status tells 404 from 403 or 503. These are the words of curl, wget and busybox.
+  case $complaint in *"returned error: 404"* | *"ERROR 404"* | *"returned error: HTTP/1."?" 404"*) exit 44 ;; esac
   exit 1
 )

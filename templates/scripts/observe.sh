@@ -47,6 +47,11 @@ if [ -e /run/lock/k0sctl ]; then
   stat -c k0sctl-time=%Y /run/lock/k0sctl 2>/dev/null || :
 fi
 
+section in-effect
+for path in /etc/k0s/containerd.toml /etc/k0s/containerd.d/*.toml /etc/cni/net.d/* "$data_dir"/manifests/*/*.yaml "$units/$service.service.d"/*.conf; do
+  [ ! -f "$path" ] || printf '%s\n' "$path"
+done
+
 properties=$(systemctl show -p MainPID,ActiveState,SubState,NeedDaemonReload,DropInPaths,EnvironmentFiles "$service")
 section service
 printf '%s\n' "$properties"

@@ -44,6 +44,17 @@ if [ -n "$pods" ]; then
   done
 fi
 
+# A hostPort's rules outlive its pod, and would catch the traffic of the next pod with that port.
+# Each names its sandbox. k0s's own iptables may have another back end than the host's.
+for program in "$data_dir/bin/iptables" "$data_dir/bin/ip6tables" iptables ip6tables; do
+  [ -n "$sandboxes" ] || break
+  rules=$("$program" -w -t nat -S CNI-HOSTPORT-DNAT 2>/dev/null | grep '^-A' | grep -nF -e "$sandboxes" | sort -rn)
+  for rule in $rules; do "$program" -w -t nat -D CNI-HOSTPORT-DNAT "${rule%%:*}" || :; done
+  for rule in $rules; do
+    { "$program" -w -t nat -F "${rule##* }" && "$program" -w -t nat -X "${rule##* }"; } 2>/dev/null || :
+  done
+done
+
 spared=
 set -f
 for path in $keep $staged; do spared=$spared$path$nl$(real "${path%/*}/")/${path##*/}$nl$(real "$path")$nl; done

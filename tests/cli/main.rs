@@ -1,5 +1,6 @@
 //! The offline commands, run as a user runs them, and the examples in the manual.
 
+mod edits;
 mod manual;
 mod released;
 

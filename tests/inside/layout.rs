@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 /// Each file of a module, without its tests and comments.
-fn sources(module: &str) -> Vec<(PathBuf, String)> {
+pub fn sources(module: &str) -> Vec<(PathBuf, String)> {
     let root = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
     let paths = [
         format!("{root}/{module}.rs"),

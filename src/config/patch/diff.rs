@@ -5,15 +5,18 @@ use std::ops::Range;
 use similar::{ChangeTag, TextDiff};
 
 use super::layout::{self, Node, Shape, Variables};
+use crate::config::cluster::is_k0s_config;
 use crate::k0s::config::is_free_form;
 use crate::secret;
 
-/// Everything below one of these keys is the user's own data.
-const DATA_KEYS: [&str; 4] = [
+/// Everything below one of these keys is the user's own data, or a command that may hold some.
+const DATA_KEYS: [&str; 6] = [
     ".environment.",
     ".downloadEnvironment.",
-    ".data",
-    ".stringData",
+    ".data.",
+    ".stringData.",
+    ".hooks.",
+    ".checks.",
 ];
 
 /// How a scalar is kept from showing a secret.
@@ -27,7 +30,7 @@ enum Masking {
 
 impl Masking {
     fn of(path: &str, text: &str) -> Self {
-        let is_data = DATA_KEYS.iter().any(|key| path.contains(key));
+        let is_data = DATA_KEYS.iter().any(|key| format!("{path}.").contains(key));
         let is_setting =
             path.contains(".config.spec.") && is_free_form(path) && !secret::harmless(text);
         if is_data || is_setting {
@@ -75,7 +78,10 @@ fn masked(text: &str) -> String {
     let mut text = variables.mask(text);
     let mut scalars = Vec::new();
     for document in layout::parse(&text).unwrap_or_default() {
-        collect_scalars(&document, "", &mut scalars);
+        let field = |key: &str| layout::text(&document.value[key]).unwrap_or_default();
+        let is_config = is_k0s_config(field("apiVersion"), field("kind"));
+        let root = if is_config { ".config" } else { "" };
+        collect_scalars(&document, root, &mut scalars);
     }
     for (range, masking) in scalars.into_iter().rev() {
         if range.is_empty() {

@@ -16,12 +16,12 @@ use crate::config::tree;
 const BARE: char = '\0';
 const VARIABLE: &str = "MUSTERxVARx";
 
-/// The bytes of the first `${...}`, if it closes on its own line.
+/// The bytes of the first `${...}` that closes on its own line.
 fn first_expression(text: &str) -> Option<Range<usize>> {
-    let start = text.find("${")?;
-    let line = text[start..].split('\n').next()?;
-    let length = line.find('}')? + 1;
-    Some(start..start + length)
+    text.match_indices("${").find_map(|(start, _)| {
+        let line = text[start..].split('\n').next()?;
+        Some(start..start + line.find('}')? + 1)
+    })
 }
 
 fn placeholder(number: usize) -> String {

@@ -4,12 +4,13 @@
 pub mod diff;
 mod emit;
 mod flags;
+mod layers;
 mod layout;
 mod splice;
 
 use serde_json::{Value, json};
 
-use super::cluster::is_cluster;
+use super::cluster::{is_cluster, is_k0s_config};
 use crate::k0s::flags::FlagError;
 use layout::{Node, Variables};
 
@@ -30,6 +31,8 @@ pub enum PatchError {
     Flag(#[from] FlagError),
     #[error("this edit cannot be made without disturbing the file's layout; make it by hand")]
     Layout,
+    #[error("no document in it is a k0sctl `Cluster`")]
+    NoCluster,
 }
 
 /// One change to a config.
@@ -139,18 +142,39 @@ fn parse_argument(text: &str, variables: &mut Variables) -> Result<Value, PatchE
     }
 }
 
-fn set_variable(host: &mut Value, name: &str, value: &str) {
-    let slot = &mut host["environment"][name];
-    if layout::text(slot) != Some(value) {
-        *slot = value.into();
+/// A host's entry, in which `key` has to be absent or of the shape that the edit needs.
+fn host_entry<'a>(
+    data: &'a mut Value,
+    host: usize,
+    key: &str,
+    has_shape: fn(&Value) -> bool,
+) -> Result<&'a mut Value, PatchError> {
+    match data.pointer_mut(&format!("/spec/hosts/{host}")) {
+        Some(entry) if entry.is_object() && (entry[key].is_null() || has_shape(&entry[key])) => {
+            Ok(entry)
+        }
+        _ => Err(unreachable(
+            &format!("spec.hosts[{host}].{key}"),
+            "it comes from a variable, so change that",
+        )),
     }
 }
 
+fn set_variable(data: &mut Value, host: usize, name: &str, value: &str) -> Result<(), PatchError> {
+    let slot = &mut host_entry(data, host, "environment", Value::is_object)?["environment"][name];
+    if layout::text(slot) != Some(value) {
+        *slot = value.into();
+    }
+    Ok(())
+}
+
 fn edit_flags(
-    host: &mut Value,
+    data: &mut Value,
+    host: usize,
     change: fn(&mut Vec<Value>, &str) -> Result<(), FlagError>,
     flag: &str,
-) -> Result<(), FlagError> {
+) -> Result<(), PatchError> {
+    let host = host_entry(data, host, "installFlags", Value::is_array)?;
     let mut items = host["installFlags"].as_array().cloned().unwrap_or_default();
     change(&mut items, flag)?;
     if !items.is_empty() || host["installFlags"].is_array() {
@@ -172,74 +196,117 @@ fn edit_data(
         Edit::Env(name, value) => {
             let value = variables.mask_argument(value);
             for host in hosts {
-                set_variable(&mut data["spec"]["hosts"][host], name, &value);
+                set_variable(data, *host, name, &value)?;
             }
         }
         Edit::AddFlag(flag) => {
             let flag = variables.mask_argument(flag);
             for host in hosts {
-                edit_flags(&mut data["spec"]["hosts"][host], flags::add, &flag)?;
+                edit_flags(data, *host, flags::add, &flag)?;
             }
         }
         Edit::RemoveFlag(flag) => {
             let flag = variables.mask_argument(flag);
             for host in hosts {
-                edit_flags(&mut data["spec"]["hosts"][host], flags::remove, &flag)?;
+                edit_flags(data, *host, flags::remove, &flag)?;
             }
         }
     }
     Ok(())
 }
 
-fn cluster_document(text: &str) -> Result<Option<Node>, PatchError> {
-    for document in layout::parse(text)? {
-        let api_version = layout::text(&document.value["apiVersion"]).unwrap_or_default();
-        let kind = layout::text(&document.value["kind"]).unwrap_or_default();
-        if is_cluster(api_version, kind) {
-            return Ok(Some(document));
-        }
-    }
-    Ok(None)
+/// A document that an edit may change.
+struct Document {
+    file: usize,
+    /// Among the documents of its file.
+    position: usize,
+    data: Value,
 }
 
-/// Changes `text` until it reads as `wanted`. Changing an anchor also changes its aliases, and the
-/// next round puts back those that should not have.
-fn rewrite(mut text: String, wanted: &Value) -> Result<String, PatchError> {
+/// The cluster's document, and then the `ClusterConfig` documents; empty if there is no cluster.
+fn documents(texts: &[String]) -> Result<Vec<Document>, FileError> {
+    let (mut clusters, mut configs) = (Vec::new(), Vec::new());
+    for (file, text) in texts.iter().enumerate() {
+        // A file of manifests need not be YAML until its variables are filled in.
+        if !text.contains(".k0sproject.io/") {
+            continue;
+        }
+        let parsed = layout::parse(text).map_err(|error| (file, error))?;
+        for (position, Node { value: data, .. }) in parsed.into_iter().enumerate() {
+            let api_version = layout::text(&data["apiVersion"]).unwrap_or_default();
+            let kind = layout::text(&data["kind"]).unwrap_or_default();
+            if is_cluster(api_version, kind) {
+                clusters.push(Document {
+                    file,
+                    position,
+                    data,
+                });
+            } else if is_k0s_config(api_version, kind) {
+                configs.push(Document {
+                    file,
+                    position,
+                    data,
+                });
+            }
+        }
+    }
+    clusters.truncate(1);
+    if !clusters.is_empty() {
+        clusters.append(&mut configs);
+    }
+    Ok(clusters)
+}
+
+/// Changes `text` until one of its documents reads as `wanted`. Changing an anchor also changes its
+/// aliases, and the next round puts back those that should not have.
+fn rewrite(text: &mut String, position: usize, wanted: &Value) -> Result<(), PatchError> {
     for _ in 0..1000 {
-        let Ok(Some(document)) = cluster_document(&text) else {
-            return Err(PatchError::Layout);
-        };
+        let mut documents = layout::parse(text).unwrap_or_default().into_iter();
+        let document = documents.nth(position).ok_or(PatchError::Layout)?;
         if document.value == *wanted {
-            return Ok(text);
+            return Ok(());
         }
-        let next = splice::toward(&text, &document, wanted);
-        if next == text {
-            return Err(PatchError::Layout);
+        let next = splice::toward(text, &document, wanted);
+        if next == *text {
+            break;
         }
-        text = next;
+        *text = next;
     }
     Err(PatchError::Layout)
 }
 
-/// The text with the edits made; `None` if the cluster's document is not in it. `hosts` are
-/// positions in `spec.hosts`.
-pub fn apply(text: &str, edits: &[Edit], hosts: &[usize]) -> Result<Option<String>, PatchError> {
+/// An error, and the position of the file that it is about.
+pub type FileError = (usize, PatchError);
+
+/// The files' texts with the edits made. `hosts` are positions in `spec.hosts`.
+pub fn apply(
+    originals: &[&str],
+    edits: &[Edit],
+    hosts: &[usize],
+) -> Result<Vec<String>, FileError> {
     let mut variables = Variables::default();
-    let original = variables.mask(text);
-    let Some(document) = cluster_document(&original)? else {
-        return Ok(None);
-    };
-    let mut wanted = document.value.clone();
-    let mut edited = original;
+    let mut texts: Vec<String> = originals.iter().map(|text| variables.mask(text)).collect();
+    let documents = documents(&texts)?;
+    let main = documents.first().ok_or((0, PatchError::NoCluster))?.file;
+    let mut data: Vec<Value> = documents.iter().map(|one| one.data.clone()).collect();
     // One at a time, or a removal and an addition would pass for a change, and take over its comment.
     for edit in edits {
-        edit_data(edit, &mut wanted, hosts, &mut variables)?;
-        edited = rewrite(edited, &wanted)?;
+        layers::edit(&mut data, |cluster| {
+            edit_data(edit, cluster, hosts, &mut variables)
+        })
+        .map_err(|error| (main, error))?;
+        for (document, wanted) in documents.iter().zip(&data) {
+            rewrite(&mut texts[document.file], document.position, wanted)
+                .map_err(|error| (document.file, error))?;
+        }
     }
-    if wanted == document.value {
-        return Ok(Some(text.to_owned()));
+    let mut results: Vec<String> = originals.iter().map(|text| (*text).to_owned()).collect();
+    for (document, wanted) in documents.iter().zip(&data) {
+        if document.data != *wanted {
+            results[document.file] = variables.unmask(&texts[document.file]);
+        }
     }
-    Ok(Some(variables.unmask(&edited)))
+    Ok(results)
 }
 
 #[cfg(test)]

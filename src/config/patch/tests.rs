@@ -37,18 +37,20 @@ kind: Namespace
 metadata:   {name: other}
 ";
 
+fn apply_to(text: &str, edits: &[Edit], hosts: &[usize]) -> Result<String, FileError> {
+    Ok(apply(&[text], edits, hosts)?.remove(0))
+}
+
 fn diff(edit: Edit, hosts: &[usize]) -> String {
     let edits = [edit];
-    let after = apply(FILE, &edits, hosts).unwrap().unwrap();
+    let after = apply_to(FILE, &edits, hosts).unwrap();
     assert_eq!(
-        apply(&after, &edits, hosts).unwrap().unwrap(),
+        apply_to(&after, &edits, hosts).unwrap(),
         after,
         "a second run changes it"
     );
     assert_eq!(
-        apply(&FILE.replace('\n', "\r\n"), &edits, hosts)
-            .unwrap()
-            .unwrap(),
+        apply_to(&FILE.replace('\n', "\r\n"), &edits, hosts).unwrap(),
         after.replace('\n', "\r\n")
     );
     similar::TextDiff::from_lines(FILE, after.as_str())
@@ -164,6 +166,6 @@ proptest! {
         let read = |text: &str| tree::value(&crate::config::subst::substitute(text, &|_| Some("x".into())).text).unwrap();
         let mut expected = read(FILE);
         hosts.iter().for_each(|host| expected["spec"]["hosts"][host]["environment"]["NEW"] = value.as_str().into());
-        assert_eq!(read(&apply(FILE, &[Edit::Env("NEW".into(), value)], &hosts).unwrap().unwrap()), expected);
+        assert_eq!(read(&apply_to(FILE, &[Edit::Env("NEW".into(), value)], &hosts).unwrap()), expected);
     }
 }

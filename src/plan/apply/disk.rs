@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::config::{Binary, Host};
 use crate::facts::{FileFact, HostFacts, LARGE};
-use crate::plan::{DigestRecord, Intent, Notes, Reason, ReasonKind};
+use crate::plan::{DigestRecord, Intent, Notes, Prunable, Reason, ReasonKind};
 use crate::render::ledger::Ledger;
 use crate::render::{Desired, File, Kind, Source};
 
@@ -15,6 +15,8 @@ pub(super) struct FileWork {
     /// Right in content, wrong in mode or owner.
     pub fix: Vec<File>,
     pub prune: Vec<String>,
+    /// They have left the file, and k0s still acts on them.
+    pub stale: Vec<String>,
     pub digests: Vec<DigestRecord>,
     pub reasons: Vec<Reason>,
 }
@@ -92,20 +94,21 @@ fn record_if_costly(file: &File, fact: &FileFact) -> Option<DigestRecord> {
     }
 }
 
-/// The files that have left the host's entry and are to be deleted.
-fn to_prune(
+/// Sorts the files that have left the host's entry.
+fn abandoned(
     host: &Host,
     desired: &Desired,
+    facts: &HostFacts,
     ledger: &Ledger,
     intent: Intent,
     notes: &mut Notes,
-) -> Vec<String> {
+) -> FileWork {
     let in_file: BTreeSet<&str> = desired
         .files
         .iter()
         .map(|file| file.path.as_str())
         .collect();
-    let mut paths = Vec::new();
+    let mut work = FileWork::default();
     for (path, entry) in ledger
         .files
         .iter()
@@ -119,19 +122,27 @@ fn to_prune(
             None
         };
         match kept_because {
-            Some(why) if intent.prune => notes.warn(
+            Some(why) if intent.prunes(Prunable::Files) => notes.warn(
                 host,
                 format!("{path} has left the file, and is kept: {why}"),
             ),
             Some(_) => {}
-            None if intent.prune => paths.push(path.clone()),
+            None if intent.prunes(Prunable::Files) => work.prune.push(path.clone()),
+            None if facts.in_effect.contains(path) => {
+                work.stale.push(path.clone());
+                let advice = "`--prune=files` deletes it";
+                notes.warn(
+                    host,
+                    format!("{path} has left the file, and is still in effect; {advice}"),
+                );
+            }
             None => notes.warn(
                 host,
                 format!("{path} has left the file; `--prune` deletes it"),
             ),
         }
     }
-    paths
+    work
 }
 
 pub(super) fn compare(
@@ -141,12 +152,11 @@ pub(super) fn compare(
     intent: Intent,
     notes: &mut Notes,
 ) -> FileWork {
-    let mut work = FileWork::default();
     let ledger = Ledger::read(facts).unwrap_or_else(|error| {
         notes.refuse(host, error.to_string());
         Ledger::default()
     });
-    work.prune = to_prune(host, desired, &ledger, intent, notes);
+    let mut work = abandoned(host, desired, facts, &ledger, intent, notes);
     let mut next_ledger = ledger.clone().with(host, facts);
     for path in &work.prune {
         next_ledger.files.remove(path);

@@ -11,6 +11,7 @@ use crate::facts::{Cause, HostFacts, Known};
 use crate::k0s::Version;
 use crate::plan::reason::differences;
 use crate::plan::{Action, HostPlan, Inputs, Intent, Notes, Reason, ReasonKind, hooks};
+use crate::render::revision::Revision;
 use crate::render::{self, ClusterInputs, HostInputs};
 
 /// What is the same for every host.
@@ -96,7 +97,7 @@ impl<'a> Planner<'a> {
             };
             return (Action::Install, vec![Reason::new(ReasonKind::Absent, part)]);
         }
-        let stale = process::compare(host, target, self.shared.joined_controller, notes);
+        let stale = process::compare(host, target, &self.shared, notes);
         if stale
             .iter()
             .any(|reason| reason.kind == ReasonKind::Version)
@@ -178,6 +179,7 @@ impl<'a> Planner<'a> {
             action
         };
         draft.plan.reasons = reasons;
+        draft.plan.stale_files.clone_from(&target.files.stale);
         draft.plan.node.clone_from(&target.desired.node);
         draft.plan.version.clone_from(&target.desired.version);
         draft.target = Some(target);
@@ -193,9 +195,10 @@ impl<'a> Planner<'a> {
             .node
             .as_deref()
             .map_or(Known::Absent, |name| observed.node(name));
+        // A restored Node reads Ready, whether or not its kubelet has found the API again.
         let is_stopped = observed
             .facts(host.id)
-            .is_some_and(|facts| facts.process.is_none());
+            .is_some_and(|facts| facts.process.is_none() || Revision::predates_restore(facts));
         let is_unready = if host.role.is_controller() {
             !observed.control_plane.is_ready(host.id)
         } else {

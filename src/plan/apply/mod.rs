@@ -7,14 +7,17 @@ mod canary;
 mod disk;
 mod health;
 mod host;
+mod kept;
 mod objects;
 mod order;
 mod phases;
 mod preflight;
 mod process;
+mod profiles;
 mod recover;
 mod removal;
 mod restart;
+mod restore;
 mod safeguards;
 mod stage;
 pub(super) mod strangers;
@@ -23,6 +26,7 @@ mod unknowns;
 mod versions;
 mod workloads;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::drain::Profiles;
@@ -31,15 +35,25 @@ use super::{Action, Apply, HostPlan, Inputs, Need, Notes, Plan, Replan, Wave, Wi
 use crate::config::{Host, HostId};
 use crate::facts::marks::Registration;
 use crate::facts::{HostFacts, Observed};
-use crate::render::{Addresses, ClusterInputs, Desired};
+use crate::render::{Addresses, ClusterInputs, Desired, profile};
 use disk::FileWork;
 use objects::ObjectWork;
 
 /// The command that an apply is part of.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum Purpose<'a> {
     Apply,
-    Rebuild,
+    /// With the file of what it keeps.
+    Rebuild(&'a Path),
+}
+
+impl<'a> Purpose<'a> {
+    fn kept_file(self) -> Option<&'a Path> {
+        match self {
+            Self::Apply => None,
+            Self::Rebuild(file) => Some(file),
+        }
+    }
 }
 
 /// What a host that stays is brought to.
@@ -71,6 +85,7 @@ struct HostDraft<'a> {
 pub(super) struct Draft<'a> {
     inputs: Inputs<'a>,
     request: &'a Apply,
+    purpose: Purpose<'a>,
     hosts: Vec<HostDraft<'a>>,
     objects: ObjectWork<'a>,
 
@@ -78,6 +93,7 @@ pub(super) struct Draft<'a> {
     profiles: Arc<Profiles>,
     /// The controller that creates the cluster, if none has yet.
     bootstrap: Option<HostId>,
+    dynamic_config: bool,
     topology: Topology,
     worker_budget: usize,
     outage: Option<String>,
@@ -123,16 +139,22 @@ fn cluster_inputs<'a>(
             "the controllers use a dynamic configuration, which stays on; say `dynamicConfig: true` in the file",
         );
     }
+    let dynamic_config = cluster.dynamic_config || stays_dynamic;
     ClusterInputs {
         cluster,
         local: &observed.local,
         addresses: Addresses::new(cluster, &observed.reached().collect()),
-        dynamic_config: cluster.dynamic_config || stays_dynamic,
+        dynamic_config,
+        profiles: profile::Profiles::new(cluster, observed, dynamic_config),
         joined_controller: observed.joined_controllers().next().map(|(_, facts)| facts),
     }
 }
 
-pub(super) fn decide<'a>(request: &'a Apply, purpose: Purpose, inputs: Inputs<'a>) -> Draft<'a> {
+pub(super) fn decide<'a>(
+    request: &'a Apply,
+    purpose: Purpose<'a>,
+    inputs: Inputs<'a>,
+) -> Draft<'a> {
     let cluster = inputs.cluster;
     let mut notes = Notes::default();
     let mut needs = Vec::new();
@@ -151,6 +173,7 @@ pub(super) fn decide<'a>(request: &'a Apply, purpose: Purpose, inputs: Inputs<'a
     let mut draft = Draft {
         inputs,
         request,
+        purpose,
         hosts: cluster
             .hosts
             .iter()
@@ -160,6 +183,7 @@ pub(super) fn decide<'a>(request: &'a Apply, purpose: Purpose, inputs: Inputs<'a
         workloads: Vec::new(),
         profiles: Arc::default(),
         bootstrap,
+        dynamic_config: planner.shared.dynamic_config,
         topology: Topology::of(cluster, inputs.observed),
         worker_budget: cluster
             .options
@@ -170,6 +194,12 @@ pub(super) fn decide<'a>(request: &'a Apply, purpose: Purpose, inputs: Inputs<'a
         notes,
         needs,
     };
+    if let Some(path) = &request.restore
+        && inputs.observed.local.archive.is_none()
+        && bootstrap.is_some()
+    {
+        draft.needs.push(Need::Archive(path.clone()));
+    }
     unknowns::account_for(&mut draft);
     preflight::check(&mut draft);
     order::arrange(&mut draft);
@@ -217,6 +247,8 @@ impl<'a> Draft<'a> {
     /// As much of the apply as today's facts settle.
     pub(super) fn to_next_round(&self) -> Plan {
         let mut plan = self.to_plan();
+        self.serve_profiles_first(&mut plan);
+        self.restore_first(&mut plan);
         self.recover_quorum_first(&mut plan);
         self.read_versions_first(&mut plan);
         self.end_transactions_first(&mut plan);

@@ -2,13 +2,15 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::Value;
 
+use super::kept::Restoring;
 use crate::facts::objects::{Comparison, Inventory, ObjectFacts, ObjectId, is_orphan, owns, uid};
 use crate::facts::{Cause, Known};
-use crate::plan::{ClusterStep, Inputs, Intent, Notes, ObjectAction, ObjectPlan};
+use crate::plan::{ClusterStep, Inputs, Intent, Notes, ObjectAction, ObjectPlan, Prunable};
 use crate::text::some_of;
 
 /// A kind, or a namespace, may come from a definition applied a moment ago or from a Helm chart.
@@ -51,7 +53,7 @@ fn fate(object: &Value, staying: &[ObjectId], intent: Intent) -> ObjectPlan {
         entry(id, ObjectAction::Keep, "it is annotated orphan")
     } else if let Some(other) = staying.iter().find(|other| contains(object, other)) {
         entry(id, ObjectAction::Keep, format!("it holds {other}"))
-    } else if intent.prune {
+    } else if intent.prunes(Prunable::Objects) {
         entry(id, ObjectAction::Delete, "")
     } else {
         entry(
@@ -151,7 +153,7 @@ impl<'a> ObjectWork<'a> {
         // An object may own or hold one that has to be kept, and a manifest that cannot be applied
         // may leave one in use.
         let mut obstacle = facts.orphans.cause();
-        if intent.prune {
+        if intent.prunes(Prunable::Objects) {
             obstacle = obstacle.or(facts.manifests.iter().find_map(|(_, known)| known.cause()));
         }
         let mut unknowns = Unknowns::default();
@@ -178,32 +180,19 @@ impl<'a> ObjectWork<'a> {
         unknowns.lines("cannot tell whether it is safe to prune")
     }
 
-    pub fn steps(&self, inputs: Inputs) -> Vec<ClusterStep> {
+    /// `kept_file` is a rebuild's.
+    pub fn steps(&self, inputs: Inputs, kept_file: Option<&Path>) -> Vec<ClusterStep> {
         let patience = KIND_PATIENCE.min(inputs.cluster.options.health_timeout);
-        let mut kept = inputs
-            .observed
-            .local
-            .kept
-            .value()
-            .map(|kept| kept.objects.clone())
-            .unwrap_or_default();
-        kept.sort_by_key(|object| ObjectId::of(object).rank());
-        let restores = !kept.is_empty();
-        let mut steps = Vec::new();
-        // A kept Secret has to be back before whatever would make a new one.
-        if restores {
-            steps.push(ClusterStep::RestoreKept {
-                objects: kept,
-                patience,
-            });
-        }
+        let kept = Restoring::new(inputs, kept_file, patience);
+        let mut steps = Vec::from_iter(kept.first());
         if !self.apply.is_empty() || !self.prune.is_empty() {
             let add = self.apply.iter().map(|(id, _)| id.clone()).collect();
             steps.push(ClusterStep::Track {
                 add,
                 forget: self.forget.clone(),
             });
-            for (_, manifest) in &self.apply {
+            for (id, manifest) in &self.apply {
+                steps.extend(kept.before_manifest(id));
                 steps.push(ClusterStep::Apply {
                     manifest: (*manifest).clone(),
                     patience,
@@ -214,9 +203,7 @@ impl<'a> ObjectWork<'a> {
             }
             steps.push(ClusterStep::SaveInventory);
         }
-        if restores {
-            steps.push(ClusterStep::RestoreRemaining { patience });
-        }
+        steps.extend(kept.last());
         steps
     }
 }
@@ -231,14 +218,14 @@ pub(super) fn decide<'a>(inputs: Inputs<'a>, intent: Intent, notes: &mut Notes) 
     work.manifests(&inputs.cluster.manifests, &observed.objects, notes);
     let mut unknown = work.abandoned(&observed.objects, intent);
     if let Some(cause) = observed.objects.inventory.cause()
-        && (intent.prune || observed.control_plane.has_ready_api())
+        && (intent.prunes(Prunable::Objects) || observed.control_plane.has_ready_api())
     {
         unknown.push(format!(
             "cannot tell which objects have left the file: {cause}"
         ));
     }
     for line in unknown {
-        if intent.prune {
+        if intent.prunes(Prunable::Objects) {
             notes.block_all(line)
         } else {
             notes.warn_all(line)

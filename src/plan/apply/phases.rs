@@ -6,8 +6,8 @@ use crate::facts::InstallPaths;
 use crate::facts::baseline::Baseline;
 use crate::k0s::config::Storage;
 use crate::plan::{
-    Action, Cleanup, ClusterStep, HostTask, Phase, PhaseName, Rolling, RollingHost, Schedule, Wave,
-    backup, hooks,
+    Action, Cleanup, ClusterStep, HostTask, Phase, PhaseName, ReasonKind, Rolling, RollingHost,
+    Schedule, Wave, backup, hooks,
 };
 
 impl Draft<'_> {
@@ -18,7 +18,10 @@ impl Draft<'_> {
             .iter()
             .filter(|one| one.target.is_some() && one.held.is_none())
             .collect();
-        let hooked_early = staying.iter().filter(|one| !one.defers_hook());
+        let history = self.inputs.history;
+        let hooked_early = staying.iter().filter(|one| {
+            !one.defers_hook() && !history.has_run(one.host.id, HookPoint::BeforeApply)
+        });
         let mut phases = vec![
             self.reclaim_pods(),
             self.stage_phase(),
@@ -37,7 +40,7 @@ impl Draft<'_> {
             ),
         ];
         if self.bootstrap.is_some() {
-            phases.extend(self.create());
+            phases.extend(self.create(self.tasks(Wave::JoinWorkers)));
         } else {
             phases.extend([
                 // A new etcd member counts towards the quorum before it has started.
@@ -47,10 +50,18 @@ impl Draft<'_> {
                     Schedule::OneAtATime,
                 ),
                 self.taint_pending(),
+                self.await_profiles(
+                    self.in_wave(Wave::RollControllers)
+                        .filter(|one| !one.plan.has_reason(ReasonKind::Config)),
+                ),
                 self.wave(
                     Wave::RollControllers,
                     PhaseName::RollControllers,
                     Schedule::LeaderLast,
+                ),
+                self.await_profiles(
+                    self.in_wave(Wave::JoinWorkers)
+                        .chain(self.in_wave(Wave::RollWorkers)),
                 ),
                 self.wave(Wave::JoinWorkers, PhaseName::JoinWorkers, self.parallel()),
             ]);
@@ -58,7 +69,10 @@ impl Draft<'_> {
         phases.extend([
             self.wave(Wave::RollWorkers, PhaseName::RollWorkers, self.rolling()),
             self.wave(Wave::Remove, PhaseName::Remove, Schedule::OneAtATime),
-            Phase::on_cluster(PhaseName::Manifests, self.objects.steps(self.inputs)),
+            Phase::on_cluster(
+                PhaseName::Manifests,
+                self.objects.steps(self.inputs, self.purpose.kept_file()),
+            ),
             self.await_ready(),
             self.await_status(),
             hooks::phase(
@@ -122,7 +136,7 @@ impl Draft<'_> {
     /// The API pauses while etcd grows from one member to two, and a worker that asks for its
     /// certificate then may back off for half a minute. So the workers wait for the second
     /// controller, and join while the others do.
-    fn create(&self) -> [Option<Phase>; 3] {
+    pub(super) fn create(&self, workers: Vec<HostTask>) -> [Option<Phase>; 3] {
         let mut controllers = self.tasks(Wave::JoinControllers).into_iter();
         let first = Vec::from_iter(controllers.next());
         let second = Vec::from_iter(controllers.next());
@@ -130,7 +144,7 @@ impl Draft<'_> {
             in_order: controllers.len(),
             limit: self.inputs.cluster.options.limit,
         };
-        let rest = controllers.chain(self.tasks(Wave::JoinWorkers)).collect();
+        let rest = controllers.chain(workers).collect();
         [
             Phase::on_hosts(PhaseName::Bootstrap, Schedule::OneAtATime, first),
             Phase::on_hosts(PhaseName::Join, Schedule::OneAtATime, second),

@@ -10,8 +10,9 @@ use crate::facts::{FileFact, HostFacts, Process};
 use crate::k0s::{config as k0s_config, flags, token};
 use crate::plan::reason::differences;
 use crate::plan::{Notes, Reason, ReasonKind};
+use crate::render::profile::{self, Served};
 use crate::render::revision::{self, Revision};
-use crate::render::{Desired, File, Kind};
+use crate::render::{ClusterInputs, Desired, File, Kind};
 use crate::secret;
 use crate::systemd::{self, Unit};
 
@@ -203,25 +204,46 @@ impl Running<'_> {
         }
     }
 
-    /// A process without a stamp is taken to have the profile that `controller` serves.
-    fn profile(&self, controller: Option<&HostFacts>) -> Option<Reason> {
+    /// A process without a stamp is taken to have the profile that the controllers serve.
+    fn profile(&self, shared: &ClusterInputs) -> Option<Reason> {
         let desired = &self.target.desired;
-        let name = desired.flags.text("profile").unwrap_or("default");
+        let name = profile::name(&desired.flags);
         let mark = desired.revision.input(revision::PROFILE)?;
         let had = match self.stamped(revision::PROFILE) {
             Some(stamped) => stamped.to_owned(),
-            None => revision::mark(k0s_config::worker_profile(&controller?.k0s_config()?, name)),
+            None => {
+                let config = shared.joined_controller?.k0s_config()?;
+                Served::by(&config, &desired.flags, false).values?
+            }
         };
-        if had == mark {
-            return None;
-        }
-        Some(
-            Reason::new(
-                ReasonKind::Profile,
-                format!("the worker profile `{name}` changed"),
-            )
-            .toward(mark),
+        let statement = format!("the worker profile `{name}` changed");
+        (had != mark).then(|| Reason::new(ReasonKind::Profile, statement).toward(mark))
+    }
+
+    fn worker_settings(&self, shared: &ClusterInputs) -> Option<Reason> {
+        let desired = &self.target.desired;
+        let assumed = shared.profiles.assumed.as_deref();
+        let had = self.stamped(revision::SETTINGS).or(assumed)?;
+        let mark = Served::by(
+            shared.cluster.config(),
+            &desired.flags,
+            shared.dynamic_config,
         )
+        .settings;
+        let statement = match had {
+            revision::NONE if desired.starts_early => return None,
+            revision::NONE => "it may have started with another worker profile",
+            _ if had == mark => return None,
+            _ => "settings of k0s.yaml that workers read have changed",
+        };
+        Some(Reason::new(ReasonKind::Profile, statement).toward(mark))
+    }
+
+    /// etcd's revision has gone back, so a kubelet that goes on watching would miss changes.
+    fn restore(&self) -> Option<Reason> {
+        self.stamped(revision::RESTORED)?;
+        let statement = "it has to connect to the restored controllers; its pods keep running";
+        Some(Reason::new(ReasonKind::Request, statement))
     }
 
     fn certificate(&self) -> Option<Reason> {
@@ -239,6 +261,10 @@ impl Running<'_> {
         let fact = self.target.facts.files.get(&file.path);
         let mark = file.mark();
         let mut stamped = self.stamped(&revision::file_input(&file.path));
+        let all = self.stamped(revision::FILES);
+        if all.is_some() && all == self.target.desired.revision.input(revision::FILES) {
+            stamped = Some(&mark);
+        }
         // Pinning a download to the digest it already has changes its mark and nothing else.
         if stamped != Some(&mark) && stamped == fact.map(|fact| fact.tag.as_str()) {
             stamped = None;
@@ -323,7 +349,7 @@ fn installed(
 pub(super) fn compare(
     host: &Host,
     target: &Target,
-    controller: Option<&HostFacts>,
+    shared: &ClusterInputs,
     notes: &mut Notes,
 ) -> Vec<Reason> {
     let facts = target.facts;
@@ -361,7 +387,11 @@ pub(super) fn compare(
     reasons.extend(running.binary_path());
     reasons.extend(running.environment(host, notes));
     reasons.extend(running.config());
-    reasons.extend(running.profile(controller));
+    if host.role.runs_pods() && shared.cluster.k0s_config.is_some() {
+        reasons.extend(running.profile(shared));
+        reasons.extend(running.worker_settings(shared));
+    }
+    reasons.extend(running.restore());
     reasons.extend(running.certificate());
     reasons.extend(running.uploads());
     reasons

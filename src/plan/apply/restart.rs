@@ -9,9 +9,10 @@ use crate::facts::marks::Registration;
 use crate::k0s::Version;
 use crate::plan::quorum::Disruption;
 use crate::plan::{
-    Action, HealthCheck, HostTask, NodeUpdate, Rollback, RollbackSteps, Shortfall, Step, Wave,
-    hooks,
+    Action, HealthCheck, HostTask, NodeUpdate, ReasonKind, Rollback, RollbackSteps, Shortfall,
+    Step, Wave, hooks,
 };
+use crate::render::revision;
 
 /// The host's timer waits this much longer than muster does, so that the two do not race.
 const TIMER_MARGIN: Duration = Duration::from_secs(20);
@@ -158,6 +159,7 @@ impl Draft<'_> {
         after.extend(self.await_workloads(draft, Shortfall::Warns));
         RollbackSteps {
             before: self.gated(draft, before),
+            attempts: Vec::from_iter(self.withdraw_profile(draft)),
             proof: Vec::from_iter(
                 self.checked_node(draft)
                     .map(|node| self.await_pods(node, false)),
@@ -183,6 +185,10 @@ impl Draft<'_> {
         };
 
         let mut steps = self.take_out_of_service(draft);
+        // The profile is in the API, so a rollback does not bring the old one back.
+        if draft.plan.has_reason(ReasonKind::Profile) {
+            steps.extend(target.mark_as_lacking(revision::SETTINGS));
+        }
         steps.push(Step::Commit {
             commit: target.commit(),
             timer,
@@ -190,6 +196,7 @@ impl Draft<'_> {
         if draft.defers_hook() {
             steps.extend(hooks::step(host, HookPoint::BeforeApply));
         }
+        steps.extend(self.withdraw_profile(draft));
         let paths = target.desired.paths.clone();
         steps.push(if self.request.intent.reboot {
             Step::Reboot(paths)

@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 use super::{Draft, HostDraft, Target};
 use crate::config::Host;
 use crate::plan::{
-    HostTask, Phase, PhaseName, Plan, ReasonKind, Replan, RevisionNote, Schedule, Stage,
-    StagedFile, Staging, Step, Validation,
+    Change, Commit, HostTask, Phase, PhaseName, Plan, ReasonKind, Replan, RevisionNote, Schedule,
+    Stage, StagedFile, Staging, Step, Validation,
 };
 use crate::render::revision::{self, Revision};
-use crate::render::{File, Source};
+use crate::render::{self, File, Source};
 
 impl Target<'_> {
     pub(super) fn place(&self, path: &str) -> StagedFile {
@@ -71,14 +71,39 @@ impl Target<'_> {
         if Revision::running(self.facts).is_some() {
             return None;
         }
-        let note = RevisionNote {
-            instance: self.facts.process.as_ref()?.instance.clone(),
-            revision: Revision::lacking(revision::PROFILE).to_string(),
-        };
         Some(Step::NoteRevision {
             paths: self.facts.paths.clone(),
-            note,
+            note: self.note(&Revision::lacking(self.facts, revision::PROFILE))?,
         })
+    }
+
+    fn note(&self, revision: &Revision) -> Option<RevisionNote> {
+        Some(RevisionNote {
+            instance: self.facts.process.as_ref()?.instance.clone(),
+            revision: revision.to_string(),
+        })
+    }
+
+    /// Records that the host lacks `input`, both for the process that runs and for any that starts
+    /// on the same files, as after a rollback or a reboot.
+    pub(super) fn mark_as_lacking(&self, input: &str) -> Vec<Step> {
+        let revision = Revision::lacking(self.facts, input);
+        let mut steps = Vec::new();
+        let mut commit = Commit::new(&self.facts.paths, Vec::new());
+        if let Some(file) = render::restamped(self.facts, &revision) {
+            // The desired file is staged under the usual name.
+            let place = StagedFile {
+                path: file.path.clone(),
+                ..StagedFile::beside(&format!("{}.{input}", file.path))
+            };
+            commit.changes.push(Change::Put(place.clone()));
+            steps.push(Step::Stage(Stage::of_one(file, place)));
+        }
+        steps.push(Step::Write {
+            commit,
+            note: self.note(&revision),
+        });
+        steps
     }
 }
 

@@ -2,9 +2,10 @@
 //! An install and a restart are the same kind of task:
 //! both commit files in a transaction, start k0s, and prove it healthy.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Draft, HostDraft, Target};
+use super::{Draft, HostDraft, Target, strangers};
 use crate::config::{HookPoint, Host};
 use crate::facts::InstallPaths;
 use crate::facts::kept::CA_FILES;
@@ -224,6 +225,7 @@ impl Draft<'_> {
             steps.push(Step::Restore {
                 paths: paths.clone(),
                 archive: archive.clone(),
+                config: target.config_for_restore(),
             });
         }
         // A new Node may need a network plugin from the manifests before it can be Ready.
@@ -278,10 +280,28 @@ impl Draft<'_> {
         steps.extend(draft.wipe.clone().map(Step::Reset));
         // After the kubelet has stopped, or it would register again.
         steps.extend(draft.plan.node.clone().map(Step::DeleteNode));
+        if host.role.is_controller() {
+            // It is named after the Node, or else the host, as etcd's member is.
+            let member =
+                strangers::member_of(host, self.inputs.observed).map(|member| &member.name);
+            let names = [
+                draft.plan.node.as_ref(),
+                facts.map(|facts| &facts.hostname).or(member),
+            ];
+            let names: BTreeSet<String> = names
+                .into_iter()
+                .flatten()
+                .map(|name| name.to_lowercase())
+                .collect();
+            // A member that never started has no name.
+            steps.extend(
+                names
+                    .into_iter()
+                    .filter(|name| !name.is_empty())
+                    .map(Step::DeleteControlNode),
+            );
+        }
         if let Some(facts) = facts {
-            if host.role.is_controller() {
-                steps.push(Step::DeleteControlNode(facts.hostname.clone()));
-            }
             let will_owe = draft.wipe.as_ref().is_some_and(|wipe| wipe.owes_hook);
             if will_owe || facts.owed_hooks.contains(&HookPoint::AfterReset) {
                 steps.push(hooks::owed_step(host, HookPoint::AfterReset));

@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::host::{self, Machine};
 
 #[allow(dead_code, reason = "the lab's scenarios use the rest of it")]
-#[path = "../../lab/scenarios/harness.rs"]
+#[path = "../../lab/scenarios/harness/mod.rs"]
 mod harness;
 
 pub struct LabHost {

@@ -1,9 +1,12 @@
 //! Tables of facts in and plans out. The facts start as those of a healthy cluster of three
 //! controllers, h0 to h2, and two workers, h3 and h4; each row changes them or the file.
 
+mod backups;
 mod fates;
+mod objects;
 mod refusals;
 mod safeguards;
+mod settings;
 mod steps;
 mod unknowns;
 
@@ -12,8 +15,10 @@ use serde_json::{Value, json};
 use super::sim::{Sim, block_on};
 use crate::config::select::Selector;
 use crate::config::{Cluster, HostId};
+use crate::digest::Digest;
 use crate::facts::resources::Node;
-use crate::facts::{Cause, HostFacts, Known, Observed};
+use crate::facts::{Archive, Cause, HostFacts, Known, Observed};
+use crate::k0s::config::Database;
 use crate::plan::{
     self, Apply, ClusterStep, Command, History, Inputs, Intent, Need, Phase, Plan, Recovery,
     Request, Rollback, Step, Then, Work,
@@ -120,6 +125,16 @@ impl Given {
         apply
     }
 
+    /// From a backup of this cluster.
+    fn restore(&mut self, database: Option<Database>) {
+        self.apply().restore = Some("backup.tar.gz".into());
+        self.observed.local.archive = Some(Archive {
+            cluster_id: Digest::of("pem"),
+            database,
+            config: Some(json!({})),
+        });
+    }
+
     fn change(&mut self, hosts: impl IntoIterator<Item = usize>) {
         for host in hosts {
             self.entry(host)["environment"] = json!({"A": "1"});
@@ -206,6 +221,7 @@ fn word(step: &Step) -> String {
             Step::Commit { timer: Some(_), .. } => "arm+commit",
             Step::Commit { timer: None, .. } => "commit",
             Step::Restore { .. } => "restore",
+            Step::WithdrawProfile(_) => "withdraw",
             Step::Restart(_) => "restart",
             Step::Reboot(_) => "reboot",
             Step::AwaitHealth(_) => "health",
@@ -292,7 +308,7 @@ fn outline(plan: &Plan) -> Vec<String> {
     lines.extend(
         plan.needs
             .iter()
-            .filter(|need| !matches!(need, Need::KeptObjects(_)))
+            .filter(|need| !matches!(need, Need::KeptObjects(_) | Need::Orphans))
             .map(|need| format!("needs {need:?}")),
     );
     if let Then::Replan { after, .. } = plan.then {

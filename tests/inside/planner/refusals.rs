@@ -9,7 +9,7 @@ use crate::facts::{Cause, Known, Space};
 use crate::plan::{Command, ConfigEdit};
 
 #[track_caller]
-fn check_refusals(rows: &[Row<&str>]) {
+pub fn check_refusals(rows: &[Row<&str>]) {
     check(rows, |plan, expected| {
         let refusals = plan.notes.refusals.lines();
         let fits = plan.is_refused() && refusals.iter().any(|line| line.contains(expected));
@@ -21,7 +21,7 @@ fn check_refusals(rows: &[Row<&str>]) {
     });
 }
 
-fn set_text(given: &mut Given, host: usize, path: &str, text: &str) {
+pub fn set_text(given: &mut Given, host: usize, path: &str, text: &str) {
     given
         .facts(host)
         .texts
@@ -473,6 +473,7 @@ fn of_other_commands() {
             "an edit that cannot be checked",
             |given| {
                 given.command = Command::EditConfig(ConfigEdit {
+                    current: json!({}),
                     edited: json!({}),
                     comparison: Known::Unknown(failed()),
                 });

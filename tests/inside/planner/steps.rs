@@ -7,6 +7,7 @@ use crate::config::HookPoint;
 use crate::facts::objects::{Comparison, ObjectId};
 use crate::facts::{Known, LocalFile, OpenTransaction, marks};
 use crate::inside::sim::config_map;
+use crate::k0s::config::Database;
 use crate::plan::{Command, ConfigEdit, Rebuild, Step};
 
 const STATUS: &str = "wait for status";
@@ -112,7 +113,8 @@ fn restarts() {
                 "stage h1 h2 h0: stage validate",
                 "stage h3: stage validate note",
                 "roll controllers h1 h2 h0: gate arm+commit restart health confirm | roll back",
-                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
+                "wait for worker profiles",
+                "roll workers h3: cordon drain baseline stage write arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -240,7 +242,7 @@ fn installs() {
             |given| {
                 given.start_bare();
                 given.select(&[0]);
-                given.apply().restore = Some("backup.tar.gz".into());
+                given.restore(Some(Database::Etcd));
                 ["apply.before", "install.before", "install.after"]
                     .into_iter()
                     .for_each(|point| given.hook(0, point));
@@ -306,7 +308,7 @@ fn removals() {
             &[
                 "stage h0 h1: stage",
                 "write h0 h1: write",
-                "remove dead hosts h2: gate leave-etcd",
+                "remove dead hosts h2: gate leave-etcd delete-control-node",
             ],
         ),
         (
@@ -428,6 +430,7 @@ pub fn rebuild() -> Command {
 
 fn edit(comparison: Comparison) -> Command {
     Command::EditConfig(ConfigEdit {
+        current: json!({}),
         edited: json!({}),
         comparison: Known::Is(comparison),
     })

@@ -111,6 +111,13 @@ impl World {
             &format!("2: eth0 inet {}/16 scope global eth0", address(i)),
         );
         out += &section("default-interface", "eth0");
+        let drop_ins = files().filter(|(path, _)| path.starts_with("/etc/k0s/containerd.d/"));
+        out += &section(
+            "in-effect",
+            &drop_ins
+                .map(|(path, _)| format!("{path}\n"))
+                .collect::<String>(),
+        );
         out.extend(files().map(|(path, file)| section(&format!("text {path}"), &file.text)));
         if let Some(process) = &host.process {
             out += &section("service", "MainPID=7\nActiveState=active\nSubState=running");

@@ -130,6 +130,10 @@ impl World {
                 self.patch_node(name, &serde_json::from_str(&request.body).unwrap())
             }
             ("DELETE", [.., "nodes", name]) => found(self.nodes.remove(*name)),
+            ("GET", [.., "leases", name]) if name.starts_with("k0s-worker-config") => (
+                200,
+                json!({"spec": {"renewTime": (self.epoch.elapsed().as_secs() / 5).to_string()}}),
+            ),
             ("GET", [.., "leases", name]) => {
                 let host = &self.hosts[index(name)];
                 // A new kubelet's first try at its Lease comes before its Node, and fails.

@@ -114,7 +114,7 @@ fn a_backup_runs_between_its_hooks_and_takes_no_lock() {
         sim.run(Command::Backup { path: path.clone() }, Approval::Unlimited)
             .await
             .unwrap();
-        crate::observe::local::verify_backup(&path).unwrap();
+        crate::observe::archive::verify(&path, Some(crate::k0s::config::Database::Etcd)).unwrap();
         assert_eq!(sim.world().hosts[1].files["/log"].text, "before\nafter\n");
     });
 }

@@ -3,6 +3,7 @@
 
 mod answers;
 mod api;
+mod edits;
 mod faults;
 mod hooks;
 mod host;

@@ -34,6 +34,10 @@ impl Objects {
             );
         }
         let mut object: Value = serde_json::from_str(&request.body).unwrap();
+        if request.content_type.contains("merge-patch") {
+            let patch = std::mem::replace(&mut object, self.maps[name].clone());
+            crate::k0s::config::merge(&mut object, &patch);
+        }
         self.created += 1;
         object["metadata"]["uid"] = match self.maps.get(name) {
             Some(live) => live["metadata"]["uid"].clone(),
@@ -43,6 +47,15 @@ impl Objects {
             self.maps.insert(name.to_owned(), object.clone());
         }
         (200, object)
+    }
+
+    /// Refuses an object that has the key `invalid`.
+    fn create(&mut self, request: &Request) -> (u16, Value) {
+        let object: Value = serde_json::from_str(&request.body).unwrap();
+        if object["data"]["invalid"].is_string() {
+            return (422, json!({"message": "it is invalid"}));
+        }
+        self.apply(object["metadata"]["name"].as_str().unwrap(), request)
     }
 
     pub fn serve(&mut self, request: &Request) -> (u16, Value) {
@@ -67,6 +80,7 @@ impl Objects {
             }
             ("GET", [.., "configmaps", name]) => found(self.maps.get(*name).cloned()),
             ("PATCH", [.., "configmaps", name]) => self.apply(name, request),
+            ("POST", [.., "configmaps"]) => self.create(request),
             ("DELETE", [.., "configmaps", name]) => found(self.maps.remove(*name)),
             _ => found(None),
         }

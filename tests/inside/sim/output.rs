@@ -32,7 +32,7 @@ async fn changed() -> Sim {
         ])
     });
     sim.set_env(3..6, "PASSWORD", "planted-env");
-    sim.spec["k0s"]["config"]["spec"]["api"] = json!({"port": 6444, "sans": ["k8s.example.com"], "extraArgs": {"oidc-client-secret": "planted-config"}});
+    sim.spec["k0s"]["config"]["spec"]["api"] = json!({"k0sApiPort": 9444, "sans": ["k8s.example.com"], "extraArgs": {"oidc-client-secret": "planted-config"}});
     sim.world().hosts[6].write(
         "/etc/systemd/system/k0sworker.service.d/env.conf",
         "# by hand",

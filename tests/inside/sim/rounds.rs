@@ -110,7 +110,9 @@ fn a_rebuild_that_cannot_succeed_deletes_nothing() {
             spoil(&mut sim);
             let error = failure::text(&sim.rebuild().await.unwrap_err());
             assert!(
-                error.contains(cause) && error.contains("nothing was changed"),
+                error.contains(cause)
+                    && (error.contains("nothing was changed")
+                        || error.contains("No host was changed")),
                 "{error}"
             );
             let world = sim.world();
@@ -151,4 +153,31 @@ fn a_rebuild_that_is_killed_at_any_step_keeps_what_is_marked() {
     for step in 1..=block_on(attempt(None)) {
         block_on(attempt(Some((step, Fault::ALL[6 + step % 2]))));
     }
+}
+
+#[test]
+fn a_kept_object_that_is_refused_stops_no_other_and_is_not_forgotten() {
+    block_on(async {
+        let mut sim = Sim::running(1, 1).await;
+        sim.manifests = vec![config_map("listed", "1")];
+        for (name, data) in [
+            ("bad", json!({"invalid": "1"})),
+            ("good", json!({"k": "1"})),
+        ] {
+            let mut object = config_map(name, "");
+            object["metadata"]["annotations"] = json!({"muster/delete-strategy": "orphan"});
+            object["data"] = data;
+            sim.world().objects.maps.insert(name.to_owned(), object);
+        }
+        for _ in 0..2 {
+            let error = failure::text(&sim.rebuild().await.unwrap_err());
+            assert!(
+                error.contains("ConfigMap default/bad: it is invalid")
+                    && error.contains("kept.json"),
+                "{error}"
+            );
+            let names = Vec::from_iter(sim.world().objects.maps.keys().cloned());
+            assert_eq!(names, ["good", "listed", "muster-inventory"]);
+        }
+    });
 }

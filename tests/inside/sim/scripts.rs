@@ -21,10 +21,19 @@ fn archive() -> Vec<u8> {
         Vec::new(),
         flate2::Compression::fast(),
     ));
-    for name in ["pki/ca.crt", "pki/ca.key"] {
+    let snapshot = [
+        &b"data"[..],
+        &hex::decode(Digest::of("data").to_string()).unwrap(),
+    ]
+    .concat();
+    for (name, content) in [
+        ("pki/ca.crt", &b"pem"[..]),
+        ("pki/ca.key", b"pem"),
+        ("etcd-snapshot.db", &snapshot),
+    ] {
         let mut header = tar::Header::new_gnu();
-        header.set_size(3);
-        archive.append_data(&mut header, name, &b"pem"[..]).unwrap();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, name, content).unwrap();
     }
     archive.into_inner().unwrap().finish().unwrap()
 }

@@ -250,7 +250,14 @@ impl World {
         if self.members.contains(&i) {
             run.api_restarted_at = Some(Instant::now());
         }
-        self.require(is_first, "a host was restarted twice");
+        // A controller's worker that started before the other controllers were new has to start again.
+        let stamp = self.hosts[i]
+            .process
+            .as_ref()
+            .and_then(|process| process.environment.get("MUSTER_REVISION"));
+        let is_due =
+            self.members.contains(&i) && stamp.is_some_and(|stamp| stamp.contains("settings:-"));
+        self.require(is_first || is_due, "a host was restarted twice");
         // A reboot that muster could not foresee may have just taken another host away.
         if !self.hosts[i].is_up() || self.has_crashed {
             return;

@@ -3,7 +3,7 @@
 
 mod delay;
 #[allow(dead_code, reason = "the scenarios use the rest of it")]
-#[path = "../scenarios/harness.rs"]
+#[path = "../scenarios/harness/mod.rs"]
 mod harness;
 mod rival;
 mod scale;

@@ -8,6 +8,7 @@ use crate::runner::Suite;
 pub fn suite() -> Suite {
     crate::suite!(
         set_up: a_download_with_the_wrong_checksum_installs_nothing,
+        a_checksum_list_that_is_withheld_or_lacks_the_release_installs_nothing,
         k0s_arrives_in_every_way_and_nodes_get_their_own_addresses,
         nothing_is_fetched_twice_and_a_floating_address_moves_no_node,
     )
@@ -64,7 +65,7 @@ fn set_up() -> Lab {
         &format!("h1/root/srv/www/{asset}"),
     ])
     .ok();
-    lab.run(&["install", "-D", &lab.k0s(NEW), "h4/root/opt/own/k0s"])
+    lab.run(&["install", "-D", &lab.k0s(NEW), "h4/root/usr/sbin/k0s"])
         .ok();
     lab.on(1, &format!("cd /srv/www; echo {NEW} >stable.txt; echo one >notes; sha256sum -b k0s-* >sha256sums.txt"));
     lab.on(
@@ -77,8 +78,8 @@ fn set_up() -> Lab {
         for (host, source) in [
             json!({"k0sDownloadURL": url}),
             json!({"k0sDownloadURL": url, "uploadBinary": true}),
-            json!({"k0sBinaryPath": lab.k0s(NEW)}),
-            json!({"useExistingK0s": true, "k0sInstallPath": "/opt/own/k0s"}),
+            json!({"k0sBinaryPath": lab.k0s(NEW), "k0sInstallPath": "/opt/own/k0s"}),
+            json!({"useExistingK0s": true}),
         ]
         .into_iter()
         .enumerate()
@@ -126,6 +127,22 @@ fn a_download_with_the_wrong_checksum_installs_nothing(lab: &Lab) {
     lab.on(1, "cd /srv/www; sha256sum -b k0s-* >sha256sums.txt");
 }
 
+fn a_checksum_list_that_is_withheld_or_lacks_the_release_installs_nothing(lab: &Lab) {
+    let serve = "systemctl stop www; systemd-run -q -u www busybox httpd -f -p 8080 -h /srv/www";
+    lab.on(
+        1,
+        &format!("echo /sha256sums.txt:user:password >/srv/locked; {serve} -c /srv/locked"),
+    );
+    apply(lab).fails(&["127.0.0.1:2201", "127.0.0.1:2202", "401"]);
+    lab.on(
+        1,
+        &format!("echo '<html>Log in</html>' >/srv/www/sha256sums.txt; {serve}"),
+    );
+    apply(lab).fails(&["127.0.0.1:2201", "127.0.0.1:2202", "lists no checksum"]);
+    assert!((1..=3).all(|host| lab.on(host, "ls -A /usr/local/bin").is_empty()));
+    lab.on(1, "cd /srv/www; sha256sum -b k0s-* >sha256sums.txt");
+}
+
 fn k0s_arrives_in_every_way_and_nodes_get_their_own_addresses(lab: &Lab) {
     apply(lab).ok();
     lab.fetch_kubeconfig();
@@ -133,7 +150,8 @@ fn k0s_arrives_in_every_way_and_nodes_get_their_own_addresses(lab: &Lab) {
         lab.kubectl("get nodes -o jsonpath={.items[*].status.addresses[0].address}"),
         "10.77.0.12 10.77.0.13 10.77.0.14"
     );
-    assert_eq!(lab.proc(4, "cmdline")[0], "/opt/own/k0s");
+    assert_eq!(lab.proc(3, "cmdline")[0], "/opt/own/k0s");
+    assert_eq!(lab.proc(4, "cmdline")[0], "/usr/sbin/k0s");
     assert_eq!(lab.on(3, "cat /etc/example/notes"), "one");
 }
 

@@ -6,14 +6,18 @@ mod bare;
 mod binaries;
 mod canary;
 mod converge;
+mod edits;
 mod faults;
 mod harness;
 mod hooks;
 mod interruption;
+mod kept;
 mod lifecycle;
 mod objects;
 mod rebuild;
+mod restore;
 mod runner;
+mod secrets;
 mod services;
 mod single;
 mod skew;
@@ -31,8 +35,10 @@ fn main() -> std::process::ExitCode {
         interruption::suite(),
         lifecycle::suite(),
         converge::suite(),
-        rebuild::suite(),
         objects::suite(),
+        restore::suite(),
+        rebuild::suite(),
+        kept::suite(),
         hooks::suite(),
         sudo::suite(),
         ssh::suite(),

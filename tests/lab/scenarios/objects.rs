@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::edits::*;
 use crate::harness::{Lab, Ran, eventually};
 use crate::runner::Suite;
 use crate::watch;
@@ -12,6 +13,10 @@ pub fn suite() -> Suite {
         a_damaged_inventory_blocks_only_the_manifests,
         a_dead_webhook_blocks_only_the_manifests,
         pruning_spares_what_is_annotated_orphan,
+        a_key_that_leaves_a_manifest_goes_and_those_of_others_stay,
+        a_new_service_range_is_refused_with_the_way_to_get_it,
+        a_kubeconfig_keeps_its_other_clusters,
+        a_feature_gate_and_a_pause_image_reach_the_workers_in_one_restart,
     )
 }
 
@@ -31,7 +36,7 @@ pub fn object(kind: &str, name: &str, orphan: bool) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": "app", "annotations": annotations}, "data": {"k": "dmFsdWU="}})
 }
 
-fn config_map(name: &str, value: &str) -> Value {
+pub fn config_map(name: &str, value: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "default"}, "data": {"k": value}})
 }
 
@@ -79,6 +84,8 @@ fn workers_drain_and_restart_while_an_api_service_is_down(lab: &Lab) {
         "The rest of the plan is done",
     ]);
     assert_eq!(value_of(lab, "left"), "1");
+    lab.muster(&["rebuild", "--force"])
+        .fails(&["not every kind can be searched", "dead.example.com/v1"]);
 
     lab.kubectl("delete apiservice v1.dead.example.com");
     lab.muster(&["apply", "--prune"]).ok();

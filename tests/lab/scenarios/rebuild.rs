@@ -1,12 +1,13 @@
-//! Backups, resets and rebuilds, and what each keeps.
+//! Backups and resets, what each keeps, and what stops a rebuild.
 
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Lab, eventually};
-use crate::objects::{add_orphan_child, object};
+use crate::harness::Lab;
+use crate::objects::config_map;
 use crate::runner::Suite;
+use crate::secrets::no_output_shows_a_secret_from_any_string_of_the_file;
 
 pub fn suite() -> Suite {
     crate::suite!(
@@ -15,7 +16,7 @@ pub fn suite() -> Suite {
         a_machine_that_the_file_keeps_is_never_wiped,
         a_damaged_state_file_says_how_to_go_on,
         a_file_that_has_left_the_config_stays_until_it_is_pruned,
-        a_rebuild_that_is_killed_twice_keeps_what_is_marked,
+        no_output_shows_a_secret_from_any_string_of_the_file,
         a_backup_restores_onto_reset_hosts,
         a_reset_leaves_only_what_is_marked_or_mounted,
     )
@@ -136,74 +137,36 @@ fn a_damaged_state_file_says_how_to_go_on(lab: &Lab) {
 }
 
 fn a_file_that_has_left_the_config_stays_until_it_is_pruned(lab: &Lab) {
+    let drop_in = "/etc/k0s/containerd.d/extra.toml";
+    lab.set_manifests(vec![config_map("left", "1")]);
     lab.restoring_the_file(|| {
         lab.add_file([2], json!({"data": "gone", "dst": "/etc/plain.conf"}));
+        lab.add_file([2], json!({"data": "version = 2\n", "dst": drop_in}));
         lab.apply();
     });
-    lab.apply();
-    lab.on(2, "test -e /etc/plain.conf");
-    lab.muster(&["apply", "--prune"]).ok();
-    lab.on(2, "test ! -e /etc/plain.conf");
-}
+    lab.set_manifests(Vec::new());
+    assert_eq!(lab.muster(&["plan", "--detailed-exitcode"]).code, 2);
+    let status: Value =
+        serde_json::from_str(&lab.muster(&["status", "-o", "json"]).ok().out).unwrap();
+    assert_eq!(status["hosts"][1]["drift"], "restart");
+    lab.muster(&["apply"]).ok();
+    lab.on(2, &format!("ls /etc/plain.conf {drop_in}"));
 
-fn a_rebuild_that_is_killed_twice_keeps_what_is_marked(lab: &Lab) {
-    lab.kubectl("create namespace app");
-    lab.kubectl_apply(&object("Secret", "tls", true));
-    add_orphan_child(lab, "child", "Secret", "secrets/tls");
-    lab.kubectl("create configmap unmarked");
+    assert_eq!(
+        lab.restarts(|| drop(lab.muster(&["apply", "--prune=files"]).ok())),
+        [0, 1]
+    );
     lab.on(
-        1,
-        "mkdir /var/lib/k0s/mine; echo mine >/var/lib/k0s/mine/file",
+        2,
+        &format!("test ! -e /etc/plain.conf; test ! -e {drop_in}"),
     );
-    let cached = || {
-        [
-            lab.on(1, "stat -c '%i %y' /usr/local/bin/k0s"),
-            lab.on(
-                2,
-                "stat -c '%i %y' /usr/local/bin/k0s /var/lib/k0s/images/idle.tar",
-            ),
-        ]
-    };
-    let before = cached();
-    let rebuild = [
-        "rebuild",
-        "--force",
-        "--keep-ca",
-        "--keep",
-        "/var/lib/k0s/mine",
-    ];
-    for moment in ["10.77.0.11: reset", "10.77.0.12: install"] {
-        lab.kill_at(&rebuild, moment);
-        eventually("the reset has run to its end", || {
-            lab.try_on(1, "test ! -e /var/lib/muster || flock /var/lib/muster true")
-                .code
-                == 0
-        });
-        assert_eq!(
-            lab.run(&["sh", "-c", "stat -c %a home/.local/state/muster/*"])
-                .ok()
-                .out,
-            "600\n"
-        );
-    }
-    assert!(!lab.muster(&rebuild).ok().err.contains("send:"));
-    assert_eq!(cached(), before);
-    // Through the kubeconfig of the cluster that is gone.
-    assert_eq!(
-        lab.kubectl("-n app get secrets tls child -o jsonpath={.items[*].data.k}"),
-        "dmFsdWU= dmFsdWU="
-    );
-    assert!(
-        lab.get("/api/v1/namespaces/default/configmaps/unmarked")
-            .is_none()
-            && lab.is_ready(2)
-    );
-    assert_eq!(
-        lab.on(1, "cat /var/lib/k0s/mine/file; rm -r /var/lib/k0s/mine"),
-        "mine"
-    );
-    assert_eq!(lab.run(&["ls", "home/.local/state/muster"]).ok().out, "");
+    lab.kubectl("get configmap left");
     lab.assert_converged();
+    lab.muster(&["apply", "--prune=objects"]).ok();
+    assert!(
+        lab.get("/api/v1/namespaces/default/configmaps/left")
+            .is_none()
+    );
 }
 
 fn a_backup_restores_onto_reset_hosts(lab: &Lab) {
@@ -224,13 +187,22 @@ fn a_backup_restores_onto_reset_hosts(lab: &Lab) {
             & 0o777,
         0o600
     );
+    let damage = "head -c 2000 backup.tar.gz >cut.tar.gz; mkdir open; cd open; tar xf ../backup.tar.gz; \
+        tar czf ../empty.tar.gz pki k0s.yaml; truncate -s -4096 etcd-snapshot.db; tar czf ../short.tar.gz *";
+    lab.run(&["sh", "-ec", damage]).ok();
+    let pids = lab.pids();
+    for (archive, problem) in [
+        ("cut.tar.gz", "not a whole k0s backup"),
+        ("empty.tar.gz", "has no etcd snapshot"),
+        ("short.tar.gz", "snapshot is cut short"),
+    ] {
+        lab.muster(&["rebuild", "--force", "--restore-from", archive])
+            .fails(&[problem]);
+    }
+    assert_eq!(lab.pids(), pids);
+
     lab.muster(&["reset", "--force"]).ok();
     assert_eq!(lab.on(1, "cat /run/hooks"), "backup\ndone\nreset\ndone");
-
-    lab.run(&["sh", "-c", "head -c 2000 backup.tar.gz >cut.tar.gz"])
-        .ok();
-    lab.muster(&["apply", "--restore-from", "cut.tar.gz"])
-        .fails(&["not a whole k0s backup"]);
     lab.muster(&["apply", "--restore-from", "backup.tar.gz"])
         .ok();
     assert_eq!(
@@ -242,6 +214,11 @@ fn a_backup_restores_onto_reset_hosts(lab: &Lab) {
 
 fn a_reset_leaves_only_what_is_marked_or_mounted(lab: &Lab) {
     lab.deploy(1, 1);
+    // As the portmap plugin writes them: one for a pod of this host's, and one of another runtime's.
+    let rules = "id=$(ls /run/k0s/containerd/io.containerd.runtime.v2.task/k8s.io | head -1); nat='iptables -t nat'; $nat -N CNI-HOSTPORT-DNAT; \
+        for pair in foreign:other $id:ours; do $nat -N CNI-DN-${pair#*:}; \
+        $nat -A CNI-HOSTPORT-DNAT -m comment --comment \"dnat name: \\\"n\\\" id: \\\"${pair%:*}\\\"\" -j CNI-DN-${pair#*:}; done";
+    lab.on(2, rules);
     let volume = "/var/lib/k0s/kubelet/pods/1234/volumes/kubernetes.io~csi/data/mount";
     let foreign = "/var/lib/k0s/kubelet/disk 1";
     lab.on(2, &format!("mkdir -p /srv/disk '{foreign}'; echo precious >/srv/disk/data; mount --bind /srv/disk '{foreign}'; systemctl stop k0sworker"));
@@ -265,6 +242,11 @@ fn a_reset_leaves_only_what_is_marked_or_mounted(lab: &Lab) {
         "cat /srv/disk/data /var/lib/k0s/marked/file; umount '{foreign}'; rm -r /srv/disk; pgrep -c 'containerd|sleep' || true"
     );
     assert_eq!(lab.on(2, &look), "precious\nkept0");
+    let rules = lab.on(2, "iptables -t nat -S");
+    assert!(
+        rules.contains("-j CNI-DN-other") && !rules.contains("ours"),
+        "{rules}"
+    );
     assert_eq!(new_files(lab, 1), [""; 0]);
     assert_eq!(
         new_files(lab, 2),

@@ -4,11 +4,12 @@ use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
 
+use crate::edits::kubelet_config;
 use crate::harness::Lab;
 use crate::runner::Suite;
 
 pub fn suite() -> Suite {
-    crate::suite!(set_up: every_value_arrives_byte_for_byte, a_lone_node_restarts_with_no_drain_and_an_announced_outage)
+    crate::suite!(set_up: every_value_arrives_byte_for_byte, a_lone_node_restarts_with_no_drain_and_an_announced_outage, its_backup_restores)
 }
 
 fn awkward_values() -> Vec<String> {
@@ -64,8 +65,18 @@ fn a_lone_node_restarts_with_no_drain_and_an_announced_outage(lab: &Lab) {
         "{plan}"
     );
     assert_eq!(lab.apply_restarts(), [1]);
-    assert!(
-        lab.on(1, "cat /etc/k0s/k0s.yaml")
-            .contains("cgroupDriver: cgroupfs")
+    assert_eq!(kubelet_config(lab, 1)["maxPods"], 77);
+}
+
+fn its_backup_restores(lab: &Lab) {
+    lab.kubectl("create configmap before --from-literal=k=v");
+    lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
+    lab.kubectl("delete configmap before");
+    lab.muster(&["rebuild", "--force", "--restore-from", "backup.tar.gz"])
+        .ok();
+    assert_eq!(
+        lab.kubectl("get configmap before -o jsonpath={.data.k}"),
+        "v"
     );
+    lab.assert_converged();
 }

@@ -192,7 +192,16 @@ fn publish(api: &Api, pki: &str, config: &Value) -> Result {
             profile["name"].as_str().unwrap_or_default(),
             release().0
         );
-        let data = json!({"kubelet": profile["values"].to_string(), "pause": config["spec"]["images"]["pause"].to_string()});
+        let mut kubelet = profile["values"].clone();
+        for gate in config["spec"]["featureGates"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
+            kubelet["featureGates"][gate["name"].as_str().unwrap_or_default()] =
+                gate["enabled"].clone();
+        }
+        let data = json!({"kubelet": kubelet.to_string(), "pause": config["spec"]["images"]["pause"].to_string()});
         api.apply(
             &format!("{SYSTEM}/configmaps"),
             "ConfigMap",

@@ -86,6 +86,15 @@ fn immutable(Target { facts, desired, .. }: &Target, node: Option<&Node>) -> Vec
             Storage::of(&k0s_yaml.value, desired.role).name(),
             MIGRATE,
         );
+        if storage == Storage::Kine && Storage::of(&k0s_yaml.value, desired.role) == storage {
+            let database = |config| k0s_config::database_identity(config, &desired.paths.data_dir);
+            found.compare(
+                "kine's database",
+                &database(&old),
+                &database(&k0s_yaml.value),
+                MIGRATE,
+            );
+        }
         if let (Some(old), Some(new)) = (
             k0s_config::text(&old, PEER_ADDRESS),
             k0s_config::text(&k0s_yaml.value, PEER_ADDRESS),

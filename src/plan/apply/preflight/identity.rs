@@ -37,7 +37,13 @@ fn cluster_id(observed: &Observed) -> Option<Digest> {
 fn one_cluster(draft: &Draft, notes: &mut Notes) {
     let cluster = draft.inputs.cluster;
     let observed = draft.inputs.observed;
-    let ours = cluster_id(observed);
+    let backup = observed.local.archive.as_ref();
+    let ours = cluster_id(observed).or(backup.map(|archive| archive.cluster_id.clone()));
+    let owner = if draft.bootstrap.is_some() {
+        "backup's"
+    } else {
+        "controllers'"
+    };
     for (id, facts) in observed.reached() {
         let is_half_joined = facts.has_ca_key && draft.bootstrap != Some(id);
         if !facts.joined() && !is_half_joined {
@@ -46,12 +52,12 @@ fn one_cluster(draft: &Draft, notes: &mut Notes) {
         match (&ours, facts.cluster_id()) {
             (Some(ours), Some(own)) if own != *ours => notes.refuse(
                 &cluster[id],
-                "it belongs to another cluster: its CA is not the controllers'. Take it out of that cluster first",
+                format!("it belongs to another cluster: its CA is not the {owner}. Take it out of that cluster first"),
             ),
             (None, _) if draft.bootstrap.is_some() => notes.refuse(
                 &cluster[id],
                 "it has joined a cluster, and no controller in the file has. List a controller of that \
-                 cluster, or start over with `muster rebuild`, with --restore-from if there is a backup",
+                 cluster, bring them back with `muster apply --restore-from`, or start over with `muster rebuild`",
             ),
             _ => {}
         }

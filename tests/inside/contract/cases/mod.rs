@@ -21,7 +21,7 @@ use crate::facts::{HostFacts, InstallPaths};
 use crate::host::answer::{self, Remains};
 use crate::host::{self, Attempt, Holder, HostError, Machine, Op, Payload, Transfer, Verdict};
 use crate::k0s::Role;
-use crate::observe::{self, local};
+use crate::observe;
 use crate::plan::{
     Apply, Approval, Change, Command, Commit, Request, RevisionNote, StagedFile, Wipe,
 };

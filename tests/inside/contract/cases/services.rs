@@ -223,7 +223,8 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
     let _ = timeout(Duration::from_millis(50), host.0.run(&backup)).await;
     host.0.cancel().await.unwrap();
     host.ok(backup).await;
-    local::verify_backup(archive.path()).unwrap();
+    crate::observe::archive::verify(archive.path(), Some(crate::k0s::config::Database::Etcd))
+        .unwrap();
 
     let place = StagedFile::beside(ODD);
     let restore = Op::Restore {

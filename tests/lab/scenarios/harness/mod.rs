@@ -1,13 +1,18 @@
 //! A lab with a k0sctl.yaml, and ways to look at it that do not go through muster.
 
+mod net;
+mod ran;
+
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+
+pub use net::Net;
+pub use ran::Ran;
 
 pub const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
 pub const NEW: &str = "v1.34.3+k0s.0";
@@ -27,140 +32,12 @@ pub fn address(host: usize) -> String {
     format!("10.77.0.{}", 10 + host)
 }
 
-pub struct Ran {
-    pub code: i32,
-    pub out: String,
-    pub err: String,
-}
-
-impl Ran {
-    pub fn of(child: Child) -> Self {
-        let output = child.wait_with_output().unwrap();
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self {
-            code: output.status.code().unwrap_or(-1),
-            out: text(&output.stdout),
-            err: text(&output.stderr),
-        }
-    }
-
-    #[track_caller]
-    pub fn ok(self) -> Self {
-        assert_eq!(self.code, 0, "{}\n{}", self.out, self.err);
-        self
-    }
-
-    /// Exit status 1, with each of `words` in the error.
-    #[track_caller]
-    pub fn fails(self, words: &[&str]) -> Self {
-        assert!(
-            self.code == 1 && words.iter().all(|word| self.err.contains(word)),
-            "wanted {words:?}, got {}:\n{}\n{}",
-            self.code,
-            self.out,
-            self.err
-        );
-        self
-    }
-}
-
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(180);
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(250));
-    }
-}
-
-/// The lab's network, which threads can share.
-#[derive(Clone)]
-pub struct Net {
-    name: String,
-    suite: &'static str,
-    pub dir: PathBuf,
-}
-
-impl Net {
-    pub fn lab(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(LAB);
-        command
-            .args(args)
-            .env("LAB", &self.name)
-            .env("SUITE", self.suite)
-            .env_remove("SSH_AUTH_SOCK");
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        if self.dir.exists() && args[0] == "run" {
-            command.current_dir(&self.dir);
-        }
-        command
-    }
-
-    /// A program on the operator's side.
-    pub fn run(&self, args: &[&str]) -> Ran {
-        Ran::of(self.lab(&["run"]).args(args).spawn().unwrap())
-    }
-
-    pub fn try_on(&self, host: usize, script: &str) -> Ran {
-        Ran::of(
-            self.lab(&["on", &host.to_string(), "sh", "-ec", script])
-                .spawn()
-                .unwrap(),
-        )
-    }
-
-    #[track_caller]
-    pub fn on(&self, host: usize, script: &str) -> String {
-        self.try_on(host, script).ok().out.trim().to_owned()
-    }
-
-    pub fn path(&self, name: &str) -> String {
-        self.dir.join(name).display().to_string()
-    }
-
-    /// One request to one controller; `None` unless it succeeds.
-    pub fn request(
-        &self,
-        host: usize,
-        method: &str,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Option<String> {
-        let url = format!("https://{}:6443{path}", address(host));
-        let kind = if method == "PATCH" {
-            "application/apply-patch+yaml"
-        } else {
-            "application/json"
-        };
-        let mut curl = self.lab(&[
-            "run",
-            "curl",
-            "-fsm",
-            "3",
-            "--noproxy",
-            "*",
-            "--cacert",
-            "ca.pem",
-            "--cert",
-            "admin.pem",
-            "-X",
-            method,
-            &url,
-        ]);
-        if let Some(body) = body {
-            curl.args([
-                "-H",
-                &format!("content-type: {kind}"),
-                "-d",
-                &body.to_string(),
-            ]);
-        }
-        Some(Ran::of(curl.spawn().unwrap()))
-            .filter(|ran| ran.code == 0)
-            .map(|ran| ran.out)
     }
 }
 
@@ -222,7 +99,7 @@ impl Lab {
             manifests: RefCell::default(),
         };
         Ran::of(lab.lab(&["up", &roles.len().to_string()]).spawn().unwrap()).ok();
-        let k0s: Value = serde_saphyr::from_str(include_str!("../k0s.yaml")).unwrap();
+        let k0s: Value = serde_saphyr::from_str(include_str!("../../k0s.yaml")).unwrap();
         let binary = lab.k0s(NEW);
         let host = |(i, role): (usize, &&str)| {
             let flags = if *role == "worker" {
@@ -468,7 +345,7 @@ impl Lab {
 
     /// A Deployment with a disruption budget, once all its pods are Ready.
     pub fn deploy(&self, replicas: u32, min_available: u32) {
-        self.deploy_from(include_str!("../workload.yaml"), replicas, min_available);
+        self.deploy_from(include_str!("../../workload.yaml"), replicas, min_available);
     }
 
     pub fn deploy_from(&self, workload: &str, replicas: u32, min_available: u32) {

@@ -1,7 +1,9 @@
 //! `muster kubeconfig`.
 
+pub mod file;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::options::Target;
 use super::{Error, Global, session};
@@ -90,7 +92,7 @@ fn server(Issuer { host, facts, .. }: &Issuer) -> String {
     )
 }
 
-pub async fn fetch(driver: &Driver, names: &Names) -> Result<String, Error> {
+pub async fn fetch(driver: &Driver, names: &Names) -> Result<Value, Error> {
     let issuer = find_issuer(driver).await?;
     let name = names.cluster.as_ref().unwrap_or(&driver.cluster.name);
     let user = names.user.as_ref().unwrap_or(&driver.cluster.user);
@@ -102,21 +104,21 @@ pub async fn fetch(driver: &Driver, names: &Names) -> Result<String, Error> {
         "client-certificate-data": BASE64_STANDARD.encode(&issuer.admin.certificate),
         "client-key-data": BASE64_STANDARD.encode(&issuer.admin.key),
     });
-    Ok(tree::to_yaml(&json!({
+    Ok(json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": name, "cluster": cluster}],
         "users": [{"name": user, "user": credentials}],
         "contexts": [{"name": name, "context": {"cluster": name, "user": user}}],
         "current-context": name,
-    })))
+    }))
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let text = session::look(args.target.load()?, global, async |session| {
+    let config = session::look(args.target.load()?, global, async |session| {
         fetch(&session.driver, &args.names).await
     })
     .await?;
-    report::out(text);
+    report::out_unmasked(&tree::to_yaml(&config));
     Ok(())
 }

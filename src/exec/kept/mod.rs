@@ -1,0 +1,85 @@
+//! Saves what a rebuild keeps of the old cluster, and restores it in the new one.
+
+mod restore;
+
+use std::io::Write;
+use std::path::Path;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+pub use restore::Restorer;
+
+use super::context::Context;
+use super::error::StepError;
+use crate::digest;
+use crate::facts::kept::CA_FILES;
+use crate::facts::objects::ObjectId;
+use crate::host::{Op, answer};
+use crate::kube::Objects;
+use crate::observe::local::{self, LocalError, at};
+use crate::plan::SaveKept;
+use crate::text::{count, some_of};
+
+fn write(content: &impl Serialize, path: &Path) -> Result<(), LocalError> {
+    let directory = path.parent().unwrap_or(Path::new("."));
+    local::make_private_directory(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory).map_err(at(directory))?;
+    file.write_all(json!(content).to_string().as_bytes())
+        .map_err(at(path))?;
+    file.as_file().sync_all().map_err(at(path))?;
+    file.persist(path).map_err(|error| at(path)(error.error))?;
+    Ok(())
+}
+
+/// No rebuild reads or deletes this file.
+fn set_aside(context: &Context, objects: &[Value], beside: &Path) -> Result<(), LocalError> {
+    let path = beside.with_file_name(format!("set-aside-{}.json", digest::nonce()));
+    write(
+        &json!({"apiVersion": "v1", "kind": "List", "items": objects}),
+        &path,
+    )?;
+    let names = some_of(
+        objects
+            .iter()
+            .map(|object| ObjectId::of(object).to_string()),
+        6,
+    );
+    let problem = "differ between the cluster and an earlier rebuild's file";
+    context.warn(
+        None,
+        format!(
+            "copies of {names} {problem}; those that are not restored are in {}",
+            path.display()
+        ),
+    );
+    Ok(())
+}
+
+/// Adds to what an interrupted rebuild has saved.
+pub async fn save(context: &Context, save: &SaveKept) -> Result<(), StepError> {
+    let mut kept = local::read_kept(&save.file)?.unwrap_or_default();
+    if save.objects {
+        let objects = Objects::new(&context.api);
+        let rivals = kept.add(&objects.cluster_uid().await?, objects.kept().await?);
+        if !rivals.is_empty() {
+            set_aside(context, &rivals, &save.file)?;
+        }
+    }
+    if let Some((host, data_dir)) = &save.ca {
+        let paths = CA_FILES.map(|name| format!("{data_dir}/pki/{name}"));
+        let texts = answer::texts(&context.run(*host, Op::Read(paths.to_vec())).await?);
+        kept.ca = CA_FILES
+            .into_iter()
+            .zip(texts)
+            .map(|(name, (_, text))| (name.to_owned(), text))
+            .collect();
+    }
+    write(&kept, &save.file)?;
+    let number = count(kept.objects.len(), "object");
+    context.note(
+        None,
+        format!("{number} to keep saved to {}", save.file.display()),
+    );
+    Ok(())
+}

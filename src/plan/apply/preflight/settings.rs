@@ -1,0 +1,181 @@
+//! Edits of k0s.yaml that would break the cluster, or would not take effect.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::config::Host;
+use crate::facts::Known;
+use crate::k0s::config::{self as k0s_config, API_ADDRESS};
+use crate::k0s::effects::{self, FixedChange};
+use crate::plan::apply::Draft;
+use crate::plan::{Action, Inputs, Notes};
+use crate::render::profile::Served;
+use crate::render::revision::{self, Revision};
+use crate::text::some_of;
+
+/// Each joined controller's k0s.yaml. One without a file runs on the defaults, unless muster started
+/// it: the file has then gone missing.
+fn in_use(draft: &Draft) -> Vec<Value> {
+    let Inputs {
+        cluster, observed, ..
+    } = draft.inputs;
+    let controllers = observed
+        .joined_controllers()
+        .filter(|(id, facts)| !cluster[*id].uploads(&facts.paths.config));
+    let configs = controllers.filter_map(|(_, facts)| match facts.k0s_config() {
+        None if Revision::running(facts).is_none() => Some(Value::Null),
+        config => config,
+    });
+    configs.collect()
+}
+
+/// Whether some controller started with the file's settings, whatever its disk holds now.
+fn runs_already(draft: &Draft) -> bool {
+    let mut targets = draft.hosts.iter().filter_map(|one| one.target.as_ref());
+    targets.any(|target| {
+        let desired = target.desired.revision.input(revision::CONFIG);
+        let running = Revision::running(target.facts).unwrap_or_default();
+        desired.is_some() && running.input(revision::CONFIG) == desired
+    })
+}
+
+/// A value that any controller has is no change, which leaves a way back from a half-done edit.
+fn fixed_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
+    let mut targets = draft.changed().filter_map(|one| one.target.as_ref());
+    if !targets.any(|target| target.desired.k0s_yaml.is_some()) || runs_already(draft) {
+        return;
+    }
+    let configs = in_use(draft);
+    let mut each = configs.iter().map(|old| effects::fixed_changes(old, new));
+    let mut changes = each.next().unwrap_or_default();
+    for others in each {
+        changes.retain(|change| others.iter().any(|other| other.path == change.path));
+    }
+    for FixedChange { path, from, to } in changes {
+        if !draft.dynamic_config || k0s_config::stays_in_the_file(&path) {
+            notes.refuse_all(format!(
+                "{path} cannot change on a live cluster, from {from} to {to}. `muster rebuild` makes \
+                 a new cluster with it, and keeps the objects that are annotated orphan"
+            ));
+        }
+    }
+}
+
+fn unknown_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
+    let Some(old) = in_use(draft).first().map(k0s_config::settings) else {
+        return;
+    };
+    let mut edited = k0s_config::settings(new);
+    edited.retain(|path, value| effects::of(path).is_none() && old.get(path) != Some(value));
+    if !edited.is_empty() && !draft.dynamic_config {
+        notes.warn_all(format!(
+            "muster does not know what {} affects, so the workers restart too",
+            some_of(edited.into_keys(), 4)
+        ));
+    }
+}
+
+/// A worker reads its profile from whichever controller leads, so all of them need the new one first.
+fn controllers_left_out(draft: &Draft, new: &Value, notes: &mut Notes) {
+    let left_out = draft.hosts.iter().filter(|one| {
+        one.plan.skipped && !one.host.reset && !one.host.uploads(one.host.flags.config_path())
+    });
+    let served: Vec<Value> = left_out
+        .filter_map(|one| draft.inputs.observed.facts(one.host.id)?.k0s_config())
+        .collect();
+    for one in draft.changed() {
+        let starts = one.plan.action.is_disruptive() && one.plan.action != Action::Remove;
+        let profile = |config| Served::by(config, &one.host.flags, draft.dynamic_config);
+        if starts
+            && !one.host.role.is_controller()
+            && served.iter().any(|old| profile(old) != profile(new))
+        {
+            notes.refuse(
+                one.host,
+                "the controllers still serve its old worker profile; select them too",
+            );
+        }
+    }
+}
+
+/// Without `api.address`, the controllers' certificates lose an address that is not their own.
+fn dropped_address(draft: &Draft, new: &Value, notes: &mut Notes) {
+    if k0s_config::text(new, API_ADDRESS).is_some() || k0s_config::external_url(new).is_some() {
+        return;
+    }
+    let observed = draft.inputs.observed;
+    let configs = in_use(draft);
+    let old = configs
+        .iter()
+        .filter_map(|old| k0s_config::text(old, API_ADDRESS));
+    for address in old.collect::<BTreeSet<&str>>() {
+        let is_served = k0s_config::strings(new, k0s_config::SANS).contains(&address)
+            || observed
+                .joined_controllers()
+                .any(|(_, facts)| facts.has_address(address))
+            || draft
+                .inputs
+                .cluster
+                .controllers()
+                .flat_map(Host::addresses)
+                .any(|own| own == address);
+        let has_workers = draft
+            .inputs
+            .cluster
+            .hosts
+            .iter()
+            .any(|host| !host.role.is_controller());
+        if !is_served && has_workers {
+            notes.refuse_all(format!(
+                "workers reach the API at {address}, which spec.api.address no longer names. \
+                 Give it another address, or list this one in spec.api.sans"
+            ));
+        }
+    }
+}
+
+/// The file's settings that the configuration in the API overrules.
+fn overruled(file: &Value, live: &Value) -> Vec<String> {
+    let live = k0s_config::settings(live);
+    let mut settings = k0s_config::settings(file);
+    settings.retain(|path, _| !k0s_config::stays_in_the_file(path));
+    settings.retain(|path, value| match live.get(path) {
+        Some(live) => live != value,
+        // The API leaves out what is empty.
+        None => !matches!(value.as_str(), "" | "0" | "false" | "[]"),
+    });
+    settings.into_keys().collect()
+}
+
+fn dynamic_config(draft: &Draft, notes: &mut Notes) {
+    let observed = draft.inputs.observed;
+    match &observed.cluster_config {
+        Known::Is(live) => {
+            let paths = overruled(draft.inputs.cluster.config(), live);
+            if !paths.is_empty() {
+                notes.warn_all(format!(
+                    "the cluster's dynamic configuration differs from the file in {}, and wins; \
+                     change it with `muster config edit`",
+                    some_of(paths, 4)
+                ));
+            }
+        }
+        Known::Unknown(cause) if observed.control_plane.has_ready_api() => {
+            notes.warn_all(format!(
+                "the dynamic configuration is not compared with the file: {cause}"
+            ));
+        }
+        Known::Unknown(_) | Known::Absent => {}
+    }
+}
+
+pub(super) fn check(draft: &Draft, notes: &mut Notes) {
+    dynamic_config(draft, notes);
+    if let Some(new) = &draft.inputs.cluster.k0s_config {
+        fixed_keys(draft, new, notes);
+        dropped_address(draft, new, notes);
+        unknown_keys(draft, new, notes);
+        controllers_left_out(draft, new, notes);
+    }
+}

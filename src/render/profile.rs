@@ -1,0 +1,128 @@
+//! The worker profile: what a worker reads from the API, once, when it starts.
+//!
+//! Its stamp has a mark for the profile's own values, and one for the settings that go into every
+//! profile. The first release made no mark for those, and a new one in every stamp would rewrite
+//! every host. So a stamp has it only once they differ from the *assumed* settings, which are those
+//! that the controllers had before the first such edit. Each controller's k0s.yaml then notes them.
+
+use serde_json::Value;
+
+use super::revision::{self, Revision};
+use crate::config::Cluster;
+use crate::facts::{HostFacts, Observed};
+use crate::k0s::{Flags, Version, config as k0s_config, effects};
+
+const ASSUMED: &str = "# Workers without a mark have the settings ";
+
+fn settings_mark(config: &Value, dynamic: bool) -> String {
+    revision::mark(effects::worker_settings(config, dynamic))
+}
+
+pub fn name(flags: &Flags) -> &str {
+    flags.text("profile").unwrap_or("default")
+}
+
+/// The marks of what one k0s.yaml gives one worker.
+#[derive(PartialEq, Eq)]
+pub struct Served {
+    /// Absent where the profiles are in the dynamic configuration.
+    pub values: Option<String>,
+    pub settings: String,
+}
+
+impl Served {
+    pub fn by(config: &Value, flags: &Flags, dynamic: bool) -> Self {
+        let values = k0s_config::worker_profile(config, name(flags));
+        Self {
+            values: (!dynamic).then(|| revision::mark(values)),
+            settings: settings_mark(config, dynamic),
+        }
+    }
+}
+
+/// What the joined controllers serve now.
+#[derive(Default)]
+pub struct Profiles {
+    /// The mark of the assumed settings, if they are not the file's.
+    pub assumed: Option<String>,
+    /// Whether there is just one, and its API answers.
+    pub has_one_live_server: bool,
+    /// The k0s.yaml of each, and its version.
+    controllers: Vec<(Value, Option<Version>)>,
+}
+
+/// The mark of the assumed settings, by one controller's k0s.yaml.
+fn noted(facts: &HostFacts) -> Option<String> {
+    let mut lines = facts.text(&facts.paths.config)?.lines();
+    Some(
+        lines
+            .find_map(|line| line.strip_prefix(ASSUMED))?
+            .to_owned(),
+    )
+}
+
+impl Profiles {
+    pub fn new(cluster: &Cluster, observed: &Observed, dynamic: bool) -> Self {
+        let controllers: Vec<&HostFacts> = observed
+            .joined_controllers()
+            .filter(|(id, facts)| !cluster[*id].uploads(&facts.paths.config))
+            .map(|(_, facts)| facts)
+            .collect();
+        let mut all = Self {
+            has_one_live_server: controllers.len() == 1 && observed.control_plane.has_ready_api(),
+            ..Self::default()
+        };
+        for facts in &controllers {
+            let defaults = Revision::running(facts).is_none().then_some(Value::Null);
+            let config = facts.k0s_config().or(defaults);
+            all.controllers
+                .extend(config.map(|config| (config, facts.version())));
+        }
+        let noted = controllers.iter().find_map(|facts| noted(facts));
+        all.assumed = match &cluster.k0s_config {
+            Some(config) => {
+                let desired = settings_mark(config, dynamic);
+                let on_disk = all
+                    .controllers
+                    .iter()
+                    .map(|(old, _)| settings_mark(old, dynamic));
+                let mut on_disk: Vec<String> = on_disk.collect();
+                // One controller that has the file's settings, and no note, had them all along.
+                if on_disk.contains(&desired) {
+                    on_disk.clear();
+                }
+                noted
+                    .or(on_disk.pop())
+                    .filter(|assumed| *assumed != desired)
+            }
+            None => noted,
+        };
+        all
+    }
+
+    /// The line for a controller's k0s.yaml; empty if it needs none.
+    pub(super) fn note(&self) -> String {
+        let line = self
+            .assumed
+            .as_ref()
+            .map(|mark| format!("{ASSUMED}{mark}\n"));
+        line.unwrap_or_default()
+    }
+
+    /// Whether a controller's own worker might still be served an older profile than `config` gives
+    /// it. Each minor version has profiles of its own.
+    pub(super) fn may_lag(
+        &self,
+        config: &Value,
+        flags: &Flags,
+        version: Option<&Version>,
+        dynamic: bool,
+    ) -> bool {
+        let desired = Served::by(config, flags, dynamic);
+        self.controllers.iter().any(|(old, running)| {
+            let is_same_minor =
+                version.is_none_or(|new| Some(new.line()) == running.as_ref().map(Version::line));
+            is_same_minor && Served::by(old, flags, dynamic) != desired
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! Holds the table of k0s.yaml's keys to k0s, to the source and to the manual.
+
+use crate::k0s::effects::{self, Effect, TABLE};
+
+fn k0s_keys() -> Vec<String> {
+    let lines = include_str!("k0s-keys.txt").lines().skip(1);
+    let sections = lines.filter_map(|line| line.split_once(' '));
+    sections
+        .flat_map(|(section, keys)| {
+            keys.split(' ')
+                .map(move |key| format!("spec.{section}.{key}"))
+        })
+        .collect()
+}
+
+/// The keys that the source names as JSON pointers, in the modules that read k0s.yaml.
+fn keys_in_source() -> Vec<String> {
+    let mut keys = Vec::new();
+    for module in ["k0s", "render", "plan/apply"] {
+        for (_, code) in super::layout::sources(module) {
+            let pointers = code
+                .split("\"/spec/")
+                .skip(1)
+                .filter_map(|rest| rest.split('"').next());
+            keys.extend(pointers.map(|pointer| format!("spec.{}", pointer.replace('/', "."))));
+        }
+    }
+    keys
+}
+
+#[test]
+fn every_known_key_has_a_row_and_every_row_a_key() {
+    let (known, mut all) = (k0s_keys(), keys_in_source());
+    assert!(known.len() > 150 && all.len() > 5);
+    all.retain(|named| {
+        !known
+            .iter()
+            .any(|key| key.starts_with(&format!("{named}.")))
+    });
+    all.extend(known.clone());
+    all.retain(|key| effects::of(key).is_none());
+    assert_eq!(all, [""; 0]);
+    for (row, _) in TABLE {
+        assert!(
+            known
+                .iter()
+                .any(|key| key.starts_with(&format!("spec.{row}"))),
+            "{row}"
+        );
+    }
+}
+
+#[test]
+fn the_manual_prints_the_table() {
+    let words = |effect: &Effect| match effect {
+        Effect::Controllers => "Restarts controllers",
+        Effect::Workers => "Reaches workers",
+        Effect::Repoints => "Repoints workers",
+        Effect::Fixed(_) | Effect::FixedOnHost => "Cannot change",
+        Effect::FixedWhileSet => "Cannot change while it is set",
+    };
+    let rows = TABLE
+        .iter()
+        .map(|(key, effect)| format!("| `{key}` | {} |\n", words(effect)));
+    let table = format!(
+        "| Key below `spec` | An edit |\n|---|---|\n{}",
+        rows.collect::<String>()
+    );
+    let page = include_str!("../../docs/k0s-yaml.md");
+    assert!(
+        page.ends_with(&table),
+        "docs/k0s-yaml.md has to end with:\n{table}"
+    );
+}

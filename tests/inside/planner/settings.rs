@@ -1,0 +1,237 @@
+//! What an edit of each kind of key in k0s.yaml leads to.
+
+use serde_json::{Value, json};
+
+use super::refusals::{check_refusals, set_text};
+use super::{Given, Row, check};
+use crate::facts::Known;
+use crate::facts::objects::Comparison;
+use crate::k0s::config;
+use crate::plan::{Command, ConfigEdit};
+
+const CONTROLLERS: &[usize] = &[0, 1, 2];
+const ALL: &[usize] = &[0, 1, 2, 3, 4];
+
+fn set(given: &mut Given, path: &str, value: impl Into<Value>) {
+    config::set(
+        given.config(),
+        &format!("/{}", path.replace('.', "/")),
+        value.into(),
+    );
+}
+
+#[test]
+fn who_restarts() {
+    let rows: &[Row<&[usize]>] = &[
+        (
+            "a key of the controllers",
+            |given| set(given, "scheduler.extraArgs.v", "2"),
+            CONTROLLERS,
+        ),
+        (
+            "a manifest's setting",
+            |given| set(given, "network.kubeProxy.mode", "ipvs"),
+            CONTROLLERS,
+        ),
+        (
+            "a default, written out",
+            |given| set(given, "network.serviceCIDR", "10.96.0.0/12"),
+            CONTROLLERS,
+        ),
+        (
+            "a default in other words",
+            |given| set(given, "api.ca.expiresAfter", "87600h0m0s"),
+            CONTROLLERS,
+        ),
+        (
+            "a gate",
+            |given| {
+                set(
+                    given,
+                    "featureGates",
+                    json!([{"name": "A", "enabled": true}]),
+                )
+            },
+            ALL,
+        ),
+        (
+            "a gate that no kubelet gets",
+            |given| {
+                set(
+                    given,
+                    "featureGates",
+                    json!([{"name": "A", "components": ["kube-apiserver"]}]),
+                )
+            },
+            CONTROLLERS,
+        ),
+        (
+            "the pause image",
+            |given| set(given, "images.pause.version", "4"),
+            ALL,
+        ),
+        (
+            "the repository",
+            |given| set(given, "images.repository", "r.example.com"),
+            ALL,
+        ),
+        (
+            "the pull policy",
+            |given| set(given, "images.default_pull_policy", "Never"),
+            ALL,
+        ),
+        (
+            "load balancing",
+            |given| set(given, "network.nodeLocalLoadBalancing.enabled", true),
+            ALL,
+        ),
+        (
+            "the domain",
+            |given| set(given, "network.clusterDomain", "example.local"),
+            ALL,
+        ),
+        (
+            "dual stack",
+            |given| {
+                set(
+                    given,
+                    "network.dualStack",
+                    json!({"enabled": true, "IPv6podCIDR": "fd00::/108"}),
+                )
+            },
+            ALL,
+        ),
+        (
+            "konnectivity's port",
+            |given| set(given, "konnectivity.agentPort", 8134),
+            ALL,
+        ),
+        (
+            "an unknown key",
+            |given| set(given, "network.invented", true),
+            ALL,
+        ),
+        (
+            "an address that leaves the old one served",
+            |given| set(given, "api.address", "10.0.0.2"),
+            CONTROLLERS,
+        ),
+        (
+            "one that does not",
+            |given| {
+                set(
+                    given,
+                    "api",
+                    json!({"address": "10.0.0.2", "onlyBindToAddress": true}),
+                )
+            },
+            ALL,
+        ),
+    ];
+    check(rows, |plan, expected| {
+        let restarted = plan.hosts.iter().filter(|host| host.action.restarts());
+        let mut hosts: Vec<usize> = restarted.map(|host| host.id.position()).collect();
+        hosts.sort();
+        if hosts == *expected && !plan.is_refused() {
+            Ok(())
+        } else {
+            Err(format!("{hosts:?} {:?}", plan.notes.refusals.lines()))
+        }
+    });
+}
+
+#[test]
+fn what_cannot_change() {
+    check_refusals(&[
+        (
+            "services",
+            |given| set(given, "network.serviceCIDR", "10.1.0.0/16"),
+            "from 10.96.0.0/12 to 10.1.0.0/16. `muster rebuild`",
+        ),
+        (
+            "pods",
+            |given| set(given, "network.podCIDR", "10.1.0.0/16"),
+            "spec.network.podCIDR cannot change",
+        ),
+        (
+            "the provider",
+            |given| set(given, "network.provider", "calico"),
+            "from kuberouter to calico",
+        ),
+        (
+            "the port",
+            |given| set(given, "api.port", 6444),
+            "spec.api.port cannot change",
+        ),
+        (
+            "a key that is taken out",
+            |given| {
+                (0..3).for_each(|host| {
+                    set_text(
+                        given,
+                        host,
+                        "/etc/k0s/k0s.yaml",
+                        "spec: {network: {provider: calico}}",
+                    );
+                    given
+                        .facts(host)
+                        .process
+                        .as_mut()
+                        .unwrap()
+                        .environment
+                        .clear();
+                })
+            },
+            "from calico to kuberouter",
+        ),
+        (
+            "SQLite's file",
+            |given| {
+                set_text(
+                    given,
+                    0,
+                    "/etc/k0s/k0s.yaml",
+                    "spec: {storage: {type: kine}}",
+                );
+                given.facts(0).has_etcd_data = false;
+                set(
+                    given,
+                    "storage",
+                    json!({"type": "kine", "kine": {"dataSource": "sqlite:///ssd/db/state.db?mode=rwc"}}),
+                );
+            },
+            "from /var/lib/k0s/db/state.db to /ssd/db/state.db",
+        ),
+        (
+            "an address that only `api.address` put in the certificate",
+            |given| {
+                set_text(
+                    given,
+                    0,
+                    "/etc/k0s/k0s.yaml",
+                    "spec: {api: {address: 203.0.113.1}}",
+                )
+            },
+            "workers reach the API at 203.0.113.1",
+        ),
+        (
+            "in the dynamic configuration",
+            |given| {
+                given.command = Command::EditConfig(ConfigEdit {
+                    current: json!({}),
+                    edited: json!({"spec": {"network": {"podCIDR": "10.1.0.0/16"}}}),
+                    comparison: Known::Is(Comparison::Differs),
+                })
+            },
+            "spec.network.podCIDR cannot change",
+        ),
+        (
+            "workers ahead of their controllers",
+            |given| {
+                set(given, "images.pause.version", "4");
+                given.select(&[3]);
+            },
+            "select them too",
+        ),
+    ]);
+}
