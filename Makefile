@@ -11,7 +11,7 @@ demo: build
 test: unit lab
 
 unit: build
-	cargo test --locked --lib --test cli -- --skip on_a_lab_host
+	nice -n 19 cargo test --locked --lib --test cli -- --skip on_a_lab_host
 
 lab: build
 	$(AS_ROOT) tests/lab/lab prepare

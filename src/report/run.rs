@@ -1,5 +1,6 @@
 //! A run's events as lines of text or of JSON, and its closing summary.
 
+use std::collections::BTreeSet;
 use std::io::IsTerminal;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
@@ -121,10 +122,8 @@ fn summary(finished: &[HostResult], elapsed: Duration) -> String {
             duration(one),
         ]
     });
-    let done = finished
-        .iter()
-        .filter(|one| one.outcome == Outcome::Done)
-        .count();
+    let done = finished.iter().filter(|one| one.outcome == Outcome::Done);
+    let done: BTreeSet<&HostName> = done.map(|one| &one.host).collect();
     let failed = match finished
         .iter()
         .filter(|one| one.outcome == Outcome::Failed)
@@ -136,7 +135,7 @@ fn summary(finished: &[HostResult], elapsed: Duration) -> String {
     let table = table(["HOST", "ACTION", "RESULT", "TIME"], rows);
     format!(
         "\n{table}\n{} changed in {}{failed}.",
-        count(done, "host"),
+        count(done.len(), "host"),
         text::duration(elapsed)
     )
 }
