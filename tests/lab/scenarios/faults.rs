@@ -35,8 +35,8 @@ fn refusals_come_before_any_restart(lab: &Lab) {
             lab.edit(|spec| *spec = good.clone());
         };
         refused(
-            &|spec| spec["k0s"]["config"]["spec"]["network"]["podCIDR"] = "nonsense".into(),
-            &["k0s refuses k0s.yaml", "podCIDR"],
+            &|spec| spec["k0s"]["config"]["spec"]["nonsense"] = true.into(),
+            &["k0s refuses k0s.yaml", "nonsense"],
         );
         refused(
             &|spec| spec["hosts"][3]["dataDir"] = "/srv/k0s".into(),

@@ -99,7 +99,7 @@ fn start_etcd(data_dir: &str, directory: &str, config: &Value, inviter: Option<S
     });
     let defaults = format!(
         "name={name} data-dir={data_dir}/{directory} {cluster} {} listen-peer-urls=https://{peer}:2380 initial-advertise-peer-urls=https://{peer}:2380 \
-         listen-client-urls=https://127.0.0.1:2379,https://0.0.0.0:9443 advertise-client-urls=https://127.0.0.1:2379 log-level=error",
+         listen-client-urls=https://127.0.0.1:2379,https://0.0.0.0:9443 advertise-client-urls=https://127.0.0.1:2379 log-level=error unsafe-no-fsync=true",
         tls.join(" ")
     );
     supervise(

@@ -9,6 +9,9 @@ use std::time::Duration;
 
 use crate::{exists, read, retry, run, write};
 
+/// Dozens of Go programs share two cores, and have memory to spare.
+const THRIFT: [(&str, &str); 2] = [("GOGC", "400"), ("GOMAXPROCS", "1")];
+
 static NAMES: Mutex<Vec<&str>> = Mutex::new(Vec::new());
 static STOPPING: AtomicBool = AtomicBool::new(false);
 
@@ -60,6 +63,7 @@ pub fn supervise(name: &'static str, program: String, arguments: Vec<String>) {
         while !STOPPING.load(Ordering::SeqCst) {
             let mut child = Command::new(&program)
                 .args(&arguments)
+                .envs(THRIFT)
                 .stdout(Stdio::null())
                 .stderr(Stdio::piped())
                 .spawn()
