@@ -61,8 +61,7 @@ fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<(Value, boo
 
 /// The configuration that a joined controller runs with. A file of ours that has gone missing
 /// counts as none, so that it is made again as it first was.
-fn in_use(inputs: &HostInputs) -> Option<Value> {
-    let facts = inputs.joined()?;
+pub(super) fn in_use(facts: &HostFacts) -> Option<Value> {
     match facts.k0s_config() {
         None if Revision::running(facts).is_none() => Some(Value::Null),
         config => config,
@@ -170,7 +169,7 @@ impl K0sYaml {
                 value[key] = default.into();
             }
         }
-        let in_use = in_use(inputs);
+        let in_use = inputs.joined().and_then(in_use);
         if k0s_config::text(&value, API_ADDRESS).is_none() {
             set_api_address(&mut value, shared, inputs, in_use.as_ref());
         }

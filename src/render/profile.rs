@@ -7,7 +7,7 @@
 
 use serde_json::Value;
 
-use super::revision::{self, Revision};
+use super::{k0s_yaml, revision};
 use crate::config::Cluster;
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::{Flags, Version, config as k0s_config, effects};
@@ -73,8 +73,7 @@ impl Profiles {
             ..Self::default()
         };
         for facts in &controllers {
-            let defaults = Revision::running(facts).is_none().then_some(Value::Null);
-            let config = facts.k0s_config().or(defaults);
+            let config = k0s_yaml::in_use(facts);
             all.controllers
                 .extend(config.map(|config| (config, facts.version())));
         }
@@ -98,6 +97,11 @@ impl Profiles {
             None => noted,
         };
         all
+    }
+
+    /// The k0s.yaml of each, but for those that the user uploads.
+    pub fn configs(&self) -> impl Iterator<Item = &Value> {
+        self.controllers.iter().map(|(config, _)| config)
     }
 
     /// The line for a controller's k0s.yaml; empty if it needs none.

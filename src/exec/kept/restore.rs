@@ -26,7 +26,8 @@ pub struct Restorer<'a> {
     context: &'a Context,
     objects: Objects<'a>,
     restored: BTreeSet<ObjectId>,
-    failed: BTreeMap<ObjectId, Setback>,
+    /// With why each is not back.
+    failed: BTreeMap<ObjectId, String>,
     /// Restored objects that lack an owner which they had.
     unlinked: Vec<Value>,
 }
@@ -173,7 +174,7 @@ impl<'a> Restorer<'a> {
                     if setback.may_pass {
                         progress = Progress::Waiting(format!("{id}: {}", setback.why));
                     }
-                    self.failed.insert(id, setback);
+                    self.failed.insert(id, setback.why);
                 }
             }
         }
@@ -225,10 +226,7 @@ impl<'a> Restorer<'a> {
         if self.failed.is_empty() {
             return Ok(());
         }
-        let problems = self
-            .failed
-            .iter()
-            .map(|(id, setback)| format!("{id}: {}", setback.why));
+        let problems = self.failed.iter().map(|(id, why)| format!("{id}: {why}"));
         Err(StepError::NotRestored {
             problems: problems.collect(),
             file: file.to_owned(),

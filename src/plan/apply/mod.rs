@@ -94,6 +94,7 @@ pub(super) struct Draft<'a> {
     /// The controller that creates the cluster, if none has yet.
     bootstrap: Option<HostId>,
     dynamic_config: bool,
+    served: profile::Profiles,
     topology: Topology,
     worker_budget: usize,
     outage: Option<String>,
@@ -184,6 +185,7 @@ pub(super) fn decide<'a>(
         profiles: Arc::default(),
         bootstrap,
         dynamic_config: planner.shared.dynamic_config,
+        served: planner.shared.profiles,
         topology: Topology::of(cluster, inputs.observed),
         worker_budget: cluster
             .options

@@ -9,26 +9,10 @@ use crate::facts::Known;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS};
 use crate::k0s::effects::{self, FixedChange};
 use crate::plan::apply::Draft;
-use crate::plan::{Action, Inputs, Notes};
+use crate::plan::{Action, Notes};
 use crate::render::profile::Served;
 use crate::render::revision::{self, Revision};
 use crate::text::some_of;
-
-/// Each joined controller's k0s.yaml. One without a file runs on the defaults, unless muster started
-/// it: the file has then gone missing.
-fn in_use(draft: &Draft) -> Vec<Value> {
-    let Inputs {
-        cluster, observed, ..
-    } = draft.inputs;
-    let controllers = observed
-        .joined_controllers()
-        .filter(|(id, facts)| !cluster[*id].uploads(&facts.paths.config));
-    let configs = controllers.filter_map(|(_, facts)| match facts.k0s_config() {
-        None if Revision::running(facts).is_none() => Some(Value::Null),
-        config => config,
-    });
-    configs.collect()
-}
 
 /// Whether some controller started with the file's settings, whatever its disk holds now.
 fn runs_already(draft: &Draft) -> bool {
@@ -46,8 +30,10 @@ fn fixed_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
     if !targets.any(|target| target.desired.k0s_yaml.is_some()) || runs_already(draft) {
         return;
     }
-    let configs = in_use(draft);
-    let mut each = configs.iter().map(|old| effects::fixed_changes(old, new));
+    let mut each = draft
+        .served
+        .configs()
+        .map(|old| effects::fixed_changes(old, new));
     let mut changes = each.next().unwrap_or_default();
     for others in each {
         changes.retain(|change| others.iter().any(|other| other.path == change.path));
@@ -63,7 +49,7 @@ fn fixed_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
 }
 
 fn unknown_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
-    let Some(old) = in_use(draft).first().map(k0s_config::settings) else {
+    let Some(old) = draft.served.configs().next().map(k0s_config::settings) else {
         return;
     };
     let mut edited = k0s_config::settings(new);
@@ -105,9 +91,9 @@ fn dropped_address(draft: &Draft, new: &Value, notes: &mut Notes) {
         return;
     }
     let observed = draft.inputs.observed;
-    let configs = in_use(draft);
-    let old = configs
-        .iter()
+    let old = draft
+        .served
+        .configs()
         .filter_map(|old| k0s_config::text(old, API_ADDRESS));
     for address in old.collect::<BTreeSet<&str>>() {
         let is_served = k0s_config::strings(new, k0s_config::SANS).contains(&address)
