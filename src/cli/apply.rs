@@ -59,6 +59,10 @@ impl Invocation {
             args.hosts.hosts = saved.hosts;
             args.target.files.k0s_version = saved.k0s_version;
             args.rollout.no_drain = saved.no_drain;
+            args.rollout
+                .preflight
+                .skip_preflight
+                .extend(saved.skip_preflight);
             self.intent = saved.intent;
         }
         if !args.target.dry_run {

@@ -8,7 +8,7 @@ use clap::builder::FalseyValueParser;
 use super::session::Session;
 use super::{Error, kubeconfig};
 use crate::config::select::Selector;
-use crate::config::{self, Cluster, Context, Taint, source};
+use crate::config::{self, Cluster, Context, PreflightCheck, Taint, source};
 use crate::k0s::Version;
 use crate::plan::{Intent, Prunable};
 use crate::report::{self, Mode};
@@ -102,6 +102,13 @@ impl Prune {
     }
 }
 
+#[derive(clap::Args, Clone, Default)]
+pub struct Preflight {
+    /// Leave out a preflight check; may be repeated or comma-separated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub skip_preflight: Vec<PreflightCheck>,
+}
+
 /// The form of a plan, or of a run's output.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -163,6 +170,8 @@ pub struct Rollout {
     #[arg(long, value_name = "N")]
     pub concurrent_uploads: Option<usize>,
     #[command(flatten)]
+    pub preflight: Preflight,
+    #[command(flatten)]
     pub output: Output,
 }
 
@@ -172,6 +181,9 @@ impl Rollout {
         let options = &mut cluster.options;
         options.drain.enabled &= !self.no_drain;
         options.wait &= !self.no_wait;
+        options
+            .skipped_preflight
+            .extend(&self.preflight.skip_preflight);
         if let Some(taint) = &self.evict_taint {
             options.evict_taint = Some(taint.clone());
         }

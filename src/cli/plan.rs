@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::options::{Format, Hosts, Output, Prune, Target};
+use super::options::{Format, Hosts, Output, Preflight, Prune, Target};
 use super::session::{self, Session};
 use super::{Error, Global};
 use crate::event::RunError;
@@ -36,6 +36,8 @@ pub struct Args {
     /// Plan without drains
     #[arg(long)]
     no_drain: bool,
+    #[command(flatten)]
+    preflight: Preflight,
 }
 
 /// The plan of a request, or its refusals.
@@ -75,6 +77,10 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
     }
     let mut cluster = args.target.load()?;
     cluster.options.drain.enabled &= !args.no_drain;
+    cluster
+        .options
+        .skipped_preflight
+        .extend(&args.preflight.skip_preflight);
     let intent = Intent {
         canary: args.canary,
         ..args.prune.intent()
@@ -91,6 +97,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         hosts: args.hosts.hosts,
         k0s_version: args.target.files.k0s_version,
         no_drain: args.no_drain,
+        skip_preflight: args.preflight.skip_preflight,
         intent,
     };
     let plan = session::look(cluster, global, async |session| {

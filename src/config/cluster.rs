@@ -329,7 +329,7 @@ pub fn build(
             .user
             .filter(|user| !user.is_empty())
             .unwrap_or_else(|| "admin".to_owned()),
-        version,
+        version: version.clone(),
         prerelease: raw_k0s.version_channel.as_deref() == Some("latest"),
         dynamic_config: flagged || raw_k0s.dynamic_config == Some(true),
         k0s_config: k0s_config(
@@ -337,7 +337,12 @@ pub fn build(
             &sorted.configs,
             found,
         ),
-        options: options::build(spec.options.unwrap_or_default(), at.at("options"), found),
+        options: options::build(
+            spec.options.unwrap_or_default(),
+            at.at("options"),
+            &mut shared.local_files,
+            found,
+        ),
         hosts: hosts.into_iter().map(|(host, _)| host).collect(),
         manifests: sorted.manifests,
         directory: std::path::absolute(std::path::Path::new(".").join(document.source.directory()))

@@ -201,6 +201,8 @@ section! {
         pub evict_taint: Option<EvictTaint>,
         /// Not known to k0sctl.
         pub rollout: Option<Rollout>,
+        /// Not known to k0sctl.
+        pub upgrade: Option<Upgrade>,
     }
 }
 
@@ -263,6 +265,30 @@ section! {
         pub checks: Option<Vec<String>>,
         /// Time for which a canary has to stay healthy and pass the checks, such as `10m`.
         pub soak: Option<String>,
+    }
+}
+
+section! {
+    Upgrade {
+        /// The releases to go through on the way across several minor versions, one for each.
+        pub via: Option<Vec<Via>>,
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Via {
+    Version(String),
+    Release(Release),
+}
+
+section! {
+    Release {
+        pub version: Option<String>,
+        /// A local k0s binary of this version, to send in place of a download.
+        pub k0s_binary_path: Option<String>,
+        /// Its image bundles: a file, directory or glob, relative to this file; or a URL.
+        pub images: Option<String>,
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::diagnostic::Findings;
 use super::tree::Node;
@@ -115,6 +115,18 @@ fn role(raw: &file::Host, node: &Node, found: &mut Findings) -> Option<Role> {
     role
 }
 
+/// The `k0sBinaryPath` of the entry at `node`.
+pub fn local_binary(path: &str, node: &Node, found: &mut Findings) -> PathBuf {
+    let path = expand_home(path);
+    if !path.is_file() {
+        found.error(
+            &node.at("k0sBinaryPath").place,
+            format!("{} is not a file", path.display()),
+        );
+    }
+    path
+}
+
 fn binary(raw: &file::Host, node: &Node, found: &mut Findings) -> Binary {
     let path = uploads::given(&raw.k0s_binary_path);
     let url = uploads::given(&raw.k0s_download_url);
@@ -127,14 +139,8 @@ fn binary(raw: &file::Host, node: &Node, found: &mut Findings) -> Binary {
         }
         return Binary::Existing;
     }
-    if let Some(path) = path.map(expand_home) {
-        if !path.is_file() {
-            found.error(
-                &node.at("k0sBinaryPath").place,
-                format!("{} is not a file", path.display()),
-            );
-        }
-        return Binary::Local(path);
+    if let Some(path) = path {
+        return Binary::Local(local_binary(path, node, found));
     }
     let url = url.unwrap_or(release::OFFICIAL).to_owned();
     uploads::check_url(&url, node.at("k0sDownloadURL"), found);

@@ -16,18 +16,22 @@ mod limits;
 mod model;
 mod options;
 pub mod patch;
+mod preflight;
 pub mod select;
 mod shape;
 pub mod source;
 mod subst;
 pub mod tree;
 mod uploads;
+mod via;
 
 pub use diagnostic::{Diagnostic, Invalid};
 pub use hooks::HookPoint;
 pub use model::*;
 pub use options::{Drain, DrainStrategy, Options, Taint};
+pub use preflight::PreflightCheck;
 use source::Source;
+pub use via::Via;
 
 use crate::k0s::Version;
 

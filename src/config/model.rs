@@ -141,6 +141,12 @@ impl Host {
         }
     }
 
+    pub fn environment_for_downloads(&self) -> Environment {
+        let mut environment = self.environment.clone();
+        environment.extend(self.download_environment.clone());
+        environment
+    }
+
     pub fn token_path(&self) -> &str {
         self.flags
             .text("token-file")
@@ -202,6 +208,13 @@ pub enum Binary {
     Download { url: String, via_operator: bool },
 }
 
+impl Binary {
+    /// Whether any version can be had from there.
+    pub fn names_the_version(&self) -> bool {
+        matches!(self, Self::Download { url, .. } if url.contains("%v"))
+    }
+}
+
 /// One file to put on a host.
 #[derive(Clone, Debug)]
 pub struct Upload {
@@ -216,12 +229,35 @@ pub struct Upload {
     pub orphan: bool,
 }
 
+impl Upload {
+    /// With the default mode and owner.
+    pub fn plain(path: String, content: Content) -> Self {
+        Self {
+            path,
+            content,
+            mode: None,
+            directory_mode: None,
+            user: None,
+            group: None,
+            sha256: None,
+            orphan: false,
+        }
+    }
+}
+
 /// Where an uploaded file's content comes from.
 #[derive(Clone, Debug)]
 pub enum Content {
     Local(PathBuf),
     Inline(Arc<str>),
     Url(String),
+}
+
+impl Content {
+    /// Whether each k0s version has its own.
+    pub fn names_the_version(&self) -> bool {
+        matches!(self, Self::Url(url) if url.contains("%v"))
+    }
 }
 
 /// A local path with a leading `~` made the home directory.

@@ -1,12 +1,14 @@
 //! `spec.options`, with k0sctl's defaults. As in k0sctl, a zero stands for the default.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::diagnostic::Findings;
-use super::file;
 use super::tree::Node;
+use super::uploads::LocalFiles;
+use super::{PreflightCheck, Via, file, via};
 
 /// How a rollout proceeds, with every default filled in.
 #[derive(Clone, Debug)]
@@ -24,6 +26,9 @@ pub struct Options {
     pub pod_check: bool,
     pub checks: Vec<String>,
     pub soak: Option<Duration>,
+    pub via: Vec<Via>,
+    /// Only the command line sets these.
+    pub skipped_preflight: BTreeSet<PreflightCheck>,
 }
 
 /// What a drain looks after.
@@ -217,7 +222,13 @@ fn evict_taint(raw: &file::EvictTaint, node: &Node, found: &mut Findings) -> Opt
     }
 }
 
-pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Options {
+pub(super) fn build(
+    raw: file::Options,
+    node: &Node,
+    local: &mut LocalFiles,
+    found: &mut Findings,
+) -> Options {
+    let listed = raw.upgrade.unwrap_or_default().via.unwrap_or_default();
     let concurrency = raw.concurrency.unwrap_or_default();
     let evict = raw.evict_taint.unwrap_or_default();
     let rollout = raw.rollout.unwrap_or_default();
@@ -243,6 +254,8 @@ pub(super) fn build(raw: file::Options, node: &Node, found: &mut Findings) -> Op
         backup_before_upgrade: rollout.backup_before_upgrade.unwrap_or(true),
         pod_check: rollout.pod_check.unwrap_or(true),
         checks,
+        via: via::build(listed, node.at("upgrade").at("via"), local, found),
+        skipped_preflight: BTreeSet::new(),
         soak: duration(
             rollout.soak.as_deref(),
             node.at("rollout").at("soak"),

@@ -197,6 +197,29 @@ fn payloads(
         found.error(&src_node.place, "a `files` entry needs `src` or `data`");
         return Vec::new();
     };
+    sources(src, src_node, local, found)
+}
+
+/// What a path, a glob or a URL stands for.
+pub fn contents(
+    src: &str,
+    node: &Node,
+    local: &mut LocalFiles,
+    found: &mut Findings,
+) -> Vec<Content> {
+    let payloads = sources(src, node, local, found);
+    payloads
+        .into_iter()
+        .map(|payload| payload.content)
+        .collect()
+}
+
+fn sources(
+    src: &str,
+    src_node: &Node,
+    local: &mut LocalFiles,
+    found: &mut Findings,
+) -> Vec<Payload> {
     if src.contains("://") {
         check_url(src, src_node, found);
         return vec![Payload::download(src)];

@@ -37,6 +37,7 @@ pub async fn download(
             Op::Backup {
                 paths: paths.clone(),
                 into: Some(temporary.to_path_buf()),
+                hop: None,
             },
         )
         .await?;
@@ -51,6 +52,7 @@ pub async fn leave_on_host(
     context: &Context,
     host: HostId,
     paths: &InstallPaths,
+    hop: Option<String>,
 ) -> Result<(), StepError> {
     let output = context
         .run(
@@ -58,6 +60,7 @@ pub async fn leave_on_host(
             Op::Backup {
                 paths: paths.clone(),
                 into: None,
+                hop,
             },
         )
         .await?;

@@ -6,10 +6,10 @@ use futures::{StreamExt, stream};
 use tokio::time::{sleep, timeout};
 
 use super::context::Context;
-use super::drain;
 use super::error::StepError;
 use super::kept::{self, Restorer};
 use super::manifests::Applier;
+use super::{daemon_sets, drain};
 use crate::config::HostId;
 use crate::event::Failure;
 use crate::facts::{InstallPaths, marks};
@@ -20,8 +20,10 @@ use crate::retry::{self, POLL, Progress};
 use crate::text::some_of;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(10);
-/// k0s writes the worker profiles as soon as it has the Lease, in one request each.
-const PROFILE_WRITE_TIME: Duration = Duration::from_secs(2);
+/// The controller that holds this Lease applies k0s's own manifests.
+const APPLIER_LEASE: &str = "k0s-endpoint-reconciler";
+/// k0s begins the work that a Lease guards as soon as it has it.
+const FIRST_WRITE_TIME: Duration = Duration::from_secs(2);
 
 /// The taint only saves pods a second move, so a failure does not stop the rollout.
 async fn taint_pending(api: &Api, node: &str) {
@@ -65,8 +67,8 @@ async fn await_ready(
         .await
 }
 
-/// A Lease that is renewed has a live holder. There is none where k0s's `worker-config` is disabled.
-async fn await_profiles(api: &Api, lease: &str, limit: Duration) -> Result<(), StepError> {
+/// A Lease that is renewed has a live holder. There is none where its component is disabled.
+async fn await_holder(api: &Api, lease: &str, limit: Duration) -> Result<(), StepError> {
     let Some(before) = api.lease_renewal(lease).await? else {
         return Ok(());
     };
@@ -79,8 +81,13 @@ async fn await_profiles(api: &Api, lease: &str, limit: Duration) -> Result<(), S
         Err(error) => Err(StepError::from(error)),
     };
     retry::until(limit, look, |_| {}).await?;
-    sleep(PROFILE_WRITE_TIME).await;
+    sleep(FIRST_WRITE_TIME).await;
     Ok(())
+}
+
+async fn await_daemon_sets(context: &Context, patience: Duration) -> Result<(), StepError> {
+    await_holder(&context.api, APPLIER_LEASE, patience).await?;
+    daemon_sets::await_rollout(&context.api, patience, |state| context.note(None, state)).await
 }
 
 async fn await_status(context: &Context, host: HostId, paths: &InstallPaths) {
@@ -133,7 +140,12 @@ impl Running<'_> {
             ClusterStep::SaveInventory => self.applier.save_inventory().await?,
             ClusterStep::AwaitProfiles { lease, timeout } => {
                 context
-                    .until_stopped(await_profiles(&context.api, lease, *timeout))
+                    .until_stopped(await_holder(&context.api, lease, *timeout))
+                    .await?
+            }
+            ClusterStep::AwaitDaemonSets(patience) => {
+                context
+                    .until_stopped(await_daemon_sets(context, *patience))
                     .await?
             }
             ClusterStep::AwaitReady { nodes, timeout } => {

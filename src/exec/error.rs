@@ -45,6 +45,11 @@ pub enum StepError {
     /// What k0s, or the drain settings, do not allow.
     #[error("{}", .0.join("; "))]
     NotAllowed(Vec<String>),
+    #[error(
+        "`k0s sysinfo` says that k0s would not start here: {0}. Mend the host, or give it the flag \
+         --ignore-pre-flight-checks (--skip-preflight=sysinfo)"
+    )]
+    Unfit(String),
     #[error("`k0sBinaryPath` does not print a k0s version")]
     NotK0s,
     #[error("no k0s version is known; set `spec.k0s.version`")]

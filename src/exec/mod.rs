@@ -8,6 +8,7 @@ mod checks;
 mod cleanup;
 mod cluster;
 mod context;
+mod daemon_sets;
 mod drain;
 mod driver;
 mod error;

@@ -9,7 +9,8 @@ use crate::config::HostId;
 use crate::facts::marks;
 use crate::facts::resources::Node;
 use crate::host::{Op, answer};
-use crate::plan::{Commit, Hook, NodeUpdate, Step, StepName, Wipe};
+use crate::k0s::requirements;
+use crate::plan::{Bundle, Commit, Hook, NodeUpdate, Step, StepName, Sysinfo, Wipe};
 
 async fn hook(context: &Context, host: HostId, hook: &Hook) -> Result<(), StepError> {
     let point = hook.point;
@@ -31,6 +32,47 @@ async fn hook(context: &Context, host: HostId, hook: &Hook) -> Result<(), StepEr
     }
     if hook.is_owed {
         context.run(host, Op::HookPassed(point)).await?;
+    }
+    Ok(())
+}
+
+async fn sysinfo(context: &Context, host: HostId, check: &Sysinfo) -> Result<(), StepError> {
+    let op = Op::Sysinfo {
+        binary: check.binary.clone(),
+        role: check.role,
+        data_dir: check.data_dir.clone(),
+    };
+    let report = String::from_utf8_lossy(&context.run(host, op).await?).into_owned();
+    let mut rejections = requirements::rejections(&report);
+    rejections.retain(|line| !check.excused.iter().any(|probe| line.starts_with(probe)));
+    if rejections.is_empty() {
+        return Ok(());
+    }
+    let error = StepError::Unfit(rejections.join("; "));
+    if check.is_binding {
+        return Err(error);
+    }
+    context.warn(
+        Some(host),
+        format!("{error}. It is asked again after the hooks"),
+    );
+    Ok(())
+}
+
+async fn import_images(
+    context: &Context,
+    host: HostId,
+    bundle: &Bundle,
+    is_binding: bool,
+) -> Result<(), StepError> {
+    context.step(host, StepName::Stage, "importing images");
+    match context.run(host, Op::ImportImages(bundle.clone())).await {
+        Err(error) if is_binding => return Err(error.into()),
+        Err(error) => context.warn(
+            Some(host),
+            format!("it lacks the new images until it restarts: {error}"),
+        ),
+        Ok(_) => {}
     }
     Ok(())
 }
@@ -118,6 +160,10 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
                 .await?
         }
         Step::Validate(validation) => context.stager.validate(context, host, validation).await?,
+        Step::Sysinfo(check) => sysinfo(context, host, check).await?,
+        Step::ImportImages { bundle, is_binding } => {
+            import_images(context, host, bundle, *is_binding).await?
+        }
         Step::StageToken(token) => context.stager.stage_token(context, host, token).await?,
         Step::NoteRevision { paths, note } => {
             context
@@ -213,10 +259,14 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
             paths,
             into: Some(path),
             database,
+            ..
         } => backup::download(context, host, paths, path, *database).await?,
         Step::Backup {
-            paths, into: None, ..
-        } => backup::leave_on_host(context, host, paths).await?,
+            paths,
+            into: None,
+            hop,
+            ..
+        } => backup::leave_on_host(context, host, paths, hop.clone()).await?,
         Step::Recover {
             transaction,
             recovery,

@@ -40,6 +40,8 @@ pub struct ControllerHealth {
     /// Whether that member can serve a read that needs the quorum.
     pub in_quorum: bool,
     pub leader: bool,
+    /// Whether etcd has the alarm NOSPACE, and so takes no write.
+    pub is_full: bool,
 }
 
 /// The controllers at one moment. One that could not be reached has no entry.
@@ -59,6 +61,10 @@ impl ControlPlane {
 
     pub fn has_ready_api(&self) -> bool {
         self.health.values().any(|health| health.api_ready)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.health.values().any(|health| health.is_full)
     }
 
     pub fn is_leader(&self, host: HostId) -> bool {

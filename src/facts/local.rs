@@ -34,10 +34,14 @@ pub struct Archive {
 #[derive(Clone, Default)]
 pub struct LocalFacts {
     pub files: BTreeMap<PathBuf, LocalFile>,
+    /// The content of those that a plan has asked for.
+    pub texts: BTreeMap<PathBuf, String>,
     /// The version of each k0s binary that a host has run.
     pub versions: BTreeMap<Digest, Version>,
     /// The channel's newest version, where a new cluster needs it.
     pub latest: Option<Version>,
+    /// All its releases, where an upgrade goes through some.
+    pub releases: Known<Vec<Version>>,
     /// What an unfinished rebuild has saved.
     pub kept: Known<KeptObjects>,
     /// The backup to restore, once a plan has asked about it.

@@ -3,6 +3,7 @@
 pub mod baseline;
 pub mod certificate;
 mod control_plane;
+mod deprecated;
 pub mod detached;
 mod health;
 mod host;
@@ -12,6 +13,7 @@ mod local;
 pub mod marks;
 pub mod objects;
 mod paths;
+mod preflight;
 pub mod resources;
 mod workloads;
 
@@ -20,11 +22,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 pub use control_plane::{ControlPlane, ControllerHealth, Member};
+pub use deprecated::DeprecatedApi;
 pub use health::Health;
 pub use host::{Address, Endpoint, FileFact, HostFacts, OpenTransaction, Process, Space};
 pub use known::{Cause, Known};
 pub use local::{Archive, LARGE, LocalFacts, LocalFile};
 pub use paths::{InstallPaths, STATE_DIR};
+pub use preflight::{Destination, Listener, PreflightFacts, Reach};
 pub use workloads::Workloads;
 
 use crate::config::HostId;
@@ -46,6 +50,10 @@ pub struct Observed {
     pub cluster_config: Known<Value>,
     /// Not asked for until a plan has drains.
     pub workloads: Known<Workloads>,
+    /// Not asked for until a plan changes the minor version.
+    pub deprecated_apis: Known<BTreeSet<DeprecatedApi>>,
+    /// Of the hosts that a plan has asked about.
+    pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
 }
 
 impl Observed {

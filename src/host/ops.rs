@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use crate::config::{Environment, HookPoint};
 use crate::digest::Digest;
-use crate::facts::InstallPaths;
+use crate::facts::{Destination, InstallPaths};
 use crate::k0s::Role;
-use crate::plan::{Commit, RevisionNote, StagedFile, Wipe};
+use crate::plan::{Bundle, Commit, RevisionNote, StagedFile, Wipe};
 use crate::render::Access;
 
 /// How a file's content gets to the host.
@@ -65,6 +65,8 @@ pub enum Op {
         paths: InstallPaths,
         files: Vec<String>,
     },
+    /// What decides whether k0s can start, and whether these can be reached. Changes nothing.
+    Preflight(Vec<Destination>),
     /// The state of the service and its components, and on request their recent exits. Changes nothing.
     Health {
         paths: InstallPaths,
@@ -89,6 +91,12 @@ pub enum Op {
         role: Role,
         config: Option<String>,
         feature_gates: Option<String>,
+    },
+    /// Has a k0s binary check the host.
+    Sysinfo {
+        binary: String,
+        role: Role,
+        data_dir: String,
     },
     /// Makes staged files live, for good.
     Write {
@@ -149,7 +157,10 @@ pub enum Op {
     Backup {
         paths: InstallPaths,
         into: Option<PathBuf>,
+        /// Gives the one on the host a second name, which the next backup does not take.
+        hop: Option<String>,
     },
+    ImportImages(Bundle),
     Restore {
         paths: InstallPaths,
         archive: String,
@@ -165,6 +176,8 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Observe { .. } => "reading the host's state",
+            Self::Preflight(_) => "checking the host",
+            Self::Sysinfo { .. } => "k0s sysinfo",
             Self::Health { .. } => "reading the service's state",
             Self::Journal { .. } => "reading the journal",
             Self::Read(_) => "reading files",
@@ -190,6 +203,7 @@ impl Op {
             Self::OweHook(_) => "recording that the hook is owed",
             Self::HookPassed(_) => "recording that the hook passed",
             Self::Backup { .. } => "k0s backup",
+            Self::ImportImages(_) => "importing images",
             Self::Restore { .. } => "k0s restore",
             Self::Kubectl { .. } => "k0s kubectl",
             Self::Reset(_) => "resetting",
@@ -208,8 +222,10 @@ impl Op {
             Self::Fetch { .. }
                 | Self::Stage(_)
                 | Self::Validate { .. }
+                | Self::Sysinfo { .. }
                 | Self::Hook { .. }
                 | Self::Backup { .. }
+                | Self::ImportImages(_)
         )
     }
 
@@ -224,6 +240,8 @@ impl Op {
             Self::Check { limit, .. } => limit.as_secs() + 20,
             Self::Observe { .. }
             | Self::Fetch { .. }
+            | Self::Preflight(_)
+            | Self::Sysinfo { .. }
             | Self::Validate { .. }
             | Self::Kubectl { .. }
             | Self::Tidy { .. } => 180,
@@ -235,7 +253,11 @@ impl Op {
             | Self::Disarm { .. }
             | Self::EndTransaction { .. }
             | Self::CreateToken { .. } => 300,
-            Self::Hook { .. } | Self::Backup { .. } | Self::Restore { .. } | Self::Reset(_) => 3600,
+            Self::Hook { .. }
+            | Self::ImportImages(_)
+            | Self::Backup { .. }
+            | Self::Restore { .. }
+            | Self::Reset(_) => 3600,
             Self::Stage(_) => 4 * 3600,
         })
     }

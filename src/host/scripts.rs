@@ -209,6 +209,23 @@ pub fn for_op(op: &Op) -> String {
             .paths(paths)
             .arguments(files)
             .finish(template!("scripts/observe.sh")),
+        Op::Preflight(destinations) => script
+            .arguments(
+                destinations
+                    .iter()
+                    .flat_map(|to| [to.address.clone(), to.port.to_string()]),
+            )
+            .finish(template!("scripts/preflight.sh")),
+        Op::Sysinfo {
+            binary,
+            role,
+            data_dir,
+        } => script
+            .set("k0s", binary)
+            .set("controller", role.is_controller())
+            .set("worker", role.runs_pods())
+            .set("data_dir", data_dir)
+            .finish(template!("scripts/sysinfo.sh")),
         Op::Health { paths, exits } => script
             .paths(paths)
             .set("exits", exits)
@@ -284,8 +301,15 @@ pub fn for_op(op: &Op) -> String {
         Op::HookPassed(point) => script
             .set("point", point)
             .finish(template!("scripts/hook-passed.sh")),
-        Op::Backup { paths, into } => script
+        Op::ImportImages(bundle) => script
+            .paths(&bundle.paths)
+            .set("bundle", &bundle.staged)
+            .set("architecture", &bundle.architecture)
+            .set("discard", bundle.is_discarded)
+            .finish(template!("scripts/import.sh")),
+        Op::Backup { paths, into, hop } => script
             .paths(paths)
+            .set("hop", hop.as_deref().unwrap_or_default())
             .set("stream", into.is_some())
             .finish(template!("scripts/backup.sh")),
         Op::Restore { paths, archive } => script

@@ -167,6 +167,11 @@ pub fn api_port(config: &Value) -> u16 {
         .unwrap_or(6443)
 }
 
+/// Whether the file puts IPv6 first. k0s then wants an API address of that family, and picks none itself.
+pub fn prefers_ipv6(config: &Value) -> bool {
+    config["spec"]["network"]["primaryAddressFamily"] == "IPv6"
+}
+
 /// The host in a URL that `url` made.
 pub fn host_of(url: &str) -> Option<&str> {
     let (host, _port) = url.strip_prefix("https://")?.rsplit_once(':')?;

@@ -277,6 +277,16 @@ impl Flags {
         }
     }
 
+    /// Removes entries from a list, and the flag with its last.
+    pub fn retain_in_list(&mut self, name: &str, keep: impl Fn(&str) -> bool) {
+        if let Some(Value::List(list)) = self.0.get_mut(name) {
+            list.retain(|entry| keep(entry));
+            if list.is_empty() {
+                self.0.remove(name);
+            }
+        }
+    }
+
     pub fn text(&self, name: &str) -> Option<&str> {
         match self.0.get(name)? {
             Value::Text(text) => Some(text),
@@ -307,6 +317,11 @@ impl Flags {
             _ => btree_map::Iter::default(),
         };
         pairs.map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn disables(&self, component: &str) -> bool {
+        self.list("disable-components")
+            .any(|name| name == component)
     }
 
     pub fn kubelet_arg(&self, arg: &str) -> Option<&str> {

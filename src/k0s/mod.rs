@@ -3,7 +3,9 @@
 pub mod config;
 pub mod effects;
 pub mod flags;
+pub mod ports;
 pub mod release;
+pub mod requirements;
 pub mod table;
 pub mod token;
 mod version;
@@ -17,6 +19,7 @@ pub const DATA_DIR: &str = "/var/lib/k0s";
 pub const CONFIG_PATH: &str = "/etc/k0s/k0s.yaml";
 pub const TOKEN_PATH: &str = "/etc/k0s/k0stoken";
 pub const CONTAINERD_CONFIG: &str = "/etc/k0s/containerd.toml";
+pub const CONTAINERD_DROP_INS: &str = "/etc/k0s/containerd.d";
 /// What k0s makes of its own settings for containerd, and of the drop-ins.
 pub const CRI_CONFIG: &str = "/run/k0s/containerd-cri.toml";
 pub const BINARY_PATH: &str = "/usr/local/bin/k0s";

@@ -6,12 +6,32 @@ use crate::digest::Digest;
 /// The official download, in the tokens that `k0sDownloadURL` also uses.
 pub const OFFICIAL: &str = "https://github.com/k0sproject/k0s/releases/download/%v/k0s-%v-%p";
 
+fn channel_site() -> String {
+    std::env::var("MUSTER_CHANNEL_URL").unwrap_or_else(|_| "https://docs.k0sproject.io".to_owned())
+}
+
 /// A page whose text is the newest version.
 pub fn channel_url(prerelease: bool) -> String {
-    let site = std::env::var("MUSTER_CHANNEL_URL")
-        .unwrap_or_else(|_| "https://docs.k0sproject.io".to_owned());
     let channel = if prerelease { "latest" } else { "stable" };
-    format!("{site}/{channel}.txt")
+    format!("{}/{channel}.txt", channel_site())
+}
+
+/// A page that lists every release.
+pub fn list_url() -> String {
+    format!("{}/versions.json", channel_site())
+}
+
+/// The releases on that page, without pre-releases; `None` if it is no such list.
+pub fn listed(page: &str) -> Option<Vec<Version>> {
+    let entries: Vec<serde_json::Value> = serde_json::from_str(page).ok()?;
+    let versions = entries
+        .iter()
+        .filter_map(|entry| entry["version"].as_str()?.parse().ok());
+    Some(
+        versions
+            .filter(|version: &Version| !version.is_prerelease())
+            .collect(),
+    )
 }
 
 /// k0s's name for a machine type that `uname -m` printed.
@@ -72,6 +92,13 @@ impl Checksums {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_releases_are_taken_from_the_list() {
+        let page = r#"[{"version": "head"}, {"version": "v1.34.1-rc.1+k0s.0"}, {"version": "v1.33.4+k0s.0", "aliases": []}]"#;
+        assert_eq!(listed(page), Some(vec!["v1.33.4+k0s.0".parse().unwrap()]));
+        assert_eq!(listed("<html>"), None);
+    }
 
     #[test]
     fn an_official_download_has_a_checksum() {

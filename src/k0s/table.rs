@@ -179,6 +179,27 @@ pub fn kind(flag: &str) -> Option<Kind> {
         .map(|entry| entry.kind)
 }
 
+fn arrives_after(table: &[Entry], name: &str, version: &Version) -> bool {
+    table
+        .iter()
+        .any(|entry| entry.name == name && !version.has(entry.since))
+}
+
+/// `flags` without the flags and components that only later versions have.
+pub fn known_to(version: &Version, flags: &Flags) -> Flags {
+    let mut known = flags.clone();
+    for name in flags
+        .names()
+        .filter(|name| arrives_after(FLAGS, name, version))
+    {
+        known.take(name);
+    }
+    known.retain_in_list("disable-components", |name| {
+        !arrives_after(COMPONENTS, name, version)
+    });
+    known
+}
+
 pub fn describes(version: &Version) -> bool {
     KNOWN.contains(&version.line())
 }

@@ -40,6 +40,10 @@ impl Version {
         in_branch || is_later
     }
 
+    pub fn is_prerelease(&self) -> bool {
+        self.pre.is_some()
+    }
+
     /// The version as a kubelet of this release reports it, up to any suffix.
     pub fn kubernetes(&self) -> String {
         format!("v{}.{}.{}", self.major, self.minor, self.patch)

@@ -25,6 +25,8 @@ pub enum ApiError {
     /// An admission webhook could not be called.
     #[error("{0}")]
     Webhook(String),
+    #[error("etcd has the alarm NOSPACE, and takes no write")]
+    EtcdFull,
     #[error("{message} (HTTP {status})")]
     Refused { status: u16, message: String },
     #[error("the answer to {path} cannot be read: {cause}")]
@@ -67,6 +69,9 @@ impl ApiError {
         if response.status == 500 && message.contains("failed calling webhook") {
             return Self::Webhook(message);
         }
+        if message.contains("mvcc: database space exceeded") {
+            return Self::EtcdFull;
+        }
         Self::Refused {
             status: response.status,
             message,
@@ -104,7 +109,7 @@ impl ApiError {
 
     /// Whether it says something about the server, and nothing about the request.
     pub fn is_the_servers(&self) -> bool {
-        self.is_transient() || matches!(self, Self::Refused { status: 500.., .. })
+        self.is_transient() || matches!(self, Self::EtcdFull | Self::Refused { status: 500.., .. })
     }
 
     /// Whether another controller, or the same a moment later, may do better.

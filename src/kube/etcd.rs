@@ -27,10 +27,25 @@ impl Controller {
         decode(&request.path, &self.ask(endpoint, &request).await?)
     }
 
+    async fn is_in_quorum(&self, path: &str) -> Result<bool, ApiError> {
+        Ok(self.ask_etcd(get(path)).await?["health"] == "true")
+    }
+
+    /// Whether its member has a quorum, and whether it is out of space.
+    async fn etcd_health(&self) -> (bool, bool) {
+        match self.is_in_quorum("/health").await {
+            Err(error) if error.to_string().contains("NOSPACE") => {
+                let otherwise = self.is_in_quorum("/health?exclude=NOSPACE").await;
+                (otherwise.unwrap_or(false), true)
+            }
+            answer => (answer.unwrap_or(false), false),
+        }
+    }
+
     async fn examine(&self) -> (ControllerHealth, Option<Vec<Member>>) {
-        let (ready, health, status, list) = tokio::join!(
+        let (ready, (in_quorum, is_full), status, list) = tokio::join!(
             self.ready(),
-            self.ask_etcd(get("/health")),
+            self.etcd_health(),
             self.ask_etcd(post("/v3/maintenance/status", json!({}))),
             self.ask_etcd(post("/v3/cluster/member/list", json!({}))),
         );
@@ -38,7 +53,8 @@ impl Controller {
         let member = status["header"]["member_id"].as_str();
         let health = ControllerHealth {
             api_ready: ready.is_ok(),
-            in_quorum: health.is_ok_and(|health| health["health"] == "true"),
+            in_quorum,
+            is_full,
             leader: member.is_some() && status["leader"].as_str() == member,
             member: member.map(str::to_owned),
         };

@@ -4,6 +4,7 @@
 mod cluster_config;
 mod error;
 mod etcd;
+mod metrics;
 mod nodes;
 mod objects;
 mod orphans;

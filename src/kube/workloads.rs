@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::pods::label_query;
 use super::{Api, ApiError, encode};
 use crate::facts::Workloads;
-use crate::facts::resources::{Pod, Service, Workload, WorkloadId};
+use crate::facts::resources::{DaemonSet, Pod, Service, Workload, WorkloadId};
 
 impl Api {
     async fn selected_pods(
@@ -54,6 +54,13 @@ impl Api {
             encode(&id.name)
         );
         Ok(Some(self.get(&path).await?.unwrap_or_default()))
+    }
+
+    /// Those that k0s makes, such as kube-proxy and the network provider.
+    pub async fn system_daemon_sets(&self) -> Result<Vec<DaemonSet>, ApiError> {
+        let path = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+        self.list(path, &label_query(Some("k0s.k0sproject.io/stack")))
+            .await
     }
 
     /// The UIDs of the pods that a Service sends requests to; `None` if it keeps no endpoints.

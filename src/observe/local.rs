@@ -124,17 +124,31 @@ pub fn describe(path: &Path) -> Result<LocalFile, LocalError> {
     Ok(LocalFile { digest, size })
 }
 
+pub fn text(path: &Path) -> Result<String, LocalError> {
+    let bytes = std::fs::read(path).map_err(at(path))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 /// The local files that the hosts are to get.
 pub fn paths(cluster: &Cluster) -> BTreeSet<PathBuf> {
     let mut paths = BTreeSet::new();
-    for host in cluster.hosts.iter().filter(|host| !host.reset) {
-        if let Binary::Local(path) = &host.binary {
+    let mut contents: Vec<&Content> = Vec::new();
+    for via in &cluster.options.via {
+        paths.extend(via.binary.clone());
+        contents.extend(&via.images);
+    }
+    for host in &cluster.hosts {
+        // A controller that is leaving goes through an upgrade's hops first.
+        if !host.reset || host.role.is_controller() {
+            contents.extend(host.files.iter().map(|file| &file.content));
+        }
+        if let (Binary::Local(path), false) = (&host.binary, host.reset) {
             paths.insert(path.clone());
         }
-        for file in &host.files {
-            if let Content::Local(path) = &file.content {
-                paths.insert(path.clone());
-            }
+    }
+    for content in contents {
+        if let Content::Local(path) = content {
+            paths.insert(path.clone());
         }
     }
     paths

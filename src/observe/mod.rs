@@ -15,7 +15,10 @@ use crate::config::select::{NoMatch, Selector};
 use crate::config::{Cluster, Host, HostId};
 use crate::facts::objects::{Comparison, ObjectFacts};
 use crate::facts::resources::Node;
-use crate::facts::{Cause, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed};
+use crate::facts::{
+    Cause, ControlPlane, Destination, HostFacts, InstallPaths, Known, LocalFacts, Observed,
+    PreflightFacts,
+};
 use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::kube::{Api, ApiError, Controller, Objects};
 use crate::plan::Need;
@@ -55,6 +58,27 @@ fn refused(error: ApiError) -> Known<Comparison> {
     }
 }
 
+fn answered<T>(answer: Result<T, HostError>) -> Known<T> {
+    match answer {
+        Ok(facts) => Known::Is(facts),
+        Err(error) if error.is_transient() => Known::Unknown(Cause::Unreachable(error.to_string())),
+        Err(error) => Known::Unknown(Cause::Failed(error.to_string())),
+    }
+}
+
+/// `read` gives `None` for an answer that is not whole.
+async fn ask<T>(
+    machine: &dyn Machine,
+    op: &Op,
+    read: impl Fn(&[u8]) -> Option<T>,
+) -> Result<T, HostError> {
+    let attempts = retry::ONCE_MORE.run(
+        async || read(&machine.run(op).await?).ok_or(HostError::CutShort),
+        |error| matches!(error, HostError::Dropped(_) | HostError::CutShort).into(),
+    );
+    attempts.await
+}
+
 /// Asks one host its one question. `files` are described as well as k0s's own.
 pub async fn host(
     machine: &dyn Machine,
@@ -66,11 +90,7 @@ pub async fn host(
         files,
     };
     let asked = unix_time();
-    let attempts = retry::ONCE_MORE.run(
-        async || answer::facts(&machine.run(&op).await?, paths).ok_or(HostError::CutShort),
-        |error| matches!(error, HostError::Dropped(_) | HostError::CutShort).into(),
-    );
-    let mut facts = attempts.await?;
+    let mut facts = ask(machine, &op, |output| answer::facts(output, paths)).await?;
     facts.clock_offset = facts.now - facts.now.clamp(asked, unix_time().max(asked));
     Ok(facts)
 }
@@ -106,13 +126,24 @@ pub struct Observer<'a> {
 impl Observer<'_> {
     async fn ask_host(&self, entry: &Host) -> Known<HostFacts> {
         let files = entry.files.iter().map(|file| file.path.clone()).collect();
-        match host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await {
-            Ok(facts) => Known::Is(facts),
-            Err(error) if error.is_transient() => {
-                Known::Unknown(Cause::Unreachable(error.to_string()))
-            }
-            Err(error) => Known::Unknown(Cause::Failed(error.to_string())),
-        }
+        answered(host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await)
+    }
+
+    async fn ask_preflight(
+        &self,
+        hosts: &BTreeMap<HostId, Vec<Destination>>,
+    ) -> BTreeMap<HostId, Known<PreflightFacts>> {
+        let questions = stream::iter(hosts).map(|(id, destinations)| async move {
+            let op = Op::Preflight(destinations.clone());
+            (
+                *id,
+                answered(ask(&*self.machines[id], &op, answer::preflight).await),
+            )
+        });
+        questions
+            .buffer_unordered(self.cluster.options.limit)
+            .collect()
+            .await
     }
 
     async fn ask_hosts(&self, hosts: Vec<&Host>, on_answer: &dyn Fn()) -> Answers {
@@ -245,6 +276,8 @@ impl Observer<'_> {
             objects: api.objects,
             cluster_config: api.cluster_config,
             workloads: Known::default(),
+            deprecated_apis: Known::default(),
+            preflight: BTreeMap::new(),
         })
     }
 
@@ -254,6 +287,29 @@ impl Observer<'_> {
             Need::Workloads => {
                 let selector = self.cluster.options.drain.pod_selector.as_deref();
                 observed.workloads = known(self.api.workloads(selector).await.map(Some))
+            }
+            Need::Preflight(hosts) => observed.preflight.extend(self.ask_preflight(hosts).await),
+            Need::LocalText(path) => {
+                observed
+                    .local
+                    .texts
+                    .insert(path.clone(), local::text(path)?);
+            }
+            Need::DeprecatedApis => {
+                let plane = &observed.control_plane;
+                let ready = plane
+                    .health
+                    .keys()
+                    .copied()
+                    .filter(|id| plane.is_ready(*id));
+                observed.deprecated_apis =
+                    known(self.api.deprecated_apis(ready.collect()).await.map(Some));
+            }
+            Need::Releases => {
+                observed.local.releases = match releases::all().await {
+                    Ok(all) => Known::Is(all),
+                    Err(error) => Known::Unknown(Cause::Failed(error.to_string())),
+                };
             }
             Need::LatestVersion => {
                 observed.local.latest = Some(releases::latest(self.cluster.prerelease).await?)

@@ -55,6 +55,12 @@ pub async fn latest(prerelease: bool) -> Result<Version, LocalError> {
         .map_err(|_| failed(&url, "it holds no version; set `spec.k0s.version`"))
 }
 
+pub async fn all() -> Result<Vec<Version>, LocalError> {
+    let url = release::list_url();
+    release::listed(&get_text(&url).await?)
+        .ok_or_else(|| failed(&url, "it holds no list of releases"))
+}
+
 /// The published digest of a download, from the text of the list beside it. A mirror may have no
 /// list, but one that it has must name the download.
 pub fn published(checksums: &Checksums, list: &str) -> Result<Option<Digest>, LocalError> {

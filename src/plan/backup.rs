@@ -30,11 +30,17 @@ pub(super) fn lack(facts: &HostFacts) -> Option<&'static str> {
     }
 }
 
-pub(super) fn phase(host: HostId, facts: &HostFacts, into: Option<&Path>) -> Option<Phase> {
+pub(super) fn phase(
+    host: HostId,
+    facts: &HostFacts,
+    into: Option<&Path>,
+    hop: Option<String>,
+) -> Option<Phase> {
     let step = Step::Backup {
         paths: facts.paths.clone(),
         into: into.map(Path::to_owned),
         database: facts.database(),
+        hop,
     };
     Phase::on_hosts(
         PhaseName::BackUp,
@@ -66,7 +72,7 @@ pub(super) fn plan(path: &Path, inputs: Inputs) -> Plan {
         HookPoint::BeforeBackup,
         reached.iter().copied(),
     ));
-    plan.phases.extend(phase(source, facts, Some(path)));
+    plan.phases.extend(phase(source, facts, Some(path), None));
     plan.phases.extend(hooks::phase(
         cluster,
         HookPoint::AfterBackup,

@@ -63,10 +63,20 @@ impl fmt::Display for Step {
                 )
             }
             Self::ReadVersion { .. } => f.write_str("read the version of the staged k0s"),
-            Self::Validate(validation) if validation.config.is_some() => {
-                f.write_str("validate the flags and k0s.yaml with k0s")
+            Self::Validate(validation) => {
+                let config = if validation.config.is_some() {
+                    " and k0s.yaml"
+                } else {
+                    ""
+                };
+                write!(f, "validate the flags{config} with k0s")?;
+                validation
+                    .version
+                    .iter()
+                    .try_for_each(|version| write!(f, " {version}"))
             }
-            Self::Validate(_) => f.write_str("validate the flags with k0s"),
+            Self::Sysinfo(_) => f.write_str("check the host with k0s sysinfo"),
+            Self::ImportImages { .. } => f.write_str("import the staged images"),
             Self::NoteRevision { .. } => f.write_str("record that the running k0s is out of date"),
             Self::Gate(gate) if gate.disruption == Disruption::Restart => {
                 f.write_str("check that the other controllers can spare it")
@@ -221,6 +231,7 @@ impl fmt::Display for ClusterStep {
                 "wait up to {} for the controllers to serve the worker profiles",
                 duration(*timeout)
             ),
+            Self::AwaitDaemonSets(_) => f.write_str("wait for k0s's DaemonSets to be rolled out"),
             Self::AwaitReady { nodes, timeout } => {
                 let names = some_of(nodes.iter().map(|(_, name)| name), NAMES_SHOWN);
                 write!(
@@ -272,6 +283,7 @@ impl fmt::Display for Replan {
             Self::VersionsRead => "the k0s version is known",
             Self::QuorumRecovered => "the API answers",
             Self::ProfilesServed => "every controller serves the new worker profiles",
+            Self::Hopped => "this hop is done",
             Self::Restored => "the controllers are restored",
             Self::HostsReset => "the hosts are reset",
         })
@@ -335,6 +347,7 @@ impl Serialize for Plan {
             "formatVersion": FORMAT_VERSION,
             "cluster": self.cluster,
             "hosts": self.hosts,
+            "hops": self.hops,
             "objects": self.objects,
             "workloads": self.workloads,
             "resets": self.resets,

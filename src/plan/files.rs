@@ -61,6 +61,16 @@ pub struct Staging {
     pub is_staged: bool,
 }
 
+/// A staged image bundle, for containerd to load.
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    pub paths: InstallPaths,
+    pub staged: String,
+    pub architecture: String,
+    /// Whether it is deleted once loaded, or else waits for its commit.
+    pub is_discarded: bool,
+}
+
 /// One change to the live files.
 #[derive(Clone, Debug)]
 pub enum Change {

@@ -26,7 +26,7 @@ mod workload;
 
 pub use approval::Approval;
 pub use backup::ready_controller;
-pub use files::{Change, Commit, DigestRecord, RevisionNote, StagedFile, Staging};
+pub use files::{Bundle, Change, Commit, DigestRecord, RevisionNote, StagedFile, Staging};
 pub use hooks::connect;
 pub use model::*;
 pub use notes::Notes;

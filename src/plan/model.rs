@@ -1,5 +1,6 @@
 //! The plan as a value. The text, the JSON and the executor all read this one.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -8,6 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::{Cleanup, HostReset, HostTask, Notes, Phase, Reason, ReasonKind, WorkloadPlan};
 use crate::config::{Cluster, Host, HostId, HostName};
+use crate::facts::Destination;
 use crate::facts::objects::ObjectId;
 use crate::k0s::{Role, Version};
 
@@ -65,6 +67,9 @@ pub struct HostPlan {
     /// What would happen to it, if a fact were not wanting.
     #[serde(skip)]
     pub blocked: Option<Action>,
+    /// Whether it is a controller that joins only once the workers have caught up.
+    #[serde(skip)]
+    pub joins_late: bool,
     pub zone: Option<String>,
     /// The pods that its drain evicts, and what of them is lost for good.
     pub pods: usize,
@@ -100,6 +105,7 @@ impl HostPlan {
             down: false,
             skipped: false,
             blocked: None,
+            joins_late: false,
             zone: None,
             pods: 0,
             losses: Vec::new(),
@@ -122,6 +128,7 @@ impl HostPlan {
             (Action::Write, _) => Wave::Write,
             (Action::Remove, _) if self.down => Wave::RemoveDead,
             (Action::Remove, _) => Wave::Remove,
+            (Action::Install, true) if self.joins_late => Wave::JoinControllersLate,
             (Action::Install, true) => Wave::JoinControllers,
             (Action::Install, false) => Wave::JoinWorkers,
             (_, true) if self.down => Wave::RecoverControllers,
@@ -144,9 +151,21 @@ pub enum Wave {
     /// After the controllers, as a kubelet may not be newer than they are.
     JoinWorkers,
     RollWorkers,
+    /// A worker learns of the controllers from the profile of its own minor version, which those of
+    /// a later version no longer keep up.
+    JoinControllersLate,
     /// Last, when their replacements are there.
     Remove,
     Untouched,
+}
+
+/// A version that some hosts are upgraded to on the way to another.
+#[derive(Clone, Debug, Serialize)]
+pub struct HopPlan {
+    pub version: Version,
+    pub controllers: Vec<HostName>,
+    /// Those that would otherwise fall too far behind.
+    pub workers: Vec<HostName>,
 }
 
 /// What happens to an object, in a word.
@@ -177,7 +196,8 @@ impl ObjectPlan {
     }
 }
 
-/// What has to have happened before the rest can be planned. Each happens at most once in a run.
+/// What has to have happened before the rest can be planned. Each happens at most once in a run,
+/// or for a hop once for each version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Replan {
@@ -193,6 +213,8 @@ pub enum Replan {
     ProfilesServed,
     /// The controllers run on a backup, which tells what the workers run.
     Restored,
+    /// The first of the plan's hops is done.
+    Hopped,
 }
 
 /// What follows a plan's phases.
@@ -212,7 +234,7 @@ impl Then {
         matches!(
             self,
             Self::Replan {
-                after: Replan::VersionsRead | Replan::HostsReset,
+                after: Replan::VersionsRead | Replan::HostsReset | Replan::Hopped,
                 ..
             }
         )
@@ -224,7 +246,13 @@ impl Then {
 pub enum Need {
     /// The pods, and all that decides how they may be moved.
     Workloads,
+    /// Whether these hosts can run k0s, and reach these ports.
+    Preflight(BTreeMap<HostId, Vec<Destination>>),
+    LocalText(PathBuf),
     LatestVersion,
+    /// Every release of the channel.
+    Releases,
+    DeprecatedApis,
     KeptObjects(PathBuf),
     /// The objects that a rebuild would keep.
     Orphans,
@@ -237,6 +265,8 @@ pub struct Plan {
     pub cluster: String,
     /// Every host: those that change in rollout order, then the rest.
     pub hosts: Vec<HostPlan>,
+    /// The versions that an upgrade goes through before it takes the hosts to theirs, in order.
+    pub hops: Vec<HopPlan>,
     pub objects: Vec<ObjectPlan>,
     /// Those with pods on the nodes that are drained.
     pub workloads: Vec<WorkloadPlan>,
@@ -265,6 +295,7 @@ impl Plan {
         Self {
             cluster: cluster.name.clone(),
             hosts: cluster.hosts.iter().map(HostPlan::unchanged).collect(),
+            hops: Vec::new(),
             objects: Vec::new(),
             workloads: Vec::new(),
             resets: Vec::new(),

@@ -19,8 +19,10 @@ impl Messages {
     }
 
     fn absorb(&mut self, other: Self) {
-        for (message, hosts) in other.0 {
-            self.0.entry(message).or_default().extend(hosts);
+        for (message, mut hosts) in other.0 {
+            let known = self.0.entry(message).or_default();
+            hosts.retain(|host| !known.contains(host));
+            known.extend(hosts);
         }
     }
 
@@ -88,6 +90,27 @@ impl Notes {
     /// For a round after which the unknown facts are asked for again.
     pub(super) fn postpone_blocked(&mut self) {
         self.warnings.absorb(std::mem::take(&mut self.blocked));
+    }
+
+    /// For work that the rest cannot go without.
+    pub(super) fn refuse_blocked(&mut self) {
+        self.refusals.absorb(std::mem::take(&mut self.blocked));
+    }
+
+    /// Takes the refusals of `other` that these lack, each after `context`.
+    pub(super) fn refuse_too(&mut self, other: Self, context: &str) {
+        for (message, hosts) in other.refusals.0 {
+            let is_known = self
+                .refusals
+                .0
+                .keys()
+                .any(|known| known.ends_with(&message));
+            if !is_known {
+                self.refusals
+                    .0
+                    .insert(format!("{context}: {message}"), hosts);
+            }
+        }
     }
 
     pub(super) fn absorb(&mut self, other: Self) {

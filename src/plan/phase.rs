@@ -23,6 +23,10 @@ pub enum PhaseName {
     Stage,
     #[serde(rename = "run hooks")]
     Hooks,
+    #[serde(rename = "import images")]
+    ImportImages,
+    #[serde(rename = "wait for DaemonSets")]
+    AwaitDaemonSets,
     #[serde(rename = "back up")]
     BackUp,
     Write,

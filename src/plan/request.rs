@@ -12,6 +12,7 @@ use crate::config::{HookPoint, HostId};
 use crate::facts::Known;
 use crate::facts::objects::Comparison;
 use crate::facts::resources::WorkloadId;
+use crate::k0s::Version;
 use crate::render::{File, Source};
 
 /// The switches of an apply, as a saved plan stores them.
@@ -111,6 +112,7 @@ impl Request {
 #[derive(Clone, Default)]
 pub struct History {
     rounds: BTreeSet<Replan>,
+    hops: BTreeSet<Version>,
     restarted: BTreeSet<HostId>,
     hooks: BTreeSet<(HostId, HookPoint)>,
     /// Downloads and local files that wait on a host: where, and with what content.
@@ -125,6 +127,10 @@ impl History {
         }
         if let Then::Replan { after, .. } = plan.then {
             self.rounds.insert(after);
+            if after == Replan::Hopped {
+                self.hops
+                    .extend(plan.hops.first().map(|hop| hop.version.clone()));
+            }
         }
         if !plan.then.needs_staged_files() {
             self.staged.clear();
@@ -154,12 +160,23 @@ impl History {
         }
     }
 
+    /// As it will be once a hop is done.
+    pub(super) fn after_a_hop(&self) -> Self {
+        let mut later = self.clone();
+        later.rounds.insert(Replan::Hopped);
+        later
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rounds.is_empty()
     }
 
     pub(super) fn has(&self, round: Replan) -> bool {
         self.rounds.contains(&round)
+    }
+
+    pub(super) fn has_hopped_to(&self, version: &Version) -> bool {
+        self.hops.contains(version)
     }
 
     pub(super) fn has_restarted(&self, host: HostId) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Intent, Plan};
-use crate::config::{Cluster, HostName};
+use crate::config::{Cluster, HostName, PreflightCheck};
 use crate::digest::Digest;
 use crate::facts::resources::WorkloadId;
 use crate::facts::{HostFacts, Observed};
@@ -24,6 +24,8 @@ pub struct Invocation {
     pub hosts: Vec<String>,
     pub k0s_version: Option<Version>,
     pub no_drain: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skip_preflight: Vec<PreflightCheck>,
     pub intent: Intent,
 }
 
@@ -107,6 +109,13 @@ fn reviewed(plan: &Value) -> BTreeMap<String, Reviewed> {
     let mut entries = BTreeMap::new();
     for host in items(&plan["hosts"]) {
         entries.insert(format!("host {}", text(&host["name"])), Reviewed::of(host));
+    }
+    for hop in items(&plan["hops"]) {
+        let entry = json!({"action": "upgrade", "version": hop["version"]});
+        for name in items(&hop["controllers"]).chain(items(&hop["workers"])) {
+            let what = format!("host {} to k0s {}", text(name), text(&hop["version"]));
+            entries.insert(what, Reviewed::of(&entry));
+        }
     }
     for object in items(&plan["objects"]) {
         let name = format!(

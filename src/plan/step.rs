@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::drain::DrainPlan;
 use super::quorum::Gate;
-use super::{Commit, RevisionNote, StagedFile, Staging, Wipe};
+use super::{Bundle, Commit, RevisionNote, StagedFile, Staging, Wipe};
 use crate::config::{Environment, HookPoint, HostId, Taint};
 use crate::digest::Digest;
 use crate::facts::marks::Registration;
@@ -56,6 +56,18 @@ pub struct Validation {
     pub version: Option<Version>,
     /// Hosts with the same key would get the same answer, so only one is asked.
     pub shared_as: Option<String>,
+}
+
+/// Has the k0s that is going to run make the checks of its host that it makes at every start.
+#[derive(Clone)]
+pub struct Sysinfo {
+    pub binary: String,
+    pub role: Role,
+    pub data_dir: String,
+    /// How the names of the probes begin whose verdict does not count.
+    pub excused: Vec<&'static str>,
+    /// Whether a rejection fails the step, or else is a warning.
+    pub is_binding: bool,
 }
 
 /// A hook's commands.
@@ -183,6 +195,12 @@ pub enum Step {
         digest: Digest,
     },
     Validate(Box<Validation>),
+    Sysinfo(Sysinfo),
+    ImportImages {
+        bundle: Bundle,
+        /// Whether a failure fails the step, or else is a warning.
+        is_binding: bool,
+    },
     /// Records what the running process has, where its stamp cannot say.
     NoteRevision {
         paths: InstallPaths,
@@ -265,6 +283,8 @@ pub enum Step {
         into: Option<PathBuf>,
         /// What the archive has to hold.
         database: Option<Database>,
+        /// The minor version of the hop that follows, as in `v1.33`.
+        hop: Option<String>,
     },
     Recover {
         transaction: OpenTransaction,
@@ -278,8 +298,9 @@ impl Step {
             Self::Stage(_)
             | Self::ReadVersion { .. }
             | Self::NoteRevision { .. }
+            | Self::ImportImages { .. }
             | Self::StageToken(_) => StepName::Stage,
-            Self::Validate(_) => StepName::Validate,
+            Self::Validate(_) | Self::Sysinfo(_) => StepName::Validate,
             Self::Gate(_) => StepName::Gate,
             Self::Checks(_) => StepName::Checks,
             Self::Soak { .. } => StepName::Soak,
@@ -322,6 +343,8 @@ impl Step {
             Self::Stage(_)
             | Self::ReadVersion { .. }
             | Self::Validate(_)
+            | Self::Sysinfo(_)
+            | Self::ImportImages { .. }
             | Self::NoteRevision { .. }
             | Self::Gate(_)
             | Self::Checks(_)
@@ -354,6 +377,8 @@ impl Step {
             Self::Stage(_)
                 | Self::ReadVersion { .. }
                 | Self::Validate(_)
+                | Self::Sysinfo(_)
+                | Self::ImportImages { .. }
                 | Self::Gate(_)
                 | Self::Drain(_)
                 | Self::AwaitDetach { .. }
@@ -416,6 +441,9 @@ pub enum ClusterStep {
         lease: String,
         timeout: Duration,
     },
+    /// Waits until k0s's own DaemonSets have the pods of the controllers' version. The time is for
+    /// each step forward.
+    AwaitDaemonSets(Duration),
     AwaitReady {
         nodes: Vec<(HostId, String)>,
         timeout: Duration,
@@ -442,6 +470,7 @@ impl ClusterStep {
             | Self::SaveInventory => StepName::Manifests,
             Self::AwaitReady { .. } | Self::AwaitStatus { .. } => StepName::AwaitNodes,
             Self::AwaitProfiles { .. } => StepName::AwaitProfiles,
+            Self::AwaitDaemonSets(_) => StepName::AwaitDaemonSets,
             Self::StoreConfig(_) => StepName::StoreConfig,
         }
     }
@@ -504,6 +533,8 @@ pub enum StepName {
     AwaitNodes,
     #[serde(rename = "waiting for worker profiles")]
     AwaitProfiles,
+    #[serde(rename = "waiting for DaemonSets")]
+    AwaitDaemonSets,
     Manifests,
     #[serde(rename = "saving what is kept")]
     SaveKept,

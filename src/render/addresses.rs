@@ -63,12 +63,29 @@ fn is_private(ip: IpAddr) -> bool {
     }
 }
 
+impl Address {
+    fn is_for_containers(&self) -> bool {
+        NOT_OURS
+            .iter()
+            .any(|prefix| self.interface.starts_with(prefix))
+    }
+}
+
+/// The address that k0s takes for its own where k0s.yaml names none.
+pub fn first_address(facts: &HostFacts, virtual_ips: &BTreeSet<&str>) -> Option<IpAddr> {
+    let own = facts.addresses.iter().filter(|address| {
+        !address.is_for_containers() && !virtual_ips.contains(address.ip.to_string().as_str())
+    });
+    own.map(|address| address.ip).min_by_key(IpAddr::is_ipv6)
+}
+
 /// Tells a host's own addresses from those that it shares, or that belong to containers.
 struct Detector<'a> {
     /// How many hosts have each address.
     holders: BTreeMap<IpAddr, usize>,
     virtual_ips: BTreeSet<&'a str>,
     dual_stack: bool,
+    prefers_ipv6: bool,
 }
 
 impl<'a> Detector<'a> {
@@ -81,6 +98,7 @@ impl<'a> Detector<'a> {
             holders,
             virtual_ips: k0s_config::virtual_ips(cluster.config()),
             dual_stack: cluster.config()["spec"]["network"]["dualStack"]["enabled"] == true,
+            prefers_ipv6: k0s_config::prefers_ipv6(cluster.config()),
         }
     }
 
@@ -93,9 +111,7 @@ impl<'a> Detector<'a> {
         let usable = facts.addresses.iter().filter(|address| {
             !self.is_shared(address)
                 && !self.virtual_ips.contains(address.ip.to_string().as_str())
-                && !NOT_OURS
-                    .iter()
-                    .any(|prefix| address.interface.starts_with(prefix))
+                && !address.is_for_containers()
         });
         usable.collect()
     }
@@ -110,7 +126,7 @@ impl<'a> Detector<'a> {
         candidates.sort_by_key(|address| {
             (
                 address.floating,
-                address.ip.is_ipv6(),
+                address.ip.is_ipv6() != self.prefers_ipv6,
                 !is_private(address.ip),
             )
         });
@@ -329,6 +345,11 @@ mod tests {
         assert_eq!(
             detected(json!({"dualStack": {"enabled": true}}), Some("eth2"), &both).as_deref(),
             Some("10.1.0.5,fd00::5")
+        );
+        let ipv6_first = json!({"dualStack": {"enabled": true}, "primaryAddressFamily": "IPv6"});
+        assert_eq!(
+            detected(ipv6_first, None, &both).as_deref(),
+            Some("fd00::5,10.1.0.5")
         );
     }
 }

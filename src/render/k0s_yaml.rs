@@ -85,12 +85,10 @@ fn set_api_address(
         k0s_config::set(config, API_ADDRESS, address.into());
         return;
     }
-    let network = &config["spec"]["network"];
-    let balances_ipv6 = network["nodeLocalLoadBalancing"]["enabled"] == true
-        && network["dualStack"]["primaryAddressFamily"] == "IPv6";
+    let needs_ipv6 = in_use.is_none() && k0s_config::prefers_ipv6(config);
     let would_pick_shared =
         in_use.is_none() && private.is_some() && shared.addresses.default_is_shared(inputs.host.id);
-    if config["spec"]["api"]["onlyBindToAddress"] == true || balances_ipv6 || would_pick_shared {
+    if config["spec"]["api"]["onlyBindToAddress"] == true || needs_ipv6 || would_pick_shared {
         k0s_config::set(config, API_ADDRESS, own.into());
     }
 }

@@ -12,7 +12,7 @@ mod service;
 
 use std::path::PathBuf;
 
-pub use addresses::Addresses;
+pub use addresses::{Addresses, first_address};
 pub use file::{Access, File, Kind, Source};
 pub use k0s_yaml::K0sYaml;
 use profile::Profiles;
@@ -101,7 +101,7 @@ fn local_source(path: &PathBuf, local: &LocalFacts) -> (Source, Option<Digest>) 
     )
 }
 
-fn upload(upload: &Upload, local: &LocalFacts, inputs: &HostInputs) -> File {
+pub fn upload(upload: &Upload, local: &LocalFacts, inputs: &HostInputs) -> File {
     let (source, digest) = match &upload.content {
         Content::Inline(text) => (Source::Text(text.clone()), Some(Digest::of(&**text))),
         Content::Local(path) => local_source(path, local),
@@ -214,11 +214,12 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         revision: Revision::default(),
         files: Vec::from_iter(binary(binary_path, shared.local, inputs)),
     };
-    if host.role.is_controller() && inputs.architecture() == "arm" {
+    let architecture = inputs.architecture();
+    if host.role.is_controller() && matches!(architecture, "arm" | "riscv64") {
         let variable = desired
             .environment
             .entry("ETCD_UNSUPPORTED_ARCH".to_owned());
-        variable.or_insert_with(|| "arm".to_owned());
+        variable.or_insert_with(|| architecture.to_owned());
     }
     if let Some(facts) = inputs.facts {
         desired.node = host

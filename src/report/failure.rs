@@ -80,6 +80,9 @@ fn advice(failure: &Failure) -> &'static str {
         (_, _, StepName::Gate) => {
             "see `muster status`, and bring the hosts that are down back first"
         }
+        (_, _, StepName::AwaitDaemonSets) => {
+            "find out why its new pods in kube-system do not get Ready, as for want of an image, and apply again"
+        }
         (_, _, StepName::AwaitNodes) => {
             "install a network plugin, or apply with --no-wait if that comes later"
         }

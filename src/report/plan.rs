@@ -8,7 +8,7 @@ use console::style;
 use super::{steps, workloads};
 use crate::config::HostName;
 use crate::k0s::Role;
-use crate::plan::{Action, HostPlan, ObjectAction, ObjectPlan, Plan, Reason, Wave};
+use crate::plan::{Action, HopPlan, HostPlan, ObjectAction, ObjectPlan, Plan, Reason, Wave};
 use crate::text::{count, some_of};
 
 const NAMES_SHOWN: usize = 6;
@@ -71,6 +71,7 @@ fn sequence(hosts: &[&HostPlan], budget: usize) -> Vec<String> {
     match hosts[0].wave() {
         Wave::Write => parts.push("no restart".to_owned()),
         Wave::RecoverControllers => parts.push("first, as they are down".to_owned()),
+        Wave::JoinControllersLate => parts.push("once the workers have caught up".to_owned()),
         Wave::RollControllers | Wave::JoinControllers | Wave::Remove if hosts.len() > 1 => {
             parts.push("one at a time, in this order".to_owned());
         }
@@ -164,6 +165,36 @@ fn reset_blocks(plan: &Plan) -> Vec<Block> {
     blocks.collect()
 }
 
+fn hop_line(hop: &HopPlan) -> String {
+    let mut takers = Vec::new();
+    if !hop.controllers.is_empty() {
+        takers.push(count(hop.controllers.len(), "controller"));
+    }
+    if !hop.workers.is_empty() {
+        takers.push(format!(
+            "{} that would fall too far behind ({})",
+            count(hop.workers.len(), "worker"),
+            some_of(&hop.workers, NAMES_SHOWN)
+        ));
+    }
+    format!("~ k0s {}: {}", hop.version, takers.join(", then "))
+}
+
+fn hops_block(plan: &Plan) -> Option<Block> {
+    (!plan.hops.is_empty()).then(|| Block {
+        heading: format!(
+            "first upgrade through {}",
+            count(plan.hops.len(), "minor version")
+        ),
+        lines: plan.hops.iter().map(hop_line).collect(),
+        order: Some(
+            "these hosts restart for each; worker profiles, manifests and etcd's members wait"
+                .to_owned(),
+        ),
+        ..Block::default()
+    })
+}
+
 fn object_line(object: &ObjectPlan) -> String {
     let (sign, state) = match object.action {
         ObjectAction::Create => ('+', ""),
@@ -178,6 +209,7 @@ fn object_line(object: &ObjectPlan) -> String {
 
 fn blocks(plan: &Plan) -> Vec<Block> {
     let mut blocks = reset_blocks(plan);
+    blocks.extend(hops_block(plan));
     blocks.extend(groups(plan).iter().map(|hosts| host_block(hosts, plan)));
     let lines = workloads::lines(&plan.workloads);
     if !lines.is_empty() {

@@ -13,5 +13,6 @@ if [ "$stream" = true ]; then
   cat "$1"
 else
   mv -f "$1" $state/before-upgrade.tar.gz
-  echo $state/before-upgrade.tar.gz
+  [ -z "$hop" ] || ln -f $state/before-upgrade.tar.gz "$state/before-$hop.tar.gz"
+  echo "$state/before-${hop:-upgrade}.tar.gz"
 fi

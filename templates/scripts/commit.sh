@@ -31,13 +31,14 @@ save() {
     flushing=$flushing$transaction/access.$remaining$nl
   elif exists "$2"; then
     leftover "$4"
-    ln -f "$2" "$4" 2>/dev/null || cp -a "$2" "$4"
+    ln -f "$2" "$4" 2>/dev/null || { cp -a "$2" "$4" && { flush "$4" 2>/dev/null || :; }; }
+    case $nl$flushing in *"$nl${4%/*}/$nl"*) ;; *) flushing=$flushing${4%/*}/$nl ;; esac
   else
     printf '%s\n' "$2" >>$transaction/absent
   fi
 }
 
-flush() { [ "$1" != put ] || [ ! -e "$3" ] || flushing=$flushing$3$nl; }
+list_staged() { [ "$1" != put ] || [ ! -e "$3" ] || flushing=$flushing$3$nl; }
 
 change() {
   case $1 in
@@ -45,6 +46,7 @@ change() {
     remove) rm -f "$2" ;;
     access) { [ -z "$4" ] || chown "$4" "$2"; } && chmod "$3" "$2" ;;
   esac
+  moved=$moved$2$nl
   case $2 in "$units"/*) reload=yes ;; esac
 }
 
@@ -65,7 +67,7 @@ arm() {
   chmod 644 $units/muster-undo.service $units/muster-undo.timer
   [ -d $units/timers.target.wants ] || mkdir -m 755 $units/timers.target.wants
   ln -sf ../muster-undo.timer $units/timers.target.wants/
-  flushing=$flushing$units/muster-undo.service$nl$units/muster-undo.timer$nl
+  flushing=$flushing$units/muster-undo.service$nl$units/muster-undo.timer$nl$units/timers.target.wants$nl$units$nl
   # systemd may still hold an earlier transaction's timer, with its delay.
   case $(systemctl show -p LoadState,NeedDaemonReload muster-undo.timer muster-undo.service) in
     *=yes* | *=not-found*) systemctl daemon-reload ;;
@@ -75,7 +77,7 @@ arm() {
 
 set -f
 IFS=$nl
-flushing='' reload=''
+flushing='' moved='' reload=''
 each_change check "$@"
 for user in $users; do add_user "$user"; done
 if [ -n "$id" ]; then
@@ -93,6 +95,7 @@ if [ -n "$id" ]; then
   printf '1 %s\n' "$id" >$transaction/id
   trap 'exec 8<&- && sh $transaction/settle undo >/dev/null' EXIT
   flushing=$flushing$transaction/settle$nl$transaction/absent$nl$transaction/id$nl
+  flushing=$flushing$transaction/before$nl$transaction/was$nl$transaction$nl$state$nl
   [ -z "$timer" ] || arm
 fi
 # Noted first: once the files are newer than the process, nothing else could tell that it has them.
@@ -100,10 +103,11 @@ if [ -z "$id" ] && [ -n "$noted" ]; then
   mkdir -p /run/muster
   printf '%s\n' "$noted" >/run/muster/revision
 fi
-each_change flush "$@"
+each_change list_staged "$@"
 # shellcheck disable=SC2086 # one path a line
-[ -z "$flushing" ] || sync $flushing
+[ -z "$flushing" ] || flush $flushing
 each_change change "$@"
+settle_moves
 
 if [ ! -e "$units/multi-user.target.wants/$service.service" ]; then
   systemctl enable --quiet "$service"

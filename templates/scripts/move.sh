@@ -9,13 +9,33 @@ can_move() { exists "$1" || exists "${2%/*}/${1##*/}"; }
 
 mount_of() { grep ^mnt_id /proc/self/fdinfo/3 3<"${1%/*}/" || :; }
 
+# Writes files or directories to the disk. Without -d, uutils' sync would wait for every file system,
+# a dead NFS mount included; an old sync has no -d.
+flush() { sync -d "$@" 2>/dev/null || sync "$@"; }
+
+# Makes the renames of the files in $moved, one a line, outlast a power cut. A file has the SELinux
+# label of the hidden name that it was made under, and gets that of its own.
+settle_moves() (
+  set -f
+  IFS=$nl
+  directories=
+  for path in $moved; do
+    case $nl$directories in *"$nl${path%/*}/$nl"*) ;; *) directories=$directories${path%/*}/$nl ;; esac
+  done
+  # shellcheck disable=SC2086 # one path a line
+  if [ -n "$moved" ]; then
+    ! command -v restorecon >/dev/null || restorecon -i $moved || :
+    flush $directories 2>/dev/null || :
+  fi
+)
+
 # move FROM TO: replaces TO in one step. It may be repeated after an interruption.
 move() {
   beside=${2%/*}/${1##*/}
   if [ "$beside" != "$1" ] && exists "$1" && [ "$(mount_of "$1")" != "$(mount_of "$2")" ]; then
     leftover "$beside" 2>/dev/null || :
     mv -f "$1" "$beside" || return
-    sync "$beside" 2>/dev/null || :
+    flush "$beside" 2>/dev/null || :
   fi
   exists "$1" || set -- "$beside" "$2"
   # mv refuses two names of one file, which a target and its saved copy are until it is replaced.

@@ -34,7 +34,15 @@ echo systemd=yes
 [ ! -s $state/staged ] || echo staged=yes
 [ ! -s $state/tokens ] || echo tokens=yes
 [ ! -e $units/muster-undo.timer ] || echo timer=yes
-[ ! -e $transaction/restarted ] || echo restarted=yes
+if [ -e $transaction/restarted ]; then
+  echo restarted=yes
+elif [ -e $transaction/id ] && [ ! -e $units/muster-undo.timer ]; then
+  # A change with no timer has no way back once k0s has started on it, as it does after a power cut.
+  main_pid
+  identify "$pid"
+  first_line $transaction/before
+  [ -z "$line" ] || [ "$line" = "$instance" ] || echo restarted=yes
+fi
 [ ! -e $transaction/disarmed ] || echo disarmed=yes
 [ ! -e $state/resetting ] || echo resetting=yes
 for record in "$state"/owed.*; do [ ! -e "$record" ] || echo "${record##*/}=yes"; done
@@ -144,7 +152,7 @@ add_place() {
   while [ -n "$place" ] && [ ! -d "$place" ]; do place=${place%/*}; done
   case $nl$places in *"$nl${place:-/}$nl"*) ;; *) places=$places${place:-/}$nl ;; esac
 }
-for path in "$binary" "$config" "$state" "$@"; do
+for path in "$binary" "$config" "$state" "$data_dir/" "$@"; do
   add_place "$path"
   # Files for the directories that k0s watches are staged one level up, if that is the same file system.
   case ${path%/*} in */images | */containerd.d) add_place "${path%/*}" ;; esac

@@ -164,5 +164,6 @@ rm -f $state/owed.install.after $state/owed.upgrade.after $state/owed.restart.af
 # The digests spare a rebuild from reading a kept binary again.
 [ -e "$binary" ] || [ -n "$staged" ] || rm -rf $state/digests
 rm -f $state/state.json $state/keep $state/resetting
-[ ! -e $state/before-upgrade.tar.gz ] || echo "kept $state/before-upgrade.tar.gz"
+set +f
+for backup in "$state"/before-*.tar.gz; do [ ! -e "$backup" ] || echo "kept $backup"; done
 rmdir $state 2>/dev/null || :

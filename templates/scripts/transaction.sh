@@ -7,7 +7,12 @@ exclusive
 first_line $transaction/id
 [ "${line#* }" = "$id" ] || exit 0
 
-if [ "$verdict" = keep ]; then rm $transaction/id; fi
+if [ "$verdict" = keep ]; then
+  rm $transaction/id
+  # Were it back after a power cut, the timer would roll back to files that are gone.
+  flush $transaction || :
+fi
+moved=
 while [ $# -gt 0 ]; do
   if [ "$verdict" = keep ]; then
     [ "$1" = access ] || rm -f "$4"
@@ -20,10 +25,12 @@ while [ $# -gt 0 ]; do
   elif grep -qxF -- "$2" $transaction/absent; then
     rm -f "$2"
   fi
+  moved=$moved$2$nl
   shift 4
 done
 
 if [ "$verdict" = undo ]; then
+  settle_moves
   systemctl daemon-reload
   main_pid
   identify "$pid"

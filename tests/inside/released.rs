@@ -66,12 +66,15 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
     let nodes: Vec<Node> = serde_json::from_value(value(nodes)["items"].clone()).unwrap();
     let id = ObjectId::of(&value("api/kept.json"));
     let ready = ControllerHealth {
+        is_full: false,
         api_ready: true,
         in_quorum: true,
         leader: true,
         member: None,
     };
     Observed {
+        deprecated_apis: Default::default(),
+        preflight: Default::default(),
         hosts: facts.collect(),
         selected: cluster.hosts.iter().map(|host| host.id).collect(),
         local: LocalFacts {

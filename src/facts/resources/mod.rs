@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 pub use node::Node;
 pub use pod::{Eligibility, Pod};
 pub use storage::{Claim, PersistentVolume};
-pub use workload::{DisruptionBudget, NetworkPolicy, Service, Workload, WorkloadId};
+pub use workload::{DaemonSet, DisruptionBudget, NetworkPolicy, Service, Workload, WorkloadId};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -31,6 +31,7 @@ fields! {
         pub namespace: String,
         pub uid: String,
         pub resource_version: String,
+        pub generation: u64,
         pub deletion_timestamp: Option<String>,
         pub labels: Labels,
         pub annotations: BTreeMap<String, String>,

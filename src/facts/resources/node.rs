@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Condition, Metadata};
 use crate::config::Taint;
+use crate::k0s::Version;
 
 fields! {
     Node { pub metadata: Metadata, pub spec: NodeSpec, pub status: NodeStatus }
@@ -40,6 +41,10 @@ fn difference(
 }
 
 impl Node {
+    pub fn kubelet_version(&self) -> Option<Version> {
+        self.status.node_info.kubelet_version.parse().ok()
+    }
+
     pub fn ready_condition(&self) -> Option<&Condition> {
         self.status
             .conditions

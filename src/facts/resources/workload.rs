@@ -24,6 +24,14 @@ fields! {
     TemplateSpec { pub node_name: String }
     WorkloadStatus { pub conditions: Vec<Condition> }
 
+    DaemonSet { pub metadata: Metadata, pub status: DaemonSetStatus }
+    DaemonSetStatus {
+        pub observed_generation: u64,
+        pub desired_number_scheduled: usize,
+        pub updated_number_scheduled: usize,
+        pub number_available: usize,
+    }
+
     DisruptionBudget { pub metadata: Metadata, pub spec: BudgetSpec, pub status: BudgetStatus }
     BudgetSpec { pub selector: Option<Selector> }
     BudgetStatus { pub desired_healthy: usize, pub expected_pods: usize }
@@ -82,6 +90,16 @@ impl Workload {
         let failure =
             conditions.find(|one| one.r#type == "ReplicaFailure" && one.status == "True")?;
         Some(&failure.message)
+    }
+}
+
+impl DaemonSet {
+    /// Whether its pods are all new and available, but for those of `down` nodes.
+    pub fn is_rolled_out(&self, down: usize) -> bool {
+        let status = &self.status;
+        let done = status.updated_number_scheduled.min(status.number_available);
+        status.observed_generation >= self.metadata.generation
+            && done + down >= status.desired_number_scheduled
     }
 }
 

@@ -22,6 +22,7 @@ pub(super) struct Planner<'a> {
     /// A host has none where its local binary has never been run, or where nothing says.
     pub versions: BTreeMap<HostId, Version>,
     pub bootstrap: Option<HostId>,
+    pub hop: Option<u32>,
 }
 
 fn labels(node: &Node) -> BTreeMap<String, String> {
@@ -85,6 +86,7 @@ impl<'a> Planner<'a> {
             files: disk::compare(host, &desired, facts, self.intent, notes),
             registered: Registration::of(installed.as_ref().unwrap_or(&desired.flags), host.role),
             desired,
+            hop: self.hop,
         }
     }
 

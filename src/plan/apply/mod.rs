@@ -6,7 +6,9 @@
 mod canary;
 mod disk;
 mod health;
+mod hops;
 mod host;
+mod images;
 mod kept;
 mod objects;
 mod order;
@@ -37,6 +39,7 @@ use crate::facts::marks::Registration;
 use crate::facts::{HostFacts, Observed};
 use crate::render::{Addresses, ClusterInputs, Desired, profile};
 use disk::FileWork;
+use hops::Hop;
 use objects::ObjectWork;
 
 /// The command that an apply is part of.
@@ -45,13 +48,22 @@ pub(super) enum Purpose<'a> {
     Apply,
     /// With the file of what it keeps.
     Rebuild(&'a Path),
+    /// An upgrade across several minor versions, on its way through this one.
+    Hop(u32),
 }
 
 impl<'a> Purpose<'a> {
     fn kept_file(self) -> Option<&'a Path> {
         match self {
-            Self::Apply => None,
+            Self::Apply | Self::Hop(_) => None,
             Self::Rebuild(file) => Some(file),
+        }
+    }
+
+    fn hop(self) -> Option<u32> {
+        match self {
+            Self::Apply | Self::Rebuild(_) => None,
+            Self::Hop(minor) => Some(minor),
         }
     }
 }
@@ -63,6 +75,8 @@ struct Target<'a> {
     files: FileWork,
     /// The labels and taints that the flags gave before this run.
     registered: Registration,
+    /// The minor version, if the host only passes through it.
+    hop: Option<u32>,
 }
 
 /// All that is decided about one host.
@@ -88,7 +102,8 @@ pub(super) struct Draft<'a> {
     purpose: Purpose<'a>,
     hosts: Vec<HostDraft<'a>>,
     objects: ObjectWork<'a>,
-
+    /// What has to come first, where an upgrade crosses several minor versions.
+    hops: Vec<Hop<'a>>,
     workloads: Vec<WorkloadPlan>,
     profiles: Arc<Profiles>,
     /// The controller that creates the cluster, if none has yet.
@@ -166,6 +181,7 @@ pub(super) fn decide<'a>(
         shared: cluster_inputs(inputs, &mut notes),
         versions: versions::choose(inputs, purpose, &mut notes, &mut needs),
         bootstrap,
+        hop: purpose.hop(),
     };
     let workers = cluster
         .hosts
@@ -180,7 +196,11 @@ pub(super) fn decide<'a>(
             .iter()
             .map(|host| planner.host(host, &mut notes))
             .collect(),
-        objects: objects::decide(inputs, request.intent, &mut notes),
+        objects: match purpose {
+            Purpose::Hop(_) => ObjectWork::default(),
+            _ => objects::decide(inputs, request.intent, &mut notes),
+        },
+        hops: Vec::new(),
         workloads: Vec::new(),
         profiles: Arc::default(),
         bootstrap,
@@ -203,6 +223,7 @@ pub(super) fn decide<'a>(
         draft.needs.push(Need::Archive(path.clone()));
     }
     unknowns::account_for(&mut draft);
+    hops::find(&mut draft);
     preflight::check(&mut draft);
     order::arrange(&mut draft);
     canary::pick(&mut draft);
@@ -251,7 +272,11 @@ impl<'a> Draft<'a> {
         let mut plan = self.to_plan();
         self.serve_profiles_first(&mut plan);
         self.restore_first(&mut plan);
-        self.recover_quorum_first(&mut plan);
+        if self.hops.is_empty() {
+            self.recover_quorum_first(&mut plan);
+        } else {
+            self.hop_first(&mut plan);
+        }
         self.read_versions_first(&mut plan);
         self.end_transactions_first(&mut plan);
         plan

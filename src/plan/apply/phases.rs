@@ -30,6 +30,8 @@ impl Draft<'_> {
                 HookPoint::BeforeApply,
                 hooked_early.map(|one| one.host),
             ),
+            self.import_images(),
+            self.await_last_hop(),
             self.backup_before_upgrade(),
             self.wave(Wave::Write, PhaseName::Write, self.parallel()),
             self.recover_controllers(),
@@ -59,6 +61,7 @@ impl Draft<'_> {
                     PhaseName::RollControllers,
                     Schedule::LeaderLast,
                 ),
+                self.await_daemon_sets(),
                 self.await_profiles(
                     self.in_wave(Wave::JoinWorkers)
                         .chain(self.in_wave(Wave::RollWorkers)),
@@ -68,6 +71,11 @@ impl Draft<'_> {
         }
         phases.extend([
             self.wave(Wave::RollWorkers, PhaseName::RollWorkers, self.rolling()),
+            self.wave(
+                Wave::JoinControllersLate,
+                PhaseName::JoinControllers,
+                Schedule::OneAtATime,
+            ),
             self.wave(Wave::Remove, PhaseName::Remove, Schedule::OneAtATime),
             Phase::on_cluster(
                 PhaseName::Manifests,
@@ -122,7 +130,8 @@ impl Draft<'_> {
         if !self.wants_backup() || facts.storage() == Storage::ExternalEtcd {
             return None;
         }
-        backup::phase(host, facts, None)
+        let hop = self.purpose.hop().map(|minor| format!("v1.{minor}"));
+        backup::phase(host, facts, None, hop)
     }
 
     pub(super) fn recover_controllers(&self) -> Option<Phase> {
@@ -268,9 +277,13 @@ impl Draft<'_> {
             limit: self.inputs.cluster.options.limit,
             ..Cleanup::default()
         };
-        for HostDraft { host, plan, .. } in &self.hosts {
-            let is_touched =
-                plan.action != Action::None || (makes_tokens && host.role.is_controller());
+        for HostDraft {
+            host, plan, held, ..
+        } in &self.hosts
+        {
+            let is_touched = plan.action != Action::None
+                || held.is_some()
+                || (makes_tokens && host.role.is_controller());
             if is_touched
                 && plan.action != Action::Remove
                 && self.inputs.observed.facts(host.id).is_some()

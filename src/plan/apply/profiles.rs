@@ -40,10 +40,7 @@ impl Draft<'_> {
         let desired = &draft.target.as_ref()?.desired;
         let is_alone = draft.host.role.is_controller()
             && self.inputs.observed.joined_controllers().count() == 1;
-        let is_written_by_k0s = !desired
-            .flags
-            .list("disable-components")
-            .any(|name| name == "worker-config");
+        let is_written_by_k0s = !desired.flags.disables("worker-config");
         if !is_alone
             || !is_written_by_k0s
             || desired.starts_early

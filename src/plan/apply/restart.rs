@@ -196,6 +196,7 @@ impl Draft<'_> {
         if draft.defers_hook() {
             steps.extend(hooks::step(host, HookPoint::BeforeApply));
         }
+        steps.extend(self.sysinfo_when_committed(draft));
         steps.extend(self.withdraw_profile(draft));
         let paths = target.desired.paths.clone();
         steps.push(if self.request.intent.reboot {

@@ -14,7 +14,14 @@ use crate::render::{self, File, Source};
 
 impl Target<'_> {
     pub(super) fn place(&self, path: &str) -> StagedFile {
-        StagedFile::on_host(path, self.facts)
+        let mut place = StagedFile::on_host(path, self.facts);
+        // The binaries of all the hops wait side by side.
+        if let Some(minor) = self.hop
+            && path == self.desired.paths.binary()
+        {
+            place.staged += &format!(".{minor}");
+        }
+        place
     }
 
     /// Where the file at `path` is while it is validated; `None` if the host will not have one.
@@ -33,11 +40,16 @@ impl Target<'_> {
         Some(present.digest.as_ref()?.short().to_owned())
     }
 
+    /// Where the k0s that is going to run is, until it is committed.
+    pub(super) fn candidate_binary(&self) -> String {
+        let binary = self.desired.paths.binary();
+        self.candidate(binary).unwrap_or_else(|| binary.to_owned())
+    }
+
     fn validation(&self) -> Step {
         let desired = &self.desired;
-        let binary = desired.paths.binary();
         let mut validation = Validation {
-            binary: self.candidate(binary).unwrap_or_else(|| binary.to_owned()),
+            binary: self.candidate_binary(),
             role: desired.role,
             config: None,
             feature_gates: None,
@@ -108,28 +120,43 @@ impl Target<'_> {
 }
 
 impl Draft<'_> {
+    pub(super) fn staging(&self, host: &Host, file: &File, place: StagedFile) -> Staging {
+        Staging {
+            is_staged: self.inputs.history.has_staged(host.id, &place, file),
+            file: file.clone(),
+            place,
+        }
+    }
+
     /// `None` if there is no file.
     pub(super) fn stage_step(&self, host: &Host, target: &Target, files: &[File]) -> Option<Step> {
         if files.is_empty() {
             return None;
         }
-        let mut stagings = Vec::new();
-        for file in files {
-            let place = target.place(&file.path);
-            let is_staged = self.inputs.history.has_staged(host.id, &place, file);
-            stagings.push(Staging {
-                file: file.clone(),
-                place,
-                is_staged,
-            });
-        }
-        let mut environment = host.environment.clone();
-        environment.extend(host.download_environment.clone());
+        let files = files
+            .iter()
+            .map(|file| self.staging(host, file, target.place(&file.path)));
         Some(Step::Stage(Stage {
-            files: stagings,
+            files: files.collect(),
             version: target.desired.version.clone(),
-            environment,
+            environment: host.environment_for_downloads(),
         }))
+    }
+
+    /// For a version that a later round brings: only as much as k0s needs to give its verdict now.
+    pub(super) fn early_validation(&self) -> Vec<HostTask> {
+        let mut tasks = Vec::new();
+        for one in self.changed().filter(|one| one.plan.action.is_disruptive()) {
+            let Some(target) = &one.target else { continue };
+            let config = target.files.new_file(&target.desired.paths.config);
+            let files = [target.files.new_binary(), config];
+            let files: Vec<File> = files.into_iter().flatten().cloned().collect();
+            let mut steps = Vec::from_iter(self.stage_step(one.host, target, &files));
+            steps.push(target.validation());
+            steps.extend(self.sysinfo_when_staged(one));
+            tasks.push(HostTask::new(one.host.id, steps));
+        }
+        tasks
     }
 
     fn stage_task(&self, draft: &HostDraft) -> Option<HostTask> {
@@ -140,6 +167,7 @@ impl Draft<'_> {
         }
         if draft.plan.action.is_disruptive() {
             steps.push(target.validation());
+            steps.extend(self.sysinfo_when_staged(draft));
         }
         if draft
             .held

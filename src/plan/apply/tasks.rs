@@ -221,6 +221,7 @@ impl Draft<'_> {
         });
         steps.extend(hooks::step(host, HookPoint::BeforeApply));
         steps.extend(hooks::step(host, HookPoint::BeforeInstall));
+        steps.extend(self.sysinfo_when_committed(draft));
         if is_bootstrap && let Some(archive) = &self.request.restore {
             steps.push(Step::Restore {
                 paths: paths.clone(),

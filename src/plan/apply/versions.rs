@@ -50,7 +50,7 @@ fn shared(inputs: Inputs, purpose: Purpose, needs: &mut Vec<Need>) -> Option<Ver
     let left_behind = cluster
         .controllers()
         .find_map(|host| observed.facts(host.id)?.disk_version());
-    if purpose != Purpose::Apply && left_behind.is_some() {
+    if matches!(purpose, Purpose::Rebuild(_)) && left_behind.is_some() {
         return left_behind;
     }
     if observed.local.latest.is_none() {

@@ -58,6 +58,48 @@ mod on_a_lab_host {
     }
 
     #[tokio::test(flavor = "multi_thread")]
+    async fn live_files_are_relabelled_and_only_they_are_flushed() {
+        let rig = LabHost::boot("labels");
+        let host = Host::installed(&rig).await;
+        // As uutils' does, this sync waits for every file system unless it has -d.
+        rig.write(
+            "/usr/bin/sync",
+            "#!/bin/sh\n[ \"$1\" = -d ] || echo all >>/calls\necho sync \"$@\" >>/calls\n",
+            0o755,
+        );
+        rig.write(
+            "/usr/sbin/restorecon",
+            "#!/bin/sh\necho restorecon \"$@\" >>/calls\n",
+            0o755,
+        );
+        let place = StagedFile::beside("/srv/a b");
+        host.stage_at(&place, "new\n").await;
+        host.commit("t", vec![Change::Put(place)], None)
+            .await
+            .unwrap();
+        assert!(host.end("t", Verdict::RollBack).await);
+        let calls = rig.sh("cat /calls");
+        assert!(!calls.contains("all\n"), "{calls}");
+        assert_eq!(
+            calls
+                .matches("restorecon -i /srv/a b\nsync -d /srv/")
+                .count(),
+            2,
+            "{calls}"
+        );
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_change_with_no_timer_counts_as_started_once_k0s_has_started_by_itself() {
+        let rig = LabHost::boot("one way");
+        let host = Host::installed(&rig).await;
+        host.commit("t", Vec::new(), None).await.unwrap();
+        assert!(!host.facts(&[]).await.open_transaction.unwrap().restarted);
+        rig.sh("systemctl restart k0sworker");
+        assert!(host.facts(&[]).await.open_transaction.unwrap().restarted);
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
     async fn a_reset_kills_only_the_processes_of_its_pods() {
         let rig = LabHost::boot("processes");
         let host = Host::installed(&rig).await;

@@ -54,6 +54,7 @@ macro_rules! on_both {
 
 on_both!(
     looking_describes_files_and_changes_nothing,
+    preflight_finds_listeners_drop_ins_and_open_ports,
     staging_touches_no_live_file,
     a_download_is_verified,
     validation_asks_the_staged_binary,

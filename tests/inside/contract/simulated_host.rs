@@ -53,6 +53,7 @@ impl Rig for Sim {
 
     fn serve(&self, name: &str, text: &str) -> String {
         self.world().served.insert(name.to_owned(), text.to_owned());
+        self.world().hosts[0].taken_ports = vec![8080];
         format!("http://mirror/{name}")
     }
 

@@ -53,7 +53,7 @@ fn running_workers_wait_for_the_next_round() {
             given.change([3]);
         },
         &[
-            "stage h0 h1 h2: stage validate",
+            "stage h0 h1 h2: stage validate sysinfo",
             "write h3 h4: stage write",
             "bootstrap the cluster h0: commit restore restart health confirm | keep",
             "join h1: token commit restart health confirm stage write | keep",

@@ -3,7 +3,9 @@
 
 mod backups;
 mod fates;
+mod hops;
 mod objects;
+mod preflight;
 mod refusals;
 mod safeguards;
 mod settings;
@@ -14,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::sim::{Sim, block_on};
 use crate::config::select::Selector;
-use crate::config::{Cluster, HostId};
+use crate::config::{Cluster, HostId, PreflightCheck};
 use crate::digest::Digest;
 use crate::facts::resources::Node;
 use crate::facts::{Archive, Cause, HostFacts, Known, Observed};
@@ -31,6 +33,7 @@ pub struct Given {
     observed: Observed,
     command: Command,
     history: History,
+    skipped: Vec<PreflightCheck>,
     /// The facts of the same hosts before k0s was installed.
     bare: Observed,
 }
@@ -50,7 +53,8 @@ impl Given {
                 0,
                 &["controller", "controller", "controller", "worker", "worker"],
             );
-            let bare = sim.look().await.observed;
+            let mut bare = sim.look().await.observed;
+            bare.preflight.clear();
             sim.converge().await;
             sim.world().deploy(4);
             let restart = Command::Apply(Apply {
@@ -62,6 +66,7 @@ impl Given {
             });
             let mut observed = sim.preview(restart).await.observed;
             observed.local.kept = Known::Absent;
+            observed.deprecated_apis = Known::Is(Default::default());
             let command = Command::Apply(Apply::default());
             Self {
                 spec: sim.spec.clone(),
@@ -69,16 +74,17 @@ impl Given {
                 observed,
                 command,
                 history: History::default(),
+                skipped: Vec::new(),
                 bare,
             }
         })
     }
 
     fn cluster(&self) -> Cluster {
-        Cluster {
-            manifests: self.manifests.clone(),
-            ..crate::config::tests::cluster(&self.spec)
-        }
+        let mut cluster = crate::config::tests::cluster(&self.spec);
+        cluster.manifests.clone_from(&self.manifests);
+        cluster.options.skipped_preflight.extend(&self.skipped);
+        cluster
     }
 
     fn plan(&self) -> Plan {
@@ -170,6 +176,12 @@ impl Given {
             .and_modify(|health| *health = Default::default());
     }
 
+    fn runs(&mut self, host: usize, version: &str) {
+        let facts = self.facts(host);
+        facts.process.as_mut().unwrap().binary.tag = version.to_owned();
+        facts.files.get_mut("/usr/local/bin/k0s").unwrap().tag = version.to_owned();
+    }
+
     fn cut_off(&mut self, host: usize) {
         self.observed.hosts.insert(
             id(host),
@@ -202,6 +214,8 @@ fn word(step: &Step) -> String {
             Step::Stage(_) => "stage",
             Step::ReadVersion { .. } => "read-version",
             Step::Validate(_) => "validate",
+            Step::Sysinfo(_) => "sysinfo",
+            Step::ImportImages { .. } => "import",
             Step::NoteRevision { .. } => "note",
             Step::Gate(_) => "gate",
             Step::Checks(_) => "checks",
@@ -308,7 +322,12 @@ fn outline(plan: &Plan) -> Vec<String> {
     lines.extend(
         plan.needs
             .iter()
-            .filter(|need| !matches!(need, Need::KeptObjects(_) | Need::Orphans))
+            .filter(|need| {
+                !matches!(
+                    need,
+                    Need::KeptObjects(_) | Need::Orphans | Need::Preflight(_)
+                )
+            })
             .map(|need| format!("needs {need:?}")),
     );
     if let Then::Replan { after, .. } = plan.then {

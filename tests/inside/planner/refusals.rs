@@ -28,10 +28,6 @@ pub fn set_text(given: &mut Given, host: usize, path: &str, text: &str) {
         .insert(path.to_owned(), text.to_owned());
 }
 
-fn runs(given: &mut Given, host: usize, version: &str) {
-    given.facts(host).process.as_mut().unwrap().binary.tag = version.to_owned();
-}
-
 fn reset() -> Command {
     Command::Reset { keep: Vec::new() }
 }
@@ -285,7 +281,7 @@ fn of_versions() {
         (
             "controllers too far apart",
             |given| {
-                runs(given, 2, "v1.32.8+k0s.0");
+                given.runs(2, "v1.32.8+k0s.0");
                 given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
                 given.select(&[1]);
             },
@@ -302,7 +298,8 @@ fn of_versions() {
         (
             "a kubelet behind",
             |given| {
-                runs(given, 3, "v1.30.1+k0s.0");
+                given.runs(3, "v1.30.1+k0s.0");
+                given.select(&[0, 1, 2]);
                 given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
             },
             "more than 3 minor versions behind",

@@ -107,7 +107,7 @@ fn safeguards() {
                 given.apply().intent.canary = true;
             },
             &[
-                "stage h1 h2 h0 h3: stage validate",
+                "stage h1 h2 h0 h3: stage validate sysinfo",
                 "back up h0: backup",
                 "roll controllers h1 h2 h0: gate arm+commit restart health confirm | roll back",
                 "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",

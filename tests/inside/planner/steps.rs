@@ -131,7 +131,7 @@ fn upgrades() {
                 given.select(&[0, 1, 2, 3]);
             },
             &[
-                "stage h1 h2 h0 h3: stage validate",
+                "stage h1 h2 h0 h3: stage validate sysinfo",
                 "back up h0: backup",
                 "roll controllers h1 h2 h0: gate commit restart health confirm | one way",
                 "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
@@ -148,8 +148,8 @@ fn upgrades() {
                 given.hook(1, "upgrade.after");
             },
             &[
-                "stage h1: stage validate",
-                "roll controllers h1: gate upgrade.before gate arm+commit restart health confirm owed:upgrade.after | roll back",
+                "stage h1: stage validate sysinfo",
+                "roll controllers h1: gate upgrade.before gate arm+commit sysinfo restart health confirm owed:upgrade.after | roll back",
             ],
         ),
     ]);
@@ -228,7 +228,7 @@ fn installs() {
             "a new cluster",
             Given::start_bare,
             &[
-                "stage h0 h1 h2 h3 h4: stage validate",
+                "stage h0 h1 h2 h3 h4: stage validate sysinfo",
                 "bootstrap the cluster h0: commit restart health confirm | keep",
                 "join h1: token commit restart health confirm stage write | keep",
                 "join h2: token commit restart health confirm stage write | keep",
@@ -248,15 +248,15 @@ fn installs() {
                     .for_each(|point| given.hook(0, point));
             },
             &[
-                "stage h0: stage validate",
-                "bootstrap the cluster h0: commit apply.before install.before restore restart health confirm owed:install.after | keep",
+                "stage h0: stage validate sysinfo",
+                "bootstrap the cluster h0: commit apply.before install.before sysinfo restore restart health confirm owed:install.after | keep",
             ],
         ),
         (
             "a wiped controller leaves etcd first",
             |given| given.wipe(1),
             &[
-                "stage h1: stage validate",
+                "stage h1: stage validate sysinfo",
                 "join controllers h1: gate leave-etcd token commit restart health confirm stage write | keep",
             ],
         ),
@@ -268,7 +268,7 @@ fn installs() {
                 given.spec["options"]["wait"]["enabled"] = false.into();
             },
             &[
-                "stage h4: stage validate",
+                "stage h4: stage validate sysinfo",
                 "join workers h4: commit restart health confirm node | keep",
                 STATUS,
             ],
@@ -413,7 +413,7 @@ fn rounds() {
                 );
             },
             &[
-                "stage h3: stage-rest validate",
+                "stage h3: stage-rest validate sysinfo",
                 "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
@@ -473,7 +473,7 @@ fn other_commands() {
             "rebuild validates before it deletes",
             |given| given.command = rebuild(),
             &[
-                "stage h0 h1 h2 h3 h4: stage validate",
+                "stage h0 h1 h2 h3 h4: stage validate sysinfo",
                 "save kept objects",
                 "reset h3 h4: reset",
                 "reset h0 h1 h2: reset",
@@ -527,7 +527,7 @@ fn a_rebuild_keeps_its_downloads_through_the_reset() {
     given.start_bare();
     assert_eq!(
         outline(&given.plan())[0],
-        "stage h0 h1 h2 h3 h4: stage-rest validate"
+        "stage h0 h1 h2 h3 h4: stage-rest validate sysinfo"
     );
 }
 

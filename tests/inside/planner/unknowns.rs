@@ -206,7 +206,7 @@ fn what_is_blocked() {
                 given.spec["k0s"]["version"] = json!(null);
             },
             &[
-                "stage h0: stage validate",
+                "stage h0: stage validate sysinfo",
                 "bootstrap the cluster h0: commit restart health confirm | keep",
                 "needs LatestVersion",
             ],

@@ -1,11 +1,11 @@
-//! What `observe.sh` and `health.sh` print on a simulated host.
+//! What `observe.sh`, `preflight.sh` and `health.sh` print on a simulated host.
 
 use tokio::time::Instant;
 
-use super::host::{BINARY, File, Process, START_TIME, STATE, version_in};
+use super::host::{BINARY, File, Process, START_TIME, STATE, Transaction, version_in};
 use super::world::{World, address};
 use crate::digest::Digest;
-use crate::facts::InstallPaths;
+use crate::facts::{Destination, InstallPaths};
 
 pub fn section(name: &str, body: &str) -> String {
     format!("\nB {name}\n{body}")
@@ -19,11 +19,11 @@ fn environ(process: &Process) -> String {
         .collect()
 }
 
-fn row(path: &str, text: &str, mode: u32, owner: &str, written: u64) -> String {
+fn row(path: &str, text: &str, tag: &str, mode: u32, owner: &str, written: u64) -> String {
     let tag = if path == BINARY || path.ends_with("/exe") {
         version_in(text).unwrap_or_default()
     } else {
-        ""
+        tag
     };
     let digest = Digest::of(text);
     format!(
@@ -54,6 +54,10 @@ impl World {
             ),
         ];
         let open = host.transaction.as_ref();
+        let running = host.process.as_ref().map(|process| process.id);
+        let has_started_for_good = |open: &Transaction| {
+            open.delay.is_none() && open.before.is_some() && open.before != running
+        };
         let switches = [
             ("etcd", host.joined && service == "k0scontroller"),
             ("ca-key", host.files.contains_key("/var/lib/k0s/pki/ca.key")),
@@ -62,7 +66,10 @@ impl World {
             ("tokens", !host.tokens.is_empty()),
             ("resetting", host.half_reset),
             ("timer", open.is_some_and(|open| open.timer.is_some())),
-            ("restarted", open.is_some_and(|open| open.restarted)),
+            (
+                "restarted",
+                open.is_some_and(|open| open.restarted || has_started_for_good(open)),
+            ),
             ("disarmed", open.is_some_and(|open| open.disarmed)),
         ];
         lines.extend(
@@ -96,6 +103,7 @@ impl World {
                 row(
                     path,
                     &file.text,
+                    &file.tag,
                     file.mode,
                     &file.owner,
                     self.seconds(i, file.written),
@@ -131,11 +139,57 @@ impl World {
             );
             out += &section("text /proc/7/cmdline", &process.argv.join("\0"));
             out += &section("text /proc/7/environ", &environ(process));
-            rows += &row("/proc/7/exe", &process.binary, 0o750, "root", 0);
+            rows += &row("/proc/7/exe", &process.binary, "", 0o750, "root", 0);
         } else {
             out += &section("service", "MainPID=0\nActiveState=inactive\nSubState=dead");
         }
         out + &section("files", &rows) + &section("end", "")
+    }
+
+    pub fn preflight(&self, i: usize, destinations: &[Destination]) -> String {
+        let host = &self.hosts[i];
+        let cgroup = if host.has_cgroup_v1 {
+            "cgroup-v1=yes\n"
+        } else {
+            ""
+        };
+        let service = if host.service().is_some() {
+            "service=yes"
+        } else {
+            ""
+        };
+        let mut out = format!("B\n{}", section("host", &format!("{cgroup}{service}")));
+        let listeners = host
+            .taken_ports
+            .iter()
+            .map(|port| format!("LISTEN 0 9 *:{port} *:* users:((\"busybox\"))\n"));
+        if host.service().is_none() {
+            out += &section("listeners", &listeners.collect::<String>());
+        }
+        for (path, file) in &host.files {
+            if path.starts_with("/etc/k0s/containerd.d/") && path.ends_with(".toml") {
+                out += &section(&format!("drop-in {path}"), &file.text);
+            }
+        }
+        let connect = |to: &Destination| {
+            let listens = match (0..self.hosts.len()).find(|other| address(*other) == to.address) {
+                Some(other) => {
+                    self.hosts[other].is_up() || self.hosts[other].taken_ports.contains(&to.port)
+                }
+                None => to.address != "127.0.0.1" || host.taken_ports.contains(&to.port),
+            };
+            let outcome = if listens {
+                "0|"
+            } else {
+                "1|Connection refused"
+            };
+            format!("{}|{}|{outcome}\n", to.address, to.port)
+        };
+        out += &section(
+            "connections",
+            &destinations.iter().map(connect).collect::<String>(),
+        );
+        out + &section("end", "")
     }
 
     pub fn health(&self, i: usize) -> String {

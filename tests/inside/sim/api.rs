@@ -121,6 +121,7 @@ impl World {
             &path.split('/').skip(1).collect::<Vec<&str>>()[..],
         ) {
             ("GET", ["readyz"]) => (200, json!({})),
+            ("GET", [.., "daemonsets"]) => (200, self.list_daemon_sets()),
             ("GET", [.., "nodes"]) => (
                 200,
                 json!({"items": self.nodes.keys().filter_map(|name| self.node(name)).collect::<Value>()}),
@@ -130,7 +131,7 @@ impl World {
                 self.patch_node(name, &serde_json::from_str(&request.body).unwrap())
             }
             ("DELETE", [.., "nodes", name]) => found(self.nodes.remove(*name)),
-            ("GET", [.., "leases", name]) if name.starts_with("k0s-worker-config") => (
+            ("GET", [.., "leases", name]) if name.starts_with("k0s-") => (
                 200,
                 json!({"spec": {"renewTime": (self.epoch.elapsed().as_secs() / 5).to_string()}}),
             ),
@@ -202,6 +203,13 @@ impl World {
                     status: 200,
                     retry_after: None,
                     body: self.pod_events(&request.path).into_bytes(),
+                });
+            }
+            false if self.api_is_ready(host) && request.path == "/metrics" => {
+                return Ok(Response {
+                    status: 200,
+                    retry_after: None,
+                    body: self.metrics.clone().into_bytes(),
                 });
             }
             false if self.api_is_ready(host) => self.kubernetes(request),

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::config::Environment;
 use crate::host::Holder;
-use crate::plan::Change;
+use crate::plan::{Bundle, Change};
 use crate::systemd;
 
 pub const BINARY: &str = "/usr/local/bin/k0s";
@@ -25,6 +25,8 @@ pub struct File {
     pub mode: u32,
     pub owner: String,
     pub written: Instant,
+    /// What was recorded of a download.
+    pub tag: String,
 }
 
 pub struct Process {
@@ -67,6 +69,13 @@ pub struct Host {
     pub broken: bool,
     /// When a hook's `sleep` ends.
     pub sleeps_until: Option<Instant>,
+    pub has_cgroup_v1: bool,
+    /// The ports that another program listens on.
+    pub taken_ports: Vec<u16>,
+    /// The bundles that containerd has loaded, by their text.
+    pub images: BTreeSet<String>,
+    /// The version that last started on it.
+    pub last_version: Option<String>,
     pub joined: bool,
     pub half_reset: bool,
     pub noted: String,
@@ -140,6 +149,7 @@ impl Host {
             mode,
             owner: "root".to_owned(),
             written: Instant::now(),
+            tag: String::new(),
         };
         self.files.insert(path.to_owned(), file);
     }
@@ -171,6 +181,32 @@ impl Host {
             .get(path)
             .map(|file| file.text.clone())
             .ok_or(format!("{path}: no such file"))
+    }
+
+    pub fn sysinfo(&self, binary: &str) -> Said {
+        self.text(binary)?;
+        let resolves = self
+            .text("/etc/hosts")
+            .ok()
+            .is_none_or(|hosts| hosts.contains("localhost"));
+        let verdict = if resolves {
+            "[127.0.0.1] (pass)"
+        } else {
+            "error: no such host"
+        };
+        Ok(format!("Name resolution: localhost: {verdict}\n"))
+    }
+
+    pub fn import(&mut self, bundle: &Bundle) -> Result<(), String> {
+        if bundle.is_discarded && !self.files.contains_key(&bundle.staged) {
+            return Ok(());
+        }
+        self.process.as_ref().ok_or("containerd does not run")?;
+        self.images.insert(self.text(&bundle.staged)?);
+        if bundle.is_discarded {
+            self.files.remove(&bundle.staged);
+        }
+        Ok(())
     }
 
     pub fn write_pki(&mut self) {

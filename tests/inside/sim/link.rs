@@ -100,6 +100,8 @@ impl Machine for Link {
                 | Op::Health { .. }
                 | Op::Journal { .. }
                 | Op::Validate { .. }
+                | Op::Preflight(_)
+                | Op::Sysinfo { .. }
                 | Op::Fetch { .. }
                 | Op::Read(_)
                 | Op::Kubectl { .. }

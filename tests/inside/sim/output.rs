@@ -164,7 +164,8 @@ fn errors() {
         }),
         ("a lock", |sim| sim.world().steal_lock(0)),
         ("a skipped minor", |sim| {
-            sim.spec["k0s"]["version"] = "v1.36.1+k0s.0".into()
+            sim.spec["k0s"]["version"] = "v1.36.1+k0s.0".into();
+            sim.spec["hosts"][0]["k0sDownloadURL"] = "http://mirror/k0s".into();
         }),
         ("another storage", |sim| {
             sim.spec["k0s"]["config"]["spec"]["storage"] =

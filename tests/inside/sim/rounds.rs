@@ -9,7 +9,7 @@ use crate::plan::saved::{Invocation, Saved};
 use crate::plan::{Approval, Command};
 use crate::report::failure;
 
-async fn save(sim: &Sim) -> Saved {
+pub async fn save(sim: &Sim) -> Saved {
     let Planned { observed, plan } = sim.look().await;
     Saved::new(
         Invocation::default(),

@@ -90,6 +90,9 @@ impl World {
     }
 
     pub fn start(&mut self, i: usize) {
+        if self.hosts[i].service().is_some() {
+            self.judge_versions(i);
+        }
         self.stop(i);
         let host = &self.hosts[i];
         let Some(service) = host.service() else {
@@ -216,9 +219,12 @@ impl World {
         Ok(())
     }
 
-    /// The mirror has k0s under each version's name, and what a test has put there.
+    /// The mirror has k0s under each version's name, its images under `images-` and that, and what a test has put there.
     fn download(&self, url: &str) -> Option<String> {
         let name = url.rsplit('/').next()?.replace("%2B", "+");
+        if let Some(version) = name.strip_prefix("images-") {
+            return Some(format!("images {version}"));
+        }
         self.served
             .get(&name)
             .cloned()
@@ -254,6 +260,13 @@ impl World {
             &String::from_utf8_lossy(&bytes),
             file.access.mode,
         );
+        if matches!(file.payload, Payload::Url { .. }) {
+            host.files
+                .get_mut(&file.place.staged)
+                .unwrap()
+                .tag
+                .clone_from(&file.tag);
+        }
         if !file.access.owner.is_empty() {
             host.files
                 .get_mut(&file.place.staged)
@@ -269,6 +282,7 @@ impl World {
         self.stop(i);
         let host = &mut self.hosts[i];
         (host.half_reset, host.joined, host.transaction) = (true, false, None);
+        host.last_version = None;
         if wipe.owes_hook {
             host.write(&format!("{STATE}/owed.reset.after"), "1\n", 0o600);
         }
@@ -348,6 +362,8 @@ impl World {
         match op {
             Op::Observe { paths, .. } => return Ok(self.observe(i, paths)),
             Op::Health { .. } => return Ok(self.health(i)),
+            Op::Preflight(destinations) => return Ok(self.preflight(i, destinations)),
+            Op::Sysinfo { binary, .. } => return host.sysinfo(binary),
             Op::Journal { .. } => {
                 return Ok("starting\nError: BAD is set\nError: BAD is set\n".to_owned());
             }
@@ -440,11 +456,19 @@ impl World {
                 self.require_api(i)?;
                 std::fs::write(path, archive()).unwrap();
             }
-            Op::Backup { into: None, .. } => {
+            Op::ImportImages(bundle) => host.import(bundle)?,
+            Op::Backup {
+                into: None, hop, ..
+            } => {
                 self.require_api(i)?;
-                let path = format!("{STATE}/before-upgrade.tar.gz");
-                self.hosts[i].write(&path, "archive", 0o600);
-                return Ok(path);
+                let version = self.hosts[i].process.as_ref().unwrap().version().to_owned();
+                for name in ["upgrade", hop.as_deref().unwrap_or("upgrade")] {
+                    self.hosts[i].write(&format!("{STATE}/before-{name}.tar.gz"), &version, 0o600);
+                }
+                return Ok(format!(
+                    "{STATE}/before-{}.tar.gz",
+                    hop.as_deref().unwrap_or("upgrade")
+                ));
             }
             Op::Restore { archive, .. } => self.restore(i, archive)?,
             Op::Kubectl { arguments, .. } => {

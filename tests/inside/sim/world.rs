@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::host::Host;
+use super::host::{BINARY, Host};
 use super::objects::Objects;
 use super::pod_api::Watch;
 use super::pods::{App, Pod};
+use super::versions::DaemonSet;
 use crate::exec::{Driver, Stop};
 use crate::host::{Holder, Verdict};
 use crate::plan::Command;
@@ -78,7 +79,8 @@ pub struct Run {
     has_bad_config: bool,
     /// Whether a fault has cost the quorum. No controller can then prove a change alone.
     has_lost_quorum: bool,
-    restarted: BTreeSet<usize>,
+    /// With the binary that each restart was for.
+    restarted: BTreeSet<(usize, String)>,
     pub api_restarted_at: Option<Instant>,
     /// The hosts that it has started with a bad change, and whether that can be rolled back.
     given_bad_change: BTreeMap<usize, bool>,
@@ -94,6 +96,9 @@ pub struct World {
     pub pods: BTreeMap<String, Pod>,
     pub objects: Objects,
     pub apps: BTreeMap<String, App>,
+    pub daemon_set: Option<DaemonSet>,
+    pub has_stuck_daemon_set: bool,
+    pub metrics: String,
     pub watch: Watch,
     pub full_pod_lists: usize,
     pub refuses_probes: bool,
@@ -139,6 +144,9 @@ impl World {
             pods: BTreeMap::new(),
             objects: Objects::default(),
             apps: BTreeMap::new(),
+            daemon_set: None,
+            has_stuck_daemon_set: false,
+            metrics: String::new(),
             watch: Watch::default(),
             full_pod_lists: 0,
             refuses_probes: false,
@@ -207,6 +215,11 @@ impl World {
         }
     }
 
+    pub fn keeps(&self, host: usize) -> bool {
+        let kept = self.run.as_ref().and_then(|run| run.kept.as_ref());
+        kept.is_none_or(|kept| kept.contains(&host))
+    }
+
     pub fn interrupt(&self) {
         self.run.as_ref().unwrap().stop.request();
     }
@@ -246,7 +259,9 @@ impl World {
     /// A restart on muster's own orders has to be a safe one.
     pub fn judge_restart(&mut self, i: usize, is_reboot: bool) {
         let Some(run) = &mut self.run else { return };
-        let is_first = run.restarted.insert(i);
+        let is_first = run
+            .restarted
+            .insert((i, self.hosts[i].files[BINARY].text.clone()));
         if self.members.contains(&i) {
             run.api_restarted_at = Some(Instant::now());
         }
@@ -412,6 +427,7 @@ impl World {
             }
             self.register(i);
         }
+        self.update_daemon_set();
         self.run_workloads();
     }
 

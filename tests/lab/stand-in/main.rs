@@ -119,6 +119,23 @@ fn serve(controller: bool, arguments: &[&str]) -> Result {
     }
 }
 
+/// Two of k0s's probes, in its words.
+fn sysinfo(worker: bool) -> Result {
+    let resolves = read("/etc/hosts")?.contains("localhost");
+    let is_too_old = worker && release() >= (35, 4) && !exists("/sys/fs/cgroup/cgroup.controllers");
+    if !resolves {
+        println!("Name resolution: localhost: error: lookup localhost: no such host");
+    }
+    if is_too_old {
+        println!("  Control Groups: version 1 (rejected: cgroup v1 is not supported)");
+    }
+    if resolves && !is_too_old {
+        Ok(())
+    } else {
+        Err("sysinfo failed".into())
+    }
+}
+
 fn dispatch(arguments: &[&str]) -> Result {
     match arguments {
         ["version"] => println!("{}", version()),
@@ -146,6 +163,18 @@ fn dispatch(arguments: &[&str]) -> Result {
                 .args(rest)
                 .exec()
                 .into());
+        }
+        ["ctr", rest @ ..] => {
+            let own = ["-a", worker::SOCKET, "-n", "k8s.io"];
+            return Err(Command::new("/opt/lab/bin/ctr")
+                .args(own)
+                .args(rest)
+                .exec()
+                .into());
+        }
+        ["sysinfo", rest @ ..] => {
+            let flags = Flags::plain(rest, &["controller", "worker", "data-dir"])?;
+            sysinfo(flags.is_on("worker"))?
         }
         ["light-kubelet", data_dir, node] => light::kubelet(data_dir, node)?,
         other => return Err(format!("unknown command {other:?} for \"k0s\"").into()),

@@ -7,7 +7,7 @@ use crate::flags::Flags;
 use crate::supervisor::{arguments, supervise};
 use crate::{Result, exists, hostname, light, pki, read, release, retry, run, token, write};
 
-const SOCKET: &str = "/run/k0s/containerd.sock";
+pub const SOCKET: &str = "/run/k0s/containerd.sock";
 const BOOTSTRAP: &str = "/run/k0s/kubelet-bootstrap.conf";
 
 /// The API as the joined node.

@@ -82,9 +82,28 @@ fn storage(draft: &Draft, notes: &mut Notes) {
     }
 }
 
+/// Only the controllers may restart, as that is how etcd gets a larger quota.
+fn full_etcd(draft: &Draft, notes: &mut Notes) {
+    if !draft.inputs.observed.control_plane.is_full() {
+        return;
+    }
+    let problem = "etcd has the alarm NOSPACE, and takes no write. Compact and defragment it, or raise its \
+                   `quota-backend-bytes`; then run `etcdctl alarm disarm`";
+    let writes = draft.changed().any(|one| {
+        let only_restarts = one.host.role.is_controller() && one.plan.action == Action::Restart;
+        one.plan.action.is_disruptive() && (!only_restarts || one.plan.drain)
+    });
+    if writes {
+        notes.refuse_all(problem);
+    } else {
+        notes.warn_all(problem);
+    }
+}
+
 pub(super) fn check(draft: &Draft, notes: &mut Notes) {
     strangers(draft, notes);
     left_out(draft, notes);
     budget(draft, notes);
     storage(draft, notes);
+    full_etcd(draft, notes);
 }

@@ -22,7 +22,7 @@ fn play(draft: &HostDraft, seat: Seat, topology: Topology, quorum: &mut Quorum) 
             verdict = quorum.verdict(id, Disruption::Restart);
             quorum.assume_up(id);
         }
-        Wave::JoinControllers => {
+        Wave::JoinControllers | Wave::JoinControllersLate => {
             if topology.has_etcd && quorum.others_up(id) + seats < quorum.voters {
                 verdict = Verdict::Unsafe(
                     "etcd takes no new member while one of its members is down".to_owned(),

@@ -13,7 +13,7 @@ use crate::render::{Desired, File, Kind, Source};
 use crate::systemd::Unit;
 use crate::text::some_of;
 
-const MIB: u64 = 1 << 20;
+pub(super) const MIB: u64 = 1 << 20;
 /// Room asked for a k0s binary whose size is not known before it is downloaded.
 const DOWNLOAD_SIZE: u64 = 300 * MIB;
 
@@ -105,7 +105,7 @@ fn immutable(Target { facts, desired, .. }: &Target, node: Option<&Node>) -> Vec
     found.0
 }
 
-fn size(file: &File) -> u64 {
+pub(super) fn size(file: &File) -> u64 {
     match &file.source {
         Source::Text(text) => text.len() as u64,
         Source::Local { size, .. } => *size,

@@ -5,12 +5,55 @@ mod cluster;
 mod controllers;
 mod host;
 mod identity;
+mod machine;
+mod network;
 mod settings;
 mod skew;
+mod sysinfo;
+mod upgrade;
+mod verdict;
 
 pub(super) use host::check as check_host;
 
+use std::collections::BTreeMap;
+
 use super::Draft;
+use crate::config::HostId;
+use crate::facts::Destination;
+use crate::plan::{Need, Notes, Replan};
+
+/// Asks the hosts that are about to get a version, and those that have to reach them.
+fn check_machines(draft: &Draft, notes: &mut Notes) -> Vec<Need> {
+    // A rebuild has asked before its first deletion, and a refusal now would leave no cluster.
+    if draft.inputs.history.has(Replan::HostsReset) {
+        return Vec::new();
+    }
+    let routes = network::routes(draft);
+    let mut asked: BTreeMap<HostId, Vec<Destination>> = BTreeMap::new();
+    let mut needs = Vec::new();
+    for one in draft.hosts.iter().filter(|one| one.gets_version()) {
+        asked.insert(one.host.id, Vec::new());
+        machine::check(draft, one, notes, &mut needs);
+    }
+    for route in &routes {
+        asked
+            .entry(route.from.host.id)
+            .or_default()
+            .push(route.to.clone());
+        network::check(draft, route, notes);
+    }
+    let answers = &draft.inputs.observed.preflight;
+    for id in asked.keys() {
+        if let Some(cause) = answers.get(id).and_then(|answer| answer.cause()) {
+            notes.refuse(&draft.inputs.cluster[*id], cause.to_string());
+        }
+    }
+    asked.retain(|id, _| !answers.contains_key(id));
+    if !asked.is_empty() {
+        needs.push(Need::Preflight(asked));
+    }
+    needs
+}
 
 /// The checks that need every host's action.
 pub(super) fn check(draft: &mut Draft) {
@@ -20,6 +63,9 @@ pub(super) fn check(draft: &mut Draft) {
     cluster::check(draft, &mut notes);
     settings::check(draft, &mut notes);
     backups::check(draft, &mut notes);
+    let mut needs = check_machines(draft, &mut notes);
+    needs.extend(upgrade::check(draft, &mut notes));
+    draft.needs.extend(needs);
     draft.notes = notes;
     controllers::check(draft);
 }

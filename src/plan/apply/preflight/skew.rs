@@ -3,11 +3,9 @@
 use crate::config::Host;
 use crate::facts::Observed;
 use crate::k0s::Version;
+use crate::k0s::requirements::KUBELET_LAG;
 use crate::plan::apply::{Draft, HostDraft};
 use crate::plan::{Action, Intent, Notes};
-
-/// How many minor versions a kubelet may be behind the API servers.
-const KUBELET_LAG: u32 = 3;
 
 /// One host's version before the run and after it.
 struct Move<'a> {
@@ -27,21 +25,28 @@ struct Controllers {
     any_moves: bool,
 }
 
-fn running_version(host: &Host, observed: &Observed) -> Option<Version> {
-    observed
+/// Once the hops are done, if there are any.
+fn running_version(host: &Host, draft: &Draft) -> Option<Version> {
+    let facts = draft
+        .inputs
+        .observed
         .facts(host.id)
-        .filter(|facts| facts.joined())?
-        .version()
+        .filter(|facts| facts.joined())?;
+    draft
+        .version_after_hops(host.id)
+        .cloned()
+        .or(facts.version())
 }
 
 fn kubelet_version(draft: &HostDraft, observed: &Observed) -> Option<Version> {
     let node = observed.node(draft.plan.node.as_deref()?);
-    node.value()?.status.node_info.kubelet_version.parse().ok()
+    node.value()?.kubelet_version()
 }
 
 impl<'a> Move<'a> {
-    fn of(draft: &HostDraft<'a>, observed: &Observed) -> Option<Self> {
-        let from = running_version(draft.host, observed);
+    fn of(draft: &HostDraft<'a>, whole: &Draft) -> Option<Self> {
+        let observed = whole.inputs.observed;
+        let from = running_version(draft.host, whole);
         let to = draft
             .plan
             .version
@@ -121,7 +126,7 @@ fn controllers(draft: &Draft, moves: &[Move]) -> Option<Controllers> {
         .inputs
         .cluster
         .controllers()
-        .filter_map(|host| running_version(host, draft.inputs.observed));
+        .filter_map(|host| running_version(host, draft));
     Some(Controllers {
         lowest_ever: running.map(|version| version.minor).fold(lowest, u32::min),
         lowest,
@@ -135,9 +140,7 @@ pub(super) fn check(draft: &Draft, notes: &mut Notes) {
         .hosts
         .iter()
         .filter(|one| one.plan.action != Action::Remove);
-    let moves: Vec<Move> = staying
-        .filter_map(|one| Move::of(one, draft.inputs.observed))
-        .collect();
+    let moves: Vec<Move> = staying.filter_map(|one| Move::of(one, draft)).collect();
     let Some(controllers) = controllers(draft, &moves) else {
         return;
     };

@@ -174,3 +174,62 @@ pub async fn a_write_needs_no_restart(rig: &impl Rig) {
         (process, Some("1,noted".to_owned()))
     );
 }
+
+pub async fn preflight_finds_listeners_drop_ins_and_open_ports(rig: &impl Rig) {
+    let host = Host(rig.machine());
+    let drop_in = "/etc/k0s/containerd.d/it's *.toml";
+    rig.write(drop_in, "version = 2\n", 0o600);
+    rig.serve("page", "");
+    let to = |port| Destination {
+        address: "127.0.0.1".to_owned(),
+        port,
+    };
+    let ask =
+        async || answer::preflight(&host.ok(Op::Preflight(vec![to(8080), to(9)])).await).unwrap();
+    let facts = ask().await;
+    assert_eq!(facts.drop_ins[drop_in], "version = 2\n");
+    assert_eq!(
+        facts.connections,
+        [(to(8080), Reach::Connected), (to(9), Reach::Refused)].into()
+    );
+    let server = Listener {
+        address: None,
+        port: 8080,
+        program: Some("busybox".to_owned()),
+    };
+    assert!(facts.listeners.contains(&server) && !facts.has_service);
+
+    Host::installed(rig).await;
+    let facts = ask().await;
+    assert!(facts.has_service && facts.listeners.is_empty());
+    rig.write("/etc/hosts", "", 0o644);
+    let sysinfo = Op::Sysinfo {
+        binary: BINARY.to_owned(),
+        role: Role::Worker,
+        data_dir: ODD.to_owned(),
+    };
+    let report = String::from_utf8(host.twice(sysinfo).await).unwrap();
+    assert_eq!(
+        requirements::rejections(&report),
+        ["Name resolution: localhost: error: no such host"]
+    );
+
+    let staged = StagedFile::beside(ODD).staged;
+    let bundle = Bundle {
+        paths: paths(),
+        staged,
+        architecture: "amd64".to_owned(),
+        is_discarded: true,
+    };
+    host.put(ODD, "images").await;
+    host.twice(Op::ImportImages(bundle.clone())).await;
+    assert!(!rig.has_hidden_files());
+    host.fails(
+        Op::ImportImages(Bundle {
+            is_discarded: false,
+            ..bundle
+        }),
+        "",
+    )
+    .await;
+}

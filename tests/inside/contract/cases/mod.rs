@@ -17,13 +17,13 @@ use super::{OnDisk, Rig};
 use crate::config::{Environment, HookPoint, HostId};
 use crate::digest::Digest;
 use crate::exec::Driver;
-use crate::facts::{HostFacts, InstallPaths};
+use crate::facts::{Destination, HostFacts, InstallPaths, Listener, Reach};
 use crate::host::answer::{self, Remains};
 use crate::host::{self, Attempt, Holder, HostError, Machine, Op, Payload, Transfer, Verdict};
-use crate::k0s::Role;
+use crate::k0s::{Role, requirements};
 use crate::observe;
 use crate::plan::{
-    Apply, Approval, Change, Command, Commit, Request, RevisionNote, StagedFile, Wipe,
+    Apply, Approval, Bundle, Change, Command, Commit, Request, RevisionNote, StagedFile, Wipe,
 };
 use crate::render::Access;
 
@@ -35,6 +35,8 @@ pub const ENV: &str = "/etc/k0s/k0sworker.env";
 const STATE_JSON: &str = "/var/lib/muster/state.json";
 /// As much of k0s as the scripts need.
 const K0S: &str = "#!/bin/sh\ncase $1 in\nversion) echo v1.34.3+k0s.0 ;;\nconfig) ! grep 'not a range' \"$4\" ;;\n\
+    sysinfo) grep -q localhost /etc/hosts || { echo 'Name resolution: localhost: error: no such host'; exit 1; } ;;\n\
+    ctr) test -e \"$6\" ;;\n\
     *) [ \"$2\" = --help ] || { echo starting; exec sleep 9999; } ;;\nesac\n";
 const UNIT_TEXT: &str = "[Service]\nEnvironmentFile=/etc/k0s/k0sworker.env\nExecStart=/usr/local/bin/k0s worker --token-file=/none\n\
     [Install]\nWantedBy=multi-user.target\n";

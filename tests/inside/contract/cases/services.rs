@@ -212,13 +212,21 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
         .twice(Op::Backup {
             paths: paths.clone(),
             into: None,
+            hop: Some("v1.35".to_owned()),
         })
         .await;
-    assert!(rig.file(String::from_utf8(left).unwrap().trim()).is_some());
+    assert_eq!(left.trim_ascii(), b"/var/lib/muster/before-v1.35.tar.gz");
+    for name in ["v1.35", "upgrade"] {
+        assert!(
+            rig.file(&format!("/var/lib/muster/before-{name}.tar.gz"))
+                .is_some()
+        );
+    }
     let archive = tempfile::NamedTempFile::new().unwrap();
     let backup = Op::Backup {
         paths: paths.clone(),
         into: Some(archive.path().to_owned()),
+        hop: None,
     };
     let _ = timeout(Duration::from_millis(50), host.0.run(&backup)).await;
     host.0.cancel().await.unwrap();

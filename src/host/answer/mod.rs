@@ -1,6 +1,10 @@
 //! Reads what the scripts print.
 
+mod preflight;
+
 use std::collections::BTreeMap;
+
+pub use preflight::preflight;
 
 use super::sections::Sections;
 use crate::config::HookPoint;

@@ -1,0 +1,123 @@
+//! The TCP ports that k0s and its components listen on.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use serde_json::Value;
+
+use super::config::{self, Storage};
+use super::{Flags, Role};
+
+const ETCD_CLIENTS: u16 = 2379;
+const ETCD_PEERS: u16 = 2380;
+
+/// What listens on a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Server {
+    Api,
+    /// k0s's own API, through which controllers join.
+    Join,
+    Konnectivity,
+    EtcdClients,
+    EtcdPeers,
+    Kubelet,
+}
+
+impl Server {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Api => "the Kubernetes API",
+            Self::Join => "k0s's join API",
+            Self::Konnectivity => "konnectivity",
+            Self::EtcdClients | Self::EtcdPeers => "etcd",
+            Self::Kubelet => "the kubelet",
+        }
+    }
+}
+
+/// One listening socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Port {
+    pub server: Server,
+    pub number: u16,
+    /// Absent for every address.
+    pub address: Option<IpAddr>,
+}
+
+fn number(value: &Value, default: u16) -> u16 {
+    value
+        .as_u64()
+        .and_then(|number| number.try_into().ok())
+        .unwrap_or(default)
+}
+
+fn address(config: &Value, pointer: &str) -> Option<IpAddr> {
+    config::text(config, pointer)?.parse().ok()
+}
+
+/// None where `extraArgs` moves them.
+fn of_etcd(config: &Value) -> Vec<Port> {
+    let arguments = &config["spec"]["storage"]["etcd"]["extraArgs"];
+    let mut ports = Vec::new();
+    if arguments["listen-client-urls"].is_null() {
+        ports.push(Port {
+            server: Server::EtcdClients,
+            number: ETCD_CLIENTS,
+            address: Some(Ipv4Addr::LOCALHOST.into()),
+        });
+    }
+    if arguments["listen-peer-urls"].is_null() {
+        ports.push(Port {
+            server: Server::EtcdPeers,
+            number: ETCD_PEERS,
+            address: address(config, config::PEER_ADDRESS),
+        });
+    }
+    ports
+}
+
+/// The ports of a controller with this k0s.yaml.
+pub fn of_controller(role: Role, flags: &Flags, config: &Value) -> Vec<Port> {
+    let spec = &config["spec"];
+    let mut bound = None;
+    if spec["api"]["onlyBindToAddress"] == true {
+        bound = address(config, config::API_ADDRESS);
+    }
+    let mut ports = vec![Port {
+        server: Server::Api,
+        number: config::api_port(config),
+        address: bound,
+    }];
+    if role != Role::Single && !flags.disables("control-api") {
+        ports.push(Port {
+            server: Server::Join,
+            number: number(&spec["api"]["k0sApiPort"], 9443),
+            address: bound,
+        });
+    }
+    if role != Role::Single && !flags.disables("konnectivity-server") {
+        ports.push(Port {
+            server: Server::Konnectivity,
+            number: number(&spec["konnectivity"]["agentPort"], 8132),
+            address: None,
+        });
+    }
+    if Storage::of(config, role) == Storage::Etcd {
+        ports.extend(of_etcd(config));
+    }
+    ports
+}
+
+/// The port of a kubelet with this worker profile.
+pub fn of_kubelet(flags: &Flags, profile: &Value) -> Port {
+    let port = flags
+        .kubelet_arg("--port")
+        .and_then(|port| port.parse().ok());
+    let bound = flags
+        .kubelet_arg("--address")
+        .or(profile["address"].as_str());
+    Port {
+        server: Server::Kubelet,
+        number: port.unwrap_or(number(&profile["port"], 10250)),
+        address: bound.and_then(|address| address.parse().ok()),
+    }
+}

@@ -1,0 +1,69 @@
+//! The file as it holds for one hop. Its edits go with the first hop, but for those that wait for the last.
+
+use serde_json::Value;
+
+use super::Hop;
+use crate::config::{Binary, Cluster, HookPoint, Host};
+use crate::facts::HostFacts;
+use crate::k0s::{config as k0s_config, requirements, table};
+use crate::plan::apply::Draft;
+
+/// The parts of k0s.yaml that are written for the last version's kubelets and system pods.
+const HELD: [&str; 2] = ["/spec/workerProfiles", "/spec/images"];
+
+fn hold_back(config: &mut Value, in_use: &Value) {
+    for pointer in HELD {
+        let old = in_use.pointer(pointer).unwrap_or_default();
+        if old != config.pointer(pointer).unwrap_or_default() {
+            k0s_config::set(config, pointer, old.clone());
+        }
+    }
+}
+
+impl Hop<'_> {
+    /// Where a host gets this version; `None` if the file gives it no way.
+    pub(super) fn binary_for(&self, host: &Host, facts: &HostFacts) -> Option<Binary> {
+        match (&host.binary, self.via.and_then(|via| via.binary.as_ref())) {
+            _ if facts.disk_version().as_ref() == Some(&self.version) => Some(Binary::Existing),
+            (Binary::Existing, _) => None,
+            (_, Some(path)) => Some(Binary::Local(path.clone())),
+            (own, None) => own.names_the_version().then(|| own.clone()),
+        }
+    }
+}
+
+pub(super) fn narrowed(draft: &Draft, hop: &Hop) -> Cluster {
+    let mut cluster = draft.inputs.cluster.clone();
+    cluster.version = Some(hop.version.clone());
+    if let (Some(config), Some(in_use)) = (&mut cluster.k0s_config, draft.served.configs().next()) {
+        hold_back(config, in_use);
+    }
+    let mut versions = draft
+        .hosts
+        .iter()
+        .filter_map(|one| one.plan.version.as_ref());
+    let awaits_containerd_2 = !requirements::has_containerd_2(&hop.version)
+        && versions.any(requirements::has_containerd_2);
+    for host in cluster
+        .hosts
+        .iter_mut()
+        .filter(|host| hop.hosts.contains(&host.id))
+    {
+        let facts = draft.inputs.observed.facts(host.id);
+        if let Some(binary) = facts.and_then(|facts| hop.binary_for(host, facts)) {
+            host.binary = binary;
+        }
+        // A controller that is leaving stays within a minor version of the others until it does.
+        host.reset = false;
+        host.flags = table::known_to(&hop.version, &host.flags);
+        host.hooks.remove(&HookPoint::AfterApply);
+        if awaits_containerd_2 {
+            host.files
+                .retain(|file| !requirements::is_containerd_drop_in(&file.path));
+        }
+        // A download that is pinned to a digest is the last version's.
+        host.files
+            .retain(|file| file.sha256.is_none() || !file.content.names_the_version());
+    }
+    cluster
+}

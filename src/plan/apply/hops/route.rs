@@ -1,0 +1,232 @@
+//! Which versions an upgrade goes through, and which hosts take each.
+//!
+//! The controllers take every minor version. A worker takes one only where the controllers' next
+//! would leave its kubelet too far behind.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Hop;
+use crate::config::HostId;
+use crate::facts::Known;
+use crate::k0s::Version;
+use crate::k0s::requirements::KUBELET_LAG;
+use crate::plan::apply::{Draft, HostDraft, Purpose, strangers};
+use crate::plan::{Action, Need, Notes};
+use crate::text::some_of;
+
+const LIST_IT: &str = "list it under `spec.options.upgrade.via`";
+
+/// The versions of the hosts that can take a hop.
+#[derive(Default)]
+struct Running {
+    controllers: BTreeMap<HostId, Version>,
+    workers: BTreeMap<HostId, u32>,
+    /// The controllers that do not serve.
+    down: BTreeSet<HostId>,
+}
+
+impl Running {
+    fn of(draft: &Draft) -> Self {
+        let mut running = Self::default();
+        for HostDraft { host, plan, .. } in draft.hosts.iter().filter(|one| !one.plan.skipped) {
+            let facts = draft
+                .inputs
+                .observed
+                .facts(host.id)
+                .filter(|facts| facts.joined());
+            let Some(version) = facts.and_then(|facts| facts.version()) else {
+                continue;
+            };
+            if !host.role.is_controller() && !host.reset {
+                running.workers.insert(host.id, version.minor);
+            } else if host.role.is_controller() && !(host.reset && plan.down) {
+                running.controllers.insert(host.id, version);
+                running.down.extend(plan.down.then_some(host.id));
+            }
+        }
+        running
+    }
+
+    /// The hosts that take each minor version before `last`.
+    fn takers(&self, last: u32) -> Vec<(u32, BTreeSet<HostId>)> {
+        let Some(first) = self.controllers.values().map(|version| version.minor).min() else {
+            return Vec::new();
+        };
+        let is_under_way = first + 1 < last || self.workers.values().any(|minor| minor + 1 < last);
+        let mut workers = self.workers.clone();
+        let mut all = Vec::new();
+        for minor in first..last {
+            let mut hosts = BTreeSet::new();
+            for (id, version) in &self.controllers {
+                // One that has not come up on a version has not been through it.
+                let is_stuck = version.minor == minor && self.down.contains(id) && is_under_way;
+                if version.minor < minor || is_stuck {
+                    hosts.insert(*id);
+                }
+            }
+            for (id, own) in workers
+                .iter_mut()
+                .filter(|(_, own)| **own + KUBELET_LAG <= minor)
+            {
+                hosts.insert(*id);
+                *own = minor;
+            }
+            all.push((minor, hosts));
+        }
+        all.retain(|(_, hosts)| !hosts.is_empty());
+        all
+    }
+}
+
+/// Why there is no hop through a minor version.
+enum Obstacle {
+    AskTheChannel,
+    Refusal(String),
+}
+
+fn from_channel(draft: &Draft, minor: u32) -> Result<Version, Obstacle> {
+    let cause = match &draft.inputs.observed.local.releases {
+        Known::Is(all) => match all
+            .iter()
+            .filter(|version| version.line() == (1, minor))
+            .max()
+        {
+            Some(newest) => return Ok(newest.clone()),
+            None => "the release channel has none".to_owned(),
+        },
+        releases if !releases.was_asked() => return Err(Obstacle::AskTheChannel),
+        releases => releases
+            .cause()
+            .map(ToString::to_string)
+            .unwrap_or_default(),
+    };
+    Err(Obstacle::Refusal(format!(
+        "the upgrade goes through a v1.{minor}, and {cause}. Pick one, and {LIST_IT}"
+    )))
+}
+
+fn lacks_binary(draft: &Draft, minor: u32, hosts: &[HostId]) -> Obstacle {
+    let names = hosts.iter().map(|id| &draft.inputs.cluster[*id].name);
+    Obstacle::Refusal(format!(
+        "the upgrade goes through a v1.{minor}, and {} would not download it. To send it, {LIST_IT} with \
+         its `k0sBinaryPath`",
+        some_of(names, 6)
+    ))
+}
+
+fn hop<'a>(
+    draft: &Draft<'a>,
+    running: &Running,
+    minor: u32,
+    hosts: BTreeSet<HostId>,
+) -> Result<Hop<'a>, Obstacle> {
+    let (cluster, observed) = (draft.inputs.cluster, draft.inputs.observed);
+    let listed = cluster
+        .options
+        .via
+        .iter()
+        .find(|via| via.version.minor == minor);
+    // A hop that has begun keeps its release, though the channel may have a newer one by now.
+    let begun = running
+        .controllers
+        .values()
+        .filter(|version| version.minor == minor)
+        .max();
+    let version = match begun.max(listed.map(|via| &via.version)) {
+        Some(version) => version.clone(),
+        None => {
+            let mut local = Vec::from_iter(hosts.iter().copied());
+            local.retain(|id| !cluster[*id].binary.names_the_version());
+            if !local.is_empty() {
+                return Err(lacks_binary(draft, minor, &local));
+            }
+            from_channel(draft, minor)?
+        }
+    };
+    let hop = Hop {
+        via: listed.filter(|via| via.version == version),
+        moves_controllers: running
+            .controllers
+            .values()
+            .any(|version| version.minor < minor),
+        version,
+        hosts,
+    };
+    let mut lacking = Vec::from_iter(hop.hosts.iter().copied());
+    lacking.retain(|id| {
+        let facts = observed.facts(*id);
+        facts
+            .and_then(|facts| hop.binary_for(&cluster[*id], facts))
+            .is_none()
+    });
+    if lacking.is_empty() {
+        Ok(hop)
+    } else {
+        Err(lacks_binary(draft, minor, &lacking))
+    }
+}
+
+fn refuse_what_cannot_wait(draft: &Draft, notes: &mut Notes) {
+    if draft.request.intent.canary {
+        notes.refuse_all(
+            "--canary does not go with an upgrade across several minor versions, as every controller \
+             has to take each. Upgrade by one, with --k0s-version",
+        );
+    }
+    for one in draft.changed().filter(|one| one.host.role.is_controller()) {
+        let member = strangers::member_of(one.host, draft.inputs.observed);
+        if member.is_some() && one.plan.down && !one.plan.action.restarts() {
+            notes.refuse(
+                one.host,
+                "its etcd member is down, and the members change only after the last hop. Apply with \
+                 the cluster's present version first",
+            );
+        }
+    }
+    let first = draft.hops.first().map(|hop| &hop.version);
+    if let Some(version) = first.filter(|version| draft.inputs.history.has_hopped_to(version)) {
+        notes.refuse_all(format!(
+            "not every host is still up on {version}; see `muster status`"
+        ));
+    }
+}
+
+/// Sets the draft's hops. Where one cannot be had it sets none, and the skipped version is refused.
+pub(in crate::plan::apply) fn find(draft: &mut Draft) {
+    if draft.purpose != Purpose::Apply || draft.bootstrap.is_some() {
+        return;
+    }
+    let upgraded = draft
+        .changed()
+        .filter(|one| one.host.role.is_controller() && one.plan.action == Action::Upgrade);
+    let last = upgraded
+        .filter_map(|one| one.plan.version.as_ref())
+        .map(|version| version.minor)
+        .min();
+    let running = Running::of(draft);
+    let takers = running.takers(last.unwrap_or_default());
+
+    let mut notes = std::mem::take(&mut draft.notes);
+    let mut hops = Vec::new();
+    let needed = takers.len();
+    for (minor, hosts) in takers {
+        match hop(draft, &running, minor, hosts) {
+            Ok(hop) => hops.push(hop),
+            Err(Obstacle::Refusal(why)) => notes.refuse_all(why),
+            Err(Obstacle::AskTheChannel) if draft.needs.contains(&Need::Releases) => {}
+            Err(Obstacle::AskTheChannel) => draft.needs.push(Need::Releases),
+        }
+    }
+    if needed > 0 && hops.len() == needed {
+        draft.hops = hops;
+        refuse_what_cannot_wait(draft, &mut notes);
+    }
+    draft.notes = notes;
+    if draft.catches_up() {
+        let observed = draft.inputs.observed;
+        for one in &mut draft.hosts {
+            // A wiped controller cannot wait: the others do not restart while its member is down.
+            one.plan.joins_late = strangers::member_of(one.host, observed).is_none();
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Whether a joining host and the controllers reach each other, on the ports that they will use.
+
+use serde_json::Value;
+
+use super::verdict::Finding;
+use crate::config::PreflightCheck;
+use crate::facts::{Destination, HostFacts, Reach};
+use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS};
+use crate::k0s::ports::{self, Port, Server};
+use crate::plan::apply::{Draft, HostDraft};
+use crate::plan::{Action, Notes, ReasonKind};
+use crate::render;
+
+/// A connection that one host will have to make.
+pub(super) struct Route<'a> {
+    pub from: &'a HostDraft<'a>,
+    pub to: Destination,
+    server: Server,
+    /// Whether it is served already. Until then, a refusal shows that the way is open.
+    is_served: bool,
+    doubt: Option<&'static str>,
+}
+
+/// A controller that stays, as it is going to listen.
+struct Controller<'a> {
+    draft: &'a HostDraft<'a>,
+    facts: &'a HostFacts,
+    config: Value,
+    ports: Vec<Port>,
+    /// Whether it listens so already.
+    is_serving: bool,
+}
+
+impl<'a> Controller<'a> {
+    /// `None` also for one that is down, or whose k0s.yaml is not known.
+    fn of(draft: &Draft<'a>, one: &'a HostDraft<'a>) -> Option<Self> {
+        let observed = draft.inputs.observed;
+        let facts = observed.facts(one.host.id)?;
+        let is_ready = observed.control_plane.is_ready(one.host.id);
+        let is_coming = one.plan.action == Action::Install;
+        if !one.host.role.is_controller() || one.host.reset || !(is_ready || is_coming) {
+            return None;
+        }
+        let (flags, config) = match &one.target {
+            Some(target) => (
+                target.desired.flags.clone(),
+                target.desired.k0s_yaml.as_ref()?.value.clone(),
+            ),
+            None => (facts.flags()?, facts.k0s_config()?),
+        };
+        let is_edited =
+            one.plan.has_reason(ReasonKind::Config) || one.plan.has_reason(ReasonKind::Flag);
+        let mut ports = ports::of_controller(one.host.role, &flags, &config);
+        // The API holds the port in use, and the file's may be another.
+        if draft.dynamic_config && is_ready {
+            ports.retain(|port| port.server != Server::Konnectivity);
+        }
+        Some(Self {
+            draft: one,
+            facts,
+            ports,
+            config,
+            is_serving: is_ready && !is_edited,
+        })
+    }
+
+    /// Where others reach a port. A virtual IP may have no holder yet, so the controllers stand for it.
+    fn destination(&self, port: &Port) -> Option<Destination> {
+        let external = k0s_config::external_url(&self.config);
+        let named = if port.server == Server::EtcdPeers {
+            [None, k0s_config::text(&self.config, PEER_ADDRESS)]
+        } else {
+            [
+                external.as_deref().and_then(k0s_config::host_of),
+                k0s_config::text(&self.config, API_ADDRESS),
+            ]
+        };
+        let virtual_ips = k0s_config::virtual_ips(&self.config);
+        let mut named = named.into_iter().flatten();
+        let address = match named.find(|address| !virtual_ips.contains(address)) {
+            Some(address) => address.to_owned(),
+            None => render::first_address(self.facts, &virtual_ips)?.to_string(),
+        };
+        let mut number = port.number;
+        if let Some(url) = &external
+            && port.server == Server::Api
+            && k0s_config::host_of(url) == Some(&address)
+        {
+            number = url.rsplit(':').next()?.parse().ok()?;
+        }
+        Some(Destination {
+            address,
+            port: number,
+        })
+    }
+
+    fn is_needed_by(&self, other: &HostDraft, server: Server) -> bool {
+        let joins = other.plan.action == Action::Install;
+        let role = other.host.role;
+        let is_new = self.draft.plan.action == Action::Install;
+        match server {
+            Server::Api | Server::Konnectivity => joins && role.runs_pods(),
+            Server::Join => joins && role.is_controller(),
+            // A member that its peers cannot reach counts against the quorum.
+            Server::EtcdPeers => (joins || is_new) && role.is_controller(),
+            Server::EtcdClients | Server::Kubelet => false,
+        }
+    }
+
+    fn route(&self, from: &'a HostDraft<'a>, port: &Port) -> Option<Route<'a>> {
+        let to = self.destination(port)?;
+        let environment = &from.host.environment;
+        let doubt = if !self.is_serving && !self.facts.has_address(&to.address) {
+            Some("that address may answer only once a controller runs behind it")
+        } else if environment
+            .keys()
+            .any(|name| name.eq_ignore_ascii_case("HTTPS_PROXY"))
+        {
+            Some("it may go through its proxy")
+        } else {
+            from.hook_doubt().or(self.draft.hook_doubt())
+        };
+        Some(Route {
+            from,
+            to,
+            server: port.server,
+            is_served: self.is_serving,
+            doubt,
+        })
+    }
+}
+
+pub(super) fn routes<'a>(draft: &'a Draft<'a>) -> Vec<Route<'a>> {
+    let joins = draft
+        .changed()
+        .any(|one| one.plan.action == Action::Install);
+    if !joins || draft.skips(PreflightCheck::Network) {
+        return Vec::new();
+    }
+    let controllers = draft
+        .hosts
+        .iter()
+        .filter_map(|one| Controller::of(draft, one));
+    let controllers: Vec<Controller> = controllers.collect();
+    let mut routes = Vec::new();
+    for from in draft.hosts.iter().filter(|one| one.target.is_some()) {
+        let mut own: Vec<Route> = Vec::new();
+        for controller in controllers
+            .iter()
+            .filter(|one| one.draft.host.id != from.host.id)
+        {
+            let needed = controller
+                .ports
+                .iter()
+                .filter(|port| controller.is_needed_by(from, port.server));
+            own.extend(needed.filter_map(|port| controller.route(from, port)));
+        }
+        // A load balancer stands for every controller.
+        own.sort_by_key(|route| (route.to.clone(), !route.is_served));
+        own.dedup_by_key(|route| route.to.clone());
+        routes.append(&mut own);
+    }
+    routes
+}
+
+pub(super) fn check(draft: &Draft, route: &Route, notes: &mut Notes) {
+    let host = route.from.host;
+    let Some(facts) = draft.preflight_of(host) else {
+        return;
+    };
+    let cause = match facts.connections.get(&route.to) {
+        None => {
+            return notes.warn(
+                host,
+                "its network is not checked, as that takes bash or busybox",
+            );
+        }
+        Some(Reach::Failed(cause)) => cause,
+        Some(Reach::Refused) if route.is_served => "connection refused",
+        Some(Reach::Refused | Reach::Connected) => return,
+    };
+    let finding = Finding {
+        check: PreflightCheck::Network,
+        problem: format!(
+            "it cannot reach {} at {}: {cause}. Let it through the firewalls on the way",
+            route.server.name(),
+            route.to
+        ),
+        doubt: route.doubt,
+    };
+    draft.report(host, finding, notes);
+}

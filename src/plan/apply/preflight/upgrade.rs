@@ -1,0 +1,73 @@
+//! What a new minor version takes away from the whole cluster: APIs, and its system pods' images.
+
+use std::collections::BTreeMap;
+
+use super::verdict::Finding;
+use crate::config::PreflightCheck;
+use crate::facts::Known;
+use crate::plan::apply::Draft;
+use crate::plan::{Need, Notes};
+use crate::text::some_of;
+
+/// The minor version that the controllers end on, if that is a later one than some have.
+fn next_minor(draft: &Draft) -> Option<u32> {
+    let controllers = draft.changed().filter(|one| one.host.role.is_controller());
+    let mut targets = controllers.filter_map(|one| one.target.as_ref());
+    let moving = targets.find(|target| target.facts.joined() && target.changes_minor_version())?;
+    Some(moving.desired.version.as_ref()?.minor)
+}
+
+fn removed_apis(draft: &Draft, notes: &mut Notes) -> Option<Need> {
+    let last = next_minor(draft)?;
+    let requested = match &draft.inputs.observed.deprecated_apis {
+        Known::Is(requested) => requested,
+        apis if !apis.was_asked() => return Some(Need::DeprecatedApis),
+        apis => {
+            notes.warn_all(format!(
+                "whether clients use APIs that the upgrade removes is not known: {}",
+                apis.cause()?
+            ));
+            return None;
+        }
+    };
+    let mut by_minor: BTreeMap<u32, Vec<&str>> = BTreeMap::new();
+    for api in requested.iter().filter(|api| api.removed_in <= last) {
+        by_minor.entry(api.removed_in).or_default().push(&api.name);
+    }
+    for (minor, names) in by_minor {
+        notes.warn_all(format!(
+            "v1.{minor} no longer serves {}, which clients have asked for since the API servers started",
+            some_of(names, 12)
+        ));
+    }
+    None
+}
+
+/// A node that is sent the last version's images is taken to have no registry for the others'.
+fn images_of_hops(draft: &Draft, notes: &mut Notes) {
+    for hop in draft.hops.iter().filter(|hop| hop.moves_controllers) {
+        for one in &draft.hosts {
+            let Some(target) = one.importer() else {
+                continue;
+            };
+            if target.new_bundles().is_empty() || !one.bundles_of(hop, target).is_empty() {
+                continue;
+            }
+            let finding = Finding {
+                check: PreflightCheck::Images,
+                problem: format!(
+                    "it gets its images in bundles, and would have none for the system pods of {}. \
+                     Name that version's under `images` in `spec.options.upgrade.via`",
+                    hop.version
+                ),
+                doubt: None,
+            };
+            draft.report(one.host, finding, notes);
+        }
+    }
+}
+
+pub(super) fn check(draft: &Draft, notes: &mut Notes) -> Option<Need> {
+    images_of_hops(draft, notes);
+    removed_apis(draft, notes)
+}

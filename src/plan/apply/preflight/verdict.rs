@@ -1,0 +1,63 @@
+//! What a failed check of a machine comes to: a refusal, a warning, or with `--skip-preflight` nothing.
+
+use crate::config::{HookPoint, Host, PreflightCheck};
+use crate::facts::PreflightFacts;
+use crate::plan::apply::{Draft, HostDraft};
+use crate::plan::{Action, Notes};
+
+/// What one check found wrong with one host.
+pub(super) struct Finding {
+    pub check: PreflightCheck,
+    /// With its fix.
+    pub problem: String,
+    /// Why it may do no harm, if so.
+    pub doubt: Option<&'static str>,
+}
+
+impl HostDraft<'_> {
+    /// Whether it is installed, or changes its version.
+    pub(super) fn gets_version(&self) -> bool {
+        matches!(self.plan.action, Action::Install | Action::Upgrade)
+    }
+
+    /// Whether a command of the operator's runs on it before k0s starts.
+    pub(super) fn is_prepared_by_hook(&self) -> bool {
+        let points: &[HookPoint] = match self.plan.action {
+            Action::Install => &[HookPoint::BeforeInstall],
+            Action::Upgrade => &[HookPoint::BeforeUpgrade],
+            _ => &[],
+        };
+        let mut points = points.iter().chain([&HookPoint::BeforeApply]);
+        points.any(|point| self.host.hooks.contains_key(point))
+    }
+
+    /// Hooks often open a firewall, mount a disk or stop a service.
+    pub(super) fn hook_doubt(&self) -> Option<&'static str> {
+        self.is_prepared_by_hook()
+            .then_some("a hook runs first, and may see to that")
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn preflight_of(&self, host: &Host) -> Option<&PreflightFacts> {
+        self.inputs.observed.preflight.get(&host.id)?.value()
+    }
+
+    pub(super) fn skips(&self, check: PreflightCheck) -> bool {
+        let options = &self.inputs.cluster.options;
+        options.skipped_preflight.contains(&check)
+    }
+
+    pub(super) fn report(&self, host: &Host, finding: Finding, notes: &mut Notes) {
+        let Finding {
+            check,
+            problem,
+            doubt,
+        } = finding;
+        match doubt {
+            _ if self.skips(check) => {}
+            Some(doubt) => notes.warn(host, format!("{problem}. The run goes on, as {doubt}")),
+            None => notes.refuse(host, format!("{problem} (--skip-preflight={check})")),
+        }
+    }
+}
