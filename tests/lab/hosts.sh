@@ -55,14 +55,15 @@ JSON
 }
 
 # A wiped host keeps its MAC address, or its neighbours would call the old one for half a minute.
+mac() { printf '02:00:00:00:%02x:%02x' $(($1 / 256)) $(($1 % 256)); }
+
 plug_in() {
-  local net=$name-h$1 mac
-  printf -v mac '02:00:00:00:%02x:%02x' $(($1 / 256)) $(($1 % 256))
+  local net=$name-h$1
   ip netns add "$net"
   ip -n "$name" link add "h$1" index $(($1 + 1000)) master br0 up type veth peer name eth0 index 100 netns "$net"
   ip -n "$net" -batch - <<BATCH
 address add $(address "$1")/16 dev eth0
-link set eth0 address $mac up
+link set eth0 address $(mac "$1") up
 route add default via 10.77.0.1
 BATCH
   ip -n "$name" route replace "10.244.$(($1 % 256)).0/24" via "$(address "$1")"
@@ -92,7 +93,7 @@ create() {
 
 await() {
   # shellcheck disable=SC2016
-  nsenter "--net=/run/netns/$name" timeout 180 bash -c \
+  nsenter "--net=/run/netns/$name" timeout 300 bash -c \
     'until (exec 3<>"/dev/tcp/$0/22" && read -r -u 3 _) 2>/dev/null; do sleep 0.1; done' "$(address "$1")" && return
   echo "lab: h$1 did not boot:" >&2
   cat "$state/h$1/log" >&2
@@ -120,11 +121,18 @@ BATCH
 }
 
 # ssh finds its home in /etc/passwd and not in $HOME, so the command is shown a copy of that too.
+# The lab's file `names`, if there is one, stands for /etc/hosts.
 run() {
   export HOME=$state/home PATH=$cache/payload/tools:$PATH
   unset XDG_CACHE_HOME XDG_STATE_HOME
   # shellcheck disable=SC2016
-  exec nsenter "--net=/run/netns/$name" unshare --mount sh -c 'mount --bind "$0" /etc/passwd && exec "$@"' "$state/passwd" "$@"
+  exec nsenter "--net=/run/netns/$name" unshare --mount sh -ec \
+    'mount --bind "$0/passwd" /etc/passwd; [ ! -e "$0/names" ] || mount --bind "$0/names" /etc/hosts; exec "$@"' "$state" "$@"
+}
+
+on() {
+  if is_vm "$1"; then run ssh -i "$state/key" "root@$(address "$1")" "$(printf '%q ' "${@:2}")"; fi
+  exec nsenter -a -t "$(init_pid "$1")" env -i PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin "${@:2}"
 }
 
 # The operator's side reaches Services as a node would. It borrows a Node's name, and leaves the
@@ -139,17 +147,21 @@ proxy() {
 halt() {
   local init
   [[ -n $(keeper_pid "$1") ]] || return 0
-  init=$(init_pid "$1")
+  if is_vm "$1"; then init=$(keeper_pid "$1"); else init=$(init_pid "$1"); fi
   if [[ -n $init ]]; then kill -KILL "$init" 2>/dev/null || true; fi
 }
 
-discard() {
-  local dir=$state/h$1 group
+cut_power() {
   for _ in {1..300}; do
     [[ -n $(keeper_pid "$1") ]] || break
     halt "$1"
     sleep 0.1
   done
+}
+
+discard() {
+  local dir=$state/h$1 group
+  cut_power "$1"
   ip -n "$name" link del "h$1" 2>/dev/null || true
   ip netns del "$name-h$1" 2>/dev/null || true
   if mountpoint -q "$dir/root"; then umount "$dir/root"; fi

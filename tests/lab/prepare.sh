@@ -5,10 +5,10 @@ kube_versions=(1.33.4 1.34.3)
 kube_programs=(kube-apiserver kube-controller-manager kube-scheduler kubelet kube-proxy kubectl)
 payload=$cache/payload
 
+# install_tools PROGRAM:PACKAGE...
 install_tools() {
   local pair missing=()
-  for pair in mmdebstrap:mmdebstrap systemd-nspawn:systemd-container ip:iproute2 nft:nftables \
-    ssh:openssh-client curl:curl nsenter:util-linux script:bsdutils; do
+  for pair in "$@"; do
     command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
   done
   [[ -e /usr/share/keyrings/debian-archive-keyring.gpg ]] || missing+=(debian-archive-keyring)
@@ -27,18 +27,24 @@ debian_mirror() {
   apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sort -u | sed -n 1p
 }
 
+# bootstrap VARIANT PACKAGES SUITE ROOT
+bootstrap() {
+  local mirror
+  mirror=$(debian_mirror)
+  [[ -z $mirror ]] && command -v apt-get >/dev/null && apt-get update -qq && mirror=$(debian_mirror)
+  rm -rf --one-file-system "$4"
+  mmdebstrap --quiet --variant="$1" --include="$2" "$3" "$4" ${mirror:+"$mirror"}
+} >&2
+
 build_image() {
-  local root=$cache/$1 mirror packages
+  local root=$cache/$1 packages
   [[ -e $root/.complete ]] && return
   echo "lab: building the $1 image" >&2
   packages=systemd,systemd-sysv,dbus,openssh-server,sudo,opendoas,fish,tcsh,procps,kmod,mount,curl,openssl
   packages+=,iproute2,iptables,busybox-static,runc
   # Debian 12's etcd and containerd are too old for k0s, so its hosts borrow those of Debian 13.
   [[ $1 == trixie ]] && packages+=,containerd,containernetworking-plugins,etcd-server,etcd-client
-  mirror=$(debian_mirror)
-  [[ -z $mirror ]] && command -v apt-get >/dev/null && apt-get update -qq && mirror=$(debian_mirror)
-  rm -rf --one-file-system "$root"
-  mmdebstrap --quiet --variant=minbase --include="$packages" "$1" "$root" ${mirror:+"$mirror"}
+  bootstrap minbase "$packages" "$1" "$root"
   install -m 755 "$here/image/host-setup" "$root/usr/libexec/"
   install -m 644 "$here/image/host-setup.service" "$root/etc/systemd/system/"
   # shellcheck disable=SC2016 # the shell in the image expands this
@@ -77,22 +83,36 @@ fetch_kubernetes() {
 
 architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
 
-# One image of busybox, which serves as the pause container and as the workload.
-build_container_image() {
-  local work layer
+# container_images BUNDLE ROOT NAME=CONFIG...: images that share one layer, and differ in what they run.
+container_images() {
+  local work layer image manifest=() configs=()
   work=$(mktemp -d)
-  install -D "$cache/trixie/usr/bin/busybox" "$work/root/bin/busybox"
-  ln -s busybox "$work/root/bin/sh"
-  ln -s busybox "$work/root/bin/sleep"
-  tar -C "$work/root" -cf "$work/layer.tar" bin
+  tar -C "$2" -cf "$work/layer.tar" .
   layer=$(sha256sum <"$work/layer.tar" | cut -d' ' -f1)
-  cat >"$work/config.json" <<JSON
-{"architecture":"$(architecture)","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:$layer"]},
- "config":{"Cmd":["/bin/sh","-c","trap 'exit 0' TERM; sleep 999999 & wait"]}}
+  for image in "${@:3}"; do
+    configs+=("${#configs[@]}.json")
+    cat >"$work/${configs[-1]}" <<JSON
+{"architecture":"$(architecture)","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:$layer"]},"config":${image#*=}}
 JSON
-  echo '[{"Config":"config.json","RepoTags":["lab.invalid/idle:1"],"Layers":["layer.tar"]}]' >"$work/manifest.json"
-  tar -C "$work" -cf "$payload/idle.tar" manifest.json config.json layer.tar
+    manifest+=("{\"Config\":\"${configs[-1]}\",\"RepoTags\":[\"lab.invalid/${image%%=*}\"],\"Layers\":[\"layer.tar\"]}")
+  done
+  (IFS=, && echo "[${manifest[*]}]") >"$work/manifest.json"
+  tar -C "$work" -cf "$1.new" manifest.json "${configs[@]}" layer.tar
+  mv "$1.new" "$1"
   rm -r "$work"
+}
+
+# One image of busybox, which serves as the pause container and as the workload.
+build_idle_image() {
+  local root
+  root=$(mktemp -d)
+  chmod 755 "$root"
+  install -D "$cache/trixie/usr/bin/busybox" "$root/bin/busybox"
+  ln -s busybox "$root/bin/sh"
+  ln -s busybox "$root/bin/sleep"
+  container_images "$payload/idle.tar" "$root" \
+    "idle:1={\"Cmd\":[\"/bin/sh\",\"-c\",\"trap 'exit 0' TERM; sleep 999999 & wait\"]}"
+  rm -r "$root"
 }
 
 build_payload() {
@@ -108,7 +128,7 @@ build_payload() {
   for program in "${kube_programs[@]}"; do ln -sf kube-program "$payload/bin/$program"; done
   ln -sfn "${kube_versions[-1]}" "$payload/kube/default"
   ln -sf ../kube/default/bin/kubectl "$payload/tools/kubectl"
-  build_container_image
+  build_idle_image
   touch "$payload/.complete"
 }
 
@@ -121,13 +141,24 @@ with_cache() {
   ) 9<"$cache"
 }
 
+# What a k0s that was built without its payload needs, and no package has, is looked for beside it.
+add_parts() {
+  local part
+  for part in kine konnectivity-server; do
+    if [[ -e $1/$part && ! -e $payload/bin/$part ]]; then install -m 755 "$1/$part" "$payload/bin/"; fi
+  done
+  for part in "$1"/kubernetes-*; do
+    if [[ -d $part && ! -e $payload/kube/${part##*-} ]]; then cp -rL "$part" "$payload/kube/${part##*-}"; fi
+  done
+}
+
 prepare() {
-  install_tools
+  install_tools mmdebstrap:mmdebstrap systemd-nspawn:systemd-container ip:iproute2 nft:nftables \
+    ssh:openssh-client curl:curl nsenter:util-linux script:bsdutils
   build_image trixie
   build_image "$suite"
   build_payload
-  # A k0s built without its payload needs kine from somewhere for the role `single`.
-  if [[ -n ${KINE:-} && ! -e $payload/bin/kine ]]; then install -m 755 "$KINE" "$payload/bin/kine"; fi
+  if [[ ${K0S:-} == */* ]]; then add_parts "$(dirname "$K0S")"; fi
 }
 
 # The stand-in reads its version from the end of its own file. The padding gives each minor
@@ -166,6 +197,8 @@ k0s_program() {
   version=${version#v}
   if [[ -d $payload/kube/${version%+*} ]]; then
     ln -sfn "../kube/${version%+*}" "$payload/by-size/$(stat -c %s "$path")"
+  elif [[ $version < ${kube_versions[0]} ]]; then
+    ln -sfn "../kube/${kube_versions[0]}" "$payload/by-size/$(stat -c %s "$path")"
   fi
   echo "$path"
 }

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::harness::{Lab, NEW, Ran, address, muster_path};
+use crate::release_page::architecture;
 use crate::runner::Suite;
 
 pub fn suite() -> Suite {
@@ -50,14 +51,7 @@ fn set_up() -> Lab {
     )
     .unwrap();
 
-    let asset = format!(
-        "k0s-{NEW}-{}",
-        if cfg!(target_arch = "aarch64") {
-            "arm64"
-        } else {
-            "amd64"
-        }
-    );
+    let asset = format!("k0s-{NEW}-{}", architecture());
     lab.run(&[
         "install",
         "-D",

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Lab, NEW, OLD, Ran, address};
+use crate::harness::{Lab, NEW, OLD, address};
 use crate::runner::Suite;
 use crate::watch;
 
@@ -84,7 +84,7 @@ fn a_reset_names_the_hosts_that_it_strands(lab: &Lab) {
 }
 
 fn a_wiped_controller_joins_again(lab: &Lab) {
-    Ran::of(lab.lab(&["wipe", "2"]).spawn().unwrap()).ok();
+    lab.control(&["wipe", "2"]);
     assert_eq!(lab.apply_restarts(), [0, 1, 0, 0, 0, 0]);
     assert_eq!(lab.members(2), ["h1", "h2", "h3"]);
 }

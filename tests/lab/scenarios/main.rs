@@ -14,7 +14,9 @@ mod interruption;
 mod kept;
 mod lifecycle;
 mod objects;
+mod production;
 mod rebuild;
+mod release_page;
 mod restore;
 mod runner;
 mod secrets;
@@ -28,7 +30,12 @@ mod watch;
 
 /// The longest come first, so that the labs that run side by side end together.
 fn main() -> std::process::ExitCode {
-    runner::run(vec![
+    let mut filters: Vec<String> = std::env::args().skip(1).collect();
+    if filters.first().is_some_and(|first| first == "--production") {
+        filters.remove(0);
+        return runner::run(production::suites(), &filters, 1);
+    }
+    let suites = vec![
         services::suite(),
         canary::suite(),
         faults::suite(),
@@ -37,6 +44,7 @@ fn main() -> std::process::ExitCode {
         converge::suite(),
         objects::suite(),
         restore::suite(),
+        skew::suite(),
         rebuild::suite(),
         kept::suite(),
         hooks::suite(),
@@ -46,6 +54,7 @@ fn main() -> std::process::ExitCode {
         binaries::suite(),
         single::suite(),
         bare::suite(),
-        skew::suite(),
-    ])
+    ];
+    // Two cores carry three labs, as each spends much of its time waiting.
+    runner::run(suites, &filters, 3)
 }

@@ -10,9 +10,6 @@ use std::time::Instant;
 
 use crate::harness::Lab;
 
-/// Two cores carry this many, as a lab spends much of its time waiting.
-const LABS_AT_ONCE: usize = 3;
-
 pub type Scenario = (&'static str, fn(&Lab));
 
 pub struct Suite {
@@ -61,9 +58,8 @@ fn run_suite(suite: &Suite) -> Vec<bool> {
     results
 }
 
-/// The arguments pick the scenarios whose full names hold any of them.
-pub fn run(mut suites: Vec<Suite>) -> ExitCode {
-    let filters: Vec<String> = std::env::args().skip(1).collect();
+/// `filters` pick the scenarios whose full names hold any of them.
+pub fn run(mut suites: Vec<Suite>, filters: &[String], labs_at_once: usize) -> ExitCode {
     for suite in &mut suites {
         let prefix = suite.name;
         let is_picked = |name: &str| {
@@ -79,7 +75,7 @@ pub fn run(mut suites: Vec<Suite>) -> ExitCode {
     let results = Mutex::new(Vec::new());
     let next = || queue.lock().unwrap().next();
     std::thread::scope(|scope| {
-        for _ in 0..LABS_AT_ONCE {
+        for _ in 0..labs_at_once {
             scope.spawn(|| {
                 while let Some(suite) = next() {
                     let passed = run_suite(suite);

@@ -17,6 +17,8 @@ pub use ran::Ran;
 pub const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
 pub const NEW: &str = "v1.34.3+k0s.0";
 pub const OLD: &str = "v1.33.4+k0s.0";
+/// The first that refuses cgroup v1.
+pub const NEXT: &str = "v1.35.4+k0s.0";
 /// The components that would pull an image.
 pub const DISABLED: &str = "--disable-components=coredns,konnectivity-server,kube-proxy,metrics-server,autopilot,windows-node";
 
@@ -98,7 +100,7 @@ impl Lab {
             config: RefCell::default(),
             manifests: RefCell::default(),
         };
-        Ran::of(lab.lab(&["up", &roles.len().to_string()]).spawn().unwrap()).ok();
+        lab.control(&["up", &roles.len().to_string()]);
         let k0s: Value = serde_saphyr::from_str(include_str!("../../k0s.yaml")).unwrap();
         let binary = lab.k0s(NEW);
         let host = |(i, role): (usize, &&str)| {
@@ -135,11 +137,7 @@ impl Lab {
     }
 
     pub fn k0s(&self, version: &str) -> String {
-        Ran::of(self.lab(&["k0s", version]).spawn().unwrap())
-            .ok()
-            .out
-            .trim()
-            .to_owned()
+        self.control(&["k0s", version])
     }
 
     pub fn use_version(&self, version: &str) {

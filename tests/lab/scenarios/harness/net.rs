@@ -33,6 +33,16 @@ impl Net {
         command
     }
 
+    /// One of the lab's own commands, and what it printed.
+    #[track_caller]
+    pub fn control(&self, args: &[&str]) -> String {
+        Ran::of(self.lab(args).spawn().unwrap())
+            .ok()
+            .out
+            .trim()
+            .to_owned()
+    }
+
     /// A program on the operator's side.
     pub fn run(&self, args: &[&str]) -> Ran {
         Ran::of(self.lab(&["run"]).args(args).spawn().unwrap())

@@ -1,0 +1,95 @@
+//! Control plane load balancing: three controllers behind a virtual IP.
+
+use std::process::Stdio;
+
+use serde_json::json;
+
+use crate::harness::{Lab, OLD, Ran, address, eventually};
+use crate::runner::Suite;
+
+/// Lower than the hosts' own, and so first in any sorted list.
+const VIP: &str = "10.77.0.2";
+const CURL: &str = "curl -fsSm 2 --noproxy '*' --cacert ca.pem --cert admin.pem https://10.77.0.2:6443/api/v1/namespaces/default";
+
+pub fn suite() -> Suite {
+    crate::suite!(
+        set_up: the_virtual_ip_answers_while_the_controllers_restart,
+        the_virtual_ip_answers_across_two_minors,
+        no_host_takes_the_virtual_ip_for_its_own,
+    )
+}
+
+fn set_up() -> Lab {
+    let lab = Lab::cluster("balancing", 3, 0);
+    lab.use_version(OLD);
+    lab.kube_proxy_bundle(OLD);
+    lab.edit(|spec| {
+        let instance = json!({"virtualIPs": [format!("{VIP}/16")], "authPass": "lab"});
+        spec["k0s"]["config"]["spec"]["network"]["controlPlaneLoadBalancing"] =
+            json!({"enabled": true, "type": "Keepalived", "keepalived": {"vrrpInstances": [instance]}});
+    });
+    // A k0s without its payload expects these where it would have put them.
+    for host in 1..=3 {
+        lab.on(host, "mkdir -p /var/lib/k0s/bin; ln -s /usr/sbin/xtables-*-multi /var/lib/k0s/bin/; ln -s /opt/lab/balancers/etc/keepalived /etc/");
+    }
+    lab.create();
+    eventually("the virtual IP answers", || {
+        lab.run(&["sh", "-c", CURL]).code == 0
+    });
+    lab
+}
+
+/// A client that makes one request after another, each on a new connection, and never tries one again.
+fn assert_always_answered(lab: &Lab, action: impl FnOnce()) {
+    let calls = format!(
+        "while sleep 0.05; do {CURL} 2>&1 >/dev/null | sed \"s/^/$(date +%T.%1N) /\" | grep . || echo ok; done & read -r _; kill $!"
+    );
+    let mut client = lab
+        .lab(&["run", "sh", "-c", &calls])
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let input = client.stdin.take();
+    action();
+    drop(input);
+    let calls = Ran::of(client).out;
+    let failed: Vec<&str> = calls.lines().filter(|line| *line != "ok").collect();
+    println!(
+        "{} of {} requests failed",
+        failed.len(),
+        calls.lines().count()
+    );
+    assert!(
+        failed.is_empty() && calls.lines().count() > 50,
+        "{failed:#?}"
+    );
+}
+
+fn the_virtual_ip_answers_while_the_controllers_restart(lab: &Lab) {
+    lab.edit_hosts(1..=3, |host| host["environment"] = json!({"ROUND": "1"}));
+    assert_always_answered(lab, || assert_eq!(lab.apply_restarts(), [1; 3]));
+}
+
+fn the_virtual_ip_answers_across_two_minors(lab: &Lab) {
+    lab.ask_for_two_minors();
+    assert_always_answered(lab, || assert_eq!(lab.apply_restarts(), [2; 3]));
+}
+
+/// A rebuild plans the new cluster while one host still holds it.
+fn no_host_takes_the_virtual_ip_for_its_own(lab: &Lab) {
+    let holders =
+        (1..=3).filter(|host| lab.on(*host, "ip -o address").contains(&format!("{VIP}/")));
+    assert_eq!(holders.count(), 1);
+    lab.muster(&["rebuild", "--force", "--keep", "/var/lib/k0s/bin"])
+        .ok();
+    lab.assert_converged();
+    for host in 1..=3 {
+        let arguments = lab.on(host, "pgrep -af '[k]ube-apiserver|[e]tcd '");
+        for flag in ["--advertise-address=", "--listen-peer-urls=https://"] {
+            assert!(
+                arguments.contains(&format!("{flag}{}", address(host))),
+                "{arguments}"
+            );
+        }
+    }
+}
