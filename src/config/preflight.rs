@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub enum PreflightCheck {
     Cgroups,
     Containerd,
+    Daemonsets,
     Disk,
     Images,
     Network,

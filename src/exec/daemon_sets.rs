@@ -19,25 +19,16 @@ async fn behind(api: &Api) -> Result<Option<Vec<String>>, ApiError> {
     if all.is_empty() {
         return Ok(None);
     }
-    let down = api
-        .nodes()
-        .await?
-        .values()
-        .filter(|node| !node.is_ready())
-        .count();
-    let behind = all
-        .iter()
-        .filter(|one| !one.is_rolled_out(down))
-        .map(|one| {
-            let status = &one.status;
-            format!(
-                "{} has {} new and {} available pods of {}",
-                one.metadata.name,
-                status.updated_number_scheduled,
-                status.number_available,
-                status.desired_number_scheduled
-            )
-        });
+    let behind = all.iter().filter(|one| !one.is_rolled_out()).map(|one| {
+        let status = &one.status;
+        format!(
+            "{} has {} new and {} available pods of {}",
+            one.metadata.name,
+            status.updated_number_scheduled,
+            status.number_available,
+            status.desired_number_scheduled
+        )
+    });
     Ok(Some(behind.collect()))
 }
 

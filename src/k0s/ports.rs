@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::config::{self, Storage};
 use super::{Flags, Role};
 
+const KONNECTIVITY_ADDRESS: &str = "/spec/konnectivity/externalAddress";
 const ETCD_CLIENTS: u16 = 2379;
 const ETCD_PEERS: u16 = 2380;
 
@@ -41,6 +42,47 @@ pub struct Port {
     pub number: u16,
     /// Absent for every address.
     pub address: Option<IpAddr>,
+}
+
+/// `host`, `host:port` or `[host]:port`.
+fn split_port(address: &str) -> (&str, Option<u16>) {
+    let has_port = address.contains("]:") || address.matches(':').count() == 1;
+    match address.rsplit_once(':') {
+        Some((host, port)) if has_port => (host.trim_matches(['[', ']']), port.parse().ok()),
+        _ => (address, None),
+    }
+}
+
+impl Port {
+    /// The addresses and ports that k0s.yaml tells other hosts for it, in the order that k0s prefers them.
+    pub fn named_addresses<'a>(&self, config: &'a Value) -> Vec<(&'a str, u16)> {
+        let pointers: &[&str] = match self.server {
+            Server::EtcdPeers => &[config::PEER_ADDRESS],
+            Server::Konnectivity => &[
+                KONNECTIVITY_ADDRESS,
+                config::EXTERNAL_ADDRESS,
+                config::API_ADDRESS,
+            ],
+            _ => &[config::EXTERNAL_ADDRESS, config::API_ADDRESS],
+        };
+        let mut named = Vec::new();
+        for pointer in pointers {
+            let Some((host, port)) = config::text(config, pointer).map(split_port) else {
+                continue;
+            };
+            // The port in `api.externalAddress` is the API's alone.
+            let is_own = self.server == Server::Api || *pointer == KONNECTIVITY_ADDRESS;
+            named.push((
+                host,
+                if is_own {
+                    port.unwrap_or(self.number)
+                } else {
+                    self.number
+                },
+            ));
+        }
+        named
+    }
 }
 
 fn number(value: &Value, default: u16) -> u16 {

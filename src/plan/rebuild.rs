@@ -101,6 +101,9 @@ fn after_reset(inputs: Inputs, wipes: &BTreeMap<HostId, Wipe>) -> Observed {
         if let Some(Known::Is(facts)) = observed.hosts.get_mut(id) {
             host_after_reset(&inputs.cluster[*id], facts, wipe);
         }
+        if let Some(Known::Is(facts)) = observed.preflight.get_mut(id) {
+            facts.drop_ins.retain(|path, _| !wipe.deletes(path));
+        }
     }
     observed.control_plane = ControlPlane::default();
     observed.nodes = Known::Absent;

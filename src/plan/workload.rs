@@ -33,6 +33,13 @@ impl WorkloadPlan {
         self.fate == Fate::Interrupt || self.fallbacks.contains(&Fate::Interrupt)
     }
 
+    /// Whether a reader of this entry knows all that `other` says may happen.
+    pub(super) fn shows(&self, other: &Self) -> bool {
+        (&self.id, self.fate) == (&other.id, other.fate)
+            && self.fallbacks.is_superset(&other.fallbacks)
+            && self.last_replica >= other.last_replica
+    }
+
     fn absorb(&mut self, other: &Self) {
         self.fallbacks.extend(&other.fallbacks);
         self.hosts.extend_from_slice(&other.hosts);

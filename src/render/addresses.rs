@@ -79,6 +79,20 @@ pub fn first_address(facts: &HostFacts, virtual_ips: &BTreeSet<&str>) -> Option<
     own.map(|address| address.ip).min_by_key(IpAddr::is_ipv6)
 }
 
+fn has_joined_on_ipv6(facts: &HostFacts) -> bool {
+    let (flags, config) = (
+        facts.flags().unwrap_or_default(),
+        facts.k0s_config().unwrap_or_default(),
+    );
+    let in_use = flags
+        .kubelet_arg("--node-ip")
+        .or(k0s_config::text(&config, k0s_config::PEER_ADDRESS))
+        .or(k0s_config::text(&config, k0s_config::API_ADDRESS));
+    in_use
+        .and_then(|pair| pair.split(',').next())
+        .is_some_and(|first| first.contains(':'))
+}
+
 /// Tells a host's own addresses from those that it shares, or that belong to containers.
 struct Detector<'a> {
     /// How many hosts have each address.
@@ -123,10 +137,11 @@ impl<'a> Detector<'a> {
         if let Some(name) = &host.private_interface {
             candidates.retain(|address| address.interface == *name);
         }
+        let puts_ipv6_first = self.prefers_ipv6 && (!facts.joined() || has_joined_on_ipv6(facts));
         candidates.sort_by_key(|address| {
             (
                 address.floating,
-                address.ip.is_ipv6() != self.prefers_ipv6,
+                address.ip.is_ipv6() != puts_ipv6_first,
                 !is_private(address.ip),
             )
         });

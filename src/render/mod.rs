@@ -22,6 +22,7 @@ pub use service::restamped;
 use crate::config::{Binary, Cluster, Content, Environment, Host, Upload};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, InstallPaths, LocalFacts};
+use crate::k0s::config::Storage;
 use crate::k0s::{Flags, Role, Version, release, token};
 
 /// A version whose download URL is never fetched, for rendering before the real one is known.
@@ -215,7 +216,13 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         files: Vec::from_iter(binary(binary_path, shared.local, inputs)),
     };
     let architecture = inputs.architecture();
-    if host.role.is_controller() && matches!(architecture, "arm" | "riscv64") {
+    let runs_etcd = match inputs.joined() {
+        Some(facts) => facts.has_etcd_data,
+        None => Storage::of(shared.cluster.config(), host.role) == Storage::Etcd,
+    };
+    if host.role.is_controller()
+        && (architecture == "arm" || (architecture == "riscv64" && runs_etcd))
+    {
         let variable = desired
             .environment
             .entry("ETCD_UNSUPPORTED_ARCH".to_owned());

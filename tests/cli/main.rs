@@ -105,6 +105,24 @@ impl Desk {
 
 /// The revision in these files must not change between releases, or an update would restart hosts.
 #[test]
+fn the_releases_on_the_way_are_checked_offline() {
+    let via = "[v1.32, v1.33.1, {version: v1.33.2}, {version: v1.31.1, k0sBinaryPath: gone, images: gone.tar}]";
+    let config = format!(
+        "apiVersion: k0sctl.k0sproject.io/v1beta1\nkind: Cluster\nspec:\n  hosts: [{{role: single, localhost: true}}]\n  options:\n    upgrade:\n      via: {via}\n"
+    );
+    let (code, _, err) = Desk::new().feed(&["validate", "-c", "-"], &config);
+    assert_eq!(code, 1);
+    for fault in [
+        ":7:13: error: not a k0s version",
+        "same minor version",
+        "gone is not a file",
+        "gone.tar cannot be read",
+    ] {
+        assert!(err.contains(fault), "{err}");
+    }
+}
+
+#[test]
 fn render_writes_each_hosts_files() {
     let desk = Desk::new();
     let all: String = desk

@@ -34,6 +34,7 @@ common_images() {
   micromamba create -q -y -p "$work/conda" -c conda-forge coredns >&2
   cp -a "$cache/network-tools" "$work/root"
   install -D -t "$work/root/usr/local/bin" "$work/conda/bin/coredns" "$parts/kube-router"
+  setcap cap_net_bind_service=+ep "$work/root/usr/local/bin/coredns"
   install "$parts/konnectivity-agent" "$work/root/proxy-agent"
   # The hosts have their CNI plugins already, so that image has nothing to install.
   cp "$cache"/trixie/usr/lib/cni/{bridge,portmap} "$payload/cni/"
@@ -48,6 +49,7 @@ common_images() {
 # kube-proxy has the name that this k0s gives it under the `repository` lab.invalid.
 system_images() {
   local k0s version image bundle work
+  install_tools setcap:libcap2-bin
   network_tools
   load_balancers
   common_images

@@ -87,7 +87,7 @@ architecture() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }
 container_images() {
   local work layer image manifest=() configs=()
   work=$(mktemp -d)
-  tar -C "$2" -cf "$work/layer.tar" .
+  tar -C "$2" --xattrs -cf "$work/layer.tar" .
   layer=$(sha256sum <"$work/layer.tar" | cut -d' ' -f1)
   for image in "${@:3}"; do
     configs+=("${#configs[@]}.json")

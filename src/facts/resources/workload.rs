@@ -94,12 +94,12 @@ impl Workload {
 }
 
 impl DaemonSet {
-    /// Whether its pods are all new and available, but for those of `down` nodes.
-    pub fn is_rolled_out(&self, down: usize) -> bool {
+    /// Whether its pods are all new and available.
+    pub fn is_rolled_out(&self) -> bool {
         let status = &self.status;
         let done = status.updated_number_scheduled.min(status.number_available);
         status.observed_generation >= self.metadata.generation
-            && done + down >= status.desired_number_scheduled
+            && done >= status.desired_number_scheduled
     }
 }
 

@@ -31,7 +31,11 @@ impl Draft<'_> {
                 hooked_early.map(|one| one.host),
             ),
             self.import_images(),
-            self.await_last_hop(),
+        ];
+        if self.hops.is_empty() {
+            phases.extend(self.finish_last_hop().into_iter().map(Some));
+        }
+        phases.extend([
             self.backup_before_upgrade(),
             self.wave(Wave::Write, PhaseName::Write, self.parallel()),
             self.recover_controllers(),
@@ -40,7 +44,7 @@ impl Draft<'_> {
                 PhaseName::RemoveDead,
                 Schedule::OneAtATime,
             ),
-        ];
+        ]);
         if self.bootstrap.is_some() {
             phases.extend(self.create(self.tasks(Wave::JoinWorkers)));
         } else {

@@ -1,11 +1,16 @@
 //! Which hops an upgrade takes, and when it can take none.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::refusals::check_refusals;
-use super::{Given, check, failed};
+use super::{Given, check, failed, id};
+use crate::config::PreflightCheck;
 use crate::facts::Known;
-use crate::plan::Need;
+use crate::plan::drain::Fate;
+use crate::plan::{Need, Step};
+use crate::render::Source;
 
 /// From v1.33.4 to v1.36.3, with a channel that has every version on the way.
 fn far(given: &mut Given) {
@@ -105,6 +110,40 @@ fn the_channel_is_asked_only_for_what_the_list_lacks() {
 fn refusals() {
     check_refusals(&[
         (
+            "a stopped worker",
+            |given| {
+                far(given);
+                given.stop(4);
+            },
+            "a node that is down: h4",
+        ),
+        (
+            "a worker with bundles that is left out",
+            |given| {
+                far(given);
+                given.entry(4)["files"] =
+                    json!([{"src": "http://mirror/%v", "dstDir": "/var/lib/k0s/images"}]);
+                given.select(&[0, 1, 2, 3]);
+            },
+            "10.0.0.5: it gets its images in bundles, and would be sent none",
+        ),
+        (
+            "its own k0s",
+            |given| {
+                far(given);
+                *given.entry(1) = json!({"role": "controller", "ssh": {"address": "10.0.0.2"}, "useExistingK0s": true});
+            },
+            "puts no k0s on 10.0.0.2",
+        ),
+        (
+            "room for one binary of three",
+            |given| {
+                far(given);
+                given.leave_free(0, "/", 1000);
+            },
+            "k0s needs 1400 MiB",
+        ),
+        (
             "no channel",
             |given| {
                 far(given);
@@ -174,4 +213,111 @@ fn refusals() {
             "on the way through v1.35.7+k0s.0: k0s v1.35.7+k0s.0 runs no worker on cgroup v1",
         ),
     ]);
+}
+
+/// One minor to go, with a worker that is two behind.
+fn nearly_there(given: &mut Given) {
+    given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+    given.runs(3, "v1.32.1+k0s.0");
+}
+
+#[test]
+fn the_last_round() {
+    check(
+        &[
+            (
+                "waits for the DaemonSets",
+                nearly_there,
+                "roll controllers, wait for DaemonSets, roll workers",
+            ),
+            (
+                "unless a node holds them up",
+                |given| {
+                    nearly_there(given);
+                    given.stop(4);
+                },
+                "roll controllers, roll workers",
+            ),
+            (
+                "or that is skipped",
+                |given| {
+                    nearly_there(given);
+                    given.skipped.push(PreflightCheck::Daemonsets);
+                },
+                "roll controllers, roll workers",
+            ),
+            (
+                "replaces a dead controller first",
+                |given| {
+                    nearly_there(given);
+                    given.wipe(2);
+                },
+                "join controllers, taint pending nodes, roll controllers",
+            ),
+        ],
+        |plan, expected| {
+            let names: Vec<String> = plan
+                .phases
+                .iter()
+                .map(|phase| phase.name.to_string())
+                .collect();
+            if names.join(", ").contains(expected) {
+                Ok(())
+            } else {
+                Err(names.join(", "))
+            }
+        },
+    );
+}
+
+#[test]
+fn what_only_the_last_version_may_know_is_kept_from_a_hop() {
+    let mut given = Given::healthy();
+    far(&mut given);
+    given.runs(4, "v1.31.1+k0s.0");
+    given.config()["workerProfiles"] = json!([{"name": "fresh", "values": {"maxPods": 9}}]);
+    given.config()["featureGates"] = json!([{"name": "Fresh", "enabled": true}]);
+    given.entry(4)["installFlags"] = json!(["--profile=fresh"]);
+    given.entry(4)["files"] =
+        json!([{"data": "version = 3 # fresh", "dst": "/etc/k0s/containerd.d/a.toml"}]);
+    let plan = given.plan();
+    for host in [0, 4] {
+        let steps = plan
+            .tasks()
+            .filter(|task| task.host == id(host))
+            .flat_map(|task| &task.steps);
+        let mut staged = BTreeMap::new();
+        for step in steps {
+            let Step::Stage(stage) = step else { continue };
+            for one in &stage.files {
+                if let Source::Text(text) = &one.file.source {
+                    staged.insert(&one.file.path, text.to_lowercase());
+                }
+            }
+        }
+        assert!(
+            !staged.is_empty() && staged.values().all(|text| !text.contains("fresh")),
+            "{staged:?}"
+        );
+    }
+}
+
+#[test]
+fn a_workload_that_only_a_hop_interrupts_is_shown() {
+    let mut given = Given::healthy();
+    far(&mut given);
+    given.runs(3, "v1.31.1+k0s.0");
+    given.wipe(4);
+    let Known::Is(nodes) = &mut given.observed.nodes else {
+        panic!()
+    };
+    nodes.remove("h4");
+    let plan = given.plan();
+    assert!(
+        plan.workloads
+            .iter()
+            .any(|workload| workload.fate == Fate::Interrupt),
+        "{:?}",
+        plan.workloads
+    );
 }

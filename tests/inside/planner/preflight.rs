@@ -5,8 +5,8 @@ use serde_json::json;
 use super::refusals::check_refusals;
 use super::{Given, Row, check, id};
 use crate::config::PreflightCheck;
-use crate::facts::{Known, Listener, PreflightFacts, Reach, Space};
-use crate::plan::Need;
+use crate::facts::{Address, Known, Listener, PreflightFacts, Reach, Space};
+use crate::plan::{Need, ReasonKind};
 
 const DROP_IN: &str = "/etc/k0s/containerd.d/mirror.toml";
 
@@ -68,13 +68,13 @@ impl Given {
         });
     }
 
-    fn leave_free(&mut self, host: usize, mib: u64) {
+    pub fn leave_free(&mut self, host: usize, directory: &str, mib: u64) {
         let space = |directory: &str, free| Space {
             file_system: directory.to_owned(),
             directory: directory.to_owned(),
             free,
         };
-        self.facts(host).space = vec![space("/", 1 << 40), space("/var/lib/k0s", mib << 20)];
+        self.facts(host).space = vec![space("/", 1 << 40), space(directory, mib << 20)];
     }
 
     /// Every host goes up one minor version, to `version`.
@@ -105,7 +105,16 @@ fn silence() -> Reach {
 #[test]
 fn each_host_tries_the_ports_that_it_will_use() {
     let healthy = Given::healthy();
-    let rows: [Row<&str>; 6] = [
+    let rows: [Row<&str>; 7] = [
+        (
+            "konnectivity behind its own load balancer",
+            |given| {
+                given.wipe(4);
+                given.config()["api"]["externalAddress"] = "fd00::1".into();
+                given.config()["konnectivity"]["externalAddress"] = "tunnel:443".into();
+            },
+            "h4 fd00::1:6443 h4 tunnel:443",
+        ),
         ("nothing joins", |given| given.change(0..5), ""),
         (
             "a worker",
@@ -203,7 +212,7 @@ fn what_is_refused() {
             |given| {
                 given.wipe(4);
                 given.preflight(4);
-                given.leave_free(4, 1299);
+                given.leave_free(4, "/var/lib/k0s", 1299);
             },
             "1299 MiB free, and k0s needs 1300 MiB",
         ),
@@ -212,7 +221,7 @@ fn what_is_refused() {
             |given| {
                 given.upgrade_to("v1.34.3");
                 given.preflight(4);
-                given.leave_free(4, 499);
+                given.leave_free(4, "/var/lib/k0s", 499);
             },
             "(--skip-preflight=disk)",
         ),
@@ -398,4 +407,39 @@ fn etcd_is_told_of_an_architecture_that_it_does_not_support() {
     given.facts(0).machine = "riscv64".to_owned();
     let reasons = given.plan().hosts[0].reasons.clone();
     assert_eq!(reasons[0].subject, "ETCD_UNSUPPORTED_ARCH");
+}
+
+#[test]
+fn a_joined_host_keeps_what_it_runs_with() {
+    let mut given = Given::healthy();
+    given.facts(0).machine = "riscv64".to_owned();
+    given.facts(0).has_etcd_data = false;
+    let on_kine = json!({"spec": {"storage": {"type": "kine"}}}).to_string();
+    super::refusals::set_text(&mut given, 0, "/etc/k0s/k0s.yaml", &on_kine);
+    assert!(
+        given
+            .plan()
+            .hosts
+            .iter()
+            .all(|host| !host.has_reason(ReasonKind::Env))
+    );
+
+    let mut given = Given::healthy();
+    given.config()["network"]["primaryAddressFamily"] = "IPv6".into();
+    given.entry(3)["privateInterface"] = "eth0".into();
+    let address = Address {
+        interface: "eth0".to_owned(),
+        ip: "fd00::4".parse().unwrap(),
+        floating: false,
+    };
+    given.facts(3).addresses.push(address);
+    assert!(
+        !given
+            .plan()
+            .notes
+            .refusals
+            .lines()
+            .concat()
+            .contains("the node's address")
+    );
 }

@@ -180,7 +180,7 @@ fn every_node_has_a_versions_images_before_the_controllers_have_that_version() {
 #[test]
 fn a_daemon_set_that_is_stuck_stops_the_upgrade_at_its_hop() {
     block_on(async {
-        let sim = behind(&CLUSTER, 32, 34).await;
+        let mut sim = behind(&CLUSTER, 32, 34).await;
         sim.world().has_stuck_daemon_set = true;
         for _ in 0..2 {
             let error = sim.failure().await;
@@ -192,7 +192,14 @@ fn a_daemon_set_that_is_stuck_stops_the_upgrade_at_its_hop() {
             assert_eq!(sim.world().leftovers(), [""; 0]);
         }
         sim.world().has_stuck_daemon_set = false;
+        let images = format!("http://mirror/images-{}", version(33));
+        sim.spec["options"]["upgrade"]["via"] = json!([{"version": version(33), "images": images}]);
         sim.converge().await;
+        assert!(
+            sim.world().hosts[3]
+                .images
+                .contains(&format!("images {}", version(33)))
+        );
     });
 }
 

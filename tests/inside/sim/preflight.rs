@@ -79,3 +79,16 @@ fn a_rebuild_is_checked_before_its_first_deletion() {
         assert!(sim.world().hosts.iter().all(|host| host.is_up()));
     });
 }
+
+#[test]
+fn a_rebuild_is_not_refused_for_a_drop_in_that_it_deletes() {
+    block_on(async {
+        let mut sim = Sim::new(0, &["controller", "worker"]);
+        sim.spec["hosts"][1]["files"] =
+            json!([{"data": "version = 2", "dst": "/etc/k0s/containerd.d/old.toml"}]);
+        sim.converge().await;
+        sim.spec["hosts"][1]["files"] = json!([]);
+        sim.spec["k0s"]["version"] = "v1.36.3+k0s.0".into();
+        sim.rebuild().await.unwrap();
+    });
+}

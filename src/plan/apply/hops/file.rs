@@ -11,12 +11,24 @@ use crate::plan::apply::Draft;
 /// The parts of k0s.yaml that are written for the last version's kubelets and system pods.
 const HELD: [&str; 2] = ["/spec/workerProfiles", "/spec/images"];
 
+const GATES: &str = "/spec/featureGates";
+
 fn hold_back(config: &mut Value, in_use: &Value) {
     for pointer in HELD {
         let old = in_use.pointer(pointer).unwrap_or_default();
         if old != config.pointer(pointer).unwrap_or_default() {
             k0s_config::set(config, pointer, old.clone());
         }
+    }
+    // A component stops at a gate that it does not know, be that one too new or one that has gone.
+    let old_gates = in_use.pointer(GATES).and_then(Value::as_array);
+    if let Some(Value::Array(gates)) = config.pointer_mut(GATES) {
+        gates.retain(|gate| {
+            old_gates
+                .into_iter()
+                .flatten()
+                .any(|old| old["name"] == gate["name"])
+        });
     }
 }
 
@@ -56,6 +68,15 @@ pub(super) fn narrowed(draft: &Draft, hop: &Hop) -> Cluster {
         // A controller that is leaving stays within a minor version of the others until it does.
         host.reset = false;
         host.flags = table::known_to(&hop.version, &host.flags);
+        // The profile that the file names may be one that waits.
+        host.flags.take("profile");
+        if let Some(name) = facts
+            .and_then(HostFacts::flags)
+            .as_ref()
+            .and_then(|flags| flags.text("profile"))
+        {
+            host.flags.set("profile", name);
+        }
         host.hooks.remove(&HookPoint::AfterApply);
         if awaits_containerd_2 {
             host.files

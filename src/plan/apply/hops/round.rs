@@ -40,7 +40,7 @@ fn merged(tasks: Vec<HostTask>) -> Vec<HostTask> {
     by_host.into_values().collect()
 }
 
-/// Gives the whole upgrade's plan what stops one of its hops, and the facts that one needs.
+/// Gives the whole upgrade's plan what stops a hop, what that interrupts, and the facts that it needs.
 fn answer_for(plan: &mut Plan, hop: &Hop, round: &Plan) {
     let mut notes = round.notes.clone();
     notes.refuse_blocked();
@@ -48,6 +48,11 @@ fn answer_for(plan: &mut Plan, hop: &Hop, round: &Plan) {
         .refuse_too(notes, &format!("on the way through {}", hop.version));
     if plan.outage.is_none() {
         plan.outage.clone_from(&round.outage);
+    }
+    for workload in &round.workloads {
+        if !plan.workloads.iter().any(|shown| shown.shows(workload)) {
+            plan.workloads.push(workload.clone());
+        }
     }
     for need in &round.needs {
         if !plan.needs.contains(need) {
@@ -186,7 +191,11 @@ impl Draft<'_> {
                 .iter()
                 .take_while(|phase| phase.name == PhaseName::ReclaimPods)
                 .count();
-            phases.splice(reclaims..reclaims, self.finish_leftovers(first));
+            let unfinished = self
+                .finish_leftovers(first)
+                .into_iter()
+                .chain(self.finish_last_hop());
+            phases.splice(reclaims..reclaims, unfinished);
             plan.precede_with(phases, Replan::Hopped);
             draft.recover_quorum_first(plan);
         });

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Hop;
-use crate::config::HostId;
+use crate::config::{Binary, HostId};
 use crate::facts::Known;
 use crate::k0s::Version;
 use crate::k0s::requirements::KUBELET_LAG;
@@ -106,7 +106,14 @@ fn from_channel(draft: &Draft, minor: u32) -> Result<Version, Obstacle> {
 }
 
 fn lacks_binary(draft: &Draft, minor: u32, hosts: &[HostId]) -> Obstacle {
-    let names = hosts.iter().map(|id| &draft.inputs.cluster[*id].name);
+    let hosts = hosts.iter().map(|id| &draft.inputs.cluster[*id]);
+    if let Some(host) = hosts.clone().find(|host| host.binary == Binary::Existing) {
+        return Obstacle::Refusal(format!(
+            "the upgrade goes through a v1.{minor}, and muster puts no k0s on {}, which has `useExistingK0s`",
+            host.name
+        ));
+    }
+    let names = hosts.map(|host| &host.name);
     Obstacle::Refusal(format!(
         "the upgrade goes through a v1.{minor}, and {} would not download it. To send it, {LIST_IT} with \
          its `k0sBinaryPath`",
@@ -166,6 +173,15 @@ fn hop<'a>(
     }
 }
 
+/// The controllers that etcd still lists, and that are removed or join again.
+fn dead_members<'d>(draft: &'d Draft) -> impl Iterator<Item = &'d HostDraft<'d>> {
+    draft.changed().filter(|one| {
+        let is_member = one.host.role.is_controller()
+            && strangers::member_of(one.host, draft.inputs.observed).is_some();
+        is_member && one.plan.down && !one.plan.action.restarts()
+    })
+}
+
 fn refuse_what_cannot_wait(draft: &Draft, notes: &mut Notes) {
     if draft.request.intent.canary {
         notes.refuse_all(
@@ -173,15 +189,12 @@ fn refuse_what_cannot_wait(draft: &Draft, notes: &mut Notes) {
              has to take each. Upgrade by one, with --k0s-version",
         );
     }
-    for one in draft.changed().filter(|one| one.host.role.is_controller()) {
-        let member = strangers::member_of(one.host, draft.inputs.observed);
-        if member.is_some() && one.plan.down && !one.plan.action.restarts() {
-            notes.refuse(
-                one.host,
-                "its etcd member is down, and the members change only after the last hop. Apply with \
-                 the cluster's present version first",
-            );
-        }
+    for one in dead_members(draft) {
+        notes.refuse(
+            one.host,
+            "its etcd member is down, and the members change only after the last hop. Apply with \
+             the cluster's present version first",
+        );
     }
     let first = draft.hops.first().map(|hop| &hop.version);
     if let Some(version) = first.filter(|version| draft.inputs.history.has_hopped_to(version)) {
@@ -222,11 +235,10 @@ pub(in crate::plan::apply) fn find(draft: &mut Draft) {
         refuse_what_cannot_wait(draft, &mut notes);
     }
     draft.notes = notes;
-    if draft.catches_up() {
-        let observed = draft.inputs.observed;
+    // The others do not restart safely while a member is down, so its replacement cannot wait.
+    if draft.catches_up() && dead_members(draft).next().is_none() {
         for one in &mut draft.hosts {
-            // A wiped controller cannot wait: the others do not restart while its member is down.
-            one.plan.joins_late = strangers::member_of(one.host, observed).is_none();
+            one.plan.joins_late = true;
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::k0s::ports::{self, Port};
 use crate::k0s::{Role, config as k0s_config, requirements};
 use crate::plan::apply::{Draft, HostDraft, Target};
 use crate::plan::{Action, Need, Notes};
-use crate::render::{Source, profile};
+use crate::render::{Kind, Source, profile};
 
 struct Machine<'a> {
     host: &'a HostDraft<'a>,
@@ -161,7 +161,8 @@ impl Machine<'_> {
         })
     }
 
-    fn disk(&self) -> Option<Finding> {
+    fn disk(&self, draft: &Draft) -> Option<Finding> {
+        let id = self.host.host.id;
         let Target {
             facts,
             desired,
@@ -177,12 +178,23 @@ impl Machine<'_> {
         };
         let data_dir = &desired.paths.data_dir;
         let space = facts.space_at(data_dir)?;
-        let beside = files.put.iter().filter(|file| {
-            facts
-                .space_at(&file.path)
-                .is_some_and(|other| other.file_system == space.file_system)
-        });
-        let needed = room + beside.map(size).sum::<u64>() / MIB;
+        let mut to_stage = 0;
+        for file in &files.put {
+            let disk = facts.space_at(&file.path).map(|other| &other.file_system);
+            let is_staged =
+                draft
+                    .inputs
+                    .history
+                    .has_staged(id, &self.target.place(&file.path), file);
+            if disk == Some(&space.file_system) && !is_staged {
+                let hops = draft
+                    .hops
+                    .iter()
+                    .filter(|hop| file.kind == Kind::Binary && hop.hosts.contains(&id));
+                to_stage += size(file) * (1 + hops.count() as u64);
+            }
+        }
+        let needed = room + to_stage / MIB;
         let free = space.free / MIB;
         (free < needed).then(|| Finding {
             check: PreflightCheck::Disk,
@@ -215,7 +227,7 @@ pub(super) fn check(draft: &Draft, host: &HostDraft, notes: &mut Notes, needs: &
             .iter()
             .filter_map(|port| machine.port(port)),
     );
-    findings.extend(machine.disk());
+    findings.extend(machine.disk(draft));
     for finding in findings {
         draft.report(host.host, finding, notes);
     }

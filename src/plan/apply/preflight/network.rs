@@ -1,11 +1,13 @@
 //! Whether a joining host and the controllers reach each other, on the ports that they will use.
 
+use std::net::IpAddr;
+
 use serde_json::Value;
 
 use super::verdict::Finding;
 use crate::config::PreflightCheck;
 use crate::facts::{Destination, HostFacts, Reach};
-use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS};
+use crate::k0s::config as k0s_config;
 use crate::k0s::ports::{self, Port, Server};
 use crate::plan::apply::{Draft, HostDraft};
 use crate::plan::{Action, Notes, ReasonKind};
@@ -66,32 +68,16 @@ impl<'a> Controller<'a> {
 
     /// Where others reach a port. A virtual IP may have no holder yet, so the controllers stand for it.
     fn destination(&self, port: &Port) -> Option<Destination> {
-        let external = k0s_config::external_url(&self.config);
-        let named = if port.server == Server::EtcdPeers {
-            [None, k0s_config::text(&self.config, PEER_ADDRESS)]
-        } else {
-            [
-                external.as_deref().and_then(k0s_config::host_of),
-                k0s_config::text(&self.config, API_ADDRESS),
-            ]
-        };
         let virtual_ips = k0s_config::virtual_ips(&self.config);
-        let mut named = named.into_iter().flatten();
-        let address = match named.find(|address| !virtual_ips.contains(address)) {
-            Some(address) => address.to_owned(),
-            None => render::first_address(self.facts, &virtual_ips)?.to_string(),
+        let mut named = port.named_addresses(&self.config).into_iter();
+        let (address, port) = match named.find(|(address, _)| !virtual_ips.contains(address)) {
+            Some((address, number)) => (address.to_owned(), number),
+            None => (
+                render::first_address(self.facts, &virtual_ips)?.to_string(),
+                port.number,
+            ),
         };
-        let mut number = port.number;
-        if let Some(url) = &external
-            && port.server == Server::Api
-            && k0s_config::host_of(url) == Some(&address)
-        {
-            number = url.rsplit(':').next()?.parse().ok()?;
-        }
-        Some(Destination {
-            address,
-            port: number,
-        })
+        Some(Destination { address, port })
     }
 
     fn is_needed_by(&self, other: &HostDraft, server: Server) -> bool {
@@ -117,6 +103,8 @@ impl<'a> Controller<'a> {
             .any(|name| name.eq_ignore_ascii_case("HTTPS_PROXY"))
         {
             Some("it may go through its proxy")
+        } else if to.address.parse::<IpAddr>().is_err() && from.host.uploads("/etc/hosts") {
+            Some("its `files` may give that name an address")
         } else {
             from.hook_doubt().or(self.draft.hook_doubt())
         };

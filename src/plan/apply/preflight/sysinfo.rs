@@ -5,8 +5,8 @@
 
 use crate::config::PreflightCheck;
 use crate::k0s::requirements::{self, CGROUP_PROBE, DROP_IN_PROBE, HOSTS_PROBE};
-use crate::plan::apply::{Draft, HostDraft, Target};
-use crate::plan::{Step, Sysinfo};
+use crate::plan::apply::{Draft, HostDraft, Purpose, Target};
+use crate::plan::{Replan, Step, Sysinfo};
 
 /// The probes that read a file which is about to change.
 fn probes_of_changing_files(target: &Target) -> Vec<&'static str> {
@@ -51,6 +51,12 @@ impl Draft<'_> {
         let mut sysinfo = self.sysinfo(draft)?;
         sysinfo.binary = target.candidate_binary();
         sysinfo.excused.extend(probes_of_changing_files(target));
+        // The reset that comes first may delete one.
+        if matches!(self.purpose, Purpose::Rebuild(_))
+            && !self.inputs.history.has(Replan::HostsReset)
+        {
+            sysinfo.excused.push(DROP_IN_PROBE);
+        }
         sysinfo.is_binding = !draft.is_prepared_by_hook();
         Some(Step::Sysinfo(sysinfo))
     }

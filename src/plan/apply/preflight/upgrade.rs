@@ -1,4 +1,4 @@
-//! What a new minor version takes away from the whole cluster: APIs, and its system pods' images.
+//! What a new minor version asks of the whole cluster: of its APIs' clients, and of its nodes.
 
 use std::collections::BTreeMap;
 
@@ -67,7 +67,49 @@ fn images_of_hops(draft: &Draft, notes: &mut Notes) {
     }
 }
 
+/// Those that are leaving or left out are sent nothing.
+fn nodes_without_images(draft: &Draft, notes: &mut Notes) {
+    for one in draft.hosts.iter().filter(|one| one.target.is_none()) {
+        let images = format!("{}/images/", one.host.flags.data_dir());
+        let uses_bundles = one
+            .host
+            .files
+            .iter()
+            .any(|file| file.path.starts_with(&images));
+        let node = one
+            .plan
+            .node
+            .as_deref()
+            .map(|name| draft.inputs.observed.node(name));
+        if uses_bundles && node.is_some_and(|node| node.value().is_some()) {
+            let finding = Finding {
+                check: PreflightCheck::Images,
+                problem: "it gets its images in bundles, and would be sent none on the way. Select it too, \
+                          or remove it before the upgrade"
+                    .to_owned(),
+                doubt: None,
+            };
+            draft.report(one.host, finding, notes);
+        }
+    }
+}
+
+fn nodes_that_are_down(draft: &Draft, notes: &mut Notes) {
+    let down = draft.nodes_that_are_down();
+    if !down.is_empty() && !draft.skips(PreflightCheck::Daemonsets) {
+        notes.refuse_all(format!(
+            "each hop waits for k0s's DaemonSets, which get no further than a node that is down: {}. Mend or \
+             remove those first, on the present version (--skip-preflight=daemonsets)",
+            some_of(down, 6)
+        ));
+    }
+}
+
 pub(super) fn check(draft: &Draft, notes: &mut Notes) -> Option<Need> {
-    images_of_hops(draft, notes);
+    if !draft.hops.is_empty() {
+        images_of_hops(draft, notes);
+        nodes_without_images(draft, notes);
+        nodes_that_are_down(draft, notes);
+    }
     removed_apis(draft, notes)
 }

@@ -43,7 +43,7 @@ impl Draft<'_> {
         self.inputs.observed.preflight.get(&host.id)?.value()
     }
 
-    pub(super) fn skips(&self, check: PreflightCheck) -> bool {
+    pub(in crate::plan::apply) fn skips(&self, check: PreflightCheck) -> bool {
         let options = &self.inputs.cluster.options;
         options.skipped_preflight.contains(&check)
     }
