@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::error::StepError;
+use crate::facts::resources::DaemonSet;
 use crate::kube::{Api, ApiError};
 use crate::retry::GaveUp;
 
@@ -13,23 +14,25 @@ use crate::retry::GaveUp;
 const STEADY: Duration = Duration::from_secs(10);
 const INTERVAL: Duration = Duration::from_secs(1);
 
+fn progress(daemon_set: &DaemonSet) -> String {
+    let (name, status) = (&daemon_set.metadata.name, &daemon_set.status);
+    if status.observed_generation < daemon_set.metadata.generation {
+        return format!("{name} has yet to begin");
+    }
+    format!(
+        "{name} has {} new and {} available pods of {}",
+        status.updated_number_scheduled, status.number_available, status.desired_number_scheduled
+    )
+}
+
 /// How far each that is not rolled out has got; `None` if k0s has no DaemonSet.
 async fn behind(api: &Api) -> Result<Option<Vec<String>>, ApiError> {
     let all = api.system_daemon_sets().await?;
     if all.is_empty() {
         return Ok(None);
     }
-    let behind = all.iter().filter(|one| !one.is_rolled_out()).map(|one| {
-        let status = &one.status;
-        format!(
-            "{} has {} new and {} available pods of {}",
-            one.metadata.name,
-            status.updated_number_scheduled,
-            status.number_available,
-            status.desired_number_scheduled
-        )
-    });
-    Ok(Some(behind.collect()))
+    let behind = all.iter().filter(|one| !one.is_rolled_out());
+    Ok(Some(behind.map(progress).collect()))
 }
 
 /// A DaemonSet goes through the nodes one at a time, so `patience` counts from its last step.

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{CONTAINERD_DROP_INS, Flags, Role, Version};
 
 pub const IGNORE_FLAG: &str = "ignore-pre-flight-checks";
+pub const FAIL_CGROUP_V1: &str = "failCgroupV1";
 
 /// How many minor versions a kubelet may be behind the API servers.
 pub const KUBELET_LAG: u32 = 3;
@@ -23,6 +24,10 @@ pub fn room(role: Role) -> u64 {
     controller + worker
 }
 
+pub fn minds_cgroup_v1(version: &Version) -> bool {
+    version.has(&[(35, 0)])
+}
+
 /// The settings that a worker lacks to start on cgroup v1. k0s and the kubelet each have a switch.
 pub fn lacks_for_cgroup_v1(version: &Version, flags: &Flags, profile: &Value) -> Vec<&'static str> {
     let mut lacking = Vec::new();
@@ -31,9 +36,9 @@ pub fn lacks_for_cgroup_v1(version: &Version, flags: &Flags, profile: &Value) ->
     }
     let kubelet_starts = match flags.kubelet_arg("--fail-cgroupv1") {
         Some(value) => value == "false",
-        None => profile["failCgroupV1"] == false,
+        None => profile[FAIL_CGROUP_V1] == false,
     };
-    if version.has(&[(35, 0)]) && !kubelet_starts {
+    if minds_cgroup_v1(version) && !kubelet_starts {
         lacking.push("`failCgroupV1: false` in its worker profile");
     }
     lacking

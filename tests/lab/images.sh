@@ -42,7 +42,7 @@ common_images() {
     'coredns:1={"Entrypoint":["/usr/local/bin/coredns"],"User":"65532"}' \
     'kube-router:1={"Entrypoint":["/usr/local/bin/kube-router"]}' \
     'cni-node:1={"Entrypoint":["/bin/true"]}' \
-    'konnectivity-agent:1={"User":"1000"}'
+    'konnectivity-agent:1={"Entrypoint":["/proxy-agent"],"User":"1000"}'
   rm -r "$work"
 }
 

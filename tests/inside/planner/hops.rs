@@ -200,18 +200,6 @@ fn refusals() {
             },
             "none for the system pods of v1.34.10+k0s.0",
         ),
-        (
-            "a profile that a hop would need",
-            |given| {
-                far(given);
-                given.runs(4, "v1.32.1+k0s.0");
-                given.preflight(4).has_cgroup_v1 = true;
-                given.entry(4)["installFlags"] = json!(["--ignore-pre-flight-checks"]);
-                given.config()["workerProfiles"] =
-                    json!([{"name": "default", "values": {"failCgroupV1": false}}]);
-            },
-            "on the way through v1.35.7+k0s.0: k0s v1.35.7+k0s.0 runs no worker on cgroup v1",
-        ),
     ]);
 }
 
@@ -320,4 +308,21 @@ fn a_workload_that_only_a_hop_interrupts_is_shown() {
         "{:?}",
         plan.workloads
     );
+}
+
+#[test]
+fn the_switch_for_cgroup_v1_does_not_wait() {
+    let mut given = Given::healthy();
+    far(&mut given);
+    given.runs(4, "v1.32.1+k0s.0");
+    given.preflight(4).has_cgroup_v1 = true;
+    given.entry(4)["installFlags"] = json!(["--ignore-pre-flight-checks"]);
+    let refusals = given.plan().notes.refusals.lines().concat();
+    assert!(
+        refusals.contains("on the way through v1.35.7+k0s.0"),
+        "{refusals}"
+    );
+    given.config()["workerProfiles"] =
+        json!([{"name": "default", "values": {"failCgroupV1": false}}]);
+    assert_eq!(given.plan().notes.refusals.lines(), [""; 0]);
 }

@@ -1,15 +1,17 @@
 //! The file as it holds for one hop. Its edits go with the first hop, but for those that wait for the last.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Hop;
 use crate::config::{Binary, Cluster, HookPoint, Host};
 use crate::facts::HostFacts;
+use crate::k0s::requirements::FAIL_CGROUP_V1;
 use crate::k0s::{config as k0s_config, requirements, table};
 use crate::plan::apply::Draft;
 
 /// The parts of k0s.yaml that are written for the last version's kubelets and system pods.
-const HELD: [&str; 2] = ["/spec/workerProfiles", "/spec/images"];
+const HELD: [&str; 2] = [PROFILES, "/spec/images"];
+const PROFILES: &str = "/spec/workerProfiles";
 
 const GATES: &str = "/spec/featureGates";
 
@@ -32,6 +34,27 @@ fn hold_back(config: &mut Value, in_use: &Value) {
     }
 }
 
+/// Without this value, v1.35 starts neither a kubelet nor a controller with a profile on cgroup v1.
+fn keep_cgroup_switch(config: &mut Value, file: &Value) {
+    let profiles = file.pointer(PROFILES).and_then(Value::as_array);
+    for profile in profiles
+        .into_iter()
+        .flatten()
+        .filter(|profile| profile["values"][FAIL_CGROUP_V1] == false)
+    {
+        let mut held = config
+            .pointer(PROFILES)
+            .and_then(Value::as_array)
+            .cloned()
+            .unwrap_or_default();
+        match held.iter_mut().find(|old| old["name"] == profile["name"]) {
+            Some(old) => k0s_config::set(old, &format!("/values/{FAIL_CGROUP_V1}"), false.into()),
+            None => held.push(json!({"name": profile["name"], "values": {FAIL_CGROUP_V1: false}})),
+        }
+        k0s_config::set(config, PROFILES, held.into());
+    }
+}
+
 impl Hop<'_> {
     /// Where a host gets this version; `None` if the file gives it no way.
     pub(super) fn binary_for(&self, host: &Host, facts: &HostFacts) -> Option<Binary> {
@@ -49,6 +72,9 @@ pub(super) fn narrowed(draft: &Draft, hop: &Hop) -> Cluster {
     cluster.version = Some(hop.version.clone());
     if let (Some(config), Some(in_use)) = (&mut cluster.k0s_config, draft.served.configs().next()) {
         hold_back(config, in_use);
+        if requirements::minds_cgroup_v1(&hop.version) {
+            keep_cgroup_switch(config, draft.inputs.cluster.config());
+        }
     }
     let mut versions = draft
         .hosts

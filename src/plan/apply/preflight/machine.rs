@@ -53,17 +53,11 @@ impl Machine<'_> {
         if !self.facts.has_cgroup_v1 || !desired.role.runs_pods() || lacking.is_empty() {
             return None;
         }
-        let when = match self.target.hop {
-            Some(_) => {
-                ". Worker profiles wait for the last hop, so apply that edit before the upgrade"
-            }
-            None => "",
-        };
         Some(Finding {
             check: PreflightCheck::Cgroups,
             problem: format!(
                 "k0s {version} runs no worker on cgroup v1. Boot the host with \
-                 systemd.unified_cgroup_hierarchy=1, or give it {}{when}",
+                 systemd.unified_cgroup_hierarchy=1, or give it {}",
                 lacking.join(" and ")
             ),
             doubt: self

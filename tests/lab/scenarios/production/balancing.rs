@@ -72,6 +72,7 @@ fn the_virtual_ip_answers_while_the_controllers_restart(lab: &Lab) {
 
 fn the_virtual_ip_answers_across_two_minors(lab: &Lab) {
     lab.ask_for_two_minors();
+    lab.allow_cgroup_v1();
     assert_always_answered(lab, || assert_eq!(lab.apply_restarts(), [2; 3]));
 }
 

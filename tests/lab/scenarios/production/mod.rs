@@ -25,6 +25,14 @@ impl Lab {
         self.control(&["images", version])
     }
 
+    /// From v1.35 a controller on cgroup v1 refuses any other profile, wherever its workers run.
+    fn allow_cgroup_v1(&self) {
+        self.edit(|spec| {
+            spec["k0s"]["config"]["spec"]["workerProfiles"][0]["values"]["failCgroupV1"] =
+                false.into()
+        });
+    }
+
     /// From v1.33 to v1.35, with no download.
     fn ask_for_two_minors(&self) {
         self.use_version(NEXT);

@@ -56,6 +56,7 @@ fn rounds(lab: &Lab) -> String {
 
 fn it_rolls_to_a_version_that_needs_cgroup_v2(lab: &Lab) {
     lab.use_version(NEXT);
+    lab.allow_cgroup_v1();
     assert_eq!(lab.apply_restarts(), [1, 1]);
     assert!(lab.kubectl("get node h2 --no-headers").contains("v1.35.4"));
 }
