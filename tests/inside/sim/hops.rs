@@ -163,8 +163,8 @@ fn every_node_has_a_versions_images_before_the_controllers_have_that_version() {
         images(34)
     };
     let from_the_url = |_: &mut Sim| "http://mirror/images-%v".to_owned();
-    let cases: [(u32, fn(&mut Sim) -> String); 3] =
-        [(32, from_the_list), (32, from_the_url), (33, from_the_url)];
+    type Case = (u32, fn(&mut Sim) -> String);
+    let cases: [Case; 3] = [(32, from_the_list), (32, from_the_url), (33, from_the_url)];
     for (from, bundle) in cases {
         block_on(async {
             let mut sim = behind(&CLUSTER, from, 34).await;

@@ -5,51 +5,47 @@ use serde_json::{Value, json};
 use super::Hop;
 use crate::config::{Binary, Cluster, HookPoint, Host};
 use crate::facts::HostFacts;
-use crate::k0s::requirements::FAIL_CGROUP_V1;
-use crate::k0s::{config as k0s_config, requirements, table};
+use crate::k0s::requirements::{self, FAIL_CGROUP_V1};
+use crate::k0s::{config as k0s_config, table};
 use crate::plan::apply::Draft;
 
-/// The parts of k0s.yaml that are written for the last version's kubelets and system pods.
-const HELD: [&str; 2] = [PROFILES, "/spec/images"];
 const PROFILES: &str = "/spec/workerProfiles";
-
+const IMAGES: &str = "/spec/images";
 const GATES: &str = "/spec/featureGates";
 
+fn items<'a>(config: &'a Value, pointer: &str) -> &'a [Value] {
+    match config.pointer(pointer) {
+        Some(Value::Array(items)) => items,
+        _ => &[],
+    }
+}
+
+/// Profiles and images are written for the last version's kubelets and system pods.
 fn hold_back(config: &mut Value, in_use: &Value) {
-    for pointer in HELD {
+    for pointer in [PROFILES, IMAGES] {
         let old = in_use.pointer(pointer).unwrap_or_default();
         if old != config.pointer(pointer).unwrap_or_default() {
             k0s_config::set(config, pointer, old.clone());
         }
     }
     // A component stops at a gate that it does not know, be that one too new or one that has gone.
-    let old_gates = in_use.pointer(GATES).and_then(Value::as_array);
     if let Some(Value::Array(gates)) = config.pointer_mut(GATES) {
-        gates.retain(|gate| {
-            old_gates
-                .into_iter()
-                .flatten()
-                .any(|old| old["name"] == gate["name"])
-        });
+        let old_gates = items(in_use, GATES);
+        gates.retain(|gate| old_gates.iter().any(|old| old["name"] == gate["name"]));
     }
 }
 
 /// Without this value, v1.35 starts neither a kubelet nor a controller with a profile on cgroup v1.
 fn keep_cgroup_switch(config: &mut Value, file: &Value) {
-    let profiles = file.pointer(PROFILES).and_then(Value::as_array);
-    for profile in profiles
-        .into_iter()
-        .flatten()
-        .filter(|profile| profile["values"][FAIL_CGROUP_V1] == false)
-    {
-        let mut held = config
-            .pointer(PROFILES)
-            .and_then(Value::as_array)
-            .cloned()
-            .unwrap_or_default();
+    for profile in items(file, PROFILES) {
+        if profile["values"][FAIL_CGROUP_V1] != false {
+            continue;
+        }
+        let switch = json!({"name": profile["name"], "values": {FAIL_CGROUP_V1: false}});
+        let mut held = items(config, PROFILES).to_vec();
         match held.iter_mut().find(|old| old["name"] == profile["name"]) {
-            Some(old) => k0s_config::set(old, &format!("/values/{FAIL_CGROUP_V1}"), false.into()),
-            None => held.push(json!({"name": profile["name"], "values": {FAIL_CGROUP_V1: false}})),
+            Some(old) => k0s_config::merge(old, &switch),
+            None => held.push(switch),
         }
         k0s_config::set(config, PROFILES, held.into());
     }
@@ -64,6 +60,24 @@ impl Hop<'_> {
             (_, Some(path)) => Some(Binary::Local(path.clone())),
             (own, None) => own.names_the_version().then(|| own.clone()),
         }
+    }
+
+    fn narrow_host(&self, host: &mut Host, facts: &HostFacts) {
+        if let Some(binary) = self.binary_for(host, facts) {
+            host.binary = binary;
+        }
+        // A controller that is leaving stays within a minor version of the others until it does.
+        host.reset = false;
+        host.hooks.remove(&HookPoint::AfterApply);
+        host.flags = table::known_to(&self.version, &host.flags);
+        // The profile that the file names may be one that waits.
+        host.flags.take("profile");
+        if let Some(name) = facts.flags().unwrap_or_default().text("profile") {
+            host.flags.set("profile", name);
+        }
+        // A download that is pinned to a digest is the last version's.
+        host.files
+            .retain(|file| file.sha256.is_none() || !file.content.names_the_version());
     }
 }
 
@@ -82,35 +96,16 @@ pub(super) fn narrowed(draft: &Draft, hop: &Hop) -> Cluster {
         .filter_map(|one| one.plan.version.as_ref());
     let awaits_containerd_2 = !requirements::has_containerd_2(&hop.version)
         && versions.any(requirements::has_containerd_2);
-    for host in cluster
-        .hosts
-        .iter_mut()
-        .filter(|host| hop.hosts.contains(&host.id))
-    {
-        let facts = draft.inputs.observed.facts(host.id);
-        if let Some(binary) = facts.and_then(|facts| hop.binary_for(host, facts)) {
-            host.binary = binary;
-        }
-        // A controller that is leaving stays within a minor version of the others until it does.
-        host.reset = false;
-        host.flags = table::known_to(&hop.version, &host.flags);
-        // The profile that the file names may be one that waits.
-        host.flags.take("profile");
-        if let Some(name) = facts
-            .and_then(HostFacts::flags)
-            .as_ref()
-            .and_then(|flags| flags.text("profile"))
+    for host in &mut cluster.hosts {
+        if hop.hosts.contains(&host.id)
+            && let Some(facts) = draft.inputs.observed.facts(host.id)
         {
-            host.flags.set("profile", name);
+            hop.narrow_host(host, facts);
         }
-        host.hooks.remove(&HookPoint::AfterApply);
         if awaits_containerd_2 {
             host.files
                 .retain(|file| !requirements::is_containerd_drop_in(&file.path));
         }
-        // A download that is pinned to a digest is the last version's.
-        host.files
-            .retain(|file| file.sha256.is_none() || !file.content.names_the_version());
     }
     cluster
 }

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Hop;
 use crate::config::{Binary, HostId};
-use crate::facts::Known;
 use crate::k0s::Version;
 use crate::k0s::requirements::KUBELET_LAG;
 use crate::plan::apply::{Draft, HostDraft, Purpose, strangers};
@@ -85,20 +84,17 @@ enum Obstacle {
 }
 
 fn from_channel(draft: &Draft, minor: u32) -> Result<Version, Obstacle> {
-    let cause = match &draft.inputs.observed.local.releases {
-        Known::Is(all) => match all
-            .iter()
-            .filter(|version| version.line() == (1, minor))
-            .max()
-        {
-            Some(newest) => return Ok(newest.clone()),
-            None => "the release channel has none".to_owned(),
-        },
-        releases if !releases.was_asked() => return Err(Obstacle::AskTheChannel),
-        releases => releases
-            .cause()
-            .map(ToString::to_string)
-            .unwrap_or_default(),
+    let releases = &draft.inputs.observed.local.releases;
+    if !releases.was_asked() {
+        return Err(Obstacle::AskTheChannel);
+    }
+    let all = releases.value().into_iter().flatten();
+    if let Some(newest) = all.filter(|version| version.line() == (1, minor)).max() {
+        return Ok(newest.clone());
+    }
+    let cause = match releases.cause() {
+        Some(cause) => cause.to_string(),
+        None => "the release channel has none".to_owned(),
     };
     Err(Obstacle::Refusal(format!(
         "the upgrade goes through a v1.{minor}, and {cause}. Pick one, and {LIST_IT}"
