@@ -24,7 +24,6 @@ fn set_up() -> Lab {
     lab.on(VM, "test -e /sys/fs/cgroup/cgroup.controllers");
     lab.edit(|spec| {
         spec["k0s"]["config"]["spec"]["workerProfiles"][0]["values"]["cgroupDriver"] = json!(null);
-        spec["options"]["rollout"]["healthTimeout"] = "150s".into();
     });
     set_round(&lab, 1);
     lab.create();
@@ -64,6 +63,7 @@ fn it_rolls_to_a_version_that_needs_cgroup_v2(lab: &Lab) {
 /// Once just after the commit, and once with k0s restarted.
 fn a_power_cut_before_the_confirmation_leaves_one_whole_revision(lab: &Lab) {
     set_round(lab, 2);
+    lab.edit(|spec| spec["options"]["rollout"]["healthTimeout"] = "90s".into());
     for moment in ["10.77.0.12: restart", "10.77.0.12: health"] {
         let (mut run, _log) = lab.run_until(&["apply"], moment);
         run.kill().unwrap();
@@ -72,6 +72,7 @@ fn a_power_cut_before_the_confirmation_leaves_one_whole_revision(lab: &Lab) {
         eventually("it runs what was committed", || rounds(lab) == "22222");
         eventually("its timer has rolled it back", || rounds(lab) == "11111");
     }
+    lab.edit(|spec| spec["options"] = json!({}));
     lab.apply();
     assert_eq!(rounds(lab), "22222");
     lab.assert_tidy();
