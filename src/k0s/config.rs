@@ -160,11 +160,12 @@ pub fn database_identity(config: &Value, data_dir: &str) -> String {
     }
 }
 
+pub(super) fn port(value: &Value) -> Option<u16> {
+    value.as_u64()?.try_into().ok()
+}
+
 pub fn api_port(config: &Value) -> u16 {
-    config["spec"]["api"]["port"]
-        .as_u64()
-        .and_then(|port| port.try_into().ok())
-        .unwrap_or(6443)
+    port(&config["spec"]["api"]["port"]).unwrap_or(6443)
 }
 
 /// Whether the file puts IPv6 first. k0s then wants an API address of that family, and picks none itself.

@@ -85,13 +85,6 @@ impl Port {
     }
 }
 
-fn number(value: &Value, default: u16) -> u16 {
-    value
-        .as_u64()
-        .and_then(|number| number.try_into().ok())
-        .unwrap_or(default)
-}
-
 fn address(config: &Value, pointer: &str) -> Option<IpAddr> {
     config::text(config, pointer)?.parse().ok()
 }
@@ -132,14 +125,14 @@ pub fn of_controller(role: Role, flags: &Flags, config: &Value) -> Vec<Port> {
     if role != Role::Single && !flags.disables("control-api") {
         ports.push(Port {
             server: Server::Join,
-            number: number(&spec["api"]["k0sApiPort"], 9443),
+            number: config::port(&spec["api"]["k0sApiPort"]).unwrap_or(9443),
             address: bound,
         });
     }
     if role != Role::Single && !flags.disables("konnectivity-server") {
         ports.push(Port {
             server: Server::Konnectivity,
-            number: number(&spec["konnectivity"]["agentPort"], 8132),
+            number: config::port(&spec["konnectivity"]["agentPort"]).unwrap_or(8132),
             address: None,
         });
     }
@@ -159,7 +152,7 @@ pub fn of_kubelet(flags: &Flags, profile: &Value) -> Port {
         .or(profile["address"].as_str());
     Port {
         server: Server::Kubelet,
-        number: port.unwrap_or(number(&profile["port"], 10250)),
+        number: port.or(config::port(&profile["port"])).unwrap_or(10250),
         address: bound.and_then(|address| address.parse().ok()),
     }
 }

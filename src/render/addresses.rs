@@ -64,18 +64,21 @@ fn is_private(ip: IpAddr) -> bool {
 }
 
 impl Address {
-    fn is_for_containers(&self) -> bool {
-        NOT_OURS
+    /// Neither a virtual IP nor one for containers.
+    fn is_the_machines(&self, virtual_ips: &BTreeSet<&str>) -> bool {
+        let is_for_containers = NOT_OURS
             .iter()
-            .any(|prefix| self.interface.starts_with(prefix))
+            .any(|prefix| self.interface.starts_with(prefix));
+        !is_for_containers && !virtual_ips.contains(self.ip.to_string().as_str())
     }
 }
 
 /// The address that k0s takes for its own where k0s.yaml names none.
 pub fn first_address(facts: &HostFacts, virtual_ips: &BTreeSet<&str>) -> Option<IpAddr> {
-    let own = facts.addresses.iter().filter(|address| {
-        !address.is_for_containers() && !virtual_ips.contains(address.ip.to_string().as_str())
-    });
+    let own = facts
+        .addresses
+        .iter()
+        .filter(|address| address.is_the_machines(virtual_ips));
     own.map(|address| address.ip).min_by_key(IpAddr::is_ipv6)
 }
 
@@ -123,9 +126,7 @@ impl<'a> Detector<'a> {
 
     fn usable<'f>(&self, facts: &'f HostFacts) -> Vec<&'f Address> {
         let usable = facts.addresses.iter().filter(|address| {
-            !self.is_shared(address)
-                && !self.virtual_ips.contains(address.ip.to_string().as_str())
-                && !address.is_for_containers()
+            !self.is_shared(address) && address.is_the_machines(&self.virtual_ips)
         });
         usable.collect()
     }

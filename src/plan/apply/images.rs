@@ -5,7 +5,7 @@ use super::hops::Hop;
 use super::{Draft, HostDraft, Target};
 use crate::config::{Content, Upload};
 use crate::k0s::release;
-use crate::plan::{Action, Bundle, HostTask, Phase, PhaseName, Stage, StagedFile, Step};
+use crate::plan::{Bundle, HostTask, Phase, PhaseName, Stage, StagedFile, Step};
 use crate::render::{self, File, HostInputs, Kind, Source};
 
 impl Target<'_> {
@@ -79,10 +79,7 @@ impl Draft<'_> {
 
     /// For the version that the file names, from the staged `files`.
     pub(super) fn import_images(&self) -> Option<Phase> {
-        let upgrades_controllers = self
-            .changed()
-            .any(|one| one.host.role.is_controller() && one.plan.action == Action::Upgrade);
-        if !upgrades_controllers || self.purpose.hop().is_some() {
+        if self.upgraded_controllers().next().is_none() || self.purpose.hop().is_some() {
             return None;
         }
         let tasks = self.hosts.iter().filter_map(|one| self.import_task(one));

@@ -239,6 +239,12 @@ impl<'a> Draft<'a> {
             .filter(|one| one.plan.action != Action::None)
     }
 
+    fn upgraded_controllers(&self) -> impl Iterator<Item = &HostDraft<'a>> {
+        self.hosts
+            .iter()
+            .filter(|one| one.host.role.is_controller() && one.plan.action == Action::Upgrade)
+    }
+
     fn in_wave(&self, wave: Wave) -> impl Iterator<Item = &HostDraft<'a>> {
         self.hosts.iter().filter(move |one| one.plan.wave() == wave)
     }

@@ -115,10 +115,7 @@ impl Draft<'_> {
     /// Whether the first controller is about to be upgraded. An upgrade that has begun has its
     /// backup, from the old version.
     pub(super) fn wants_backup(&self) -> bool {
-        let mut upgraded = self
-            .changed()
-            .filter(|one| one.host.role.is_controller() && one.plan.action == Action::Upgrade);
-        let Some(first) = upgraded.next() else {
+        let Some(first) = self.upgraded_controllers().next() else {
             return false;
         };
         let has_begun = self

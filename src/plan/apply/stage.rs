@@ -120,24 +120,23 @@ impl Target<'_> {
 }
 
 impl Draft<'_> {
-    pub(super) fn staging(&self, host: &Host, file: &File, place: StagedFile) -> Staging {
-        Staging {
-            is_staged: self.inputs.history.has_staged(host.id, &place, file),
-            file: file.clone(),
-            place,
-        }
-    }
-
     /// `None` if there is no file.
     pub(super) fn stage_step(&self, host: &Host, target: &Target, files: &[File]) -> Option<Step> {
         if files.is_empty() {
             return None;
         }
-        let files = files
-            .iter()
-            .map(|file| self.staging(host, file, target.place(&file.path)));
+        let mut stagings = Vec::new();
+        for file in files {
+            let place = target.place(&file.path);
+            let is_staged = self.inputs.history.has_staged(host.id, &place, file);
+            stagings.push(Staging {
+                file: file.clone(),
+                place,
+                is_staged,
+            });
+        }
         Some(Step::Stage(Stage {
-            files: files.collect(),
+            files: stagings,
             version: target.desired.version.clone(),
             environment: host.environment_for_downloads(),
         }))

@@ -34,8 +34,11 @@ impl<'a> Draft<'a> {
     /// Once the controllers have a version, and before the workers do.
     pub(in crate::plan::apply) fn await_daemon_sets(&self) -> Option<Phase> {
         let upgrades = self.changed().any(|one| one.plan.action == Action::Upgrade);
-        let can_end = self.nodes_that_are_down().is_empty();
-        if !upgrades || !self.catches_up() || !can_end || self.skips(PreflightCheck::Daemonsets) {
+        if !upgrades
+            || !self.catches_up()
+            || self.skips(PreflightCheck::Daemonsets)
+            || !self.nodes_that_are_down().is_empty()
+        {
             return None;
         }
         let step = ClusterStep::AwaitDaemonSets(self.inputs.cluster.options.health_timeout);
@@ -75,13 +78,17 @@ impl<'a> Draft<'a> {
     pub(in crate::plan::apply) fn finish_last_hop(&self) -> Vec<Phase> {
         let rolls = self.in_wave(Wave::RollControllers).next().is_some();
         let is_resumed = self.purpose == Purpose::Apply && !self.inputs.history.has(Replan::Hopped);
-        match (self.last_hop(), self.await_daemon_sets()) {
-            (Some(hop), Some(wait)) if rolls && is_resumed => self
+        if rolls
+            && is_resumed
+            && let Some(wait) = self.await_daemon_sets()
+            && let Some(hop) = self.last_hop()
+        {
+            return self
                 .import_images_of(&hop)
                 .into_iter()
                 .chain([wait])
-                .collect(),
-            _ => Vec::new(),
+                .collect();
         }
+        Vec::new()
     }
 }

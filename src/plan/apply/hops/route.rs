@@ -10,7 +10,7 @@ use crate::config::{Binary, HostId};
 use crate::k0s::Version;
 use crate::k0s::requirements::KUBELET_LAG;
 use crate::plan::apply::{Draft, HostDraft, Purpose, strangers};
-use crate::plan::{Action, Need, Notes};
+use crate::plan::{Need, Notes};
 use crate::text::some_of;
 
 const LIST_IT: &str = "list it under `spec.options.upgrade.via`";
@@ -205,10 +205,8 @@ pub(in crate::plan::apply) fn find(draft: &mut Draft) {
     if draft.purpose != Purpose::Apply || draft.bootstrap.is_some() {
         return;
     }
-    let upgraded = draft
-        .changed()
-        .filter(|one| one.host.role.is_controller() && one.plan.action == Action::Upgrade);
-    let last = upgraded
+    let last = draft
+        .upgraded_controllers()
         .filter_map(|one| one.plan.version.as_ref())
         .map(|version| version.minor)
         .min();
