@@ -103,7 +103,6 @@ impl Desk {
     }
 }
 
-/// The revision in these files must not change between releases, or an update would restart hosts.
 #[test]
 fn the_releases_on_the_way_are_checked_offline() {
     let via = "[v1.32, v1.33.1, {version: v1.33.2}, {version: v1.31.1, k0sBinaryPath: gone, images: gone.tar}]";
@@ -122,6 +121,7 @@ fn the_releases_on_the_way_are_checked_offline() {
     }
 }
 
+/// The revision in these files must not change between releases, or an update would restart hosts.
 #[test]
 fn render_writes_each_hosts_files() {
     let desk = Desk::new();

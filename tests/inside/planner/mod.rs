@@ -19,7 +19,7 @@ use crate::config::select::Selector;
 use crate::config::{Cluster, HostId, PreflightCheck};
 use crate::digest::Digest;
 use crate::facts::resources::Node;
-use crate::facts::{Archive, Cause, HostFacts, Known, Observed};
+use crate::facts::{Archive, Cause, ControllerHealth, HostFacts, Known, Observed};
 use crate::k0s::config::Database;
 use crate::plan::{
     self, Apply, ClusterStep, Command, History, Inputs, Intent, Need, Phase, Plan, Recovery,
@@ -174,6 +174,11 @@ impl Given {
             .health
             .entry(id(host))
             .and_modify(|health| *health = Default::default());
+    }
+
+    fn health(&mut self, host: usize) -> &mut ControllerHealth {
+        let health = &mut self.observed.control_plane.health;
+        health.get_mut(&id(host)).unwrap()
     }
 
     fn runs(&mut self, host: usize, version: &str) {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::refusals::check_refusals;
 use super::{Given, Row, check, id};
 use crate::config::PreflightCheck;
-use crate::facts::{Address, Known, Listener, PreflightFacts, Reach, Space};
+use crate::facts::{Address, Destination, Known, Listener, PreflightFacts, Reach, Space};
 use crate::plan::{Need, ReasonKind};
 
 const DROP_IN: &str = "/etc/k0s/containerd.d/mirror.toml";
@@ -19,19 +19,15 @@ impl Given {
         facts
     }
 
-    /// The connections that the plan wants tried, as `h3 10.0.0.1:6443`.
-    fn connections(&self) -> Vec<String> {
+    /// The connections that the plan wants tried, each with the host that it is from.
+    fn connections(&self) -> Vec<(usize, Destination)> {
         let mut all = Vec::new();
         for need in self.plan().needs {
             let Need::Preflight(hosts) = need else {
                 continue;
             };
             for (host, destinations) in hosts {
-                all.extend(
-                    destinations
-                        .iter()
-                        .map(|to| format!("h{} {}:{}", host.position(), to.address, to.port)),
-                );
+                all.extend(destinations.into_iter().map(|to| (host.position(), to)));
             }
         }
         all
@@ -39,23 +35,13 @@ impl Given {
 
     /// Every connection succeeds, but for those from `host` to `port`.
     fn block(&mut self, host: usize, port: u16, reach: Reach) {
-        for need in self.plan().needs {
-            let Need::Preflight(hosts) = need else {
-                continue;
+        for (from, to) in self.connections() {
+            let reach = if from == host && to.port == port {
+                reach.clone()
+            } else {
+                Reach::Connected
             };
-            for (from, destinations) in hosts {
-                for to in destinations {
-                    let is_blocked = from == id(host) && to.port == port;
-                    let reach = if is_blocked {
-                        reach.clone()
-                    } else {
-                        Reach::Connected
-                    };
-                    self.preflight(from.position())
-                        .connections
-                        .insert(to, reach);
-                }
-            }
+            self.preflight(from).connections.insert(to, reach);
         }
     }
 
@@ -160,7 +146,12 @@ fn each_host_tries_the_ports_that_it_will_use() {
     for (name, arrange, expected) in rows {
         let mut given = healthy.clone();
         arrange(&mut given);
-        assert_eq!(given.connections().join(" "), expected, "{name}");
+        let tried: Vec<String> = given
+            .connections()
+            .iter()
+            .map(|(from, to)| format!("h{from} {}:{}", to.address, to.port))
+            .collect();
+        assert_eq!(tried.join(" "), expected, "{name}");
     }
 }
 
@@ -269,13 +260,7 @@ fn what_is_refused() {
             "a full etcd",
             |given| {
                 given.change([3]);
-                given
-                    .observed
-                    .control_plane
-                    .health
-                    .get_mut(&id(1))
-                    .unwrap()
-                    .is_full = true;
+                given.health(1).is_full = true;
             },
             "NOSPACE",
         ),
@@ -376,13 +361,7 @@ fn what_is_let_through() {
                 "a larger quota for a full etcd",
                 |given| {
                     given.change(0..3);
-                    given
-                        .observed
-                        .control_plane
-                        .health
-                        .get_mut(&id(1))
-                        .unwrap()
-                        .is_full = true;
+                    given.health(1).is_full = true;
                 },
                 "NOSPACE",
             ),

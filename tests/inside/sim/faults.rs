@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::world::{Fault, Rng};
-use super::{Sim, block_on};
+use super::{Sim, block_on, run_case};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Work {
@@ -119,8 +119,7 @@ async fn scenario(seed: u64, work: Work, fault: Option<(usize, Fault)>) -> usize
 }
 
 fn run(seed: u64, work: Work, fault: Option<(usize, Fault)>) -> usize {
-    std::panic::catch_unwind(|| block_on(scenario(seed, work, fault)))
-        .unwrap_or_else(|_| panic!("seed {seed}, {work:?}, {fault:?}"))
+    run_case((seed, work, fault), scenario(seed, work, fault))
 }
 
 fn at_every_step(seed: u64, work: Work) {

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use super::rounds::save;
 use super::versions::{DaemonSet, minor};
 use super::world::{Fault, address};
-use super::{Sim, block_on, config_map};
+use super::{Sim, block_on, config_map, run_case};
 use crate::plan::Approval;
 use crate::report::failure;
 use crate::report::plan::{Detail, text};
@@ -98,10 +98,7 @@ async fn resumed(fault: Option<(usize, Fault)>) -> usize {
 
 #[test]
 fn a_run_that_is_cut_short_resumes_at_its_hop() {
-    let run = |fault| {
-        std::panic::catch_unwind(|| block_on(resumed(fault)))
-            .unwrap_or_else(|_| panic!("{fault:?}"))
-    };
+    let run = |fault| run_case(fault, resumed(fault));
     // The steps of one restart each get every fault in `faults`.
     for (number, step) in (1..=run(None)).step_by(3).enumerate() {
         run(Some((step, Fault::ALL[4 + number % 4])));

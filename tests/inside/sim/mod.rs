@@ -25,6 +25,8 @@ mod versions;
 mod world;
 
 use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -63,6 +65,11 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
         .build()
         .unwrap()
         .block_on(work)
+}
+
+/// For one of many runs in a test: a panic says which.
+fn run_case<T>(case: impl Debug, work: impl Future<Output = T>) -> T {
+    catch_unwind(AssertUnwindSafe(|| block_on(work))).unwrap_or_else(|_| panic!("{case:?}"))
 }
 
 impl Sim {

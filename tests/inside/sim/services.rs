@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::pods::{App, NewPods};
 use super::world::{Fault, Rng};
-use super::{Sim, block_on};
+use super::{Sim, block_on, run_case};
 use crate::config::select::Selector;
 use crate::plan::saved::{Invocation, Saved};
 use crate::plan::{Apply, Approval, Command};
@@ -111,10 +111,7 @@ async fn scenario(work: Work, new_pods: NewPods, fault: Option<(usize, Fault)>) 
 }
 
 fn at_every_step(work: Work, new_pods: NewPods) {
-    let run = |fault| {
-        std::panic::catch_unwind(|| block_on(scenario(work, new_pods, fault)))
-            .unwrap_or_else(|_| panic!("{work:?}, {new_pods:?}, {fault:?}"))
-    };
+    let run = |fault| run_case((work, new_pods, fault), scenario(work, new_pods, fault));
     let steps = run(None);
     assert!(steps > 30, "{steps}");
     for step in 1..=steps {

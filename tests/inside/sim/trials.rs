@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::pods::App;
 use super::world::Fault;
-use super::{Sim, block_on};
+use super::{Sim, block_on, run_case};
 
 fn log(sim: &Sim, host: usize) -> String {
     sim.world().hosts[host]
@@ -165,10 +165,7 @@ async fn failing_check(fault: Option<(usize, Fault)>) -> usize {
 
 #[test]
 fn a_check_that_fails_afterwards_rolls_the_host_back_whatever_else_goes_wrong() {
-    let run = |fault| {
-        std::panic::catch_unwind(|| block_on(failing_check(fault)))
-            .unwrap_or_else(|_| panic!("{fault:?}"))
-    };
+    let run = |fault| run_case(fault, failing_check(fault));
     for step in 1..=run(None) {
         run(Some((step, Fault::ALL[step % 4])));
         run(Some((step, Fault::ALL[5 + step % 3])));

@@ -15,9 +15,7 @@ pub fn k0sctl(lab: &Lab, arguments: &[&str]) -> Ran {
 }
 
 pub fn wipe(lab: &Lab) {
-    (1..=lab.size).for_each(|host| {
-        drop(Ran::of(lab.lab(&["wipe", &host.to_string()]).spawn().unwrap()).ok())
-    });
+    (1..=lab.size).for_each(|host| drop(lab.control(&["wipe", &host.to_string()])));
 }
 
 /// `medians` alternates between muster's and k0sctl's.

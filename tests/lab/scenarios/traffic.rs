@@ -1,11 +1,11 @@
 //! The servers of `services.yaml`, and a client that reaches them through kube-proxy.
 
 use std::fs::File;
-use std::process::{Child, Stdio};
+use std::process::Child;
 
 use serde_json::Value;
 
-use crate::harness::{Lab, Net, Ran, eventually};
+use crate::harness::{Lab, Net, eventually};
 
 const CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/debug/examples/client");
 const SERVICES: [&str; 2] = ["one=10.96.1.1:8080", "two=10.96.1.2:8080"];
@@ -68,16 +68,10 @@ pub fn during(lab: &Lab, action: impl FnOnce()) -> [Count; 2] {
             (0..6).all(|_| lab.run(&curl).code == 0)
         });
     }
-    let mut client = lab
-        .lab(&["run", CLIENT])
-        .args(SERVICES)
-        .stdin(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let input = client.stdin.take();
-    action();
-    drop(input);
-    let report = Ran::of(client).ok().out;
+    let report = lab
+        .run_during(&[CLIENT, SERVICES[0], SERVICES[1]], action)
+        .ok()
+        .out;
     let numbers: Vec<usize> = report
         .split_whitespace()
         .filter_map(|word| word.parse().ok())

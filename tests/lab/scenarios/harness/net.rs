@@ -48,6 +48,16 @@ impl Net {
         Ran::of(self.lab(&["run"]).args(args).spawn().unwrap())
     }
 
+    /// The same, for one that runs until its input ends, which is when `action` has.
+    pub fn run_during(&self, args: &[&str], action: impl FnOnce()) -> Ran {
+        let mut command = self.lab(&["run"]);
+        let mut program = command.args(args).stdin(Stdio::piped()).spawn().unwrap();
+        let input = program.stdin.take();
+        action();
+        drop(input);
+        Ran::of(program)
+    }
+
     pub fn try_on(&self, host: usize, script: &str) -> Ran {
         Ran::of(
             self.lab(&["on", &host.to_string(), "sh", "-ec", script])

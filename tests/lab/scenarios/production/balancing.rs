@@ -1,10 +1,8 @@
 //! Control plane load balancing: three controllers behind a virtual IP.
 
-use std::process::Stdio;
-
 use serde_json::json;
 
-use crate::harness::{Lab, OLD, Ran, address, eventually};
+use crate::harness::{Lab, OLD, address, eventually};
 use crate::runner::Suite;
 
 /// Lower than the hosts' own, and so first in any sorted list.
@@ -45,15 +43,7 @@ fn assert_always_answered(lab: &Lab, action: impl FnOnce()) {
     let calls = format!(
         "while sleep 0.05; do {CURL} 2>&1 >/dev/null | sed \"s/^/$(date +%T.%1N) /\" | grep . || echo ok; done & read -r _; kill $!"
     );
-    let mut client = lab
-        .lab(&["run", "sh", "-c", &calls])
-        .stdin(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let input = client.stdin.take();
-    action();
-    drop(input);
-    let calls = Ran::of(client).out;
+    let calls = lab.run_during(&["sh", "-c", &calls], action).out;
     let failed: Vec<&str> = calls.lines().filter(|line| *line != "ok").collect();
     println!(
         "{} of {} requests failed: {failed:?}",
