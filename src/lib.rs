@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! k0sctl.yaml ─ config ─┐
-//!                       ├─ render ─ plan ─ exec ─ events ─ terminal, JSON
+//!                       ├─ render ─ plan ─ exec ─ events ─ terminal, JSON, history
 //! hosts ────── observe ─┘  (pure)  (pure)
 //! ```
 //!
@@ -29,6 +29,8 @@ mod render; // a Cluster and facts to files and stamps
 mod plan; // every decision: apply, reset, rebuild, backup, config edit
 
 mod event; // what a run reports as it goes
+
+mod history; // what the controllers store of past runs
 
 mod retry; // how anything is tried again or waited for
 

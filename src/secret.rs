@@ -38,12 +38,18 @@ static CREDENTIALS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     .map(|pattern| Regex::new(pattern).expect("the patterns are valid"))
 });
 
+/// A bootstrap token, a JSON web token, and a join token of k0s's.
+static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|H4sI[\w+/=]{40,}")
+        .expect("the pattern is valid")
+});
+
 /// Turns all masking off, for `--no-redact`.
 pub fn reveal() {
     REVEALED.store(true, Ordering::Relaxed);
 }
 
-fn revealed() -> bool {
+pub fn is_revealed() -> bool {
     REVEALED.load(Ordering::Relaxed)
 }
 
@@ -92,6 +98,8 @@ fn note<'a>(parts: impl IntoIterator<Item = &'a str>) {
     for part in parts {
         if part.len() >= SHORTEST && !harmless(part) {
             known.insert(part.to_owned());
+            // k0s logs its components' lines in quotes.
+            known.insert(part.replace('\\', r"\\").replace('"', r#"\""#));
         }
     }
 }
@@ -127,9 +135,16 @@ fn mask_match(found: &Captures) -> String {
     text
 }
 
+/// Far quicker than the patterns, which matters for a journal.
+fn may_hold_credentials(piece: &str) -> bool {
+    const KEYS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "sig", "credential"];
+    let lower = piece.to_ascii_lowercase();
+    piece.contains('@') || (piece.contains('=') && KEYS.iter().any(|key| lower.contains(key)))
+}
+
 fn mask_piece(piece: &str) -> String {
     let mut piece = piece.to_owned();
-    if piece.contains(['@', '=']) && !revealed() {
+    if may_hold_credentials(&piece) && !is_revealed() {
         for pattern in CREDENTIALS.iter() {
             piece = pattern.replace_all(&piece, mask_match).into_owned();
         }
@@ -145,7 +160,7 @@ pub fn mask_credentials(text: &str) -> String {
 
 /// A value that is never shown.
 pub fn hide(value: &str) -> String {
-    if revealed() {
+    if is_revealed() {
         value.to_owned()
     } else {
         MASK.to_owned()
@@ -158,6 +173,31 @@ pub fn guard(value: &str) -> String {
         value.to_owned()
     } else {
         hide(value)
+    }
+}
+
+/// The name of the program that a shell command starts, and no more of it.
+pub fn program(command: &str) -> String {
+    let command = command.trim();
+    let (first, rest) = command
+        .split_once(char::is_whitespace)
+        .unwrap_or((command, ""));
+    let is_name = first
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
+    match (is_name, rest) {
+        (false, _) => MASK.to_owned(),
+        (true, "") => first.to_owned(),
+        (true, _) => format!("{first} {MASK}"),
+    }
+}
+
+/// A shell command, whose arguments are free-form.
+pub fn command(command: &str) -> String {
+    if is_revealed() {
+        command.replace(char::is_control, " ")
+    } else {
+        program(command)
     }
 }
 
@@ -177,7 +217,7 @@ pub fn url(url: &str) -> String {
 pub fn scrub(text: &str) -> String {
     let mut text = console::strip_ansi_codes(text)
         .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "");
-    if revealed() {
+    if is_revealed() {
         return text;
     }
     let known = KNOWN.read().expect("no writer panics");
@@ -190,6 +230,19 @@ pub fn scrub(text: &str) -> String {
         text = text.replace(value.as_str(), MASK);
     }
     mask_credentials(&text)
+}
+
+/// A line of k0s's journal, which may also hold tokens that muster has never seen.
+pub fn scrub_journal(line: &str) -> String {
+    let line = scrub(line);
+    if is_revealed()
+        || !["oken", "earer", "eyJ", "H4sI"]
+            .iter()
+            .any(|sign| line.contains(sign))
+    {
+        return line;
+    }
+    TOKENS.replace_all(&line, MASK).into_owned()
 }
 
 #[cfg(test)]
@@ -256,6 +309,13 @@ mod tests {
             let masked = mask_credentials(&serde_json::json!([text, text]).to_string());
             assert_eq!(serde_json::from_str::<Vec<String>>(&masked).unwrap().len(), 2);
         }
+    }
+
+    #[test]
+    fn a_journal_loses_tokens_and_quoted_secrets() {
+        remember(r#"qu"ot\ed-secret"#);
+        let line = r#"msg="token abc123.0123456789abcdef, Bearer eyJhbGciOiJS.eyJpc3MiOiJr.c2ln, qu\"ot\\ed-secret""#;
+        assert_eq!(scrub_journal(line), r#"msg="token ***, Bearer ***, ***""#);
     }
 
     #[test]

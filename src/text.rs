@@ -8,9 +8,9 @@ pub fn count(n: usize, noun: &str) -> String {
 }
 
 /// A list that stays short: "a, b, c and 7 more".
-pub fn some_of<S: AsRef<str>>(items: impl IntoIterator<Item = S>, most: usize) -> String {
+pub fn some_of<S: std::fmt::Display>(items: impl IntoIterator<Item = S>, most: usize) -> String {
     let items: Vec<S> = items.into_iter().collect();
-    let shown: Vec<&str> = items.iter().take(most).map(AsRef::as_ref).collect();
+    let shown: Vec<String> = items.iter().take(most).map(S::to_string).collect();
     match items.len() - shown.len() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

@@ -34,6 +34,9 @@ pub struct Args {
     pub plan: Option<PathBuf>,
     #[arg(long, hide = true)]
     pub disable_downgrade_check: bool,
+    /// The command of `restart --run`.
+    #[arg(skip)]
+    pub run: Option<String>,
 }
 
 /// The command line, with what a saved plan stands for filled in.
@@ -74,6 +77,7 @@ impl Invocation {
     fn request(&self) -> Request {
         let apply = Apply {
             intent: self.intent,
+            run: self.args.run.clone(),
             restore: self.args.new_cluster.restore_from.clone(),
             approved_interruptions: self.saved.as_ref().and_then(Saved::interruptions),
         };

@@ -51,7 +51,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
                 .filter(|phase| phase.name == PhaseName::BackUp)
                 .flat_map(|phase| phase.tasks())
             {
-                let source = &session.driver.cluster[task.host].name;
+                let source = session.driver.name(task.host);
                 report::out(format!(
                     "A backup from {source} would be saved as {}.",
                     path.display()

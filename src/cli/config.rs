@@ -4,10 +4,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::fleet::controllers;
 use super::options::Target;
 use super::session::{self, Session};
 use super::{Error, Global, plan};
-use crate::config::select::Selector;
 use crate::config::{HostId, tree};
 use crate::event::RunError;
 use crate::facts::InstallPaths;
@@ -32,10 +32,6 @@ pub enum Command {
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<String>,
     },
-}
-
-fn controllers() -> Selector {
-    Selector::new(&["controller".to_owned()])
 }
 
 async fn find_ready(session: &Session) -> Result<HostId, RunError> {

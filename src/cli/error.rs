@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::config::Invalid;
+use crate::config::select::NoMatch;
 use crate::event::RunError;
 use crate::observe::local::LocalError;
 use crate::report::{failure, log};
@@ -16,6 +17,8 @@ pub enum Error {
     Run(#[from] RunError),
     #[error(transparent)]
     Local(#[from] LocalError),
+    #[error(transparent)]
+    Hosts(#[from] NoMatch),
     #[error("{what}: {source}")]
     Io {
         what: String,

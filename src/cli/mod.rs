@@ -5,9 +5,15 @@ mod backup;
 mod completion;
 mod config;
 mod error;
+mod exec;
+mod fleet;
+mod help;
+mod history;
 mod init;
 mod kubeconfig;
+mod logs;
 mod options;
+mod origin;
 mod patch;
 mod plan;
 mod rebuild;
@@ -24,8 +30,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::history::Origin;
 use crate::report;
 use error::Error;
 
@@ -58,6 +65,8 @@ struct Global {
     /// Stop after this long, as on Ctrl-C; 0 for never
     #[arg(long, global = true, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
+    #[arg(skip)]
+    origin: Origin,
 }
 
 #[derive(Subcommand)]
@@ -74,12 +83,25 @@ enum Command {
     /// Write each host's unit and environment files, offline
     #[command(after_help = "Example:\n  muster render --out rendered")]
     Render(render::Args),
-    /// Show each host's health, version, drift and certificate expiry
+    /// Show each host's health, version, drift, certificate expiry and pending reboot
     #[command(after_help = "Example:\n  muster status -o json")]
     Status(status::Args),
-    /// Restart hosts in rollout order, with no change
-    #[command(after_help = "Example:\n  muster restart --hosts worker --reboot")]
+    /// Restart, patch or reboot hosts in rollout order
+    #[command(
+        after_help = "Example:\n  muster restart --run 'apt-get -y dist-upgrade' --reboot-if-needed"
+    )]
     Restart(restart::Args),
+    /// Run a shell command as root on many hosts at once
+    #[command(after_help = "Example:\n  muster exec --hosts worker -- uname -r")]
+    Exec(exec::Args),
+    /// Show k0s's journal from many hosts, merged by time
+    #[command(
+        after_help = "Example:\n  muster logs --hosts worker --component kubelet --since 10m"
+    )]
+    Logs(logs::Args),
+    /// Show who ran what, when, and how it ended
+    #[command(after_help = "Example:\n  muster history --last 5")]
+    History(history::Args),
     /// Edit the file in place, keeping its comments and layout
     #[command(after_help = "Example:\n  muster patch --hosts worker --add-flag=--debug --apply")]
     Patch(patch::Args),
@@ -92,8 +114,10 @@ enum Command {
     /// Save a backup of the cluster's state
     #[command(after_help = "Example:\n  muster backup -o cluster.tar.gz")]
     Backup(backup::Args),
-    /// Print the administrator's kubeconfig
-    #[command(after_help = "Example:\n  muster kubeconfig --address https://k8s.example.com:6443")]
+    /// Print or merge a kubeconfig, the administrator's or a short-lived one
+    #[command(
+        after_help = "Example:\n  muster kubeconfig --merge\n  muster kubeconfig --issue ann --group dev --expires 8h > ann.yaml"
+    )]
     Kubeconfig(kubeconfig::Args),
     /// Print a new k0sctl.yaml
     #[command(
@@ -122,6 +146,9 @@ async fn run(command: Command, global: &Global) -> Result<ExitCode, Error> {
         Command::Render(args) => render::run(&args),
         Command::Status(args) => status::run(args, global).await,
         Command::Restart(args) => restart::run(args, global).await,
+        Command::Exec(args) => exec::run(args, global).await,
+        Command::Logs(args) => logs::run(args, global).await,
+        Command::History(args) => history::run(args, global).await,
         Command::Patch(args) => patch::run(args, global).await,
         Command::Reset(args) => reset::run(args, global).await,
         Command::Rebuild(args) => rebuild::run(args, global).await,
@@ -130,7 +157,7 @@ async fn run(command: Command, global: &Global) -> Result<ExitCode, Error> {
         Command::Init(args) => init::run(&args),
         Command::Config(command) => config::run(command, global).await,
         Command::Version(args) => version::run(&args).await,
-        Command::Completion(args) => completion::run(&args, Cli::command()),
+        Command::Completion(args) => completion::run(&args, self::command()),
         Command::Schema => {
             report::out(format!("{:#}", crate::config::file::schema()));
             Ok(())
@@ -139,11 +166,21 @@ async fn run(command: Command, global: &Global) -> Result<ExitCode, Error> {
     done.map(|()| ExitCode::SUCCESS)
 }
 
+fn command() -> clap::Command {
+    help::trimmed(Cli::command())
+}
+
+fn parse() -> Result<Cli, clap::Error> {
+    let command = command();
+    let arguments = spelling::normalise(std::env::args_os().collect(), &command);
+    let matches = command.clone().try_get_matches_from(arguments)?;
+    let mut cli = Cli::from_arg_matches(&matches)?;
+    cli.global.origin = origin::of(&command, &matches);
+    Ok(cli)
+}
+
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse_from(spelling::normalise(
-        std::env::args_os().collect(),
-        &Cli::command(),
-    )) {
+    let cli = match parse() {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();

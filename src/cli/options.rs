@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
 
+use super::kubeconfig::file::Current;
 use super::session::Session;
 use super::{Error, kubeconfig};
 use crate::config::select::Selector;
@@ -44,7 +45,7 @@ pub struct Target {
     /// Hosts to work on at once [default: 30]
     #[arg(long, value_name = "N")]
     pub concurrency: Option<usize>,
-    /// Do not ask before a reset or a rebuild; other commands accept it and need none
+    /// Do not ask first
     #[arg(long)]
     pub force: bool,
     /// Show what would be done, and do nothing
@@ -74,7 +75,7 @@ impl Target {
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Hosts {
-    /// Only these hosts, by name, address, role or glob; may be repeated or comma-separated
+    /// Only these hosts: names, addresses, roles, globs or labels (tier=web); ! leaves out; may be repeated or comma-separated
     #[arg(long, value_name = "SELECTOR", value_delimiter = ',')]
     pub hosts: Vec<String>,
 }
@@ -107,6 +108,14 @@ pub struct Preflight {
     /// Leave out a preflight check; may be repeated or comma-separated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub skip_preflight: Vec<PreflightCheck>,
+}
+
+/// The form of a result that is not a plan.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum TextOrJson {
+    #[default]
+    Text,
+    Json,
 }
 
 /// The form of a plan, or of a run's output.
@@ -241,6 +250,7 @@ impl NewCluster {
             user: self.kubeconfig_user.clone(),
             cluster: self.kubeconfig_cluster.clone(),
         };
-        kubeconfig::file::write(path, &kubeconfig::fetch(&session.driver, &names).await?)
+        let config = kubeconfig::fetch(&session.driver, &names).await?;
+        kubeconfig::file::write(path, &config, Current::Switch).map(drop)
     }
 }

@@ -1,15 +1,17 @@
 //! `muster patch`.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::options::{Format, Hosts, Rollout, Target};
-use super::{Error, Global, apply};
+use super::{Error, Global, apply, session};
 use crate::config::patch::{self, Edit};
 use crate::config::source::{self, Source};
 use crate::config::{self, Context, HostId, Invalid};
+use crate::plan::selection;
 use crate::report;
 use crate::text::some_of;
 
@@ -89,7 +91,7 @@ impl Edits {
 
 /// Locks the directories of the files. A file's own lock would be lost when it is replaced.
 fn lock(sources: &[Source]) -> Result<Vec<File>, Error> {
-    let mut directories = std::collections::BTreeSet::new();
+    let mut directories = BTreeSet::new();
     for source in sources {
         let path = source.path.as_ref().ok_or_else(|| {
             Error::usage("patch edits a file in place, so it cannot read standard input")
@@ -136,8 +138,37 @@ fn edit(sources: &mut [Source], edits: &[Edit], hosts: &[usize]) -> Result<(), I
     Ok(())
 }
 
+/// The hosts, if `--hosts` names a label that the file gives to none. Only then is the cluster asked.
+async fn pick_by_live_labels(
+    args: &Args,
+    general: &[Edit],
+    global: &Global,
+) -> Result<Option<BTreeSet<HostId>>, Error> {
+    let selector = args.hosts.selector();
+    if selector.label_keys().next().is_none() {
+        return Ok(None);
+    }
+    let files = &args.target.files;
+    let mut sources = source::read_all(&files.config)?;
+    edit(&mut sources, general, &[])?;
+    let context = Context::from_environment(files.k0s_version.clone());
+    let cluster = config::load(&sources, &context)?.cluster;
+    if selection::file_has_labels(&selector, &cluster) {
+        return Ok(None);
+    }
+    session::look(cluster, global, async |session| {
+        Ok(Some(session.driver.observe(&selector).await?.selected))
+    })
+    .await
+}
+
 /// Edits the files, unless this is a dry run, and shows the difference.
-fn patch_file(args: &Args, general: &[Edit], of_hosts: &[Edit]) -> Result<(), Error> {
+fn patch_file(
+    args: &Args,
+    general: &[Edit],
+    of_hosts: &[Edit],
+    live: Option<BTreeSet<HostId>>,
+) -> Result<(), Error> {
     let files = &args.target.files;
     let _locks = lock(&source::read_all(&files.config)?)?;
     let original = source::read_all(&files.config)?;
@@ -148,11 +179,10 @@ fn patch_file(args: &Args, general: &[Edit], of_hosts: &[Edit]) -> Result<(), Er
     edit(&mut sources, general, &[])?;
     if !of_hosts.is_empty() {
         let cluster = config::load(&sources, &context)?.cluster;
-        let picked = args
-            .hosts
-            .selector()
-            .pick(&cluster.hosts, &Default::default());
-        let picked = picked.map_err(|error| Error::usage(error.to_string()))?;
+        let picked = match live {
+            Some(picked) => picked,
+            None => selection::select(&args.hosts.selector(), &cluster, None)?,
+        };
         let positions: Vec<usize> = picked.into_iter().map(HostId::position).collect();
         edit(&mut sources, of_hosts, &positions)?;
     }
@@ -199,7 +229,8 @@ pub async fn run(mut args: Args, global: &Global) -> Result<(), Error> {
     }
     // A format that the apply would refuse is refused before the file changes.
     args.rollout.output.mode()?;
-    patch_file(&args, &general, &of_hosts)?;
+    let live = pick_by_live_labels(&args, &general, global).await?;
+    patch_file(&args, &general, &of_hosts, live)?;
     let Args {
         apply,
         target,

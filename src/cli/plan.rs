@@ -46,7 +46,7 @@ pub async fn preview(session: &Session, request: &Request) -> Result<Planned, Er
     if !planned.plan.notes.refusals.is_empty() {
         return Err(RunError::from_refusals(&planned.plan.notes).into());
     }
-    if let Err(locked) = planned.check_lock(&session.driver.cluster) {
+    if let Err(locked) = planned.check_lock() {
         planned
             .plan
             .notes
@@ -57,11 +57,11 @@ pub async fn preview(session: &Session, request: &Request) -> Result<Planned, Er
 
 /// Fails, after printing it, if the plan leaves out blocked work.
 pub fn print(plan: &Plan, output: Output) -> Result<(), Error> {
-    report::out(match output.format {
-        Format::Text => report::plan::text(plan, output.detail()),
-        Format::Json => format!("{:#}", json!(plan)),
-        Format::Markdown => report::plan::markdown(plan, output.detail()),
-    });
+    match output.format {
+        Format::Text => report::prose(report::plan::text(plan, output.detail())),
+        Format::Json => report::out(format!("{:#}", json!(plan))),
+        Format::Markdown => report::out(report::plan::markdown(plan, output.detail())),
+    }
     if plan.notes.blocked.is_empty() {
         Ok(())
     } else {

@@ -82,7 +82,7 @@ pub async fn run_confirmed(
 /// The plan of a reset or a rebuild, which no other run may be in the way of.
 pub async fn preview(session: &Session, request: &Request) -> Result<Plan, Error> {
     let planned = plan::preview(session, request).await?;
-    planned.check_lock(&session.driver.cluster)?;
+    planned.check_lock()?;
     Ok(planned.plan)
 }
 
@@ -113,7 +113,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     )
     .await?;
     if args.output.format == Format::Text {
-        report::out(match hosts {
+        report::prose(match hosts {
             0 => NOTHING_TO_RESET.to_owned(),
             _ => format!(
                 "{} reset. Reboot them to clear network rules that pods left.",

@@ -12,9 +12,23 @@ pub struct Args {
     hosts: Hosts,
     #[command(flatten)]
     rollout: Rollout,
+    /// Run this shell command as root on each host, while it is fully drained
+    #[arg(long, value_name = "COMMAND", value_parser = command)]
+    run: Option<String>,
     /// Reboot each host, and not only k0s
     #[arg(long)]
     reboot: bool,
+    /// Reboot only a host that asks for it, by /run/reboot-required or `needs-restarting -r`
+    #[arg(long, conflicts_with = "reboot")]
+    reboot_if_needed: bool,
+}
+
+/// An empty one is most likely a variable that was not set.
+fn command(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("the command is empty"),
+        _ => Ok(text.to_owned()),
+    }
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
@@ -22,11 +36,14 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         target,
         hosts,
         rollout,
+        run,
         reboot,
+        reboot_if_needed,
     } = args;
     let intent = Intent {
         restart: true,
         reboot,
+        reboot_if_needed,
         ..Intent::default()
     };
     apply::converge(
@@ -34,6 +51,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             target,
             hosts,
             rollout,
+            run,
             ..apply::Args::default()
         },
         intent,

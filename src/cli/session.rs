@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Error, Global};
+use super::{Error, Global, origin};
 use crate::config::Cluster;
 use crate::exec::{Driver, Stop};
 use crate::host::{self, Holder};
@@ -20,7 +20,7 @@ pub struct Session {
 }
 
 /// The first signal, or the timeout, asks the run to stop. A second signal ends it there.
-fn watch_signals(stop: Stop, timeout: Duration) -> io::Result<()> {
+fn watch_signals(stop: Stop, timeout: Duration, changes_hosts: bool) -> io::Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hangup = signal(SignalKind::hangup())?;
@@ -32,9 +32,11 @@ fn watch_signals(stop: Stop, timeout: Duration) -> io::Result<()> {
             () = tokio::time::sleep(timeout), if !timeout.is_zero() => "the --timeout has passed",
         };
         stop.request();
-        tracing::warn!(
-            "{cause}: finishing or rolling back the hosts in flight. Ctrl-C again leaves them to their own timers"
-        );
+        if changes_hosts {
+            tracing::warn!(
+                "{cause}: finishing or rolling back the hosts in flight. Ctrl-C again leaves them to their own timers"
+            );
+        }
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
@@ -52,9 +54,15 @@ async fn with_session<T>(
 ) -> Result<T, Error> {
     let cluster = cluster?;
     let machines = host::machines(&cluster.hosts);
-    let driver = Driver::new(cluster, machines, reporter.events());
-    watch_signals(driver.stop().clone(), global.timeout.unwrap_or_default())
-        .map_err(Error::io("watching for signals"))?;
+    let mut driver = Driver::new(cluster, machines, reporter.events());
+    driver.origin = Some(global.origin.clone());
+    let timeout = global.timeout.unwrap_or_default();
+    watch_signals(
+        driver.stop().clone(),
+        timeout,
+        reporter.mode() != Mode::Quiet,
+    )
+    .map_err(Error::io("watching for signals"))?;
     let result = work(&Session {
         driver,
         reporter: reporter.clone(),
@@ -64,7 +72,7 @@ async fn with_session<T>(
     result
 }
 
-/// For a command that only looks.
+/// For a command that shows no progress, as it only looks or prints its own result.
 pub async fn look<T>(
     cluster: Cluster,
     global: &Global,
@@ -93,14 +101,10 @@ pub async fn change(
 
 /// This run, as the lock names it to others.
 pub fn holder() -> Holder {
-    let user = std::env::var("USER")
-        .or_else(|_| std::env::var("LOGNAME"))
-        .unwrap_or_else(|_| "muster".to_owned());
-    let machine = gethostname::gethostname();
+    let (user, machine) = (origin::user(), origin::machine());
     let since = humantime::format_rfc3339_seconds(SystemTime::now());
     let description = format!(
-        "{user}@{} (pid {}) since {since}",
-        machine.display(),
+        "{user}@{machine} (pid {}) since {since}",
         std::process::id()
     );
     Holder {

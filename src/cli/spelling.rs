@@ -36,8 +36,15 @@ pub fn normalise(arguments: Vec<OsString>, command: &Command) -> Vec<OsString> {
     let known = all_arguments(command);
     let mut result = Vec::new();
     let mut expects_value = false;
-    for argument in arguments {
+    let mut arguments = arguments.into_iter();
+    while let Some(argument) = arguments.next() {
         let text = argument.to_str().unwrap_or_default();
+        // What follows is another program's.
+        if text == "--" {
+            result.push(argument);
+            result.extend(arguments);
+            break;
+        }
         if expects_value || !text.starts_with('-') {
             result.push(argument);
             expects_value = false;

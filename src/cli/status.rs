@@ -1,16 +1,13 @@
 //! `muster status`.
 
-use super::options::{Hosts, Target};
-use super::{Error, Global, session};
-use crate::plan::{self, Apply, Command, History, Inputs, Request};
-use crate::report::{self, status::Status};
+use console::Term;
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-}
+use super::options::{Hosts, Target, TextOrJson};
+use super::{Error, Global, session};
+use crate::exec::Driver;
+use crate::facts::Observed;
+use crate::plan::{self, Apply, Command, History, Inputs, Need, Plan, Request};
+use crate::report::{self, layout, status::Status};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +17,15 @@ pub struct Args {
     hosts: Hosts,
     /// The status's format
     #[arg(short, long, value_enum, default_value_t)]
-    output: Format,
+    output: TextOrJson,
+}
+
+/// Asks the hosts what only the status needs to know.
+pub async fn make(driver: &Driver, observed: &mut Observed, plan: &Plan) -> Result<Status, Error> {
+    let reached = observed.reached().map(|(id, _)| id);
+    let hosts = reached.filter(|id| observed.is_selected(*id)).collect();
+    driver.supply(&Need::Reboots(hosts), observed).await?;
+    Ok(Status::new(observed, plan))
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
@@ -29,19 +34,20 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         selector: args.hosts.selector(),
     };
     let status = session::look(args.target.load()?, global, async |session| {
-        let observed = session.driver.observe(&request.selector).await?;
+        let mut observed = session.driver.observe(&request.selector).await?;
         // Each host's action is known without the facts that the plan would go on to ask for.
         let inputs = Inputs {
-            cluster: &session.driver.cluster,
+            cluster: &session.driver.named_cluster(),
             observed: &observed,
             history: &History::default(),
         };
-        Ok(Status::new(&observed, &plan::make(&request, inputs)))
+        let plan = plan::make(&request, inputs);
+        make(&session.driver, &mut observed, &plan).await
     })
     .await?;
     report::out(match args.output {
-        Format::Text => status.text(),
-        Format::Json => format!("{:#}", serde_json::json!(status)),
+        TextOrJson::Text => status.text(layout::width(&Term::stdout())),
+        TextOrJson::Json => format!("{:#}", serde_json::json!(status)),
     });
     Ok(())
 }

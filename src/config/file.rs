@@ -67,6 +67,8 @@ section! {
         pub win_rm: Option<Value>,
         /// Remove this host from the cluster.
         pub reset: Option<bool>,
+        /// Leave this host alone; it may be unreachable. Not known to k0sctl.
+        pub maintenance: Option<bool>,
         /// The interface whose address the cluster uses.
         pub private_interface: Option<String>,
         /// The address that the cluster uses.

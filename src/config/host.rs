@@ -206,6 +206,12 @@ pub fn build(
             "systemd cannot run a program whose path holds a quote or a dollar sign",
         );
     }
+    if raw.reset == Some(true) && raw.maintenance == Some(true) {
+        found.error(
+            &node.at("maintenance").place,
+            "`maintenance` leaves a host alone, and `reset` removes it; keep one of the two",
+        );
+    }
     let binary = binary(&raw, node, found);
     let download_environment = environment(
         raw.download_environment.take(),
@@ -245,6 +251,7 @@ pub fn build(
         connection,
         role,
         reset: raw.reset == Some(true),
+        maintenance: raw.maintenance == Some(true),
         flags,
         environment: variables,
         download_environment,

@@ -11,6 +11,7 @@ pub mod file;
 mod hooks;
 mod host;
 mod host_flags;
+mod host_name;
 pub mod inventory;
 mod limits;
 mod model;
@@ -27,6 +28,7 @@ mod via;
 
 pub use diagnostic::{Diagnostic, Invalid};
 pub use hooks::HookPoint;
+pub use host_name::HostName;
 pub use model::*;
 pub use options::{Drain, DrainStrategy, Options, Taint};
 pub use preflight::PreflightCheck;

@@ -1,14 +1,12 @@
 //! A cluster as the user wants it, validated. Nothing here depends on what the hosts look like.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{HookPoint, Options};
+use super::{HookPoint, HostName, Options};
 use crate::digest::Digest;
 use crate::k0s::{Flags, Role, Version};
 
@@ -42,6 +40,13 @@ impl Cluster {
     pub fn controllers(&self) -> impl Iterator<Item = &Host> {
         self.hosts.iter().filter(|host| host.role.is_controller())
     }
+
+    /// Whether a host is a controller that may hold the lock and the history, make tokens and run
+    /// checks. One in maintenance is left alone, unless there is no other.
+    pub fn serves_runs(&self, host: &Host) -> bool {
+        let mut controllers = self.controllers();
+        host.role.is_controller() && (!host.maintenance || controllers.all(|one| one.maintenance))
+    }
 }
 
 /// One entry of `spec.hosts`, by its position. Two entries may still lead to one machine.
@@ -66,37 +71,6 @@ impl std::ops::Index<HostId> for Cluster {
     }
 }
 
-/// How a host is called in output: its address, and its port where that is not 22.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct HostName(String);
-
-impl HostName {
-    pub fn new(address: &str, port: Option<u16>) -> Self {
-        Self(match port {
-            None | Some(22) => address.to_owned(),
-            Some(port) if address.contains(':') => format!("[{address}]:{port}"),
-            Some(port) => format!("{address}:{port}"),
-        })
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for HostName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
-
-impl AsRef<str> for HostName {
-    fn as_ref(&self) -> &str {
-        &self.0
-    }
-}
-
 /// One entry of `spec.hosts`.
 #[derive(Clone)]
 pub struct Host {
@@ -105,6 +79,8 @@ pub struct Host {
     pub connection: Connection,
     pub role: Role,
     pub reset: bool,
+    /// Whether every run leaves it alone.
+    pub maintenance: bool,
     /// The user's flags, and those that the host's fields stand for.
     pub flags: Flags,
     pub environment: Environment,

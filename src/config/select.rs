@@ -1,36 +1,64 @@
-//! `--hosts`: picking hosts by name, address, role or glob.
+//! `--hosts`: picking hosts by name, address, role, glob or label, and leaving some out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Host, HostId};
 
-/// The terms of `--hosts`. Without any, it picks every host.
+/// The terms of `--hosts`. Without any that adds a host, it starts from all of them.
 #[derive(Clone, Debug, Default)]
-pub struct Selector(Vec<String>);
+pub struct Selector {
+    included: Vec<Term>,
+    excluded: Vec<Term>,
+}
 
-/// A term that picks nothing, which is most likely a typing mistake.
+#[derive(Clone, Debug)]
+enum Term {
+    /// A name, an address, a role or a glob, in lower case.
+    Name(String),
+    Label {
+        key: String,
+        value: String,
+    },
+}
+
+/// What a host can be picked by, beyond the names in its entry.
+#[derive(Default)]
+pub struct Traits {
+    pub names: Vec<String>,
+    pub labels: Vec<(String, String)>,
+}
+
+/// Why no hosts can be picked. A term that picks nothing is most likely a typing mistake.
 #[derive(Debug, thiserror::Error)]
-#[error("--hosts {0} matches no host; give an address, a host name, a role or a glob")]
-pub struct NoMatch(String);
+pub enum NoMatch {
+    #[error(
+        "--hosts {0} matches no host; give an address, a host name, a role, a glob or a Node's label"
+    )]
+    Term(String),
+    #[error("--hosts leaves no host to work on")]
+    Nothing,
+    #[error("--hosts names a label, and the Nodes cannot be listed: {0}")]
+    LabelsUnknown(String),
+}
 
 fn all(hosts: &[Host]) -> BTreeSet<HostId> {
     hosts.iter().map(|host| host.id).collect()
 }
 
-fn matches(term: &str, host: &Host, own_name: Option<&str>) -> bool {
+fn has_name(host: &Host, traits: &Traits, term: &str) -> bool {
     // A glob such as `w*` is meant for names, so roles match whole.
     if term == host.role.name() || term == host.role.command() {
         return true;
     }
     let pattern = glob::Pattern::new(term).ok();
-    let names = [
+    let in_file = [
         Some(host.name.as_str()),
         Some(host.address()),
         host.hostname.as_deref(),
         host.private_address.as_deref(),
-        own_name,
     ];
-    names.into_iter().flatten().any(|name| {
+    let own = traits.names.iter().map(String::as_str);
+    in_file.into_iter().flatten().chain(own).any(|name| {
         name.eq_ignore_ascii_case(term)
             || pattern
                 .as_ref()
@@ -38,44 +66,123 @@ fn matches(term: &str, host: &Host, own_name: Option<&str>) -> bool {
     })
 }
 
+impl Term {
+    fn parse(text: &str) -> Self {
+        match text.split_once('=') {
+            Some((key, value)) => Self::Label {
+                key: key.trim().to_owned(),
+                value: value.trim_start_matches('=').trim().to_owned(),
+            },
+            None => Self::Name(text.trim().to_lowercase()),
+        }
+    }
+
+    fn matches(&self, host: &Host, traits: &Traits) -> bool {
+        match self {
+            Self::Name(name) => has_name(host, traits, name),
+            Self::Label { key, value } => traits.labels.iter().any(|(k, v)| k == key && v == value),
+        }
+    }
+
+    fn pick(
+        &self,
+        hosts: &[Host],
+        traits: &BTreeMap<HostId, Traits>,
+    ) -> Result<BTreeSet<HostId>, NoMatch> {
+        let none = Traits::default();
+        let matching = hosts
+            .iter()
+            .filter(|host| self.matches(host, traits.get(&host.id).unwrap_or(&none)));
+        let matching: BTreeSet<HostId> = matching.map(|host| host.id).collect();
+        match self {
+            _ if !matching.is_empty() => Ok(matching),
+            Self::Name(name) => Err(NoMatch::Term(name.clone())),
+            Self::Label { key, value } => Err(NoMatch::Term(format!("{key}={value}"))),
+        }
+    }
+
+    /// The hosts that it picks, if the file alone tells.
+    fn pick_offline(&self, hosts: &[Host]) -> Option<BTreeSet<HostId>> {
+        match self {
+            Self::Name(name) if !super::source::is_glob(name) => {
+                self.pick(hosts, &BTreeMap::new()).ok()
+            }
+            Self::Name(_) | Self::Label { .. } => None,
+        }
+    }
+}
+
 impl Selector {
     pub fn new(terms: &[String]) -> Self {
-        Self(
-            terms
-                .iter()
-                .map(|term| term.trim().to_lowercase())
-                .collect(),
-        )
+        let mut selector = Self::default();
+        for text in terms.iter().map(|text| text.trim()) {
+            if let Some(rest) = text.strip_prefix('!') {
+                selector.excluded.push(Term::parse(rest));
+            } else if text.contains("!=") {
+                let label = text.replacen("!=", "=", 1);
+                selector.excluded.push(Term::parse(&label));
+            } else {
+                selector.included.push(Term::parse(text));
+            }
+        }
+        selector
+    }
+
+    fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.included.iter().chain(&self.excluded)
+    }
+
+    pub fn label_keys(&self) -> impl Iterator<Item = &str> {
+        self.terms().filter_map(|term| match term {
+            Term::Name(_) => None,
+            Term::Label { key, .. } => Some(key.as_str()),
+        })
+    }
+
+    /// Whether the file alone tells which hosts it picks.
+    pub fn is_settled_by(&self, hosts: &[Host]) -> bool {
+        self.terms().all(|term| term.pick_offline(hosts).is_some())
     }
 
     /// The hosts that could be picked. Where a term may be a name that only the host knows, all could.
     pub fn candidates(&self, hosts: &[Host]) -> BTreeSet<HostId> {
-        if self.0.iter().any(|term| super::source::is_glob(term)) {
-            return all(hosts);
+        let each = self.included.iter().map(|term| term.pick_offline(hosts));
+        let mut candidates: BTreeSet<HostId> = match each.collect::<Option<Vec<_>>>() {
+            Some(picked) if !picked.is_empty() => picked.into_iter().flatten().collect(),
+            _ => all(hosts),
+        };
+        for term in &self.excluded {
+            candidates = &candidates - &term.pick_offline(hosts).unwrap_or_default();
         }
-        self.pick(hosts, &BTreeMap::new())
-            .unwrap_or_else(|_| all(hosts))
+        candidates
     }
 
-    /// `own_names` has what the hosts call themselves, where that is known.
+    /// Names add up. Labels add the hosts that have one of the given values for every key, as with
+    /// kubectl. The exclusions come last, wherever they stand.
     pub fn pick(
         &self,
         hosts: &[Host],
-        own_names: &BTreeMap<HostId, &str>,
+        traits: &BTreeMap<HostId, Traits>,
     ) -> Result<BTreeSet<HostId>, NoMatch> {
-        if self.0.is_empty() {
-            return Ok(all(hosts));
-        }
         let mut picked = BTreeSet::new();
-        for term in &self.0 {
-            let matching = hosts
-                .iter()
-                .filter(|host| matches(term, host, own_names.get(&host.id).copied()));
-            let matching: Vec<HostId> = matching.map(|host| host.id).collect();
-            if matching.is_empty() {
-                return Err(NoMatch(term.clone()));
+        let mut by_key: BTreeMap<&str, BTreeSet<HostId>> = BTreeMap::new();
+        for term in &self.included {
+            let matching = term.pick(hosts, traits)?;
+            match term {
+                Term::Name(_) => picked.extend(matching),
+                Term::Label { key, .. } => by_key.entry(key).or_default().extend(matching),
             }
-            picked.extend(matching);
+        }
+        let labelled = by_key.into_values().reduce(|so_far, next| &so_far & &next);
+        picked.extend(labelled.unwrap_or_default());
+        if self.included.is_empty() {
+            picked = all(hosts);
+        }
+        for term in &self.excluded {
+            picked = &picked - &term.pick(hosts, traits)?;
+        }
+        if picked.is_empty() {
+            return Err(NoMatch::Nothing);
         }
         Ok(picked)
     }

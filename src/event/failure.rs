@@ -25,6 +25,10 @@ pub enum HostState {
     Unconfirmed {
         restarted: bool,
     },
+    /// A maintenance run's command has been there, and it still runs pods.
+    NotRestarted,
+    /// The same, but it gets no pods, for this reason.
+    LeftDrained(String),
     /// Changed in part, in a state that the same command carries on from.
     Partway,
 }
@@ -34,7 +38,10 @@ impl HostState {
     pub fn is_unfit(&self) -> bool {
         matches!(
             self,
-            Self::RollbackFailed(_) | Self::LeftToTimer | Self::NotRolledBack
+            Self::RollbackFailed(_)
+                | Self::LeftToTimer
+                | Self::NotRolledBack
+                | Self::LeftDrained(_)
         )
     }
 
@@ -89,6 +96,9 @@ pub enum RunError {
     Blocked(Vec<String>),
     #[error("{} failed", count(.0.len(), "step"))]
     Failed(Vec<Failure>),
+    /// A command that makes no plan has not got through on every host.
+    #[error("{0}")]
+    Incomplete(String),
     #[error("the run was stopped")]
     Stopped,
 }

@@ -33,6 +33,13 @@ pub struct HostResult {
     pub seconds: f64,
 }
 
+/// How people are told of one phase, or of several alike in a row.
+#[derive(Clone)]
+pub struct Heading {
+    pub title: String,
+    pub hosts: usize,
+}
+
 /// One thing that has happened.
 #[derive(Clone, Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
@@ -40,6 +47,9 @@ pub enum Event {
     Phase {
         name: PhaseName,
         hosts: usize,
+        /// Absent where it goes on from the phase before.
+        #[serde(skip)]
+        heading: Option<Heading>,
     },
     /// One more host has answered.
     #[serde(skip)]

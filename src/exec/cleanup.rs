@@ -74,7 +74,7 @@ async fn release_all(context: &Context, nodes: &[(HostId, String)], failures: &[
     for (host, node) in nodes {
         let failure = failures
             .iter()
-            .find(|failure| failure.host.as_ref() == Some(&context.names[host]));
+            .find(|failure| failure.host == Some(context.name(*host)));
         let is_marked = match &listed {
             Ok(all) => all
                 .get(node)

@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::context::Context;
 use super::error::StepError;
 use super::kept::{self, Restorer};
+use super::maintenance;
 use super::manifests::Applier;
 use super::{daemon_sets, drain};
 use crate::config::HostId;
@@ -156,6 +157,9 @@ impl Running<'_> {
                     .for_each_concurrent(*limit, |(id, paths)| await_status(context, *id, paths));
                 // The hosts are healthy either way.
                 let _ = timeout(STATUS_PATIENCE, all).await;
+            }
+            ClusterStep::CloseMaintenance { hosts, limit } => {
+                maintenance::close(context, hosts, *limit).await?
             }
             ClusterStep::StoreConfig(config) => context.api.store_cluster_config(config).await?,
         }

@@ -8,6 +8,7 @@ use super::Stop;
 use super::drain::Drains;
 use super::error::StepError;
 use super::lock::Lock;
+use super::recorder::Recorder;
 use super::stage::Stager;
 use crate::config::{HostId, HostName};
 use crate::event::{Event, Events, HostState};
@@ -24,7 +25,7 @@ struct Changes {
 }
 
 pub struct Context {
-    pub names: BTreeMap<HostId, HostName>,
+    names: Mutex<BTreeMap<HostId, HostName>>,
     pub machines: Machines,
     pub api: Api,
     pub events: Events,
@@ -32,6 +33,7 @@ pub struct Context {
     pub lock: Lock,
     pub stager: Stager,
     pub drains: Drains,
+    pub recorder: Recorder,
     changes: Mutex<Changes>,
 }
 
@@ -43,7 +45,7 @@ impl Context {
         stager: Stager,
     ) -> Self {
         Self {
-            names,
+            names: Mutex::new(names),
             machines,
             api: Api::default(),
             events,
@@ -51,12 +53,17 @@ impl Context {
             lock: Lock::default(),
             stager,
             drains: Drains::default(),
+            recorder: Recorder::default(),
             changes: Mutex::default(),
         }
     }
 
     pub fn name(&self, host: HostId) -> HostName {
-        self.names[&host].clone()
+        self.names.lock().expect("no holder panics")[&host].clone()
+    }
+
+    pub fn rename(&self, names: BTreeMap<HostId, HostName>) {
+        *self.names.lock().expect("no holder panics") = names;
     }
 
     pub async fn run(&self, host: HostId, op: Op) -> Result<Vec<u8>, HostError> {
@@ -64,6 +71,7 @@ impl Context {
     }
 
     pub fn emit(&self, event: Event) {
+        self.recorder.take(&event);
         (self.events)(event);
     }
 

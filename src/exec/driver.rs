@@ -1,25 +1,31 @@
 //! The one loop of every command that changes something: observe, plan, run, and again for as long
 //! as the plan says so.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::context::Context;
+use super::recorder::{self, Opening};
 use super::stage::Stager;
 use super::{Stop, cleanup, phase};
 use crate::config::select::Selector;
-use crate::config::{Cluster, HostId};
-use crate::event::{Event, Events, HostState, RunError};
+use crate::config::{Cluster, HostId, HostName};
+use crate::event::{Event, Events, Heading, HostState, RunError};
 use crate::facts::Observed;
+use crate::history::{Origin, Record};
 use crate::host::{Holder, Machine, Machines};
 use crate::kube::Api;
-use crate::observe::{ObserveError, Observer};
+use crate::observe::{ObserveError, Observer, git};
 use crate::plan::{
-    self, Approval, History, Inputs, PhaseName, Plan, Replan, Request, StepName, Then,
+    self, Approval, History, Inputs, Need, PhaseName, Plan, Replan, Request, StepName, Then,
+    selection,
 };
 
 /// One run, on one cluster.
 pub struct Driver {
     pub cluster: Cluster,
+    /// Without one, no history is kept.
+    pub origin: Option<Origin>,
     context: Context,
 }
 
@@ -31,11 +37,11 @@ pub struct Planned {
 
 impl Planned {
     /// Fails if another run is at work.
-    pub fn check_lock(&self, cluster: &Cluster) -> Result<(), RunError> {
+    pub fn check_lock(&self) -> Result<(), RunError> {
         for (id, facts) in self.observed.reached() {
             if let Some(holder) = &facts.lock_holder {
                 return Err(RunError::Locked {
-                    host: cluster[id].name.clone(),
+                    host: self.plan.names()[&id].clone(),
                     holder: holder.clone(),
                 });
             }
@@ -65,20 +71,24 @@ fn conclude(plan: &Plan) -> Result<(), RunError> {
     }
 }
 
+fn names(cluster: &Cluster) -> BTreeMap<HostId, HostName> {
+    let hosts = cluster.hosts.iter();
+    hosts.map(|host| (host.id, host.name.clone())).collect()
+}
+
 impl Driver {
     pub fn new(cluster: Cluster, machines: Machines, events: Events) -> Self {
-        let names = cluster
-            .hosts
-            .iter()
-            .map(|host| (host.id, host.name.clone()))
-            .collect();
         let context = Context::new(
-            names,
+            names(&cluster),
             machines,
             events,
             Stager::new(cluster.options.uploads),
         );
-        Self { cluster, context }
+        Self {
+            cluster,
+            origin: None,
+            context,
+        }
     }
 
     pub fn stop(&self) -> &Stop {
@@ -92,6 +102,11 @@ impl Driver {
 
     pub fn machine(&self, host: HostId) -> &dyn Machine {
         &*self.context.machines[&host]
+    }
+
+    /// With the name of its Node, once it has been observed.
+    pub fn name(&self, host: HostId) -> HostName {
+        self.context.name(host)
     }
 
     fn observer(&self) -> Observer<'_> {
@@ -114,9 +129,13 @@ impl Driver {
     }
 
     pub async fn observe(&self, selector: &Selector) -> Result<Observed, RunError> {
+        let (name, hosts) = (PhaseName::Observe, self.cluster.hosts.len());
+        let title = name.to_string();
+        let heading = Some(Heading { title, hosts });
         self.context.emit(Event::Phase {
-            name: PhaseName::Observe,
-            hosts: self.cluster.hosts.len(),
+            name,
+            hosts,
+            heading,
         });
         let mut observed = self
             .look(
@@ -128,16 +147,32 @@ impl Driver {
             .local
             .versions
             .extend(self.context.stager.versions_read());
+        self.context
+            .rename(selection::names(&self.cluster, &observed));
         Ok(observed)
+    }
+
+    pub async fn supply(&self, need: &Need, observed: &mut Observed) -> Result<(), RunError> {
+        self.look(self.observer().supply(need, observed)).await
+    }
+
+    /// The file, with each host called as it was last observed.
+    pub fn named_cluster(&self) -> Cluster {
+        let mut cluster = self.cluster.clone();
+        for host in &mut cluster.hosts {
+            host.name = self.name(host.id);
+        }
+        cluster
     }
 
     async fn plan_round(&self, request: &Request, history: &History) -> Result<Planned, RunError> {
         let mut observed = self.observe(&request.selector).await?;
+        let cluster = self.named_cluster();
         loop {
             let plan = plan::make(
                 request,
                 Inputs {
-                    cluster: &self.cluster,
+                    cluster: &cluster,
                     observed: &observed,
                     history,
                 },
@@ -146,8 +181,7 @@ impl Driver {
                 return Ok(Planned { observed, plan });
             }
             for need in &plan.needs {
-                self.look(self.observer().supply(need, &mut observed))
-                    .await?;
+                self.supply(need, &mut observed).await?;
             }
         }
     }
@@ -168,7 +202,7 @@ impl Driver {
             .map_err(RunError::Failed)?;
         let first = self.preview(request).await?;
         if first.plan.lock.is_some() {
-            first.check_lock(&self.cluster)?;
+            first.check_lock()?;
         }
         let inputs = Inputs {
             cluster: &self.cluster,
@@ -278,6 +312,36 @@ impl Driver {
         result
     }
 
+    /// Does `work`, and keeps it in the history of these controllers.
+    pub async fn recorded<T>(
+        &self,
+        controllers: &[HostId],
+        holder: &Holder,
+        work: impl Future<Output = Result<T, RunError>>,
+    ) -> Result<T, RunError> {
+        let work = Box::pin(work);
+        let (Some(origin), [_, ..]) = (&self.origin, controllers) else {
+            return work.await;
+        };
+        let commit = git::commit(&self.cluster.directory).await;
+        let opening = Opening {
+            controllers,
+            id: &holder.run,
+            locks: self.context.lock.is_taken(),
+            origin: Origin {
+                dirty: commit.as_ref().is_some_and(|commit| commit.is_dirty),
+                commit: commit.map(|commit| commit.id),
+                ..origin.clone()
+            },
+        };
+        recorder::around(&self.context, opening, work).await
+    }
+
+    /// Adds to the run that is being recorded.
+    pub fn record(&self, record: Record) {
+        self.context.recorder.add(|| record);
+    }
+
     /// Carries out a request whose first plan `prepare` has returned. With nothing to do it takes
     /// no lock, and so writes nothing.
     pub async fn execute(
@@ -287,16 +351,20 @@ impl Driver {
         approval: Approval<'_>,
         holder: &Holder,
     ) -> Result<(), RunError> {
-        if let Some(controllers) = &first.lock
-            && !first.phases.is_empty()
-        {
-            return self
-                .locked(controllers, holder, self.run_rounds(request, approval))
-                .await;
-        }
         let plan = Arc::new(first);
-        self.run_round(&plan).await?;
-        conclude(&plan)
+        let only_round = async {
+            self.run_round(&plan).await?;
+            conclude(&plan)
+        };
+        match &plan.lock {
+            _ if plan.phases.is_empty() => only_round.await,
+            None => self.recorded(&plan.recorded_on, holder, only_round).await,
+            Some(controllers) => {
+                let rounds = self.run_rounds(request, approval);
+                let work = self.recorded(&plan.recorded_on, holder, rounds);
+                self.locked(controllers, holder, work).await
+            }
+        }
     }
 
     pub async fn run(

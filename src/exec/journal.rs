@@ -25,7 +25,7 @@ const SIGNS: [&[&str]; 3] = [
 
 fn message(line: &str) -> String {
     let inner = line.split_once(" msg=\"").map_or(line, |(_, rest)| rest);
-    secret::scrub(&inner.replace("\\\"", "\""))
+    secret::scrub_journal(&inner.replace("\\\"", "\""))
         .chars()
         .take(WIDTH)
         .collect()

@@ -187,6 +187,10 @@ impl Lock {
         Ok(())
     }
 
+    pub fn is_taken(&self) -> bool {
+        !matches!(*self.state.borrow(), State::NotTaken)
+    }
+
     /// `None` if it is still uncertain after `limit`.
     async fn certain_state(&self, limit: Duration) -> Option<State> {
         let mut states = self.state.subscribe();

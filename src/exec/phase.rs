@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 
 use super::context::Context;
 use super::{cluster, rolling, task};
-use crate::event::{Event, Failure};
+use crate::event::{Event, Failure, Heading};
 use crate::plan::{HostTask, Phase, Schedule, Work};
 
 async fn in_parallel(context: &Context, tasks: &[HostTask], limit: usize) -> Vec<Failure> {
@@ -66,19 +66,32 @@ async fn run_tasks(context: &Context, schedule: &Schedule, tasks: &[HostTask]) -
     }
 }
 
+async fn run(context: &Context, phase: &Phase) -> Result<(), Vec<Failure>> {
+    let failures = match &phase.work {
+        Work::Hosts { schedule, tasks } => run_tasks(context, schedule, tasks).await,
+        Work::Cluster(steps) => Vec::from_iter(cluster::run(context, steps).await.err()),
+    };
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(failures)
+    }
+}
+
 /// Stops at the first phase that fails, once the tasks that are under way have ended.
 pub async fn run_all(context: &Context, phases: &[Phase]) -> Result<(), Vec<Failure>> {
-    for phase in phases {
-        context.emit(Event::Phase {
-            name: phase.name,
-            hosts: phase.size(),
+    for alike in phases.chunk_by(|one, next| one.title() == next.title()) {
+        let mut heading = Some(Heading {
+            title: alike[0].title(),
+            hosts: alike.iter().map(Phase::size).sum(),
         });
-        let failures = match &phase.work {
-            Work::Hosts { schedule, tasks } => run_tasks(context, schedule, tasks).await,
-            Work::Cluster(steps) => Vec::from_iter(cluster::run(context, steps).await.err()),
-        };
-        if !failures.is_empty() {
-            return Err(failures);
+        for phase in alike {
+            context.emit(Event::Phase {
+                name: phase.name,
+                hosts: phase.size(),
+                heading: heading.take(),
+            });
+            run(context, phase).await?;
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ use super::task::Running;
 use super::transaction::Transaction;
 use crate::event::HostState;
 use crate::facts::OpenTransaction;
-use crate::host::Verdict;
+use crate::host::{HostError, Verdict};
 use crate::plan::{HealthCheck, Recovery, Rollback, Step};
 
 /// An API that is down must not hold a rollback up.
@@ -80,6 +80,18 @@ impl Running<'_> {
         }
     }
 
+    /// A command cannot be rolled back, so the host gets pods again only if it still runs them.
+    async fn judge_after_command(&mut self, step: &Step, error: &StepError) -> HostState {
+        let has_ended = matches!(error, StepError::Host(HostError::Failed { .. }));
+        if matches!(step, Step::RunCommand(_)) && !has_ended {
+            return HostState::LeftDrained("the command may still be running".to_owned());
+        }
+        match self.run_all(&self.task.rollback_steps.proof).await {
+            Ok(()) => HostState::NotRestarted,
+            Err(error) => HostState::LeftDrained(format!("it fails the pod check: {error}")),
+        }
+    }
+
     /// Ends a transaction that an earlier run left open.
     async fn settle(&mut self, recovery: &Recovery) -> Result<Verdict, StepError> {
         let (context, host) = (self.context, self.host);
@@ -118,13 +130,20 @@ pub async fn after_failure(running: &mut Running<'_>, step: &Step, error: &StepE
             restarted: open.restarted,
         };
     }
-    let state = running.end_transaction().await;
-    let is_as_before = matches!(
+    let state = if running.has_run_command && running.transaction.is_none() {
+        running.judge_after_command(step, error).await
+    } else {
+        running.end_transaction().await
+    };
+    let may_serve = matches!(
         state,
-        HostState::Unchanged | HostState::RolledBack | HostState::StillDown
+        HostState::Unchanged
+            | HostState::RolledBack
+            | HostState::StillDown
+            | HostState::NotRestarted
     );
     if running.is_out_of_service
-        && is_as_before
+        && may_serve
         && !running.context.stop.is_requested()
         && let Err(error) = running.run_all(&running.task.rollback_steps.after).await
     {

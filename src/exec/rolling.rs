@@ -219,7 +219,7 @@ pub async fn run(context: &Context, rules: &Rolling, tasks: &[HostTask]) -> Vec<
     if let Some((host, error)) = held_up {
         let error = context.lock.recheck().await.err().unwrap_or(error);
         failures.push(error.into_failure(
-            Some(&context.names[&host]),
+            Some(&context.name(host)),
             StepName::Gate,
             context.state(Some(host)),
         ));

@@ -4,7 +4,7 @@ use super::context::Context;
 use super::error::StepError;
 use super::task::Running;
 use super::transaction::Transaction;
-use super::{backup, checks, drain, gate, health, pods, rollback};
+use super::{backup, checks, drain, gate, health, maintenance, pods, rollback};
 use crate::config::HostId;
 use crate::facts::marks;
 use crate::facts::resources::Node;
@@ -26,7 +26,7 @@ async fn hook(context: &Context, host: HostId, hook: &Hook) -> Result<(), StepEr
             .map_err(|source| StepError::Hook { point, source })?;
         tracing::debug!(
             "{}: {point}: {}",
-            context.names[&host],
+            context.name(host),
             String::from_utf8_lossy(&output).trim_end()
         );
     }
@@ -208,6 +208,15 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         Step::TakeBaseline { node, reboots } => {
             pods::take_baseline(context, host, node, *reboots).await?
         }
+        Step::RunCommand(command) => {
+            running.has_run_command = true;
+            running.is_out_of_service = true;
+            maintenance::run(context, host, command).await?
+        }
+        Step::IfRebootPending(_) => {
+            running.is_reboot_pending = maintenance::is_reboot_pending(context, host).await?
+        }
+        Step::ExpectReboot { node } => maintenance::expect_reboot(context, node).await?,
         Step::Write { commit, note } => {
             context
                 .run(
@@ -247,6 +256,7 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
             running.open_transaction().confirm(context).await?;
             running.transaction = None;
             running.is_out_of_service = false;
+            running.has_run_command = false;
         }
         Step::UpdateNode(update) => update_node(context, host, update).await?,
         Step::Uncordon { node } => uncordon(context, host, node, |_| {}).await?,

@@ -24,6 +24,9 @@ pub struct Running<'a> {
     pub keeps_pods: bool,
     /// Whether a failure has to be followed by the rollback's last steps.
     pub is_out_of_service: bool,
+    /// From the start of a maintenance run's command until the restart is confirmed.
+    pub has_run_command: bool,
+    pub is_reboot_pending: bool,
     has_changed: bool,
 }
 
@@ -83,7 +86,7 @@ impl Running<'_> {
             context.record_change(Some(host));
         }
         let failure = lost.unwrap_or(error).into_failure(
-            Some(&context.names[&host]),
+            Some(&context.name(host)),
             self.task.name_of(step),
             state,
         );
@@ -91,9 +94,15 @@ impl Running<'_> {
     }
 
     async fn run_steps(mut self) -> Result<(), Failure> {
-        for step in &self.task.steps {
+        let mut steps = self.task.steps.iter();
+        while let Some(step) = steps.next() {
             if let Err(error) = self.run_step(step).await {
                 return Err(self.fail(step, error).await);
+            }
+            if let Step::IfRebootPending(instead) = step
+                && self.is_reboot_pending
+            {
+                steps = instead.iter();
             }
         }
         Ok(())
@@ -109,6 +118,8 @@ pub async fn run(context: &Context, task: &HostTask) -> Result<(), Failure> {
         transaction: None,
         keeps_pods: false,
         is_out_of_service: false,
+        has_run_command: false,
+        is_reboot_pending: false,
         has_changed: false,
     }
     .run_steps()

@@ -90,7 +90,7 @@ pub fn unmarked(node: &Node) -> Node {
 #[serde(default, rename_all = "camelCase")]
 pub struct Registration {
     format_version: u32,
-    labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, String>,
     taints: BTreeSet<Taint>,
     /// k0s's own taint on a controller, whose key depends on the version.
     control_plane: bool,

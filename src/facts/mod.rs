@@ -12,6 +12,7 @@ mod known;
 mod local;
 pub mod marks;
 pub mod objects;
+mod output;
 mod paths;
 mod preflight;
 pub mod resources;
@@ -27,7 +28,8 @@ pub use health::Health;
 pub use host::{Address, Endpoint, FileFact, HostFacts, OpenTransaction, Process, Space};
 pub use known::{Cause, Known};
 pub use local::{Archive, LARGE, LocalFacts, LocalFile};
-pub use paths::{InstallPaths, STATE_DIR};
+pub use output::{Execution, Journal, LogLine};
+pub use paths::{HISTORY_DIR, InstallPaths, MAINTAINED, STATE_DIR};
 pub use preflight::{Destination, Listener, PreflightFacts, Reach};
 pub use workloads::Workloads;
 
@@ -54,6 +56,8 @@ pub struct Observed {
     pub deprecated_apis: Known<BTreeSet<DeprecatedApi>>,
     /// Of the hosts that a plan has asked about.
     pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
+    /// Whether each host that was asked wants a reboot.
+    pub reboots: BTreeMap<HostId, Known<bool>>,
 }
 
 impl Observed {

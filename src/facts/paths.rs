@@ -5,6 +5,9 @@ use crate::k0s;
 
 /// muster's own directory on a host.
 pub const STATE_DIR: &str = "/var/lib/muster";
+/// Says that a maintenance run, which has not ended, has been through this host.
+pub const MAINTAINED: &str = "/var/lib/muster/maintained";
+pub const HISTORY_DIR: &str = "/var/lib/muster/history";
 
 /// In place of the binary's path, has the host look for it.
 const ON_PATH: &str = "k0s";

@@ -23,7 +23,7 @@ use async_trait::async_trait;
 
 pub use error::HostError;
 pub use https::{Request, Response, crypto};
-pub use ops::{Op, Payload, Transfer, Verdict};
+pub use ops::{LogQuery, Op, Payload, Transfer, Verdict};
 
 use crate::config::{Connection, Host, HostId};
 use crate::facts::Endpoint;

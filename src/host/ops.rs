@@ -9,7 +9,7 @@ use crate::config::{Environment, HookPoint};
 use crate::digest::Digest;
 use crate::facts::{Destination, InstallPaths};
 use crate::k0s::Role;
-use crate::plan::{Bundle, Commit, RevisionNote, StagedFile, Wipe};
+use crate::plan::{Bundle, Commit, RevisionNote, RunCommand, StagedFile, Wipe};
 use crate::render::Access;
 
 /// How a file's content gets to the host.
@@ -57,6 +57,17 @@ pub enum Verdict {
     RollBack,
 }
 
+/// Which lines of k0s's journal.
+#[derive(Clone, Debug, Default)]
+pub struct LogQuery {
+    /// As journalctl takes it.
+    pub since: Option<String>,
+    /// None for all.
+    pub components: Vec<String>,
+    /// The newest so many.
+    pub lines: u32,
+}
+
 /// One operation. `answer` reads what it prints.
 #[derive(Clone, Debug)]
 pub enum Op {
@@ -72,10 +83,35 @@ pub enum Op {
         paths: InstallPaths,
         exits: bool,
     },
-    /// The end of the service's journal. Changes nothing.
+    /// The service's journal since its restart. Changes nothing.
     Journal {
         paths: InstallPaths,
     },
+    /// The host's time, and lines of k0s's journal. Changes nothing.
+    Logs(LogQuery),
+    /// The newest so many runs of the history. Changes nothing.
+    History(usize),
+    /// Adds lines to a file of the history; only if it `opens` is the file made.
+    Record {
+        name: String,
+        lines: String,
+        opens: bool,
+    },
+    /// Whether the host asks for a reboot. Changes nothing.
+    RebootPending,
+    /// Runs a command as root. It prints how that ended, and so does not fail with it.
+    Exec {
+        command: String,
+        environment: Environment,
+    },
+    /// Runs the command of a maintenance run as root, at most once in an attempt.
+    Run {
+        command: RunCommand,
+        attempt: String,
+    },
+    /// Adds to the host's record of a maintenance run that no host is due any more.
+    MaintenanceComplete,
+    ForgetMaintenance,
     /// The text of files. Changes nothing.
     Read(Vec<String>),
     /// The text at a URL, fetched on the host; empty if the server has none.
@@ -179,7 +215,11 @@ impl Op {
             Self::Preflight(_) => "checking the host",
             Self::Sysinfo { .. } => "k0s sysinfo",
             Self::Health { .. } => "reading the service's state",
-            Self::Journal { .. } => "reading the journal",
+            Self::Journal { .. } | Self::Logs(_) => "reading the journal",
+            Self::History(_) => "reading the history",
+            Self::Record { .. } => "writing the history",
+            Self::RebootPending => "asking whether it needs a reboot",
+            Self::MaintenanceComplete | Self::ForgetMaintenance => "removing the run's record",
             Self::Read(_) => "reading files",
             Self::Fetch { .. } => "downloading",
             Self::Stage(_) => "staging files",
@@ -199,7 +239,9 @@ impl Op {
             Self::CreateToken { .. } => "creating a join token",
             Self::Tidy { .. } => "tidying up",
             Self::Disarm { .. } => "stopping the rollback timer",
-            Self::Hook { .. } | Self::Check { .. } => "the command",
+            Self::Hook { .. } | Self::Check { .. } | Self::Exec { .. } | Self::Run { .. } => {
+                "the command"
+            }
             Self::OweHook(_) => "recording that the hook is owed",
             Self::HookPassed(_) => "recording that the hook passed",
             Self::Backup { .. } => "k0s backup",
@@ -211,7 +253,10 @@ impl Op {
     }
 
     pub fn is_repeatable(&self) -> bool {
-        !matches!(self, Self::Hook { .. } | Self::Restore { .. })
+        !matches!(
+            self,
+            Self::Hook { .. } | Self::Exec { .. } | Self::Restore { .. }
+        )
     }
 
     /// Whether it may take long, and its processes may be ended at any point. The others run to
@@ -224,6 +269,7 @@ impl Op {
                 | Self::Validate { .. }
                 | Self::Sysinfo { .. }
                 | Self::Hook { .. }
+                | Self::Exec { .. }
                 | Self::Backup { .. }
                 | Self::ImportImages(_)
         )
@@ -235,10 +281,16 @@ impl Op {
             Self::Health { .. }
             | Self::Journal { .. }
             | Self::Read(_)
+            | Self::Record { .. }
+            | Self::MaintenanceComplete
+            | Self::ForgetMaintenance
             | Self::OweHook(_)
             | Self::HookPassed(_) => 20,
             Self::Check { limit, .. } => limit.as_secs() + 20,
             Self::Observe { .. }
+            | Self::Logs(_)
+            | Self::History(_)
+            | Self::RebootPending
             | Self::Fetch { .. }
             | Self::Preflight(_)
             | Self::Sysinfo { .. }
@@ -258,7 +310,7 @@ impl Op {
             | Self::Backup { .. }
             | Self::Restore { .. }
             | Self::Reset(_) => 3600,
-            Self::Stage(_) => 4 * 3600,
+            Self::Stage(_) | Self::Exec { .. } | Self::Run { .. } => 4 * 3600,
         })
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::{Holder, Op, Payload, Transfer, Verdict};
 use crate::config::Environment;
-use crate::digest;
 use crate::facts::InstallPaths;
 use crate::plan::{Change, Commit, RevisionNote, VITAL, Wipe};
+use crate::{digest, history};
 
 macro_rules! template {
     ($name:literal) => {
@@ -231,6 +231,44 @@ pub fn for_op(op: &Op) -> String {
             .set("exits", exits)
             .finish(template!("scripts/health.sh")),
         Op::Journal { paths } => script.paths(paths).finish(template!("scripts/journal.sh")),
+        Op::Logs(query) => {
+            let fields = query
+                .components
+                .iter()
+                .map(|name| format!("component={name}"));
+            script
+                .set("since", query.since.as_deref().unwrap_or_default())
+                .set("components", Vec::from_iter(fields).join("\n"))
+                .set("lines", query.lines)
+                .finish(template!("scripts/logs.sh"))
+        }
+        Op::History(count) => script
+            .set("count", count)
+            .finish(template!("scripts/history.sh")),
+        Op::Record { name, lines, opens } => script
+            .set("name", name)
+            .set("lines", lines)
+            .set("opens", opens)
+            .set("limit", history::LIMIT)
+            .finish(template!("scripts/record.sh")),
+        Op::RebootPending => script.finish(template!("scripts/reboot-pending.sh")),
+        Op::Exec {
+            command,
+            environment,
+        } => script
+            .set("exports", exports(environment))
+            .arguments([command])
+            .finish(template!("scripts/exec.sh")),
+        Op::Run { command, attempt } => script
+            .set("exports", exports(&command.environment))
+            .set("run", &command.run)
+            .set("since", command.passed_since)
+            .set("attempt", attempt)
+            .arguments([&command.command])
+            .finish(template!("scripts/run.sh")),
+        Op::MaintenanceComplete | Op::ForgetMaintenance => script
+            .set("forget", matches!(op, Op::ForgetMaintenance))
+            .finish(template!("scripts/close-maintenance.sh")),
         Op::Read(paths) => script.arguments(paths).finish(template!("scripts/read.sh")),
         Op::Fetch { url, environment } => script
             .set("url", url)

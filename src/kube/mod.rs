@@ -9,6 +9,7 @@ mod nodes;
 mod objects;
 mod orphans;
 mod pods;
+mod signing;
 mod workloads;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ use serde_json::{Value, json};
 pub use error::{ApiError, found};
 pub use objects::Objects;
 pub use pods::PodEvent;
+pub use signing::Signing;
 
 use crate::config::HostId;
 use crate::facts::resources::WorkloadId;

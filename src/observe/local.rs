@@ -45,7 +45,7 @@ pub fn user_directory(variable: &str, default: &str) -> Option<PathBuf> {
 
 /// Where a rebuild of this cluster keeps what it saves. The cache would not do: it may be emptied.
 pub fn kept_file(cluster: &Cluster) -> Option<PathBuf> {
-    let first = cluster.controllers().map(|host| &host.name).min()?;
+    let first = cluster.controllers().map(|host| host.name.as_str()).min()?;
     let name = format!(
         "rebuild-{}.json",
         Digest::of(format!("{} {first}", cluster.name)).short()

@@ -1,6 +1,7 @@
 //! Looking at the hosts and at the cluster. Nothing here writes to either.
 
 pub mod archive;
+pub mod git;
 pub mod local;
 mod objects;
 pub mod releases;
@@ -21,7 +22,7 @@ use crate::facts::{
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::kube::{Api, ApiError, Controller, Objects};
-use crate::plan::Need;
+use crate::plan::{Need, selection};
 use crate::retry;
 use local::LocalError;
 
@@ -67,7 +68,7 @@ fn answered<T>(answer: Result<T, HostError>) -> Known<T> {
 }
 
 /// `read` gives `None` for an answer that is not whole.
-async fn ask<T>(
+pub async fn ask<T>(
     machine: &dyn Machine,
     op: &Op,
     read: impl Fn(&[u8]) -> Option<T>,
@@ -146,6 +147,19 @@ impl Observer<'_> {
             .await
     }
 
+    async fn ask_reboots(&self, hosts: &[HostId]) -> BTreeMap<HostId, Known<bool>> {
+        let questions = stream::iter(hosts).map(|id| async move {
+            let asked = ask(&*self.machines[id], &Op::RebootPending, |said| {
+                Some(answer::is_yes(said))
+            });
+            (*id, answered(asked.await))
+        });
+        questions
+            .buffer_unordered(self.cluster.options.limit)
+            .collect()
+            .await
+    }
+
     async fn ask_hosts(&self, hosts: Vec<&Host>, on_answer: &dyn Fn()) -> Answers {
         let questions =
             stream::iter(hosts).map(|entry| async move { (entry.id, self.ask_host(entry).await) });
@@ -216,7 +230,7 @@ impl Observer<'_> {
         (answers, api)
     }
 
-    /// Those that may be selected; and before a host is wiped all of them, as any may be that machine.
+    /// Those that may be worked on; and before a host is wiped all of them, as any may be that machine.
     fn workers_to_ask(&self, selector: &Selector) -> Vec<&Host> {
         let candidates: BTreeSet<HostId> = selector.candidates(&self.cluster.hosts);
         let may_wipe = candidates.iter().any(|id| self.cluster[*id].reset);
@@ -226,7 +240,7 @@ impl Observer<'_> {
             .iter()
             .filter(|host| !host.role.is_controller());
         workers
-            .filter(|host| may_wipe || candidates.contains(&host.id))
+            .filter(|host| may_wipe || (candidates.contains(&host.id) && !host.maintenance))
             .collect()
     }
 
@@ -255,20 +269,15 @@ impl Observer<'_> {
             files: files?,
             ..LocalFacts::default()
         };
-        let mut own_names = BTreeMap::new();
-        for (id, facts) in hosts
-            .iter()
-            .filter_map(|(id, answer)| Some((*id, answer.value()?)))
-        {
-            own_names.insert(id, facts.hostname.as_str());
+        for facts in hosts.values().filter_map(Known::value) {
             let digest = facts
                 .files
                 .get(facts.binary_path())
                 .and_then(|binary| binary.digest.clone());
             local.versions.extend(digest.zip(facts.disk_version()));
         }
-        Ok(Observed {
-            selected: selector.pick(&self.cluster.hosts, &own_names)?,
+        let mut observed = Observed {
+            selected: BTreeSet::new(),
             hosts,
             local,
             control_plane: api.control_plane,
@@ -278,7 +287,10 @@ impl Observer<'_> {
             workloads: Known::default(),
             deprecated_apis: Known::default(),
             preflight: BTreeMap::new(),
-        })
+            reboots: BTreeMap::new(),
+        };
+        observed.selected = selection::select(selector, self.cluster, Some(&observed))?;
+        Ok(observed)
     }
 
     /// Adds a fact that a plan has asked for.
@@ -289,6 +301,7 @@ impl Observer<'_> {
                 observed.workloads = known(self.api.workloads(selector).await.map(Some))
             }
             Need::Preflight(hosts) => observed.preflight.extend(self.ask_preflight(hosts).await),
+            Need::Reboots(hosts) => observed.reboots.extend(self.ask_reboots(hosts).await),
             Need::LocalText(path) => {
                 observed
                     .local

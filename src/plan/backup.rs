@@ -7,14 +7,15 @@ use crate::config::{Cluster, HookPoint, HostId};
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::config::Storage;
 
-/// The first controller that is ready and staying.
+/// The first controller that is ready and staying, and if possible not in maintenance.
 pub fn ready_controller<'a>(
     cluster: &Cluster,
     observed: &'a Observed,
 ) -> Option<(HostId, &'a HostFacts)> {
     observed
         .reached()
-        .find(|(id, _)| observed.control_plane.is_ready(*id) && !cluster[*id].reset)
+        .filter(|(id, _)| observed.control_plane.is_ready(*id) && !cluster[*id].reset)
+        .min_by_key(|(id, _)| cluster[*id].maintenance)
 }
 
 /// What a backup on this controller leaves to the operator, if anything.
@@ -66,6 +67,7 @@ pub(super) fn plan(path: &Path, inputs: Inputs) -> Plan {
         .observed
         .reached()
         .map(|(id, _)| &cluster[id])
+        .filter(|host| !host.maintenance)
         .collect();
     plan.phases.extend(hooks::phase(
         cluster,

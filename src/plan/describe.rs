@@ -120,6 +120,11 @@ impl fmt::Display for Step {
                 duration(check.timeout),
                 check.node
             ),
+            Self::RunCommand(_) => f.write_str("run the command as root"),
+            Self::IfRebootPending(_) => f.write_str(
+                "ask whether it needs a reboot, which then takes the place of the restart",
+            ),
+            Self::ExpectReboot { node } => write!(f, "note that {node} reboots"),
             Self::Disarm => f.write_str("stop the rollback timer"),
             Self::Uncordon { node } => write!(f, "lift muster's cordon and taints from {node}"),
             Self::AwaitWorkloads(wait) => write!(
@@ -245,6 +250,13 @@ impl fmt::Display for ClusterStep {
                     f,
                     "wait for k0s's status socket on {}",
                     count(hosts.len(), "worker")
+                )
+            }
+            Self::CloseMaintenance { hosts, .. } => {
+                write!(
+                    f,
+                    "remove this run's record from {}",
+                    count(hosts.len(), "host")
                 )
             }
             Self::StoreConfig(_) => f.write_str("store the edited ClusterConfig"),

@@ -77,6 +77,7 @@ pub(super) fn phase<'a>(
 pub fn connect(request: &Request, cluster: &Cluster) -> Vec<Phase> {
     let candidates = request.selector.candidates(&cluster.hosts);
     let hosts = cluster.hosts.iter().filter(|host| match request.command {
+        _ if host.maintenance => false,
         Command::Apply(_) => candidates.contains(&host.id) && !host.reset,
         Command::Reset { .. } | Command::Rebuild(_) | Command::Backup { .. } => true,
         Command::EditConfig(_) => false,

@@ -4,6 +4,7 @@
 mod apply;
 mod approval;
 mod backup;
+mod cluster_step;
 mod describe;
 pub mod drain;
 mod edit;
@@ -20,12 +21,15 @@ mod rebuild;
 mod request;
 mod reset;
 pub mod saved;
+pub mod selection;
 mod step;
+mod step_name;
 mod wipe;
 mod workload;
 
 pub use approval::Approval;
 pub use backup::ready_controller;
+pub use cluster_step::{ClusterStep, SaveKept};
 pub use files::{Bundle, Change, Commit, DigestRecord, RevisionNote, StagedFile, Staging};
 pub use hooks::connect;
 pub use model::*;
@@ -34,11 +38,12 @@ pub use phase::*;
 pub use reason::{Reason, ReasonKind};
 pub use request::*;
 pub use step::*;
+pub use step_name::StepName;
 pub use wipe::{HostReset, VITAL, Wipe};
 pub use workload::WorkloadPlan;
 
 use crate::config::{Cluster, HostId};
-use crate::facts::Observed;
+use crate::facts::{HostFacts, Observed};
 
 /// All that a plan is made from.
 #[derive(Clone, Copy)]
@@ -52,10 +57,23 @@ pub struct Inputs<'a> {
 /// addresses, so the order comes from the machines.
 fn lock_order(inputs: Inputs) -> Vec<HostId> {
     let mut controllers: Vec<_> = inputs.observed.reached().collect();
-    controllers.retain(|(id, _)| inputs.cluster[*id].role.is_controller());
+    controllers.retain(|(id, _)| inputs.cluster.serves_runs(&inputs.cluster[*id]));
     controllers.sort_by_key(|(_, facts)| facts.identity());
     controllers.dedup_by_key(|(_, facts)| facts.identity());
     controllers.into_iter().map(|(id, _)| id).collect()
+}
+
+/// A host that is leaving gets no history, and a reset gives none to a host that it would not clean.
+fn recorders(command: &Command, inputs: Inputs) -> Vec<HostId> {
+    let mut controllers = lock_order(inputs);
+    controllers.retain(|id| match command {
+        Command::Reset { .. } => inputs
+            .observed
+            .facts(*id)
+            .is_some_and(HostFacts::is_installed),
+        _ => !inputs.cluster[*id].reset,
+    });
+    controllers
 }
 
 /// The next round of a command.
@@ -68,6 +86,7 @@ pub fn make(request: &Request, inputs: Inputs) -> Plan {
         Command::EditConfig(edit) => edit::plan(edit, inputs),
     };
     plan.on_connect = connect(request, inputs.cluster);
+    plan.recorded_on = recorders(&request.command, inputs);
     if request.command.takes_lock() {
         plan.lock = Some(lock_order(inputs));
     }

@@ -62,8 +62,9 @@ pub struct HostPlan {
     pub canary: bool,
     /// Whether it is out of service already.
     pub down: bool,
-    /// Whether it is left out, by `--hosts` or `--canary`, or for want of a fact.
+    /// Whether it is left out: by `--hosts` or `--canary`, for maintenance, or for want of a fact.
     pub skipped: bool,
+    pub maintenance: bool,
     /// What would happen to it, if a fact were not wanting.
     #[serde(skip)]
     pub blocked: Option<Action>,
@@ -104,6 +105,7 @@ impl HostPlan {
             canary: false,
             down: false,
             skipped: false,
+            maintenance: host.maintenance,
             blocked: None,
             joins_late: false,
             zone: None,
@@ -248,6 +250,8 @@ pub enum Need {
     Workloads,
     /// Whether these hosts can run k0s, and reach these ports.
     Preflight(BTreeMap<HostId, Vec<Destination>>),
+    /// Whether these hosts ask for a reboot.
+    Reboots(Vec<HostId>),
     LocalText(PathBuf),
     LatestVersion,
     /// Every release of the channel.
@@ -284,6 +288,8 @@ pub struct Plan {
     pub on_connect: Vec<Phase>,
     /// The controllers to lock, in order; `None` for a command that takes no lock.
     pub lock: Option<Vec<HostId>>,
+    /// The controllers whose history gets the run, if it has any phase.
+    pub recorded_on: Vec<HostId>,
     pub phases: Vec<Phase>,
     pub cleanup: Cleanup,
     pub then: Then,
@@ -305,6 +311,7 @@ impl Plan {
             needs: Vec::new(),
             on_connect: Vec::new(),
             lock: None,
+            recorded_on: Vec::new(),
             phases: Vec::new(),
             cleanup: Cleanup::default(),
             then: Then::Done,

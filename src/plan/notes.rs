@@ -30,18 +30,27 @@ impl Messages {
         self.0.is_empty()
     }
 
-    pub fn lines(&self) -> Vec<String> {
+    fn lines_with(&self, name: impl Fn(&HostName) -> String) -> Vec<String> {
         let lines = self.0.iter().map(|(message, hosts)| match hosts.len() {
             0 => message.clone(),
-            _ => format!("{}: {message}", some_of(hosts, 6)),
+            _ => format!("{}: {message}", some_of(hosts.iter().map(&name), 6)),
         });
         lines.collect()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.lines_with(HostName::to_string)
+    }
+
+    /// As JSON has them.
+    pub fn lines_by_address(&self) -> Vec<String> {
+        self.lines_with(|host| host.as_str().to_owned())
     }
 }
 
 impl Serialize for Messages {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.lines().serialize(serializer)
+        self.lines_by_address().serialize(serializer)
     }
 }
 

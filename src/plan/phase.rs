@@ -61,6 +61,8 @@ pub enum PhaseName {
     Reset,
     #[serde(rename = "store the configuration")]
     StoreConfig,
+    #[serde(rename = "close the run")]
+    CloseMaintenance,
 }
 
 impl fmt::Display for PhaseName {
@@ -224,6 +226,16 @@ impl Phase {
         match &self.work {
             Work::Hosts { tasks, .. } => tasks,
             Work::Cluster(_) => &[],
+        }
+    }
+
+    /// Its name, or for hooks which of them it runs.
+    pub fn title(&self) -> String {
+        match self.tasks().first().and_then(|task| task.steps.first()) {
+            Some(Step::Hook(hook)) if self.name == PhaseName::Hooks => {
+                format!("{} {}", self.name, hook.point)
+            }
+            _ => self.name.to_string(),
         }
     }
 

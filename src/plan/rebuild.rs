@@ -11,7 +11,7 @@ use super::{
 };
 use crate::config::{Host, HostId};
 use crate::facts::objects::{ObjectFacts, ObjectId, is_orphan};
-use crate::facts::{ControlPlane, HostFacts, Known, LARGE, Observed};
+use crate::facts::{ControlPlane, HISTORY_DIR, HostFacts, Known, LARGE, Observed};
 use crate::k0s::flags::clean_path;
 use crate::render::Source;
 
@@ -167,7 +167,8 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
         inputs,
         |host, facts| {
             let volumes = Vec::from_iter(kept_volumes(inputs.observed, facts));
-            [rebuild.keep.clone(), cached(host, facts), volumes].concat()
+            let history = Vec::from_iter(host.role.is_controller().then(|| HISTORY_DIR.to_owned()));
+            [rebuild.keep.clone(), cached(host, facts), volumes, history].concat()
         },
         &mut notes,
     );

@@ -22,6 +22,8 @@ pub struct Intent {
     /// Restart the selected hosts even if nothing has changed.
     pub restart: bool,
     pub reboot: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reboot_if_needed: bool,
     pub prune: bool,
     /// Narrows `prune` to one kind.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -50,6 +52,8 @@ impl Intent {
 #[derive(Clone, Default)]
 pub struct Apply {
     pub intent: Intent,
+    /// A command for each host, while it is drained.
+    pub run: Option<String>,
     /// A backup for the bootstrap controller to start from.
     pub restore: Option<PathBuf>,
     /// The only workloads that may be interrupted, where a saved plan names them.

@@ -22,6 +22,10 @@ pub(super) fn wipes(
     for (id, known) in &inputs.observed.hosts {
         let host = &inputs.cluster[*id];
         match known {
+            _ if host.maintenance => notes.refuse(
+                host,
+                "it has `maintenance: true`, and a reset needs every host in the file",
+            ),
             Known::Unknown(cause) => notes.refuse(
                 host,
                 format!("{cause}. A reset needs every host in the file"),

@@ -207,7 +207,7 @@ impl Saved {
         let mut hosts = BTreeMap::new();
         for (id, facts) in observed
             .reached()
-            .filter(|(id, _)| observed.is_selected(*id))
+            .filter(|(id, _)| observed.is_selected(*id) && !cluster[*id].maintenance)
         {
             hosts.insert(cluster[id].name.clone(), fingerprint(&salt, state(facts)));
         }

@@ -1,20 +1,14 @@
-//! Every kind of step. A step holds all that it needs to run, secrets included, and so has no `Debug`.
+//! Every kind of step on a host. A step holds all that it needs to run, secrets included, and so has no `Debug`.
 
-use std::collections::BTreeSet;
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Serialize;
-use serde_json::Value;
-
 use super::drain::DrainPlan;
 use super::quorum::Gate;
-use super::{Bundle, Commit, RevisionNote, StagedFile, Staging, Wipe};
+use super::{Bundle, Commit, RevisionNote, StagedFile, Staging, StepName, Wipe};
 use crate::config::{Environment, HookPoint, HostId, Taint};
 use crate::digest::Digest;
 use crate::facts::marks::Registration;
-use crate::facts::objects::ObjectId;
 use crate::facts::{InstallPaths, OpenTransaction};
 use crate::k0s::config::Database;
 use crate::k0s::{Flags, Role, Version};
@@ -78,6 +72,16 @@ pub struct Hook {
     pub environment: Environment,
     /// Whether the host has it on record as owed, until it passes.
     pub is_owed: bool,
+}
+
+/// The command of a maintenance run.
+#[derive(Clone, Debug)]
+pub struct RunCommand {
+    pub command: String,
+    pub environment: Environment,
+    /// It is not run again where it has passed for this run, since this time on the host's clock.
+    pub run: String,
+    pub passed_since: i64,
 }
 
 /// A join token, to be staged as a host's token file.
@@ -236,6 +240,13 @@ pub enum Step {
         node: String,
         reboots: bool,
     },
+    RunCommand(RunCommand),
+    /// If the host asks for a reboot, these steps take the place of the rest of its task.
+    IfRebootPending(Vec<Step>),
+    /// Notes in the Node's baseline that its containers will not survive.
+    ExpectReboot {
+        node: String,
+    },
     StageToken(JoinToken),
     /// Makes staged files live, for good and with no restart.
     Write {
@@ -305,7 +316,11 @@ impl Step {
             Self::Checks(_) => StepName::Checks,
             Self::Soak { .. } => StepName::Soak,
             Self::OweHook(_) | Self::Hook(_) => StepName::Hook,
-            Self::TakeBaseline { .. } | Self::AwaitPods(_) => StepName::Pods,
+            Self::TakeBaseline { .. } | Self::ExpectReboot { .. } | Self::AwaitPods(_) => {
+                StepName::Pods
+            }
+            Self::RunCommand(_) => StepName::Run,
+            Self::IfRebootPending(_) => StepName::Reboot,
             Self::Uncordon { .. } => StepName::Uncordon,
             Self::AwaitWorkloads(_) => StepName::Workloads,
             Self::Cordon { .. }
@@ -332,6 +347,7 @@ impl Step {
     pub fn changes_host(&self) -> bool {
         match self {
             Self::Write { .. }
+            | Self::RunCommand(_)
             | Self::Confirm
             | Self::UpdateNode(_)
             | Self::LeaveEtcd { .. }
@@ -354,6 +370,8 @@ impl Step {
             | Self::Drain(_)
             | Self::AwaitDetach { .. }
             | Self::TakeBaseline { .. }
+            | Self::IfRebootPending(_)
+            | Self::ExpectReboot { .. }
             | Self::AwaitPods(_)
             | Self::Disarm
             | Self::Uncordon { .. }
@@ -393,167 +411,5 @@ impl Step {
             self,
             Self::Hook(_) | Self::Checks(_) | Self::Soak { .. } | Self::AwaitWorkloads(_)
         )
-    }
-}
-
-/// What a rebuild saves before it deletes anything.
-#[derive(Clone)]
-pub struct SaveKept {
-    pub file: PathBuf,
-    /// Whether there is an API to ask for objects.
-    pub objects: bool,
-    /// The controller to read the CA from, and its data directory.
-    pub ca: Option<(HostId, String)>,
-}
-
-/// One thing that is done through the API.
-#[derive(Clone)]
-pub enum ClusterStep {
-    /// Keeps evicted pods off the nodes that have yet to be drained, so that few move twice.
-    TaintPending(Vec<String>),
-    /// Hands back the pods that an earlier run detached on these nodes, and deletes its probe pods.
-    ReclaimPods(Vec<String>),
-    SaveKept(SaveKept),
-    /// Restores those of these objects that are not back yet, and passes over any that fails.
-    RestoreKept {
-        file: PathBuf,
-        objects: Vec<Value>,
-        patience: Duration,
-    },
-    /// Fails if an object of this rebuild file is not back.
-    FinishKept(PathBuf),
-    /// Lists objects in the inventory before they are made, so that an interrupted run loses track
-    /// of none, and drops those that no longer exist.
-    Track {
-        add: Vec<ObjectId>,
-        forget: BTreeSet<ObjectId>,
-    },
-    /// Applies a manifest, waiting for its kind and its namespace.
-    Apply {
-        manifest: Value,
-        patience: Duration,
-    },
-    /// Deletes these objects, by UID, after detaching their children that are annotated orphan.
-    Prune(Vec<(ObjectId, String)>),
-    SaveInventory,
-    /// Waits until a running controller holds this Lease, and has had time to write the profiles.
-    AwaitProfiles {
-        lease: String,
-        timeout: Duration,
-    },
-    /// Waits until k0s's own DaemonSets have the pods of the controllers' version. The time is for
-    /// each step forward.
-    AwaitDaemonSets(Duration),
-    AwaitReady {
-        nodes: Vec<(HostId, String)>,
-        timeout: Duration,
-    },
-    /// A worker opens its status socket five seconds after it starts the kubelet. No task waits for
-    /// that, but hooks and k0sctl take a host without it for stopped, so the run does.
-    AwaitStatus {
-        hosts: Vec<(HostId, InstallPaths)>,
-        limit: usize,
-    },
-    StoreConfig(Value),
-}
-
-impl ClusterStep {
-    pub fn name(&self) -> StepName {
-        match self {
-            Self::TaintPending(_) | Self::ReclaimPods(_) => StepName::Drain,
-            Self::SaveKept(_) => StepName::SaveKept,
-            Self::RestoreKept { .. }
-            | Self::FinishKept(_)
-            | Self::Track { .. }
-            | Self::Apply { .. }
-            | Self::Prune(_)
-            | Self::SaveInventory => StepName::Manifests,
-            Self::AwaitReady { .. } | Self::AwaitStatus { .. } => StepName::AwaitNodes,
-            Self::AwaitProfiles { .. } => StepName::AwaitProfiles,
-            Self::AwaitDaemonSets(_) => StepName::AwaitDaemonSets,
-            Self::StoreConfig(_) => StepName::StoreConfig,
-        }
-    }
-
-    /// Whether the cluster may no longer be as it was once this has begun.
-    pub fn changes_cluster(&self) -> bool {
-        self.name() == StepName::Manifests
-    }
-
-    pub(super) fn hosts(&self) -> usize {
-        match self {
-            Self::TaintPending(nodes) | Self::ReclaimPods(nodes) => nodes.len(),
-            Self::AwaitReady { nodes, .. } => nodes.len(),
-            Self::AwaitStatus { hosts, .. } => hosts.len(),
-            _ => 0,
-        }
-    }
-}
-
-/// A step in events and errors. The JSON values are those of the first release.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum StepName {
-    Stage,
-    Download,
-    #[serde(rename = "check")]
-    Validate,
-    Gate,
-    Hook,
-    Cordon,
-    Drain,
-    Write,
-    #[serde(rename = "swap")]
-    Commit,
-    Install,
-    Restore,
-    Restart,
-    Reboot,
-    Health,
-    Pods,
-    Checks,
-    Soak,
-    Workloads,
-    Confirm,
-    #[serde(rename = "undo")]
-    RollBack,
-    Uncordon,
-    #[serde(rename = "labels and taints")]
-    UpdateNode,
-    #[serde(rename = "leave etcd")]
-    LeaveEtcd,
-    Reset,
-    #[serde(rename = "delete node")]
-    DeleteNode,
-    Backup,
-    #[serde(rename = "resume")]
-    Recover,
-    Ready,
-    #[serde(rename = "waiting for new nodes")]
-    AwaitNodes,
-    #[serde(rename = "waiting for worker profiles")]
-    AwaitProfiles,
-    #[serde(rename = "waiting for DaemonSets")]
-    AwaitDaemonSets,
-    Manifests,
-    #[serde(rename = "saving what is kept")]
-    SaveKept,
-    #[serde(rename = "storing the configuration")]
-    StoreConfig,
-    #[serde(rename = "planning the rest")]
-    Replan,
-    #[serde(rename = "applying after the reset")]
-    ReplanAfterReset,
-}
-
-impl fmt::Display for StepName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Validate => f.pad("validate"),
-            Self::Commit => f.pad("commit"),
-            Self::RollBack => f.pad("roll back"),
-            Self::Recover => f.pad("recover"),
-            same => same.serialize(f),
-        }
     }
 }

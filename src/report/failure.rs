@@ -18,7 +18,10 @@ fn state_word(state: &HostState) -> &'static str {
         HostState::LeftToTimer => "timer",
         HostState::NotRolledBack => "not-undone",
         HostState::NotJoined => "not-joined",
-        HostState::Unconfirmed { .. } | HostState::Partway => "partway",
+        HostState::Unconfirmed { .. }
+        | HostState::NotRestarted
+        | HostState::LeftDrained(_)
+        | HostState::Partway => "partway",
     }
 }
 
@@ -42,6 +45,10 @@ fn state_sentence(failure: &Failure) -> String {
         HostState::Unconfirmed { restarted: false } => {
             "this run gave it the new files, and did not restart it; the next to hold the lock rolls that back"
         }
+        HostState::NotRestarted => {
+            "the command may have changed it; k0s was not restarted, and it is back in service"
+        }
+        HostState::LeftDrained(why) => return format!("it stays cordoned, as {why}"),
         HostState::Partway => "the work is partly done",
     };
     sentence.to_owned()
@@ -57,6 +64,9 @@ fn advice(failure: &Failure) -> &'static str {
         }
         (HostState::NotRolledBack, ..) => {
             "mend the cause and apply again, or reset and restore /var/lib/muster/before-upgrade.tar.gz on the old version"
+        }
+        (HostState::LeftDrained(_), ..) | (_, FailureKind::Step, StepName::Run) => {
+            "read /var/lib/muster/command.log on the host, mend the cause, and run the same command again; it goes on from this host"
         }
         (_, FailureKind::Stopped, _) => "run the same command again to finish",
         (_, FailureKind::LockLost, _) => {
@@ -128,6 +138,9 @@ pub fn text(error: &RunError) -> String {
             return each_labelled(&failures.iter().map(describe).collect::<Vec<String>>());
         }
         RunError::Stopped => return labelled("the run was stopped before it changed anything"),
+        RunError::Incomplete(problems) => {
+            return each_labelled(&Vec::from_iter(problems.lines().map(str::to_owned)));
+        }
         RunError::Blocked(work) => (
             each_labelled(work),
             "The rest of the plan is done. Mend the cause, and apply again.",
@@ -137,7 +150,7 @@ pub fn text(error: &RunError) -> String {
             unreached: true,
         } => (
             each_labelled(reasons),
-            "No host was changed. To go on without a host, name the others with --hosts.",
+            "No host was changed. To go on without a host, leave it out with --hosts '!HOST', or give it `maintenance: true`.",
         ),
         RunError::Refused {
             reasons,
@@ -178,6 +191,8 @@ pub fn json(error: &RunError) -> Vec<Value> {
             .iter()
             .map(|reason| json!({"message": reason}))
             .collect(),
-        RunError::Locked { .. } | RunError::Stopped => vec![json!({"message": error.to_string()})],
+        RunError::Locked { .. } | RunError::Incomplete(_) | RunError::Stopped => {
+            vec![json!({"message": error.to_string()})]
+        }
     }
 }

@@ -5,8 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use console::{Alignment, measure_text_width, pad_str};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::run::is_fleeting;
 use crate::config::HostName;
 use crate::event::{Event, HostResult};
 use crate::prompt::DISPLAY;
@@ -27,6 +29,23 @@ struct State {
 }
 
 impl State {
+    /// Gives the names one width, and never more than two fifths of the screen. The rest of a row is
+    /// cut at the screen's edge as it is drawn.
+    fn align(&self) {
+        let room = usize::from(console::Term::stderr().size().1) * 2 / 5;
+        let widths = self
+            .rows
+            .keys()
+            .map(|host| measure_text_width(&host.to_string()));
+        let width = widths.max().unwrap_or(0).min(room);
+        for (host, row) in &self.rows {
+            let name = host.to_string();
+            let tail = (measure_text_width(&name) > width).then_some("~");
+            row.bar
+                .set_prefix(pad_str(&name, width, Alignment::Left, tail).into_owned());
+        }
+    }
+
     /// Counts one more host of the phase as done.
     fn advance(&self) {
         if let Some(phase) = &self.phase {
@@ -86,13 +105,14 @@ impl Live {
             let room = usize::from(console::Term::stderr().size().0)
                 .saturating_sub(4)
                 .max(1);
-            let bar = ProgressBar::hidden().with_prefix(host.to_string());
+            let bar = ProgressBar::hidden();
             if state.rows.len() < room {
                 self.display.add(bar.clone());
             } else {
                 state.off_screen.push_back(host.clone());
             }
             state.rows.insert(host.clone(), Row { bar, sent: None });
+            state.align();
         }
         state.rows.get_mut(host).expect("it was just inserted")
     }
@@ -113,34 +133,45 @@ impl Live {
     }
 
     pub fn take(&self, event: &Event) {
-        if matches!(event, Event::Phase { .. } | Event::Plan { .. }) {
+        if matches!(
+            event,
+            Event::Phase {
+                heading: Some(_),
+                ..
+            } | Event::Plan { .. }
+        ) {
             self.clear();
         }
         let state = &mut *self.state.lock().expect("no holder panics");
         match event {
-            Event::Phase { name, hosts } => {
-                let template = if *hosts > 1 {
-                    "{prefix:.bold} [{bar:24}] {pos}/{len} {elapsed} {msg}"
+            Event::Phase {
+                heading: Some(heading),
+                ..
+            } => {
+                // Any other phase has a line of its own above the display.
+                let title = if is_fleeting(event) {
+                    &heading.title
+                } else {
+                    " "
+                };
+                let template = if heading.hosts > 1 {
+                    "{prefix:.bold} [{bar:20}] {pos}/{len} {elapsed} {wide_msg}"
                 } else {
                     "{prefix:.bold} {elapsed}"
                 };
-                state.phase = Some(
-                    self.display.add(
-                        ProgressBar::new(*hosts as u64)
-                            .with_style(styled(template))
-                            .with_prefix(name.to_string()),
-                    ),
-                );
+                let bar = ProgressBar::new(heading.hosts as u64)
+                    .with_style(styled(template))
+                    .with_prefix(title.to_owned());
+                state.phase = Some(self.display.add(bar));
             }
             Event::Observed => state.advance(),
             Event::Step { host, step, detail } => {
                 let row = self.row(state, host);
                 row.sent = None;
-                row.bar.set_style(styled(
-                    "  {spinner:.cyan} {prefix:15} {elapsed:>4} {wide_msg}",
-                ));
                 row.bar
-                    .set_message(format!("{step:9} {}", detail.replace('\n', " ")));
+                    .set_style(styled("  {spinner:.cyan} {prefix} {elapsed:>4} {wide_msg}"));
+                row.bar
+                    .set_message(format!("{step} {}", detail.replace('\n', " ")));
             }
             Event::Transfer {
                 host,
@@ -151,7 +182,7 @@ impl Live {
                 let row = self.row(state, host);
                 row.sent = Some(sent.clone());
                 row.bar.set_style(styled(
-                    "  {spinner:.cyan} {prefix:15} [{bar:16}] {percent:>3}% {bytes_per_sec:>13} {wide_msg}",
+                    "  {spinner:.cyan} {prefix} {percent:>3}% {bytes_per_sec:>13} {wide_msg}",
                 ));
                 row.bar.set_length(*bytes);
                 row.bar.reset();
@@ -161,7 +192,10 @@ impl Live {
                 self.retire(state, host);
                 state.advance();
             }
-            Event::Plan { .. } | Event::Note { .. } | Event::Warning { .. } => {}
+            Event::Phase { .. }
+            | Event::Plan { .. }
+            | Event::Note { .. }
+            | Event::Warning { .. } => {}
         }
     }
 

@@ -1,6 +1,9 @@
 //! Turns events and results into output. Results go to standard output, the rest to standard error.
 
+pub mod execution;
 pub mod failure;
+pub mod history;
+pub mod layout;
 mod live;
 pub mod log;
 pub mod plan;
@@ -11,32 +14,45 @@ mod workloads;
 
 use std::io::{IsTerminal, Write};
 
-use console::{Alignment, style};
+use console::{Term, style};
 
 pub use run::{Mode, Reporter};
 
 use crate::prompt::above_display;
 use crate::secret;
 
-/// A reader that has gone away is no reason to stop in the middle of a restart.
-fn print(mut stream: impl Write, text: &str) {
-    let _ = above_display(|| writeln!(stream, "{}", text.trim_end_matches('\n')));
+/// Returns whether anyone is reading. A reader that has gone away is no reason to stop in the middle
+/// of a restart.
+fn print(mut stream: impl Write, text: &str) -> bool {
+    above_display(|| writeln!(stream, "{}", text.trim_end_matches('\n'))).is_ok()
 }
 
-/// Prints a result.
+/// Prints a result, with its lines as they are.
 pub fn out(text: impl std::fmt::Display) {
     out_unmasked(&secret::mask_credentials(&text.to_string()));
 }
 
-/// Prints a file that the operator asked for, and that has to stay whole.
+/// Prints a result that is for people, and fits it to a terminal.
+pub fn prose(text: impl std::fmt::Display) {
+    let text = secret::mask_credentials(&text.to_string());
+    out_unmasked(&layout::wrap(&text, layout::width(&Term::stdout())));
+}
+
+/// Prints a file that the operator asked for, and that has to stay whole; or text that is masked already.
 pub fn out_unmasked(text: &str) {
-    print(std::io::stdout(), text);
+    try_out(text);
+}
+
+/// The same, for output that has no end of its own. Returns whether anyone is reading.
+pub fn try_out(text: &str) -> bool {
+    print(std::io::stdout(), text)
 }
 
 pub fn err(text: impl std::fmt::Display) {
+    let text = secret::mask_credentials(&text.to_string());
     print(
         std::io::stderr(),
-        &secret::mask_credentials(&text.to_string()),
+        &layout::wrap(&text, layout::width(&Term::stderr())),
     );
 }
 
@@ -56,27 +72,4 @@ pub fn choose_colours() {
 
 fn is_dumb() -> bool {
     std::env::var("TERM").is_ok_and(|term| term == "dumb")
-}
-
-/// Rows under a heading, with their columns aligned.
-fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let rows: Vec<[String; N]> = [heading.map(str::to_owned)]
-        .into_iter()
-        .chain(rows)
-        .collect();
-    let mut widths = [0; N];
-    for row in &rows {
-        for (width, cell) in widths.iter_mut().zip(row) {
-            *width = console::measure_text_width(cell).max(*width);
-        }
-    }
-    let mut lines = Vec::new();
-    for row in &rows {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| console::pad_str(cell, width, Alignment::Left, None));
-        lines.push(cells.collect::<Vec<_>>().join("  ").trim_end().to_owned());
-    }
-    lines.join("\n")
 }

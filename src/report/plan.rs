@@ -251,7 +251,13 @@ pub fn summary(plan: &Plan) -> String {
         plan.hosts.len() - plan.changed().count() - left_out,
         "unchanged".to_owned(),
     ));
-    counts.push((left_out, "left out".to_owned()));
+    let in_maintenance = plan
+        .hosts
+        .iter()
+        .filter(|host| host.skipped && host.maintenance)
+        .count();
+    counts.push((left_out - in_maintenance, "left out".to_owned()));
+    counts.push((in_maintenance, "skipped for maintenance".to_owned()));
     counts.retain(|(number, _)| *number > 0);
     let mut parts: Vec<String> = counts
         .into_iter()

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 
 use super::live::Live;
 use super::plan::{self, Detail};
-use super::{err, is_dumb, out, table, warning};
+use super::{err, is_dumb, layout, out, prose, warning};
 use crate::config::HostName;
-use crate::event::{Event, Events, HostResult, Outcome};
+use crate::event::{Event, Events, Heading, HostResult, Outcome};
 use crate::plan::{FORMAT_VERSION, PhaseName, Plan};
 use crate::text::{self, count};
 
@@ -37,8 +37,25 @@ pub struct Reporter {
     finished: Mutex<Vec<HostResult>>,
     /// The text of the last plan, which is not shown twice in a row.
     shown: Mutex<String>,
+    headings: Mutex<Headings>,
     /// The plan of a dry run, for the JSON summary.
     plan: Mutex<Option<Value>>,
+}
+
+/// The phases that have been announced. Every round of a run observes again, and may stage again.
+#[derive(Default)]
+struct Headings {
+    has_observed: bool,
+    last: String,
+}
+
+impl Headings {
+    fn is_new(&mut self, name: PhaseName, heading: &Heading) -> bool {
+        if name == PhaseName::Observe {
+            return !std::mem::replace(&mut self.has_observed, true);
+        }
+        std::mem::replace(&mut self.last, heading.title.clone()) != heading.title
+    }
 }
 
 fn about(host: Option<&HostName>, message: &str) -> String {
@@ -64,8 +81,10 @@ fn word(outcome: Outcome) -> &'static str {
 /// The event as one line of progress.
 fn line(event: &Event) -> Option<String> {
     Some(match event {
-        Event::Phase { name, hosts: 0 } => format!("==> {name}"),
-        Event::Phase { name, hosts } => format!("==> {name} ({})", count(*hosts, "host")),
+        Event::Phase { heading, .. } => match heading.as_ref()? {
+            Heading { title, hosts: 0 } => format!("==> {title}"),
+            Heading { title, hosts } => format!("==> {title} ({})", count(*hosts, "host")),
+        },
         Event::Step { host, step, detail } if detail.is_empty() => format!("{host}: {step}"),
         Event::Step { host, step, detail } => format!("{host}: {step}: {detail}"),
         Event::Transfer {
@@ -88,13 +107,16 @@ fn line(event: &Event) -> Option<String> {
 }
 
 /// Whether its line is of no use once the moment has passed, so that the live display may replace it.
-fn is_fleeting(event: &Event) -> bool {
+pub(super) fn is_fleeting(event: &Event) -> bool {
     matches!(
         event,
         Event::Step { .. }
             | Event::Transfer { .. }
             | Event::Phase {
-                name: PhaseName::Observe | PhaseName::TaintPending | PhaseName::AwaitStatus,
+                name: PhaseName::Observe
+                    | PhaseName::TaintPending
+                    | PhaseName::AwaitStatus
+                    | PhaseName::CloseMaintenance,
                 ..
             }
     )
@@ -132,7 +154,11 @@ fn summary(finished: &[HostResult], elapsed: Duration) -> String {
         0 => String::new(),
         number => format!(", and {number} changed in part"),
     };
-    let table = table(["HOST", "ACTION", "RESULT", "TIME"], rows);
+    let table = layout::table(
+        ["HOST", "ACTION", "RESULT", "TIME"],
+        &Vec::from_iter(rows),
+        None,
+    );
     format!(
         "\n{table}\n{} changed in {}{failed}.",
         count(done.len(), "host"),
@@ -151,8 +177,13 @@ impl Reporter {
             live: has_display.then(Live::start),
             finished: Mutex::default(),
             shown: Mutex::default(),
+            headings: Mutex::default(),
             plan: Mutex::default(),
         })
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode
     }
 
     pub fn events(self: &Arc<Self>) -> Events {
@@ -170,7 +201,7 @@ impl Reporter {
             for line in plan.notes.warnings.lines() {
                 warning(line);
             }
-            out(text);
+            prose(text);
         }
     }
 
@@ -188,6 +219,19 @@ impl Reporter {
     }
 
     fn print_progress(&self, event: &Event, line: String) {
+        if let Event::Phase {
+            name,
+            heading: Some(heading),
+            ..
+        } = event
+            && !self
+                .headings
+                .lock()
+                .expect("no holder panics")
+                .is_new(*name, heading)
+        {
+            return;
+        }
         if is_fleeting(event) {
             if self.live.is_none() {
                 err(line);

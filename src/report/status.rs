@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::layout;
 use crate::config::{HostId, HostName};
 use crate::facts::{HostFacts, Known, Observed, certificate};
 use crate::k0s::{Role, Version};
@@ -21,6 +22,9 @@ struct Row {
     etcd: Option<&'static str>,
     drift: Option<Action>,
     certificate_days: Option<i64>,
+    node_name: Option<String>,
+    maintenance: bool,
+    reboot_pending: Option<bool>,
 }
 
 /// What `muster status` prints.
@@ -32,6 +36,9 @@ pub struct Status {
     lock: Option<String>,
     hosts: Vec<Row>,
     warnings: Vec<String>,
+    /// The same, with the hosts' own names.
+    #[serde(skip)]
+    shown_warnings: Vec<String>,
 }
 
 fn node(observed: &Observed, name: &str) -> String {
@@ -108,19 +115,36 @@ impl Row {
             etcd: etcd(observed, host.id),
             drift: facts.and(drift(host)),
             certificate_days: facts.and_then(certificate::days_left),
+            node_name: host.node.clone(),
+            maintenance: host.maintenance,
+            reboot_pending: observed
+                .reboots
+                .get(&host.id)
+                .and_then(Known::value)
+                .copied(),
         }
     }
 
-    fn cells(&self) -> [String; 8] {
+    fn cells(&self) -> [String; 10] {
+        let unseen = if self.maintenance {
+            "maintenance"
+        } else {
+            "unreachable"
+        };
+        let reboot = self
+            .reboot_pending
+            .map(|is| if is { "pending" } else { "no" });
         [
-            self.name.to_string(),
+            cell(self.name.own()),
+            self.name.as_str().to_owned(),
             self.role.to_string(),
             cell(self.version.as_ref()),
-            self.service.unwrap_or("unreachable").to_owned(),
+            self.service.unwrap_or(unseen).to_owned(),
             cell(self.node.as_ref()),
             cell(self.etcd),
             cell(self.drift),
             cell(self.certificate_days.map(|days| format!("{days}d"))),
+            cell(reboot),
         ]
     }
 }
@@ -137,12 +161,19 @@ impl Status {
         if !observed.control_plane.has_ready_api() {
             warnings.extend(observed.nodes.cause().map(ToString::to_string));
         }
+        for host in &hosts {
+            if let Some(cause) = observed.reboots.get(&host.id).and_then(Known::cause) {
+                warnings.push(format!("{}: {cause}", host.name.as_str()));
+            }
+        }
+        let mut shown_warnings = warnings.clone();
         for messages in [
             &plan.notes.refusals,
             &plan.notes.blocked,
             &plan.notes.warnings,
         ] {
-            warnings.extend(messages.lines());
+            warnings.extend(messages.lines_by_address());
+            shown_warnings.extend(messages.lines());
         }
         Self {
             format_version: FORMAT_VERSION,
@@ -155,23 +186,31 @@ impl Status {
                 .map(|host| Row::new(observed, host))
                 .collect(),
             warnings,
+            shown_warnings,
         }
     }
 
-    pub fn text(&self) -> String {
+    /// For a terminal of this `width`, if it is for one.
+    pub fn text(&self, width: Option<usize>) -> String {
         let heading = [
-            "HOST", "ROLE", "VERSION", "SERVICE", "NODE", "ETCD", "DRIFT", "CERTS",
+            "NAME", "ADDRESS", "ROLE", "VERSION", "SERVICE", "NODE", "ETCD", "DRIFT", "CERTS",
+            "REBOOT",
         ];
-        let table = super::table(heading, self.hosts.iter().map(Row::cells));
+        let table = layout::table(
+            heading,
+            &Vec::from_iter(self.hosts.iter().map(Row::cells)),
+            width,
+        );
         let lock = self
             .lock
             .as_ref()
             .map_or_else(|| "free".to_owned(), |holder| format!("held by {holder}"));
         let warnings: String = self
-            .warnings
+            .shown_warnings
             .iter()
             .map(|warning| format!("\nwarning: {warning}"))
             .collect();
-        format!("{table}\n\nLock: {lock}{warnings}")
+        let notes = layout::wrap(&format!("Lock: {lock}{warnings}"), width);
+        format!("{table}\n\n{notes}")
     }
 }

@@ -95,7 +95,7 @@ section default-interface
 { read -r _ && read -r interface _ _ _ _ _ _ mask _ && [ "$mask" = 00000000 ] && echo "$interface"; } 2>/dev/null </proc/net/route || :
 
 texts="$units/$service.service$nl$units/$service.service.d/env.conf$nl/etc/k0s/$service.env$nl$state/state.json"
-texts="$texts$nl$token$nl$data_dir/kubelet.conf$nl$state/keep$nl/etc/k0s/containerd.toml"
+texts="$texts$nl$token$nl$data_dir/kubelet.conf$nl$state/keep$nl$state/maintained$nl/etc/k0s/containerd.toml"
 if [ "$service" = k0scontroller ]; then
   texts="$texts$nl$config"
   for name in ca.crt admin.conf admin.crt admin.key server.crt etcd/ca.crt apiserver-etcd-client.crt apiserver-etcd-client.key; do

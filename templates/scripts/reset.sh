@@ -159,6 +159,8 @@ rmdir "$units/$service.service.d" /etc/k0s/containerd.d /etc/k0s 2>/dev/null || 
 systemctl daemon-reload
 systemctl reset-failed "$service" 2>/dev/null || :
 rm -rf $transaction /run/muster/revision $state/tokens $state/undone $state/backup.new
+rm -f $state/maintained $state/command $state/command.log
+wipe $state/history
 rm -f $state/owed.install.after $state/owed.upgrade.after $state/owed.restart.after
 [ -n "$staged" ] || rm -f $state/staged
 # The digests spare a rebuild from reading a kept binary again.

@@ -104,6 +104,54 @@ impl Desk {
 }
 
 #[test]
+fn help_lists_the_flags_that_count_and_the_others_are_still_accepted() {
+    let desk = Desk::new();
+    for (command, listed, unlisted) in [
+        ("plan", "--hosts", "--force"),
+        ("validate", "--config", "--timeout"),
+        ("kubeconfig", "--issue", "--concurrency"),
+        ("config status", "--debug", "--dry-run"),
+    ] {
+        let help = desk.ok(&format!("{command} --help"));
+        assert!(help.contains(listed) && !help.contains(unlisted), "{help}");
+    }
+    desk.ok("validate --timeout 1m --debug");
+    desk.ok("--debug validate");
+}
+
+#[test]
+fn a_bad_request_for_access_or_a_command_is_refused_offline() {
+    let desk = Desk::new();
+    // Should a check be lost, this host still leads nowhere.
+    desk.write(
+        "k0sctl.yaml",
+        "apiVersion: k0sctl.k0sproject.io/v1beta1\nkind: Cluster\nspec:\n  hosts: [{role: single, ssh: {address: a.invalid, options: {ProxyCommand: 'false'}}}]\n",
+    );
+    for (line, words) in [
+        (
+            "kubeconfig --issue ann --group system:masters",
+            "no rule limits that group",
+        ),
+        (
+            "kubeconfig --issue system:kube-scheduler",
+            "Kubernetes' own",
+        ),
+        (
+            "kubeconfig --issue ann --expires 1m",
+            "ten minutes at least",
+        ),
+        ("kubeconfig --group dev", "--issue"),
+        ("kubeconfig --merge k0sctl.yaml", "is not a kubeconfig"),
+        ("restart --run=", "the command is empty"),
+        ("logs --bundle k0sctl.yaml", "overwrites nothing"),
+        ("logs --bundle b.tar.gz --no-redact", "holds no secret"),
+    ] {
+        let error = desk.fails(line);
+        assert!(error.contains(words), "{line}: {error}");
+    }
+}
+
+#[test]
 fn the_releases_on_the_way_are_checked_offline() {
     let via = "[v1.32, v1.33.1, {version: v1.33.2}, {version: v1.31.1, k0sBinaryPath: gone, images: gone.tar}]";
     let config = format!(

@@ -57,6 +57,7 @@ fn every_command_line_in_the_manual_is_accepted() {
             &words
                 .iter()
                 .map(String::as_str)
+                .take_while(|word| *word != "--")
                 .chain(["--help"])
                 .collect::<Vec<_>>(),
             "",

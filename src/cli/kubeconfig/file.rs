@@ -1,6 +1,7 @@
-//! `--kubeconfig-out`: puts one cluster into a kubeconfig, and leaves the others working.
+//! `--merge` and `--kubeconfig-out`: puts one cluster into a kubeconfig, and leaves the others working.
 
-use std::path::Path;
+use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -10,9 +11,30 @@ use crate::config::source::Source;
 use crate::config::tree;
 use crate::digest::Digest;
 use crate::k0s::config::merge;
+use crate::observe::local;
 use crate::report;
 
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
+
+/// What becomes of the current context.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Current {
+    Switch,
+    /// The next kubectl goes to the cluster that it went to before, if there was one.
+    Keep,
+}
+
+/// The file that kubectl would add to: the first in `KUBECONFIG` that exists, or else its last.
+pub fn usual_path() -> Result<PathBuf, Error> {
+    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+    let mut paths: Vec<PathBuf> = std::env::split_paths(&listed).collect();
+    paths.retain(|path| path != Path::new(""));
+    let chosen = paths.iter().find(|path| path.exists()).or(paths.last());
+    let usual = chosen
+        .cloned()
+        .or_else(|| Some(std::env::home_dir()?.join(".kube/config")));
+    usual.ok_or_else(|| Error::usage("--merge needs a file, as neither KUBECONFIG nor HOME is set"))
+}
 
 /// What the file holds; an empty map if there is none, or it is a pipe or a device.
 pub fn read(path: &Path) -> Result<Value, Error> {
@@ -28,7 +50,7 @@ pub fn read(path: &Path) -> Result<Value, Error> {
     match &documents[..] {
         [only] if is_kubeconfig(&only.to_value()) => Ok(only.to_value()),
         _ => Err(Error::usage(format!(
-            "--kubeconfig-out: {} is not a kubeconfig, and would be lost; move it away or name another file",
+            "{} is not a kubeconfig, and would be lost; move it away or name another file",
             path.display()
         ))),
     }
@@ -70,31 +92,44 @@ fn is_same_cluster(old: &Value, new: &Value) -> bool {
     keys.iter().any(|key| old[key] == new[key])
 }
 
-/// Renames a cluster or a context that has the name of ours, and leads elsewhere. Returns the new name.
-fn make_way(config: &mut Value, name: &str, ours: &Value) -> Option<String> {
+/// Renames the cluster and the context that have the names of ours, and lead elsewhere. Returns the new name.
+fn make_way(config: &mut Value, name: &str, context_name: &str, ours: &Value) -> Option<String> {
     let cluster = named(config, "clusters", name)["cluster"].clone();
-    let context = named(config, "contexts", name)["context"].clone();
+    let context = named(config, "contexts", context_name)["context"].clone();
     let mark = Digest::of(format!("{cluster}{context}"));
-    let other = format!("{name}-{}", &mark.short()[..6]);
+    let other = |name: &str| format!("{name}-{}", &mark.short()[..6]);
     let is_foreign = !cluster.is_null() && !is_same_cluster(&cluster, ours);
     if is_foreign {
-        rename(config, "clusters", "/name", name, &other);
-        rename(config, "contexts", "/context/cluster", name, &other);
+        rename(config, "clusters", "/name", name, &other(name));
+        rename(config, "contexts", "/context/cluster", name, &other(name));
     }
     let leads_elsewhere = !context.is_null() && (is_foreign || context["cluster"] != name);
     if leads_elsewhere {
-        rename(config, "contexts", "/name", name, &other);
+        rename(
+            config,
+            "contexts",
+            "/name",
+            context_name,
+            &other(context_name),
+        );
+        if config["current-context"] == context_name {
+            config["current-context"] = other(context_name).into();
+        }
     }
-    (is_foreign || leads_elsewhere).then_some(other)
+    (is_foreign || leads_elsewhere).then(|| other(name))
 }
 
-/// Whether a user's entry holds the credentials of another cluster, or of none that is listed.
-fn is_taken(config: &Value, user: &str, cluster: &str) -> bool {
-    let clusters: Vec<&Value> = entries(config, "contexts")
+/// Whether a user's entry holds the credentials of another cluster or another person, or of no context.
+fn is_taken(config: &Value, user: &str, cluster: &str, context: &str) -> bool {
+    let users: Vec<&Value> = entries(config, "contexts")
         .filter(|entry| entry["context"]["user"] == user)
-        .map(|entry| &entry["context"]["cluster"])
         .collect();
-    let is_ours = !clusters.is_empty() && clusters.iter().all(|name| *name == cluster);
+    // The administrator's context has the cluster's name, and may have been renamed.
+    let is_same_person = context == cluster || users.iter().any(|entry| entry["name"] == context);
+    let is_same_cluster = users
+        .iter()
+        .all(|entry| entry["context"]["cluster"] == cluster);
+    let is_ours = !users.is_empty() && is_same_person && is_same_cluster;
     !is_ours && !named(config, "users", user).is_null()
 }
 
@@ -108,34 +143,57 @@ fn set_entry(config: &mut Value, list: &str, entry: Value) {
 }
 
 /// Adds the one cluster of `new`. Returns the name that another was given to make way for it.
-fn add(config: &mut Value, new: &Value) -> Option<String> {
-    let name = new["current-context"].as_str().unwrap_or_default();
+fn add(config: &mut Value, new: &Value, current: Current) -> Option<String> {
+    let name = new["clusters"][0]["name"].as_str().unwrap_or_default();
+    let context_name = new["current-context"].as_str().unwrap_or_default();
     let [cluster, mut user, new_context] = LISTS.map(|list| new[list][0].clone());
-    let renamed = make_way(config, name, &cluster["cluster"]);
+    let renamed = make_way(config, name, context_name, &cluster["cluster"]);
 
     let asked = user["name"].as_str().unwrap_or_default();
     let mut user_name = asked.to_owned();
-    while is_taken(config, &user_name, name) {
+    while is_taken(config, &user_name, name, context_name) {
         user_name = format!("{user_name}@{name}");
     }
     user["name"] = user_name.as_str().into();
     // It may have a namespace.
-    let mut context = named(config, "contexts", name).clone();
+    let mut context = named(config, "contexts", context_name).clone();
     merge(&mut context, &new_context);
     context["context"]["user"] = user_name.into();
 
     for (list, entry) in LISTS.into_iter().zip([cluster, user, context]) {
         set_entry(config, list, entry);
     }
-    for key in ["apiVersion", "kind", "current-context"] {
+    for key in ["apiVersion", "kind"] {
         config[key] = new[key].clone();
+    }
+    if current == Current::Switch || config["current-context"].as_str().is_none_or(str::is_empty) {
+        config["current-context"] = context_name.into();
     }
     renamed
 }
 
-pub fn write(path: &Path, new: &Value) -> Result<(), Error> {
+/// Keeps another muster from reading the file before this one has written it. The file's own lock
+/// would be lost when it is replaced.
+fn lock_directory(path: &Path) -> Result<File, Error> {
+    let path = path
+        .canonicalize()
+        .or_else(|_| std::path::absolute(path))
+        .map_err(local::at(path))?;
+    let directory = path.parent().unwrap_or(&path);
+    if !directory.exists() {
+        local::make_private_directory(directory)?;
+    }
+    let handle = File::open(directory).map_err(local::at(directory))?;
+    // Not every file system has locks, and the write is atomic without one.
+    let _ = handle.lock();
+    Ok(handle)
+}
+
+/// Returns the context that is current afterwards.
+pub fn write(path: &Path, new: &Value, current: Current) -> Result<String, Error> {
+    let _lock = lock_directory(path)?;
     let mut config = read(path)?;
-    let renamed = add(&mut config, new);
+    let renamed = add(&mut config, new, current);
     write_private(path, tree::to_yaml(&config).as_bytes())?;
     if let Some(other) = renamed {
         report::warning(format!(
@@ -143,7 +201,10 @@ pub fn write(path: &Path, new: &Value) -> Result<(), Error> {
             path.display()
         ));
     }
-    Ok(())
+    Ok(config["current-context"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned())
 }
 
 #[cfg(test)]
@@ -177,13 +238,36 @@ mod tests {
         ] {
             let mut config = one("prod", "a", "1");
             config["contexts"][0]["context"]["namespace"] = "mine".into();
-            add(&mut config, &new);
+            add(&mut config, &new, Current::Switch);
             assert_eq!(logins(&config), expected);
             assert_eq!(config["contexts"][0]["context"]["namespace"], "mine");
             assert_eq!(config["current-context"], new["current-context"]);
             let once = config.clone();
-            add(&mut config, &new);
+            add(&mut config, &new, Current::Switch);
             assert_eq!(config, once);
+        }
+    }
+
+    #[test]
+    fn a_merge_leaves_kubectl_on_the_cluster_that_it_was_on() {
+        for name in ["lab", "prod"] {
+            let mut config = one("prod", "a", "1");
+            add(&mut config, &one(name, "b", "2"), Current::Keep);
+            assert_eq!(logins(&config), ["a 1", "b 2"]);
+            assert_eq!(config["current-context"], config["contexts"][0]["name"]);
+        }
+    }
+
+    #[test]
+    fn an_issued_login_leaves_the_administrators() {
+        let mut issued = one("prod", "a", "1");
+        issued["users"][0]["user"]["token"] = "ann".into();
+        issued["contexts"][0]["name"] = "ann@prod".into();
+        issued["current-context"] = "ann@prod".into();
+        let mut config = one("prod", "a", "1");
+        for _ in 0..2 {
+            add(&mut config, &issued, Current::Keep);
+            assert_eq!(logins(&config), ["a 1", "a ann"]);
         }
     }
 
@@ -199,7 +283,7 @@ mod tests {
             ("kind: Config\n---\nkind: Config\n", false),
         ] {
             std::fs::write(&file, text).unwrap();
-            let written = write(file.path(), &one("lab", "b", "2"));
+            let written = write(file.path(), &one("lab", "b", "2"), Current::Keep);
             assert_eq!(written.is_ok(), is_accepted, "{text}");
             assert_eq!(std::fs::read_to_string(&file).unwrap() != text, is_accepted);
         }

@@ -1,12 +1,17 @@
 //! `muster kubeconfig`.
 
 pub mod file;
+mod issue;
+
+use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use self::file::Current;
+use self::issue::{Credentials, Identity};
 use super::options::Target;
-use super::{Error, Global, session};
+use super::{Error, Global, fleet, session};
 use crate::config::{Host, tree};
 use crate::event::RunError;
 use crate::exec::Driver;
@@ -19,7 +24,7 @@ pub struct Names {
     /// The server URL, as it is to be written
     #[arg(long, value_name = "URL")]
     pub address: Option<String>,
-    /// The user's name [default: metadata.user]
+    /// Only names the user's entry; it grants nothing, and changes no certificate [default: metadata.user]
     #[arg(short, long, value_name = "NAME")]
     pub user: Option<String>,
     /// The cluster's name [default: metadata.name]
@@ -33,6 +38,11 @@ pub struct Args {
     target: Target,
     #[command(flatten)]
     names: Names,
+    /// Add it to this kubeconfig, and keep the rest [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE", num_args = 0..=1)]
+    merge: Option<Option<PathBuf>>,
+    #[command(flatten)]
+    identity: Identity,
 }
 
 /// A controller with the administrator's credentials.
@@ -46,7 +56,8 @@ struct Issuer<'a> {
 async fn find_issuer(driver: &Driver) -> Result<Issuer<'_>, RunError> {
     let mut reasons = Vec::new();
     let mut stopped = None;
-    for host in driver.cluster.controllers().filter(|host| !host.reset) {
+    for id in fleet::recorders(&driver.cluster) {
+        let host = &driver.cluster[id];
         let facts =
             match observe::host(driver.machine(host.id), &InstallPaths::of(host), Vec::new()).await
             {
@@ -92,33 +103,99 @@ fn server(Issuer { host, facts, .. }: &Issuer) -> String {
     )
 }
 
-pub async fn fetch(driver: &Driver, names: &Names) -> Result<Value, Error> {
-    let issuer = find_issuer(driver).await?;
-    let name = names.cluster.as_ref().unwrap_or(&driver.cluster.name);
-    let user = names.user.as_ref().unwrap_or(&driver.cluster.user);
+/// One context of a kubeconfig, and who logs in with it.
+struct Login {
+    context: String,
+    user: String,
+    credentials: Credentials,
+}
+
+fn document(issuer: &Issuer, names: &Names, name: &str, login: &Login) -> Value {
     let cluster = json!({
-        "server": names.address.clone().unwrap_or_else(|| server(&issuer)),
+        "server": names.address.clone().unwrap_or_else(|| server(issuer)),
         "certificate-authority-data": BASE64_STANDARD.encode(&issuer.admin.ca),
     });
     let credentials = json!({
-        "client-certificate-data": BASE64_STANDARD.encode(&issuer.admin.certificate),
-        "client-key-data": BASE64_STANDARD.encode(&issuer.admin.key),
+        "client-certificate-data": BASE64_STANDARD.encode(&login.credentials.certificate),
+        "client-key-data": BASE64_STANDARD.encode(&login.credentials.key),
     });
-    Ok(json!({
+    json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": user, "user": credentials}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": user}}],
-        "current-context": name,
-    }))
+        "users": [{"name": login.user, "user": credentials}],
+        "contexts": [{"name": login.context, "context": {"cluster": name, "user": login.user}}],
+        "current-context": login.context,
+    })
+}
+
+/// The administrator's kubeconfig.
+pub async fn fetch(driver: &Driver, names: &Names) -> Result<Value, Error> {
+    let issuer = find_issuer(driver).await?;
+    let name = names.cluster.as_ref().unwrap_or(&driver.cluster.name);
+    let login = Login {
+        context: name.clone(),
+        user: names.user.as_ref().unwrap_or(&driver.cluster.user).clone(),
+        credentials: Credentials {
+            certificate: issuer.admin.certificate.clone(),
+            key: issuer.admin.key.clone(),
+        },
+    };
+    Ok(document(&issuer, names, name, &login))
+}
+
+/// Its context has a name of its own, so that merging it leaves the administrator's.
+async fn issue(driver: &Driver, args: &Args, user: &str) -> Result<Value, Error> {
+    let issuer = find_issuer(driver).await?;
+    let name = args.names.cluster.as_ref().unwrap_or(&driver.cluster.name);
+    let context = format!("{user}@{name}");
+    let login = Login {
+        user: args.names.user.clone().unwrap_or_else(|| context.clone()),
+        context,
+        credentials: args.identity.issue_to(driver, user).await?,
+    };
+    Ok(document(&issuer, &args.names, name, &login))
+}
+
+fn merge(path: &Path, config: &Value) -> Result<(), Error> {
+    let context = config["current-context"].as_str().unwrap_or_default();
+    let advice = if file::write(path, config, Current::Keep)? == context {
+        "It is the current one.".to_owned()
+    } else {
+        format!("`kubectl config use-context {context}` switches to it.")
+    };
+    report::prose(format!(
+        "{} has the context {context}. {advice}",
+        path.display()
+    ));
+    Ok(())
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let config = session::look(args.target.load()?, global, async |session| {
-        fetch(&session.driver, &args.names).await
+    let cluster = args.target.load()?;
+    let path = match &args.merge {
+        Some(Some(path)) => Some(path.clone()),
+        Some(None) => Some(file::usual_path()?),
+        None => None,
+    };
+    // A certificate cannot be taken back, so none is made for a file that would then be refused.
+    if let Some(path) = &path {
+        file::read(path)?;
+    }
+    if args.target.dry_run && (path.is_some() || args.identity.issue.is_some()) {
+        report::out("Nothing is issued or merged on a dry run.");
+        return Ok(());
+    }
+    let config = session::look(cluster, global, async |session| {
+        match &args.identity.issue {
+            Some(user) => issue(&session.driver, &args, user).await,
+            None => fetch(&session.driver, &args.names).await,
+        }
     })
     .await?;
-    report::out_unmasked(&tree::to_yaml(&config));
+    match path {
+        Some(path) => merge(&path, &config)?,
+        None => report::out_unmasked(&tree::to_yaml(&config)),
+    }
     Ok(())
 }

@@ -1,9 +1,11 @@
 //! Reads what the scripts print.
 
+mod fleet;
 mod preflight;
 
 use std::collections::BTreeMap;
 
+pub use fleet::{execution, history, is_yes, logs};
 pub use preflight::preflight;
 
 use super::sections::Sections;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::maintenance::{self, Part};
 use super::{HostDraft, Target, disk, preflight, process, removal, strangers};
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::baseline::Baseline;
@@ -23,6 +24,7 @@ pub(super) struct Planner<'a> {
     pub versions: BTreeMap<HostId, Version>,
     pub bootstrap: Option<HostId>,
     pub hop: Option<u32>,
+    pub maintenance: Option<maintenance::Run<'a>>,
 }
 
 fn labels(node: &Node) -> BTreeMap<String, String> {
@@ -90,7 +92,25 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn action(&self, host: &Host, target: &Target, notes: &mut Notes) -> (Action, Vec<Reason>) {
+    /// The reasons to restart a host that the command line gives.
+    fn requests(&self, draft: &HostDraft, is_stale: bool) -> Vec<Reason> {
+        let is_asked = self.intent.restart && !self.inputs.history.has_restarted(draft.host.id);
+        match (&self.maintenance, draft.part) {
+            (Some(run), Part::Due(reboot)) => run.reasons(reboot),
+            (None, _) if is_asked && !is_stale => {
+                vec![Reason::new(ReasonKind::Request, "a restart was asked for")]
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    fn action(
+        &self,
+        draft: &HostDraft,
+        target: &Target,
+        notes: &mut Notes,
+    ) -> (Action, Vec<Reason>) {
+        let host = draft.host;
         if !target.facts.joined() {
             let part = if self.bootstrap == Some(host.id) {
                 "creates the cluster"
@@ -99,24 +119,15 @@ impl<'a> Planner<'a> {
             };
             return (Action::Install, vec![Reason::new(ReasonKind::Absent, part)]);
         }
-        let stale = process::compare(host, target, &self.shared, notes);
-        if stale
+        let mut reasons = process::compare(host, target, &self.shared, notes);
+        reasons.extend(self.requests(draft, !reasons.is_empty()));
+        if reasons
             .iter()
             .any(|reason| reason.kind == ReasonKind::Version)
         {
-            (Action::Upgrade, stale)
-        } else if !stale.is_empty() {
-            (Action::Restart, stale)
-        } else if self.intent.restart && !self.inputs.history.has_restarted(host.id) {
-            let asked = if self.intent.reboot {
-                "a reboot was asked for"
-            } else {
-                "a restart was asked for"
-            };
-            (
-                Action::Restart,
-                vec![Reason::new(ReasonKind::Request, asked)],
-            )
+            (Action::Upgrade, reasons)
+        } else if !reasons.is_empty() {
+            (Action::Restart, reasons)
         } else {
             (Action::Write, target.files.reasons.clone())
         }
@@ -138,6 +149,19 @@ impl<'a> Planner<'a> {
         reasons
     }
 
+    fn take_part(&self, draft: &mut HostDraft, target: &mut Target, notes: &mut Notes) {
+        let Some(run) = &self.maintenance else { return };
+        draft.part = run.part(draft, target.facts);
+        match draft.part {
+            Part::Due(_) => target.files.put.push(run.record()),
+            Part::Done if !self.inputs.history.has_restarted(draft.host.id) => notes.warn(
+                draft.host,
+                "done already, by the same command in a run that did not end",
+            ),
+            Part::Done | Part::None => {}
+        }
+    }
+
     fn converge(&self, draft: &mut HostDraft<'a>, facts: &'a HostFacts, notes: &mut Notes) {
         let host = draft.host;
         let mut target = self.target(host, facts, notes);
@@ -149,7 +173,8 @@ impl<'a> Planner<'a> {
         let live_node = node.as_ref().and_then(Known::value).copied();
         preflight::check_host(host, &target, live_node, self.inputs.history, notes);
 
-        let (action, mut reasons) = self.action(host, &target, notes);
+        self.take_part(draft, &mut target, notes);
+        let (action, mut reasons) = self.action(draft, &target, notes);
         if facts.joined()
             && let Some(node) = live_node
         {
@@ -232,7 +257,7 @@ impl<'a> Planner<'a> {
     pub fn host(&self, host: &'a Host, notes: &mut Notes) -> HostDraft<'a> {
         let observed = self.inputs.observed;
         let plan = HostPlan {
-            skipped: !observed.is_selected(host.id),
+            skipped: !self.inputs.works_on(host.id),
             ..HostPlan::unchanged(host)
         };
         let mut draft = HostDraft {
@@ -243,11 +268,14 @@ impl<'a> Planner<'a> {
             old_member: None,
             keeps_pods: false,
             held: None,
+            part: Part::None,
         };
         let known = &observed.hosts[&host.id];
         if draft.plan.skipped {
             draft.plan.node = strangers::node_of(host, observed);
-            if let Some(cause @ (Cause::Unreachable(_) | Cause::Failed(_))) = known.cause() {
+            if host.maintenance {
+                notes.warn(host, "skipped, as the file has `maintenance: true`");
+            } else if let Some(cause @ (Cause::Unreachable(_) | Cause::Failed(_))) = known.cause() {
                 notes.warn(host, format!("left out, and not reached: {cause}"));
             }
         } else {

@@ -4,12 +4,14 @@
 //! turns those decisions into steps.
 
 mod canary;
+mod certificates;
 mod disk;
 mod health;
 mod hops;
 mod host;
 mod images;
 mod kept;
+mod maintenance;
 mod objects;
 mod order;
 mod phases;
@@ -93,6 +95,7 @@ struct HostDraft<'a> {
     keeps_pods: bool,
     /// What would happen to it, if the run did not stop after the canaries.
     held: Option<HostPlan>,
+    part: maintenance::Part,
 }
 
 /// An apply's decisions, before they are steps.
@@ -117,11 +120,10 @@ pub(super) struct Draft<'a> {
     needs: Vec<Need>,
 }
 
-fn bootstrap_controller(
-    Inputs {
+fn bootstrap_controller(inputs: Inputs) -> Option<HostId> {
+    let Inputs {
         cluster, observed, ..
-    }: Inputs,
-) -> Option<HostId> {
+    } = inputs;
     let mut controllers: Vec<_> = observed
         .reached()
         .filter(|(id, _)| cluster[*id].role.is_controller())
@@ -129,7 +131,7 @@ fn bootstrap_controller(
     if controllers.iter().any(|(_, facts)| facts.joined()) {
         return None;
     }
-    controllers.retain(|(id, _)| !cluster[*id].reset && observed.is_selected(*id));
+    controllers.retain(|(id, _)| !cluster[*id].reset && inputs.works_on(*id));
     // One that has a CA was creating the cluster when an earlier run stopped.
     let begun = controllers.iter().find(|(_, facts)| facts.has_ca_key);
     begun.or(controllers.first()).map(|(id, _)| *id)
@@ -182,7 +184,14 @@ pub(super) fn decide<'a>(
         versions: versions::choose(inputs, purpose, &mut notes, &mut needs),
         bootstrap,
         hop: purpose.hop(),
+        maintenance: maintenance::Run::of(request, inputs),
     };
+    needs.extend(
+        planner
+            .maintenance
+            .as_ref()
+            .and_then(maintenance::Run::need),
+    );
     let workers = cluster
         .hosts
         .iter()
@@ -229,6 +238,7 @@ pub(super) fn decide<'a>(
     canary::pick(&mut draft);
     canary::hold_the_rest(&mut draft);
     workloads::annotate(&mut draft);
+    certificates::warn(&mut draft);
     draft
 }
 
@@ -285,6 +295,7 @@ impl<'a> Draft<'a> {
         }
         self.read_versions_first(&mut plan);
         self.end_transactions_first(&mut plan);
+        self.close_maintenance(&mut plan);
         plan
     }
 }

@@ -1,5 +1,7 @@
 //! The phases of an apply, in order, and how each is scheduled.
 
+use std::collections::BTreeSet;
+
 use super::{Draft, HostDraft, canary};
 use crate::config::HookPoint;
 use crate::facts::InstallPaths;
@@ -193,6 +195,15 @@ impl Draft<'_> {
         )
     }
 
+    fn unclaimed_nodes(&self) -> BTreeSet<String> {
+        let nodes = self.inputs.observed.nodes.value().into_iter().flatten();
+        let mut names: BTreeSet<String> = nodes.map(|(name, _)| name.clone()).collect();
+        for node in self.hosts.iter().filter_map(|one| one.plan.node.as_ref()) {
+            names.remove(node);
+        }
+        names
+    }
+
     fn rolling(&self) -> Schedule {
         let mut rolling = Rolling {
             budget: self.worker_budget,
@@ -223,6 +234,13 @@ impl Draft<'_> {
             } else {
                 rolling.counted.extend(plan.node.clone());
             }
+        }
+        // The Node of a host that was not asked may not be recognised, and has to count all the same.
+        let is_unrecognised = |one: &HostDraft| {
+            one.host.maintenance && one.host.role.runs_pods() && one.plan.node.is_none()
+        };
+        if self.hosts.iter().any(is_unrecognised) {
+            rolling.counted.extend(self.unclaimed_nodes());
         }
         Schedule::Rolling(rolling)
     }
@@ -284,7 +302,7 @@ impl Draft<'_> {
         {
             let is_touched = plan.action != Action::None
                 || held.is_some()
-                || (makes_tokens && host.role.is_controller());
+                || (makes_tokens && self.inputs.cluster.serves_runs(host));
             if is_touched
                 && plan.action != Action::Remove
                 && self.inputs.observed.facts(host.id).is_some()

@@ -115,7 +115,8 @@ impl Draft<'_> {
         Some(task)
     }
 
-    /// Ends them on every host, selected or not, as a timer could restart one at any moment.
+    /// Ends them on every host that is not in maintenance, selected or not, as a timer could restart
+    /// one at any moment.
     pub(super) fn end_transactions_first(&self, plan: &mut Plan) {
         if self.inputs.history.has(Replan::TransactionsEnded) {
             return;
@@ -123,6 +124,7 @@ impl Draft<'_> {
         let mut tasks: Vec<HostTask> = self
             .hosts
             .iter()
+            .filter(|one| !one.host.maintenance)
             .filter_map(|one| self.recovery_task(one))
             .collect();
         tasks.sort_by_key(|task| task.host);

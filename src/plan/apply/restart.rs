@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::health::BOOT_TIME;
+use super::maintenance::Reboot;
 use super::{Draft, HostDraft, Target};
 use crate::config::{HookPoint, Host};
 use crate::facts::marks::Registration;
@@ -27,6 +28,12 @@ pub(super) fn before_hook(host: &Host) -> Vec<Step> {
         .collect()
 }
 
+fn may_migrate_data(draft: &HostDraft, target: &Target) -> bool {
+    draft.host.role.is_controller()
+        && draft.plan.action == Action::Upgrade
+        && target.changes_minor_version()
+}
+
 impl Target<'_> {
     fn revert_node(&self) -> Option<Step> {
         Some(Step::UpdateNode(Box::new(NodeUpdate {
@@ -39,7 +46,12 @@ impl Target<'_> {
 }
 
 impl Draft<'_> {
-    fn health_after_restart(&self, draft: &HostDraft, target: &Target) -> Box<HealthCheck> {
+    fn health_after_restart(
+        &self,
+        draft: &HostDraft,
+        target: &Target,
+        reboots: bool,
+    ) -> Box<HealthCheck> {
         let options = &self.inputs.cluster.options;
         let mut check = HealthCheck::of_desired(&target.desired, options);
         check.old_instance = target
@@ -47,7 +59,7 @@ impl Draft<'_> {
             .process
             .as_ref()
             .map(|process| process.instance.clone());
-        if self.request.intent.reboot {
+        if reboots {
             check.old_boot = Some(target.facts.boot.clone());
             check.timeout += BOOT_TIME;
         }
@@ -92,7 +104,7 @@ impl Draft<'_> {
         }
     }
 
-    fn take_out_of_service(&self, draft: &HostDraft) -> Vec<Step> {
+    fn take_out_of_service(&self, draft: &HostDraft, target: &Target) -> Vec<Step> {
         let mut steps = Vec::from_iter(self.checks(draft));
         steps.extend(self.drain(draft));
         steps.extend(self.await_detach(draft));
@@ -103,9 +115,11 @@ impl Draft<'_> {
         if let Some(node) = self.checked_node(draft) {
             steps.push(Step::TakeBaseline {
                 node: node.clone(),
-                reboots: self.request.intent.reboot,
+                reboots: draft.reboot() == Reboot::Yes,
             });
         }
+        // After the baseline, so that the host has to be as good as it was before the command.
+        steps.extend(self.command(draft, target));
         self.gated(draft, steps)
     }
 
@@ -168,23 +182,11 @@ impl Draft<'_> {
         }
     }
 
-    pub(super) fn restart(&self, draft: &HostDraft, target: &Target) -> HostTask {
-        let host = draft.host;
-        let check = self.health_after_restart(draft, target);
-        let health = self.health_after_rollback(draft, target);
-        let may_migrate_data = host.role.is_controller()
-            && draft.plan.action == Action::Upgrade
-            && target.changes_minor_version();
-        let (timer, rollback) = if may_migrate_data {
-            (None, Rollback::OnlyBeforeRestart { health })
-        } else {
-            (
-                Some(check.timeout + TIMER_MARGIN),
-                Rollback::RestoreFiles { health },
-            )
-        };
-
-        let mut steps = self.take_out_of_service(draft);
+    /// From the commit to the end of the task.
+    fn commit_and_restart(&self, draft: &HostDraft, target: &Target, reboots: bool) -> Vec<Step> {
+        let check = self.health_after_restart(draft, target, reboots);
+        let timer = (!may_migrate_data(draft, target)).then_some(check.timeout + TIMER_MARGIN);
+        let mut steps = Vec::new();
         // The profile is in the API, so a rollback does not bring the old one back.
         if draft.plan.has_reason(ReasonKind::Profile) {
             steps.extend(target.mark_as_lacking(revision::SETTINGS));
@@ -194,12 +196,12 @@ impl Draft<'_> {
             timer,
         });
         if draft.defers_hook() {
-            steps.extend(hooks::step(host, HookPoint::BeforeApply));
+            steps.extend(hooks::step(draft.host, HookPoint::BeforeApply));
         }
         steps.extend(self.sysinfo_when_committed(draft));
         steps.extend(self.withdraw_profile(draft));
         let paths = target.desired.paths.clone();
-        steps.push(if self.request.intent.reboot {
+        steps.push(if reboots {
             Step::Reboot(paths)
         } else {
             Step::Restart(paths)
@@ -211,6 +213,28 @@ impl Draft<'_> {
                 .map(|node| self.await_pods(node, true)),
         );
         steps.extend(self.return_to_service(draft, target, trial, timer.is_some()));
+        steps
+    }
+
+    fn if_reboot_pending(&self, draft: &HostDraft, target: &Target) -> Step {
+        let node = self.checked_node(draft).cloned();
+        let mut steps = Vec::from_iter(node.map(|node| Step::ExpectReboot { node }));
+        steps.extend(self.commit_and_restart(draft, target, true));
+        Step::IfRebootPending(steps)
+    }
+
+    pub(super) fn restart(&self, draft: &HostDraft, target: &Target) -> HostTask {
+        let mut steps = self.take_out_of_service(draft, target);
+        if draft.reboot() == Reboot::IfPending {
+            steps.push(self.if_reboot_pending(draft, target));
+        }
+        steps.extend(self.commit_and_restart(draft, target, draft.reboot() == Reboot::Yes));
+        let health = self.health_after_rollback(draft, target);
+        let rollback = if may_migrate_data(draft, target) {
+            Rollback::OnlyBeforeRestart { health }
+        } else {
+            Rollback::RestoreFiles { health }
+        };
         HostTask {
             rollback_steps: self.rollback_steps(draft, target),
             ..draft.task(steps, rollback)

@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
+use super::maintenance::Reboot;
 use super::{Draft, HostDraft};
-
 use crate::facts::baseline::Baseline;
 use crate::facts::resources::Node;
 use crate::facts::{HostFacts, InstallPaths};
@@ -43,7 +43,7 @@ impl Draft<'_> {
 
     /// A volume that is attached to a machine which has gone is kept from other nodes for minutes.
     pub(super) fn await_detach(&self, draft: &HostDraft) -> Option<Step> {
-        let goes_down = self.request.intent.reboot || draft.plan.action == Action::Remove;
+        let goes_down = draft.reboot() != Reboot::No || draft.plan.action == Action::Remove;
         (draft.plan.drain && goes_down).then_some(Step::AwaitDetach {
             node: draft.plan.node.clone()?,
             timeout: DETACH_TIMEOUT.min(self.inputs.cluster.options.drain.timeout),
@@ -108,6 +108,7 @@ impl Draft<'_> {
                 .unwrap_or_default(),
             controllers: cluster
                 .controllers()
+                .filter(|one| cluster.serves_runs(one))
                 .map(|one| (one.id, InstallPaths::of(one)))
                 .collect(),
             timeout: cluster.options.health_timeout,

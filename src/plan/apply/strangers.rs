@@ -21,7 +21,7 @@ fn registered_name(host: &Host, facts: &HostFacts) -> String {
 }
 
 /// The name of a host's Node. One that could not be asked is looked up by name or by address.
-pub(super) fn node_of(host: &Host, observed: &Observed) -> Option<String> {
+pub(in crate::plan) fn node_of(host: &Host, observed: &Observed) -> Option<String> {
     if !host.role.runs_pods() {
         return None;
     }

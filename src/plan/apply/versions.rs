@@ -103,7 +103,7 @@ pub(super) fn choose(
     let mut versions = BTreeMap::new();
     for host in &inputs.cluster.hosts {
         let own = own(host, inputs);
-        if inputs.observed.is_selected(host.id) && !host.reset {
+        if inputs.works_on(host.id) && !host.reset {
             check(host, own.as_ref(), inputs, notes);
         }
         let otherwise = match host.binary {

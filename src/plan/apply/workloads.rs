@@ -4,10 +4,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::maintenance::Reboot;
 use super::{Draft, HostDraft};
 use crate::config::{Drain, DrainStrategy};
 use crate::facts::Workloads;
 use crate::facts::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId};
+use crate::k0s::Role;
 use crate::plan::drain::placement::Placement;
 use crate::plan::drain::{DrainPlan, Fate, Profiles};
 use crate::plan::{Action, Need, Notes, Wave, WorkloadPlan};
@@ -122,13 +124,14 @@ fn fates(draft: &HostDraft, drain: &DrainPlan, pods: &[&Pod]) -> Vec<WorkloadPla
 }
 
 impl Draft<'_> {
-    /// Kubernetes supports no new minor version of the kubelet under running pods.
+    /// Kubernetes supports no new minor version of the kubelet under running pods, and the command
+    /// of a maintenance run may do anything to them.
     fn keeps_containers(&self, draft: &HostDraft) -> bool {
         let Some(target) = &draft.target else {
             return false;
         };
         let changes_minor = draft.plan.action == Action::Upgrade && target.changes_minor_version();
-        !self.request.intent.reboot && !changes_minor
+        draft.reboot() == Reboot::No && !self.runs_command(draft) && !changes_minor
     }
 
     pub(super) fn drain_plan(&self, draft: &HostDraft, node: &str) -> DrainPlan {
@@ -222,10 +225,15 @@ pub(super) fn annotate(draft: &mut Draft) {
     }
     draft.workloads = WorkloadPlan::merge(std::mem::take(&mut draft.workloads));
     draft.allow_interruptions();
-    // With every node cordoned at once, evicted pods would have nowhere to go.
+    // With every node cordoned at once, evicted pods would have nowhere to go. The workers that are
+    // down use the budget up, and take none of those places.
     if draft.hosts.iter().any(|one| one.plan.pods > 0) {
-        draft.worker_budget = draft
-            .worker_budget
-            .min(placement.count().saturating_sub(1).max(1));
+        let plans = draft.hosts.iter().map(|one| &one.plan);
+        let down = plans.filter(|plan| {
+            let node = plan.node.as_ref().and_then(|name| nodes.get(name));
+            plan.role == Role::Worker && node.is_some_and(|node| !node.is_ready())
+        });
+        let most = placement.count().saturating_sub(1).max(1) + down.count();
+        draft.worker_budget = draft.worker_budget.min(most);
     }
 }

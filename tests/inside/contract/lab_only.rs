@@ -2,9 +2,10 @@
 //! files of another release.
 
 mod on_a_lab_host {
-    use crate::host::Verdict;
+    use crate::history::LIMIT;
+    use crate::host::{Op, Verdict, answer};
     use crate::inside::contract::Rig;
-    use crate::inside::contract::cases::{ENV, Host, wipe};
+    use crate::inside::contract::cases::{ENV, Host, run_command, wipe};
     use crate::inside::contract::lab_host::LabHost;
     use crate::inside::released;
     use crate::plan::{Change, StagedFile};
@@ -116,6 +117,57 @@ mod on_a_lab_host {
             rig.sh(&format!("systemctl is-active bystander-{uid}")),
             "active"
         );
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_command_outlives_its_connection_and_needs_restarting_is_asked() {
+        let rig = LabHost::boot("command");
+        let host = Host::installed(&rig).await;
+        // It ends the SSH session that it runs in, as an upgrade of a network daemon may.
+        let command =
+            "echo began >>/log; pkill -f '^sshd.*: root'; sleep 2; echo ended | tee -a /log";
+        assert_eq!(host.ok(run_command(command, "one")).await, b"ended\n");
+        assert_eq!(rig.sh("cat /log"), "began\nended");
+
+        let answers = |script: &str| rig.write("/usr/bin/needs-restarting", script, 0o755);
+        answers("exit 0");
+        assert!(!answer::is_yes(&host.ok(Op::RebootPending).await));
+        answers("echo Reboot is required; exit 1");
+        assert!(answer::is_yes(&host.ok(Op::RebootPending).await));
+        answers("echo Traceback >&2; exit 1");
+        host.fails(Op::RebootPending, "Traceback").await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_history_keeps_to_its_limit_and_the_journal_to_this_restart() {
+        let rig = LabHost::boot("history");
+        let host = Host::installed(&rig).await;
+        let record = |name: &str, opens| Op::Record {
+            name: name.to_owned(),
+            lines: "line".to_owned(),
+            opens,
+        };
+        let half = LIMIT / 2;
+        rig.sh(&format!(
+            "mkdir /var/lib/muster/history; cd /var/lib/muster/history; truncate -s {half} 1.rollout.jsonl 2.other.jsonl 3.other.jsonl"
+        ));
+        host.ok(record("4.other.jsonl", true)).await;
+        host.ok(record("5.other.jsonl", false)).await;
+        assert_eq!(
+            rig.sh("ls /var/lib/muster/history"),
+            "1.rollout.jsonl\n3.other.jsonl\n4.other.jsonl"
+        );
+
+        let paths = wipe().paths;
+        host.commit("t", Vec::new(), None).await.unwrap();
+        host.ok(Op::Restart {
+            paths: paths.clone(),
+            transaction: "t".to_owned(),
+        })
+        .await;
+        rig.sh("until [ $(journalctl -u k0sworker -o cat | grep -c ^starting) = 2 ]; do sleep 0.1; done");
+        let journal = String::from_utf8(host.ok(Op::Journal { paths }).await).unwrap();
+        assert_eq!(journal.matches("starting").count(), 1, "{journal}");
     }
 
     #[tokio::test(flavor = "multi_thread")]

@@ -67,6 +67,7 @@ on_both!(
     a_disarmed_transaction_stays_open,
     a_reboot_keeps_the_transaction_open,
     a_hook_gets_its_variables_and_can_be_cancelled,
+    a_command_runs_once_in_an_attempt_and_not_again_once_it_has_passed,
     a_lock_has_one_holder,
     a_reset_spares_what_is_kept_and_staged,
     a_reset_that_fails_keeps_its_records,

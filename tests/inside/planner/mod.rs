@@ -2,12 +2,15 @@
 //! controllers, h0 to h2, and two workers, h3 and h4; each row changes them or the file.
 
 mod backups;
+mod certificates;
 mod fates;
 mod hops;
+mod maintenance;
 mod objects;
 mod preflight;
 mod refusals;
 mod safeguards;
+mod selection;
 mod settings;
 mod steps;
 mod unknowns;
@@ -214,6 +217,12 @@ fn word(step: &Step) -> String {
     match step {
         Step::Hook(hook) if hook.is_owed => format!("owed:{}", hook.point),
         Step::Hook(hook) => hook.point.to_string(),
+        Step::IfRebootPending(steps) => {
+            format!(
+                "if-pending({})",
+                Vec::from_iter(steps.iter().map(word)).join(" ")
+            )
+        }
         other => match other {
             Step::Stage(stage) if stage.files.iter().any(|file| file.is_staged) => "stage-rest",
             Step::Stage(_) => "stage",
@@ -263,7 +272,9 @@ fn word(step: &Step) -> String {
                 recovery: Recovery::Keep(_),
                 ..
             } => "keep",
-            Step::Hook(_) => unreachable!(),
+            Step::RunCommand(_) => "run",
+            Step::ExpectReboot { .. } => "expect-reboot",
+            Step::Hook(_) | Step::IfRebootPending(_) => unreachable!(),
         }
         .to_owned(),
     }

@@ -88,9 +88,10 @@ fn restarts() {
                 (given.apply().intent.restart, given.apply().intent.reboot) = (true, true);
             },
             &[
-                "stage h3: validate",
+                "stage h3: stage validate",
                 "roll workers h3: cordon drain detach baseline arm+commit reboot health pods confirm node workloads | roll back",
                 STATUS,
+                "close the run",
             ],
         ),
         (

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::world::{Fault, Rng};
+use super::world::{Fault, Rng, faults_at_each_of, sample};
 use super::{Sim, block_on, run_case};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,10 +125,8 @@ fn run(seed: u64, work: Work, fault: Option<(usize, Fault)>) -> usize {
 fn at_every_step(seed: u64, work: Work) {
     let steps = run(seed, work, None);
     assert!(steps > 50, "{steps}");
-    for step in 1..=steps {
-        // Each step gets a failure and an interruption, and the kinds of each take turns.
-        run(seed, work, Some((step, Fault::ALL[step % 5])));
-        run(seed, work, Some((step, Fault::ALL[5 + step % 3])));
+    for fault in faults_at_each_of(steps) {
+        run(seed, work, Some(fault));
     }
 }
 
@@ -158,7 +156,7 @@ fn every_step_of_a_roll() {
 }
 
 fn seeded(seeds: std::ops::Range<u64>) {
-    for seed in seeds {
+    for seed in sample(seeds) {
         let mut rng = Rng(seed << 32);
         let work = [Work::Create, Work::Roll, Work::BadRoll, Work::Upgrade][rng.below(4)];
         let hosts = block_on(async { fleet(seed).spec["hosts"].as_array().unwrap().len() });

@@ -245,7 +245,7 @@ fn the_plan_shows_the_hops_and_what_they_remove_and_a_saved_one_binds_them() {
         let shown = text(&sim.look().await.plan, Detail::Changes);
         for line in [
             "~ k0s v1.31.5+k0s.0: 3 controllers\n",
-            "~ k0s v1.33.5+k0s.0: 3 controllers, then 2 workers that would fall too far behind (10.0.0.4, 10.0.0.5)\n",
+            "~ k0s v1.33.5+k0s.0: 3 controllers, then 2 workers that would fall too far behind (h3 (10.0.0.4), h4 (10.0.0.5))\n",
             "~ k0s: v1.30.5+k0s.0 -> v1.34.5+k0s.0",
             "v1.32 no longer serves things.v1beta3.gone.k8s.io, which",
         ] {

@@ -12,6 +12,7 @@ use crate::systemd;
 
 pub const BINARY: &str = "/usr/local/bin/k0s";
 pub const STATE: &str = "/var/lib/muster";
+pub const REBOOT_REQUIRED: &str = "/run/reboot-required";
 pub const PKI: &str = "/var/lib/k0s/pki";
 
 pub const START_TIME: Duration = Duration::from_secs(2);
@@ -81,6 +82,8 @@ pub struct Host {
     pub noted: String,
     pub tokens: Vec<String>,
     pub rolled_back: String,
+    /// The last command of a maintenance run: its run, its attempt and how it ended.
+    pub last_command: Option<(String, String, Said)>,
 }
 
 /// A binary's version is the word in it that looks like one.
@@ -274,6 +277,8 @@ impl Host {
                 ["true"] => {}
                 ["false"] => return Err(String::new()),
                 ["test", "-e", path] => drop(self.text(path)?),
+                ["touch", path] => self.write(path, "", 0o644),
+                ["cp", from, to] => drop(self.text(from).map(|text| self.write(to, &text, 0o644))),
                 ["printenv", name] => output += &format!("{}\n", environment[name]),
                 ["echo", word, ">>", path] => self.write(
                     path,

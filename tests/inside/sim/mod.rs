@@ -9,6 +9,7 @@ mod hooks;
 mod hops;
 mod host;
 mod link;
+mod maintenance;
 mod objects;
 mod output;
 mod pod_api;
@@ -51,6 +52,8 @@ pub struct Sim {
     pub manifests: Vec<Value>,
     pub selector: Selector,
     pub intent: Intent,
+    /// The command of a maintenance run.
+    pub command: Option<String>,
     /// Entries of the file that lead to another entry's machine.
     aliases: BTreeMap<usize, usize>,
     /// Each run's events, and the errors that it ended with.
@@ -83,6 +86,7 @@ impl Sim {
             manifests: Vec::new(),
             selector: Selector::default(),
             intent: Intent::default(),
+            command: None,
             aliases: BTreeMap::new(),
             runs: Mutex::default(),
             home: std::sync::LazyLock::new(|| tempfile::tempdir().unwrap()),
@@ -176,6 +180,7 @@ impl Sim {
     fn apply_command(&self) -> Command {
         Command::Apply(Apply {
             intent: self.intent,
+            run: self.command.clone(),
             ..Apply::default()
         })
     }

@@ -63,7 +63,7 @@ fn plans_and_status() {
         golden("plan.json", &format!("{:#}\n", json!(made)));
         golden(
             "status.txt",
-            &format!("{}\n", Status::new(&observed, &made).text()),
+            &format!("{}\n", Status::new(&observed, &made).text(None)),
         );
     });
 }

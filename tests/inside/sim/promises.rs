@@ -160,6 +160,15 @@ fn each_promise_breaks_without_its_guard() {
             ..APPLY
         },
         Case {
+            promise: "a command ran under a node's pods",
+            arrange: |sim| {
+                (sim.intent.restart, sim.command) = (true, Some("true".to_owned()));
+                sim.selector = Selector::new(&["10.0.0.4".to_owned()]);
+            },
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Drain { .. })),
+            ..APPLY
+        },
+        Case {
             promise: "more workers were cordoned than the budget allows",
             arrange: |sim| sim.set_env(3..7, "A", "1"),
             remove_guard: |plan| rolling(plan).budget = 2,

@@ -138,7 +138,7 @@ fn broken_workers_go_first_and_count_against_the_budget() {
         assert!(
             sim.failure()
                 .await
-                .contains("used up by those that are unavailable already: 10.0.0.5")
+                .contains("used up by those that are unavailable already: h4 (10.0.0.5)")
         );
         sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
         sim.world().windows.clear();

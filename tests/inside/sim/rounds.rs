@@ -79,7 +79,7 @@ fn a_reset_deletes_no_more_than_was_confirmed() {
             .run(reset(), Approval::Resets(&shown))
             .await
             .unwrap_err();
-        assert!(failure::text(&error).contains("deleted from host 10.0.0.2 has changed"));
+        assert!(failure::text(&error).contains("deleted from host h1 (10.0.0.2) has changed"));
         assert!(sim.world().hosts.iter().all(|host| host.is_up()));
     });
 }

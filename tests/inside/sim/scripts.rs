@@ -6,12 +6,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::time::Instant;
 
 use super::answers::section;
-use super::host::{BINARY, PKI, Process, STATE, Said, Transaction, version_in};
+use super::host::{BINARY, PKI, Process, REBOOT_REQUIRED, STATE, Said, Transaction, version_in};
 use super::world::{World, address};
 use crate::config::Environment;
 use crate::digest::Digest;
+use crate::facts::MAINTAINED;
 use crate::host::{Op, Payload, Transfer, Verdict};
-use crate::plan::{Change, Commit, Wipe};
+use crate::plan::{Change, Commit, RunCommand, Wipe};
 use crate::systemd::{self, Unit};
 
 const KUBELET_CONF: &str = "/var/lib/k0s/kubelet.conf";
@@ -130,6 +131,7 @@ impl World {
         (host.boots, host.lock, host.last_run, host.noted) =
             (host.boots + 1, None, None, String::new());
         host.sleeps_until = None;
+        host.files.remove(REBOOT_REQUIRED);
         host.transaction.iter_mut().for_each(Transaction::rearm);
         self.kill_containers(i);
         self.start(i);
@@ -349,6 +351,19 @@ impl World {
         }
     }
 
+    fn run_command(&mut self, i: usize, command: &RunCommand, attempt: &str) -> Said {
+        if let Some((run, tried, said)) = &self.hosts[i].last_command
+            && (tried == attempt || (*run == command.run && said.is_ok()))
+        {
+            return said.clone();
+        }
+        self.judge_command(i);
+        let host = &mut self.hosts[i];
+        let said = host.run_hook(&command.command, &command.environment);
+        host.last_command = Some((command.run.clone(), attempt.to_owned(), said.clone()));
+        said
+    }
+
     fn require_api(&self, i: usize) -> Result<(), String> {
         if self.api_is_ready(i) {
             Ok(())
@@ -481,6 +496,22 @@ impl World {
                 return Ok("ok".to_owned());
             }
             Op::Reset(wipe) => return Ok(self.reset(i, wipe)),
+            Op::RebootPending if host.files.contains_key(REBOOT_REQUIRED) => {
+                return Ok("yes\n".to_owned());
+            }
+            Op::RebootPending => {}
+            Op::Run { command, attempt } => return self.run_command(i, command, attempt),
+            Op::MaintenanceComplete => {
+                let text = host.text(MAINTAINED).unwrap_or_default() + "complete\n";
+                host.write(MAINTAINED, &text, 0o600);
+            }
+            Op::ForgetMaintenance => {
+                host.files.remove(MAINTAINED);
+                host.last_command = None;
+            }
+            Op::Exec { .. } | Op::Logs(_) | Op::History(_) | Op::Record { .. } => {
+                panic!("only the lab has {}", op.name())
+            }
         }
         Ok(String::new())
     }

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::pods::{App, NewPods};
-use super::world::{Fault, Rng};
+use super::world::{Fault, Rng, faults_at_each_of, sample};
 use super::{Sim, block_on, run_case};
 use crate::config::select::Selector;
 use crate::plan::saved::{Invocation, Saved};
@@ -32,7 +32,7 @@ async fn cluster(seed: u64, workers: usize) -> Sim {
     sim
 }
 
-async fn with_servers(seed: u64, workers: usize) -> Sim {
+pub async fn with_servers(seed: u64, workers: usize) -> Sim {
     let sim = cluster(seed, workers).await;
     for (name, kind, replicas) in [
         ("one", "Deployment", 1),
@@ -114,10 +114,8 @@ fn at_every_step(work: Work, new_pods: NewPods) {
     let run = |fault| run_case((work, new_pods, fault), scenario(work, new_pods, fault));
     let steps = run(None);
     assert!(steps > 30, "{steps}");
-    for step in 1..=steps {
-        // Each step gets a failure and an interruption, and the kinds of each take turns.
-        run(Some((step, Fault::ALL[step % 5])));
-        run(Some((step, Fault::ALL[5 + step % 3])));
+    for fault in sample(faults_at_each_of(steps)) {
+        run(Some(fault));
     }
 }
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::pods::App;
-use super::world::Fault;
+use super::world::{Fault, sample};
 use super::{Sim, block_on, run_case};
 
 fn log(sim: &Sim, host: usize) -> String {
@@ -37,7 +37,7 @@ fn a_change_that_breaks_pods_stops_at_the_canary() {
             sim.set_env(1..4, variable, "1");
             let error = sim.failure().await;
             assert!(
-                error.contains("10.0.0.2: pods:")
+                error.contains("h1 (10.0.0.2): pods:")
                     && error.contains(cause)
                     && error.contains("files are back"),
                 "{error}"
@@ -166,7 +166,7 @@ async fn failing_check(fault: Option<(usize, Fault)>) -> usize {
 #[test]
 fn a_check_that_fails_afterwards_rolls_the_host_back_whatever_else_goes_wrong() {
     let run = |fault| run_case(fault, failing_check(fault));
-    for step in 1..=run(None) {
+    for step in sample(1..=run(None)) {
         run(Some((step, Fault::ALL[step % 4])));
         run(Some((step, Fault::ALL[5 + step % 3])));
     }

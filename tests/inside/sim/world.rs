@@ -60,6 +60,18 @@ impl Fault {
     ];
 }
 
+/// `SWEEP=whole` runs every case of the long sweeps, which otherwise run a seeded third.
+pub fn sample<T>(cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    let is_whole = std::env::var("SWEEP").is_ok_and(|value| value == "whole");
+    let mut rng = Rng(0);
+    (cases.into_iter()).filter(move |_| is_whole || rng.below(3) == 0)
+}
+
+/// Each step gets a failure and an interruption, and the kinds of each take turns.
+pub fn faults_at_each_of(steps: usize) -> impl Iterator<Item = (usize, Fault)> {
+    (1..=steps).flat_map(|step| [step % 5, 5 + step % 3].map(|kind| (step, Fault::ALL[kind])))
+}
+
 /// What a busy API server does with one request.
 #[derive(Clone, Copy)]
 pub enum Hiccup {
@@ -302,6 +314,16 @@ impl World {
         self.require(
             !is_reboot || !is_attached,
             "a host went down with a volume attached",
+        );
+    }
+
+    /// A maintenance run's command may do anything to its host.
+    pub fn judge_command(&mut self, i: usize) {
+        let name = format!("h{i}");
+        let has_pods = (self.pods.values()).any(|pod| pod.node == name && self.could_move(pod));
+        self.require(
+            !has_pods || self.has_crashed,
+            "a command ran under a node's pods",
         );
     }
 

@@ -38,24 +38,37 @@ fn light(name: &str, size: usize, stop_time: impl Fn(usize) -> String) -> Lab {
     lab
 }
 
-fn against_floor(lab: &Lab, title: &str) -> f64 {
+fn against_floor(lab: &Lab, title: &str, command: &str) -> f64 {
     let floor = format!(
         "printf '%s\\n' {} | xargs -P 30 -IHOST {} HOST true",
         (1..=lab.size).map(address).collect::<Vec<_>>().join(" "),
         ssh(lab)
     );
-    let apply = format!("ulimit -n 1024; exec {} apply", muster_path());
-    let round = |_| [&floor, &apply].map(|script| timed(|| lab.run(&["sh", "-c", script])));
-    let [floor, apply] = measure(title, ["ssh true, s", "muster apply, s"], round);
-    ratio("times the floor", apply / floor);
-    apply
+    let muster = format!("ulimit -n 1024; exec {} {command}", muster_path());
+    let round = |_| [&floor, &muster].map(|script| timed(|| lab.run(&["sh", "-c", script])));
+    let column = format!("muster {command}, s");
+    let [floor, muster] = measure(title, ["ssh true, s", &column], round);
+    ratio("times the floor", muster / floor);
+    muster
 }
 
 pub fn noop() {
     let lab = light("bench-noop", 50, |_| String::new());
-    against_floor(&lab, "Nothing to change, 50 hosts");
+    let both = |network: &str| {
+        against_floor(
+            &lab,
+            &format!("Nothing to change, 50 hosts{network}"),
+            "apply",
+        );
+        against_floor(
+            &lab,
+            &format!("A command on 50 hosts{network}"),
+            "exec -- true",
+        );
+    };
+    both("");
     let _relay = Delayed::start(&lab);
-    against_floor(&lab, "Nothing to change, 50 hosts, 50 ms round trip");
+    both(", 50 ms round trip");
 }
 
 /// Runs muster, and returns its peak memory and the bytes it read, both in MB.
@@ -86,7 +99,11 @@ fn watched(lab: &Lab, arguments: &[&str]) -> (Ran, f64, f64) {
 
 pub fn fleet() {
     let lab = light("bench-fleet", 200, |_| String::new());
-    let whole = against_floor(&lab, "Nothing to change, 200 hosts, 1024 open files");
+    let whole = against_floor(
+        &lab,
+        "Nothing to change, 200 hosts, 1024 open files",
+        "apply",
+    );
     measure("Peak memory, 200 hosts", ["MB"], |_| {
         [watched(&lab, &["apply"]).1]
     });

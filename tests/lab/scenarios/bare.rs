@@ -40,9 +40,9 @@ fn hosts_that_could_not_join_are_refused_together(lab: &Lab) {
     );
     lab.on(3, "systemd-run -q -u squatter busybox httpd -f -p 10250");
     let problems = [
-        "10.77.0.13: it cannot reach the Kubernetes API at port 6443 of 10.77.0.11: no answer",
-        "10.77.0.12: the disk under /var/lib/k0s has 100 MiB free",
-        "10.77.0.13: the kubelet needs port 10250, and busybox listens on it",
+        "h3 (10.77.0.13): it cannot reach the Kubernetes API at port 6443 of h1 (10.77.0.11): no answer",
+        "h2 (10.77.0.12): the disk under /var/lib/k0s has 100 MiB free",
+        "h3 (10.77.0.13): the kubelet needs port 10250, and busybox listens on it",
     ];
     // The other controller refuses the connection, as it runs nothing yet.
     let refusal = lab.muster(&["apply"]).fails(&problems).err;
@@ -66,8 +66,8 @@ fn k0s_is_asked_about_each_host(lab: &Lab) {
         lab.on(host, "mv /etc/hosts /etc/hosts.away; touch /etc/hosts");
     }
     lab.muster(&["apply"]).fails(&[
-        "10.77.0.12: validate: `k0s sysinfo` says",
-        "10.77.0.13: validate: `k0s sysinfo` says",
+        "h2 (10.77.0.12): validate: `k0s sysinfo` says",
+        "h3 (10.77.0.13): validate: `k0s sysinfo` says",
         "Name resolution: localhost",
     ]);
     for host in 1..=3 {
@@ -104,8 +104,8 @@ fn no_cluster_is_created_while_a_controller_is_unreachable(lab: &Lab) {
 }
 
 fn a_killed_create_is_finished_with_one_start_a_host(lab: &Lab) {
-    lab.kill_at(&["apply"], "10.77.0.11: health");
-    lab.kill_at(&["apply"], "10.77.0.13: health");
+    lab.kill_at(&["apply"], "h1 (10.77.0.11): health");
+    lab.kill_at(&["apply"], "h3 (10.77.0.13): health");
     lab.create();
     assert_eq!(lab.starts(), [1, 1, 1]);
     lab.assert_tidy();

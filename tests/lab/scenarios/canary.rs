@@ -31,7 +31,7 @@ fn assert_stops_at_the_canary(lab: &Lab, cause: &str, change: impl FnOnce()) {
         lab.restoring_the_file(|| {
             change();
             lab.muster(&["apply"]).fails(&[
-                "10.77.0.12: pods:",
+                "h2 (10.77.0.12): pods:",
                 cause,
                 "previous files are back, and it is healthy",
             ]);
@@ -134,7 +134,7 @@ fn a_pod_on_a_local_volume_keeps_its_container(lab: &Lab) {
     let text = lab.muster(&reboot).ok().out;
     assert!(
         text.contains(
-            "Deployment default/database is interrupted on 10.77.0.12: its volume is on this node"
+            "Deployment default/database is interrupted on h2 (10.77.0.12): its volume is on this node"
         ),
         "{text}"
     );
@@ -190,7 +190,7 @@ fn a_failed_check_rolls_the_canary_back(lab: &Lab) {
         lab.restoring_the_file(|| {
             lab.add_flag(2..=4, "--labels=storage=broken");
             lab.muster(&["apply"]).fails(&[
-                "10.77.0.12: checks:",
+                "h2 (10.77.0.12): checks:",
                 "check 1 failed",
                 "previous files are back",
             ]);

@@ -38,14 +38,14 @@ fn a_kill_at_any_step_is_finished_with_one_restart(lab: &Lab) {
     let moments = [
         ("==> stage", 2..=2),
         ("10.77.0.12: staging files", 2..=2),
-        ("10.77.0.12: cordon", 2..=3),
-        ("10.77.0.12: drain", 2..=2),
-        ("10.77.0.12: commit", 2..=2),
+        ("h2 (10.77.0.12): cordon", 2..=3),
+        ("h2 (10.77.0.12): drain", 2..=2),
+        ("h2 (10.77.0.12): commit", 2..=2),
         ("10.77.0.12: committing files", 2..=2),
-        ("10.77.0.12: restart", 2..=2),
-        ("10.77.0.12: health", 2..=2),
+        ("h2 (10.77.0.12): restart", 2..=2),
+        ("h2 (10.77.0.12): health", 2..=2),
         ("10.77.0.12: confirming", 2..=3),
-        ("10.77.0.11: health", 1..=1),
+        ("h1 (10.77.0.11): health", 1..=1),
     ];
     for (round, (moment, hosts)) in moments.into_iter().enumerate() {
         change(lab, hosts.clone(), &round.to_string());
@@ -69,7 +69,7 @@ fn a_kill_at_any_step_is_finished_with_one_restart(lab: &Lab) {
 
 fn ctrl_c_finishes_the_host_in_flight(lab: &Lab) {
     change(lab, 2..=3, "interrupted");
-    let (run, rest) = lab.run_until(&["apply"], "10.77.0.12: health");
+    let (run, rest) = lab.run_until(&["apply"], "h2 (10.77.0.12): health");
     lab.run(&["kill", "-INT", &run.id().to_string()]).ok();
     assert!(rest.collect::<String>().contains("the run was stopped"));
     assert_eq!(Ran::of(run).code, 1);
@@ -79,7 +79,7 @@ fn ctrl_c_finishes_the_host_in_flight(lab: &Lab) {
 
 fn a_closed_pipe_abandons_nothing(lab: &Lab) {
     change(lab, 3..=3, "piped");
-    let (mut run, rest) = lab.run_until(&["apply"], "10.77.0.13: cordon");
+    let (mut run, rest) = lab.run_until(&["apply"], "h3 (10.77.0.13): cordon");
     drop((rest, run.stdout.take()));
     assert!(run.wait().unwrap().success() && lab.has_env(3, "ROUND=piped"));
     lab.assert_tidy();
@@ -97,7 +97,7 @@ fn a_reboot_waits_for_the_new_boot(lab: &Lab) {
 fn a_suspended_run_says_that_it_lost_the_lock(lab: &Lab) {
     change(lab, 2..=2, "suspended");
     let restarts = lab.restarts(|| {
-        let (run, rest) = lab.run_until(&["apply"], "10.77.0.12: health");
+        let (run, rest) = lab.run_until(&["apply"], "h2 (10.77.0.12): health");
         let signal = |name: &str| drop(lab.run(&["kill", name, &run.id().to_string()]).ok());
         signal("-STOP");
         lab.await_free_lock();
@@ -124,7 +124,7 @@ fn a_host_rolls_a_change_back_unaided(lab: &Lab) {
     let old = revision();
     change(lab, 2..=2, "cut-off");
     lab.edit(|spec| spec["options"]["rollout"]["healthTimeout"] = "25s".into());
-    let (mut run, _rest) = lab.run_until(&["apply"], "10.77.0.12: health");
+    let (mut run, _rest) = lab.run_until(&["apply"], "h2 (10.77.0.12): health");
     // The operator's packets vanish, as they do when a laptop is closed; no connection is ended.
     lab.run(&[
         "nft",

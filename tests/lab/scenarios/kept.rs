@@ -64,15 +64,15 @@ fn contents(lab: &Lab) -> [String; 8] {
 /// the manifests.
 fn moments() -> Vec<&'static str> {
     if std::env::var_os("K0S").is_none() {
-        return vec!["10.77.0.11: reset", "restored Secret"];
+        return vec!["h1 (10.77.0.11): reset", "restored Secret"];
     }
     vec![
         "10.77.0.11: staging files",
         "to keep saved",
-        "10.77.0.12: reset",
-        "10.77.0.11: reset",
-        "10.77.0.11: install",
-        "10.77.0.12: install",
+        "h2 (10.77.0.12): reset",
+        "h1 (10.77.0.11): reset",
+        "h1 (10.77.0.11): install",
+        "h2 (10.77.0.12): install",
         "restored Namespace",
         "restored PersistentVolume disk",
         "restored Secret",

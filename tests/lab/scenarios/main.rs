@@ -1,6 +1,7 @@
 //! The promises, judged from outside on real hosts: by PIDs, `/proc`, the journal and the API.
 //! They run on the stand-in, or on real k0s when `K0S` is set.
 
+mod access;
 mod adoption;
 mod bare;
 mod binaries;
@@ -8,6 +9,7 @@ mod canary;
 mod converge;
 mod edits;
 mod faults;
+mod fleet;
 mod harness;
 mod hooks;
 mod interruption;
@@ -42,6 +44,7 @@ fn main() -> std::process::ExitCode {
         interruption::suite(),
         lifecycle::suite(),
         converge::suite(),
+        fleet::suite(),
         objects::suite(),
         restore::suite(),
         skew::suite(),

@@ -10,7 +10,7 @@ pub fn suite() -> Suite {
     crate::suite!(
         set_up: no_request_fails_in_an_upgrade,
         no_request_fails_in_an_env_change_that_is_killed_once,
-        no_request_fails_in_a_reboot,
+        no_request_fails_in_a_maintenance_run_that_is_killed_once,
         no_request_fails_in_a_removal,
     )
 }
@@ -84,16 +84,37 @@ fn no_request_fails_in_an_env_change_that_is_killed_once(lab: &Lab) {
     lab.assert_tidy();
 }
 
-fn no_request_fails_in_a_reboot(lab: &Lab) {
-    let boots = || [2, 3, 4].map(|host| lab.on(host, "cat /proc/sys/kernel/random/boot_id"));
+/// The command notes how many servers its host still runs, and leaves h3 asking for a reboot.
+fn no_request_fails_in_a_maintenance_run_that_is_killed_once(lab: &Lab) {
+    let on_workers = |script: &str| [2, 3, 4].map(|host| lab.on(host, script));
+    let boots = || on_workers("cat /proc/sys/kernel/random/boot_id");
+    let servers = "pgrep -cf '^busybox httpd' || true";
+    assert_ne!(on_workers(servers), ["0"; 3]);
+    let command = format!(
+        "({servers}) >>/var/tmp/servers; [ $(uname -n) != h3 ] || touch /run/reboot-required"
+    );
+    let arguments = [
+        "restart",
+        "--hosts",
+        "worker",
+        "--reboot-if-needed",
+        "--run",
+        &command,
+    ];
     let before = boots();
-    assert_nothing_fails(lab, || {
-        drop(
-            lab.muster(&["restart", "--reboot", "--hosts", "worker"])
-                .ok(),
-        )
+    let restarts = lab.restarts(|| {
+        assert_nothing_fails(lab, || {
+            lab.kill_at(&arguments, "h3 (10.77.0.13): cordon");
+            assert_eq!(on_workers("cat /var/tmp/servers || true"), ["0", "", ""]);
+            lab.muster(&arguments).ok();
+        })
     });
-    assert!(boots().iter().all(|boot| !before.contains(boot)));
+    assert_eq!(on_workers("cat /var/tmp/servers"), ["0"; 3]);
+    assert_eq!([restarts[0], restarts[1], restarts[3]], [0, 1, 1]);
+    assert_eq!(
+        boots().map(|boot| before.contains(&boot)),
+        [true, false, true]
+    );
     lab.assert_tidy();
 }
 

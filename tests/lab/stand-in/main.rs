@@ -123,7 +123,9 @@ fn serve(controller: bool, arguments: &[&str]) -> Result {
 fn sysinfo(worker: bool) -> Result {
     let resolves = read("/etc/hosts")?.contains("localhost");
     let is_too_old = worker && release() >= (35, 4) && !exists("/sys/fs/cgroup/cgroup.controllers");
-    if !resolves {
+    if resolves {
+        println!("Name resolution: localhost: [127.0.0.1] (pass)");
+    } else {
         println!("Name resolution: localhost: error: lookup localhost: no such host");
     }
     if is_too_old {

@@ -101,6 +101,7 @@ impl Draft<'_> {
                 restart: true,
                 ..Intent::default()
             },
+            run: None,
             ..self.request.clone()
         };
         let inputs = Inputs {
@@ -182,7 +183,7 @@ impl Draft<'_> {
             plan.cleanup.release.clone_from(&round.cleanup.release);
             let touched = observed
                 .reached()
-                .filter(|(id, _)| observed.is_selected(*id));
+                .filter(|(id, _)| self.inputs.works_on(*id));
             plan.cleanup.tidy = touched
                 .map(|(id, _)| (id, InstallPaths::of(&cluster[id])))
                 .collect();

@@ -1,5 +1,6 @@
 //! Refusals and warnings that follow from the cluster taken as a whole.
 
+use crate::config::HostName;
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::config as k0s_config;
 use crate::plan::apply::Draft;
@@ -39,7 +40,7 @@ fn left_out(draft: &Draft, notes: &mut Notes) {
     {
         let is_removed = one.plan.action == Action::Remove;
         if is_removed && one.host.role.is_controller() && strands_workers {
-            notes.refuse(one.host, "workers may reach the API through it alone; select them too, so that they are moved first");
+            notes.refuse(one.host, "workers may reach the API through it alone; leave none out, by --hosts or for maintenance, so that they are moved first");
         }
     }
 }
@@ -57,7 +58,7 @@ fn budget(draft: &Draft, notes: &mut Notes) {
             && is_in_cluster(plan, draft.inputs.observed)
             && !plan.action.is_disruptive()
     });
-    let out: Vec<&str> = out.map(|plan| plan.name.as_str()).collect();
+    let out: Vec<&HostName> = out.map(|plan| &plan.name).collect();
     if out.len() >= draft.worker_budget
         && draft.in_wave(Wave::RollWorkers).any(|one| !one.plan.down)
     {

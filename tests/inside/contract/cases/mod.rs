@@ -23,7 +23,8 @@ use crate::host::{self, Attempt, Holder, HostError, Machine, Op, Payload, Transf
 use crate::k0s::{Role, requirements};
 use crate::observe;
 use crate::plan::{
-    Apply, Approval, Bundle, Change, Command, Commit, Request, RevisionNote, StagedFile, Wipe,
+    Apply, Approval, Bundle, Change, Command, Commit, Request, RevisionNote, RunCommand,
+    StagedFile, Wipe,
 };
 use crate::render::Access;
 
@@ -85,6 +86,18 @@ fn download(url: String) -> Payload {
     }
 }
 
+pub fn run_command(command: &str, attempt: &str) -> Op {
+    Op::Run {
+        command: RunCommand {
+            command: command.to_owned(),
+            environment: Environment::new(),
+            run: "run".to_owned(),
+            passed_since: 0,
+        },
+        attempt: attempt.to_owned(),
+    }
+}
+
 fn restart(transaction: &str) -> Op {
     Op::Restart {
         paths: paths(),
@@ -139,7 +152,7 @@ impl Host {
         host::persist(&*self.0, &op).await
     }
 
-    async fn ok(&self, op: Op) -> Vec<u8> {
+    pub async fn ok(&self, op: Op) -> Vec<u8> {
         self.run(op).await.unwrap()
     }
 
@@ -150,7 +163,7 @@ impl Host {
         first
     }
 
-    async fn fails(&self, op: Op, words: &str) {
+    pub async fn fails(&self, op: Op, words: &str) {
         let error = self.run(op).await.unwrap_err();
         assert!(
             matches!(error, HostError::Failed { .. }) && error.to_string().contains(words),

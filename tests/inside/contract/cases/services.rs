@@ -259,3 +259,26 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
     let facts = host.facts(&[]).await;
     assert!(facts.has_ca_key && !facts.half_reset && !rig.has_hidden_files());
 }
+
+pub async fn a_command_runs_once_in_an_attempt_and_not_again_once_it_has_passed(rig: &impl Rig) {
+    let host = Host(rig.machine());
+    let run = |attempt| {
+        run_command(
+            "echo ran >> /log; touch /run/reboot-required; test -e /fine",
+            attempt,
+        )
+    };
+    let runs = || rig.file("/log").unwrap().0.lines().count();
+    assert!(!answer::is_yes(&host.ok(Op::RebootPending).await));
+    host.fails(run("first"), "exit status 1").await;
+    assert!(answer::is_yes(&host.ok(Op::RebootPending).await));
+    rig.write("/fine", "", 0o644);
+    host.fails(run("first"), "exit status 1").await;
+    assert_eq!(runs(), 1);
+    host.twice(run("second")).await;
+    host.ok(run("third")).await;
+    assert_eq!(runs(), 2);
+    host.twice(Op::ForgetMaintenance).await;
+    host.ok(run("fourth")).await;
+    assert_eq!(runs(), 3);
+}

@@ -64,7 +64,7 @@ fn it_rolls_to_a_version_that_needs_cgroup_v2(lab: &Lab) {
 fn a_power_cut_before_the_confirmation_leaves_one_whole_revision(lab: &Lab) {
     set_round(lab, 2);
     lab.edit(|spec| spec["options"]["rollout"]["healthTimeout"] = "90s".into());
-    for moment in ["10.77.0.12: restart", "10.77.0.12: health"] {
+    for moment in ["h2 (10.77.0.12): restart", "h2 (10.77.0.12): health"] {
         let (mut run, _log) = lab.run_until(&["apply"], moment);
         run.kill().unwrap();
         lab.control(&["cut", &VM.to_string()]);

@@ -1,0 +1,131 @@
+//! `muster exec`: one shell command on many hosts at once.
+
+use futures::{StreamExt, stream};
+
+use super::options::{Hosts, Target, TextOrJson};
+use super::{Error, Global, fleet, session};
+use crate::config::{Host, HostId};
+use crate::event::RunError;
+use crate::exec::Driver;
+use crate::facts::Execution;
+use crate::history::{Group, Named, Record};
+use crate::host::{HostError, Op, answer};
+use crate::report::{self, execution, execution::Answer};
+use crate::text::some_of;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    hosts: Hosts,
+    /// The result's format
+    #[arg(short, long, value_enum, default_value_t)]
+    output: TextOrJson,
+    /// One word is a script for sh; several are a program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<String>,
+}
+
+fn script(words: &[String]) -> Result<String, Error> {
+    match words {
+        [script] if script.trim().is_empty() => Err(Error::usage("the command is empty")),
+        [script] => Ok(script.clone()),
+        _ => shlex::try_join(words.iter().map(String::as_str))
+            .map_err(|error| Error::usage(error.to_string())),
+    }
+}
+
+/// A command that is given up is ended on the host.
+async fn execute(driver: &Driver, host: &Host, command: &str) -> Result<Execution, String> {
+    if driver.stop().is_requested() {
+        return Err("not begun, as the run was stopped".to_owned());
+    }
+    let machine = driver.machine(host.id);
+    let op = Op::Exec {
+        command: command.to_owned(),
+        environment: host.environment.clone(),
+    };
+    let why = match driver.stop().unless_requested(machine.run(&op)).await {
+        Some(Ok(output)) => {
+            return answer::execution(&output).ok_or_else(|| HostError::CutShort.to_string());
+        }
+        Some(Err(error @ HostError::TimedOut { .. })) => error.to_string(),
+        Some(Err(error)) => return Err(error.to_string()),
+        None => "the run was stopped".to_owned(),
+    };
+    match machine.cancel().await {
+        Ok(()) => Err(why),
+        Err(error) => Err(format!(
+            "{why}, and the command may still be running: {error}"
+        )),
+    }
+}
+
+async fn ask(driver: &Driver, host: &Host, command: &str) -> (HostId, Answer) {
+    let result = execute(driver, host, command).await;
+    let name = match &result {
+        Ok(ran) => fleet::name(host, &ran.hostname),
+        Err(_) => driver.name(host.id),
+    };
+    let answer = Answer { host: name, result };
+    let outcome = if answer.has_succeeded() {
+        "done"
+    } else {
+        "failed"
+    };
+    driver.record(Record::Host {
+        name: Named::of(&answer.host),
+        outcome: outcome.to_owned(),
+    });
+    (host.id, answer)
+}
+
+async fn run_on(
+    driver: &Driver,
+    hosts: &[&Host],
+    command: &str,
+    output: TextOrJson,
+) -> Result<(), RunError> {
+    let group = Group {
+        action: "exec".to_owned(),
+        changes: Vec::new(),
+        hosts: hosts.iter().map(|host| Named::of(&host.name)).collect(),
+    };
+    driver.record(Record::Planned {
+        groups: vec![group],
+        objects: Vec::new(),
+    });
+    let mut answers: Vec<(HostId, Answer)> = stream::iter(hosts)
+        .map(|host| ask(driver, host, command))
+        .buffer_unordered(driver.cluster.options.limit)
+        .collect()
+        .await;
+    answers.sort_by_key(|(id, _)| *id);
+    let answers: Vec<Answer> = answers.into_iter().map(|(_, answer)| answer).collect();
+    report::out_unmasked(&match output {
+        TextOrJson::Text => execution::text(&answers),
+        TextOrJson::Json => format!("{:#}", execution::json(&answers)),
+    });
+    execution::failure(&answers).map_or(Ok(()), |message| Err(RunError::Incomplete(message)))
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    let command = script(&args.command)?;
+    session::look(args.target.load()?, global, async |session| {
+        let driver = &session.driver;
+        let hosts = fleet::pick(driver, &args.hosts.selector()).await?;
+        session.reporter.clear();
+        if args.target.dry_run {
+            let names = some_of(hosts.iter().map(|host| driver.name(host.id)), usize::MAX);
+            report::prose(format!("The command would run on {names}."));
+            return Ok(());
+        }
+        let work = run_on(driver, &hosts, &command, args.output);
+        let recorders = fleet::recorders(&driver.cluster);
+        Ok(driver
+            .recorded(&recorders, &session::holder(), work)
+            .await?)
+    })
+    .await
+}

@@ -1,0 +1,201 @@
+//! `--issue`: a short-lived certificate for someone who is not the administrator. Its key is made
+//! here, and goes to no host.
+
+use std::error::Error as StdError;
+use std::time::{Duration, UNIX_EPOCH};
+
+use ring::rand::SystemRandom;
+use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
+use x509_cert::attr::AttributeTypeAndValue;
+use x509_cert::der::asn1::{BitString, SetOfVec, Utf8StringRef};
+use x509_cert::der::oid::ObjectIdentifier;
+use x509_cert::der::oid::db::{rfc4519, rfc5912};
+use x509_cert::der::pem::{self, LineEnding};
+use x509_cert::der::{Any, Encode, EncodePem};
+use x509_cert::name::{RdnSequence, RelativeDistinguishedName};
+use x509_cert::request::{CertReq, CertReqInfo, Version};
+use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
+
+use crate::cli::{fleet, session};
+use crate::event::RunError;
+use crate::exec::Driver;
+use crate::facts::certificate::Certificate;
+use crate::kube::{Api, ApiError, Signing};
+use crate::retry::{self, GaveUp, Progress};
+use crate::{digest, report};
+
+/// Kubernetes signs for no less, and counts the seconds in 32 bits.
+const LIFETIMES: std::ops::RangeInclusive<u64> = 600..=i32::MAX as u64;
+const USUAL_LIFETIME: Duration = Duration::from_secs(8 * 3600);
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The only way in which making a key, or signing with it, fails.
+const NO_RANDOM: &str = "this machine gives no random numbers";
+
+#[derive(clap::Args)]
+pub struct Identity {
+    /// In place of the administrator's, make a certificate for this user; it cannot be revoked
+    #[arg(long, value_name = "NAME", value_parser = user)]
+    pub issue: Option<String>,
+    /// A group of that user's; may be repeated
+    #[arg(long, value_name = "GROUP", requires = "issue", value_parser = group)]
+    group: Vec<String>,
+    /// How long that certificate lasts, 10m at least [default: 8h]
+    #[arg(long, value_name = "DURATION", requires = "issue", value_parser = lifetime)]
+    expires: Option<Duration>,
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        name if name.is_empty() || name.contains(char::is_control) => {
+            Err("give a name on one line")
+        }
+        name => Ok(name.to_owned()),
+    }
+}
+
+fn user(text: &str) -> Result<String, &'static str> {
+    match name(text)? {
+        name if name.starts_with("system:") => Err("that is a name of Kubernetes' own components"),
+        name => Ok(name),
+    }
+}
+
+fn group(text: &str) -> Result<String, &'static str> {
+    match name(text)? {
+        name if name == "system:masters" => {
+            Err("no rule limits that group; bind the role cluster-admin to one of your own")
+        }
+        name => Ok(name),
+    }
+}
+
+fn lifetime(text: &str) -> Result<Duration, String> {
+    match humantime::parse_duration(text).map_err(|error| error.to_string())? {
+        time if LIFETIMES.contains(&time.as_secs()) => Ok(time),
+        _ => Err(
+            "Kubernetes signs for ten minutes at least, and as a rule for a year at most"
+                .to_owned(),
+        ),
+    }
+}
+
+/// Both in PEM.
+pub struct Credentials {
+    pub certificate: String,
+    pub key: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum IssueError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error(transparent)]
+    GaveUp(#[from] GaveUp),
+    #[error("the cluster did not sign the certificate: {0}")]
+    Refused(String),
+}
+
+fn attribute(
+    oid: ObjectIdentifier,
+    text: &str,
+) -> x509_cert::der::Result<RelativeDistinguishedName> {
+    let value = Any::from(Utf8StringRef::new(text)?);
+    Ok(SetOfVec::try_from([AttributeTypeAndValue { oid, value }])?.into())
+}
+
+/// A new key, and a request that is signed with it, both in PEM.
+fn key_and_request(user: &str, groups: &[String]) -> Result<(String, String), Box<dyn StdError>> {
+    let (algorithm, random) = (&ECDSA_P256_SHA256_ASN1_SIGNING, SystemRandom::new());
+    let document = EcdsaKeyPair::generate_pkcs8(algorithm, &random).or(Err(NO_RANDOM))?;
+    let key = EcdsaKeyPair::from_pkcs8(algorithm, document.as_ref(), &random).or(Err(NO_RANDOM))?;
+    let names = groups.iter().map(|group| attribute(rfc4519::O, group));
+    let names = names.chain([attribute(rfc4519::CN, user)]);
+    let info = CertReqInfo {
+        version: Version::V1,
+        subject: RdnSequence(names.collect::<Result<_, _>>()?),
+        public_key: SubjectPublicKeyInfoOwned {
+            algorithm: AlgorithmIdentifierOwned {
+                oid: rfc5912::ID_EC_PUBLIC_KEY,
+                parameters: Some(rfc5912::SECP_256_R_1.into()),
+            },
+            subject_public_key: BitString::from_bytes(key.public_key().as_ref())?,
+        },
+        attributes: SetOfVec::new(),
+    };
+    let request = CertReq {
+        signature: BitString::from_bytes(
+            key.sign(&random, &info.to_der()?)
+                .or(Err(NO_RANDOM))?
+                .as_ref(),
+        )?,
+        algorithm: AlgorithmIdentifierOwned {
+            oid: rfc5912::ECDSA_WITH_SHA_256,
+            parameters: None,
+        },
+        info,
+    };
+    let key = pem::encode_string("PRIVATE KEY", LineEnding::LF, document.as_ref())
+        .map_err(x509_cert::der::Error::from)?;
+    Ok((key, request.to_pem(LineEnding::LF)?))
+}
+
+async fn sign(
+    api: &Api,
+    name: &str,
+    request: &str,
+    lifetime: Duration,
+) -> Result<String, IssueError> {
+    api.request_certificate(name, request, lifetime).await?;
+    let mut certificate = String::new();
+    let look = async || match api.signing(name).await? {
+        Signing::Pending => Ok(Progress::waiting(
+            "kube-controller-manager has not signed the request",
+        )),
+        Signing::Refused(why) => Err(IssueError::Refused(why)),
+        Signing::Issued(pem) => {
+            certificate = pem;
+            Ok(Progress::Done)
+        }
+    };
+    retry::until(PATIENCE, look, |_| {}).await?;
+    Ok(certificate)
+}
+
+impl Identity {
+    async fn obtain(&self, driver: &Driver, user: &str) -> Result<Credentials, RunError> {
+        let (key, request) = key_and_request(user, &self.group).map_err(RunError::refused)?;
+        let name = format!("muster-{}", digest::nonce());
+        let signing = sign(
+            driver.api(),
+            &name,
+            &request,
+            self.expires.unwrap_or(USUAL_LIFETIME),
+        );
+        let signed = driver.stop().unless_requested(signing).await;
+        // Kubernetes deletes one that is left within a day.
+        let _ = driver.api().delete_signing_request(&name).await;
+        let certificate = signed
+            .ok_or(RunError::Stopped)?
+            .map_err(RunError::refused)?;
+        Ok(Credentials { certificate, key })
+    }
+
+    /// The history has the run, as nothing else in the cluster tells who was given access.
+    pub async fn issue_to(&self, driver: &Driver, user: &str) -> Result<Credentials, RunError> {
+        driver.observe(&fleet::controllers()).await?;
+        let recorders = fleet::recorders(&driver.cluster);
+        let holder = session::holder();
+        let credentials = driver
+            .recorded(&recorders, &holder, self.obtain(driver, user))
+            .await?;
+        // The signer may give less time than was asked for.
+        if let Some(issued) = Certificate::all_in("", &credentials.certificate).first() {
+            let until = UNIX_EPOCH + Duration::from_secs(issued.until.unsigned_abs());
+            report::err(format!(
+                "The certificate of {user} is valid until {}, and cannot be revoked. It may do what RBAC bindings give that user and its groups, so remove those to shut it out.",
+                humantime::format_rfc3339_seconds(until)
+            ));
+        }
+        Ok(credentials)
+    }
+}

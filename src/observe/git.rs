@@ -1,0 +1,35 @@
+//! The commit that the cluster's file comes from.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use tokio::process::Command;
+
+/// A directory's commit.
+pub struct Commit {
+    pub id: String,
+    /// Whether a file that git tracks there has changed, or a YAML file is not tracked.
+    pub is_dirty: bool,
+}
+
+fn parse(status: &str) -> Option<Commit> {
+    let mut entries = status.split('\0');
+    let id = entries.find_map(|entry| entry.strip_prefix("# branch.oid "))?;
+    let is_change = |entry: &str| match entry.chars().next() {
+        Some('#') | None => false,
+        Some('?') => entry.ends_with(".yaml") || entry.ends_with(".yml"),
+        Some(_) => true,
+    };
+    (id != "(initial)").then(|| Commit {
+        id: id.to_owned(),
+        is_dirty: entries.any(is_change),
+    })
+}
+
+/// `None` outside a repository, or without git.
+pub async fn commit(directory: &Path) -> Option<Commit> {
+    let mut git = Command::new("git");
+    git.arg("-C").arg(directory).stdin(Stdio::null());
+    git.args("--no-optional-locks status --porcelain=v2 --branch -z -uall .".split(' '));
+    parse(&String::from_utf8_lossy(&git.output().await.ok()?.stdout))
+}

@@ -1,0 +1,62 @@
+//! Warns of certificates that are about to expire, and says what renews each.
+
+use std::collections::BTreeMap;
+
+use super::Draft;
+use crate::config::Host;
+use crate::facts::certificate::{self, Certificate, Kind};
+use crate::text::count;
+
+const WARNING_DAYS: i64 = 30;
+const CA_PROCEDURE: &str =
+    "https://docs.k0sproject.io/stable/troubleshooting/certificate-authorities/";
+
+/// A kubelet renews its own before nine tenths of its time are over, however short that is.
+fn needs_attention(certificate: &Certificate, now: i64) -> bool {
+    let left = certificate.until - now;
+    let is_overdue = left * 10 < certificate.until - certificate.from;
+    certificate.days_left(now) < WARNING_DAYS && (certificate.kind != Kind::Kubelet || is_overdue)
+}
+
+fn warning(host: &Host, kind: Kind, days: i64) -> String {
+    let when = match days {
+        ..0 => "has expired".to_owned(),
+        0 => "expires within a day".to_owned(),
+        _ => format!("expires in {}", count(days as usize, "day")),
+    };
+    let name = shlex::try_quote(host.name.as_str()).unwrap_or_default();
+    let restart = format!("`muster restart --hosts {name}` renews it");
+    match kind {
+        Kind::Authority => format!(
+            "a CA certificate {when}. A restart renews no CA; follow k0s's procedure, {CA_PROCEDURE}"
+        ),
+        Kind::Component => format!("a certificate of k0s's {when}; {restart}"),
+        Kind::Foreign => format!(
+            "a certificate from your own CA {when}, and k0s does not renew it; replace it in k0s's pki directory, and restart"
+        ),
+        Kind::Kubelet if days < 0 => format!(
+            "the kubelet's certificate {when}; remove the host with `reset: true`, and add it again"
+        ),
+        Kind::Kubelet => format!("the kubelet's certificate {when}; {restart}"),
+    }
+}
+
+pub(super) fn warn(draft: &mut Draft) {
+    for one in draft.hosts.iter().filter(|one| !one.host.reset) {
+        let Some(facts) = draft.inputs.observed.facts(one.host.id) else {
+            continue;
+        };
+        let mut soonest: BTreeMap<Kind, i64> = BTreeMap::new();
+        for due in certificate::all(facts).filter(|one| needs_attention(one, facts.now)) {
+            let days = due.days_left(facts.now);
+            let entry = soonest.entry(due.kind).or_insert(days);
+            *entry = days.min(*entry);
+        }
+        for (kind, days) in soonest {
+            let is_renewable = kind == Kind::Component || (kind == Kind::Kubelet && days >= 0);
+            if !(is_renewable && one.plan.action.restarts()) {
+                draft.notes.warn(one.host, warning(one.host, kind, days));
+            }
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! A maintenance run: a restart with a command, a reboot, or both.
+//!
+//! Its work leaves nothing that the file could be compared with, so each host's restart commits a
+//! record. A run that was stopped goes on with the hosts that have none, and its end removes them all.
+
+use super::{Draft, HostDraft, Target};
+use crate::digest::Digest;
+use crate::facts::{HostFacts, Known, MAINTAINED};
+use crate::plan::{
+    Apply, ClusterStep, Inputs, Need, Phase, PhaseName, Plan, Reason, ReasonKind, RunCommand, Step,
+    Then,
+};
+use crate::render::{File, Kind};
+use crate::secret;
+
+/// Long enough to go on after a weekend, and too short to be taken for next week's run.
+const RESUMABLE_SECONDS: i64 = 5 * 86_400;
+
+/// Whether a host's restart is a reboot.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Reboot {
+    #[default]
+    No,
+    Yes,
+    /// The host is asked once the command has run.
+    IfPending,
+}
+
+/// A host's part in a maintenance run.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Part {
+    #[default]
+    None,
+    /// A run that was stopped has been here.
+    Done,
+    Due(Reboot),
+}
+
+/// What tells this run from one that asks for something else.
+fn identity(request: &Apply) -> Option<String> {
+    let intent = request.intent;
+    let asked = serde_json::json!([request.run, intent.reboot, intent.reboot_if_needed]);
+    let is_maintenance = request.run.is_some() || intent.reboot || intent.reboot_if_needed;
+    is_maintenance.then(|| Digest::of(asked.to_string()).short().to_owned())
+}
+
+/// One maintenance run.
+pub(super) struct Run<'a> {
+    request: &'a Apply,
+    inputs: Inputs<'a>,
+    id: String,
+    /// Whether it was stopped while it removed its records.
+    is_complete: bool,
+}
+
+impl<'a> Run<'a> {
+    pub fn of(request: &'a Apply, inputs: Inputs<'a>) -> Option<Self> {
+        let mut run = Self {
+            request,
+            inputs,
+            id: identity(request)?,
+            is_complete: false,
+        };
+        let hosts = inputs.observed.reached();
+        run.is_complete = hosts
+            .filter(|(id, _)| inputs.works_on(*id))
+            .filter_map(|(_, facts)| run.record_on(facts))
+            .any(|text| text.ends_with("complete\n"));
+        Some(run)
+    }
+
+    /// It holds its format version.
+    fn first_line(&self) -> String {
+        format!("1 {}\n", self.id)
+    }
+
+    fn record_on<'f>(&self, facts: &'f HostFacts) -> Option<&'f str> {
+        let text = facts.text(MAINTAINED)?;
+        let age = facts.now - facts.files.get(MAINTAINED)?.modified;
+        (age < RESUMABLE_SECONDS && text.starts_with(&self.first_line())).then_some(text)
+    }
+
+    /// The file that marks a host as done. A rollback takes it away again.
+    pub fn record(&self) -> File {
+        File::text(Kind::Upkeep, MAINTAINED, 0o600, self.first_line())
+    }
+
+    fn reboot(&self, draft: &HostDraft) -> Reboot {
+        let intent = self.request.intent;
+        match self.inputs.observed.reboots.get(&draft.host.id) {
+            _ if intent.reboot => Reboot::Yes,
+            _ if !intent.reboot_if_needed => Reboot::No,
+            _ if self.request.run.is_some() => Reboot::IfPending,
+            Some(Known::Is(true)) => Reboot::Yes,
+            Some(Known::Is(false)) => Reboot::No,
+            _ => Reboot::IfPending,
+        }
+    }
+
+    pub fn part(&self, draft: &HostDraft, facts: &HostFacts) -> Part {
+        if !facts.joined() {
+            Part::None
+        } else if self.is_complete || self.record_on(facts).is_some() {
+            Part::Done
+        } else {
+            Part::Due(self.reboot(draft))
+        }
+    }
+
+    pub fn reasons(&self, reboot: Reboot) -> Vec<Reason> {
+        let command = self.request.run.as_deref().map(secret::command);
+        let mut statements = Vec::from_iter(command.map(|text| format!("`{text}` runs as root")));
+        statements.extend(
+            match reboot {
+                Reboot::Yes if self.request.intent.reboot => Some("a reboot was asked for"),
+                Reboot::Yes => Some("the host asks for a reboot"),
+                Reboot::IfPending => Some("the host is rebooted if it asks for that by then"),
+                Reboot::No if statements.is_empty() => Some("a restart was asked for"),
+                Reboot::No => None,
+            }
+            .map(str::to_owned),
+        );
+        let each = statements.into_iter();
+        each.map(|text| Reason::new(ReasonKind::Request, text))
+            .collect()
+    }
+
+    /// With no command to change their minds, the hosts are asked now, and the plan is exact.
+    pub fn need(&self) -> Option<Need> {
+        let asks_now = self.request.intent.reboot_if_needed && self.request.run.is_none();
+        let observed = self.inputs.observed;
+        let unasked: Vec<_> = observed
+            .reached()
+            .map(|(id, _)| id)
+            .filter(|id| self.inputs.works_on(*id) && !observed.reboots.contains_key(id))
+            .collect();
+        (asks_now && !unasked.is_empty()).then_some(Need::Reboots(unasked))
+    }
+}
+
+impl HostDraft<'_> {
+    pub(super) fn reboot(&self) -> Reboot {
+        match self.part {
+            Part::Due(reboot) => reboot,
+            Part::None | Part::Done => Reboot::No,
+        }
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn runs_command(&self, draft: &HostDraft) -> bool {
+        self.request.run.is_some() && matches!(draft.part, Part::Due(_))
+    }
+
+    pub(super) fn command(&self, draft: &HostDraft, target: &Target) -> Option<Step> {
+        if !self.runs_command(draft) {
+            return None;
+        }
+        Some(Step::RunCommand(RunCommand {
+            command: self.request.run.clone()?,
+            environment: draft.host.environment.clone(),
+            run: identity(self.request)?,
+            passed_since: target.facts.now - RESUMABLE_SECONDS,
+        }))
+    }
+
+    /// After all else, so that whatever fails, the same command does no host twice.
+    pub(super) fn close_maintenance(&self, plan: &mut Plan) {
+        let mut hosts: Vec<&HostDraft> = self.hosts.iter().collect();
+        hosts.retain(|one| one.part != Part::None);
+        if hosts.is_empty() || !plan.notes.blocked.is_empty() {
+            return;
+        }
+        // The first keeps its record to the last, so it has to be one that has a record.
+        hosts.sort_by_key(|one| {
+            let facts = self.inputs.observed.facts(one.host.id);
+            let text = facts.and_then(|facts| facts.text(MAINTAINED));
+            !text.is_some_and(|text| text.ends_with("complete\n"))
+        });
+        let step = ClusterStep::CloseMaintenance {
+            hosts: hosts.iter().map(|one| one.host.id).collect(),
+            limit: self.inputs.cluster.options.limit,
+        };
+        let phase = Phase::on_cluster(PhaseName::CloseMaintenance, vec![step]);
+        match &mut plan.then {
+            Then::Done => plan.phases.extend(phase),
+            Then::Replan { expected, .. } => expected.extend(phase),
+        }
+    }
+}

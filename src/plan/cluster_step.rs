@@ -1,0 +1,112 @@
+//! The steps that are no one host's.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::StepName;
+use crate::config::HostId;
+use crate::facts::InstallPaths;
+use crate::facts::objects::ObjectId;
+
+/// What a rebuild saves before it deletes anything.
+#[derive(Clone)]
+pub struct SaveKept {
+    pub file: PathBuf,
+    /// Whether there is an API to ask for objects.
+    pub objects: bool,
+    /// The controller to read the CA from, and its data directory.
+    pub ca: Option<(HostId, String)>,
+}
+
+/// One thing that is done through the API, or to many hosts as one.
+#[derive(Clone)]
+pub enum ClusterStep {
+    /// Keeps evicted pods off the nodes that have yet to be drained, so that few move twice.
+    TaintPending(Vec<String>),
+    /// Hands back the pods that an earlier run detached on these nodes, and deletes its probe pods.
+    ReclaimPods(Vec<String>),
+    SaveKept(SaveKept),
+    /// Restores those of these objects that are not back yet, and passes over any that fails.
+    RestoreKept {
+        file: PathBuf,
+        objects: Vec<Value>,
+        patience: Duration,
+    },
+    /// Fails if an object of this rebuild file is not back.
+    FinishKept(PathBuf),
+    /// Lists objects in the inventory before they are made, so that an interrupted run loses track
+    /// of none, and drops those that no longer exist.
+    Track {
+        add: Vec<ObjectId>,
+        forget: BTreeSet<ObjectId>,
+    },
+    /// Applies a manifest, waiting for its kind and its namespace.
+    Apply {
+        manifest: Value,
+        patience: Duration,
+    },
+    /// Deletes these objects, by UID, after detaching their children that are annotated orphan.
+    Prune(Vec<(ObjectId, String)>),
+    SaveInventory,
+    /// Waits until a running controller holds this Lease, and has had time to write the profiles.
+    AwaitProfiles {
+        lease: String,
+        timeout: Duration,
+    },
+    /// Waits until k0s's own DaemonSets have the pods of the controllers' version. The time is for
+    /// each step forward.
+    AwaitDaemonSets(Duration),
+    AwaitReady {
+        nodes: Vec<(HostId, String)>,
+        timeout: Duration,
+    },
+    /// A worker opens its status socket five seconds after it starts the kubelet. No task waits for
+    /// that, but hooks and k0sctl take a host without it for stopped, so the run does.
+    AwaitStatus {
+        hosts: Vec<(HostId, InstallPaths)>,
+        limit: usize,
+    },
+    StoreConfig(Value),
+    /// Removes the records of a maintenance run, the first host's last.
+    CloseMaintenance {
+        hosts: Vec<HostId>,
+        limit: usize,
+    },
+}
+
+impl ClusterStep {
+    pub fn name(&self) -> StepName {
+        match self {
+            Self::TaintPending(_) | Self::ReclaimPods(_) => StepName::Drain,
+            Self::SaveKept(_) => StepName::SaveKept,
+            Self::RestoreKept { .. }
+            | Self::FinishKept(_)
+            | Self::Track { .. }
+            | Self::Apply { .. }
+            | Self::Prune(_)
+            | Self::SaveInventory => StepName::Manifests,
+            Self::AwaitReady { .. } | Self::AwaitStatus { .. } => StepName::AwaitNodes,
+            Self::AwaitProfiles { .. } => StepName::AwaitProfiles,
+            Self::AwaitDaemonSets(_) => StepName::AwaitDaemonSets,
+            Self::StoreConfig(_) => StepName::StoreConfig,
+            Self::CloseMaintenance { .. } => StepName::CloseMaintenance,
+        }
+    }
+
+    /// Whether the cluster may no longer be as it was once this has begun.
+    pub fn changes_cluster(&self) -> bool {
+        self.name() == StepName::Manifests
+    }
+
+    pub(super) fn hosts(&self) -> usize {
+        match self {
+            Self::TaintPending(nodes) | Self::ReclaimPods(nodes) => nodes.len(),
+            Self::AwaitReady { nodes, .. } => nodes.len(),
+            Self::AwaitStatus { hosts, .. } => hosts.len(),
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What the hosts are called, and which of them a run works on.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Inputs;
+use super::apply::strangers::node_of;
+use crate::config::select::{NoMatch, Selector, Traits};
+use crate::config::{Cluster, Host, HostId, HostName};
+use crate::facts::Observed;
+use crate::facts::marks::Registration;
+
+/// The name of a host's Node, or else its host name.
+fn own_name(host: &Host, observed: &Observed) -> Option<String> {
+    let hostname = observed.facts(host.id).map(|facts| facts.hostname.clone());
+    node_of(host, observed).or(hostname)
+}
+
+/// Each host's address, with its own name where that is known.
+pub fn names(cluster: &Cluster, observed: &Observed) -> BTreeMap<HostId, HostName> {
+    let name = |host: &Host| {
+        host.name
+            .called(&own_name(host, observed).unwrap_or_default())
+    };
+    cluster
+        .hosts
+        .iter()
+        .map(|host| (host.id, name(host)))
+        .collect()
+}
+
+/// A host has the labels that the file gives it too, so that the run which adds one can pick by it.
+fn traits(host: &Host, observed: Option<&Observed>) -> Traits {
+    let mut traits = Traits {
+        names: Vec::new(),
+        labels: Vec::from_iter(Registration::of(&host.flags, host.role).labels),
+    };
+    let Some(observed) = observed else {
+        return traits;
+    };
+    let hostname = observed.facts(host.id).map(|facts| facts.hostname.clone());
+    traits.names.extend(hostname);
+    if let Some(name) = node_of(host, observed) {
+        if let Some(node) = observed.node(&name).value() {
+            traits.labels.extend(node.metadata.labels.clone());
+        }
+        traits.names.push(name);
+    }
+    traits
+}
+
+/// The hosts that `selector` picks. Without `observed`, it goes by the file alone.
+pub fn select(
+    selector: &Selector,
+    cluster: &Cluster,
+    observed: Option<&Observed>,
+) -> Result<BTreeSet<HostId>, NoMatch> {
+    if selector.is_settled_by(&cluster.hosts) {
+        return selector.pick(&cluster.hosts, &BTreeMap::new());
+    }
+    if selector.label_keys().next().is_some()
+        && let Some(cause) = observed.and_then(|observed| observed.nodes.cause())
+    {
+        return Err(NoMatch::LabelsUnknown(cause.to_string()));
+    }
+    let each = cluster.hosts.iter();
+    let traits = each.map(|host| (host.id, traits(host, observed))).collect();
+    selector.pick(&cluster.hosts, &traits)
+}
+
+/// Whether the file's flags give some host each label that `selector` asks about.
+pub fn file_has_labels(selector: &Selector, cluster: &Cluster) -> bool {
+    let labels = cluster
+        .hosts
+        .iter()
+        .flat_map(|host| traits(host, None).labels);
+    let keys: BTreeSet<String> = labels.map(|(key, _)| key).collect();
+    selector.label_keys().all(|key| keys.contains(key))
+}
+
+impl Inputs<'_> {
+    /// Whether `--hosts` picks the host, and the file does not put it aside.
+    pub(super) fn works_on(&self, host: HostId) -> bool {
+        self.observed.is_selected(host) && !self.cluster[host].maintenance
+    }
+}

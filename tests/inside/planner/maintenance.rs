@@ -1,0 +1,174 @@
+//! The steps of a maintenance run, and hosts with `maintenance: true`.
+
+use super::{Given, check, check_outlines, id};
+use crate::facts::{Known, MAINTAINED};
+use crate::plan::{Need, Plan, Step};
+
+const DAY: i64 = 86_400;
+
+impl Given {
+    /// A restart of the workers, with this command.
+    fn maintain(&mut self, command: Option<&str>, reboots_if_needed: bool) {
+        let apply = self.apply();
+        (apply.intent.restart, apply.intent.reboot_if_needed) = (true, reboots_if_needed);
+        apply.run = command.map(str::to_owned);
+        self.select(&[3, 4]);
+    }
+
+    /// Gives a host the record that the run of the moment would leave, and `more` text.
+    fn has_been_through(&mut self, host: usize, age: i64, more: &str) {
+        let plan = self.plan();
+        let mut steps = plan
+            .phases
+            .iter()
+            .flat_map(|phase| phase.tasks())
+            .flat_map(|task| &task.steps);
+        let run = steps.find_map(|step| match step {
+            Step::RunCommand(command) => Some(command.run.clone()),
+            _ => None,
+        });
+        let facts = self.facts(host);
+        let mut file = facts.files["/usr/local/bin/k0s"].clone();
+        file.modified = facts.now - age;
+        facts.files.insert(MAINTAINED.to_owned(), file);
+        let text = format!("1 {}\n{more}", run.unwrap());
+        facts.texts.insert(MAINTAINED.to_owned(), text);
+    }
+
+    fn put_aside(&mut self, host: usize) {
+        self.entry(host)["maintenance"] = true.into();
+    }
+}
+
+#[test]
+fn the_command_runs_on_a_drained_host_and_a_reboot_is_for_those_that_ask() {
+    let [stage, taint] = ["stage h3 h4: stage validate", "taint pending nodes"];
+    let [status, close] = ["wait for status", "close the run"];
+    check_outlines(&[
+        (
+            "a command",
+            |given| given.maintain(Some("patch"), false),
+            &[
+                stage,
+                taint,
+                "roll workers h3 h4: cordon drain baseline run arm+commit restart health pods confirm node workloads | roll back",
+                status,
+                close,
+            ],
+        ),
+        (
+            "a command that may ask for a reboot",
+            |given| given.maintain(Some("patch"), true),
+            &[
+                stage,
+                taint,
+                "roll workers h3 h4: cordon drain detach baseline run \
+                 if-pending(expect-reboot arm+commit reboot health pods confirm node workloads) \
+                 arm+commit restart health pods confirm node workloads | roll back",
+                status,
+                close,
+            ],
+        ),
+        (
+            "no command, so the hosts have been asked",
+            |given| {
+                given.maintain(None, true);
+                assert!(matches!(given.plan().needs[..], [Need::Reboots(_)]));
+                given.observed.reboots =
+                    [(id(3), Known::Is(false)), (id(4), Known::Is(true))].into();
+            },
+            &[
+                stage,
+                taint,
+                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
+                "roll workers h4: cordon drain detach baseline arm+commit reboot health pods confirm node workloads | roll back",
+                status,
+                close,
+            ],
+        ),
+    ]);
+}
+
+fn restarted(plan: &Plan) -> Vec<usize> {
+    let hosts = plan.hosts.iter().filter(|host| host.action.restarts());
+    hosts.map(|host| host.id.position()).collect()
+}
+
+#[test]
+fn only_the_same_run_goes_on_where_one_was_stopped() {
+    check(
+        &[
+            (
+                "the same command",
+                |given| {
+                    given.maintain(Some("patch"), true);
+                    given.has_been_through(3, 3 * DAY, "");
+                },
+                vec![4],
+            ),
+            (
+                "a week later",
+                |given| {
+                    given.maintain(Some("patch"), true);
+                    given.has_been_through(3, 7 * DAY, "");
+                },
+                vec![3, 4],
+            ),
+            (
+                "another command",
+                |given| {
+                    given.maintain(Some("patch"), true);
+                    given.has_been_through(3, 0, "");
+                    given.maintain(Some("patch more"), true);
+                },
+                vec![3, 4],
+            ),
+            (
+                "stopped while it removed its records",
+                |given| {
+                    given.maintain(Some("patch"), true);
+                    given.has_been_through(3, 0, "complete\n");
+                },
+                vec![],
+            ),
+        ],
+        |plan, hosts| match restarted(plan) {
+            found if found == *hosts && !plan.is_refused() => Ok(()),
+            found => Err(format!("{found:?}")),
+        },
+    );
+}
+
+#[test]
+fn a_host_in_maintenance_gets_no_step() {
+    check_outlines(&[
+        (
+            "a worker that is off",
+            |given| {
+                given.put_aside(4);
+                given.cut_off(4);
+            },
+            &[],
+        ),
+        (
+            "a worker that is on, and has a change and a hook",
+            |given| {
+                given.put_aside(4);
+                given.change([4]);
+                given.hook(4, "apply.before");
+            },
+            &[],
+        ),
+    ]);
+}
+
+#[test]
+fn a_controller_in_maintenance_counts_against_the_quorum() {
+    let mut given = Given::healthy();
+    given.put_aside(2);
+    given.cut_off(2);
+    assert!(!given.plan().is_refused());
+    given.change([1]);
+    let refusals = given.plan().notes.refusals.lines().concat();
+    assert!(refusals.contains("a quorum needs 2"), "{refusals}");
+}

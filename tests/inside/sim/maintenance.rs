@@ -1,0 +1,119 @@
+//! Maintenance runs, and hosts that the file puts aside.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::host::REBOOT_REQUIRED;
+use super::services::with_servers;
+use super::world::{Fault, faults_at_each_of, sample};
+use super::{Sim, block_on, run_case};
+use crate::config::select::Selector;
+use crate::facts::MAINTAINED;
+
+/// Three workers, of which the command makes only h2 ask for a reboot.
+async fn patch_day() -> Sim {
+    let mut sim = with_servers(0, 3).await;
+    sim.world().hosts[2].write("/new-kernel", "", 0o644);
+    (sim.intent.restart, sim.intent.reboot_if_needed) = (true, true);
+    sim.command = Some(format!(
+        "echo ran >> /log; cp /new-kernel {REBOOT_REQUIRED}"
+    ));
+    sim.selector = Selector::new(&["worker".to_owned()]);
+    sim
+}
+
+fn runs(sim: &Sim) -> [usize; 4] {
+    let log = |i: usize| sim.world().hosts[i].text("/log").unwrap_or_default();
+    [0, 1, 2, 3].map(|i| log(i).lines().count())
+}
+
+fn boots(sim: &Sim) -> [usize; 4] {
+    [0, 1, 2, 3].map(|i| sim.world().hosts[i].boots)
+}
+
+fn has_records(sim: &Sim) -> bool {
+    let hosts = &sim.world().hosts;
+    hosts.iter().any(|host| host.files.contains_key(MAINTAINED))
+}
+
+/// Runs with a fault at one step, and again if that left work. Returns the first run's steps.
+async fn resumed(fault: Option<(usize, Fault)>) -> usize {
+    let sim = patch_day().await;
+    sim.world().fault = fault;
+    let _ = sim.apply().await;
+    let steps = sim.world().steps;
+    sim.world().fault = None;
+    let is_cut = matches!(fault, Some((_, Fault::Partition)));
+    for _ in 0..if is_cut { 150 } else { 1 } {
+        sleep(Duration::from_secs(4)).await;
+        drop(sim.world());
+    }
+    if has_records(&sim) || sim.take_starts().len() < 3 {
+        sim.apply().await.unwrap();
+    }
+    assert_eq!(runs(&sim), [0, 1, 1, 1]);
+    if !sim.world().has_crashed {
+        assert_eq!(boots(&sim), [0, 0, 1, 0]);
+    }
+    assert!(!has_records(&sim));
+    steps
+}
+
+#[test]
+fn whatever_stops_a_run_each_host_gets_the_command_once_and_one_reboots() {
+    let run = |fault| run_case(fault, resumed(fault));
+    for fault in sample(faults_at_each_of(run(None))) {
+        run(Some(fault));
+    }
+}
+
+#[test]
+fn next_months_run_starts_from_the_first_host() {
+    block_on(async {
+        let sim = patch_day().await;
+        sim.apply().await.unwrap();
+        sim.apply().await.unwrap();
+        assert_eq!((runs(&sim), boots(&sim)), ([0, 2, 2, 2], [0, 0, 2, 0]));
+        assert_eq!(sim.world().leftovers(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_failing_command_stops_the_rollout_at_its_host() {
+    block_on(async {
+        let mut sim = patch_day().await;
+        sim.command = Some("echo ran >> /log; test -e /fine".to_owned());
+        sim.world().hosts[1].write("/fine", "", 0o644);
+        let error = sim.failure().await;
+        assert!(error.contains("h2 (10.0.0.3): run: "), "{error}");
+        assert_eq!((runs(&sim), sim.take_starts()), ([0, 1, 1, 0], vec![1]));
+        assert_eq!(sim.world().leftovers(), [""; 0]);
+
+        (2..4).for_each(|i| sim.world().hosts[i].write("/fine", "", 0o644));
+        sim.apply().await.unwrap();
+        assert_eq!((runs(&sim), sim.take_starts()), ([0, 1, 2, 1], vec![2, 3]));
+    });
+}
+
+#[test]
+fn a_dead_host_in_maintenance_blocks_no_plan_and_still_uses_the_budget() {
+    block_on(async {
+        let mut sim = Sim::running(1, 3).await;
+        sim.world().stop(3);
+        sim.world().hosts[3].cut_until = Some(Instant::now() + Duration::from_secs(9999));
+        sleep(Duration::from_secs(120)).await;
+        assert!(sim.look().await.plan.is_refused());
+        sim.spec["hosts"][3]["maintenance"] = true.into();
+        sim.converge().await;
+
+        sim.take_starts();
+        sim.set_env(1..4, "A", "1");
+        let error = sim.failure().await;
+        assert!(error.contains("budget") && error.contains("h3"), "{error}");
+        assert!(sim.take_starts().is_empty());
+        sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
+        sim.converge().await;
+        assert_eq!(sim.take_starts(), [1, 2]);
+    });
+}
