@@ -232,14 +232,19 @@ pub fn scrub(text: &str) -> String {
     mask_credentials(&text)
 }
 
+/// Far quicker than the pattern.
+fn may_hold_token(line: &str) -> bool {
+    let starts_like_a_secret =
+        |text: &str| text.bytes().take_while(u8::is_ascii_alphanumeric).count() == 16;
+    line.contains("eyJ")
+        || line.contains("H4sI")
+        || line.split('.').skip(1).any(starts_like_a_secret)
+}
+
 /// A line of k0s's journal, which may also hold tokens that muster has never seen.
 pub fn scrub_journal(line: &str) -> String {
     let line = scrub(line);
-    if is_revealed()
-        || !["oken", "earer", "eyJ", "H4sI"]
-            .iter()
-            .any(|sign| line.contains(sign))
-    {
+    if is_revealed() || !may_hold_token(&line) {
         return line;
     }
     TOKENS.replace_all(&line, MASK).into_owned()
@@ -316,6 +321,7 @@ mod tests {
         remember(r#"qu"ot\ed-secret"#);
         let line = r#"msg="token abc123.0123456789abcdef, Bearer eyJhbGciOiJS.eyJpc3MiOiJr.c2ln, qu\"ot\\ed-secret""#;
         assert_eq!(scrub_journal(line), r#"msg="token ***, Bearer ***, ***""#);
+        assert_eq!(scrub_journal("using abc123.0123456789abcdef"), "using ***");
     }
 
     #[test]
