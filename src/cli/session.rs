@@ -113,9 +113,15 @@ pub fn holder() -> Holder {
     }
 }
 
+/// A pipe or a device. `/dev/stdout` is one even where it leads to a file.
+pub fn is_stream(path: &Path) -> bool {
+    let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    is_device || path.metadata().is_ok_and(|metadata| !metadata.is_file())
+}
+
 fn replace_privately(path: &Path, content: &[u8]) -> io::Result<()> {
     // Renaming over `/dev/stdout` or a pipe would destroy it.
-    if path.metadata().is_ok_and(|metadata| !metadata.is_file()) || path.starts_with("/dev") {
+    if is_stream(path) {
         return std::fs::OpenOptions::new()
             .append(true)
             .open(path)?

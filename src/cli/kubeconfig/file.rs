@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::cli::Error;
-use crate::cli::session::write_private;
+use crate::cli::session::{is_stream, write_private};
 use crate::config::source::Source;
 use crate::config::tree;
 use crate::digest::Digest;
@@ -14,6 +14,7 @@ use crate::k0s::config::merge;
 use crate::observe::local;
 use crate::report;
 
+const CA: &str = "certificate-authority-data";
 const LISTS: [&str; 3] = ["clusters", "users", "contexts"];
 
 /// What becomes of the current context.
@@ -24,21 +25,26 @@ pub enum Current {
     Keep,
 }
 
-/// The file that kubectl would add to: the first in `KUBECONFIG` that exists, or else its last.
+/// The file that kubectl uses. Among several, a new entry in one could hide another's.
 pub fn usual_path() -> Result<PathBuf, Error> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let mut paths: Vec<PathBuf> = std::env::split_paths(&listed).collect();
     paths.retain(|path| path != Path::new(""));
-    let chosen = paths.iter().find(|path| path.exists()).or(paths.last());
-    let usual = chosen
-        .cloned()
-        .or_else(|| Some(std::env::home_dir()?.join(".kube/config")));
-    usual.ok_or_else(|| Error::usage("--merge needs a file, as neither KUBECONFIG nor HOME is set"))
+    match (&paths[..], std::env::home_dir()) {
+        ([only], _) => Ok(only.clone()),
+        ([], Some(home)) => Ok(home.join(".kube/config")),
+        ([], None) => Err(Error::usage(
+            "--merge needs a file, as neither KUBECONFIG nor HOME is set",
+        )),
+        _ => Err(Error::usage(
+            "--merge needs a file, as KUBECONFIG lists several",
+        )),
+    }
 }
 
 /// What the file holds; an empty map if there is none, or it is a pipe or a device.
 pub fn read(path: &Path) -> Result<Value, Error> {
-    if !path.is_file() || path.starts_with("/dev") {
+    if !path.exists() || is_stream(path) {
         return Ok(json!({}));
     }
     let text = Source::read(path)?.text;
@@ -146,8 +152,18 @@ fn set_entry(config: &mut Value, list: &str, entry: Value) {
 fn add(config: &mut Value, new: &Value, current: Current) -> Option<String> {
     let name = new["clusters"][0]["name"].as_str().unwrap_or_default();
     let context_name = new["current-context"].as_str().unwrap_or_default();
-    let [cluster, mut user, new_context] = LISTS.map(|list| new[list][0].clone());
+    let [mut cluster, mut user, new_context] = LISTS.map(|list| new[list][0].clone());
     let renamed = make_way(config, name, context_name, &cluster["cluster"]);
+
+    // The entry may have a proxy, and an issued login is no reason to move the administrator's.
+    let old = named(config, "clusters", name).clone();
+    if old["cluster"][CA] == cluster["cluster"][CA] {
+        let server = cluster["cluster"]["server"].clone();
+        cluster = old;
+        if context_name == name {
+            cluster["cluster"]["server"] = server;
+        }
+    }
 
     let asked = user["name"].as_str().unwrap_or_default();
     let mut user_name = asked.to_owned();
@@ -269,6 +285,33 @@ mod tests {
             add(&mut config, &issued, Current::Keep);
             assert_eq!(logins(&config), ["a 1", "a ann"]);
         }
+    }
+
+    #[test]
+    fn an_entry_keeps_its_proxy_and_for_an_issued_login_its_tunnel() {
+        for (context, server) in [("prod", "new"), ("ann@prod", "tunnel")] {
+            let mut config = one("prod", "tunnel", "1");
+            config["clusters"][0]["cluster"]["proxy-url"] = "socks5://bastion".into();
+            let mut new = one("prod", "new", "1");
+            new["contexts"][0]["name"] = context.into();
+            new["current-context"] = context.into();
+            add(&mut config, &new, Current::Keep);
+            let entry = &config["clusters"][0]["cluster"];
+            assert_eq!(
+                [&entry["server"], &entry["proxy-url"]],
+                [server, "socks5://bastion"]
+            );
+        }
+    }
+
+    #[test]
+    fn a_file_in_shared_memory_is_a_file() {
+        let directory = tempfile::tempdir_in("/dev/shm").unwrap();
+        let path = directory.path().join("config");
+        for new in [one("prod", "a", "1"), one("lab", "b", "2")] {
+            write(&path, &new, Current::Keep).unwrap();
+        }
+        assert_eq!(logins(&read(&path).unwrap()), ["a 1", "b 2"]);
     }
 
     #[test]
