@@ -138,14 +138,14 @@ fn edit(sources: &mut [Source], edits: &[Edit], hosts: &[usize]) -> Result<(), I
     Ok(())
 }
 
-/// The hosts, if `--hosts` names a label that the file gives to none. Only then is the cluster asked.
+/// The hosts, if `--hosts` names a label. Only then is the cluster asked.
 async fn pick_by_live_labels(
     args: &Args,
     general: &[Edit],
     global: &Global,
 ) -> Result<Option<BTreeSet<HostId>>, Error> {
     let selector = args.hosts.selector();
-    if selector.label_keys().next().is_none() {
+    if !selector.has_labels() {
         return Ok(None);
     }
     let files = &args.target.files;
@@ -153,9 +153,6 @@ async fn pick_by_live_labels(
     edit(&mut sources, general, &[])?;
     let context = Context::from_environment(files.k0s_version.clone());
     let cluster = config::load(&sources, &context)?.cluster;
-    if selection::file_has_labels(&selector, &cluster) {
-        return Ok(None);
-    }
     session::look(cluster, global, async |session| {
         Ok(Some(session.driver.observe(&selector).await?.selected))
     })

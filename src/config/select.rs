@@ -77,6 +77,13 @@ impl Term {
         }
     }
 
+    fn label_key(&self) -> Option<&str> {
+        match self {
+            Self::Name(_) => None,
+            Self::Label { key, .. } => Some(key),
+        }
+    }
+
     fn matches(&self, host: &Host, traits: &Traits) -> bool {
         match self {
             Self::Name(name) => has_name(host, traits, name),
@@ -132,11 +139,8 @@ impl Selector {
         self.included.iter().chain(&self.excluded)
     }
 
-    pub fn label_keys(&self) -> impl Iterator<Item = &str> {
-        self.terms().filter_map(|term| match term {
-            Term::Name(_) => None,
-            Term::Label { key, .. } => Some(key.as_str()),
-        })
+    pub fn has_labels(&self) -> bool {
+        self.terms().any(|term| term.label_key().is_some())
     }
 
     /// Whether the file alone tells which hosts it picks.
@@ -157,27 +161,20 @@ impl Selector {
         candidates
     }
 
-    /// Names add up. Labels add the hosts that have one of the given values for every key, as with
-    /// kubectl. The exclusions come last, wherever they stand.
+    /// Names add up. Labels narrow them to the hosts that have one of the given values for every
+    /// key, as with kubectl. The exclusions come last, wherever they stand.
     pub fn pick(
         &self,
         hosts: &[Host],
         traits: &BTreeMap<HostId, Traits>,
     ) -> Result<BTreeSet<HostId>, NoMatch> {
-        let mut picked = BTreeSet::new();
-        let mut by_key: BTreeMap<&str, BTreeSet<HostId>> = BTreeMap::new();
+        let mut by_key: BTreeMap<Option<&str>, BTreeSet<HostId>> = BTreeMap::new();
         for term in &self.included {
             let matching = term.pick(hosts, traits)?;
-            match term {
-                Term::Name(_) => picked.extend(matching),
-                Term::Label { key, .. } => by_key.entry(key).or_default().extend(matching),
-            }
+            by_key.entry(term.label_key()).or_default().extend(matching);
         }
-        let labelled = by_key.into_values().reduce(|so_far, next| &so_far & &next);
-        picked.extend(labelled.unwrap_or_default());
-        if self.included.is_empty() {
-            picked = all(hosts);
-        }
+        let each = by_key.into_values();
+        let mut picked = each.fold(all(hosts), |so_far, next| &so_far & &next);
         for term in &self.excluded {
             picked = &picked - &term.pick(hosts, traits)?;
         }

@@ -57,7 +57,7 @@ pub fn select(
     if selector.is_settled_by(&cluster.hosts) {
         return selector.pick(&cluster.hosts, &BTreeMap::new());
     }
-    if selector.label_keys().next().is_some()
+    if selector.has_labels()
         && let Some(cause) = observed.and_then(|observed| observed.nodes.cause())
     {
         return Err(NoMatch::LabelsUnknown(cause.to_string()));
@@ -65,16 +65,6 @@ pub fn select(
     let each = cluster.hosts.iter();
     let traits = each.map(|host| (host.id, traits(host, observed))).collect();
     selector.pick(&cluster.hosts, &traits)
-}
-
-/// Whether the file's flags give some host each label that `selector` asks about.
-pub fn file_has_labels(selector: &Selector, cluster: &Cluster) -> bool {
-    let labels = cluster
-        .hosts
-        .iter()
-        .flat_map(|host| traits(host, None).labels);
-    let keys: BTreeSet<String> = labels.map(|(key, _)| key).collect();
-    selector.label_keys().all(|key| keys.contains(key))
 }
 
 impl Inputs<'_> {

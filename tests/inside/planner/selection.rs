@@ -35,7 +35,7 @@ fn names_add_up_labels_narrow_and_exclusions_come_last() {
         ("tier==web", &[3]),
         ("tier=web,tier=db", &[3, 4]),
         ("tier=web,tier=db,zone=a", &[4]),
-        ("h0,tier=db", &[0, 4]),
+        ("worker,tier=db", &[4]),
         ("worker,tier!=web", &[4]),
         ("worker,!tier=web", &[4]),
         ("new=yes", &[3]),
