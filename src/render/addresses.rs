@@ -51,6 +51,8 @@ pub struct Addresses {
     pub known: BTreeSet<String>,
     /// Whether every controller has told its addresses.
     are_complete: bool,
+    /// Whether a controller is away for maintenance, and cannot tell its private address.
+    has_absent: bool,
     leaving: BTreeSet<String>,
     /// Where a worker goes when its controller leaves.
     fallback_server: Option<String>,
@@ -193,6 +195,9 @@ impl Addresses {
             are_complete: cluster
                 .controllers()
                 .all(|host| reached.contains_key(&host.id)),
+            has_absent: cluster
+                .controllers()
+                .any(|host| host.maintenance && !reached.contains_key(&host.id)),
             ..Self::default()
         };
         for host in &cluster.hosts {
@@ -220,7 +225,7 @@ impl Addresses {
             self.leaving.extend(every);
             return;
         }
-        if self.fallback_server.is_none() {
+        if self.fallback_server.is_none() && cluster.serves_runs(host) {
             let address = self.private(host.id).unwrap_or(host.address());
             self.fallback_server = Some(k0s_config::url(
                 address,
@@ -232,6 +237,24 @@ impl Addresses {
                 self.sans.push(address);
             }
         }
+    }
+
+    /// The controllers' addresses, for a certificate that was given `before` for them.
+    pub fn sans<'a>(&self, before: impl Iterator<Item = &'a str>) -> Vec<String> {
+        let mut sans = Vec::new();
+        if self.has_absent {
+            sans.extend(
+                before
+                    .filter(|name| !self.leaving.contains(*name))
+                    .map(str::to_owned),
+            );
+        }
+        for name in &self.sans {
+            if !sans.contains(name) {
+                sans.push(name.clone());
+            }
+        }
+        sans
     }
 
     pub fn private(&self, host: HostId) -> Option<&str> {

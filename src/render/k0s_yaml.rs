@@ -174,11 +174,19 @@ impl K0sYaml {
         if Storage::of(&value, inputs.host.role) == Storage::Etcd {
             set_peer_address(&mut value, shared, inputs, in_use.as_ref());
         }
-        let added = add_sans(&mut value, &shared.addresses.sans);
+        let on_disk = inputs
+            .facts
+            .and_then(|facts| facts.text(&facts.paths.config));
+        let sans = shared
+            .addresses
+            .sans(added_names(on_disk.unwrap_or_default()));
+        let added = add_sans(&mut value, &sans);
+        let mut implied = shared.addresses.known.clone();
+        implied.extend(sans);
         text += &format!("{ADDED}{}\n", added.join(" "));
         text += &tree::to_yaml(&value);
         Self {
-            meaning: k0s_config::meaning(&value, &shared.addresses.known, shared.dynamic_config),
+            meaning: k0s_config::meaning(&value, &implied, shared.dynamic_config),
             on_disk: meaning_on_disk(shared, inputs.facts),
             text,
             value,
