@@ -46,6 +46,11 @@ pub const LINK: Policy = Policy {
     patience: Duration::from_secs(30),
     pause: Duration::from_millis(500),
 };
+/// For a link that drops more than once under one command, and comes back each time.
+pub const LONG_COMMAND: Policy = Policy {
+    patience: Duration::from_secs(3600),
+    pause: Duration::from_millis(500),
+};
 /// Covers an etcd election.
 pub const API: Policy = Policy {
     patience: Duration::from_secs(15),

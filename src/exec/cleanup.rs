@@ -44,6 +44,9 @@ async fn restore(context: &Context, node: &str, failure: Option<&Failure>) -> Re
     let reclaimed = drain::reclaim(&context.api, node).await;
     let keeps_baseline = reclaimed.is_err() || keeps_baseline(context, node, failure).await;
     let edited = context.api.edit_node(node, |node| {
+        if Baseline::is_unproven(node) {
+            return;
+        }
         if !failure.is_some_and(|failure| failure.state.is_unfit()) {
             marks::release(node);
         }

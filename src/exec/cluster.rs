@@ -158,9 +158,11 @@ impl Running<'_> {
                 // The hosts are healthy either way.
                 let _ = timeout(STATUS_PATIENCE, all).await;
             }
-            ClusterStep::CloseMaintenance { hosts, limit } => {
-                maintenance::close(context, hosts, *limit).await?
-            }
+            ClusterStep::CloseMaintenance {
+                hosts,
+                limit,
+                completion,
+            } => maintenance::close(context, hosts, *limit, completion).await?,
             ClusterStep::StoreConfig(config) => context.api.store_cluster_config(config).await?,
         }
         Ok(())

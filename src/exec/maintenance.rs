@@ -4,19 +4,27 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::context::Context;
 use super::error::StepError;
+use super::pods;
 use crate::config::HostId;
 use crate::digest;
-use crate::facts::baseline::Baseline;
-use crate::host::{Op, answer};
+use crate::host::{HostError, Op, answer};
 use crate::plan::{RunCommand, StepName};
+use crate::retry;
 
 pub async fn run(context: &Context, host: HostId, command: &RunCommand) -> Result<(), StepError> {
     context.step(host, StepName::Run, "");
+    if let Some(node) = &command.node {
+        pods::edit_baseline(context, node, |baseline| baseline.is_unproven = true).await?;
+    }
     let op = Op::Run {
         command: command.clone(),
         attempt: digest::nonce(),
     };
-    let output = context.run(host, op).await?;
+    let attempts = retry::LONG_COMMAND.run(
+        async || context.run(host, op.clone()).await,
+        |error| matches!(error, HostError::Dropped(_)).into(),
+    );
+    let output = attempts.await?;
     let output = String::from_utf8_lossy(&output);
     tracing::debug!("{}: {}", context.name(host), output.trim_end());
     Ok(())
@@ -30,20 +38,19 @@ pub async fn is_reboot_pending(context: &Context, host: HostId) -> Result<bool, 
     Ok(is_pending)
 }
 
-pub async fn expect_reboot(context: &Context, node: &str) -> Result<(), StepError> {
-    let edited = context.api.edit_node(node, |node| {
-        Baseline::edit(node, |baseline| baseline.reboots = true)
-    });
-    edited.await?;
-    Ok(())
-}
-
 /// While the others lose their records, the first host's says that none is due.
-pub async fn close(context: &Context, hosts: &[HostId], limit: usize) -> Result<(), StepError> {
+pub async fn close(
+    context: &Context,
+    hosts: &[HostId],
+    limit: usize,
+    completion: &str,
+) -> Result<(), StepError> {
     let Some((first, others)) = hosts.split_first() else {
         return Ok(());
     };
-    context.run(*first, Op::MaintenanceComplete).await?;
+    context
+        .run(*first, Op::MaintenanceComplete(completion.to_owned()))
+        .await?;
     stream::iter(others)
         .map(|host| context.run(*host, Op::ForgetMaintenance))
         .buffer_unordered(limit)

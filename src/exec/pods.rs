@@ -192,8 +192,12 @@ pub async fn take_baseline(
 ) -> Result<(), StepError> {
     let api = &context.api;
     // The annotation is what leads a later run to the probe pod.
-    api.edit_node(name, |node| Baseline::edit(node, |_| {}))
-        .await?;
+    let before = api.edit_node(name, |node| {
+        Baseline::edit(node, |baseline| baseline.reboots = reboots)
+    });
+    if before.await?.as_ref().is_some_and(Baseline::is_unproven) {
+        return Ok(());
+    }
     let starts_pods = starts_pods(context, host, name).await?;
     let mut pods = api.pods_on(name, None).await?;
     pods.retain(|pod| pod.is_active() && !probe::is_probe(pod));
@@ -203,7 +207,6 @@ pub async fn take_baseline(
             baseline.pods = baseline.pods.max(pods.len());
             baseline.capacity = capacity;
             baseline.starts_pods = starts_pods;
-            baseline.reboots = reboots;
             baseline.residents = pods
                 .iter()
                 .filter(|pod| pod.is_ready())
@@ -234,7 +237,27 @@ pub async fn prove(context: &Context, host: HostId, check: &PodCheck) -> Result<
     if !check.residents {
         baseline.residents.clear();
     }
+    let was_unproven = baseline.is_unproven;
     Proof::new(context, host, &check.node, baseline)
         .run(host, check.timeout)
-        .await
+        .await?;
+    if was_unproven {
+        edit_baseline(context, &check.node, |baseline| {
+            baseline.is_unproven = false
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+pub async fn edit_baseline(
+    context: &Context,
+    node: &str,
+    edit: fn(&mut Baseline),
+) -> Result<(), StepError> {
+    let edited = context
+        .api
+        .edit_node(node, |node| Baseline::edit(node, edit));
+    edited.await?;
+    Ok(())
 }

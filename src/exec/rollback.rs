@@ -54,7 +54,7 @@ impl Running<'_> {
         };
         let state = open.roll_back(context, health).await;
         if state == HostState::RolledBack
-            && open.restarted
+            && (open.restarted || self.has_run_command)
             && let Err(error) = self.run_all(&self.task.rollback_steps.proof).await
         {
             return HostState::RollbackFailed(error.to_string());

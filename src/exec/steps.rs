@@ -216,7 +216,9 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         Step::IfRebootPending(_) => {
             running.is_reboot_pending = maintenance::is_reboot_pending(context, host).await?
         }
-        Step::ExpectReboot { node } => maintenance::expect_reboot(context, node).await?,
+        Step::ExpectReboot { node } => {
+            pods::edit_baseline(context, node, |baseline| baseline.reboots = true).await?
+        }
         Step::Write { commit, note } => {
             context
                 .run(

@@ -59,6 +59,9 @@ pub struct Baseline {
     /// Whether the restart is a reboot, which ends every container.
     pub reboots: bool,
     pub residents: Vec<Resident>,
+    /// Whether a maintenance run's command has been there, and the pod check has not passed since.
+    /// A command is not rolled back, so until then the node keeps this baseline and its cordon.
+    pub is_unproven: bool,
 }
 
 impl Baseline {
@@ -75,6 +78,10 @@ impl Baseline {
         node.metadata
             .annotations
             .insert(ANNOTATION.to_owned(), json!(baseline).to_string());
+    }
+
+    pub fn is_unproven(node: &Node) -> bool {
+        Self::of(node).is_some_and(|baseline| baseline.is_unproven)
     }
 
     pub fn remove(node: &mut Node) {

@@ -112,6 +112,8 @@ pub struct HostFacts {
     pub has_ca_key: bool,
     pub open_transaction: Option<OpenTransaction>,
     pub timer_armed: bool,
+    /// Whether the command of a maintenance run is at work.
+    pub runs_command: bool,
     /// Hooks whose step has happened, and that have not passed since.
     pub owed_hooks: BTreeSet<HookPoint>,
     pub has_debris: bool,

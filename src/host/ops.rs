@@ -110,7 +110,7 @@ pub enum Op {
         attempt: String,
     },
     /// Adds to the host's record of a maintenance run that no host is due any more.
-    MaintenanceComplete,
+    MaintenanceComplete(String),
     ForgetMaintenance,
     /// The text of files. Changes nothing.
     Read(Vec<String>),
@@ -219,7 +219,7 @@ impl Op {
             Self::History(_) => "reading the history",
             Self::Record { .. } => "writing the history",
             Self::RebootPending => "asking whether it needs a reboot",
-            Self::MaintenanceComplete | Self::ForgetMaintenance => "removing the run's record",
+            Self::MaintenanceComplete(_) | Self::ForgetMaintenance => "removing the run's record",
             Self::Read(_) => "reading files",
             Self::Fetch { .. } => "downloading",
             Self::Stage(_) => "staging files",
@@ -282,7 +282,7 @@ impl Op {
             | Self::Journal { .. }
             | Self::Read(_)
             | Self::Record { .. }
-            | Self::MaintenanceComplete
+            | Self::MaintenanceComplete(_)
             | Self::ForgetMaintenance
             | Self::OweHook(_)
             | Self::HookPassed(_) => 20,

@@ -266,8 +266,11 @@ pub fn for_op(op: &Op) -> String {
             .set("attempt", attempt)
             .arguments([&command.command])
             .finish(template!("scripts/run.sh")),
-        Op::MaintenanceComplete | Op::ForgetMaintenance => script
-            .set("forget", matches!(op, Op::ForgetMaintenance))
+        Op::MaintenanceComplete(line) => script
+            .set("completion", line)
+            .finish(template!("scripts/close-maintenance.sh")),
+        Op::ForgetMaintenance => script
+            .set("completion", "")
             .finish(template!("scripts/close-maintenance.sh")),
         Op::Read(paths) => script.arguments(paths).finish(template!("scripts/read.sh")),
         Op::Fetch { url, environment } => script

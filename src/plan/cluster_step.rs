@@ -74,6 +74,8 @@ pub enum ClusterStep {
     CloseMaintenance {
         hosts: Vec<HostId>,
         limit: usize,
+        /// The line that the first host's record gets meanwhile.
+        completion: String,
     },
 }
 

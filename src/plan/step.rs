@@ -79,6 +79,8 @@ pub struct Hook {
 pub struct RunCommand {
     pub command: String,
     pub environment: Environment,
+    /// The Node that has to pass the pod check afterwards, if one has.
+    pub node: Option<String>,
     /// It is not run again where it has passed for this run, since this time on the host's clock.
     pub run: String,
     pub passed_since: i64,

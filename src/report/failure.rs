@@ -48,7 +48,7 @@ fn state_sentence(failure: &Failure) -> String {
         HostState::NotRestarted => {
             "the command may have changed it; k0s was not restarted, and it is back in service"
         }
-        HostState::LeftDrained(why) => return format!("it stays cordoned, as {why}"),
+        HostState::LeftDrained(why) => return format!("it is not put back in service, as {why}"),
         HostState::Partway => "the work is partly done",
     };
     sentence.to_owned()

@@ -1,9 +1,9 @@
 # Notes that every host has been through a maintenance run, or takes that run's records away.
 . ./common.sh
 
-if [ "$forget" = true ]; then
+if [ -z "$completion" ]; then
   rm -f $state/command $state/maintained
 else
-  echo complete >>$state/maintained
+  printf %s "$completion" >>$state/maintained
 fi
 sync $state/maintained $state 2>/dev/null || :

@@ -44,6 +44,7 @@ elif [ -e $transaction/id ] && [ ! -e $units/muster-undo.timer ]; then
   [ -z "$line" ] || [ "$line" = "$instance" ] || echo restarted=yes
 fi
 [ ! -e $transaction/disarmed ] || echo disarmed=yes
+[ ! -e $state/command ] || [ ! -e $state/command.log ] || flock -ns $state/command.log true || echo command=yes
 [ ! -e $state/resetting ] || echo resetting=yes
 for record in "$state"/owed.*; do [ ! -e "$record" ] || echo "${record##*/}=yes"; done
 say turn $transaction/id

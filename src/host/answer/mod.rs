@@ -272,6 +272,7 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         has_ca_key: host.has("ca-key"),
         open_transaction: open_transaction(&host),
         timer_armed: host.has("timer"),
+        runs_command: host.has("command"),
         owed_hooks: owed.filter_map(HookPoint::named).collect(),
         has_debris: host.has("staged") || host.has("timer"),
         has_tokens: host.has("tokens"),

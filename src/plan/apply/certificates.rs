@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Draft;
+use super::maintenance::restart_command;
 use crate::config::Host;
 use crate::facts::certificate::{self, Certificate, Kind};
 use crate::text::count;
@@ -24,8 +25,7 @@ fn warning(host: &Host, kind: Kind, days: i64) -> String {
         0 => "expires within a day".to_owned(),
         _ => format!("expires in {}", count(days as usize, "day")),
     };
-    let name = shlex::try_quote(host.name.as_str()).unwrap_or_default();
-    let restart = format!("`muster restart --hosts {name}` renews it");
+    let restart = format!("{} renews it", restart_command(host));
     match kind {
         Kind::Authority => format!(
             "a CA certificate {when}. A restart renews no CA; follow k0s's procedure, {CA_PROCEDURE}"

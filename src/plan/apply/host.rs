@@ -181,6 +181,13 @@ impl<'a> Planner<'a> {
             reasons.extend(node_reasons(node, &target));
         }
         reasons.extend(self.leftovers(host, facts));
+        if action == Action::Write
+            && let Some(why) = maintenance::reason_to_hold(draft, facts, live_node)
+        {
+            notes.warn(host, format!("left as it is, as {why}"));
+            draft.plan.skipped = true;
+            reasons.clear();
+        }
         if action.restarts() && facts.process.is_some() && node.is_some_and(|node| node.is_absent())
         {
             notes.warn(

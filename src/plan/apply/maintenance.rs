@@ -4,8 +4,11 @@
 //! record. A run that was stopped goes on with the hosts that have none, and its end removes them all.
 
 use super::{Draft, HostDraft, Target};
+use crate::config::Host;
 use crate::digest::Digest;
-use crate::facts::{HostFacts, Known, MAINTAINED};
+use crate::facts::baseline::Baseline;
+use crate::facts::resources::Node;
+use crate::facts::{HostFacts, Known, MAINTAINED, marks};
 use crate::plan::{
     Apply, ClusterStep, Inputs, Need, Phase, PhaseName, Plan, Reason, ReasonKind, RunCommand, Step,
     Then,
@@ -15,6 +18,8 @@ use crate::secret;
 
 /// Long enough to go on after a weekend, and too short to be taken for next week's run.
 const RESUMABLE_SECONDS: i64 = 5 * 86_400;
+
+const STILL_RUNS: &str = "the command of a maintenance run is still at work; its output is in /var/lib/muster/command.log";
 
 /// Whether a host's restart is a reboot.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -36,12 +41,31 @@ pub(super) enum Part {
     Due(Reboot),
 }
 
-/// What tells this run from one that asks for something else.
-fn identity(request: &Apply) -> Option<String> {
+fn selection(inputs: Inputs) -> String {
+    let hosts = inputs
+        .cluster
+        .hosts
+        .iter()
+        .filter(|host| inputs.works_on(host.id));
+    let names = Vec::from_iter(hosts.map(|host| host.name.as_str()));
+    Digest::of(names.join(" ")).short().to_owned()
+}
+
+/// What tells this run from one that asks for something else. A command's run goes on even without
+/// the host that stopped it, while a reboot of other hosts is a new request.
+fn identity(request: &Apply, inputs: Inputs) -> Option<String> {
     let intent = request.intent;
-    let asked = serde_json::json!([request.run, intent.reboot, intent.reboot_if_needed]);
-    let is_maintenance = request.run.is_some() || intent.reboot || intent.reboot_if_needed;
-    is_maintenance.then(|| Digest::of(asked.to_string()).short().to_owned())
+    if request.run.is_none() && !intent.reboot && !intent.reboot_if_needed {
+        return None;
+    }
+    let work = request.run.clone().unwrap_or_else(|| selection(inputs));
+    let asked = serde_json::json!([work, intent.reboot, intent.reboot_if_needed]);
+    Some(Digest::of(asked.to_string()).short().to_owned())
+}
+
+/// The line that says that none of the selected hosts is due any more.
+fn completion(inputs: Inputs) -> String {
+    format!("complete {}\n", selection(inputs))
 }
 
 /// One maintenance run.
@@ -58,14 +82,14 @@ impl<'a> Run<'a> {
         let mut run = Self {
             request,
             inputs,
-            id: identity(request)?,
+            id: identity(request, inputs)?,
             is_complete: false,
         };
-        let hosts = inputs.observed.reached();
+        let (hosts, completion) = (inputs.observed.reached(), completion(inputs));
         run.is_complete = hosts
             .filter(|(id, _)| inputs.works_on(*id))
             .filter_map(|(_, facts)| run.record_on(facts))
-            .any(|text| text.ends_with("complete\n"));
+            .any(|text| text.ends_with(&completion));
         Some(run)
     }
 
@@ -138,6 +162,32 @@ impl<'a> Run<'a> {
     }
 }
 
+/// Why a host has to be left as it is, after a command of an earlier run.
+pub(super) fn reason_to_hold(
+    draft: &HostDraft,
+    facts: &HostFacts,
+    node: Option<&Node>,
+) -> Option<String> {
+    let is_unproven = node.is_some_and(|node| {
+        node.spec.unschedulable && marks::has_own_cordon(node) && Baseline::is_unproven(node)
+    });
+    if facts.runs_command {
+        Some(STILL_RUNS.to_owned())
+    } else if is_unproven && draft.part != Part::Done {
+        Some(format!(
+            "it has not passed the pod check since a maintenance run's command. Run that again, or {}",
+            restart_command(draft.host)
+        ))
+    } else {
+        None
+    }
+}
+
+pub(super) fn restart_command(host: &Host) -> String {
+    let name = shlex::try_quote(host.name.as_str()).unwrap_or_default();
+    format!("`muster restart --hosts {name}`")
+}
+
 impl HostDraft<'_> {
     pub(super) fn reboot(&self) -> Reboot {
         match self.part {
@@ -159,9 +209,25 @@ impl Draft<'_> {
         Some(Step::RunCommand(RunCommand {
             command: self.request.run.clone()?,
             environment: draft.host.environment.clone(),
-            run: identity(self.request)?,
+            node: self.checked_node(draft).cloned(),
+            run: identity(self.request, self.inputs)?,
             passed_since: target.facts.now - RESUMABLE_SECONDS,
         }))
+    }
+
+    /// A command waits for an earlier one by itself, and a restart would cut that short.
+    pub(super) fn check_commands(&mut self) {
+        for one in &self.hosts {
+            let is_busy = (one.target.as_ref()).is_some_and(|target| target.facts.runs_command);
+            if !self.runs_command(one) {
+                if is_busy && one.plan.action.restarts() {
+                    self.notes.refuse(one.host, STILL_RUNS);
+                }
+            } else if one.plan.node.is_some() && !one.plan.drain {
+                self.notes
+                    .warn(one.host, "the command runs there with no drain");
+            }
+        }
     }
 
     /// After all else, so that whatever fails, the same command does no host twice.
@@ -172,14 +238,16 @@ impl Draft<'_> {
             return;
         }
         // The first keeps its record to the last, so it has to be one that has a record.
+        let completion = completion(self.inputs);
         hosts.sort_by_key(|one| {
             let facts = self.inputs.observed.facts(one.host.id);
             let text = facts.and_then(|facts| facts.text(MAINTAINED));
-            !text.is_some_and(|text| text.ends_with("complete\n"))
+            !text.is_some_and(|text| text.ends_with(&completion))
         });
         let step = ClusterStep::CloseMaintenance {
             hosts: hosts.iter().map(|one| one.host.id).collect(),
             limit: self.inputs.cluster.options.limit,
+            completion,
         };
         let phase = Phase::on_cluster(PhaseName::CloseMaintenance, vec![step]);
         match &mut plan.then {

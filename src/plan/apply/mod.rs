@@ -238,6 +238,7 @@ pub(super) fn decide<'a>(
     canary::pick(&mut draft);
     canary::hold_the_rest(&mut draft);
     workloads::annotate(&mut draft);
+    draft.check_commands();
     certificates::warn(&mut draft);
     draft
 }

@@ -88,7 +88,7 @@ impl Draft<'_> {
     }
 
     /// The node on which pods are checked, if they are.
-    fn checked_node<'d>(&self, draft: &'d HostDraft) -> Option<&'d String> {
+    pub(super) fn checked_node<'d>(&self, draft: &'d HostDraft) -> Option<&'d String> {
         if self.checks_pods(draft) {
             draft.plan.node.as_ref()
         } else {

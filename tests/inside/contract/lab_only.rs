@@ -129,6 +129,22 @@ mod on_a_lab_host {
         assert_eq!(host.ok(run_command(command, "one")).await, b"ended\n");
         assert_eq!(rig.sh("cat /log"), "began\nended");
 
+        host.ok(Op::ForgetMaintenance).await;
+        let waiting = host.ok(run_command(
+            "until [ -e /go ]; do touch /waits; sleep 0.1; done",
+            "two",
+        ));
+        let looking = async {
+            while rig.file("/waits").is_none() {
+                tokio::task::yield_now().await;
+            }
+            let runs = host.facts(&[]).await.runs_command;
+            rig.sh("touch /go");
+            runs
+        };
+        assert!(tokio::join!(waiting, looking).1);
+        assert!(!host.facts(&[]).await.runs_command);
+
         let answers = |script: &str| rig.write("/usr/bin/needs-restarting", script, 0o755);
         answers("exit 0");
         assert!(!answer::is_yes(&host.ok(Op::RebootPending).await));

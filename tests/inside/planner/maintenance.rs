@@ -1,8 +1,8 @@
 //! The steps of a maintenance run, and hosts with `maintenance: true`.
 
 use super::{Given, check, check_outlines, id};
-use crate::facts::{Known, MAINTAINED};
-use crate::plan::{Need, Plan, Step};
+use crate::facts::{Known, MAINTAINED, marks};
+use crate::plan::{ClusterStep, Need, Plan, Step, Work};
 
 const DAY: i64 = 86_400;
 
@@ -15,23 +15,26 @@ impl Given {
         self.select(&[3, 4]);
     }
 
-    /// Gives a host the record that the run of the moment would leave, and `more` text.
-    fn has_been_through(&mut self, host: usize, age: i64, more: &str) {
-        let plan = self.plan();
-        let mut steps = plan
-            .phases
-            .iter()
-            .flat_map(|phase| phase.tasks())
-            .flat_map(|task| &task.steps);
-        let run = steps.find_map(|step| match step {
-            Step::RunCommand(command) => Some(command.run.clone()),
-            _ => None,
-        });
+    /// Gives a host the record that the run of the moment would leave, with or without its last line.
+    fn has_been_through(&mut self, host: usize, age: i64, is_complete: bool) {
+        let mut text = String::new();
+        for phase in self.plan().phases {
+            for step in phase.tasks().iter().flat_map(|task| &task.steps) {
+                if let Step::RunCommand(command) = step {
+                    text = format!("1 {}\n", command.run);
+                }
+            }
+            if is_complete
+                && let Work::Cluster(steps) = &phase.work
+                && let [ClusterStep::CloseMaintenance { completion, .. }] = &steps[..]
+            {
+                text += completion;
+            }
+        }
         let facts = self.facts(host);
         let mut file = facts.files["/usr/local/bin/k0s"].clone();
         file.modified = facts.now - age;
         facts.files.insert(MAINTAINED.to_owned(), file);
-        let text = format!("1 {}\n{more}", run.unwrap());
         facts.texts.insert(MAINTAINED.to_owned(), text);
     }
 
@@ -102,7 +105,7 @@ fn only_the_same_run_goes_on_where_one_was_stopped() {
                 "the same command",
                 |given| {
                     given.maintain(Some("patch"), true);
-                    given.has_been_through(3, 3 * DAY, "");
+                    given.has_been_through(3, 3 * DAY, false);
                 },
                 vec![4],
             ),
@@ -110,7 +113,7 @@ fn only_the_same_run_goes_on_where_one_was_stopped() {
                 "a week later",
                 |given| {
                     given.maintain(Some("patch"), true);
-                    given.has_been_through(3, 7 * DAY, "");
+                    given.has_been_through(3, 7 * DAY, false);
                 },
                 vec![3, 4],
             ),
@@ -118,7 +121,7 @@ fn only_the_same_run_goes_on_where_one_was_stopped() {
                 "another command",
                 |given| {
                     given.maintain(Some("patch"), true);
-                    given.has_been_through(3, 0, "");
+                    given.has_been_through(3, 0, false);
                     given.maintain(Some("patch more"), true);
                 },
                 vec![3, 4],
@@ -127,9 +130,19 @@ fn only_the_same_run_goes_on_where_one_was_stopped() {
                 "stopped while it removed its records",
                 |given| {
                     given.maintain(Some("patch"), true);
-                    given.has_been_through(3, 0, "complete\n");
+                    given.has_been_through(3, 0, true);
                 },
                 vec![],
+            ),
+            (
+                "the same, and now for more hosts",
+                |given| {
+                    given.maintain(Some("patch"), true);
+                    given.select(&[3]);
+                    given.has_been_through(3, 0, true);
+                    given.select(&[3, 4]);
+                },
+                vec![4],
             ),
         ],
         |plan, hosts| match restarted(plan) {
@@ -171,4 +184,42 @@ fn a_controller_in_maintenance_counts_against_the_quorum() {
     given.change([1]);
     let refusals = given.plan().notes.refusals.lines().concat();
     assert!(refusals.contains("a quorum needs 2"), "{refusals}");
+}
+
+#[test]
+fn a_command_that_is_still_at_work_is_neither_cut_short_nor_given_pods() {
+    let mut given = Given::healthy();
+    given.facts(3).runs_command = true;
+    marks::cordon(given.node(3));
+    let plan = given.plan();
+    assert!(
+        plan.phases.is_empty()
+            && plan
+                .notes
+                .warnings
+                .lines()
+                .concat()
+                .contains("still at work")
+    );
+    given.change([3]);
+    assert!(
+        given
+            .plan()
+            .notes
+            .refusals
+            .lines()
+            .concat()
+            .contains("still at work")
+    );
+    given.maintain(Some("patch"), true);
+    assert!(!given.plan().is_refused());
+}
+
+#[test]
+fn a_command_with_no_drain_is_warned_of() {
+    let mut given = Given::healthy();
+    given.maintain(Some("patch"), false);
+    given.stop(4);
+    let warnings = given.plan().notes.warnings.lines();
+    assert_eq!(warnings, ["10.0.0.5: the command runs there with no drain"]);
 }

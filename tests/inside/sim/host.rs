@@ -119,7 +119,7 @@ impl Host {
     }
 
     pub fn starts_pods(&self) -> bool {
-        self.is_up() && !self.has("NO_PODS")
+        self.is_up() && !self.has("NO_PODS") && !self.files.contains_key("/no-pods")
     }
 
     /// A process with `BAD` in its environment never comes up.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::host::REBOOT_REQUIRED;
@@ -115,5 +116,61 @@ fn a_dead_host_in_maintenance_blocks_no_plan_and_still_uses_the_budget() {
         sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
         sim.converge().await;
         assert_eq!(sim.take_starts(), [1, 2]);
+    });
+}
+
+#[test]
+fn a_host_that_the_command_broke_gets_no_pods_and_holds_the_run_until_it_is_mended() {
+    block_on(async {
+        let mut sim = patch_day().await;
+        let (intent, command) = (sim.intent, "echo ran >> /log; touch /no-pods".to_owned());
+        let is_cordoned = |sim: &Sim| sim.world().nodes["h1"]["spec"]["unschedulable"] == true;
+        for _ in 0..2 {
+            (sim.intent, sim.command) = (intent, Some(command.clone()));
+            assert!(sim.failure().await.contains("a new pod does not start"));
+            (sim.intent, sim.command) = Default::default();
+            sim.apply().await.unwrap();
+            assert!(is_cordoned(&sim));
+            assert_eq!(runs(&sim), [0, 1, 0, 0]);
+        }
+        sim.world().hosts[1].files.remove("/no-pods");
+        sim.intent.restart = true;
+        sim.apply().await.unwrap();
+        assert_eq!(sim.world().leftovers(), [""; 0]);
+    });
+}
+
+#[test]
+fn a_reboot_goes_on_where_it_stopped_only_for_the_same_hosts() {
+    for (hosts, expected) in [("worker", [0, 1, 1, 1]), ("h1", [0, 2, 0, 0])] {
+        block_on(async {
+            let mut sim = Sim::running(1, 3).await;
+            (sim.intent.restart, sim.intent.reboot) = (true, true);
+            sim.selector = Selector::new(&["worker".to_owned()]);
+            sim.spec["hosts"][2]["hooks"]["restart"]["before"] = json!(["test -e /fine"]);
+            sim.failure().await;
+            sim.world().hosts[2].write("/fine", "", 0o644);
+            sim.selector = Selector::new(&[hosts.to_owned()]);
+            sim.apply().await.unwrap();
+            assert_eq!(boots(&sim), expected);
+        });
+    }
+}
+
+#[test]
+fn the_private_address_of_a_controller_that_is_away_stays_in_the_others_files() {
+    block_on(async {
+        let mut sim = Sim::new(0, &["controller"; 3]);
+        sim.spec["hosts"][1]["ssh"]["address"] = "second.example.com".into();
+        sim.converge().await;
+        assert!(
+            sim.world().hosts[0]
+                .text("/etc/k0s/k0s.yaml")
+                .unwrap()
+                .contains("10.0.0.2")
+        );
+        sim.world().hosts[1].cut_until = Some(Instant::now() + Duration::from_secs(9999));
+        sim.spec["hosts"][1]["maintenance"] = true.into();
+        assert!(!sim.look().await.plan.has_changes());
     });
 }

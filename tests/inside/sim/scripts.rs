@@ -501,8 +501,8 @@ impl World {
             }
             Op::RebootPending => {}
             Op::Run { command, attempt } => return self.run_command(i, command, attempt),
-            Op::MaintenanceComplete => {
-                let text = host.text(MAINTAINED).unwrap_or_default() + "complete\n";
+            Op::MaintenanceComplete(line) => {
+                let text = host.text(MAINTAINED).unwrap_or_default() + line;
                 host.write(MAINTAINED, &text, 0o600);
             }
             Op::ForgetMaintenance => {

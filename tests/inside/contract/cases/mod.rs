@@ -91,6 +91,7 @@ pub fn run_command(command: &str, attempt: &str) -> Op {
         command: RunCommand {
             command: command.to_owned(),
             environment: Environment::new(),
+            node: None,
             run: "run".to_owned(),
             passed_since: 0,
         },

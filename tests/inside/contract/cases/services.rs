@@ -264,7 +264,7 @@ pub async fn a_command_runs_once_in_an_attempt_and_not_again_once_it_has_passed(
     let host = Host(rig.machine());
     let run = |attempt| {
         run_command(
-            "echo ran >> /log; touch /run/reboot-required; test -e /fine",
+            "echo ran >> /log; touch /run/reboot-required; test -e /srv/fine",
             attempt,
         )
     };
@@ -272,7 +272,7 @@ pub async fn a_command_runs_once_in_an_attempt_and_not_again_once_it_has_passed(
     assert!(!answer::is_yes(&host.ok(Op::RebootPending).await));
     host.fails(run("first"), "exit status 1").await;
     assert!(answer::is_yes(&host.ok(Op::RebootPending).await));
-    rig.write("/fine", "", 0o644);
+    rig.write("/srv/fine", "", 0o644);
     host.fails(run("first"), "exit status 1").await;
     assert_eq!(runs(), 1);
     host.twice(run("second")).await;
