@@ -40,7 +40,7 @@ fn hosts_that_could_not_join_are_refused_together(lab: &Lab) {
     );
     lab.on(3, "systemd-run -q -u squatter busybox httpd -f -p 10250");
     let problems = [
-        "h3 (10.77.0.13): it cannot reach the Kubernetes API at port 6443 of h1 (10.77.0.11): no answer",
+        "h3 (10.77.0.13): it cannot reach the Kubernetes API at port 6443 of 10.77.0.11: no answer",
         "h2 (10.77.0.12): the disk under /var/lib/k0s has 100 MiB free",
         "h3 (10.77.0.13): the kubelet needs port 10250, and busybox listens on it",
     ];
@@ -96,7 +96,7 @@ fn no_cluster_is_created_while_a_controller_is_unreachable(lab: &Lab) {
     assert!(
         status
             .lines()
-            .any(|row| row.starts_with(&address(2)) && row.contains("unreachable")),
+            .any(|row| row.contains(&address(2)) && row.contains("unreachable")),
         "{status}"
     );
     lab.on(2, "systemctl start ssh");

@@ -100,7 +100,7 @@ fn a_dry_run_of_each_command_changes_nothing(lab: &Lab) {
         lab.muster(&["backup", "--dry-run"])
             .ok()
             .out
-            .contains("from 10.77.0.11")
+            .contains("from h1 (10.77.0.11)")
     );
     assert_eq!(lab.snapshot(), before);
 }

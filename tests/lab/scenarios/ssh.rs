@@ -206,7 +206,7 @@ fn sixty_hosts_are_reached_behind_one_bastion(lab: &Lab) {
         assert_eq!(
             status
                 .lines()
-                .filter(|row| row.starts_with("10.77.1.") && row.contains("absent"))
+                .filter(|row| row.contains(" 10.77.1.") && row.contains("absent"))
                 .count(),
             60,
             "{status}"

@@ -138,7 +138,7 @@ fn an_upgrade_that_cgroup_v1_would_stop_is_refused(lab: &Lab) {
             return drop(lab.muster(&["plan"]).ok());
         }
         lab.muster(&["apply"]).fails(&[
-            "10.77.0.12, 10.77.0.13, 10.77.0.14",
+            "h2 (10.77.0.12), h3 (10.77.0.13), h4 (10.77.0.14)",
             "runs no worker on cgroup v1",
         ]);
     });
