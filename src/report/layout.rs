@@ -35,11 +35,13 @@ pub fn wrap(text: &str, width: Option<usize>) -> String {
             .break_words(false)
             .word_splitter(WordSplitter::NoHyphenation)
             .subsequent_indent(&indent);
-        textwrap::fill(line, options)
+        // A host's address stays beside its name.
+        textwrap::fill(&line.replace(" (", "\u{a0}("), options).replace("\u{a0}(", " (")
     });
     Vec::from_iter(lines).join("\n")
 }
 
+#[derive(Clone)]
 struct Column {
     heading: String,
     cells: Vec<String>,
@@ -59,15 +61,36 @@ impl Column {
     }
 }
 
-fn row<'a>(
-    columns: &'a [Column],
-    cell: impl Fn(&'a Column) -> &'a str,
-    widths: &[usize],
-) -> String {
-    let cells = columns.iter().zip(widths);
-    let cells =
-        cells.map(|(column, width)| console::pad_str(cell(column), *width, Alignment::Left, None));
-    Vec::from_iter(cells).join(GAP).trim_end().to_owned()
+fn fits(columns: &[Column], width: Option<usize>) -> bool {
+    let needed: usize = columns
+        .iter()
+        .map(|column| column.width() + GAP.len())
+        .sum();
+    width.is_none_or(|width| needed - GAP.len() <= width)
+}
+
+fn grid(columns: &[Column]) -> String {
+    let mut lines = vec![String::new(); columns[0].cells.len() + 1];
+    for column in columns {
+        let width = column.width();
+        let texts = [&column.heading].into_iter().chain(&column.cells);
+        for (line, text) in lines.iter_mut().zip(texts) {
+            *line += &console::pad_str(text, width, Alignment::Left, None);
+            *line += GAP;
+        }
+    }
+    Vec::from_iter(lines.iter().map(|line| line.trim_end())).join("\n")
+}
+
+/// As many grids as it takes, each with the first column.
+fn grids(columns: &[Column], width: Option<usize>) -> String {
+    let fitting = (2..=columns.len()).rfind(|count| fits(&columns[..*count], width));
+    let (shown, rest) = columns.split_at(fitting.unwrap_or(2).min(columns.len()));
+    if rest.is_empty() {
+        return grid(shown);
+    }
+    let next = [&shown[..1], rest].concat();
+    format!("{}\n\n{}", grid(shown), grids(&next, width))
 }
 
 /// Rows under a heading, with their columns aligned. Where that is wider than `width`, columns that
@@ -81,26 +104,19 @@ pub fn table<const N: usize>(
         heading: (*heading).to_owned(),
         cells: rows.iter().map(|row| row[index].clone()).collect(),
     }));
-    let needed = |columns: &[Column]| {
-        let each = columns.iter().map(|column| column.width() + GAP.len());
-        each.sum::<usize>() - GAP.len()
-    };
     let mut moved = Vec::new();
-    while width.is_some_and(|width| needed(&columns) > width)
+    while !fits(&columns, width)
         && !rows.is_empty()
         && let Some(index @ 1..) = columns.iter().rposition(Column::is_uniform)
     {
         let column = columns.remove(index);
         moved.insert(0, format!("{} {}", column.heading, column.cells[0]));
     }
-    let widths: Vec<usize> = columns.iter().map(Column::width).collect();
-    let mut lines = vec![row(&columns, |column| &column.heading, &widths)];
-    lines
-        .extend((0..rows.len()).map(|index| row(&columns, |column| &column.cells[index], &widths)));
+    let mut parts = vec![grids(&columns, width)];
     if !moved.is_empty() {
-        lines.push(wrap(&format!("On every host: {}", moved.join(", ")), width));
+        parts.push(wrap(&format!("On every host: {}", moved.join(", ")), width));
     }
-    lines.join("\n")
+    parts.join("\n")
 }
 
 #[cfg(test)]
@@ -113,6 +129,7 @@ mod tests {
         assert_eq!(wrap(text, None), text);
         let narrow = "error: see\n  --skip-preflight and\n  /var/lib/muster/before-upgrade.tar.gz\n    | one two three four\n    |   five six\n  next:  mend the cause\n         and apply again";
         assert_eq!(wrap(text, Some(24)), narrow);
+        assert_eq!(wrap("on h1 (10.0.0.1)", Some(15)), "on\n  h1 (10.0.0.1)");
     }
 
     #[test]
@@ -124,6 +141,11 @@ mod tests {
         assert_eq!(
             show(Some(26)),
             "HOST  VERSION  STATE\na     v1.34.3  up\nb     v1.34.3  down\nOn every host: CERTS 9d"
+        );
+        let rows = [["a", "v1.34.3", "up"], ["b", "-", "down"]].map(|row| row.map(str::to_owned));
+        assert_eq!(
+            table(["HOST", "VERSION", "STATE"], &rows, Some(19)),
+            "HOST  VERSION\na     v1.34.3\nb     -\n\nHOST  STATE\na     up\nb     down"
         );
     }
 }
