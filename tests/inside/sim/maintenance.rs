@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::host::REBOOT_REQUIRED;
-use super::services::with_servers;
+use super::services::{strike, with_servers};
 use super::world::{Fault, faults_at_each_of, sample};
 use super::{Sim, block_on, run_case};
 use crate::config::select::Selector;
@@ -41,15 +41,7 @@ fn has_records(sim: &Sim) -> bool {
 /// Runs with a fault at one step, and again if that left work. Returns the first run's steps.
 async fn resumed(fault: Option<(usize, Fault)>) -> usize {
     let sim = patch_day().await;
-    sim.world().fault = fault;
-    let _ = sim.apply().await;
-    let steps = sim.world().steps;
-    sim.world().fault = None;
-    let is_cut = matches!(fault, Some((_, Fault::Partition)));
-    for _ in 0..if is_cut { 150 } else { 1 } {
-        sleep(Duration::from_secs(4)).await;
-        drop(sim.world());
-    }
+    let steps = strike(&sim, fault).await;
     if has_records(&sim) || sim.take_starts().len() < 3 {
         sim.apply().await.unwrap();
     }

@@ -71,6 +71,20 @@ fn ready(sim: &Sim, app: &str) -> usize {
         .count()
 }
 
+/// Applies with a fault at one step, and waits for a partition to end. Returns how many steps it took.
+pub async fn strike(sim: &Sim, fault: Option<(usize, Fault)>) -> usize {
+    sim.world().fault = fault;
+    let _ = sim.apply().await;
+    let steps = sim.world().steps;
+    sim.world().fault = None;
+    let is_cut = matches!(fault, Some((_, Fault::Partition)));
+    for _ in 0..if is_cut { 150 } else { 1 } {
+        sleep(Duration::from_secs(4)).await;
+        drop(sim.world());
+    }
+    steps
+}
+
 /// Runs with a fault at one step, and then without. Returns how many steps the first run took.
 async fn scenario(work: Work, new_pods: NewPods, fault: Option<(usize, Fault)>) -> usize {
     let mut sim = with_servers(0, 3).await;
@@ -83,15 +97,7 @@ async fn scenario(work: Work, new_pods: NewPods, fault: Option<(usize, Fault)>) 
     }
     let originals = ["one", "two"].map(|app| pod_names(&sim, app));
     ask_for(&mut sim, work);
-    sim.world().fault = fault;
-    let _ = sim.apply().await;
-    let steps = sim.world().steps;
-    sim.world().fault = None;
-    let is_cut = matches!(fault, Some((_, Fault::Partition)));
-    for _ in 0..if is_cut { 150 } else { 1 } {
-        sleep(Duration::from_secs(4)).await;
-        drop(sim.world());
-    }
+    let steps = strike(&sim, fault).await;
     let again = sim.apply().await;
     if !sim.world().has_crashed {
         assert_eq!(
