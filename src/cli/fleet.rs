@@ -43,14 +43,12 @@ pub async fn pick<'a>(driver: &'a Driver, selector: &Selector) -> Result<Vec<&'a
 
 /// For a host that has not been observed, and has given its host name.
 pub fn name(host: &Host, hostname: &str) -> HostName {
-    let stated = host.flags.kubelet_arg("--hostname-override");
-    let own = stated.or(host.hostname.as_deref()).unwrap_or(hostname);
-    host.name.called(&own.to_lowercase())
+    let own = host.stated_node_name();
+    host.name
+        .called(&own.unwrap_or_else(|| hostname.to_lowercase()))
 }
 
 /// The controllers whose history gets a run.
 pub fn recorders(cluster: &Cluster) -> Vec<HostId> {
-    let staying = cluster.controllers().filter(|host| !host.reset);
-    let serving = staying.filter(|host| cluster.serves_runs(host));
-    serving.map(|host| host.id).collect()
+    cluster.serving_controllers().map(|host| host.id).collect()
 }

@@ -47,6 +47,12 @@ impl Cluster {
         let mut controllers = self.controllers();
         host.role.is_controller() && (!host.maintenance || controllers.all(|one| one.maintenance))
     }
+
+    /// Those of them that the file does not remove.
+    pub fn serving_controllers(&self) -> impl Iterator<Item = &Host> {
+        self.controllers()
+            .filter(|host| !host.reset && self.serves_runs(host))
+    }
 }
 
 /// One entry of `spec.hosts`, by its position. Two entries may still lead to one machine.
@@ -97,6 +103,12 @@ pub struct Host {
 }
 
 impl Host {
+    /// The name that the file gives its Node, if it gives one.
+    pub fn stated_node_name(&self) -> Option<String> {
+        let by_flag = self.flags.kubelet_arg("--hostname-override");
+        Some(self.hostname.as_deref().or(by_flag)?.to_lowercase())
+    }
+
     pub fn address(&self) -> &str {
         match &self.connection {
             Connection::Ssh(login) | Connection::OpenSsh { login, .. } => &login.address,

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use self::file::Current;
 use self::issue::{Credentials, Identity};
 use super::options::Target;
-use super::{Error, Global, fleet, session};
+use super::{Error, Global, session};
 use crate::config::{Host, tree};
 use crate::event::RunError;
 use crate::exec::Driver;
@@ -56,8 +56,7 @@ struct Issuer<'a> {
 async fn find_issuer(driver: &Driver) -> Result<Issuer<'_>, RunError> {
     let mut reasons = Vec::new();
     let mut stopped = None;
-    for id in fleet::recorders(&driver.cluster) {
-        let host = &driver.cluster[id];
+    for host in driver.cluster.serving_controllers() {
         let facts =
             match observe::host(driver.machine(host.id), &InstallPaths::of(host), Vec::new()).await
             {

@@ -29,12 +29,7 @@ pub(in crate::plan) fn node_of(host: &Host, observed: &Observed) -> Option<Strin
         return Some(registered_name(host, facts));
     }
     let nodes = observed.nodes.value()?;
-    if let Some(name) = host
-        .hostname
-        .as_deref()
-        .or(host.flags.kubelet_arg("--hostname-override"))
-    {
-        let name = name.to_lowercase();
+    if let Some(name) = host.stated_node_name() {
         return nodes.contains_key(&name).then_some(name);
     }
     let found = nodes.iter().find(|(name, node)| {

@@ -151,9 +151,7 @@ impl Draft<'_> {
     fn join_token(&self, host: &Host, target: &Target) -> JoinToken {
         let cluster = self.inputs.cluster;
         // Without an external address, workers stay with the controller that made their token.
-        let staying = cluster
-            .controllers()
-            .filter(|controller| !controller.reset && cluster.serves_runs(controller));
+        let staying = cluster.serving_controllers();
         JoinToken {
             role: host.role,
             place: target.place(&target.desired.paths.token),
