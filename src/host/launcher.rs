@@ -9,8 +9,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-use super::privilege::{Password, Way};
-use super::transport::{Exit, Process, Stream, Transport};
+use super::privilege::{self, Password, Way};
+use super::transport::{self, Exit, Process, Stream, Transport};
 use super::{HostError, scripts};
 use crate::config::{Connection, Host};
 use crate::secret;
@@ -19,6 +19,8 @@ use crate::secret;
 const STARTED: &str = "--muster-started--";
 /// Only root owns /proc, and where the shell can tell, that saves starting `id`.
 const IS_ROOT: &str = "[ -O /proc ] 2>/dev/null || [ \"$(id -u)\" = 0 ] || exit 1\n";
+/// A shell's status for a program that it does not find.
+const NOT_FOUND: u32 = 127;
 /// Time for a login shell and sudo to get as far as the script.
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -31,8 +33,8 @@ pub struct Session {
 
 enum Launch {
     Started(Session),
-    /// What was said in place of starting the script.
-    Refused(String),
+    /// The exit status, and what was said in place of starting the script.
+    Refused(u32, String),
 }
 
 /// Knows how to become root on one host.
@@ -100,7 +102,10 @@ impl Launcher {
         };
         match timeout(START_TIMEOUT, session.has_started(input)).await {
             Ok(true) => Ok(Launch::Started(session)),
-            Ok(false) => Ok(Launch::Refused(complaint(&session.exit.await?))),
+            Ok(false) => {
+                let exit = session.exit.await?;
+                Ok(Launch::Refused(exit.status, complaint(&exit)))
+            }
             Err(_) => Err(HostError::TimedOut {
                 step: "starting a shell",
                 after: START_TIMEOUT,
@@ -114,7 +119,7 @@ impl Launcher {
         if way == Way::SudoWithPassword {
             let Some(password) = self.password.get().await else {
                 let why = "sudo wants a password, and there is no terminal or MUSTER_SUDO_PASSWORD";
-                return Ok(Launch::Refused(why.to_owned()));
+                return Ok(Launch::Refused(1, why.to_owned()));
             };
             input = format!("{password}\n{input}");
         }
@@ -131,23 +136,19 @@ impl Launcher {
             mut stdin,
             exit,
             stdout: _unread,
-        } = self
-            .transport
-            .exec(&Way::SudoWithPassword.command())
-            .await?;
+        } = self.transport.exec(&privilege::password_trial()).await?;
         let _ = stdin.write_all(format!("{password}\n").as_bytes()).await;
         let _ = stdin.shutdown().await;
         drop(stdin);
         let exit = timeout(START_TIMEOUT, exit)
             .await
             .map_err(HostError::dropped)??;
-        let said = complaint(&exit);
-        match said
-            .lines()
-            .find(|line| line.contains("incorrect password") || line.contains("sudoers"))
-        {
-            Some(line) => Err(HostError::Privilege(line.to_owned())),
-            None => Ok(()),
+        match exit.status {
+            0 => Ok(()),
+            _ => Err(HostError::Privilege(format!(
+                "sudo refuses: {}",
+                transport::last_words(&exit.stderr)
+            ))),
         }
     }
 
@@ -158,12 +159,10 @@ impl Launcher {
         started: &mut Option<Session>,
     ) -> Result<Way, HostError> {
         let mut said: Vec<String> = Vec::new();
+        let mut has_sudo = false;
         for way in self.ways {
             if way == Way::SudoWithPassword {
-                if !said
-                    .iter()
-                    .any(|text| text.contains("password") || text.contains("authentication"))
-                {
+                if !has_sudo {
                     break;
                 }
                 self.check_password().await?;
@@ -173,7 +172,10 @@ impl Launcher {
                     *started = Some(session);
                     return Ok(way);
                 }
-                Launch::Refused(text) => said.extend(text.lines().next_back().map(str::to_owned)),
+                Launch::Refused(status, text) => {
+                    has_sudo |= way == Way::Sudo && status != NOT_FOUND;
+                    said.extend(text.lines().next_back().map(str::to_owned));
+                }
             }
         }
         let said = said.join("; ");
@@ -193,7 +195,7 @@ impl Launcher {
         }
         match self.launch_as_root(way, script).await? {
             Launch::Started(session) => Ok(session),
-            Launch::Refused(why) => Err(HostError::Privilege(why)),
+            Launch::Refused(_, why) => Err(HostError::Privilege(why)),
         }
     }
 
@@ -203,7 +205,7 @@ impl Launcher {
             .await?
         {
             Launch::Started(session) => Ok(session),
-            Launch::Refused(stderr) => Err(HostError::Failed {
+            Launch::Refused(_, stderr) => Err(HostError::Failed {
                 step: "starting sh",
                 status: 1,
                 stderr,

@@ -52,25 +52,44 @@ impl OpenSsh {
             "ClearAllForwardings=yes",
         ];
         options.extend(["RequestTTY=no", "RemoteCommand=none"]);
-        if settings::Settings::query(&arguments, &self.login)
-            .await?
-            .get("stricthostkeychecking")
-            == Some("ask")
-        {
+        let settings = settings::Settings::query(&arguments, &self.login).await?;
+        if settings.get("stricthostkeychecking") == Some("ask") {
             options.push("StrictHostKeyChecking=accept-new");
         }
-        let socket = self
-            .directory
-            .as_ref()
-            .map(|directory| format!("ControlPath={}/s", directory.path().display()));
-        match &socket {
-            Some(socket) => options.extend(["ControlMaster=auto", "ControlPersist=60", socket]),
-            None => options.push("ControlPath=none"),
-        }
         arguments.extend(options.iter().map(|option| format!("-o{option}")));
+        let alone = [
+            arguments.clone(),
+            vec![
+                "-oControlPath=none".to_owned(),
+                "-oControlPersist=no".to_owned(),
+            ],
+        ]
+        .concat();
+        let arguments = match &self.directory {
+            Some(directory) => {
+                let socket = format!("-oControlPath={}/s", directory.path().display());
+                arguments.extend([
+                    "-oControlMaster=auto".to_owned(),
+                    "-oControlPersist=60".to_owned(),
+                    socket,
+                ]);
+                arguments
+            }
+            None => alone.clone(),
+        };
 
         let _permit = LOGGING_IN.acquire().await;
-        let exit = self.start(&arguments, "true")?.exit.await?;
+        let has_proxy = settings
+            .get("proxyjump")
+            .or(settings.get("proxycommand"))
+            .is_some();
+        let exit = match self.start(&arguments, "true")?.exit.await {
+            // A connection that is to persist throws away what its proxy says.
+            Err(HostError::Dropped(_)) if has_proxy && arguments != alone => {
+                self.start(&alone, "true")?.exit.await?
+            }
+            exit => exit?,
+        };
         let stderr = String::from_utf8_lossy(&exit.stderr);
         for line in stderr
             .lines()
@@ -82,11 +101,11 @@ impl OpenSsh {
     }
 
     fn start(&self, arguments: &[String], command: &str) -> Result<Process, HostError> {
-        let process = transport::spawn(Command::new("ssh").args(arguments).args([
-            "--",
-            &self.login.address,
-            command,
-        ]));
+        let process = transport::spawn(
+            transport::unattended(&mut Command::new("ssh"))
+                .args(arguments)
+                .args(["--", &self.login.address, command]),
+        );
         let mut process =
             process.map_err(|e| HostError::Settings(format!("cannot run ssh: {e}")))?;
         let user = self
@@ -97,12 +116,10 @@ impl OpenSsh {
         process.exit = Box::pin(async move {
             let exit = process.exit.await?;
             let stderr = String::from_utf8_lossy(&exit.stderr);
-            let cause = stderr
-                .trim()
-                .lines()
-                .next_back()
-                .unwrap_or("ssh ended")
-                .to_owned();
+            let cause = match transport::last_words(&exit.stderr) {
+                words if words.is_empty() => "ssh ended".to_owned(),
+                words => words,
+            };
             match exit.status {
                 255 if stderr.contains("Host key verification failed") => {
                     Err(HostError::HostKey(cause))

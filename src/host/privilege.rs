@@ -4,6 +4,9 @@ use tokio::sync::OnceCell;
 
 use super::scripts::LOADER;
 
+/// `-k` makes sudo read the password every time, so the line is never left for the script.
+const SUDO_WITH_PASSWORD: &str = "sudo -S -k -p ''";
+
 /// How a command gets to run as root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
@@ -28,10 +31,14 @@ impl Way {
             Self::Direct => LOADER.to_owned(),
             Self::Sudo => format!("sudo -n {LOADER}"),
             Self::Doas => format!("doas -n {LOADER}"),
-            // `-k` makes sudo read the password every time, so the line is never left for the script.
-            Self::SudoWithPassword => format!("sudo -S -k -p '' {LOADER}"),
+            Self::SudoWithPassword => format!("{SUDO_WITH_PASSWORD} {LOADER}"),
         }
     }
+}
+
+/// A command that succeeds if the password on its input is right.
+pub fn password_trial() -> String {
+    format!("{SUDO_WITH_PASSWORD} sh -c :")
 }
 
 /// The sudo password, asked for at most once for all hosts.

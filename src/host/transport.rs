@@ -45,6 +45,24 @@ pub fn keep_tail(kept: &mut Vec<u8>, more: &[u8]) {
     kept.drain(..kept.len().saturating_sub(STDERR_LIMIT));
 }
 
+/// The end of what a program or a server has said, on one line.
+pub fn last_words(said: &[u8]) -> String {
+    let text = crate::secret::scrub(&String::from_utf8_lossy(said));
+    let mut lines: Vec<&str> = text.lines().map(str::trim).collect();
+    lines.retain(|line| line.contains(char::is_alphanumeric));
+    lines.dedup();
+    lines[lines.len().saturating_sub(5)..].join(" ")
+}
+
+/// Has every `ssh` that this starts, on any hop, take no for the answer to its questions. `BatchMode`
+/// reaches only the first, and the others could not read the terminal from their process group.
+pub fn unattended(command: &mut tokio::process::Command) -> &mut tokio::process::Command {
+    if std::env::var_os("SSH_ASKPASS_REQUIRE").is_some_and(|when| when != "never") {
+        return command;
+    }
+    command.envs([("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")])
+}
+
 /// Starts a local program, in a process group of its own so that Ctrl-C does not cut a restart short.
 pub fn spawn(command: &mut tokio::process::Command) -> std::io::Result<Process> {
     let mut child = command

@@ -144,7 +144,9 @@ fn offers(login: &Login, settings: &Settings, agent: &[AgentIdentity]) -> Vec<Of
     }
     paths.dedup();
     // ssh lists its default files only where nothing names a key.
-    let lists_defaults = paths.contains(&expand_home("~/.ssh/id_ecdsa"));
+    let lists_defaults = ["rsa", "ecdsa", "ed25519"]
+        .iter()
+        .all(|kind| paths.contains(&expand_home(&format!("~/.ssh/id_{kind}"))));
 
     let mut offers = Vec::new();
     let mut default_files = Vec::new();
@@ -243,6 +245,11 @@ async fn authenticate(
 
 async fn unlock(path: &Path) -> Result<Arc<PrivateKey>, String> {
     let name = path.display();
+    if public_half(path).is_some_and(|key| key.algorithm().as_str().starts_with("sk-")) {
+        return Err(format!(
+            "{name} is a FIDO key, which is used only through ssh-agent"
+        ));
+    }
     let text = std::fs::read_to_string(path)
         .map_err(|e| format!("{name} is not in the agent and cannot be read: {e}"))?;
     match russh::keys::decode_secret_key(&text, None) {

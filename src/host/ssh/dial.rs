@@ -1,28 +1,32 @@
 //! Making a connection: directly, through bastions or through a `ProxyCommand`.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use russh::client::{Config, Handle};
+use russh::client::{Handle, Session};
 use russh::keys::PublicKeyOrCertificate;
-use russh::{Preferred, cipher, kex};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use super::auth::Keyring;
 use super::known_hosts::{self, Trust};
+use super::proposal::{config, number_or};
 use super::settings::{NamedIn, Settings};
 use crate::config::Login;
 use crate::host::HostError;
-use crate::host::transport::{self, Stream};
+use crate::host::transport::{self, Exit, Stream};
 
 const MAX_HOPS: usize = 8;
+/// A `ProxyCommand` that has failed ends at once, or when its input does.
+const PROXY_EXIT_TIME: Duration = Duration::from_secs(2);
 
-/// Checks the server's host key during the handshake.
-pub struct Verifier(Arc<Trust>);
+/// Checks the server's host key during the handshake, and keeps its banner.
+pub struct Verifier {
+    trust: Arc<Trust>,
+    banner: Arc<OnceLock<String>>,
+}
 
 /// Why a handshake failed: the protocol did, or the host key was refused.
 pub enum DialError {
@@ -52,8 +56,14 @@ impl russh::client::Handler for Verifier {
         &mut self,
         offered: &PublicKeyOrCertificate,
     ) -> Result<bool, DialError> {
-        self.0.verify(offered).map_err(DialError::Refused)?;
+        self.trust.verify(offered).map_err(DialError::Refused)?;
         Ok(true)
+    }
+
+    async fn auth_banner(&mut self, banner: &str, _: &mut Session) -> Result<(), DialError> {
+        self.banner
+            .get_or_init(|| transport::last_words(banner.as_bytes()));
+        Ok(())
     }
 }
 
@@ -137,63 +147,6 @@ impl Default for Dialer {
     }
 }
 
-/// A numeric setting, in which 0 stands for the default.
-fn number_or(settings: &Settings, key: &str, default: u64) -> u64 {
-    match settings.get(key).map(str::parse) {
-        Some(Ok(number @ 1..)) => number,
-        _ => default,
-    }
-}
-
-fn ciphers() -> Vec<cipher::Name> {
-    let mut ciphers = vec![cipher::AES_128_GCM, cipher::AES_256_GCM];
-    for &name in Preferred::DEFAULT.cipher.iter() {
-        if name != cipher::AES_256_GCM {
-            ciphers.push(name);
-        }
-    }
-    ciphers
-}
-
-fn announces_extension(name: &str) -> bool {
-    name.starts_with("ext-info") || name.starts_with("kex-strict")
-}
-
-/// `KexAlgorithms` counts only where the hop's own `options` set it.
-fn key_exchanges(login: &Login, settings: &Settings) -> Vec<kex::Name> {
-    let mut names = Preferred::DEFAULT.kex.to_vec();
-    if login.options.contains_key("kexalgorithms")
-        && let Some(allowed) = settings.get("kexalgorithms")
-    {
-        let allowed: Vec<&str> = allowed.split(',').collect();
-        // The names that only announce an extension have to stay.
-        names.retain(|name| announces_extension(name.as_ref()) || allowed.contains(&name.as_ref()));
-    }
-    names
-}
-
-fn config(login: &Login, settings: &Settings, trust: &Trust) -> Config {
-    let key = trust.algorithms(&Preferred::DEFAULT.key);
-    let host_key_certificates = if trust.knows_an_authority() {
-        key.clone()
-    } else {
-        Vec::new()
-    };
-    let keepalive_seconds = number_or(settings, "serveraliveinterval", 5);
-    Config {
-        preferred: Preferred {
-            kex: Cow::Owned(key_exchanges(login, settings)),
-            cipher: Cow::Owned(ciphers()),
-            key: Cow::Owned(key),
-            host_key_certificates: Cow::Owned(host_key_certificates),
-            ..Preferred::DEFAULT
-        },
-        keepalive_interval: Some(Duration::from_secs(keepalive_seconds)),
-        keepalive_max: number_or(settings, "serveralivecountmax", 3) as usize,
-        ..Config::default()
-    }
-}
-
 fn unreachable(cause: impl std::fmt::Display) -> HostError {
     HostError::Unreachable(cause.to_string())
 }
@@ -218,6 +171,9 @@ struct Route<'a> {
     settings: &'a Settings,
     bastion: Option<Connection>,
     trust: Arc<Trust>,
+    banner: Arc<OnceLock<String>>,
+    /// The end of the last `ProxyCommand` that was started.
+    proxy_exit: Mutex<Option<BoxFuture<'static, Result<Exit, HostError>>>>,
 }
 
 impl Route<'_> {
@@ -234,7 +190,9 @@ impl Route<'_> {
         if let Some(command) = self.settings.get("proxycommand") {
             let command = format!("exec {}", self.settings.expand(command));
             let mut shell = tokio::process::Command::new("sh");
-            let process = transport::spawn(shell.args(["-c", &command])).map_err(unreachable)?;
+            let process = transport::spawn(transport::unattended(shell.args(["-c", &command])))
+                .map_err(unreachable)?;
+            *self.proxy_exit.lock().await = Some(process.exit);
             return Ok(Box::new(tokio::io::join(process.stdout, process.stdin)));
         }
         let stream = tokio::net::TcpStream::connect((host, port))
@@ -247,7 +205,10 @@ impl Route<'_> {
     async fn handshake(&self) -> Result<Handle<Verifier>, HostError> {
         let stream = self.open_stream().await?;
         let config = Arc::new(config(self.login, self.settings, &self.trust));
-        let verifier = Verifier(self.trust.clone());
+        let verifier = Verifier {
+            trust: self.trust.clone(),
+            banner: self.banner.clone(),
+        };
         match russh::client::connect_stream(config, stream, verifier).await {
             Ok(handle) => Ok(handle),
             Err(DialError::Refused(why)) => Err(HostError::HostKey(why)),
@@ -258,6 +219,32 @@ impl Route<'_> {
                 "during the SSH handshake: {error}"
             ))),
         }
+    }
+
+    async fn proxy_complaint(&self) -> Option<String> {
+        let exit = self.proxy_exit.lock().await.take()?;
+        let exit = timeout(PROXY_EXIT_TIME, exit).await.ok()?.ok()?;
+        Some(transport::last_words(&exit.stderr)).filter(|said| !said.is_empty())
+    }
+
+    /// The error, with what the server or the `ProxyCommand` had to say.
+    async fn explain(&self, mut error: HostError) -> HostError {
+        let said = match &error {
+            HostError::Login { .. } => None,
+            _ => self.proxy_complaint().await,
+        };
+        if let HostError::Login { cause, .. }
+        | HostError::Unreachable(cause)
+        | HostError::Dropped(cause) = &mut error
+        {
+            cause.extend(said.map(|said| format!("; the ProxyCommand says: {said}")));
+            cause.extend(
+                self.banner
+                    .get()
+                    .map(|banner| format!("; the server says: {banner}")),
+            );
+        }
+        error
     }
 
     /// A busy sshd hangs up on some of those who connect, and means them to come back.
@@ -318,14 +305,22 @@ impl Dialer {
             settings: &settings,
             bastion,
             trust: Arc::new(Trust::new(login, &settings, self.known_hosts.clone())),
+            banner: Arc::default(),
+            proxy_exit: Mutex::default(),
         };
         let _permit = if settings.get("proxycommand").is_some() {
             self.proxy_commands.acquire().await.ok()
         } else {
             None
         };
-        let mut handle = route.handshake_with_retries().await?;
-        self.keyring.log_in(&mut handle, login, &settings).await?;
-        Ok(Arc::new(handle))
+        let logging_in = async {
+            let mut handle = route.handshake_with_retries().await?;
+            self.keyring.log_in(&mut handle, login, &settings).await?;
+            Ok(Arc::new(handle))
+        };
+        match logging_in.await {
+            Err(error) => Err(route.explain(error).await),
+            connection => connection,
+        }
     }
 }

@@ -12,6 +12,7 @@ use ring::hmac;
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 
+use super::revoked;
 use super::settings::Settings;
 use crate::config::Login;
 use crate::digest::{self, Digest};
@@ -29,6 +30,8 @@ struct Record {
     marker: Marker,
     key: KeyData,
     place: String,
+    /// Whether it names the host without its port. It then vouches for a key, and rules out none.
+    is_portless: bool,
 }
 
 fn wildcard(pattern: &str, name: &str) -> bool {
@@ -103,7 +106,12 @@ fn records(text: &str, file: &Path, name: &str) -> Vec<Record> {
     for (index, line) in text.lines().enumerate() {
         if let Some((marker, key)) = parse_line(line, name) {
             let place = format!("{}:{}", file.display(), index + 1);
-            records.push(Record { marker, key, place });
+            records.push(Record {
+                marker,
+                key,
+                place,
+                is_portless: false,
+            });
         }
     }
     records
@@ -174,6 +182,7 @@ pub struct Trust {
     /// As a certificate spells it.
     principal: String,
     records: Vec<Record>,
+    revocation_list: Option<PathBuf>,
     strictness: Strictness,
     files: Arc<Files>,
     record_in: Option<PathBuf>,
@@ -208,6 +217,17 @@ impl Trust {
         for path in own.iter().chain(&global) {
             known.extend(files.with(path, |text| records(text, path, &name)));
         }
+        if name != principal {
+            let has_own_key = known.iter().any(|record| record.marker == Marker::Key);
+            for path in own.iter().chain(&global) {
+                let mut portless = files.with(path, |text| records(text, path, &principal));
+                portless.retain(|record| record.marker != Marker::Key || !has_own_key);
+                known.extend(portless.into_iter().map(|record| Record {
+                    is_portless: true,
+                    ..record
+                }));
+            }
+        }
         if let Some(pinned) = &login.host_key
             && let Ok(pinned) = PublicKey::from_openssh(pinned.trim())
         {
@@ -216,6 +236,7 @@ impl Trust {
                 marker: Marker::Key,
                 key: pinned.key_data().clone(),
                 place: "`ssh.hostKey`".to_owned(),
+                is_portless: false,
             });
             strictness = Strictness::KnownOnly;
         }
@@ -227,6 +248,9 @@ impl Trust {
             name,
             principal,
             records: known,
+            revocation_list: settings
+                .get("revokedhostkeys")
+                .and(settings.files("revokedhostkeys").pop()),
             strictness,
             files,
             record_in,
@@ -293,14 +317,26 @@ impl Trust {
                 revoked.place
             ));
         }
+        if let Some(list) = &self.revocation_list {
+            let place = format!("RevokedHostKeys {}", list.display());
+            if revoked::lists(list, offered)
+                .map_err(|error| format!("{place} cannot be read: {error}"))?
+            {
+                return Err(format!(
+                    "{name} shows {fingerprint}, which is revoked in {place}"
+                ));
+            }
+        }
         if certificate.is_some_and(|c| self.vouched_for(c))
             || self.marked(Marker::Key).any(|record| record.key == *key)
         {
             return Ok(());
         }
-        let mut expected = self.marked(Marker::Key).next();
+        let mut expected = self.marked(Marker::Key).find(|record| !record.is_portless);
         if expected.is_none() && certificate.is_some() {
-            expected = self.marked(Marker::Authority).next();
+            expected = self
+                .marked(Marker::Authority)
+                .find(|record| !record.is_portless);
         }
         match (expected, self.strictness) {
             (Some(record), Strictness::AcceptChanged) => {

@@ -3,6 +3,8 @@
 mod auth;
 mod dial;
 mod known_hosts;
+mod proposal;
+mod revoked;
 pub mod settings;
 
 use std::sync::Arc;

@@ -70,6 +70,12 @@ pub fn suite() -> Suite {
         the_ssh_program_and_localhost_work,
         any_login_shell_and_way_to_root_works,
         host_keys_are_checked_as_openssh_does,
+        entries_without_a_port_and_lists_of_revoked_keys_count,
+        a_hop_that_asks_a_question_fails_at_once,
+        a_server_with_only_nist_curves_is_reached,
+        a_fido_key_is_passed_over,
+        banners_and_a_proxy_commands_errors_are_shown,
+        sudo_may_speak_any_language,
     )
 }
 
@@ -87,6 +93,7 @@ fn set_up() -> Lab {
 fn fresh(lab: &Lab) -> Client<'_> {
     let client = Client(lab);
     client.ssh_config("");
+    client.sh("rm -f home/.ssh/known_hosts");
     for host in 1..=3 {
         client.sshd(host, "");
     }
@@ -334,4 +341,162 @@ fn host_keys_are_checked_as_openssh_does(lab: &Lab) {
         known("@cert-authority 10.77.* $ca");
         assert_eq!(client.plan("", h1(json!({}))).code == 0, accepted);
     }
+}
+
+fn entries_without_a_port_and_lists_of_revoked_keys_count(lab: &Lab) {
+    let client = fresh(lab);
+    let known = |line: &str| drop(client.sh(&format!("echo \"{line}\" >home/.ssh/known_hosts")));
+    let agrees_with_ssh = |options: Value, is_accepted: bool| {
+        let each = options.as_object().unwrap().iter();
+        let flags: String = each
+            .map(|(key, value)| format!(" -o{key}={value}"))
+            .collect();
+        let ssh = format!(
+            "ssh -i key -p 2222 -oBatchMode=yes -oUpdateHostKeys=no{flags} 10.77.0.11 true"
+        );
+        let ran = client.plan("", h1(json!({"port": 2222, "options": options})));
+        assert_eq!(
+            [ran.code == 0, lab.run(&["sh", "-c", &ssh]).code == 0],
+            [is_accepted; 2],
+            "{}",
+            ran.err
+        );
+    };
+    let strict = || json!({"StrictHostKeyChecking": "yes"});
+    client.sshd(1, "Port 2222");
+    known("10.77.0.11 $(cat hostkey1.pub)\n[10.77.0.11]:2222 $(cat other1.pub)");
+    agrees_with_ssh(strict(), false);
+    client.sh("ssh-keygen -q -s ca -h -I h1 -n 10.77.0.11 hostkey1.pub; cp hostkey1-cert.pub h1/root/etc/ssh/");
+    client.sshd(1, "Port 2222\\nHostCertificate /etc/ssh/hostkey1-cert.pub");
+    for (line, is_accepted) in [
+        ("10.77.0.11 $(cat other1.pub)", false),
+        ("@cert-authority 10.77.* $(cat ca.pub)", true),
+        ("10.77.0.11 $(cat hostkey1.pub)", true),
+    ] {
+        known(line);
+        agrees_with_ssh(strict(), is_accepted);
+    }
+    client.sh("ssh-keygen -qkf own.krl hostkey1.pub; ssh-keygen -qkf other.krl other1.pub");
+    for (list, is_accepted) in [
+        ("hostkey1.pub", false),
+        ("own.krl", false),
+        ("missing", false),
+        ("other1.pub", true),
+        ("other.krl", true),
+    ] {
+        agrees_with_ssh(json!({"RevokedHostKeys": lab.path(list)}), is_accepted);
+    }
+    // Another port may lead to another machine.
+    known("10.77.0.11 $(cat other1.pub)");
+    agrees_with_ssh(json!({"StrictHostKeyChecking": "accept-new"}), true);
+}
+
+fn a_hop_that_asks_a_question_fails_at_once(lab: &Lab) {
+    let client = fresh(lab);
+    client.ssh_config(&format!(
+        "Host 10.77.0.11\n ProxyJump 10.77.0.12\nHost *\n IdentityFile {}\n",
+        lab.path("key")
+    ));
+    lab.edit(|spec| {
+        spec["hosts"] = json!([{"role": "single", "openSSH": {"address": "10.77.0.11"}}])
+    });
+    // Only on a terminal would the hop ask whether its key is to be trusted.
+    let on_terminal = || {
+        lab.run(&[
+            "sh",
+            "-c",
+            &format!(
+                "sleep 3 | timeout 12 script -qec '{} plan' /dev/null",
+                muster_path()
+            ),
+        ])
+    };
+    let asked = on_terminal();
+    assert!(
+        asked.code == 1 && asked.out.contains("verification"),
+        "{}: {}",
+        asked.code,
+        asked.out
+    );
+    client.sh("ssh -oStrictHostKeyChecking=accept-new 10.77.0.12 true");
+    on_terminal().ok();
+}
+
+fn a_server_with_only_nist_curves_is_reached(lab: &Lab) {
+    let client = fresh(lab);
+    for curve in ["256", "384", "521"] {
+        client.sshd(
+            1,
+            &format!("KexAlgorithms ecdh-sha2-nistp{curve}\\nCiphers aes256-ctr"),
+        );
+        client.plan("", h1(json!({}))).ok();
+    }
+}
+
+/// The two files of a key that lives on a device, as `ssh-keygen -t ed25519-sk` writes them.
+fn write_fido_key(lab: &Lab) {
+    use russh::keys::ssh_key::{LineEnding, PrivateKey, private, public};
+    let public = public::SkEd25519::new(public::Ed25519PublicKey([9; 32]), "ssh:");
+    let pair =
+        private::KeypairData::SkEd25519(private::SkEd25519::new(public, 1, [7; 64]).unwrap());
+    let key = PrivateKey::new(pair, "").unwrap();
+    std::fs::write(lab.path("fido"), key.to_openssh(LineEnding::LF).unwrap()).unwrap();
+    std::fs::write(
+        lab.path("fido.pub"),
+        key.public_key().to_openssh().unwrap() + "\n",
+    )
+    .unwrap();
+}
+
+fn a_fido_key_is_passed_over(lab: &Lab) {
+    let client = fresh(lab);
+    write_fido_key(lab);
+    client.sh("chmod 600 fido; cat fido.pub >>h1/root/root/.ssh/authorized_keys");
+    client.ssh_config(&format!(
+        "IdentityFile {}\nIdentityFile {}\n",
+        lab.path("fido"),
+        lab.path("key")
+    ));
+    client.plan("", json!({"address": "10.77.0.11"})).ok();
+    client.ssh_config("");
+    client
+        .plan("", h1(json!({"keyPath": "fido"})))
+        .fails(&["FIDO key", "ssh-agent"]);
+}
+
+fn banners_and_a_proxy_commands_errors_are_shown(lab: &Lab) {
+    let client = fresh(lab);
+    lab.on(
+        1,
+        "printf 'Logins are closed\\n\\033[2Juntil noon\\n' >/etc/notice",
+    );
+    client.sshd(1, "Banner /etc/notice");
+    assert!(!client.plan("", h1(json!({}))).ok().err.contains("closed"));
+    for way in ["ssh", "openSSH"] {
+        let refused = client.plan_all("", vec![json!({way: h1(json!({"keyPath": "other1"}))})]);
+        assert!(
+            !refused
+                .fails(&["Logins are closed", "until noon"])
+                .err
+                .contains('\x1b')
+        );
+        let proxy = json!({"ProxyCommand": "sh -c 'echo the token has expired >&2; exit 1'"});
+        client
+            .plan_all("", vec![json!({way: h1(json!({"options": proxy}))})])
+            .fails(&["the token has expired"]);
+    }
+}
+
+fn sudo_may_speak_any_language(lab: &Lab) {
+    let client = fresh(lab);
+    lab.on(3, r#"echo ops:right-one | chpasswd; echo 'ops ALL=(ALL) ALL' >/etc/sudoers.d/ops
+        printf '#!/bin/sh\n/usr/bin/sudo "$@" 2>/dev/null || { echo "sudo: Kennwort fehlt" >&2; exit 1; }\n' >/usr/local/bin/sudo
+        chmod 755 /usr/local/bin/sudo"#);
+    let ssh = json!({"address": "10.77.0.13", "user": "ops", "keyPath": "key"});
+    client
+        .plan("export MUSTER_SUDO_PASSWORD=right-one", ssh.clone())
+        .ok();
+    client
+        .plan("export MUSTER_SUDO_PASSWORD=wrong-one", ssh)
+        .fails(&["sudo refuses", "Kennwort"]);
 }
