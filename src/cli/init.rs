@@ -149,28 +149,36 @@ fn scalar(text: &str) -> String {
     tree::to_yaml(&json!(text)).trim_end().replace('$', "$$")
 }
 
-fn host(entry: &Entry, role: Role, args: &Args) -> String {
-    let mut lines = vec![
-        format!("- role: {role}"),
-        "  ssh:".to_owned(),
-        format!("    address: {}", scalar(&entry.address)),
-    ];
+/// The keys of an `ssh` section.
+fn login(entry: &Entry, args: &Args) -> String {
+    let mut lines = vec![format!("address: {}", scalar(&entry.address))];
     if let Some(user) = entry.user.as_ref().or(args.user.as_ref()) {
-        lines.push(format!("    user: {}", scalar(user)));
+        lines.push(format!("user: {}", scalar(user)));
     }
     if let Some(port) = entry.port {
-        lines.push(format!("    port: {port}"));
+        lines.push(format!("port: {port}"));
     }
     if let Some(path) = entry.key_path.as_ref().or(args.key_path.as_ref()) {
-        lines.push(format!("    keyPath: {}", scalar(path)));
+        lines.push(format!("keyPath: {}", scalar(path)));
     }
     if !entry.options.is_empty() {
-        lines.push("    options:".to_owned());
+        lines.push("options:".to_owned());
     }
     for (key, value) in &entry.options {
-        lines.push(format!("      {}: {}", scalar(key), scalar(value)));
+        lines.push(format!("  {}: {}", scalar(key), scalar(value)));
     }
-    indent(&lines.join("\n"), "    ")
+    if let Some(bastion) = &entry.bastion {
+        lines.push(format!("bastion:\n{}", login(bastion, args)));
+    }
+    indent(&lines.join("\n"), "  ")
+}
+
+fn host(entry: &Entry, role: Role, args: &Args) -> String {
+    let mut text = format!("ssh:\n{}", login(entry, args));
+    if let Some(address) = &entry.private_address {
+        text += &format!("\nprivateAddress: {}", scalar(address));
+    }
+    format!("    - role: {role}\n{}", indent(&text, "      "))
 }
 
 pub fn run(args: &Args) -> Result<(), Error> {

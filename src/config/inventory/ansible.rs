@@ -1,220 +1,11 @@
-//! Lists of hosts that `init` reads: plain addresses, ssh_config text and Ansible inventories.
+//! Ansible inventories, in INI or YAML.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
 
-use super::tree::{self, Body, Node};
-use crate::k0s::Role;
-
-/// One host of a list, with what the list says about reaching it.
-#[derive(Default)]
-pub struct Entry {
-    pub address: String,
-    pub user: Option<String>,
-    pub port: Option<u16>,
-    pub key_path: Option<String>,
-    pub options: BTreeMap<String, String>,
-    /// What its name or its groups suggest.
-    pub role: Option<Role>,
-}
-
-fn port(text: &str) -> Result<u16, String> {
-    text.parse().map_err(|_| format!("`{text}` is not a port"))
-}
-
-/// Reads `[user@]address[:port]`.
-pub fn address(text: &str) -> Result<Entry, String> {
-    let mut entry = Entry::default();
-    let mut rest = text;
-    if let Some((user, place)) = rest.rsplit_once('@') {
-        entry.user = Some(user.to_owned());
-        rest = place;
-    }
-    if let Some((address, number)) = rest.rsplit_once(':')
-        && (!address.contains(':') || address.ends_with(']'))
-    {
-        entry.port = Some(port(number)?);
-        rest = address;
-    }
-    entry.address = rest.trim_matches(['[', ']']).to_owned();
-    Ok(entry)
-}
-
-/// The lines that say something, with their numbers.
-fn lines(text: &str) -> Vec<(usize, &str)> {
-    let mut lines = Vec::new();
-    for (index, line) in text.lines().enumerate() {
-        let line = line.split(" #").next().unwrap_or(line).trim();
-        if !line.is_empty() && !line.starts_with(['#', ';']) {
-            lines.push((index + 1, line));
-        }
-    }
-    lines
-}
-
-/// Reads addresses that white space separates.
-pub fn addresses(text: &str) -> Result<Vec<Entry>, String> {
-    let mut entries = Vec::new();
-    for (_, line) in lines(text) {
-        for word in line.split_whitespace() {
-            entries.push(address(word)?);
-        }
-    }
-    Ok(entries)
-}
-
-fn mentions(names: &[&str], words: &[&str]) -> bool {
-    names.iter().any(|name| {
-        let name = name.to_lowercase();
-        words.iter().any(|word| name.contains(word))
-    })
-}
-
-fn suggested_role(names: &[&str]) -> Option<Role> {
-    let controller = mentions(names, &["control", "master"]);
-    let worker = mentions(names, &["worker", "kube_node", "kube-node", "agent"]);
-    if controller && worker {
-        Some(Role::ControllerWorker)
-    } else if controller {
-        Some(Role::Controller)
-    } else if worker {
-        Some(Role::Worker)
-    } else {
-        None
-    }
-}
-
-/// The ssh_config settings that become a host's `ssh.options`.
-const CARRIED: [&str; 7] = [
-    "StrictHostKeyChecking",
-    "UserKnownHostsFile",
-    "IdentitiesOnly",
-    "ProxyJump",
-    "ProxyCommand",
-    "HostKeyAlias",
-    "CertificateFile",
-];
-
-/// A `Host` line of ssh_config, and the settings under it.
-struct HostBlock<'a> {
-    patterns: Vec<&'a str>,
-    /// By lower-case name, each with the first value that the block gives it.
-    settings: BTreeMap<String, &'a str>,
-}
-
-fn glob_matches(pattern: &str, name: &str) -> bool {
-    glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(name))
-}
-
-impl<'a> HostBlock<'a> {
-    fn new(patterns: &'a str) -> Self {
-        Self {
-            patterns: patterns.split_whitespace().collect(),
-            settings: BTreeMap::new(),
-        }
-    }
-
-    /// The first pattern that names one host.
-    fn alias(&self) -> Option<&'a str> {
-        self.patterns
-            .iter()
-            .copied()
-            .find(|pattern| !pattern.contains(['*', '?', '!']))
-    }
-
-    fn applies_to(&self, alias: &str) -> bool {
-        let mut negated = self
-            .patterns
-            .iter()
-            .filter_map(|pattern| pattern.strip_prefix('!'));
-        if negated.any(|pattern| glob_matches(pattern, alias)) {
-            return false;
-        }
-        self.patterns
-            .iter()
-            .any(|pattern| glob_matches(pattern, alias))
-    }
-}
-
-fn unquote(value: &str) -> &str {
-    let inside = value
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'));
-    inside.unwrap_or(value)
-}
-
-fn host_blocks(text: &str) -> Result<Vec<HostBlock<'_>>, String> {
-    let mut blocks = Vec::new();
-    let mut block = HostBlock::new("*");
-    for (number, line) in lines(text) {
-        let Some((key, value)) = line.split_once([' ', '\t', '=']) else {
-            return Err(format!("line {number} has no value"));
-        };
-        let value = value.trim_start_matches([' ', '\t', '=']);
-        match key.to_lowercase().as_str() {
-            "host" => {
-                blocks.push(block);
-                block = HostBlock::new(value);
-            }
-            "match" | "include" => {
-                return Err(format!(
-                    "line {number}: `{key}` cannot be followed here; give the aliases as addresses, and ssh resolves them"
-                ));
-            }
-            key => {
-                block
-                    .settings
-                    .entry(key.to_owned())
-                    .or_insert(unquote(value));
-            }
-        }
-    }
-    blocks.push(block);
-    Ok(blocks)
-}
-
-/// As in ssh, the first value wins.
-fn setting(blocks: &[&HostBlock], key: &str) -> Option<String> {
-    let key = key.to_lowercase();
-    let value = blocks.iter().find_map(|block| block.settings.get(&key))?;
-    Some((*value).to_owned())
-}
-
-fn ssh_config_entry(alias: &str, all: &[HostBlock]) -> Result<Entry, String> {
-    let blocks: Vec<&HostBlock> = all.iter().filter(|block| block.applies_to(alias)).collect();
-    let address = match setting(&blocks, "HostName") {
-        Some(address) => address.replace("%h", alias),
-        None => alias.to_owned(),
-    };
-    let mut options = BTreeMap::new();
-    for key in CARRIED {
-        if let Some(value) = setting(&blocks, key) {
-            options.insert(key.to_owned(), value);
-        }
-    }
-    Ok(Entry {
-        address,
-        user: setting(&blocks, "User"),
-        port: setting(&blocks, "Port").as_deref().map(port).transpose()?,
-        key_path: setting(&blocks, "IdentityFile"),
-        options,
-        role: suggested_role(&[alias]),
-    })
-}
-
-/// Reads ssh_config text: one host for each `Host` line that names one.
-pub fn ssh_config(text: &str) -> Result<Vec<Entry>, String> {
-    let blocks = host_blocks(text)?;
-    let mut seen = BTreeSet::new();
-    let mut entries = Vec::new();
-    for block in &blocks {
-        if let Some(alias) = block.alias()
-            && seen.insert(alias)
-        {
-            entries.push(ssh_config_entry(alias, &blocks)?);
-        }
-    }
-    Ok(entries)
-}
+use super::members::{self, Listed};
+use super::{Entry, address, lines, port};
+use crate::config::tree::{self, Node};
 
 type Variables = BTreeMap<String, String>;
 
@@ -262,10 +53,7 @@ fn ini_variables(words: &[String]) -> Variables {
 }
 
 fn yaml_entries(node: Option<&Node>) -> &[tree::Entry] {
-    match node.map(|node| &node.body) {
-        Some(Body::Map(entries)) => entries,
-        _ => &[],
-    }
+    node.map_or(&[], Node::entries)
 }
 
 fn yaml_variables(node: Option<&Node>) -> Variables {
@@ -417,7 +205,17 @@ impl Ansible {
             entry.port = Some(port(&number)?);
         }
         entry.key_path = scopes.get("ssh_private_key_file", "private_key_file")?;
-        entry.role = suggested_role(&groups).or_else(|| suggested_role(&[host]));
+        let private = ["ip", "private_ip", "node_ip"]
+            .iter()
+            .find_map(|key| own.get(*key));
+        match private {
+            Some(text) if text.parse::<IpAddr>().is_err() => {
+                warnings.push(format!(
+                    "{host}: its `ip` is no plain address; see `privateAddress`"
+                ));
+            }
+            _ => entry.private_address = private.cloned(),
+        }
         Ok(entry)
     }
 }
@@ -440,9 +238,15 @@ pub fn ansible(text: &str, warnings: &mut Vec<String>) -> Result<Vec<Entry>, Str
     } else {
         inventory.read_ini(text)?;
     }
-    let mut entries = Vec::new();
-    for (host, variables) in &inventory.hosts {
-        entries.push(inventory.entry(host, variables, warnings)?);
+    let mut hosts = Vec::new();
+    for (name, variables) in &inventory.hosts {
+        let mut doubts = Vec::new();
+        hosts.push(Listed {
+            name,
+            groups: inventory.groups_of(name),
+            entry: inventory.entry(name, variables, &mut doubts),
+            doubts,
+        });
     }
-    Ok(entries)
+    members::pick(hosts, warnings)
 }

@@ -1,0 +1,104 @@
+//! Which hosts of an Ansible inventory are the cluster's, going by the names of their groups.
+
+use super::{Entry, suggested_role};
+use crate::k0s::Role;
+use crate::text::some_of;
+
+const DISTRIBUTIONS: [&str; 6] = ["k0s", "k3s", "k8s", "kube", "kubernetes", "rke2"];
+const BASTIONS: [&str; 6] = [
+    "bastion",
+    "bastions",
+    "jump",
+    "jumpbox",
+    "jumphost",
+    "jumphosts",
+];
+
+/// A host of the inventory. What is wrong with its entry counts only if it is used.
+pub struct Listed<'a> {
+    pub name: &'a str,
+    pub groups: Vec<&'a str>,
+    pub entry: Result<Entry, String>,
+    pub doubts: Vec<String>,
+}
+
+/// A group's name without that of a Kubernetes distribution: `server` of `k3s_server`.
+fn bare(group: &str) -> String {
+    let group = group.to_lowercase();
+    let words = group
+        .split(['_', '-'])
+        .filter(|word| !DISTRIBUTIONS.contains(word));
+    words.collect()
+}
+
+impl Listed<'_> {
+    fn is_in(&self, names: &[&str]) -> bool {
+        self.groups
+            .iter()
+            .any(|group| names.contains(&bare(group).as_str()))
+    }
+
+    /// `servers` and `nodes` say little by themselves, and count where `has_sides`.
+    fn role(&self, has_sides: bool) -> Option<Role> {
+        let mut names = self.groups.clone();
+        if has_sides && self.is_in(&["server", "servers"]) {
+            names.push("controller");
+        }
+        if has_sides
+            && self.is_in(&["node", "nodes"])
+            && !suggested_role(&names).is_some_and(Role::is_controller)
+        {
+            names.push("worker");
+        }
+        suggested_role(&names).or_else(|| suggested_role(&[self.name]))
+    }
+
+    fn is_bastion(&self) -> bool {
+        let is_called_so = BASTIONS.contains(&bare(self.name).as_str()) || self.is_in(&BASTIONS);
+        is_called_so && suggested_role(&self.groups).is_none()
+    }
+
+    fn into_entry(mut self, warnings: &mut Vec<String>) -> Result<Entry, String> {
+        warnings.append(&mut self.doubts);
+        self.entry
+    }
+}
+
+pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<Entry>, String> {
+    let mut bastions = hosts
+        .extract_if(.., |host| host.is_bastion())
+        .collect::<Vec<Listed>>()
+        .into_iter();
+    let bastion = bastions
+        .next()
+        .map(|host| host.into_entry(warnings))
+        .transpose()?;
+    let roles: Vec<Role> = hosts.iter().filter_map(|host| host.role(true)).collect();
+    let has_sides =
+        roles.iter().any(|role| role.is_controller()) && roles.iter().any(|role| role.runs_pods());
+    // `k8s_cluster`, or a distribution's name alone.
+    let is_in_cluster = |host: &Listed| host.is_in(&["cluster", ""]);
+    let names_cluster = hosts.iter().any(is_in_cluster);
+    let mut left_out: Vec<&str> = bastions.map(|host| host.name).collect();
+    let mut entries = Vec::new();
+    for host in hosts {
+        let role = host.role(has_sides || is_in_cluster(&host));
+        let is_grouped = host.groups.iter().any(|group| *group != "ungrouped");
+        if role.is_none() && is_grouped && !is_in_cluster(&host) && (has_sides || names_cluster) {
+            left_out.push(host.name);
+            continue;
+        }
+        entries.push(Entry {
+            role,
+            bastion: bastion.clone().map(Box::new),
+            ..host.into_entry(warnings)?
+        });
+    }
+    if !left_out.is_empty() {
+        warnings.push(format!(
+            "left out, as in no group of the cluster's: {}",
+            some_of(left_out, 20)
+        ));
+    }
+    Ok(entries)
+}
