@@ -56,6 +56,11 @@ pub const API: Policy = Policy {
     patience: Duration::from_secs(15),
     pause: Duration::from_millis(250),
 };
+/// For a server or a proxy that fails for a moment.
+pub const DOWNLOAD: Policy = Policy {
+    patience: Duration::from_secs(5),
+    pause: Duration::from_secs(2),
+};
 /// For an edit that someone else's got in ahead of.
 pub const CONFLICT: Policy = Policy {
     patience: Duration::from_secs(30),

@@ -6,6 +6,7 @@ mod completion;
 mod config;
 mod error;
 mod exec;
+mod fetch;
 mod fleet;
 mod help;
 mod history;
@@ -80,9 +81,12 @@ enum Command {
     /// Check the file, offline
     #[command(after_help = "Example:\n  muster validate --k0s-version v1.34.3+k0s.0")]
     Validate(validate::Args),
-    /// Write each host's unit and environment files, offline
+    /// Write each host's files, or the file for k0sctl, offline
     #[command(after_help = "Example:\n  muster render --out rendered")]
     Render(render::Args),
+    /// Download k0s and its images, for a site without internet
+    #[command(after_help = "Example:\n  muster fetch --arch amd64,arm64")]
+    Fetch(fetch::Args),
     /// Show each host's health, version, drift, certificate expiry and pending reboot
     #[command(after_help = "Example:\n  muster status -o json")]
     Status(status::Args),
@@ -144,6 +148,7 @@ async fn run(command: Command, global: &Global) -> Result<ExitCode, Error> {
         Command::Apply(args) => apply::run(args, global).await,
         Command::Validate(args) => validate::run(&args),
         Command::Render(args) => render::run(&args),
+        Command::Fetch(args) => fetch::run(&args).await,
         Command::Status(args) => status::run(args, global).await,
         Command::Restart(args) => restart::run(args, global).await,
         Command::Exec(args) => exec::run(args, global).await,
@@ -159,7 +164,7 @@ async fn run(command: Command, global: &Global) -> Result<ExitCode, Error> {
         Command::Version(args) => version::run(&args).await,
         Command::Completion(args) => completion::run(&args, self::command()),
         Command::Schema => {
-            report::out(format!("{:#}", crate::config::file::schema()));
+            report::out(format!("{:#}", crate::config::schema()));
             Ok(())
         }
     };

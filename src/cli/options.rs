@@ -27,9 +27,16 @@ pub struct Files {
 }
 
 impl Files {
+    pub fn context(&self) -> Context<'static> {
+        Context::from_environment(self.k0s_version.clone())
+    }
+
     pub fn load(&self) -> Result<Cluster, Error> {
-        let context = Context::from_environment(self.k0s_version.clone());
-        let loaded = config::load(&source::read_all(&self.config)?, &context)?;
+        self.load_from(&source::read_all(&self.config)?)
+    }
+
+    pub fn load_from(&self, sources: &[source::Source]) -> Result<Cluster, Error> {
+        let loaded = config::load(sources, &self.context())?;
         for warning in &loaded.warnings {
             report::err(warning);
         }
@@ -75,7 +82,7 @@ impl Target {
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Hosts {
-    /// Only these hosts: names, addresses, roles, globs or labels (tier=web); ! leaves out; may be repeated or comma-separated
+    /// Only these hosts: names, addresses, roles, groups, globs or labels (tier=web); ! leaves out; may be repeated or comma-separated
     #[arg(long, value_name = "SELECTOR", value_delimiter = ',')]
     pub hosts: Vec<String>,
 }

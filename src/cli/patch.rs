@@ -8,9 +8,9 @@ use std::path::Path;
 
 use super::options::{Format, Hosts, Rollout, Target};
 use super::{Error, Global, apply, session};
-use crate::config::patch::{self, Edit};
+use crate::config::patch::{self, Edit, Scope, effect};
 use crate::config::source::{self, Source};
-use crate::config::{self, Context, HostId, Invalid};
+use crate::config::{self, Cluster, HostId, Invalid, Loaded};
 use crate::plan::selection;
 use crate::report;
 use crate::text::some_of;
@@ -128,9 +128,9 @@ fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 
-fn edit(sources: &mut [Source], edits: &[Edit], hosts: &[usize]) -> Result<(), Invalid> {
+fn edit(sources: &mut [Source], edits: &[Edit], scope: &Scope) -> Result<(), Invalid> {
     let texts: Vec<&str> = sources.iter().map(|source| source.text.as_str()).collect();
-    let edited = patch::apply(&texts, edits, hosts)
+    let edited = patch::apply(&texts, edits, scope)
         .map_err(|(file, error)| Invalid::file(&sources[file].name, error.to_string()))?;
     for (source, text) in sources.iter_mut().zip(edited) {
         source.text = text;
@@ -150,13 +150,60 @@ async fn pick_by_live_labels(
     }
     let files = &args.target.files;
     let mut sources = source::read_all(&files.config)?;
-    edit(&mut sources, general, &[])?;
-    let context = Context::from_environment(files.k0s_version.clone());
+    edit(&mut sources, general, &Scope::default())?;
+    let context = files.context();
     let cluster = config::load(&sources, &context)?.cluster;
     session::look(cluster, global, async |session| {
         Ok(Some(session.driver.observe(&selector).await?.selected))
     })
     .await
+}
+
+/// `meant` has the edits in each host's own entry, where they win.
+fn check_effect(
+    edited: &Cluster,
+    meant: &Cluster,
+    picked: &BTreeSet<HostId>,
+    edits: &[Edit],
+) -> Result<(), Error> {
+    let (mut keeping, mut overruling) = (Vec::new(), Vec::new());
+    for host in picked.iter().map(|id| &edited[*id]) {
+        if effect::keeps_removed_flag(host, edits) {
+            keeping.push(&host.name);
+        } else if effect::overrules(host, &meant[host.id], edits) {
+            overruling.push(&host.name);
+        }
+    }
+    if !keeping.is_empty() {
+        return Err(Error::usage(format!(
+            "{} would keep the flag, which a group gives. Name that group in --hosts",
+            some_of(keeping, 4)
+        )));
+    }
+    if !overruling.is_empty() {
+        report::warning(format!(
+            "{}: its own entry, or a later group, has another value, and wins",
+            some_of(overruling, 4)
+        ));
+    }
+    Ok(())
+}
+
+/// One that the file had before is not this edit's fault, and the cluster may run with it.
+fn without_new_mistakes(after: Loaded, before: Option<&Loaded>) -> Result<Loaded, Invalid> {
+    let Some(before) = before else {
+        return Ok(after);
+    };
+    let old = &before.cluster.mistakes;
+    let all = after.cluster.mistakes.iter();
+    let new = all.filter(|mistake| !old.iter().any(|old| old.message == mistake.message));
+    match new
+        .map(|mistake| mistake.diagnostic(true))
+        .collect::<Vec<_>>()
+    {
+        errors if errors.is_empty() => Ok(after),
+        errors => Err(Invalid(errors)),
+    }
 }
 
 /// Edits the files, unless this is a dry run, and shows the difference.
@@ -169,23 +216,34 @@ fn patch_file(
     let files = &args.target.files;
     let _locks = lock(&source::read_all(&files.config)?)?;
     let original = source::read_all(&files.config)?;
-    let context = Context::from_environment(files.k0s_version.clone());
+    let context = files.context();
     let mut sources = original.clone();
     // Loading notes the secrets that the diff has to mask. The file may be invalid, if this edit mends it.
-    let _ = config::load(&sources, &context);
-    edit(&mut sources, general, &[])?;
+    let before = config::load(&sources, &context).ok();
+    edit(&mut sources, general, &Scope::default())?;
     if !of_hosts.is_empty() {
         let cluster = config::load(&sources, &context)?.cluster;
         let picked = match live {
             Some(picked) => picked,
             None => selection::select(&args.hosts.selector(), &cluster, None)?,
         };
-        let positions: Vec<usize> = picked.into_iter().map(HostId::position).collect();
-        edit(&mut sources, of_hosts, &positions)?;
+        let scope = Scope::of(&args.hosts.selector(), &picked, &cluster);
+        let mut host_by_host = sources.clone();
+        edit(&mut sources, of_hosts, &scope)?;
+        if !cluster.groups.is_empty() {
+            edit(&mut host_by_host, of_hosts, &Scope::of_hosts(scope.hosts))?;
+            let [edited, meant] = [&sources, &host_by_host].map(|all| config::load(all, &context));
+            if let (Ok(edited), Ok(meant)) = (edited, meant) {
+                check_effect(&edited.cluster, &meant.cluster, &picked, of_hosts)?;
+            }
+        }
     }
-    let loaded = config::load(&sources, &context).inspect_err(|_| {
-        report::err("The result would be invalid, so the file is left as it is.")
-    })?;
+    let loaded = config::load(&sources, &context);
+    let loaded = loaded
+        .and_then(|after| without_new_mistakes(after, before.as_ref()))
+        .inspect_err(|_| {
+            report::err("The result would be invalid, so the file is left as it is.")
+        })?;
     // An apply gives the warnings itself.
     if !args.apply || args.target.dry_run {
         for warning in &loaded.warnings {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::options::Files;
 use super::{Error, session};
-use crate::config::{Cluster, Host};
+use crate::config::patch::flat;
+use crate::config::{self, Cluster, Host, Invalid, source};
 use crate::facts::LocalFacts;
 use crate::observe::local;
 use crate::render::profile::Profiles;
@@ -18,8 +19,11 @@ pub struct Args {
     #[command(flatten)]
     files: Files,
     /// The directory to write into, with one below it for each host
-    #[arg(long, value_name = "DIR")]
-    out: PathBuf,
+    #[arg(long, value_name = "DIR", required_unless_present = "k0sctl")]
+    out: Option<PathBuf>,
+    /// Print the file as k0sctl takes it, with its groups written out on each host
+    #[arg(long, conflicts_with_all = ["out", "k0s_version"])]
+    k0sctl: bool,
 }
 
 /// The host's address, with its port where hosts share one.
@@ -48,16 +52,25 @@ fn write(root: &Path, file: &File) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn run(args: &Args) -> Result<(), Error> {
-    let cluster = args.files.load()?;
+fn is_derived(host: &Host, file: &File) -> bool {
+    host.files
+        .iter()
+        .any(|upload| upload.is_derived && upload.path == file.path)
+}
+
+fn write_hosts(cluster: &Cluster, out: &Path) -> Result<(), Error> {
+    for mistake in &cluster.mistakes {
+        report::err(mistake.diagnostic(false));
+    }
     let shared = ClusterInputs {
-        cluster: &cluster,
+        cluster,
         local: &LocalFacts {
-            files: local::describe_all(local::paths(&cluster))?,
+            files: local::describe_all(local::paths(cluster))?,
             ..LocalFacts::default()
         },
-        addresses: Addresses::new(&cluster, &Default::default()),
+        addresses: Addresses::new(cluster, &Default::default()),
         dynamic_config: cluster.dynamic_config,
+        dynamic: None,
         profiles: Profiles::default(),
         joined_controller: None,
     };
@@ -66,20 +79,61 @@ pub fn run(args: &Args) -> Result<(), Error> {
         .find(|host| !host.reset)
         .map(|host| host.id);
     for host in cluster.hosts.iter().filter(|host| !host.reset) {
-        let root = args.out.join(directory_name(&cluster, host));
+        let root = out.join(directory_name(cluster, host));
         let inputs = HostInputs {
             host,
             facts: None,
             version: cluster.version.clone(),
             is_bootstrap: bootstrap == Some(host.id),
         };
-        for file in render::host(&shared, &inputs)
-            .files
-            .iter()
-            .filter(|file| file.kind == Kind::Service)
-        {
+        for file in render::host(&shared, &inputs).files.iter().filter(|file| {
+            matches!(file.kind, Kind::Service | Kind::Config) || is_derived(host, file)
+        }) {
             write(&root, file)?;
         }
     }
     Ok(())
+}
+
+fn is_alike(a: &Host, b: &Host) -> bool {
+    let paths = |host: &Host| -> Vec<String> {
+        let own = host.files.iter().filter(|file| !file.is_derived);
+        own.map(|file| file.path.clone()).collect()
+    };
+    (a.role, &a.connection, &a.flags) == (b.role, &b.connection, &b.flags)
+        && (&a.environment, &a.hooks, paths(a)) == (&b.environment, &b.hooks, paths(b))
+}
+
+fn print_for_k0sctl(files: &Files) -> Result<(), Error> {
+    let mut sources = source::read_all(&files.config)?;
+    let cluster = files.load_from(&sources)?;
+    let texts: Vec<&str> = sources.iter().map(|source| source.text.as_str()).collect();
+    let flat = flat::for_k0sctl(&texts)
+        .map_err(|(file, error)| Invalid::file(&sources[file].name, error.to_string()))?;
+    for (source, text) in sources.iter_mut().zip(&flat.texts) {
+        source.text.clone_from(text);
+    }
+    let is_faithful = config::load(&sources, &files.context()).is_ok_and(|again| {
+        let mut pairs = cluster.hosts.iter().zip(&again.cluster.hosts);
+        pairs.all(|(before, after)| is_alike(before, after))
+    });
+    if !is_faithful {
+        return Err(Error::usage(
+            "a variable decides a host's groups, role or flags, so the groups cannot be written out; fill it in first",
+        ));
+    }
+    for key in flat.left_out {
+        report::warning(format!(
+            "`spec.{key}` is left out, as k0sctl has no such key"
+        ));
+    }
+    report::out_unmasked(&flat.texts.join("\n---\n"));
+    Ok(())
+}
+
+pub fn run(args: &Args) -> Result<(), Error> {
+    match &args.out {
+        Some(out) => write_hosts(&args.files.load()?, out),
+        None => print_for_k0sctl(&args.files),
+    }
 }

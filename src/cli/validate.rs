@@ -2,6 +2,7 @@
 
 use super::Error;
 use super::options::Files;
+use crate::config::Invalid;
 use crate::report;
 use crate::text::count;
 
@@ -13,6 +14,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Error> {
     let cluster = args.files.load()?;
+    if !cluster.mistakes.is_empty() {
+        let errors = cluster
+            .mistakes
+            .iter()
+            .map(|mistake| mistake.diagnostic(true));
+        return Err(Invalid(errors.collect()).into());
+    }
     let controllers = cluster
         .hosts
         .iter()

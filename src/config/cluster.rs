@@ -3,15 +3,19 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::diagnostic::{Findings, Place};
+use super::k0s_yaml::Layers;
 use super::source::Source;
 use super::subst::{self, NoteKind};
 use super::tree::{self, Body, Node};
-use super::{Cluster, Context, Host, HostId, file, host, options, shape};
+use super::{
+    Cluster, Context, Host, HostId, airgap, file, groups, host, mistakes, options, proxy,
+    registries, shape, unready,
+};
 use crate::digest::Digest;
-use crate::k0s::{self, Role, Version};
+use crate::k0s::{Role, Version};
 use crate::secret;
 
 const MAX_HOSTS: usize = 10_000;
@@ -35,6 +39,9 @@ fn remember_credentials(node: &Node) {
 
 impl<'a> Document<'a> {
     pub fn all_in(source: &'a Source, context: &Context, found: &mut Findings) -> Vec<Self> {
+        if unready::check_envelope(source, found) {
+            return Vec::new();
+        }
         let filled = subst::substitute(
             &source.text.replace("\r\n", "\n").replace('\r', "\n"),
             context.variable,
@@ -77,6 +84,7 @@ impl<'a> Document<'a> {
             .unwrap_or_default();
         for root in &roots {
             remember_credentials(root);
+            unready::check_values(root, found);
         }
         roots
             .into_iter()
@@ -170,37 +178,6 @@ fn manifest(node: &Node, all: &mut Vec<Value>, found: &mut Findings) {
     all.push(value);
 }
 
-fn check_k0s_config(node: &Node, found: &mut Findings) {
-    let Some(spec) = node.get("spec") else { return };
-    if let Some(sans) = spec.get("api").and_then(|api| api.get("sans"))
-        && !sans.is_null()
-        && !matches!(sans.body, Body::List(_))
-    {
-        found.warn(
-            &sans.place,
-            "`sans` should be a list; this is taken as a list of one",
-        );
-    }
-    if !spec.is_null() && !matches!(spec.body, Body::Map(_)) {
-        found.error(&spec.place, "`spec` must be a map");
-    }
-}
-
-fn k0s_config(inline: Option<&Node>, documents: &[&Node], found: &mut Findings) -> Option<Value> {
-    let mut config = json!({});
-    let inline = inline.filter(|node| matches!(node.body, Body::Map(_)));
-    for node in inline.iter().chain(documents) {
-        k0s::config::merge(&mut config, &node.to_value());
-        check_k0s_config(node, found);
-    }
-    for (path, value) in k0s::config::settings(&config) {
-        if k0s::config::is_free_form(&path) {
-            secret::remember(&value);
-        }
-    }
-    (config != json!({})).then_some(config)
-}
-
 fn check_fleet(hosts: &[(Host, &Node)], list: &Node, complete: bool, found: &mut Findings) {
     let mut seen: BTreeMap<String, &Place> = BTreeMap::new();
     for (host, node) in hosts {
@@ -264,7 +241,8 @@ pub fn build(
         }
         return None;
     };
-    let conformed = shape::conform(&document.root, &file::schema(), found);
+    let root = groups::flatten(&document.root, found);
+    let conformed = shape::conform(&root, &file::schema(), found);
     let raw = serde_json::from_value::<file::File>(conformed);
     let raw = raw
         .inspect_err(|e| found.error(&document.root.place, e.to_string()))
@@ -274,7 +252,7 @@ pub fn build(
         raw.spec.unwrap_or_default(),
     );
     let (raw_k0s, raw_hosts) = (spec.k0s.unwrap_or_default(), spec.hosts.unwrap_or_default());
-    let at = document.root.at("spec");
+    let at = root.at("spec");
     if raw_hosts.len() > MAX_HOSTS {
         found.error(
             &at.at("hosts").place,
@@ -311,6 +289,28 @@ pub fn build(
             hosts.push((host, node));
         }
     }
+    let mut raw_options = spec.options.unwrap_or_default();
+    let (directory, options_at) = (document.source.directory(), at.at("options"));
+    let raw_registries = raw_options.registries.take().unwrap_or_default();
+    let registries = registries::build(
+        raw_registries,
+        directory,
+        options_at.at("registries"),
+        found,
+    );
+    let is_airgapped = raw_options.airgap == Some(true);
+    if is_airgapped && version.is_none() {
+        found.error(
+            &options_at.at("airgap").place,
+            "`airgap` needs `spec.k0s.version`",
+        );
+    }
+    for (host, node) in &mut hosts {
+        registries::add_files(host, &registries, node, found);
+        if is_airgapped {
+            airgap::supply(host);
+        }
+    }
     check_fleet(&hosts, at.at("hosts"), hosts.len() == listed, found);
 
     let everything: Vec<Value> = documents
@@ -320,7 +320,10 @@ pub fn build(
     let flagged = hosts
         .iter()
         .any(|(host, _)| host.flags.is_on("enable-dynamic-config"));
-    Some(Cluster {
+    let layers = Layers::new(at.below(&["k0s", "config"]), &sorted.configs, found);
+    let k0s_config = layers.config();
+    let (hosts, nodes): (Vec<Host>, Vec<&Node>) = hosts.into_iter().unzip();
+    let mut cluster = Cluster {
         name: metadata
             .name
             .filter(|name| !name.is_empty())
@@ -332,21 +335,25 @@ pub fn build(
         version: version.clone(),
         prerelease: raw_k0s.version_channel.as_deref() == Some("latest"),
         dynamic_config: flagged || raw_k0s.dynamic_config == Some(true),
-        k0s_config: k0s_config(
-            at.get("k0s").and_then(|k0s| k0s.get("config")),
-            &sorted.configs,
-            found,
-        ),
-        options: options::build(
-            spec.options.unwrap_or_default(),
-            at.at("options"),
-            &mut shared.local_files,
-            found,
-        ),
-        hosts: hosts.into_iter().map(|(host, _)| host).collect(),
+        written_config: layers
+            .as_written()
+            .filter(|written| Some(written) != k0s_config.as_ref()),
+        k0s_config,
+        mistakes: Vec::new(),
+        options: options::build(raw_options, options_at, &mut shared.local_files, found),
+        hosts,
+        groups: spec.groups.unwrap_or_default().into_keys().collect(),
         manifests: sorted.manifests,
         directory: std::path::absolute(std::path::Path::new(".").join(document.source.directory()))
             .unwrap_or_default(),
         digest: Digest::of(Value::from(everything).to_string()),
-    })
+    };
+    cluster.mistakes = mistakes::find(&cluster, &nodes, &layers, found);
+    if found.has_errors() {
+        for mistake in &cluster.mistakes {
+            found.error(&mistake.place, &mistake.message);
+        }
+    }
+    proxy::check(&cluster, &nodes, found);
+    Some(cluster)
 }

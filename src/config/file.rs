@@ -46,6 +46,8 @@ section! {
 section! {
     Spec {
         pub hosts: Option<Vec<Host>>,
+        /// Host settings by name. `all` and the names of roles need not be listed by a host. Not known to k0sctl.
+        pub groups: Option<BTreeMap<String, Option<Host>>>,
         pub k0s: Option<K0s>,
         pub options: Option<Options>,
     }
@@ -55,6 +57,8 @@ section! {
     Host {
         /// `controller`, `controller+worker`, `single` or `worker`.
         pub role: Option<String>,
+        /// Names in `spec.groups`. A later one wins, and the host's own settings over all. Not known to k0sctl.
+        pub groups: Option<Vec<String>>,
         /// Connect with the built-in SSH client.
         pub ssh: Option<Ssh>,
         /// Connect with this machine's `ssh` program.
@@ -205,6 +209,23 @@ section! {
         pub rollout: Option<Rollout>,
         /// Not known to k0sctl.
         pub upgrade: Option<Upgrade>,
+        /// Download k0s and its images on this machine, and send them. Not known to k0sctl.
+        pub airgap: Option<bool>,
+        /// By the name that images have for them, or `*` for all others. Not known to k0sctl.
+        pub registries: Option<BTreeMap<String, Option<Registry>>>,
+    }
+}
+
+section! {
+    Registry {
+        /// URLs to try first, in order. A mirror's login and CA go in its own entry.
+        pub mirrors: Option<Vec<String>>,
+        pub username: Option<String>,
+        pub password: Option<String>,
+        /// Certificates in PEM, or a file of them, relative to this file.
+        pub ca: Option<String>,
+        /// Accept any certificate.
+        pub insecure_skip_verify: Option<bool>,
     }
 }
 

@@ -105,7 +105,7 @@ fn environment(
 
 fn role(raw: &file::Host, node: &Node, found: &mut Findings) -> Option<Role> {
     let name = raw.role.as_deref().unwrap_or_default();
-    let role = Role::ALL.into_iter().find(|role| role.name() == name);
+    let role = Role::named(name);
     if role.is_none() {
         let hint = did_you_mean(name, Role::ALL.map(Role::name), "");
         let message =
@@ -113,6 +113,25 @@ fn role(raw: &file::Host, node: &Node, found: &mut Findings) -> Option<Role> {
         found.error(&node.at("role").place, message);
     }
     role
+}
+
+fn check_os(raw: &file::Host, node: &Node, found: &mut Findings) {
+    const WITHOUT_SYSTEMD: [&str; 8] = [
+        "alpine",
+        "artix",
+        "chimera",
+        "devuan",
+        "openwrt",
+        "slackware",
+        "talos",
+        "void",
+    ];
+    if let Some(os) = trimmed(&raw.os)
+        && WITHOUT_SYSTEMD.contains(&os.to_lowercase().as_str())
+    {
+        let problem = format!("{os} has no systemd, and muster manages no other init system");
+        found.error(&node.at("os").place, problem);
+    }
 }
 
 /// The `k0sBinaryPath` of the entry at `node`.
@@ -169,8 +188,8 @@ pub fn build(
     let flags =
         role.map(|role| host_flags::build(&raw, role, &mut variables, node, shared.version, found));
 
-    if let Some((_, flags)) = &flags {
-        limits::check_service(flags, &variables, node, found);
+    if let Some(read) = &flags {
+        limits::check_service(&read.flags, &variables, node, found);
     }
 
     let private_address = trimmed(&raw.private_address);
@@ -212,6 +231,7 @@ pub fn build(
             "`maintenance` leaves a host alone, and `reset` removes it; keep one of the two",
         );
     }
+    check_os(&raw, node, found);
     let binary = binary(&raw, node, found);
     let download_environment = environment(
         raw.download_environment.take(),
@@ -238,7 +258,7 @@ pub fn build(
         found,
     );
 
-    let (connection, (role, flags)) = (connection?, flags?);
+    let (connection, read) = (connection?, flags?);
     let name = match &connection {
         Connection::Ssh(login) | Connection::OpenSsh { login, .. } => {
             HostName::new(&login.address, login.port)
@@ -249,11 +269,13 @@ pub fn build(
         id,
         name,
         connection,
-        role,
+        role: read.role,
+        groups: raw.groups.unwrap_or_default(),
         reset: raw.reset == Some(true),
         maintenance: raw.maintenance == Some(true),
-        flags,
+        flags: read.flags,
         environment: variables,
+        quoted_environment: read.quoted,
         download_environment,
         binary,
         install_path,

@@ -9,11 +9,34 @@ use crate::k0s::table::{self, Kind};
 use crate::k0s::{Flags, Role, Version};
 use crate::secret;
 
+/// The value of `NAME="value"` as a shell reads it. Quotes inside a quoted `item` are the value's own.
+fn unquoted(value: &str, item: &str) -> Option<String> {
+    let value = value.trim_end();
+    let is_wrapped = ['"', '\'']
+        .iter()
+        .any(|&quote| value.starts_with(quote) && value.ends_with(quote));
+    if !is_wrapped || !item.trim_end().ends_with(value) {
+        return None;
+    }
+    let [word] = <[String; 1]>::try_from(shlex::split(value)?).ok()?;
+    Some(word)
+}
+
+/// What a host's flags come to.
+pub struct Read {
+    /// A flag can change it.
+    pub role: Role,
+    pub flags: Flags,
+    /// The variables that have lost their quotes, with them.
+    pub quoted: Environment,
+}
+
 /// Collects one host's flags, and validates each against the role and the k0s version.
 struct Reader<'a> {
     role: Role,
     version: Option<&'a Version>,
     flags: Flags,
+    quoted: Environment,
     found: &'a mut Findings,
 }
 
@@ -52,6 +75,13 @@ impl Reader<'_> {
             );
             return value.to_owned();
         }
+        // No label or taint can hold a quote, so any is the shell's.
+        let plain = value.replace(['"', '\''], "");
+        let value = if matches!(name, "labels" | "taints") {
+            &plain
+        } else {
+            value
+        };
         match (name, table::kind(name)) {
             (_, Some(Kind::Path)) => {
                 return host_path(value, &format!("`--{name}`"), node, self.found);
@@ -125,7 +155,20 @@ impl Reader<'_> {
         };
         match name.as_str() {
             "env" => match value.as_deref().and_then(|value| value.split_once('=')) {
-                Some((name, value)) => add_variable(environment, name, value, node, self.found),
+                Some((name, written)) => {
+                    let value = unquoted(written, item);
+                    self.quoted.remove(name);
+                    if value.is_some() {
+                        self.quoted.insert(name.to_owned(), written.to_owned());
+                    }
+                    add_variable(
+                        environment,
+                        name,
+                        value.as_deref().unwrap_or(written),
+                        node,
+                        self.found,
+                    );
+                }
                 None => self.found.error(&node.place, "`--env` takes NAME=value"),
             },
             // These steer `k0s install`, whose work muster does itself.
@@ -139,7 +182,6 @@ impl Reader<'_> {
     }
 }
 
-/// Returns the role as well, since a flag can change it.
 pub fn build(
     raw: &file::Host,
     role: Role,
@@ -147,11 +189,12 @@ pub fn build(
     node: &Node,
     version: Option<&Version>,
     found: &mut Findings,
-) -> (Role, Flags) {
+) -> Read {
     let mut reader = Reader {
         role,
         version,
         flags: Flags::default(),
+        quoted: Environment::new(),
         found,
     };
     for (key, name, value) in [
@@ -173,6 +216,8 @@ pub fn build(
             reader.add_item(item, &mut from_flags, node.at("installFlags").item(i));
         }
     }
+    let mut quoted = reader.quoted;
+    quoted.retain(|name, _| from_flags.contains_key(name) && !environment.contains_key(name));
     // `environment` wins, as the drop-in that k0sctl writes does over the unit.
     from_flags.append(environment);
     *environment = from_flags;
@@ -199,7 +244,11 @@ pub fn build(
         );
     }
     remember_secrets(&flags, version);
-    (actual, flags)
+    Read {
+        role: actual,
+        flags,
+        quoted,
+    }
 }
 
 fn remember_secrets(flags: &Flags, version: Option<&Version>) {

@@ -1,28 +1,35 @@
 //! From `k0sctl.yaml` to a validated [`Cluster`].
 //!
 //! Text is decoded (`source`), has its variables filled in (`subst`), is parsed with positions
-//! (`tree`), checked against the schema of the types in `file` (`shape`), and then given meaning
+//! (`tree`), has its groups written out (`groups`), is checked against the schema of the types in `file` (`shape`), and then given meaning
 //! (`cluster`, `host`, `uploads`, `options`). Each step reports all the faults it finds.
 
+mod airgap;
 mod cluster;
 mod connection;
 mod diagnostic;
 pub mod file;
+mod groups;
 mod hooks;
 mod host;
 mod host_flags;
 mod host_name;
 pub mod inventory;
+mod k0s_yaml;
 mod limits;
+pub mod mistakes;
 mod model;
 mod options;
 pub mod patch;
 mod preflight;
+mod proxy;
+mod registries;
 pub mod select;
 mod shape;
 pub mod source;
 mod subst;
 pub mod tree;
+mod unready;
 mod uploads;
 mod via;
 
@@ -59,7 +66,7 @@ pub struct Loaded {
     pub warnings: Vec<Diagnostic>,
 }
 
-pub fn load(sources: &[Source], context: &Context) -> Result<Loaded, Invalid> {
+fn read(sources: &[Source], context: &Context) -> Result<Loaded, Invalid> {
     let mut found = diagnostic::Findings::default();
     let mut documents = Vec::new();
     for source in sources {
@@ -77,6 +84,50 @@ pub fn load(sources: &[Source], context: &Context) -> Result<Loaded, Invalid> {
         }),
         _ => Err(Invalid(found.sorted())),
     }
+}
+
+fn errors(attempt: &Result<Loaded, Invalid>) -> Vec<&str> {
+    let all = attempt
+        .as_ref()
+        .err()
+        .into_iter()
+        .flat_map(|invalid| &invalid.0);
+    all.filter(|one| one.fatal)
+        .map(|one| one.message.as_str())
+        .collect()
+}
+
+pub fn load(sources: &[Source], context: &Context) -> Result<Loaded, Invalid> {
+    let attempt = read(sources, context);
+    if attempt.is_ok() {
+        return attempt;
+    }
+    // Spaces that only look plain cause errors which say nothing of them.
+    let mut found = diagnostic::Findings::default();
+    for (position, source) in sources.iter().enumerate() {
+        let Some(plain) = unready::with_plain_spaces(source) else {
+            continue;
+        };
+        let mut retyped = sources.to_vec();
+        retyped[position] = plain;
+        if errors(&read(&retyped, context)) != errors(&attempt) {
+            unready::report_false_spaces(source, &mut found);
+        }
+    }
+    if found.has_errors() {
+        return Err(Invalid(found.sorted()));
+    }
+    attempt
+}
+
+/// The JSON Schema of the file, with k0s.yaml in it.
+pub fn schema() -> serde_json::Value {
+    let mut schema = file::schema();
+    let config = &mut schema["$defs"]["K0s"]["properties"]["config"];
+    let description = config["description"].take();
+    *config = crate::k0s::schema::json_schema();
+    config["description"] = description;
+    schema
 }
 
 #[cfg(test)]

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::mistakes::Mistake;
 use super::{HookPoint, HostName, Options};
 use crate::digest::Digest;
-use crate::k0s::{Flags, Role, Version};
+use crate::k0s::{Flags, Role, Version, schema};
 
 /// Variables by name.
 pub type Environment = BTreeMap<String, String>;
@@ -19,11 +20,16 @@ pub struct Cluster {
     pub name: String,
     pub user: String,
     pub hosts: Vec<Host>,
+    /// The names in `spec.groups`.
+    pub groups: Vec<String>,
     pub version: Option<Version>,
     pub prerelease: bool,
     pub dynamic_config: bool,
     /// k0s.yaml before each controller's additions. Without one, controllers keep what they have.
     pub k0s_config: Option<Value>,
+    /// The same with its keys as they are written, if that is in other letter case.
+    pub written_config: Option<Value>,
+    pub mistakes: Vec<Mistake>,
     pub options: Options,
     pub manifests: Vec<Value>,
     /// Changes when the content of any document does.
@@ -35,6 +41,34 @@ pub struct Cluster {
 impl Cluster {
     pub fn config(&self) -> &Value {
         self.k0s_config.as_ref().unwrap_or(&Value::Null)
+    }
+
+    pub fn schema_target(&self) -> schema::Target<'_> {
+        let mut gates = self
+            .controllers()
+            .flat_map(|host| host.flags.pairs("feature-gates"));
+        schema::Target {
+            version: self.version.as_ref(),
+            allows_ipv6_alone: gates
+                .any(|(name, value)| name == "IPv6SingleStack" && value != "false"),
+        }
+    }
+
+    /// The file as the first release read it, if that differs. Hosts may run with that reading.
+    pub fn as_first_read(&self) -> Option<Self> {
+        let has_quotes = self
+            .hosts
+            .iter()
+            .any(|host| !host.quoted_environment.is_empty());
+        if !has_quotes && self.written_config.is_none() {
+            return None;
+        }
+        let mut first = self.clone();
+        first.k0s_config = first.written_config.take().or(first.k0s_config);
+        for host in &mut first.hosts {
+            host.environment.append(&mut host.quoted_environment);
+        }
+        Some(first)
     }
 
     pub fn controllers(&self) -> impl Iterator<Item = &Host> {
@@ -84,12 +118,16 @@ pub struct Host {
     pub name: HostName,
     pub connection: Connection,
     pub role: Role,
+    /// Those that it lists.
+    pub groups: Vec<String>,
     pub reset: bool,
     /// Whether every run leaves it alone.
     pub maintenance: bool,
     /// The user's flags, and those that the host's fields stand for.
     pub flags: Flags,
     pub environment: Environment,
+    /// The variables of `--env NAME="value"`, with their quotes.
+    pub quoted_environment: Environment,
     pub download_environment: Environment,
     pub binary: Binary,
     pub install_path: Option<String>,
@@ -215,6 +253,8 @@ pub struct Upload {
     pub group: Option<String>,
     pub sha256: Option<Digest>,
     pub orphan: bool,
+    /// Whether it follows from `spec.options`, and is in no host's `files`.
+    pub is_derived: bool,
 }
 
 impl Upload {
@@ -229,6 +269,14 @@ impl Upload {
             group: None,
             sha256: None,
             orphan: false,
+            is_derived: false,
+        }
+    }
+
+    pub fn derived(path: String, content: Content) -> Self {
+        Self {
+            is_derived: true,
+            ..Self::plain(path, content)
         }
     }
 }
@@ -239,12 +287,20 @@ pub enum Content {
     Local(PathBuf),
     Inline(Arc<str>),
     Url(String),
+    /// The images of the release whose binary has this URL.
+    Bundle(String),
+    /// What points containerd to `spec.options.registries`, in the form that its version takes.
+    RegistriesDropIn,
 }
 
 impl Content {
     /// Whether each k0s version has its own.
     pub fn names_the_version(&self) -> bool {
-        matches!(self, Self::Url(url) if url.contains("%v"))
+        match self {
+            Self::Url(url) => url.contains("%v"),
+            Self::Bundle(_) => true,
+            Self::Local(_) | Self::Inline(_) | Self::RegistriesDropIn => false,
+        }
     }
 }
 

@@ -1,8 +1,8 @@
-//! `--hosts`: picking hosts by name, address, role, glob or label, and leaving some out.
+//! `--hosts`: picking hosts by name, address, role, group, glob or label, and leaving some out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Host, HostId};
+use super::{Host, HostId, groups};
 
 /// The terms of `--hosts`. Without any that adds a host, it starts from all of them.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +13,7 @@ pub struct Selector {
 
 #[derive(Clone, Debug)]
 enum Term {
-    /// A name, an address, a role or a glob, in lower case.
+    /// A name, an address, a role, a group or a glob, in lower case.
     Name(String),
     Label {
         key: String,
@@ -32,7 +32,7 @@ pub struct Traits {
 #[derive(Debug, thiserror::Error)]
 pub enum NoMatch {
     #[error(
-        "--hosts {0} matches no host; give an address, a host name, a role, a glob or a Node's label"
+        "--hosts {0} matches no host; give an address, a host name, a role, a group, a glob or a Node's label"
     )]
     Term(String),
     #[error("--hosts leaves no host to work on")]
@@ -46,8 +46,9 @@ fn all(hosts: &[Host]) -> BTreeSet<HostId> {
 }
 
 fn has_name(host: &Host, traits: &Traits, term: &str) -> bool {
-    // A glob such as `w*` is meant for names, so roles match whole.
-    if term == host.role.name() || term == host.role.command() {
+    // A glob such as `w*` is meant for names, so roles and groups match whole.
+    let is_listed = host.groups.iter().any(|name| name.to_lowercase() == term);
+    if is_listed || groups::implied_by(host.role).contains(&term) {
         return true;
     }
     let pattern = glob::Pattern::new(term).ok();
@@ -137,6 +138,21 @@ impl Selector {
 
     fn terms(&self) -> impl Iterator<Item = &Term> {
         self.included.iter().chain(&self.excluded)
+    }
+
+    /// Its terms, if they are names alone and leave nothing out.
+    pub fn plain_names(&self) -> Option<Vec<&str>> {
+        if !self.excluded.is_empty() {
+            return None;
+        }
+        if self.included.is_empty() {
+            return Some(vec![groups::ALL]);
+        }
+        let names = self.included.iter().map(|term| match term {
+            Term::Name(name) => Some(name.as_str()),
+            Term::Label { .. } => None,
+        });
+        names.collect()
     }
 
     pub fn has_labels(&self) -> bool {

@@ -14,12 +14,14 @@ const MAX_DEPTH: usize = 64;
 const MAX_NODES: usize = 2_000_000;
 
 /// A YAML value and its position in the file.
+#[derive(Clone)]
 pub struct Node {
     pub place: Place,
     pub body: Body,
 }
 
 /// What a [`Node`] holds, with aliases and merge keys resolved.
+#[derive(Clone)]
 pub enum Body {
     /// A scalar, and its text as written where it is not a string: `1.30` is not `1.3`.
     Scalar(Value, String),
@@ -28,6 +30,7 @@ pub enum Body {
 }
 
 /// One key of a map, the key's position, and its value.
+#[derive(Clone)]
 pub struct Entry {
     pub key: String,
     pub place: Place,
@@ -35,14 +38,78 @@ pub struct Entry {
 }
 
 impl Node {
+    pub fn empty_map(place: &Place) -> Self {
+        Self {
+            place: place.clone(),
+            body: Body::Map(Vec::new()),
+        }
+    }
+
+    pub fn string(text: String, place: &Place) -> Self {
+        Self {
+            place: place.clone(),
+            body: Body::Scalar(text.into(), String::new()),
+        }
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.body, Body::Map(_))
+    }
+
+    /// Empty for anything but a map.
+    pub fn entries(&self) -> &[Entry] {
+        match &self.body {
+            Body::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries().iter().map(|entry| entry.key.as_str())
+    }
+
+    /// Empty for anything but a list.
+    pub fn items(&self) -> &[Self] {
+        match &self.body {
+            Body::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    pub fn items_mut(&mut self) -> &mut [Self] {
+        match &mut self.body {
+            Body::List(items) => items,
+            _ => &mut [],
+        }
+    }
+
+    pub fn retain_items(&mut self, keep: impl Fn(&Self) -> bool) {
+        if let Body::List(items) = &mut self.body {
+            items.retain(keep);
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Self> {
-        let Body::Map(entries) = &self.body else {
+        let entry = self.entries().iter().find(|entry| entry.key == key)?;
+        Some(&entry.value)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Self> {
+        let Body::Map(entries) = &mut self.body else {
             return None;
         };
-        entries
-            .iter()
-            .find(|entry| entry.key == key)
-            .map(|entry| &entry.value)
+        let entry = entries.iter_mut().find(|entry| entry.key == key)?;
+        Some(&mut entry.value)
+    }
+
+    pub fn below(&self, path: &[&str]) -> Option<&Self> {
+        path.iter().try_fold(self, |node, key| node.get(key))
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        if let Body::Map(entries) = &mut self.body {
+            entries.retain(|entry| entry.key != key);
+        }
     }
 
     /// The child under `key`, or this node, as the best place to point to.
@@ -51,11 +118,7 @@ impl Node {
     }
 
     pub fn item(&self, index: usize) -> &Self {
-        if let Body::List(items) = &self.body {
-            items.get(index).unwrap_or(self)
-        } else {
-            self
-        }
+        self.items().get(index).unwrap_or(self)
     }
 
     pub fn is_null(&self) -> bool {

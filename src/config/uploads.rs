@@ -294,6 +294,7 @@ fn entry(
             group: given(&raw.group).map(str::to_owned),
             sha256: sha256.clone(),
             orphan: raw.delete_strategy.as_deref() == Some("orphan"),
+            is_derived: false,
         });
     }
     uploads

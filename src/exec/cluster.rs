@@ -10,7 +10,7 @@ use super::error::StepError;
 use super::kept::{self, Restorer};
 use super::maintenance;
 use super::manifests::Applier;
-use super::{daemon_sets, drain};
+use super::{daemon_sets, drain, dynamic_config};
 use crate::config::HostId;
 use crate::event::Failure;
 use crate::facts::{InstallPaths, marks};
@@ -163,7 +163,17 @@ impl Running<'_> {
                 limit,
                 completion,
             } => maintenance::close(context, hosts, *limit, completion).await?,
-            ClusterStep::StoreConfig(config) => context.api.store_cluster_config(config).await?,
+            ClusterStep::StoreConfig(config) => {
+                drop(context.api.store_cluster_config(config).await?)
+            }
+            ClusterStep::StoreSettings { settings, patience } => {
+                dynamic_config::store(context, settings, *patience).await?
+            }
+            ClusterStep::AwaitChart(change) => {
+                context
+                    .until_stopped(dynamic_config::await_chart(context, change))
+                    .await?
+            }
         }
         Ok(())
     }

@@ -35,6 +35,12 @@ pub enum StepError {
     RunsNoPods(String),
     #[error("check {number} failed: {source}")]
     Check { number: usize, source: HostError },
+    #[error(
+        "k0s refuses the new settings, so the dynamic configuration has its old ones again: {0}"
+    )]
+    NotReconciled(String),
+    #[error("the chart {name} failed. Helm: {message}")]
+    Chart { name: String, message: String },
     #[error("no controller is ready to run the checks")]
     NoChecker,
     #[error("{workload} would be interrupted, which the plan did not show: {why}")]
@@ -50,6 +56,8 @@ pub enum StepError {
          --ignore-pre-flight-checks (--skip-preflight=sysinfo)"
     )]
     Unfit(String),
+    #[error("{0}")]
+    NotCached(String),
     #[error("`k0sBinaryPath` does not print a k0s version")]
     NotK0s,
     #[error("no k0s version is known; set `spec.k0s.version`")]

@@ -9,16 +9,17 @@ use tokio::sync::{Mutex, OnceCell, Semaphore};
 use tokio::time::Instant;
 
 use super::context::Context;
+use super::download::{self, Releases};
 use super::error::StepError;
 use crate::config::HostId;
 use crate::digest::Digest;
 use crate::event::Event;
-use crate::facts::{LARGE, LocalFile};
+use crate::facts::LARGE;
 use crate::host::answer::{self, Validated};
 use crate::host::{Op, Payload, Transfer};
 use crate::k0s::release::Checksums;
 use crate::k0s::{Role, Version, table, token};
-use crate::observe::{local, releases};
+use crate::observe::releases;
 use crate::plan::{JoinToken, Stage, Staging, StepName, Validation};
 use crate::render::{File, Kind, Source};
 use crate::secret;
@@ -27,8 +28,7 @@ use crate::secret;
 pub struct Stager {
     /// One permit for each large file that may be on its way at once.
     uploads: Semaphore,
-    /// Releases in the local cache, by URL.
-    releases: Mutex<BTreeMap<String, (PathBuf, LocalFile)>>,
+    releases: Releases,
     validations: Mutex<BTreeMap<String, Arc<OnceCell<Validated>>>>,
     /// One short-lived token for all the hosts of a role, with when it was made.
     tokens: Mutex<BTreeMap<&'static str, (Instant, String)>>,
@@ -91,7 +91,7 @@ impl Stager {
     pub fn new(uploads: usize) -> Self {
         Self {
             uploads: Semaphore::new(uploads),
-            releases: Mutex::default(),
+            releases: Releases::default(),
             validations: Mutex::default(),
             tokens: Mutex::default(),
             versions: std::sync::Mutex::default(),
@@ -101,17 +101,6 @@ impl Stager {
     /// The versions of the local binaries that a host has run so far.
     pub fn versions_read(&self) -> BTreeMap<Digest, Version> {
         self.versions.lock().expect("no holder panics").clone()
-    }
-
-    async fn cached_release(&self, url: &str, version: &Version) -> Result<Content, StepError> {
-        let mut cached = self.releases.lock().await;
-        if !cached.contains_key(url) {
-            let path = releases::cached(url, version).await?;
-            let file = local::describe(&path)?;
-            cached.insert(url.to_owned(), (path, file));
-        }
-        let (path, file) = cached[url].clone();
-        Ok(Content::local(path, file.size, Some(file.digest)))
     }
 
     async fn content(
@@ -137,21 +126,18 @@ impl Stager {
         };
         context.step(host, StepName::Download, secret::url(&url));
         let environment = stage.environment.clone();
-        if file.kind == Kind::Binary {
+        if via_operator || file.kind == Kind::Binary {
             let version = stage.version.as_ref().ok_or(StepError::NoVersion)?;
             if via_operator {
-                return self.cached_release(&url, version).await;
+                let (path, cached) = self.releases.get(&url, version).await?;
+                return Ok(Content::local(path, cached.size, Some(cached.digest)));
             }
             let checksums = Checksums::beside(&url, version);
-            let list = context
-                .run(
-                    host,
-                    Op::Fetch {
-                        url: checksums.url.clone(),
-                        environment: environment.clone(),
-                    },
-                )
-                .await?;
+            let fetch = Op::Fetch {
+                url: checksums.url.clone(),
+                environment: environment.clone(),
+            };
+            let list = download::on_host(context, host, fetch).await?;
             expected = releases::published(&checksums, &String::from_utf8_lossy(&list))?;
         }
         Ok(Content {
@@ -181,7 +167,7 @@ impl Stager {
                 sent: sent.clone(),
             });
         }
-        context.run(host, Op::Stage(vec![transfer])).await?;
+        download::on_host(context, host, Op::Stage(vec![transfer])).await?;
         Ok(())
     }
 

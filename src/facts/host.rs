@@ -181,7 +181,8 @@ impl HostFacts {
     }
 
     pub fn k0s_config(&self) -> Option<Value> {
-        tree::value(self.text(&self.paths.config)?)
+        let written = tree::value(self.text(&self.paths.config)?)?;
+        Some(k0s::schema::normalised(&written))
     }
 
     pub fn storage(&self) -> k0s::config::Storage {

@@ -2,6 +2,7 @@
 
 pub mod baseline;
 pub mod certificate;
+mod chart;
 mod control_plane;
 mod deprecated;
 pub mod detached;
@@ -22,6 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+pub use chart::Chart;
 pub use control_plane::{ControlPlane, ControllerHealth, Member};
 pub use deprecated::DeprecatedApi;
 pub use health::Health;
@@ -50,6 +52,8 @@ pub struct Observed {
     pub objects: ObjectFacts,
     /// The configuration in the API, if it is dynamic.
     pub cluster_config: Known<Value>,
+    /// By name, where that configuration is dynamic and the file has any.
+    pub charts: Known<BTreeMap<String, Chart>>,
     /// Not asked for until a plan has drains.
     pub workloads: Known<Workloads>,
     /// Not asked for until a plan changes the minor version.

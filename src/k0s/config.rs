@@ -73,23 +73,12 @@ pub const API_ADDRESS: &str = "/spec/api/address";
 pub const PEER_ADDRESS: &str = "/spec/storage/etcd/peerAddress";
 pub const EXTERNAL_ADDRESS: &str = "/spec/api/externalAddress";
 pub const SANS: &str = "/spec/api/sans";
+pub const PROFILES: &str = "/spec/workerProfiles";
+pub const CHARTS: &str = "/spec/extensions/helm/charts";
 
-/// The sections that k0s reads from the file even when the configuration is dynamic.
-pub const NODE_SECTIONS: [&str; 4] = ["api", "installConfig", "network", "storage"];
-
-/// Whether a setting is one that the configuration in the API lacks, as each controller keeps it.
-pub fn stays_in_the_file(path: &str) -> bool {
-    const OWN: [&str; 7] = [
-        "spec.api",
-        "spec.storage",
-        "spec.installConfig",
-        "spec.network.serviceCIDR",
-        "spec.network.controlPlaneLoadBalancing",
-        "spec.network.clusterDomain",
-        "spec.network.primaryAddressFamily",
-    ];
-    OWN.iter().any(|own| path.starts_with(own))
-}
+/// What the stamp's mark covers where the configuration is dynamic. Stored stamps fix this list;
+/// `dynamic::is_read_at_start` says what a controller restarts for.
+const STAMPED_SECTIONS: [&str; 4] = ["api", "installConfig", "network", "storage"];
 
 /// A string setting that is present and not empty.
 pub fn text<'a>(config: &'a Value, pointer: &str) -> Option<&'a str> {
@@ -97,6 +86,14 @@ pub fn text<'a>(config: &'a Value, pointer: &str) -> Option<&'a str> {
         .pointer(pointer)?
         .as_str()
         .filter(|text| !text.is_empty())
+}
+
+/// Empty for anything but a list.
+pub fn items<'a>(config: &'a Value, pointer: &str) -> &'a [Value] {
+    match config.pointer(pointer) {
+        Some(Value::Array(items)) => items,
+        _ => &[],
+    }
 }
 
 pub fn strings<'a>(config: &'a Value, pointer: &str) -> Vec<&'a str> {
@@ -243,12 +240,20 @@ pub fn system_users(config: &Value) -> BTreeSet<String> {
         .collect()
 }
 
+/// The profiles that a worker can ask for.
+pub fn profile_names(config: &Value) -> Vec<&str> {
+    let own = items(config, PROFILES).iter();
+    own.filter_map(|profile| profile["name"].as_str())
+        .chain(["default"])
+        .collect()
+}
+
 /// The settings of one worker profile; null where the file has none.
 pub fn worker_profile<'a>(config: &'a Value, name: &str) -> &'a Value {
-    let Value::Array(profiles) = &config["spec"]["workerProfiles"] else {
-        return &Value::Null;
-    };
-    match profiles.iter().find(|profile| profile["name"] == name) {
+    match items(config, PROFILES)
+        .iter()
+        .find(|profile| profile["name"] == name)
+    {
         Some(profile) => &profile["values"],
         None => &Value::Null,
     }
@@ -293,7 +298,7 @@ pub fn meaning(
     let mut all = settings(config);
     all.retain(|path, _| !path.starts_with("spec.api.sans"));
     if dynamic {
-        all.retain(|path, _| is_in_node_section(path));
+        all.retain(|path, _| is_in_stamped_section(path));
     }
     for san in strings(config, SANS) {
         if !implied.contains(san) && san != "127.0.0.1" {
@@ -303,9 +308,9 @@ pub fn meaning(
     all
 }
 
-fn is_in_node_section(path: &str) -> bool {
+fn is_in_stamped_section(path: &str) -> bool {
     let section = path.split(['.', '[']).nth(1).unwrap_or_default();
-    NODE_SECTIONS.contains(&section)
+    STAMPED_SECTIONS.contains(&section)
 }
 
 /// Whether the setting at `path` is free-form, and so may be a secret.

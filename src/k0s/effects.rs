@@ -38,6 +38,7 @@ pub const TABLE: &[(&str, Effect)] = &[
     ("api.port", Fixed("6443")),
     ("api.rawArgs", Controllers),
     ("api.sans", Controllers),
+    ("api.tunneledNetworkingMode", Controllers),
     ("controllerManager.extraArgs", Controllers),
     ("controllerManager.rawArgs", Controllers),
     ("extensions.helm", Controllers),
@@ -86,13 +87,15 @@ pub const TABLE: &[(&str, Effect)] = &[
     ("storage.etcd.peerAddress", FixedOnHost),
     ("storage.etcd.rawArgs", Controllers),
     ("storage.kine.dataSource", FixedOnHost),
+    ("storage.kine.extraArgs", Controllers),
+    ("storage.kine.rawArgs", Controllers),
     ("storage.type", FixedOnHost),
     ("telemetry.enabled", Controllers),
     ("workerProfiles", Workers),
 ];
 
 /// Whether `path` is `key`, or beneath it.
-fn is_under(path: &str, key: &str) -> bool {
+pub fn is_under(path: &str, key: &str) -> bool {
     path.strip_prefix(key)
         .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }
@@ -124,6 +127,7 @@ fn kubelet_gates(config: &Value) -> BTreeMap<String, String> {
 
 /// The settings that reach every worker, whichever profile it has. An unknown key may, so it counts.
 pub fn worker_settings(config: &Value, dynamic: bool) -> BTreeMap<String, String> {
+    let config = &super::schema::normalised(config);
     let mut all = config::settings(config);
     all.retain(|path, _| {
         matches!(of(path), Some(Workers) | None)
@@ -132,7 +136,7 @@ pub fn worker_settings(config: &Value, dynamic: bool) -> BTreeMap<String, String
     });
     all.extend(kubelet_gates(config));
     if dynamic {
-        all.retain(|path, _| config::stays_in_the_file(path));
+        all.retain(|path, _| super::dynamic::stays_in_the_file(path));
     }
     all
 }

@@ -133,6 +133,33 @@ pub fn entries(value: &str) -> impl Iterator<Item = &str> {
         .filter(|entry| !entry.is_empty())
 }
 
+/// What separates the entries of a flag that has several.
+pub fn separator(name: &str) -> Option<&'static str> {
+    // Each `--env` is one entry, whatever it holds.
+    if name == "env" {
+        return Some("\0");
+    }
+    match table::kind(name) {
+        Some(Kind::List | Kind::Map) => Some(","),
+        Some(Kind::Args) => Some(" "),
+        _ => None,
+    }
+}
+
+/// Whether k0s heeds only the last occurrence of a flag, so that a new entry has to join that one.
+pub fn last_wins(name: &str) -> bool {
+    table::kind(name) == Some(Kind::Args) || matches!(name, "logging" | "feature-gates")
+}
+
+/// What an entry of the flag `name` gives a value to. A taint is known by its key and its effect.
+pub fn entry_key(name: &str, entry: &str) -> String {
+    let (subject, effect) = match entry.rsplit_once(':') {
+        Some(parts) if name == "taints" => parts,
+        _ => (entry, ""),
+    };
+    pair(subject).0 + effect
+}
+
 /// A path without doubled or trailing slashes and `.` steps.
 pub fn clean_path(path: &str) -> String {
     let steps: Vec<&str> = path
@@ -328,6 +355,13 @@ impl Flags {
         self.pairs("kubelet-extra-args")
             .find(|(key, _)| *key == arg)
             .map(|(_, value)| value)
+    }
+
+    /// Those of `--labels`, and those that the kubelet is given directly.
+    pub fn node_labels(&self) -> Vec<(&str, &str)> {
+        let direct = entries(self.kubelet_arg("--node-labels").unwrap_or_default());
+        let direct = direct.map(|label| label.split_once('=').unwrap_or((label, "")));
+        self.pairs("labels").chain(direct).collect()
     }
 
     pub fn set_kubelet_arg(&mut self, arg: &str, value: &str) {

@@ -1,11 +1,15 @@
 //! What we know of k0s: its versions, flags, configuration, paths, tokens and releases.
 
 pub mod config;
+pub mod dynamic;
 pub mod effects;
 pub mod flags;
+pub mod labels;
 pub mod ports;
+pub mod registries;
 pub mod release;
 pub mod requirements;
+pub mod schema;
 pub mod table;
 pub mod token;
 mod version;
@@ -52,6 +56,10 @@ impl Role {
             Self::Single => "single",
             Self::Worker => "worker",
         }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|role| role.name() == name)
     }
 
     pub fn is_controller(self) -> bool {

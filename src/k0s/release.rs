@@ -55,6 +55,22 @@ pub fn expand(url: &str, version: &Version, architecture: &str) -> String {
     parts.join("%")
 }
 
+/// The bundle of k0s's own images, which lies beside the binary that `url` names.
+pub fn bundle(url: &str, version: &Version, architecture: &str) -> String {
+    let name = if version.has(&[(36, 0)]) {
+        "k0s-airgap-bundle-%v-linux-%p.tar"
+    } else {
+        "k0s-airgap-bundle-%v-%p"
+    };
+    expand(&format!("{}/{name}", split(url).0), version, architecture)
+}
+
+/// A URL's directory and its file's name, without its query.
+pub fn split(url: &str) -> (&str, &str) {
+    let without_query = url.split('?').next().unwrap_or_default();
+    without_query.rsplit_once('/').unwrap_or_default()
+}
+
 /// The checksum list that a release, or a mirror of one, keeps beside a download.
 pub struct Checksums {
     pub url: String,
@@ -65,8 +81,7 @@ pub struct Checksums {
 
 impl Checksums {
     pub fn beside(download: &str, version: &Version) -> Self {
-        let without_query = download.split('?').next().unwrap_or_default();
-        let (directory, asset) = without_query.rsplit_once('/').unwrap_or_default();
+        let (directory, asset) = split(download);
         let official = OFFICIAL
             .split_once("%v")
             .is_some_and(|(site, _)| download.starts_with(site));
@@ -98,6 +113,25 @@ mod tests {
         let page = r#"[{"version": "head"}, {"version": "v1.34.1-rc.1+k0s.0"}, {"version": "v1.33.4+k0s.0", "aliases": []}]"#;
         assert_eq!(listed(page), Some(vec!["v1.33.4+k0s.0".parse().unwrap()]));
         assert_eq!(listed("<html>"), None);
+    }
+
+    #[test]
+    fn a_bundle_is_named_as_its_release_names_it() {
+        let of = |version: &str| {
+            bundle(
+                "https://m/%v/k0s?sig=a/b",
+                &version.parse().unwrap(),
+                "arm64",
+            )
+        };
+        assert_eq!(
+            of("1.35.7"),
+            "https://m/v1.35.7%2Bk0s.0/k0s-airgap-bundle-v1.35.7%2Bk0s.0-arm64"
+        );
+        assert_eq!(
+            of("1.36.1"),
+            "https://m/v1.36.1%2Bk0s.0/k0s-airgap-bundle-v1.36.1%2Bk0s.0-linux-arm64.tar"
+        );
     }
 
     #[test]

@@ -22,6 +22,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+pub use cluster_config::Reconciled;
 pub use error::{ApiError, found};
 pub use objects::Objects;
 pub use pods::PodEvent;

@@ -16,7 +16,11 @@ pub enum LocalError {
     #[error("{}: {source}", path.display())]
     File { path: PathBuf, source: io::Error },
     #[error("cannot download {url}: {cause}")]
-    Download { url: String, cause: String },
+    Download {
+        url: String,
+        cause: String,
+        is_transient: bool,
+    },
     #[error("{url} has the SHA-256 {actual}, and the published one is {expected}")]
     Checksum {
         url: String,

@@ -17,10 +17,11 @@ use crate::config::{Cluster, Host, HostId};
 use crate::facts::objects::{Comparison, ObjectFacts};
 use crate::facts::resources::Node;
 use crate::facts::{
-    Cause, ControlPlane, Destination, HostFacts, InstallPaths, Known, LocalFacts, Observed,
+    Cause, Chart, ControlPlane, Destination, HostFacts, InstallPaths, Known, LocalFacts, Observed,
     PreflightFacts,
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
+use crate::k0s::config::{CHARTS, items};
 use crate::kube::{Api, ApiError, Controller, Objects};
 use crate::plan::{Need, selection};
 use crate::retry;
@@ -113,6 +114,7 @@ struct ApiFacts {
     nodes: Known<BTreeMap<String, Node>>,
     objects: ObjectFacts,
     cluster_config: Known<Value>,
+    charts: Known<BTreeMap<String, Chart>>,
 }
 
 type Answers = BTreeMap<HostId, Known<HostFacts>>;
@@ -178,6 +180,14 @@ impl Observer<'_> {
         }
     }
 
+    async fn ask_charts(&self) -> Known<BTreeMap<String, Chart>> {
+        if self.cluster.dynamic_config && !items(self.cluster.config(), CHARTS).is_empty() {
+            known(self.api.charts().await.map(Some))
+        } else {
+            Known::Absent
+        }
+    }
+
     async fn ask_api(&self, controllers: &Answers) -> ApiFacts {
         for (id, answer) in controllers {
             let joined = answer.value().filter(|facts| facts.joined());
@@ -189,16 +199,18 @@ impl Observer<'_> {
         let manifests = &self.cluster.manifests;
         let control_plane = self.api.control_plane().await;
         if control_plane.has_ready_api() {
-            let (nodes, objects, cluster_config) = tokio::join!(
+            let (nodes, objects, cluster_config, charts) = tokio::join!(
                 self.api.nodes(),
                 objects::observe(self.api, manifests),
-                self.ask_cluster_config()
+                self.ask_cluster_config(),
+                self.ask_charts()
             );
             return ApiFacts {
                 control_plane,
                 nodes: known(nodes.map(Some)),
                 objects,
                 cluster_config,
+                charts,
             };
         }
         if controllers
@@ -211,6 +223,7 @@ impl Observer<'_> {
                 nodes: Known::Absent,
                 objects,
                 cluster_config: Known::Absent,
+                charts: Known::Absent,
             };
         }
         let cause = ApiError::Unavailable("no controller is ready".to_owned()).cause();
@@ -218,7 +231,8 @@ impl Observer<'_> {
             control_plane,
             nodes: Known::Unknown(cause.clone()),
             objects: ObjectFacts::unknown(manifests, &cause),
-            cluster_config: Known::Unknown(cause),
+            cluster_config: Known::Unknown(cause.clone()),
+            charts: Known::Unknown(cause),
         }
     }
 
@@ -284,6 +298,7 @@ impl Observer<'_> {
             nodes: api.nodes,
             objects: api.objects,
             cluster_config: api.cluster_config,
+            charts: api.charts,
             workloads: Known::default(),
             deprecated_apis: Known::default(),
             preflight: BTreeMap::new(),

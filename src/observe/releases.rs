@@ -10,18 +10,39 @@ use super::local::{LocalError, at, cache};
 use crate::digest::Digest;
 use crate::k0s::Version;
 use crate::k0s::release::{self, Checksums};
-use crate::{secret, text};
+use crate::{retry, secret, text};
 
 fn failed(url: &str, cause: impl Into<String>) -> LocalError {
     LocalError::Download {
         url: secret::url(url),
         cause: cause.into(),
+        is_transient: false,
     }
 }
 
 /// Names the URL in an error, without its credentials, for `map_err`.
 fn from(url: &str) -> impl Fn(reqwest::Error) -> LocalError {
-    move |error| failed(url, text::causes(&error.without_url()))
+    move |error| LocalError::Download {
+        url: secret::url(url),
+        is_transient: error.status().is_none_or(|status| status.as_u16() > 407),
+        cause: text::causes(&error.without_url()),
+    }
+}
+
+async fn with_retries<T>(
+    attempt: impl AsyncFnMut() -> Result<T, LocalError>,
+) -> Result<T, LocalError> {
+    let again = |error: &LocalError| {
+        matches!(
+            error,
+            LocalError::Download {
+                is_transient: true,
+                ..
+            }
+        )
+        .into()
+    };
+    retry::DOWNLOAD.run(attempt, again).await
 }
 
 /// `None` if the server has no such file.
@@ -41,10 +62,11 @@ async fn get(url: &str) -> Result<Option<reqwest::Response>, LocalError> {
 
 /// Empty if the server has no such file.
 pub async fn get_text(url: &str) -> Result<String, LocalError> {
-    match get(url).await? {
+    let attempt = async || match get(url).await? {
         Some(response) => response.text().await.map_err(from(url)),
         None => Ok(String::new()),
-    }
+    };
+    with_retries(attempt).await
 }
 
 pub async fn latest(prerelease: bool) -> Result<Version, LocalError> {
@@ -105,7 +127,7 @@ pub async fn cached(url: &str, version: &Version) -> Result<PathBuf, LocalError>
     let temporary = tempfile::NamedTempFile::new_in(&directory)
         .map_err(at(&directory))?
         .into_temp_path();
-    let actual = download(url, &temporary).await?;
+    let actual = with_retries(async || download(url, &temporary).await).await?;
     if let Some(expected) = expected
         && expected != actual
     {

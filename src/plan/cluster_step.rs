@@ -21,6 +21,19 @@ pub struct SaveKept {
     pub ca: Option<(HostId, String)>,
 }
 
+/// A chart whose change k0s hands to Helm.
+#[derive(Clone)]
+pub struct ChartChange {
+    pub name: String,
+    pub version: String,
+    pub values: String,
+    /// What the Chart's status says of the try before this change.
+    pub last_try: String,
+    pub timeout: Duration,
+    /// How long its tries may fail.
+    pub patience: Duration,
+}
+
 /// One thing that is done through the API, or to many hosts as one.
 #[derive(Clone)]
 pub enum ClusterStep {
@@ -70,6 +83,12 @@ pub enum ClusterStep {
         limit: usize,
     },
     StoreConfig(Value),
+    /// Lays these over the dynamic configuration. With `patience`, it waits for k0s's verdict.
+    StoreSettings {
+        settings: Value,
+        patience: Option<Duration>,
+    },
+    AwaitChart(ChartChange),
     /// Removes the records of a maintenance run, the first host's last.
     CloseMaintenance {
         hosts: Vec<HostId>,
@@ -93,14 +112,15 @@ impl ClusterStep {
             Self::AwaitReady { .. } | Self::AwaitStatus { .. } => StepName::AwaitNodes,
             Self::AwaitProfiles { .. } => StepName::AwaitProfiles,
             Self::AwaitDaemonSets(_) => StepName::AwaitDaemonSets,
-            Self::StoreConfig(_) => StepName::StoreConfig,
+            Self::StoreConfig(_) | Self::StoreSettings { .. } => StepName::StoreConfig,
+            Self::AwaitChart(_) => StepName::AwaitCharts,
             Self::CloseMaintenance { .. } => StepName::CloseMaintenance,
         }
     }
 
     /// Whether the cluster may no longer be as it was once this has begun.
     pub fn changes_cluster(&self) -> bool {
-        self.name() == StepName::Manifests
+        self.name() == StepName::Manifests || matches!(self, Self::StoreSettings { .. })
     }
 
     pub(super) fn hosts(&self) -> usize {

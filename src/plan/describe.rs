@@ -260,6 +260,12 @@ impl fmt::Display for ClusterStep {
                 )
             }
             Self::StoreConfig(_) => f.write_str("store the edited ClusterConfig"),
+            Self::StoreSettings { .. } => {
+                f.write_str("store the file's settings in the ClusterConfig")
+            }
+            Self::AwaitChart(change) => {
+                write!(f, "wait for Helm to roll out the chart {}", change.name)
+            }
         }
     }
 }

@@ -8,23 +8,32 @@ use super::{
 use crate::facts::Known;
 use crate::facts::objects::{Comparison, ObjectId};
 use crate::k0s::config as k0s_config;
+use crate::k0s::dynamic;
 use crate::k0s::effects::{self, FixedChange};
 
 /// The API takes any edit, whether or not the cluster can follow it.
 fn check_effects(old: &Value, new: &Value, notes: &mut Notes) {
     let before = k0s_config::settings(old);
     for (path, value) in k0s_config::settings(new) {
-        if k0s_config::stays_in_the_file(&path) && before.get(&path) != Some(&value) {
+        if dynamic::stays_in_the_file(&path) && before.get(&path) != Some(&value) {
             notes.refuse_all(format!("k0s reads {path} from each controller's k0s.yaml; change `spec.k0s.config` and apply"));
         }
     }
     for FixedChange { path, from, to } in effects::fixed_changes(old, new) {
-        if !k0s_config::stays_in_the_file(&path) {
+        if !dynamic::stays_in_the_file(&path) {
             notes.refuse_all(format!(
                 "{path} cannot change on a live cluster, from {from} to {to}. \
                  Change it in the file, and `muster rebuild` makes a new cluster with it"
             ));
         }
+    }
+    let after = k0s_config::settings(new);
+    let mut all = before.keys().chain(after.keys());
+    if all.any(|path| dynamic::is_in_both(path) && before.get(path) != after.get(path)) {
+        notes.warn_all(format!(
+            "the controllers also read {} from k0s.yaml; make the same change in the file",
+            dynamic::IN_BOTH.join(", ")
+        ));
     }
     let profiles = |config: &Value| config["spec"]["workerProfiles"].clone();
     if effects::worker_settings(old, false) != effects::worker_settings(new, false)
@@ -41,11 +50,8 @@ pub(super) fn plan(edit: &ConfigEdit, inputs: Inputs) -> Plan {
         Known::Is(Comparison::Differs) => {
             check_effects(&edit.current, &edit.edited, &mut plan.notes);
             let id = ObjectId::of(&edit.edited);
-            plan.objects.push(ObjectPlan {
-                id,
-                action: ObjectAction::Update,
-                why: String::new(),
-            });
+            plan.objects
+                .push(ObjectPlan::new(id, ObjectAction::Update, ""));
             let store = ClusterStep::StoreConfig(edit.edited.clone());
             plan.phases
                 .extend(Phase::on_cluster(PhaseName::StoreConfig, vec![store]));

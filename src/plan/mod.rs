@@ -10,6 +10,7 @@ pub mod drain;
 mod edit;
 mod files;
 mod hooks;
+mod mistakes;
 mod model;
 mod notes;
 pub mod ownership;
@@ -29,7 +30,7 @@ mod workload;
 
 pub use approval::Approval;
 pub use backup::ready_controller;
-pub use cluster_step::{ClusterStep, SaveKept};
+pub use cluster_step::{ChartChange, ClusterStep, SaveKept};
 pub use files::{Bundle, Change, Commit, DigestRecord, RevisionNote, StagedFile, Staging};
 pub use hooks::connect;
 pub use model::*;

@@ -190,9 +190,21 @@ pub struct ObjectPlan {
     pub action: ObjectAction,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub why: String,
+    /// What changes in the dynamic configuration.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<Reason>,
 }
 
 impl ObjectPlan {
+    pub(super) fn new(id: ObjectId, action: ObjectAction, why: impl Into<String>) -> Self {
+        Self {
+            id,
+            action,
+            why: why.into(),
+            settings: Vec::new(),
+        }
+    }
+
     pub fn is_change(&self) -> bool {
         !matches!(self.action, ObjectAction::Abandoned | ObjectAction::Keep)
     }

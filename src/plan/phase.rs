@@ -61,6 +61,8 @@ pub enum PhaseName {
     Reset,
     #[serde(rename = "store the configuration")]
     StoreConfig,
+    #[serde(rename = "wait for charts")]
+    AwaitCharts,
     #[serde(rename = "close the run")]
     CloseMaintenance,
 }

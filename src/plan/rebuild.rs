@@ -66,11 +66,7 @@ fn list_kept(observed: &Observed) -> Vec<ObjectPlan> {
         } else {
             "a kept object needs it"
         };
-        let plan = ObjectPlan {
-            id,
-            action: ObjectAction::Keep,
-            why: why.to_owned(),
-        };
+        let plan = ObjectPlan::new(id, ObjectAction::Keep, why);
         plans.insert(plan.id.key(), plan);
     }
     plans.into_values().collect()
@@ -109,6 +105,7 @@ fn after_reset(inputs: Inputs, wipes: &BTreeMap<HostId, Wipe>) -> Observed {
     observed.nodes = Known::Absent;
     observed.objects = ObjectFacts::absent(&inputs.cluster.manifests);
     observed.cluster_config = Known::Absent;
+    observed.charts = Known::Absent;
     observed
 }
 
@@ -178,6 +175,7 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
             ..Plan::empty(inputs.cluster)
         };
     }
+    super::mistakes::check(inputs, &mut notes);
     reset::name_stranded(inputs, &mut notes);
     let save = save_kept(rebuild, inputs.observed, &mut notes);
 

@@ -59,7 +59,8 @@ struct Reviewed {
     action: String,
     drain: bool,
     version: Option<String>,
-    node_changes: Vec<Value>,
+    /// Those of a Node, or of the dynamic configuration.
+    api_changes: Vec<Value>,
 }
 
 impl Reviewed {
@@ -69,7 +70,8 @@ impl Reviewed {
             action: text(&entry["action"]).to_owned(),
             drain: entry["drain"] == true,
             version: entry["version"].as_str().map(str::to_owned),
-            node_changes: on_node
+            api_changes: on_node
+                .chain(items(&entry["settings"]))
                 .map(|change| json!([change["subject"], change["to"]]))
                 .collect(),
         }
@@ -91,9 +93,9 @@ impl Reviewed {
         let is_less = later.action == "write" && !self.does_nothing();
         (is_same || is_less)
             && later
-                .node_changes
+                .api_changes
                 .iter()
-                .all(|change| self.node_changes.contains(change))
+                .all(|change| self.api_changes.contains(change))
     }
 }
 

@@ -55,6 +55,8 @@ pub enum StepName {
     SaveKept,
     #[serde(rename = "storing the configuration")]
     StoreConfig,
+    #[serde(rename = "waiting for charts")]
+    AwaitCharts,
     #[serde(rename = "closing the run")]
     CloseMaintenance,
     #[serde(rename = "planning the rest")]

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::digest::Digest;
+use crate::k0s::release;
 
 /// What a file is to k0s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +76,14 @@ impl File {
     pub fn mark(&self) -> String {
         match (&self.digest, &self.source) {
             (Some(digest), _) => digest.short().to_owned(),
+            // A release's bundle is the same from any mirror.
+            (
+                None,
+                Source::Url {
+                    url,
+                    via_operator: true,
+                },
+            ) if self.kind == Kind::Upload => Digest::of(release::split(url).1).short().to_owned(),
             (None, Source::Url { url, .. }) => Digest::of(url).short().to_owned(),
             (None, _) => String::new(),
         }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::dynamic::FOLLOWED;
 use super::revision::Revision;
 use super::{ClusterInputs, HostInputs};
 use crate::config::tree;
 use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, Storage};
 
-const HEADER: &str =
+pub(super) const HEADER: &str =
     "# Written by muster. Change k0sctl.yaml instead: an edit here is undone by the next apply.\n";
 /// Marks a file whose settings have never come from k0sctl.yaml.
 const INHERITED: &str = "# Settings: inherited";
@@ -25,6 +26,9 @@ pub struct K0sYaml {
     pub meaning: BTreeMap<String, String>,
     /// The meaning of the file that is on the host; empty if there is none, and absent if it is not YAML.
     pub on_disk: Option<BTreeMap<String, String>>,
+    /// The same two, with the settings that a dynamic configuration takes out of `meaning`.
+    pub whole: BTreeMap<String, String>,
+    pub whole_on_disk: Option<BTreeMap<String, String>>,
 }
 
 fn added_names(text: &str) -> impl Iterator<Item = &str> {
@@ -36,7 +40,7 @@ fn added_names(text: &str) -> impl Iterator<Item = &str> {
 /// A host's own settings, and whether its file says that they did not come from k0sctl.yaml.
 fn inherited(facts: &HostFacts) -> Option<(Value, bool)> {
     let text = facts.text(&facts.paths.config)?;
-    let mut config = facts.k0s_config().filter(Value::is_object)?;
+    let mut config = tree::value(text).filter(Value::is_object)?;
     let mut sans = k0s_config::strings(&config, SANS);
     sans.retain(|san| !added_names(text).any(|added| added == *san));
     let sans = json!(sans);
@@ -133,17 +137,14 @@ fn add_sans(config: &mut Value, addresses: &[String]) -> Vec<String> {
 fn meaning_on_disk(
     shared: &ClusterInputs,
     facts: Option<&HostFacts>,
+    dynamic: bool,
 ) -> Option<BTreeMap<String, String>> {
     let Some(text) = facts.and_then(|facts| facts.text(&facts.paths.config)) else {
         return Some(BTreeMap::new());
     };
     let mut implied = shared.addresses.known.clone();
     implied.extend(added_names(text).map(str::to_owned));
-    Some(k0s_config::meaning(
-        &tree::value(text)?,
-        &implied,
-        shared.dynamic_config,
-    ))
+    Some(k0s_config::meaning(&tree::value(text)?, &implied, dynamic))
 }
 
 impl K0sYaml {
@@ -159,6 +160,9 @@ impl K0sYaml {
             }
         }
         text += &shared.profiles.note();
+        if shared.dynamic.as_ref().is_some_and(|edit| edit.is_followed) {
+            text += FOLLOWED;
+        }
         for (key, default) in [
             ("apiVersion", "k0s.k0sproject.io/v1beta1"),
             ("kind", "ClusterConfig"),
@@ -187,7 +191,9 @@ impl K0sYaml {
         text += &tree::to_yaml(&value);
         Self {
             meaning: k0s_config::meaning(&value, &implied, shared.dynamic_config),
-            on_disk: meaning_on_disk(shared, inputs.facts),
+            on_disk: meaning_on_disk(shared, inputs.facts, shared.dynamic_config),
+            whole: k0s_config::meaning(&value, &implied, false),
+            whole_on_disk: meaning_on_disk(shared, inputs.facts, false),
             text,
             value,
         }

@@ -2,6 +2,7 @@
 //! same bytes.
 
 mod addresses;
+mod dynamic;
 mod file;
 mod flags;
 mod k0s_yaml;
@@ -13,6 +14,7 @@ mod service;
 use std::path::PathBuf;
 
 pub use addresses::{Addresses, first_address};
+pub use dynamic::DynamicEdit;
 pub use file::{Access, File, Kind, Source};
 pub use k0s_yaml::K0sYaml;
 use profile::Profiles;
@@ -23,7 +25,7 @@ use crate::config::{Binary, Cluster, Content, Environment, Host, Upload};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, InstallPaths, LocalFacts};
 use crate::k0s::config::Storage;
-use crate::k0s::{Flags, Role, Version, release, token};
+use crate::k0s::{Flags, Role, Version, registries, release, requirements, token};
 
 /// A version whose download URL is never fetched, for rendering before the real one is known.
 const NO_VERSION: &str = "0.0.0";
@@ -52,6 +54,7 @@ pub struct ClusterInputs<'a> {
     pub local: &'a LocalFacts,
     pub addresses: Addresses,
     pub dynamic_config: bool,
+    pub dynamic: Option<DynamicEdit>,
     pub profiles: Profiles,
     /// A joined controller, whose k0s.yaml a new one copies where the file gives none.
     pub joined_controller: Option<&'a HostFacts>,
@@ -78,13 +81,16 @@ impl<'a> HostInputs<'a> {
             .map_or("amd64", |facts| release::architecture(&facts.machine))
     }
 
-    fn url(&self, pattern: &str, via_operator: bool) -> Source {
-        let version = match &self.version {
+    fn release(&self) -> Version {
+        match &self.version {
             Some(version) => version.clone(),
             None => NO_VERSION.parse().expect("NO_VERSION is a version"),
-        };
+        }
+    }
+
+    fn url(&self, pattern: &str, via_operator: bool) -> Source {
         Source::Url {
-            url: release::expand(pattern, &version, self.architecture()),
+            url: release::expand(pattern, &self.release(), self.architecture()),
             via_operator,
         }
     }
@@ -107,6 +113,20 @@ pub fn upload(upload: &Upload, local: &LocalFacts, inputs: &HostInputs) -> File 
         Content::Inline(text) => (Source::Text(text.clone()), Some(Digest::of(&**text))),
         Content::Local(path) => local_source(path, local),
         Content::Url(url) => (inputs.url(url, false), upload.sha256.clone()),
+        Content::Bundle(site) => {
+            let url = release::bundle(site, &inputs.release(), inputs.architecture());
+            (
+                Source::Url {
+                    url,
+                    via_operator: true,
+                },
+                None,
+            )
+        }
+        Content::RegistriesDropIn => {
+            let text = registries::drop_in(requirements::has_containerd_2(&inputs.release()));
+            (Source::Text(text.as_str().into()), Some(Digest::of(&text)))
+        }
     };
     // Inline data is as likely as not a secret.
     let default_mode = if matches!(source, Source::Text(_)) {
@@ -129,7 +149,7 @@ pub fn upload(upload: &Upload, local: &LocalFacts, inputs: &HostInputs) -> File 
         source,
         digest,
         access,
-        mode_matters: upload.mode.is_some(),
+        mode_matters: upload.mode.is_some() || upload.is_derived,
     }
 }
 
@@ -186,11 +206,14 @@ fn starts_early(shared: &ClusterInputs, inputs: &HostInputs, desired: &Desired) 
     // The old profile can be withdrawn from a lone controller, if its API answers.
     let is_alone = inputs.joined().is_some() && shared.profiles.has_one_live_server;
     let version = desired.version.as_ref();
-    desired.role.runs_pods()
-        && !is_alone
-        && shared
-            .profiles
-            .may_lag(config, &desired.flags, version, shared.dynamic_config)
+    let may_lag = shared
+        .profiles
+        .may_lag(config, &desired.flags, version, shared.dynamic_config);
+    let precedes_store = shared
+        .dynamic
+        .as_ref()
+        .is_some_and(|edit| edit.is_late && !edit.is_new && edit.reaches(&desired.flags));
+    desired.role.runs_pods() && (precedes_store || (may_lag && !is_alone))
 }
 
 pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {

@@ -220,7 +220,12 @@ fn blocks(plan: &Plan) -> Vec<Block> {
         });
     }
     if !plan.objects.is_empty() {
-        let lines = capped(plan.objects.iter().map(object_line).collect());
+        let mut lines = Vec::new();
+        for object in &plan.objects {
+            lines.push(object_line(object));
+            lines.extend(object.settings.iter().map(ToString::to_string));
+        }
+        let lines = capped(lines);
         blocks.push(Block {
             heading: "objects".to_owned(),
             lines,

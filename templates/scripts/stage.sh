@@ -19,7 +19,11 @@ store() {
   if [ "$kind" = input ]; then
     cat >&6
   else
-    [ -z "$({ { content "$@" || echo failed >&7; } | cat >&6 || echo failed; } 7>&1)" ]
+    case $({ { content "$@" || echo $? >&7; } | cat >&6 || echo failed; } 7>&1) in
+      '') ;;
+      75) return 75 ;;
+      *) return 1 ;;
+    esac
   fi
 }
 
@@ -40,10 +44,12 @@ while [ $# -gt 0 ]; do
   leftover "$staged"
   rm -f "$staged"
   # The directory may be another user's, so no link is followed, and the name is looked up once.
-  if ! sum=$(set -C && exec 6>"$staged" && store "$9" "${10}" && digest </proc/self/fd/6); then
+  sum=$(set -C && exec 6>"$staged" && store "$9" "${10}" && digest </proc/self/fd/6) || {
+    status=$?
     rm -f "$staged"
-    fail "$path could not be written in full"
-  fi
+    echo "$path could not be written in full" >&2
+    exit $status
+  }
   sum=${sum%% *}
   if [ -n "$expected" ] && [ "$sum" != "$expected" ]; then
     rm -f "$staged"

@@ -1,7 +1,12 @@
 //! The offline commands, run as a user runs them, and the examples in the manual.
 
+#[path = "../corpus.rs"]
+mod corpus;
 mod edits;
+mod groups;
+mod inventories;
 mod manual;
+mod mistakes;
 mod released;
 
 use std::io::Write;

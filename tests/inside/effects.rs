@@ -1,17 +1,7 @@
 //! Holds the table of k0s.yaml's keys to k0s, to the source and to the manual.
 
 use crate::k0s::effects::{self, Effect, TABLE};
-
-fn k0s_keys() -> Vec<String> {
-    let lines = include_str!("k0s-keys.txt").lines().skip(1);
-    let sections = lines.filter_map(|line| line.split_once(' '));
-    sections
-        .flat_map(|(section, keys)| {
-            keys.split(' ')
-                .map(move |key| format!("spec.{section}.{key}"))
-        })
-        .collect()
-}
+use crate::k0s::schema;
 
 /// The keys that the source names as JSON pointers, in the modules that read k0s.yaml.
 fn keys_in_source() -> Vec<String> {
@@ -30,7 +20,7 @@ fn keys_in_source() -> Vec<String> {
 
 #[test]
 fn every_known_key_has_a_row_and_every_row_a_key() {
-    let (known, mut all) = (k0s_keys(), keys_in_source());
+    let (known, mut all) = (schema::all_settings(), keys_in_source());
     assert!(known.len() > 150 && all.len() > 5);
     all.retain(|named| {
         !known

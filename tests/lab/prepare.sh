@@ -132,6 +132,13 @@ build_payload() {
   touch "$payload/.complete"
 }
 
+fetch_registry() {
+  [[ -e $payload/tools/docker-registry ]] && return
+  bootstrap extract docker-registry trixie "$cache/registry"
+  mv "$cache/registry/usr/bin/docker-registry" "$payload/tools/"
+  rm -rf --one-file-system "$cache/registry"
+}
+
 # Labs that start together share the cache, so one at a time fills it.
 with_cache() {
   mkdir -p "$cache"
@@ -158,6 +165,7 @@ prepare() {
   build_image trixie
   build_image "$suite"
   build_payload
+  fetch_registry
   if [[ ${K0S:-} == */* ]]; then add_parts "$(dirname "$K0S")"; fi
 }
 

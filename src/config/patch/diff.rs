@@ -10,7 +10,8 @@ use crate::k0s::config::is_free_form;
 use crate::secret;
 
 /// Everything below one of these keys is the user's own data, or a command that may hold some.
-const DATA_KEYS: [&str; 6] = [
+const DATA_KEYS: [&str; 7] = [
+    ".password.",
     ".environment.",
     ".downloadEnvironment.",
     ".data.",

@@ -4,21 +4,8 @@ use serde_json::Value;
 
 use super::layout::text;
 use crate::k0s::Flags;
-use crate::k0s::flags::{FlagError, split_item};
+use crate::k0s::flags::{FlagError, last_wins, separator, split_item};
 use crate::k0s::table::{self, Kind};
-
-/// What separates the entries of a flag that has several.
-fn separator(name: &str) -> Option<&'static str> {
-    // Each `--env` is one entry, whatever it holds.
-    if name == "env" {
-        return Some("\0");
-    }
-    match table::kind(name) {
-        Some(Kind::List | Kind::Map) => Some(","),
-        Some(Kind::Args) => Some(" "),
-        _ => None,
-    }
-}
 
 /// The positions and values of the items that are the flag `name`.
 fn occurrences(items: &[Value], name: &str) -> Vec<(usize, Option<String>)> {
@@ -91,11 +78,6 @@ fn same_value(name: &str, a: Option<&str>, b: Option<&str>) -> bool {
         (Some(a), Some(b)) => a == b,
         _ => a == b,
     }
-}
-
-/// Whether k0s heeds only the last occurrence of a flag, so that a new entry has to join that one.
-fn last_wins(name: &str) -> bool {
-    table::kind(name) == Some(Kind::Args) || matches!(name, "logging" | "feature-gates")
 }
 
 pub fn add(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {

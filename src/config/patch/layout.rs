@@ -74,6 +74,15 @@ pub fn text(value: &Value) -> Option<&str> {
     value.as_str().map(|text| text.trim_start_matches(BARE))
 }
 
+/// The text of a scalar that is copied as it stands.
+pub fn bare_text(value: &Value) -> Option<&str> {
+    value.as_str()?.strip_prefix(BARE)
+}
+
+pub fn bare(text: &str) -> Value {
+    format!("{BARE}{text}").into()
+}
+
 /// Whether `text` means itself without quotes.
 fn is_plain(text: &str) -> bool {
     let is_word = text.starts_with(|c: char| c.is_alphabetic() || "-/".contains(c))
@@ -386,4 +395,13 @@ pub fn parse(source: &str) -> Result<Vec<Node>, PatchError> {
         }
     }
     Ok(documents)
+}
+
+/// Whether the text stops in a block scalar, before its last line has ended. Most parsers then give
+/// the value no final newline, and would give it one if anything followed.
+pub fn ends_in_open_block(text: &str, document: &Node) -> bool {
+    let last = document.all().pop().map(|node| &text[node.bytes.clone()]);
+    let header = last.and_then(|scalar| scalar.split_whitespace().next());
+    document.bytes.end == text.trim_end_matches(' ').len()
+        && header.is_some_and(|header| header.starts_with(['|', '>']) && !header.contains('-'))
 }

@@ -2,10 +2,13 @@
 //! places as make it read as that data; all else stays byte for byte.
 
 pub mod diff;
+pub mod effect;
 mod emit;
 mod flags;
+pub mod flat;
 mod layers;
 mod layout;
+mod scope;
 mod splice;
 
 use serde_json::{Value, json};
@@ -13,6 +16,8 @@ use serde_json::{Value, json};
 use super::cluster::{is_cluster, is_k0s_config};
 use crate::k0s::flags::FlagError;
 use layout::{Node, Variables};
+use scope::Holder;
+pub use scope::Scope;
 
 /// Why an edit could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -31,6 +36,10 @@ pub enum PatchError {
     Flag(#[from] FlagError),
     #[error("this edit cannot be made without disturbing the file's layout; make it by hand")]
     Layout,
+    #[error(
+        "the file stops in a `|` block, whose value would gain a newline; end its last line, or write `|-`"
+    )]
+    OpenBlock,
     #[error("no document in it is a k0sctl `Cluster`")]
     NoCluster,
 }
@@ -142,26 +151,50 @@ fn parse_argument(text: &str, variables: &mut Variables) -> Result<Value, PatchE
     }
 }
 
-/// A host's entry, in which `key` has to be absent or of the shape that the edit needs.
-fn host_entry<'a>(
+/// The entry of a host or a group, in which `key` has to be absent or of the shape that the edit
+/// needs. A role's group is made if it is not there.
+fn entry_of<'a>(
     data: &'a mut Value,
-    host: usize,
+    holder: &Holder,
     key: &str,
     has_shape: fn(&Value) -> bool,
 ) -> Result<&'a mut Value, PatchError> {
-    match data.pointer_mut(&format!("/spec/hosts/{host}")) {
-        Some(entry) if entry.is_object() && (entry[key].is_null() || has_shape(&entry[key])) => {
+    let (entry, path) = match holder {
+        Holder::Host(host) => (
+            data.pointer_mut(&format!("/spec/hosts/{host}")),
+            format!("spec.hosts[{host}].{key}"),
+        ),
+        Holder::Group(name) => (
+            data.pointer_mut("/spec/groups")
+                .and_then(Value::as_object_mut)
+                .map(|groups| groups.entry(name).or_insert(Value::Null)),
+            format!("spec.groups.{name}.{key}"),
+        ),
+    };
+    match entry {
+        Some(entry) if entry.is_null() => Ok(entry),
+        Some(entry)
+            if entry.is_object()
+                && entry
+                    .get(key)
+                    .is_none_or(|value| value.is_null() || has_shape(value)) =>
+        {
             Ok(entry)
         }
         _ => Err(unreachable(
-            &format!("spec.hosts[{host}].{key}"),
+            &path,
             "it comes from a variable, so change that",
         )),
     }
 }
 
-fn set_variable(data: &mut Value, host: usize, name: &str, value: &str) -> Result<(), PatchError> {
-    let slot = &mut host_entry(data, host, "environment", Value::is_object)?["environment"][name];
+fn set_variable(
+    data: &mut Value,
+    holder: &Holder,
+    name: &str,
+    value: &str,
+) -> Result<(), PatchError> {
+    let slot = &mut entry_of(data, holder, "environment", Value::is_object)?["environment"][name];
     if layout::text(slot) != Some(value) {
         *slot = value.into();
     }
@@ -170,23 +203,31 @@ fn set_variable(data: &mut Value, host: usize, name: &str, value: &str) -> Resul
 
 fn edit_flags(
     data: &mut Value,
-    host: usize,
+    holder: &Holder,
     change: fn(&mut Vec<Value>, &str) -> Result<(), FlagError>,
     flag: &str,
 ) -> Result<(), PatchError> {
-    let host = host_entry(data, host, "installFlags", Value::is_array)?;
-    let mut items = host["installFlags"].as_array().cloned().unwrap_or_default();
+    let entry = entry_of(data, holder, "installFlags", Value::is_array)?;
+    let old = entry.get("installFlags").and_then(Value::as_array);
+    let (had_list, mut items) = (old.is_some(), old.cloned().unwrap_or_default());
     change(&mut items, flag)?;
-    if !items.is_empty() || host["installFlags"].is_array() {
-        host["installFlags"] = items.into();
+    if had_list || !items.is_empty() {
+        entry["installFlags"] = items.into();
     }
     Ok(())
+}
+
+fn is_in_file(holder: &Holder, data: &Value) -> bool {
+    match holder {
+        Holder::Host(_) => true,
+        Holder::Group(name) => data["spec"]["groups"].get(name).is_some(),
+    }
 }
 
 fn edit_data(
     edit: &Edit,
     data: &mut Value,
-    hosts: &[usize],
+    scope: &Scope,
     variables: &mut Variables,
 ) -> Result<(), PatchError> {
     match edit {
@@ -195,20 +236,23 @@ fn edit_data(
         Edit::Merge(patch) => crate::k0s::config::merge(data, &parse_argument(patch, variables)?),
         Edit::Env(name, value) => {
             let value = variables.mask_argument(value);
-            for host in hosts {
-                set_variable(data, *host, name, &value)?;
+            for holder in &scope.holders {
+                set_variable(data, holder, name, &value)?;
             }
         }
         Edit::AddFlag(flag) => {
             let flag = variables.mask_argument(flag);
-            for host in hosts {
-                edit_flags(data, *host, flags::add, &flag)?;
+            for holder in &scope.holders {
+                edit_flags(data, holder, flags::add, &flag)?;
             }
         }
         Edit::RemoveFlag(flag) => {
             let flag = variables.mask_argument(flag);
-            for host in hosts {
-                edit_flags(data, *host, flags::remove, &flag)?;
+            let own = scope.hosts.iter().copied().map(Holder::Host);
+            for holder in scope.holders.iter().cloned().chain(own) {
+                if is_in_file(&holder, data) {
+                    edit_flags(data, &holder, flags::remove, &flag)?;
+                }
             }
         }
     }
@@ -257,14 +301,33 @@ fn documents(texts: &[String]) -> Result<Vec<Document>, FileError> {
     Ok(clusters)
 }
 
+/// The block scalar in which a text stops short, as it is written.
+fn open_block(text: &str) -> Option<String> {
+    let document = layout::parse(text).ok()?.pop()?;
+    let last = document.all().pop()?.bytes.clone();
+    layout::ends_in_open_block(text, &document).then(|| text[last].to_owned())
+}
+
+/// Sees to it that no block scalar gains or loses a newline, by what now follows it or no longer does.
+fn keep_final_newline(text: &mut String, before: Option<String>) -> Result<(), PatchError> {
+    match (before, open_block(text)) {
+        (Some(before), Some(after)) if before == after => {}
+        (_, Some(_)) => *text += if text.contains("\r\n") { "\r\n" } else { "\n" },
+        (Some(before), None) if text.contains(&before) => return Err(PatchError::OpenBlock),
+        (_, None) => {}
+    }
+    Ok(())
+}
+
 /// Changes `text` until one of its documents reads as `wanted`. Changing an anchor also changes its
 /// aliases, and the next round puts back those that should not have.
 fn rewrite(text: &mut String, position: usize, wanted: &Value) -> Result<(), PatchError> {
+    let block_before = open_block(text);
     for _ in 0..1000 {
         let mut documents = layout::parse(text).unwrap_or_default().into_iter();
         let document = documents.nth(position).ok_or(PatchError::Layout)?;
         if document.value == *wanted {
-            return Ok(());
+            return keep_final_newline(text, block_before);
         }
         let next = splice::toward(text, &document, wanted);
         if next == *text {
@@ -278,12 +341,8 @@ fn rewrite(text: &mut String, position: usize, wanted: &Value) -> Result<(), Pat
 /// An error, and the position of the file that it is about.
 pub type FileError = (usize, PatchError);
 
-/// The files' texts with the edits made. `hosts` are positions in `spec.hosts`.
-pub fn apply(
-    originals: &[&str],
-    edits: &[Edit],
-    hosts: &[usize],
-) -> Result<Vec<String>, FileError> {
+/// The files' texts with the edits made.
+pub fn apply(originals: &[&str], edits: &[Edit], scope: &Scope) -> Result<Vec<String>, FileError> {
     let mut variables = Variables::default();
     let mut texts: Vec<String> = originals.iter().map(|text| variables.mask(text)).collect();
     let documents = documents(&texts)?;
@@ -292,7 +351,7 @@ pub fn apply(
     // One at a time, or a removal and an addition would pass for a change, and take over its comment.
     for edit in edits {
         layers::edit(&mut data, |cluster| {
-            edit_data(edit, cluster, hosts, &mut variables)
+            edit_data(edit, cluster, scope, &mut variables)
         })
         .map_err(|error| (main, error))?;
         for (document, wanted) in documents.iter().zip(&data) {

@@ -228,6 +228,13 @@ impl<'a> Splicer<'a> {
             }
             match style {
                 Style::Flow => self.insert(end, format!(", {}", emit::flow_entry(key, value))),
+                Style::Block if layout::ends_in_open_block(self.text, node) => {
+                    let entry = emit::block_entry(key, value, column);
+                    self.insert(
+                        spans[spans.len() - 1].start,
+                        entry + &emit::line(column, ""),
+                    );
+                }
                 Style::Block => {
                     let line = emit::line(column, &emit::block_entry(key, value, column));
                     self.insert(self.line_end(node.bytes.end), line);

@@ -73,4 +73,5 @@ pub(super) fn hold_the_rest(draft: &mut Draft) {
         );
     }
     draft.objects = ObjectWork::default();
+    super::dynamic::hold(draft);
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::config::{Binary, Host};
 use crate::facts::{FileFact, HostFacts, LARGE};
+use crate::k0s::registries;
 use crate::plan::{DigestRecord, Intent, Notes, Prunable, Reason, ReasonKind};
 use crate::render::ledger::Ledger;
 use crate::render::{Desired, File, Kind, Source};
@@ -109,6 +110,10 @@ fn abandoned(
         .map(|file| file.path.as_str())
         .collect();
     let mut work = FileWork::default();
+    // A mirror or a password that has left the file must not stay in use.
+    let had_registries = ledger.files.contains_key(registries::DROP_IN);
+    let is_derived =
+        |path: &str| had_registries && registries::owns(path, &desired.flags.kubelet_dir());
     for (path, entry) in ledger
         .files
         .iter()
@@ -127,7 +132,9 @@ fn abandoned(
                 format!("{path} has left the file, and is kept: {why}"),
             ),
             Some(_) => {}
-            None if intent.prunes(Prunable::Files) => work.prune.push(path.clone()),
+            None if intent.prunes(Prunable::Files) || is_derived(path) => {
+                work.prune.push(path.clone())
+            }
             None if facts.in_effect.contains(path) => {
                 work.stale.push(path.clone());
                 let advice = "`--prune=files` deletes it";

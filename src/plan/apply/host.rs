@@ -14,12 +14,15 @@ use crate::plan::reason::differences;
 use crate::plan::{Action, HostPlan, Inputs, Intent, Notes, Reason, ReasonKind, hooks};
 use crate::render::revision::Revision;
 use crate::render::{self, ClusterInputs, HostInputs};
+use crate::text::some_of;
 
 /// What is the same for every host.
-pub(super) struct Planner<'a> {
+pub(super) struct Planner<'a, 'f> {
     pub inputs: Inputs<'a>,
     pub intent: Intent,
     pub shared: ClusterInputs<'a>,
+    /// The same, for the file as the first release read it.
+    pub first_reading: Option<ClusterInputs<'f>>,
     /// A host has none where its local binary has never been run, or where nothing says.
     pub versions: BTreeMap<HostId, Version>,
     pub bootstrap: Option<HostId>,
@@ -73,15 +76,22 @@ fn node_reasons(node: &Node, target: &Target) -> Vec<Reason> {
     reasons
 }
 
-impl<'a> Planner<'a> {
-    fn target(&self, host: &Host, facts: &'a HostFacts, notes: &mut Notes) -> Target<'a> {
+impl<'a> Planner<'a, '_> {
+    fn target<'f>(
+        &self,
+        shared: &ClusterInputs,
+        id: HostId,
+        facts: &'f HostFacts,
+        notes: &mut Notes,
+    ) -> Target<'f> {
+        let host = &shared.cluster[id];
         let inputs = HostInputs {
             host,
             facts: Some(facts),
             version: self.versions.get(&host.id).cloned(),
             is_bootstrap: self.bootstrap == Some(host.id),
         };
-        let desired = render::host(&self.shared, &inputs);
+        let desired = render::host(shared, &inputs);
         let installed = if facts.joined() { facts.flags() } else { None };
         Target {
             facts,
@@ -90,6 +100,15 @@ impl<'a> Planner<'a> {
             desired,
             hop: self.hop,
         }
+    }
+
+    /// What a host runs with, if it differs only by how the first release read the file.
+    fn as_started<'f>(&self, draft: &HostDraft, facts: &'f HostFacts) -> Option<Target<'f>> {
+        let shared = self.first_reading.as_ref()?;
+        let (id, said_already) = (draft.host.id, &mut Notes::default());
+        let target = self.target(shared, id, facts, said_already);
+        let reasons = process::compare(&shared.cluster[id], &target, shared, said_already);
+        (reasons.is_empty() && self.requests(draft, false).is_empty()).then_some(target)
     }
 
     /// The reasons to restart a host that the command line gives.
@@ -164,7 +183,7 @@ impl<'a> Planner<'a> {
 
     fn converge(&self, draft: &mut HostDraft<'a>, facts: &'a HostFacts, notes: &mut Notes) {
         let host = draft.host;
-        let mut target = self.target(host, facts, notes);
+        let mut target = self.target(&self.shared, host.id, facts, notes);
         let node = target
             .desired
             .node
@@ -174,7 +193,18 @@ impl<'a> Planner<'a> {
         preflight::check_host(host, &target, live_node, self.inputs.history, notes);
 
         self.take_part(draft, &mut target, notes);
-        let (action, mut reasons) = self.action(draft, &target, notes);
+        let (mut action, mut reasons) = self.action(draft, &target, notes);
+        if action.restarts()
+            && let Some(started) = self.as_started(draft, facts)
+        {
+            let subjects = some_of(reasons.iter().map(|reason| &reason.subject), 4);
+            notes.warn(
+                host,
+                format!("it runs with the file as an older muster read it, and gets today's reading at its next restart: {subjects}"),
+            );
+            (action, reasons) = (Action::Write, started.files.reasons.clone());
+            target = started;
+        }
         if facts.joined()
             && let Some(node) = live_node
         {
@@ -194,6 +224,12 @@ impl<'a> Planner<'a> {
                 host,
                 "its Node does not exist; the restart registers it again",
             );
+        }
+        if reasons
+            .iter()
+            .any(|reason| reason.kind == ReasonKind::Profile)
+        {
+            target.rewrite_stamp();
         }
         // The record is part of the transaction, so a rollback takes it away again.
         match action {

@@ -108,6 +108,7 @@ impl Draft<'_> {
             );
             let bundle = target.bundle(place.staged.clone(), true);
             steps.push(Step::Stage(Stage {
+                version: Some(hop.version.clone()),
                 environment: host.environment_for_downloads(),
                 ..Stage::of_one(file, place)
             }));

@@ -6,6 +6,7 @@
 mod canary;
 mod certificates;
 mod disk;
+mod dynamic;
 mod health;
 mod hops;
 mod host;
@@ -39,7 +40,7 @@ use super::{Action, Apply, HostPlan, Inputs, Need, Notes, Plan, Replan, Wave, Wi
 use crate::config::{Host, HostId};
 use crate::facts::marks::Registration;
 use crate::facts::{HostFacts, Observed};
-use crate::render::{Addresses, ClusterInputs, Desired, profile};
+use crate::render::{Addresses, ClusterInputs, Desired, DynamicEdit, profile};
 use disk::FileWork;
 use hops::Hop;
 use objects::ObjectWork;
@@ -112,6 +113,7 @@ pub(super) struct Draft<'a> {
     /// The controller that creates the cluster, if none has yet.
     bootstrap: Option<HostId>,
     dynamic_config: bool,
+    dynamic: Option<DynamicEdit>,
     served: profile::Profiles,
     topology: Topology,
     worker_budget: usize,
@@ -148,6 +150,7 @@ fn cluster_inputs<'a>(
     Inputs {
         cluster, observed, ..
     }: Inputs<'a>,
+    dynamic: Option<DynamicEdit>,
     notes: &mut Notes,
 ) -> ClusterInputs<'a> {
     // Going back from a dynamic configuration would lose what was edited in it.
@@ -163,6 +166,7 @@ fn cluster_inputs<'a>(
         local: &observed.local,
         addresses: Addresses::new(cluster, &observed.reached().collect()),
         dynamic_config,
+        dynamic,
         profiles: profile::Profiles::new(cluster, observed, dynamic_config),
         joined_controller: observed.joined_controllers().next().map(|(_, facts)| facts),
     }
@@ -177,11 +181,21 @@ pub(super) fn decide<'a>(
     let mut notes = Notes::default();
     let mut needs = Vec::new();
     let bootstrap = bootstrap_controller(inputs);
+    let versions = versions::choose(inputs, purpose, &mut notes, &mut needs);
+    let dynamic = dynamic::edit(inputs, purpose, &versions);
+    let first_read = cluster.as_first_read();
     let planner = host::Planner {
         inputs,
         intent: request.intent,
-        shared: cluster_inputs(inputs, &mut notes),
-        versions: versions::choose(inputs, purpose, &mut notes, &mut needs),
+        shared: cluster_inputs(inputs, dynamic.clone(), &mut notes),
+        first_reading: first_read.as_ref().map(|cluster| {
+            cluster_inputs(
+                Inputs { cluster, ..inputs },
+                dynamic.clone(),
+                &mut Notes::default(),
+            )
+        }),
+        versions,
         bootstrap,
         hop: purpose.hop(),
         maintenance: maintenance::Run::of(request, inputs),
@@ -214,6 +228,7 @@ pub(super) fn decide<'a>(
         profiles: Arc::default(),
         bootstrap,
         dynamic_config: planner.shared.dynamic_config,
+        dynamic,
         served: planner.shared.profiles,
         topology: Topology::of(cluster, inputs.observed),
         worker_budget: cluster
@@ -272,7 +287,11 @@ impl<'a> Draft<'a> {
     pub(super) fn to_plan(&self) -> Plan {
         Plan {
             hosts: self.hosts.iter().map(|one| one.plan.clone()).collect(),
-            objects: self.objects.plans.clone(),
+            objects: self
+                .config_plan()
+                .into_iter()
+                .chain(self.objects.plans.clone())
+                .collect(),
             workloads: self.workloads.clone(),
             worker_budget: self.worker_budget,
             outage: self.outage.clone(),

@@ -27,14 +27,6 @@ pub(super) struct ObjectWork<'a> {
     forget: BTreeSet<ObjectId>,
 }
 
-fn entry(id: ObjectId, action: ObjectAction, why: impl Into<String>) -> ObjectPlan {
-    ObjectPlan {
-        id,
-        action,
-        why: why.into(),
-    }
-}
-
 /// Whether deleting `object` would take `other` with it, as a namespace or a definition does.
 fn contains(object: &Value, other: &ObjectId) -> bool {
     match object["kind"].as_str() {
@@ -50,13 +42,13 @@ fn contains(object: &Value, other: &ObjectId) -> bool {
 fn fate(object: &Value, staying: &[ObjectId], intent: Intent) -> ObjectPlan {
     let id = ObjectId::of(object);
     if is_orphan(object) {
-        entry(id, ObjectAction::Keep, "it is annotated orphan")
+        ObjectPlan::new(id, ObjectAction::Keep, "it is annotated orphan")
     } else if let Some(other) = staying.iter().find(|other| contains(object, other)) {
-        entry(id, ObjectAction::Keep, format!("it holds {other}"))
+        ObjectPlan::new(id, ObjectAction::Keep, format!("it holds {other}"))
     } else if intent.prunes(Prunable::Objects) {
-        entry(id, ObjectAction::Delete, "")
+        ObjectPlan::new(id, ObjectAction::Delete, "")
     } else {
-        entry(
+        ObjectPlan::new(
             id,
             ObjectAction::Abandoned,
             "it has left the file; --prune deletes it",
@@ -76,7 +68,11 @@ fn kept_children<'a>(
         for child in orphans {
             if owns(parent, child) && listed.insert(uid(child)) {
                 let why = format!("a child of {}, annotated orphan", ObjectId::of(parent));
-                plans.push(entry(ObjectId::of(child), ObjectAction::Keep, why));
+                plans.push(ObjectPlan::new(
+                    ObjectId::of(child),
+                    ObjectAction::Keep,
+                    why,
+                ));
                 parents.push(child);
             }
         }
@@ -129,7 +125,7 @@ impl<'a> ObjectWork<'a> {
                     "it is right, and is taken into muster's inventory",
                 ),
             };
-            self.plans.push(entry(id.clone(), action, why));
+            self.plans.push(ObjectPlan::new(id.clone(), action, why));
             self.apply.push((id.clone(), manifest));
         }
         self.plans.sort_by_key(|plan| plan.id.rank());

@@ -39,6 +39,7 @@ impl Draft<'_> {
         }
         phases.extend([
             self.backup_before_upgrade(),
+            self.store_settings(false),
             self.wave(Wave::Write, PhaseName::Write, self.parallel()),
             self.recover_controllers(),
             self.wave(
@@ -49,6 +50,7 @@ impl Draft<'_> {
         ]);
         if self.bootstrap.is_some() {
             phases.extend(self.create(self.tasks(Wave::JoinWorkers)));
+            phases.push(self.store_settings(true));
         } else {
             phases.extend([
                 // A new etcd member counts towards the quorum before it has started.
@@ -59,14 +61,16 @@ impl Draft<'_> {
                 ),
                 self.taint_pending(),
                 self.await_profiles(
-                    self.in_wave(Wave::RollControllers)
-                        .filter(|one| !one.plan.has_reason(ReasonKind::Config)),
+                    self.in_wave(Wave::RollControllers).filter(|one| {
+                        self.dynamic_config || !one.plan.has_reason(ReasonKind::Config)
+                    }),
                 ),
                 self.wave(
                     Wave::RollControllers,
                     PhaseName::RollControllers,
                     Schedule::LeaderLast,
                 ),
+                self.store_settings(true),
                 self.await_daemon_sets(),
                 self.await_profiles(
                     self.in_wave(Wave::JoinWorkers)
@@ -89,6 +93,7 @@ impl Draft<'_> {
             ),
             self.await_ready(),
             self.await_status(),
+            self.await_charts(),
             hooks::phase(
                 cluster,
                 HookPoint::AfterApply,

@@ -7,12 +7,12 @@ use std::path::Path;
 use super::Target;
 use crate::config::{Environment, Host};
 use crate::facts::{FileFact, HostFacts, Process};
-use crate::k0s::{config as k0s_config, flags, token};
+use crate::k0s::{config as k0s_config, dynamic, flags, token};
 use crate::plan::reason::differences;
 use crate::plan::{Notes, Reason, ReasonKind};
 use crate::render::profile::{self, Served};
 use crate::render::revision::{self, Revision};
-use crate::render::{ClusterInputs, Desired, File, Kind};
+use crate::render::{ClusterInputs, Desired, DynamicEdit, File, Kind};
 use crate::secret;
 use crate::systemd::{self, Unit};
 
@@ -76,6 +76,12 @@ fn foreign_variables(facts: &HostFacts) -> Environment {
         variables.extend(systemd::parse_environment(text));
     }
     variables
+}
+
+fn setting_changes(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<Reason> {
+    differences(ReasonKind::Config, old, new, |path, value| {
+        (path.clone(), k0s_config::show(path, value))
+    })
 }
 
 /// A host whose k0s runs, and what it should have.
@@ -173,6 +179,53 @@ impl Running<'_> {
         })
     }
 
+    /// With a dynamic configuration, only some settings of k0s.yaml reach the process. `None` unless
+    /// it is known to have those that are on disk.
+    fn settings_read_at_start(
+        &self,
+        host: &Host,
+        shared: &ClusterInputs,
+        notes: &mut Notes,
+    ) -> Option<Vec<Reason>> {
+        let Target { facts, desired, .. } = self.target;
+        let (k0s_yaml, file) = (
+            desired.k0s_yaml.as_ref()?,
+            facts.files.get(&desired.paths.config),
+        );
+        let mark = revision::mark(k0s_yaml.on_disk.as_ref()?);
+        if !shared.dynamic_config || self.lacks(self.stamped(revision::CONFIG), &mark, file, true) {
+            return None;
+        }
+        let mut reasons = setting_changes(k0s_yaml.whole_on_disk.as_ref()?, &k0s_yaml.whole);
+        reasons.retain(|reason| dynamic::is_read_at_start(&reason.subject));
+        let is_in_both =
+            |reason: &Reason| dynamic::is_in_both(&reason.subject) && reason.from.is_none();
+        let is_edited = shared
+            .dynamic
+            .as_ref()
+            .is_some_and(DynamicEdit::changes_settings_in_both);
+        if is_edited && reasons.is_empty() && !self.has_read(file) {
+            let statement =
+                "it may have started without the file's feature gates or konnectivity settings";
+            reasons.push(Reason::new(ReasonKind::Config, statement));
+        } else if !is_edited && self.stamp.is_none() && reasons.iter().any(is_in_both) {
+            notes.warn(host, "k0sctl left `featureGates` or `konnectivity` out of its k0s.yaml; it gets them at its next restart");
+            reasons.retain(|reason| !is_in_both(reason));
+        }
+        Some(reasons)
+    }
+
+    fn dynamic_profile(&self, shared: &ClusterInputs) -> Option<Reason> {
+        let (edit, flags) = (shared.dynamic.as_ref()?, &self.target.desired.flags);
+        let Served { values, settings } = Served::by(&edit.after, flags, false);
+        let statement = format!(
+            "the worker profile `{}` changes in the dynamic configuration",
+            profile::name(flags)
+        );
+        edit.reaches(flags)
+            .then(|| Reason::new(ReasonKind::Profile, statement).toward((values, settings)))
+    }
+
     fn config(&self) -> Vec<Reason> {
         let Target { facts, desired, .. } = self.target;
         let Some(k0s_yaml) = &desired.k0s_yaml else {
@@ -189,11 +242,7 @@ impl Running<'_> {
             return Vec::new();
         }
         match &k0s_yaml.on_disk {
-            Some(old) if !disk_is_right => {
-                differences(ReasonKind::Config, old, &k0s_yaml.meaning, |path, value| {
-                    (path.clone(), k0s_config::show(path, value))
-                })
-            }
+            Some(old) if !disk_is_right => setting_changes(old, &k0s_yaml.meaning),
             _ => vec![
                 Reason::new(
                     ReasonKind::Config,
@@ -386,10 +435,15 @@ pub(super) fn compare(
     }
     reasons.extend(running.binary_path());
     reasons.extend(running.environment(host, notes));
-    reasons.extend(running.config());
+    let settings = running.settings_read_at_start(host, shared, notes);
+    reasons.extend(settings.unwrap_or_else(|| running.config()));
     if host.role.runs_pods() && shared.cluster.k0s_config.is_some() {
         reasons.extend(running.profile(shared));
-        reasons.extend(running.worker_settings(shared));
+        reasons.extend(
+            running
+                .dynamic_profile(shared)
+                .or_else(|| running.worker_settings(shared)),
+        );
     }
     reasons.extend(running.restore());
     reasons.extend(running.certificate());

@@ -19,9 +19,10 @@ impl Draft<'_> {
         &self,
         mut hosts: impl Iterator<Item = &'d HostDraft<'d>>,
     ) -> Option<Phase> {
-        let is_edited = self
-            .changed()
-            .any(|one| one.plan.has_reason(ReasonKind::Config));
+        let is_edited = self.config_plan().is_some()
+            || self
+                .changed()
+                .any(|one| one.plan.has_reason(ReasonKind::Config));
         let reader = hosts.find(|one| {
             let joins = one.plan.action == Action::Install && is_edited;
             joins || one.plan.has_reason(ReasonKind::Profile)

@@ -11,6 +11,7 @@ use crate::plan::{
 };
 use crate::render::revision::{self, Revision};
 use crate::render::{self, File, Source};
+use crate::systemd;
 
 impl Target<'_> {
     pub(super) fn place(&self, path: &str) -> StagedFile {
@@ -77,15 +78,17 @@ impl Target<'_> {
         Step::Validate(Box::new(validation))
     }
 
-    /// A process without a stamp is known to have an old profile only until the controllers serve
-    /// the new one.
-    fn note_old_profile(&self) -> Option<Step> {
-        if Revision::running(self.facts).is_some() {
-            return None;
-        }
+    /// A process is known to have an old profile only until the new one is served, unless its stamp
+    /// has a mark of it. With a dynamic configuration, none has.
+    fn note_old_profile(&self, is_dynamic: bool) -> Option<Step> {
+        let input = match Revision::running(self.facts) {
+            _ if is_dynamic => revision::SETTINGS,
+            None => revision::PROFILE,
+            Some(_) => return None,
+        };
         Some(Step::NoteRevision {
             paths: self.facts.paths.clone(),
-            note: self.note(&Revision::lacking(self.facts, revision::PROFILE))?,
+            note: self.note(&Revision::lacking(self.facts, input))?,
         })
     }
 
@@ -94,6 +97,15 @@ impl Target<'_> {
             instance: self.facts.process.as_ref()?.instance.clone(),
             revision: revision.to_string(),
         })
+    }
+
+    /// Has the commit bring the desired stamp, which [`Self::mark_as_lacking`] takes off the disk.
+    pub(super) fn rewrite_stamp(&mut self) {
+        let path = systemd::environment_path(self.desired.paths.service);
+        if self.files.new_file(&path).is_none() {
+            let desired = self.desired.files.iter().find(|file| file.path == path);
+            self.files.put.extend(desired.cloned());
+        }
     }
 
     /// Records that the host lacks `input`, both for the process that runs and for any that starts
@@ -167,6 +179,14 @@ impl Draft<'_> {
         if draft.plan.action.is_disruptive() {
             steps.push(target.validation());
             steps.extend(self.sysinfo_when_staged(draft));
+        } else if self.dynamic_config
+            && draft.held.is_none()
+            && target
+                .files
+                .new_file(&target.desired.paths.config)
+                .is_some()
+        {
+            steps.push(target.validation());
         }
         if draft
             .held
@@ -174,7 +194,7 @@ impl Draft<'_> {
             .unwrap_or(&draft.plan)
             .has_reason(ReasonKind::Profile)
         {
-            steps.extend(target.note_old_profile());
+            steps.extend(target.note_old_profile(self.dynamic_config));
         }
         (!steps.is_empty()).then(|| HostTask::new(draft.host.id, steps))
     }

@@ -85,6 +85,9 @@ fn block_dependants(draft: &mut Draft, due_for_profile: &[HostId]) {
         .hosts
         .iter()
         .any(|one| one.plan.blocked.is_some() && due_for_profile.contains(&one.host.id));
+    if let Some(edit) = &mut draft.dynamic {
+        edit.is_stored &= !keeps_old_profile;
+    }
     for one in &mut draft.hosts {
         let why = match one.plan.action {
             Action::Remove if lacks_new_host => "the new hosts can join",

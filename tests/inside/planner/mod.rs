@@ -8,6 +8,7 @@ mod hops;
 mod maintenance;
 mod objects;
 mod preflight;
+mod readings;
 mod refusals;
 mod safeguards;
 mod selection;

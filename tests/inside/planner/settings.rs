@@ -96,7 +96,7 @@ fn who_restarts() {
                 set(
                     given,
                     "network.dualStack",
-                    json!({"enabled": true, "IPv6podCIDR": "fd00::/108"}),
+                    json!({"enabled": true, "IPv6podCIDR": "fd00::/108", "IPv6serviceCIDR": "fd01::/108"}),
                 )
             },
             ALL,
@@ -107,8 +107,11 @@ fn who_restarts() {
             ALL,
         ),
         (
-            "an unknown key",
-            |given| set(given, "network.invented", true),
+            "an unknown key, with no version to hold it to",
+            |given| {
+                given.spec["k0s"]["version"].take();
+                set(given, "network.invented", true)
+            },
             ALL,
         ),
         (

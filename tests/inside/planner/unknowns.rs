@@ -255,11 +255,6 @@ fn what_is_said() {
             &[],
         ),
         (
-            "the dynamic configuration",
-            |given| given.observed.cluster_config = Known::Unknown(failed()),
-            &["the dynamic configuration is not compared with the file: it broke"],
-        ),
-        (
             "the inventory",
             |given| given.observed.objects.inventory = Known::Unknown(failed()),
             &["cannot tell which objects have left the file: it broke"],
@@ -297,4 +292,15 @@ fn what_is_said() {
             Err(format!("{warnings:#?}"))
         }
     });
+}
+
+#[test]
+fn an_unknown_dynamic_configuration_is_not_taken_to_be_right() {
+    let mut given = super::Given::healthy();
+    given.spec["k0s"]["dynamicConfig"] = true.into();
+    given.observed.cluster_config = Known::Unknown(failed());
+    assert_eq!(
+        given.plan().notes.blocked.lines(),
+        ["the dynamic configuration is not compared with the file: it broke"]
+    );
 }

@@ -3,6 +3,7 @@
 
 mod answers;
 mod api;
+mod dynamic;
 mod edits;
 mod faults;
 mod hooks;
@@ -50,6 +51,8 @@ pub struct Sim {
     /// The file's `spec`.
     pub spec: Value,
     pub manifests: Vec<Value>,
+    /// What becomes of the file once it is loaded, as in another release.
+    pub reading: fn(Cluster) -> Cluster,
     pub selector: Selector,
     pub intent: Intent,
     /// The command of a maintenance run.
@@ -84,6 +87,7 @@ impl Sim {
             world: Arc::new(Mutex::new(World::new(Rng(seed), roles.len()))),
             spec: json!({"hosts": hosts, "k0s": {"version": "v1.33.4+k0s.0", "config": {"spec": {"api": {"port": 6443}}}}}),
             manifests: Vec::new(),
+            reading: |cluster| cluster,
             selector: Selector::default(),
             intent: Intent::default(),
             command: None,
@@ -129,7 +133,7 @@ impl Sim {
     pub fn cluster(&self) -> Cluster {
         Cluster {
             manifests: self.manifests.clone(),
-            ..cluster(&self.spec)
+            ..(self.reading)(cluster(&self.spec))
         }
     }
 

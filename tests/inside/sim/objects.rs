@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::dynamic::DynamicConfig;
 use crate::host::Request;
 
 #[derive(Default)]
@@ -14,6 +15,7 @@ pub struct Objects {
     pub has_dead_api_service: bool,
     /// An admission webhook, for objects outside `kube-system`, whose server does not answer.
     pub has_dead_webhook: bool,
+    pub dynamic: DynamicConfig,
     created: usize,
 }
 
@@ -59,6 +61,9 @@ impl Objects {
     }
 
     pub fn serve(&mut self, request: &Request) -> (u16, Value) {
+        if let Some(answer) = self.dynamic.serve(request) {
+            return answer;
+        }
         let path = request.path.split('?').next().unwrap();
         let kind = json!({"name": "configmaps", "kind": "ConfigMap", "namespaced": true, "verbs": ["list", "patch"]});
         match (

@@ -221,7 +221,7 @@ fn each_promise_breaks_without_its_guard() {
         Case {
             promise: "a host was wiped for a k0s.yaml that k0s refuses",
             arrange: |sim| {
-                sim.spec["k0s"]["config"]["spec"]["network"] = json!({"podCIDR": "not a range"})
+                sim.spec["k0s"]["config"]["spec"]["api"]["extraArgs"] = json!({"a": "not a range"})
             },
             command: Sim::rebuild_command,
             remove_guard: |plan| without(plan, |step| matches!(step, Step::Validate(_))),

@@ -370,6 +370,7 @@ fn a_change_of_profile_or_external_address_restarts_the_workers_it_concerns() {
     block_on(async {
         let mut sim = Sim::running(1, 3).await;
         sim.spec["hosts"][2]["installFlags"] = json!(["--profile=big"]);
+        sim.spec["k0s"]["config"]["spec"]["workerProfiles"] = json!([{"name": "big"}]);
         sim.converge().await;
         sim.take_starts();
         sim.spec["k0s"]["config"]["spec"]["workerProfiles"] =

@@ -89,7 +89,9 @@ fn a_rebuild_that_cannot_succeed_deletes_nothing() {
     type Case = (fn(&mut Sim), &'static str);
     let cases: [Case; 3] = [
         (
-            |sim| sim.spec["k0s"]["config"]["spec"]["network"] = json!({"podCIDR": "not a range"}),
+            |sim| {
+                sim.spec["k0s"]["config"]["spec"]["api"]["extraArgs"] = json!({"a": "not a range"})
+            },
             "k0s refuses k0s.yaml",
         ),
         (

@@ -12,6 +12,7 @@ pub fn suite() -> Suite {
         a_checksum_list_that_is_withheld_or_lacks_the_release_installs_nothing,
         k0s_arrives_in_every_way_and_nodes_get_their_own_addresses,
         nothing_is_fetched_twice_and_a_floating_address_moves_no_node,
+        wget_uses_a_proxy_in_upper_case_and_tries_again,
     )
 }
 
@@ -154,4 +155,31 @@ fn nothing_is_fetched_twice_and_a_floating_address_moves_no_node(lab: &Lab) {
     lab.on(1, "systemctl stop www");
     lab.on(2, "ip address add 10.77.0.2/32 dev eth1");
     assert_eq!(lab.apply_restarts(), [0; 4]);
+}
+
+fn wget_uses_a_proxy_in_upper_case_and_tries_again(lab: &Lab) {
+    // A proxy that is busy the first time.
+    lab.on(
+        1,
+        r#"cat >/srv/proxy <<'SCRIPT'
+#!/bin/sh
+while read -r line && [ ${#line} -gt 1 ]; do :; done
+if mkdir /srv/asked 2>/dev/null; then status='503 Busy'; else status='200 OK'; fi
+printf 'HTTP/1.0 %s\r\nContent-Length: 7\r\n\r\nproxied' "$status"
+SCRIPT
+        chmod +x /srv/proxy; systemd-run -q busybox nc -ll -p 3128 -e /srv/proxy"#,
+    );
+    lab.on(
+        4,
+        "mv /usr/bin/curl /usr/bin/curl.away; ln -s busybox /usr/bin/wget",
+    );
+    lab.edit_hosts([4], |host| {
+        host["downloadEnvironment"] = json!({"HTTP_PROXY": "http://10.77.0.11:3128"})
+    });
+    lab.add_file(
+        [4],
+        json!({"src": "http://files.invalid/far", "dstDir": "/etc/example"}),
+    );
+    apply(lab).ok();
+    assert_eq!(lab.on(4, "cat /etc/example/far"), "proxied");
 }

@@ -36,6 +36,14 @@ fn refusals_come_before_any_restart(lab: &Lab) {
         };
         refused(
             &|spec| spec["k0s"]["config"]["spec"]["nonsense"] = true.into(),
+            &["k0sctl.yaml:", "no key `nonsense`"],
+        );
+        // Without a version, only k0s can tell.
+        refused(
+            &|spec| {
+                spec["k0s"]["version"].take();
+                spec["k0s"]["config"]["spec"]["nonsense"] = true.into();
+            },
             &["k0s refuses k0s.yaml", "nonsense"],
         );
         refused(

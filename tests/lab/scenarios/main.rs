@@ -7,6 +7,8 @@ mod bare;
 mod binaries;
 mod canary;
 mod converge;
+#[path = "../../corpus.rs"]
+mod corpus;
 mod edits;
 mod faults;
 mod fleet;
@@ -24,6 +26,7 @@ mod runner;
 mod secrets;
 mod services;
 mod single;
+mod site;
 mod skew;
 mod ssh;
 mod sudo;
@@ -47,6 +50,7 @@ fn main() -> std::process::ExitCode {
         fleet::suite(),
         objects::suite(),
         restore::suite(),
+        site::suite(),
         skew::suite(),
         rebuild::suite(),
         kept::suite(),

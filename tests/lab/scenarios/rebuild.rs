@@ -57,6 +57,8 @@ fn a_rebuild_with_a_bad_k0s_yaml_leaves_the_old_cluster_running(lab: &Lab) {
     lab.kubectl("create configmap survivor");
     let pids = lab.pids();
     lab.restoring_the_file(|| {
+        // Without a version, only k0s can tell.
+        lab.edit(|spec| spec["k0s"]["version"] = serde_json::Value::Null);
         lab.edit(|spec| spec["k0s"]["config"]["spec"]["network"]["podCIDR"] = "not a range".into());
         lab.muster(&["rebuild", "--force"]).fails(&[
             "k0s refuses k0s.yaml",

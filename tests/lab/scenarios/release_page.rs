@@ -27,11 +27,11 @@ pub fn serve(lab: &Lab, versions: &[&str]) {
         "mkdir -p /srv/page; cd /srv/page
         {request} -subj /CN=lab -keyout ../ca.key -out ../ca.pem 2>/dev/null
         {request} -subj /CN=page -keyout ../page.key -out ../page.pem -CA ../ca.pem -CAkey ../ca.key \
-            -addext basicConstraints=CA:false -addext subjectAltName={sans} 2>/dev/null
+            -addext basicConstraints=CA:false -addext subjectAltName={sans},IP:10.77.0.11 2>/dev/null
         printf 'HTTP/1.0 200 OK\\r\\n\\r\\n%s' '{list}' >versions.json
-        systemd-run -q -d openssl s_server -quiet -accept 443 -cert ../page.pem -key ../page.key -HTTP"
+        systemd-run -q -u page -d openssl s_server -quiet -accept 443 -cert ../page.pem -key ../page.key -HTTP"
     ));
-    for version in versions {
+    for (number, version) in versions.iter().enumerate() {
         lab.run(&["cp", &lab.k0s(version), "h1/root/srv/k0s"]).ok();
         let (escaped, architecture) = (version.replace('+', "%2B"), architecture());
         lab.on(1, &format!(
@@ -43,6 +43,9 @@ pub fn serve(lab: &Lab, versions: &[&str]) {
             }}
             echo "$(sha256sum </srv/k0s | cut -c1-64) *k0s-{version}-{architecture}" >/srv/sums
             publish k0s-{escaped}-{architecture} /srv/k0s
+            {{ cat /opt/lab/idle.tar; head -c $((512 * ({number} + 1))) /dev/zero; }} >/srv/bundle-{version}
+            echo "$(sha256sum </srv/bundle-{version} | cut -c1-64) *k0s-airgap-bundle-{version}-{architecture}" >>/srv/sums
+            publish k0s-airgap-bundle-{escaped}-{architecture} /srv/bundle-{version}
             publish sha256sums.txt /srv/sums"#,
             NAMES[1]
         ));

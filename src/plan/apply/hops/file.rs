@@ -5,20 +5,13 @@ use serde_json::{Value, json};
 use super::Hop;
 use crate::config::{Binary, Cluster, HookPoint, Host};
 use crate::facts::HostFacts;
+use crate::k0s::config::{PROFILES, items};
 use crate::k0s::requirements::{self, FAIL_CGROUP_V1};
 use crate::k0s::{config as k0s_config, table};
 use crate::plan::apply::Draft;
 
-const PROFILES: &str = "/spec/workerProfiles";
 const IMAGES: &str = "/spec/images";
 const GATES: &str = "/spec/featureGates";
-
-fn items<'a>(config: &'a Value, pointer: &str) -> &'a [Value] {
-    match config.pointer(pointer) {
-        Some(Value::Array(items)) => items,
-        _ => &[],
-    }
-}
 
 /// Profiles and images are written for the last version's kubelets and system pods.
 fn hold_back(config: &mut Value, in_use: &Value) {
@@ -104,7 +97,7 @@ pub(super) fn narrowed(draft: &Draft, hop: &Hop) -> Cluster {
         }
         if awaits_containerd_2 {
             host.files
-                .retain(|file| !requirements::is_containerd_drop_in(&file.path));
+                .retain(|file| file.is_derived || !requirements::is_containerd_drop_in(&file.path));
         }
     }
     cluster

@@ -1,7 +1,8 @@
 //! Whether a backup can be restored into this cluster, and what one before an upgrade would lack.
 
 use crate::facts::Archive;
-use crate::k0s::config::{self, Database};
+use crate::k0s::config::Database;
+use crate::k0s::dynamic;
 use crate::k0s::effects::{self, FixedChange};
 use crate::plan::apply::{Draft, Target};
 use crate::plan::{Notes, Replan, backup};
@@ -33,7 +34,7 @@ fn data(archive: &Archive, target: &Target, notes: &mut Notes) {
         .flat_map(|old| effects::fixed_changes(old, config));
     for FixedChange { path, from, to } in changes {
         let is_used =
-            !desired.flags.is_on("enable-dynamic-config") || config::stays_in_the_file(&path);
+            !desired.flags.is_on("enable-dynamic-config") || dynamic::stays_in_the_file(&path);
         if path.starts_with("spec.network") && is_used {
             notes.refuse_all(format!(
                 "{path} is {from} in the backup, and {to} in the file"

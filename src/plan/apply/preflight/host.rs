@@ -14,7 +14,7 @@ use crate::systemd::Unit;
 use crate::text::some_of;
 
 pub(super) const MIB: u64 = 1 << 20;
-/// Room asked for a k0s binary whose size is not known before it is downloaded.
+/// Room asked for a k0s binary or its images, whose size is not known before it is downloaded.
 const DOWNLOAD_SIZE: u64 = 300 * MIB;
 
 const REJOIN: &str = "Remove the host with `reset: true` and its old settings, then add it again";
@@ -109,7 +109,9 @@ pub(super) fn size(file: &File) -> u64 {
     match &file.source {
         Source::Text(text) => text.len() as u64,
         Source::Local { size, .. } => *size,
-        Source::Url { .. } if file.kind == Kind::Binary => DOWNLOAD_SIZE,
+        Source::Url { via_operator, .. } if *via_operator || file.kind == Kind::Binary => {
+            DOWNLOAD_SIZE
+        }
         Source::Url { .. } => 0,
     }
 }

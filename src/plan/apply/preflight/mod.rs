@@ -17,10 +17,10 @@ pub(super) use host::check as check_host;
 
 use std::collections::BTreeMap;
 
-use super::Draft;
+use super::{Draft, Purpose};
 use crate::config::HostId;
 use crate::facts::Destination;
-use crate::plan::{Need, Notes, Replan};
+use crate::plan::{Need, Notes, Replan, mistakes};
 
 /// Asks the hosts that are about to get a version, and those that have to reach them.
 fn check_machines(draft: &Draft, notes: &mut Notes) -> Vec<Need> {
@@ -61,7 +61,12 @@ pub(super) fn check(draft: &mut Draft) {
     skew::check(draft, &mut notes);
     identity::check(draft, &mut notes);
     cluster::check(draft, &mut notes);
+    // A rebuild does this by the cluster that it replaces.
+    if draft.purpose == Purpose::Apply {
+        mistakes::check(draft.inputs, &mut notes);
+    }
     settings::check(draft, &mut notes);
+    super::dynamic::check(draft, &mut notes);
     backups::check(draft, &mut notes);
     let mut needs = check_machines(draft, &mut notes);
     needs.extend(upgrade::check(draft, &mut notes));

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::config::Host;
-use crate::facts::Known;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS};
+use crate::k0s::dynamic;
 use crate::k0s::effects::{self, FixedChange};
 use crate::plan::apply::Draft;
 use crate::plan::{Action, Notes};
@@ -39,7 +39,10 @@ fn fixed_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
         changes.retain(|change| others.iter().any(|other| other.path == change.path));
     }
     for FixedChange { path, from, to } in changes {
-        if !draft.dynamic_config || k0s_config::stays_in_the_file(&path) {
+        if !draft.dynamic_config
+            || dynamic::stays_in_the_file(&path)
+            || draft.dynamic.as_ref().is_some_and(|edit| edit.is_new)
+        {
             notes.refuse_all(format!(
                 "{path} cannot change on a live cluster, from {from} to {to}. `muster rebuild` makes \
                  a new cluster with it, and keeps the objects that are annotated orphan"
@@ -121,43 +124,7 @@ fn dropped_address(draft: &Draft, new: &Value, notes: &mut Notes) {
     }
 }
 
-/// The file's settings that the configuration in the API overrules.
-fn overruled(file: &Value, live: &Value) -> Vec<String> {
-    let live = k0s_config::settings(live);
-    let mut settings = k0s_config::settings(file);
-    settings.retain(|path, _| !k0s_config::stays_in_the_file(path));
-    settings.retain(|path, value| match live.get(path) {
-        Some(live) => live != value,
-        // The API leaves out what is empty.
-        None => !matches!(value.as_str(), "" | "0" | "false" | "[]"),
-    });
-    settings.into_keys().collect()
-}
-
-fn dynamic_config(draft: &Draft, notes: &mut Notes) {
-    let observed = draft.inputs.observed;
-    match &observed.cluster_config {
-        Known::Is(live) => {
-            let paths = overruled(draft.inputs.cluster.config(), live);
-            if !paths.is_empty() {
-                notes.warn_all(format!(
-                    "the cluster's dynamic configuration differs from the file in {}, and wins; \
-                     change it with `muster config edit`",
-                    some_of(paths, 4)
-                ));
-            }
-        }
-        Known::Unknown(cause) if observed.control_plane.has_ready_api() => {
-            notes.warn_all(format!(
-                "the dynamic configuration is not compared with the file: {cause}"
-            ));
-        }
-        Known::Unknown(_) | Known::Absent => {}
-    }
-}
-
 pub(super) fn check(draft: &Draft, notes: &mut Notes) {
-    dynamic_config(draft, notes);
     if let Some(new) = &draft.inputs.cluster.k0s_config {
         fixed_keys(draft, new, notes);
         dropped_address(draft, new, notes);

@@ -1,6 +1,7 @@
 //! What the stand-in cannot show, or CI has no time for. `make lab-production` runs these on real k0s.
 
 mod balancing;
+mod dynamic;
 mod external;
 mod networking;
 mod vm;
@@ -14,6 +15,7 @@ pub fn suites() -> Vec<Suite> {
     vec![
         networking::suite(),
         balancing::suite(),
+        dynamic::suite(),
         external::suite(),
         vm::suite(),
     ]

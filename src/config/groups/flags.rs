@@ -1,0 +1,77 @@
+//! The `installFlags` of two layers as one list, which means the same to muster and to k0sctl.
+
+use crate::config::tree::Node;
+use crate::k0s::flags::{entry_key, last_wins, separator, split_item};
+
+/// An item's flag and value; `None` for one that is reported later.
+pub fn parts(item: &Node) -> Option<(String, String)> {
+    let (name, value) = split_item(item.text()?).ok()?;
+    Some((name, value.unwrap_or_default()))
+}
+
+fn values_of(name: &str, items: &[Node]) -> Vec<(usize, String)> {
+    let each = items.iter().enumerate();
+    each.filter_map(|(i, item)| Some((i, parts(item).filter(|(own, _)| own == name)?.1)))
+        .collect()
+}
+
+/// The names that `--env` items set.
+pub fn variables(items: &[Node]) -> Vec<String> {
+    let assignments = values_of("env", items).into_iter();
+    assignments
+        .map(|(_, assignment)| entry_key("env", &assignment))
+        .collect()
+}
+
+fn entries<'a>(value: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
+    value.split(separator).filter(|entry| !entry.is_empty())
+}
+
+fn item(name: &str, entries: &[&str], separator: &str, like: &Node) -> Node {
+    Node::string(format!("--{name}={}", entries.join(separator)), &like.place)
+}
+
+/// What is left of an earlier item beside `later`. Where k0s would heed only the later item, that
+/// takes in the rest.
+fn remainder(earlier: Node, later: &mut [Node]) -> Option<Node> {
+    let Some((name, value)) = parts(&earlier) else {
+        return Some(earlier);
+    };
+    let mut rivals = values_of(&name, later);
+    if last_wins(&name) {
+        rivals.drain(..rivals.len().saturating_sub(1));
+    }
+    let Some((last, last_value)) = rivals.last() else {
+        return Some(earlier);
+    };
+    let separator = separator(&name)?;
+    let taken: Vec<String> = rivals
+        .iter()
+        .flat_map(|(_, value)| entries(value, separator))
+        .map(|entry| entry_key(&name, entry))
+        .collect();
+    let all: Vec<&str> = entries(&value, separator).collect();
+    let mut kept = all.clone();
+    kept.retain(|entry| !taken.contains(&entry_key(&name, entry)));
+    if kept.is_empty() {
+        None
+    } else if last_wins(&name) {
+        kept.extend(entries(last_value, separator));
+        later[*last] = item(&name, &kept, separator, &later[*last]);
+        None
+    } else if kept == all {
+        Some(earlier)
+    } else {
+        Some(item(&name, &kept, separator, &earlier))
+    }
+}
+
+pub fn added_up(earlier: Vec<Node>, mut later: Vec<Node>) -> Vec<Node> {
+    let mut items: Vec<Node> = Vec::new();
+    for item in earlier.into_iter().rev() {
+        items.extend(remainder(item, &mut later));
+    }
+    items.reverse();
+    items.append(&mut later);
+    items
+}

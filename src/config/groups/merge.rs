@@ -1,0 +1,112 @@
+//! One layer of host settings over another: maps merge by key, lists add up, and of two values
+//! the later wins.
+
+use super::flags;
+use crate::config::tree::{Body, Node};
+
+/// Keys of which a host has one. A layer that gives one replaces the others.
+const ALTERNATIVES: [&[&str]; 2] = [
+    &["ssh", "openSSH", "localhost"],
+    &["useExistingK0s", "k0sBinaryPath", "k0sDownloadURL"],
+];
+
+/// Keys that stand for a flag, to which they would otherwise yield.
+const AS_FLAGS: [(&str, &str); 3] = [
+    ("dataDir", "data-dir"),
+    ("kubeletRootDir", "kubelet-root-dir"),
+    ("noTaints", "no-taints"),
+];
+
+fn gives(layer: &Node, key: &str) -> bool {
+    layer
+        .get(key)
+        .is_some_and(|value| !value.is_null() && value.to_value() != false)
+}
+
+/// What tells a `files` entry from one that goes elsewhere.
+fn destination(file: &Node) -> String {
+    let text = |key: &str| file.get(key).and_then(Node::text).unwrap_or_default();
+    let name = match (text("dst"), text("data")) {
+        (dst, _) if dst.starts_with('/') => return dst.to_owned(),
+        ("", "") if text("src").contains(['*', '?', '[', '{']) => text("src"),
+        ("", "") => match text("src").rsplit_once('/') {
+            // A directory has no suffix, and its files lose its name.
+            Some((_, name)) if name.contains('.') && !name.ends_with(".d") => name,
+            _ => text("src"),
+        },
+        ("", _) => text("name"),
+        (dst, _) => dst,
+    };
+    format!("{}/{name}", text("dstDir").trim_end_matches('/'))
+}
+
+/// Takes out of `base` what `layer` says in another way.
+fn make_way(base: &mut Node, layer: &Node) {
+    for keys in ALTERNATIVES {
+        if keys.iter().any(|key| gives(layer, key)) {
+            for key in keys.iter().filter(|key| !gives(layer, key)) {
+                base.remove(key);
+            }
+        }
+    }
+    if gives(layer, "useExistingK0s") {
+        base.remove("uploadBinary");
+    } else if gives(layer, "uploadBinary") {
+        base.remove("useExistingK0s");
+    }
+    for (key, flag) in AS_FLAGS {
+        let is_given = layer.get(key).is_some_and(|value| !value.is_null());
+        if is_given && let Some(items) = base.get_mut("installFlags") {
+            items.retain_items(|item| flags::parts(item).is_none_or(|(name, _)| name != flag));
+        }
+    }
+    if let (Some(variables), Some(items)) = (base.get_mut("environment"), layer.get("installFlags"))
+    {
+        for name in flags::variables(items.items()) {
+            variables.remove(&name);
+        }
+    }
+    if let (Some(files), Some(later)) = (base.get_mut("files"), layer.get("files")) {
+        let taken: Vec<String> = later.items().iter().map(destination).collect();
+        files.retain_items(|file| !taken.contains(&destination(file)));
+    }
+}
+
+fn merged(key: &str, base: Node, layer: &Node) -> Node {
+    let body = match (base.body, &layer.body) {
+        (Body::Map(mut entries), Body::Map(later)) => {
+            for entry in later {
+                let mut entry = entry.clone();
+                if let Some(i) = entries.iter().position(|old| old.key == entry.key) {
+                    let old = entries.remove(i);
+                    // An empty variable is a value, and any other empty key gives none.
+                    let is_variable = matches!(key, "environment" | "downloadEnvironment");
+                    if entry.value.is_null() && !is_variable {
+                        entry = old;
+                    } else {
+                        entry.value = merged(&entry.key, old.value, &entry.value);
+                    }
+                }
+                entries.push(entry);
+            }
+            Body::Map(entries)
+        }
+        (Body::List(items), Body::List(later)) if key == "installFlags" => {
+            Body::List(flags::added_up(items, later.clone()))
+        }
+        (Body::List(items), Body::List(later)) => Body::List([items, later.clone()].concat()),
+        (_, later) => later.clone(),
+    };
+    Node {
+        place: layer.place.clone(),
+        body,
+    }
+}
+
+pub fn over(mut base: Node, layer: &Node) -> Node {
+    if !layer.is_map() {
+        return base;
+    }
+    make_way(&mut base, layer);
+    merged("", base, layer)
+}

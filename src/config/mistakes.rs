@@ -1,0 +1,216 @@
+//! Mistakes that k0s or the kubelet would show only on a host. They do not stop a load: a cluster may
+//! run with one already, and only a plan can tell. `validate` takes them for errors.
+
+use std::net::IpAddr;
+
+use super::diagnostic::{Diagnostic, Findings, Place};
+use super::k0s_yaml::Layers;
+use super::tree::{self, Node};
+use super::{Cluster, Host, HostId};
+use crate::k0s::schema::{self, Problem, Range};
+use crate::k0s::{config as k0s_config, labels, table};
+use crate::text::did_you_mean;
+
+/// What a mistake is about, so that it can be looked for on the hosts.
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Setting(Problem),
+    ChartValues(String),
+    HostInRange(HostId, Range),
+    Label(String, String),
+    Profile(String),
+}
+
+/// One mistake, and where the file makes it.
+#[derive(Clone, Debug)]
+pub struct Mistake {
+    pub place: Place,
+    pub message: String,
+    pub subject: Subject,
+}
+
+impl Mistake {
+    pub fn diagnostic(&self, fatal: bool) -> Diagnostic {
+        Diagnostic {
+            place: self.place.clone(),
+            fatal,
+            message: self.message.clone(),
+        }
+    }
+}
+
+/// The item of `installFlags` that holds `text`.
+fn flag_with<'a>(host: &'a Node, text: &str) -> &'a Place {
+    let flags = host.at("installFlags");
+    let mut items = flags.items().iter();
+    let item = items.rfind(|item| item.text().is_some_and(|item| item.contains(text)));
+    &item.unwrap_or(flags).place
+}
+
+struct Search<'a> {
+    cluster: &'a Cluster,
+    layers: &'a Layers<'a>,
+    found: &'a mut Findings,
+    mistakes: Vec<Mistake>,
+}
+
+impl Search<'_> {
+    fn report(&mut self, is_sure: bool, place: &Place, message: String, subject: Subject) {
+        let is_listed = |known: &Mistake| known.place == *place && known.message == message;
+        if !is_sure {
+            self.found.warn(place, message);
+        } else if !self.mistakes.iter().any(is_listed) {
+            self.mistakes.push(Mistake {
+                place: place.clone(),
+                message,
+                subject,
+            });
+        }
+    }
+
+    /// Whether the pinned version is in the table, and the controllers get this k0s.yaml.
+    fn knows_settings(&self) -> bool {
+        let mut controllers = self.cluster.controllers();
+        self.cluster.version.as_ref().is_some_and(table::describes)
+            && self.cluster.k0s_config.is_some()
+            && !controllers.any(|host| host.uploads(host.flags.config_path()))
+    }
+
+    fn settings(&mut self) {
+        let config = self.cluster.config();
+        for problem in schema::problems(config, self.cluster.schema_target()) {
+            if let Some(place) = self.layers.place_of(&problem.path) {
+                let message = problem.message.clone();
+                self.report(
+                    self.knows_settings(),
+                    place,
+                    message,
+                    Subject::Setting(problem),
+                );
+            }
+        }
+    }
+
+    /// k0s only logs this, and installs the chart with its defaults.
+    fn chart_values(&mut self) {
+        let charts = k0s_config::items(self.cluster.config(), k0s_config::CHARTS);
+        for (position, chart) in charts.iter().enumerate() {
+            let values = chart["values"].as_str().unwrap_or_default();
+            let pointer = format!("{}/{position}/values", k0s_config::CHARTS);
+            let path: Vec<String> = pointer.split('/').skip(1).map(str::to_owned).collect();
+            if !tree::value(values).is_some_and(|data| data.is_object() || data.is_null())
+                && let Some(place) = self.layers.place_of(&path)
+            {
+                let message = "these `values` are not a YAML map with each key once".to_owned();
+                self.report(
+                    self.knows_settings(),
+                    place,
+                    message,
+                    Subject::ChartValues(values.to_owned()),
+                );
+            }
+        }
+    }
+
+    fn address(&mut self, host: &Host, node: &Node) {
+        let config = self.cluster.config();
+        if self.cluster.k0s_config.is_none() {
+            return;
+        }
+        // Without a private address the cluster may still use another, and a provider may have its own ranges.
+        let is_custom = config["spec"]["network"]["provider"] == "custom";
+        let own = host.private_address.as_deref().unwrap_or(host.address());
+        for address in own
+            .split(',')
+            .filter_map(|text| text.parse::<IpAddr>().ok())
+        {
+            for range in schema::ranges(config) {
+                if range.network.contains(&address) {
+                    let message = format!(
+                        "{address} is inside `{}` {}; give the cluster another range",
+                        range.key(),
+                        range.network
+                    );
+                    let is_sure = self.knows_settings() && !(range.is_for_pods && is_custom);
+                    self.report(
+                        is_sure,
+                        &node.place,
+                        message,
+                        Subject::HostInRange(host.id, range),
+                    );
+                }
+            }
+        }
+    }
+
+    fn labels(&mut self, host: &Host, node: &Node) {
+        let is_sure = self.cluster.version.as_ref().is_none_or(table::describes);
+        for (key, value) in host.flags.node_labels() {
+            if let Some(message) = labels::refusal(key, value) {
+                let subject = Subject::Label(key.to_owned(), value.to_owned());
+                self.report(is_sure, flag_with(node, key), message, subject);
+            }
+        }
+    }
+
+    fn profile(&mut self, host: &Host, node: &Node) {
+        let cluster = self.cluster;
+        let known = k0s_config::profile_names(cluster.config());
+        let Some(name) = host
+            .flags
+            .text("profile")
+            .filter(|name| !known.contains(name))
+        else {
+            return;
+        };
+        let may_be_in_api = cluster.dynamic_config
+            || cluster
+                .controllers()
+                .any(|host| host.flags.disables("worker-config"));
+        let is_sure = self.knows_settings() && !may_be_in_api;
+        let doubt = if is_sure {
+            ""
+        } else {
+            ", so the cluster has to have it already"
+        };
+        let hint = did_you_mean(name, known, "");
+        let message = format!("`workerProfiles` has no `{name}`{doubt}{hint}");
+        self.report(
+            is_sure,
+            flag_with(node, "--profile"),
+            message,
+            Subject::Profile(name.to_owned()),
+        );
+    }
+}
+
+/// Those that are not sure, as with a version that the table lacks, go into `found` as warnings.
+pub fn find(
+    cluster: &Cluster,
+    nodes: &[&Node],
+    layers: &Layers,
+    found: &mut Findings,
+) -> Vec<Mistake> {
+    let mut search = Search {
+        cluster,
+        layers,
+        found,
+        mistakes: Vec::new(),
+    };
+    search.settings();
+    search.chart_values();
+    for (host, node) in cluster
+        .hosts
+        .iter()
+        .zip(nodes)
+        .filter(|(host, _)| !host.reset)
+    {
+        search.address(host, node);
+        if host.role.runs_pods() {
+            search.labels(host, node);
+            search.profile(host, node);
+        }
+    }
+    search.mistakes.sort_by(|a, b| a.place.cmp(&b.place));
+    search.mistakes
+}

@@ -1,0 +1,105 @@
+//! A file as k0sctl takes it: its groups written out on each host, and muster's own keys gone.
+//! Comments and variables stay as they are written.
+
+use serde_json::Value;
+
+use super::layout::{self, Variables};
+use super::{FileError, PatchError, documents, rewrite};
+use crate::config::diagnostic::{Findings, Place};
+use crate::config::groups;
+use crate::config::tree::{Body, Entry, Node};
+
+/// Below `spec`; `*` is each item of a list.
+const OWN_KEYS: [&str; 9] = [
+    "hosts.*.files.*.deleteStrategy",
+    "hosts.*.downloadEnvironment",
+    "hosts.*.maintenance",
+    "options.airgap",
+    "options.concurrency.workerDisruptionCount",
+    "options.drain.strategy",
+    "options.registries",
+    "options.rollout",
+    "options.upgrade",
+];
+
+/// The files' texts, and the keys that k0sctl has no way to say.
+pub struct Flat {
+    pub texts: Vec<String>,
+    pub left_out: Vec<&'static str>,
+}
+
+fn to_node(data: &Value) -> Node {
+    let place = Place::file("");
+    let body = match data {
+        Value::Array(items) => Body::List(items.iter().map(to_node).collect()),
+        Value::Object(map) => {
+            let entries = map.iter().map(|(key, value)| Entry {
+                key: key.clone(),
+                place: place.clone(),
+                value: to_node(value),
+            });
+            Body::Map(entries.collect())
+        }
+        scalar => match layout::bare_text(scalar) {
+            Some(text) => Body::Scalar(Value::Bool(!is_false(text)), text.to_owned()),
+            None => Body::Scalar(scalar.clone(), String::new()),
+        },
+    };
+    Node { place, body }
+}
+
+fn is_false(text: &str) -> bool {
+    crate::config::tree::value(text) == Some(Value::Bool(false))
+}
+
+fn to_data(node: &Node) -> Value {
+    match &node.body {
+        Body::List(items) => items.iter().map(to_data).collect(),
+        Body::Map(entries) => {
+            let each = entries.iter();
+            each.map(|entry| (entry.key.clone(), to_data(&entry.value)))
+                .collect()
+        }
+        Body::Scalar(Value::Bool(_), text) => layout::bare(text),
+        Body::Scalar(value, _) => value.clone(),
+    }
+}
+
+/// Returns whether there was anything to take out.
+fn take_out(data: &mut Value, path: &str) -> bool {
+    match (path.split_once('.'), data) {
+        (None, Value::Object(map)) => map.remove(path).is_some(),
+        (Some((key, rest)), Value::Object(map)) => {
+            map.get_mut(key).is_some_and(|value| take_out(value, rest))
+        }
+        (Some(("*", rest)), Value::Array(items)) => {
+            let each = items.iter_mut().map(|item| take_out(item, rest));
+            each.filter(|was_there| *was_there).count() > 0
+        }
+        _ => false,
+    }
+}
+
+pub fn for_k0sctl(originals: &[&str]) -> Result<Flat, FileError> {
+    let mut variables = Variables::default();
+    let mut texts: Vec<String> = originals.iter().map(|text| variables.mask(text)).collect();
+    let documents = documents(&texts)?;
+    let cluster = documents.first().ok_or((0, PatchError::NoCluster))?;
+    let mut data = to_data(&groups::flatten(
+        &to_node(&cluster.data),
+        &mut Findings::default(),
+    ));
+    if let Value::Object(top) = &mut data {
+        top.retain(|key, _| !key.starts_with('.') && !key.starts_with("x-"));
+    }
+    take_out(&mut data, "spec.groups");
+    take_out(&mut data, "spec.hosts.*.groups");
+    let mut left_out = OWN_KEYS.to_vec();
+    left_out.retain(|path| take_out(&mut data["spec"], path));
+    rewrite(&mut texts[cluster.file], cluster.position, &data)
+        .map_err(|error| (cluster.file, error))?;
+    Ok(Flat {
+        texts: texts.iter().map(|text| variables.unmask(text)).collect(),
+        left_out,
+    })
+}

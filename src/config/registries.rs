@@ -1,0 +1,157 @@
+//! `spec.options.registries`, as files on every host that runs pods.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use http::Uri;
+
+use super::diagnostic::Findings;
+use super::source::Source;
+use super::tree::Node;
+use super::uploads::given;
+use super::{Content, Host, Upload, expand_home, file};
+use crate::k0s::CONTAINERD_CONFIG;
+use crate::k0s::registries::{self, ANY, Mirror, Registries, Registry};
+use crate::secret;
+
+fn is_host(text: &str) -> bool {
+    let is_plain = text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || ".-:[]".contains(c));
+    is_plain && !text.starts_with('.') && text.parse::<http::uri::Authority>().is_ok()
+}
+
+fn mirror(text: &str, node: &Node, found: &mut Findings) -> Option<Mirror> {
+    let text = text.trim().trim_end_matches('/');
+    let url = if text.contains("://") {
+        text.to_owned()
+    } else {
+        format!("https://{text}")
+    };
+    let parsed = url.parse::<Uri>().ok().filter(|uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.query().is_none()
+            && uri
+                .authority()
+                .is_some_and(|authority| is_host(authority.as_str()))
+    });
+    let Some(uri) = parsed else {
+        let problem = "a mirror is a URL such as https://mirror.example.com:5000; its password goes \
+                       in an entry of its own under `registries`";
+        found.error(&node.place, problem);
+        return None;
+    };
+    Some(Mirror {
+        host: uri.authority()?.as_str().to_lowercase(),
+        has_api_path: uri.path().starts_with("/v2/"),
+        url,
+    })
+}
+
+fn ca(text: &str, directory: &Path, node: &Node, found: &mut Findings) -> Option<String> {
+    const PEM: &str = "-----BEGIN CERTIFICATE-----";
+    let pem = if text.contains("-----BEGIN") {
+        text.to_owned()
+    } else {
+        let source = Source::read(&directory.join(expand_home(text)));
+        source
+            .inspect_err(|error| found.error(&node.place, error.to_string()))
+            .ok()?
+            .text
+    };
+    if !pem.contains(PEM) || pem.contains("PRIVATE KEY") {
+        found.error(
+            &node.place,
+            "`ca` is certificates in PEM, or a file of them, and holds no key",
+        );
+    }
+    Some(format!("{}\n", pem.replace("\r\n", "\n").trim()))
+}
+
+fn login(raw: &file::Registry, node: &Node, found: &mut Findings) -> Option<(String, String)> {
+    match (given(&raw.username), given(&raw.password)) {
+        (Some(user), Some(password)) if !user.contains(':') => {
+            secret::remember(password);
+            return Some((user.to_owned(), password.to_owned()));
+        }
+        (None, None) => {}
+        _ => found.error(
+            &node.place,
+            "a login takes a `username`, without a colon, and a `password`",
+        ),
+    }
+    None
+}
+
+fn registry(raw: &file::Registry, directory: &Path, node: &Node, found: &mut Findings) -> Registry {
+    let mut mirrors: Vec<Mirror> = Vec::new();
+    for (position, text) in raw.mirrors.iter().flatten().enumerate() {
+        let parsed = mirror(text, node.at("mirrors").item(position), found);
+        let new = parsed.filter(|new| mirrors.iter().all(|known| known.url != new.url));
+        mirrors.extend(new);
+    }
+    let registry = Registry {
+        mirrors,
+        login: login(raw, node, found),
+        ca: given(&raw.ca).and_then(|text| ca(text, directory, node.at("ca"), found)),
+        skips_verification: raw.insecure_skip_verify == Some(true),
+    };
+    secret::remember(&registry.basic_auth().unwrap_or_default());
+    registry
+}
+
+pub fn build(
+    raw: BTreeMap<String, Option<file::Registry>>,
+    directory: &Path,
+    node: &Node,
+    found: &mut Findings,
+) -> Registries {
+    let mut all = Registries::new();
+    for (name, raw) in raw {
+        let at = node.at(&name);
+        let registry = registry(&raw.unwrap_or_default(), directory, at, found);
+        if name == ANY && registry.login.is_some() {
+            found.error(
+                &at.place,
+                "a password for `*` would go to every registry; name the one that takes it",
+            );
+        } else if name != ANY && !is_host(&name) {
+            let problem = "a registry is named as in an image, such as docker.io or registry.example.com:5000";
+            found.error(&at.place, problem);
+        }
+        all.insert(name.to_lowercase(), registry);
+    }
+    all
+}
+
+pub fn add_files(host: &mut Host, all: &Registries, node: &Node, found: &mut Findings) {
+    if all.is_empty() || !host.role.runs_pods() {
+        return;
+    }
+    if host.flags.text("cri-socket").is_some() {
+        return found.warn(
+            &node.place,
+            "`registries` does not reach this host's own container runtime",
+        );
+    }
+    if host.uploads(CONTAINERD_CONFIG) {
+        let problem = format!(
+            "`registries` holds here only if {CONTAINERD_CONFIG} imports {}",
+            registries::DROP_IN
+        );
+        found.warn(&node.place, problem);
+    }
+    let texts = registries::files(all, &host.flags.kubelet_dir()).into_iter();
+    let files = texts.map(|(path, text)| (path, Content::Inline(text.into())));
+    for (path, content) in
+        files.chain([(registries::DROP_IN.to_owned(), Content::RegistriesDropIn)])
+    {
+        if host.uploads(&path) {
+            found.error(
+                &node.at("files").place,
+                format!("`registries` writes {path} too; keep one of the two"),
+            );
+        }
+        host.files.push(Upload::derived(path, content));
+    }
+}

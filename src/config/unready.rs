@@ -1,0 +1,90 @@
+//! Files that are not fit to be read yet: still encrypted, or pasted from a web page.
+
+use super::diagnostic::{Findings, Place};
+use super::source::Source;
+use super::tree::{Body, Node};
+use crate::text::some_of;
+
+const SOPS_VALUE: &str = "ENC[AES256_GCM,";
+const SOPS: &str = "sops -d FILE";
+
+/// How a file that is encrypted as a whole begins, and the command that decrypts it.
+const ENVELOPES: [(&str, &str); 3] = [
+    ("$ANSIBLE_VAULT;", "ansible-vault view FILE"),
+    ("-----BEGIN AGE ENCRYPTED FILE-----", "age -d -i KEY FILE"),
+    ("-----BEGIN PGP MESSAGE-----", "gpg -d FILE"),
+];
+
+fn advice(command: &str) -> String {
+    format!("this is still encrypted; decrypt it first, as with `{command} | muster apply -c -`")
+}
+
+/// Returns whether the file is encrypted as a whole.
+pub fn check_envelope(source: &Source, found: &mut Findings) -> bool {
+    let text = source.text.trim_start();
+    let envelope = ENVELOPES.iter().find(|(start, _)| text.starts_with(start));
+    if let Some((_, command)) = envelope {
+        found.error(&Place::file(&source.name), advice(command));
+    }
+    envelope.is_some()
+}
+
+fn first_encrypted(node: &Node) -> Option<&Node> {
+    match &node.body {
+        Body::Scalar(..) => node.text()?.starts_with(SOPS_VALUE).then_some(node),
+        Body::List(items) => items.iter().find_map(first_encrypted),
+        Body::Map(entries) => entries
+            .iter()
+            .find_map(|entry| first_encrypted(&entry.value)),
+    }
+}
+
+/// A custom resource may hold such values for an operator to decrypt, so it is not checked.
+pub fn check_values(document: &Node, found: &mut Findings) {
+    let api_version = document
+        .get("apiVersion")
+        .and_then(Node::text)
+        .unwrap_or_default();
+    let is_plain_text = api_version == "v1"
+        || api_version.contains(".k0sproject.io/")
+        || api_version.starts_with(SOPS_VALUE);
+    if is_plain_text && let Some(node) = first_encrypted(document) {
+        found.error(&node.place, advice(SOPS));
+    }
+}
+
+/// It looks like a space, or like nothing, and to YAML it is a letter.
+fn is_false_space(c: char) -> bool {
+    (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}')
+}
+
+/// The file as it looks, if that is not what it holds.
+pub fn with_plain_spaces(source: &Source) -> Option<Source> {
+    let visible = source
+        .text
+        .replace(|c: char| is_false_space(c) && !c.is_whitespace(), "");
+    let mut plain = source.clone();
+    plain.text = visible.replace(is_false_space, " ");
+    (plain.text != source.text).then_some(plain)
+}
+
+pub fn report_false_spaces(source: &Source, found: &mut Findings) {
+    let mut places: Vec<Place> = Vec::new();
+    for (line, text) in (1..).zip(source.text.lines()) {
+        let before_comment = text.split('#').next().unwrap_or_default();
+        if let Some(position) = before_comment.chars().position(is_false_space) {
+            places.push(Place {
+                line,
+                column: position + 1,
+                ..Place::file(&source.name)
+            });
+        }
+    }
+    if let Some(first) = places.first() {
+        let lines = some_of(places.iter().map(|place| place.line), 12);
+        found.error(
+            first,
+            format!("no-break spaces or other unusual ones, as from a web page, are on line {lines}; type plain spaces in their place"),
+        );
+    }
+}

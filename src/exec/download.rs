@@ -1,0 +1,71 @@
+//! Downloads during a run: into the operator's cache, or on a host.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use tokio::sync::Mutex;
+
+use super::context::Context;
+use super::error::StepError;
+use crate::config::HostId;
+use crate::facts::LocalFile;
+use crate::host::{HostError, Op};
+use crate::k0s::Version;
+use crate::observe::local::{self, LocalError};
+use crate::observe::releases;
+use crate::retry;
+
+type Cached = (PathBuf, LocalFile);
+
+/// What a run has asked the cache for, by URL. A failure is kept too, or every host would wait for it in turn.
+#[derive(Default)]
+pub struct Releases(Mutex<BTreeMap<String, Result<Cached, String>>>);
+
+impl Releases {
+    pub async fn get(&self, url: &str, version: &Version) -> Result<Cached, StepError> {
+        let mut known = self.0.lock().await;
+        if !known.contains_key(url) {
+            known.insert(
+                url.to_owned(),
+                fill_cache(url, version).await.map_err(advice),
+            );
+        }
+        known[url].clone().map_err(StepError::NotCached)
+    }
+}
+
+async fn fill_cache(url: &str, version: &Version) -> Result<Cached, LocalError> {
+    let path = releases::cached(url, version).await?;
+    let file = local::describe(&path)?;
+    Ok((path, file))
+}
+
+fn advice(error: LocalError) -> String {
+    match error {
+        LocalError::Download {
+            is_transient: true, ..
+        } => {
+            format!("{error}. `muster fetch --arch` fills the cache ahead of time")
+        }
+        other => other.to_string(),
+    }
+}
+
+/// Runs an operation that may download on the host.
+pub async fn on_host(context: &Context, host: HostId, op: Op) -> Result<Vec<u8>, HostError> {
+    /// The scripts' status for a failure that may pass.
+    const TRY_AGAIN: u32 = 75;
+    let again = |error: &HostError| {
+        matches!(
+            error,
+            HostError::Failed {
+                status: TRY_AGAIN,
+                ..
+            }
+        )
+        .into()
+    };
+    retry::DOWNLOAD
+        .run(async || context.run(host, op.clone()).await, again)
+        .await
+}

@@ -1,0 +1,214 @@
+//! What k0s accepts in k0s.yaml, version by version, so that a mistake shows before a host is down.
+
+mod editor;
+mod keys;
+mod kubelet;
+mod rules;
+mod values;
+
+use serde_json::Value;
+
+pub use editor::json_schema;
+pub use rules::{Range, ranges};
+
+use super::Version;
+
+/// What a value has to be.
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Any,
+    Bool,
+    Text,
+    OneOf(&'static [&'static str]),
+    /// With its least and its greatest value.
+    Integer(i64, i64),
+    Number,
+    /// As Go reads it.
+    Duration,
+    /// The same, or a number of nanoseconds.
+    Timeout,
+    Ip,
+    Cidr,
+    /// An IP address or a DNS name.
+    Host,
+    /// The same, with a port or without.
+    Endpoint,
+    /// An image's tag, with a digest or without.
+    Tag,
+    List(&'static Shape),
+    /// A map with keys of the user's choosing.
+    MapOf(&'static Shape),
+    Map(&'static [Keys]),
+}
+
+/// Whether a key may be left out, or left empty.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    Optional,
+    /// It has a default, which an empty text does not stand for.
+    NotEmpty,
+    Required,
+}
+
+/// Keys of one map that are alike. Of two that a version has with one name, the later counts.
+#[derive(Clone, Copy)]
+pub struct Keys {
+    /// With spaces between.
+    names: &'static str,
+    shape: Shape,
+    presence: Presence,
+    /// As `Version::has` takes them.
+    since: &'static [(u32, u32)],
+    /// The first minor version without them.
+    until: u32,
+}
+
+const fn keys(names: &'static str, shape: Shape) -> Keys {
+    Keys {
+        names,
+        shape,
+        presence: Presence::Optional,
+        since: &[],
+        until: u32::MAX,
+    }
+}
+
+impl Keys {
+    const fn since(self, since: &'static [(u32, u32)]) -> Self {
+        Self { since, ..self }
+    }
+
+    const fn until(self, until: u32) -> Self {
+        Self { until, ..self }
+    }
+
+    const fn that_are(self, presence: Presence) -> Self {
+        Self { presence, ..self }
+    }
+
+    fn exist_in(&self, version: Option<&Version>) -> bool {
+        version.is_none_or(|version| version.has(self.since) && version.minor < self.until)
+    }
+}
+
+fn each_key(map: &'static [Keys]) -> impl Iterator<Item = (&'static str, &'static Keys)> {
+    map.iter()
+        .flat_map(|keys| keys.names.split_whitespace().map(move |name| (name, keys)))
+}
+
+/// One mistake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The keys and the positions that lead to it.
+    pub path: Vec<String>,
+    /// It quotes no value that could be a secret.
+    pub message: String,
+    value: Value,
+}
+
+impl Problem {
+    fn new(path: &str, value: &Value, message: impl Into<String>) -> Self {
+        Self {
+            path: path
+                .split('/')
+                .skip(1)
+                .map(|step| step.replace("~1", "/"))
+                .collect(),
+            message: message.into(),
+            value: value.clone(),
+        }
+    }
+
+    /// Whether two files have the same mistake, wherever it stands in a list.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let is_key = |step: &&String| step.parse::<usize>().is_err();
+        let [own, theirs] = [self, other].map(|one| one.path.iter().filter(is_key));
+        own.eq(theirs) && self.message == other.message && self.value == other.value
+    }
+}
+
+/// What k0s.yaml is checked for.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// Without one, the keys of every version count.
+    pub version: Option<&'a Version>,
+    /// Whether the controllers have the feature gate `IPv6SingleStack`.
+    pub allows_ipv6_alone: bool,
+}
+
+/// The mistakes in a configuration whose keys are [`normalised`].
+pub fn problems(config: &Value, target: Target) -> Vec<Problem> {
+    let mut found = values::check(config, target.version);
+    found.extend(rules::check(config, target));
+    found
+}
+
+fn respelt(value: &Value, shape: Shape) -> Value {
+    match (value, shape) {
+        (Value::Array(items), Shape::List(of_item)) => {
+            items.iter().map(|item| respelt(item, *of_item)).collect()
+        }
+        (Value::Object(map), Shape::Map(known)) => {
+            let entries = map.iter().map(|(key, value)| {
+                match each_key(known).find(|(name, _)| name.eq_ignore_ascii_case(key)) {
+                    Some((name, keys)) => (name.to_owned(), respelt(value, keys.shape)),
+                    None => (key.clone(), value.clone()),
+                }
+            });
+            entries.collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+/// k0s ignores the case of its keys. This gives each the spelling that the API wants.
+pub fn normalised(config: &Value) -> Value {
+    respelt(config, keys::DOCUMENT)
+}
+
+fn pruned(value: &Value, shape: Shape, version: Option<&Version>) -> Value {
+    match (value, shape) {
+        (Value::Array(items), Shape::List(of_item)) => items
+            .iter()
+            .map(|item| pruned(item, *of_item, version))
+            .collect(),
+        (Value::Object(map), Shape::Map(known)) => {
+            let entries = map.iter().filter_map(|(key, value)| {
+                let (_, keys) =
+                    each_key(known).find(|(name, keys)| name == key && keys.exist_in(version))?;
+                match keys.shape {
+                    Shape::Any => None,
+                    // The API takes a kubelet's settings as they come.
+                    _ if key == "values" => Some((key.clone(), value.clone())),
+                    shape => Some((key.clone(), pruned(value, shape, version))),
+                }
+            });
+            entries.collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+/// A [`normalised`] configuration without the keys that k0s passes over. Those of a version that
+/// the table lacks all stay.
+pub fn known_part(config: &Value, version: Option<&Version>) -> Value {
+    if version.is_some_and(|version| !super::table::describes(version)) {
+        return config.clone();
+    }
+    pruned(config, keys::DOCUMENT, version)
+}
+
+/// The dotted path of every setting that has an effect, down to the lists.
+#[cfg(test)]
+pub fn all_settings() -> Vec<String> {
+    fn below(path: String, shape: Shape) -> Vec<String> {
+        match shape {
+            Shape::Map(map) => each_key(map)
+                .flat_map(|(name, keys)| below(format!("{path}.{name}"), keys.shape))
+                .collect(),
+            Shape::Any => Vec::new(),
+            _ => vec![path],
+        }
+    }
+    below("spec".to_owned(), keys::SPEC)
+}

@@ -1,0 +1,242 @@
+//! What k0s.yaml has to meet beyond each value's own shape.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::{Problem, Target};
+use crate::k0s::config::{CHARTS, EXTERNAL_ADDRESS, PROFILES, items, text};
+use crate::k0s::labels::is_dns_label;
+
+const POD_CIDR: &str = "/spec/network/podCIDR";
+const SERVICE_CIDR: &str = "/spec/network/serviceCIDR";
+const DUAL_STACK: &str = "/spec/network/dualStack";
+const EXTERNAL_ETCD: &str = "/spec/storage/etcd/externalCluster";
+const VRRP_INSTANCES: &str = "/spec/network/controlPlaneLoadBalancing/keepalived/vrrpInstances";
+
+/// Addresses that the cluster hands out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Range {
+    pub pointer: &'static str,
+    pub network: IpNet,
+    pub is_for_pods: bool,
+}
+
+impl Range {
+    pub fn key(&self) -> &'static str {
+        self.pointer.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+fn is_dual_stack(config: &Value) -> bool {
+    config["spec"]["network"]["dualStack"]["enabled"] == true
+}
+
+/// Those of the pods and of the services, with k0s's defaults.
+pub fn ranges(config: &Value) -> Vec<Range> {
+    let mut all = vec![
+        (POD_CIDR, "10.244.0.0/16", true),
+        (SERVICE_CIDR, "10.96.0.0/12", false),
+    ];
+    if is_dual_stack(config) {
+        all.push(("/spec/network/dualStack/IPv6podCIDR", "", true));
+        all.push(("/spec/network/dualStack/IPv6serviceCIDR", "", false));
+    }
+    let parsed = all
+        .into_iter()
+        .filter_map(|(pointer, default, is_for_pods)| {
+            Some(Range {
+                pointer,
+                network: text(config, pointer).unwrap_or(default).parse().ok()?,
+                is_for_pods,
+            })
+        });
+    parsed.collect()
+}
+
+struct Rules<'a> {
+    config: &'a Value,
+    target: Target<'a>,
+    found: Vec<Problem>,
+}
+
+impl Rules<'_> {
+    fn report(&mut self, pointer: &str, message: impl Into<String>) {
+        let value = self.config.pointer(pointer).unwrap_or_default();
+        self.found.push(Problem::new(pointer, value, message));
+    }
+
+    fn is_at_least(&self, minor: u32) -> bool {
+        self.target
+            .version
+            .is_none_or(|version| version.minor >= minor)
+    }
+
+    fn overlaps(&mut self) {
+        let ranges = ranges(self.config);
+        for pods in ranges.iter().filter(|range| range.is_for_pods) {
+            for services in ranges.iter().filter(|range| !range.is_for_pods) {
+                let (a, b) = (pods.network, services.network);
+                if a.contains(&b.network()) || b.contains(&a.network()) {
+                    let given = if self.config.pointer(pods.pointer).is_some() {
+                        pods
+                    } else {
+                        services
+                    };
+                    let message = format!("`{}` {a} overlaps `{}` {b}", pods.key(), services.key());
+                    self.report(given.pointer, message);
+                }
+            }
+        }
+    }
+
+    fn families(&mut self) {
+        let ranges = ranges(self.config);
+        let is_ipv6 = |pointer: &str| {
+            let range = ranges.iter().find(|range| range.pointer == pointer);
+            range.map(|range| range.network.addr().is_ipv6())
+        };
+        let (Some(pods), Some(services)) = (is_ipv6(POD_CIDR), is_ipv6(SERVICE_CIDR)) else {
+            return;
+        };
+        if pods != services {
+            self.report(
+                POD_CIDR,
+                "`podCIDR` and `serviceCIDR` are both IPv4, or both IPv6",
+            );
+        } else if pods && is_dual_stack(self.config) {
+            self.report(POD_CIDR, "with `dualStack`, this range is the IPv4 one");
+        } else if pods && self.is_at_least(34) && !self.target.allows_ipv6_alone {
+            let advice =
+                "IPv6 alone needs the controllers' flag --feature-gates=IPv6SingleStack=true";
+            self.report(POD_CIDR, advice);
+        }
+    }
+
+    fn dual_stack(&mut self) {
+        if !is_dual_stack(self.config) {
+            return;
+        }
+        for key in ["IPv6podCIDR", "IPv6serviceCIDR"] {
+            if text(self.config, &format!("{DUAL_STACK}/{key}")).is_none() {
+                self.report(DUAL_STACK, format!("`{key}` is missing"));
+            }
+        }
+        let network = &self.config["spec"]["network"];
+        if network["provider"] == "calico" && network["calico"]["mode"] != "bird" {
+            self.report(
+                DUAL_STACK,
+                "with Calico, `dualStack` needs `calico.mode: bird`",
+            );
+        }
+    }
+
+    fn load_balancing(&mut self) {
+        let node_local = "/spec/network/nodeLocalLoadBalancing/enabled";
+        if self.config.pointer(node_local) == Some(&Value::Bool(true))
+            && text(self.config, EXTERNAL_ADDRESS).is_some()
+        {
+            self.report(
+                node_local,
+                "`nodeLocalLoadBalancing` excludes `api.externalAddress`",
+            );
+        }
+        for (position, instance) in items(self.config, VRRP_INSTANCES).iter().enumerate() {
+            let at = format!("{VRRP_INSTANCES}/{position}");
+            if text(instance, "/authPass").is_some_and(|password| password.len() > 8) {
+                self.report(
+                    &format!("{at}/authPass"),
+                    "`authPass` has at most 8 characters",
+                );
+            }
+            let (peers, source) = (
+                items(instance, "/unicastPeers"),
+                &instance["unicastSourceIP"],
+            );
+            if !peers.is_empty() && (!source.is_string() || peers.contains(source)) {
+                let problem = "`unicastPeers` needs a `unicastSourceIP` that is not among them";
+                self.report(&format!("{at}/unicastPeers"), problem);
+            }
+        }
+    }
+
+    fn external_etcd(&mut self) {
+        let files = ["caFile", "clientCertFile", "clientKeyFile"];
+        let given = files.map(|key| text(self.config, &format!("{EXTERNAL_ETCD}/{key}")).is_some());
+        if given.contains(&true) && given.contains(&false) {
+            self.report(
+                EXTERNAL_ETCD,
+                format!("give all of {}, or none", files.join(", ")),
+            );
+        }
+    }
+
+    /// Of two entries with one name, k0s would use one and say nothing.
+    fn unique_names(&mut self, list: &str) {
+        let mut seen = BTreeSet::new();
+        for (position, item) in items(self.config, list).iter().enumerate() {
+            if text(item, "/name").is_some_and(|name| !seen.insert(name)) {
+                self.report(
+                    &format!("{list}/{position}/name"),
+                    "an earlier entry has this name",
+                );
+            }
+        }
+    }
+
+    fn profiles(&mut self) {
+        self.unique_names(PROFILES);
+        let mut reserved = vec!["clusterDNS", "clusterDomain", "staticPodURL"];
+        if !self.is_at_least(34) {
+            reserved.extend(["apiVersion", "kind"]);
+        }
+        for (position, profile) in items(self.config, PROFILES).iter().enumerate() {
+            let at = format!("{PROFILES}/{position}");
+            if self.is_at_least(34)
+                && text(profile, "/name").is_some_and(|name| !is_dns_label(name))
+            {
+                let problem = "a profile's name holds only lower-case letters, digits and dashes";
+                self.report(&format!("{at}/name"), problem);
+            }
+            for key in reserved
+                .iter()
+                .filter(|key| !profile["values"][**key].is_null())
+            {
+                self.report(
+                    &format!("{at}/values/{key}"),
+                    format!("k0s sets `{key}` itself"),
+                );
+            }
+        }
+    }
+
+    fn charts(&mut self) {
+        self.unique_names(CHARTS);
+        for (position, chart) in items(self.config, CHARTS).iter().enumerate() {
+            let is_release_name =
+                |name: &str| name.len() <= 53 && name.split('.').all(is_dns_label);
+            if text(chart, "/name").is_some_and(|name| !is_release_name(name)) {
+                let problem =
+                    "a release's name has at most 53 lower-case letters, digits, dots and dashes";
+                self.report(&format!("{CHARTS}/{position}/name"), problem);
+            }
+        }
+    }
+}
+
+pub(super) fn check(config: &Value, target: Target) -> Vec<Problem> {
+    let mut rules = Rules {
+        config,
+        target,
+        found: Vec::new(),
+    };
+    rules.overlaps();
+    rules.families();
+    rules.dual_stack();
+    rules.load_balancing();
+    rules.external_etcd();
+    rules.profiles();
+    rules.charts();
+    rules.found
+}

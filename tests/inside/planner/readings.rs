@@ -1,0 +1,170 @@
+//! What a cluster runs with stays, though today's muster reads or judges the file otherwise.
+
+use serde_json::{Value, json};
+
+use super::refusals::check_refusals;
+use super::{Given, id};
+use crate::config::Cluster;
+use crate::facts::Known;
+use crate::inside::sim::{Sim, block_on};
+use crate::plan::{Action, Command, Plan, Rebuild};
+
+impl Given {
+    /// A controller and a worker, built from the file as `read` makes it.
+    fn built(edit: fn(&mut Value), read: fn(Cluster) -> Cluster) -> Self {
+        let mut given = Self::healthy();
+        block_on(async {
+            let mut sim = Sim::new(0, &["controller", "worker"]);
+            edit(&mut sim.spec);
+            sim.reading = read;
+            sim.converge().await;
+            given.observed = sim.look().await.observed;
+            given.observed.workloads = Known::Is(Default::default());
+            given.observed.local.kept = Known::Absent;
+            given.spec = sim.spec.clone();
+        });
+        given
+    }
+}
+
+fn first_release(cluster: Cluster) -> Cluster {
+    let mut first = cluster.as_first_read().unwrap_or(cluster);
+    first.mistakes.clear();
+    first
+}
+
+fn actions(plan: &Plan) -> Vec<Action> {
+    assert!(!plan.is_refused(), "{:?}", plan.notes.refusals.lines());
+    let of = |host| {
+        plan.hosts
+            .iter()
+            .find(|one| one.id == id(host))
+            .unwrap()
+            .action
+    };
+    vec![of(0), of(1)]
+}
+
+fn warnings(plan: &Plan) -> String {
+    plan.notes.warnings.lines().join("\n")
+}
+
+#[test]
+fn a_corrected_value_waits_for_the_next_restart() {
+    let mut given = Given::built(
+        |spec| {
+            spec["hosts"][1]["installFlags"] = json!(["--env NO_PROXY=\"a,b\""]);
+            spec["k0s"]["config"]["spec"]["network"] = json!({"kubeproxy": {"mode": "ipvs"}});
+        },
+        first_release,
+    );
+    let plan = given.plan();
+    assert_eq!(actions(&plan), [Action::None; 2]);
+    assert!(
+        warnings(&plan).contains("at its next restart: NO_PROXY"),
+        "{}",
+        warnings(&plan)
+    );
+    assert!(warnings(&plan).contains("spec.network.kubeProxy.mode"));
+
+    given.entry(1)["environment"] = json!({"A": "1"});
+    let plan = given.plan();
+    assert_eq!(actions(&plan), [Action::None, Action::Restart]);
+    assert!(
+        json!(plan.changed().next())
+            .to_string()
+            .contains("~ env NO_PROXY")
+    );
+    given.apply().intent.restart = true;
+    assert!(
+        json!(given.plan().hosts)
+            .to_string()
+            .contains("spec.network.kubeProxy.mode")
+    );
+}
+
+#[test]
+fn a_mistake_that_runs_is_a_warning_and_a_new_one_is_refused() {
+    let mut given = Given::built(
+        |spec| {
+            spec["hosts"][1]["installFlags"] = json!(["--profile=by-hand", "--labels=k8s.io/a=b"]);
+            spec["k0s"]["config"]["spec"]["network"] =
+                json!({"podCIRD": "10.50.0.0/16", "serviceCIDR": "10.0.0.0/24"});
+        },
+        first_release,
+    );
+    let plan = given.plan();
+    assert_eq!(actions(&plan), [Action::None; 2]);
+    assert_eq!(
+        warnings(&plan).matches("runs with this already").count(),
+        5,
+        "{}",
+        warnings(&plan)
+    );
+
+    let apply = std::mem::replace(
+        &mut given.command,
+        Command::Rebuild(Rebuild {
+            kept_file: "kept".into(),
+            ..Rebuild::default()
+        }),
+    );
+    assert_eq!(actions(&given.plan()), [Action::Install; 2]);
+    given.command = apply;
+    given.config()["network"]["podCIRD"] = "10.51.0.0/16".into();
+    assert!(
+        given
+            .plan()
+            .notes
+            .refusals
+            .lines()
+            .concat()
+            .contains("did you mean `podCIDR`?")
+    );
+
+    check_refusals(&[
+        (
+            "a typo",
+            |given| given.config()["api"]["prot"] = 1.into(),
+            "no key `prot`",
+        ),
+        (
+            "a label",
+            |given| given.entry(3)["installFlags"] = json!(["--labels=k8s.io/a=b"]),
+            "the kubelet refuses",
+        ),
+        (
+            "a profile",
+            |given| given.entry(3)["installFlags"] = json!(["--profile=big"]),
+            "has no `big`",
+        ),
+        (
+            "a fixed key in other letter case",
+            |given| given.config()["network"]["podcidr"] = "10.50.0.0/16".into(),
+            "podCIDR cannot change",
+        ),
+    ]);
+}
+
+#[test]
+fn a_dynamic_configuration_of_the_first_release_is_followed_from_the_next_edit() {
+    let mut given = Given::built(
+        |spec| {
+            spec["hosts"][0]["installFlags"] = json!(["--enable-dynamic-config"]);
+            spec["k0s"]["config"]["spec"]["images"] = json!({"repository": "stale.example.com"});
+        },
+        first_release,
+    );
+    let text = given.facts(0).texts.get_mut("/etc/k0s/k0s.yaml").unwrap();
+    *text = text.replace("# The dynamic configuration follows", "#");
+    given.observed.cluster_config =
+        Known::Is(json!({"spec": {"images": {"repository": "edited.example.com"}}}));
+    let plan = given.plan();
+    assert!(!actions(&plan).iter().any(|action| action.restarts()) && plan.objects.is_empty());
+    assert!(warnings(&plan).contains("differs from the file in spec.images.repository"));
+
+    given.config()["scheduler"]["extraArgs"]["v"] = "2".into();
+    let plan = given.plan();
+    assert_eq!(actions(&plan), [Action::Write, Action::Restart]);
+    assert_eq!(plan.objects[0].settings.len(), 2);
+}

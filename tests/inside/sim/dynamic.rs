@@ -1,0 +1,178 @@
+//! A dynamic configuration as k0s serves it, and runs that change it.
+
+use serde_json::{Value, json};
+
+use super::{Sim, block_on};
+use crate::config::select::Selector;
+use crate::digest::Digest;
+use crate::host::Request;
+use crate::k0s::config::{CHARTS, items};
+
+#[derive(Default)]
+pub struct DynamicConfig {
+    spec: Option<Value>,
+    revision: usize,
+    /// How many lists of the charts come before Helm has ended its try.
+    helm_delay: usize,
+}
+
+impl DynamicConfig {
+    fn object(&self) -> Value {
+        json!({"metadata": {"resourceVersion": self.revision.to_string()}, "spec": self.spec})
+    }
+
+    fn chart(&self, chart: &Value) -> Value {
+        let (name, values) = (
+            chart["name"].as_str().unwrap(),
+            chart["values"].as_str().unwrap(),
+        );
+        let status = match self.helm_delay {
+            0 => json!({
+                "updated": values,
+                "valuesHash": Digest::of(format!("{name}{values}")).to_string(),
+                "error": if values.contains("broken") { "the template says no" } else { "" },
+            }),
+            _ => json!({}),
+        };
+        json!({"metadata": {"name": format!("k0s-addon-chart-{name}")}, "spec": {"releaseName": name, "values": values}, "status": status})
+    }
+
+    pub fn serve(&mut self, request: &Request) -> Option<(u16, Value)> {
+        self.spec.as_ref()?;
+        let answer = if request.path.contains("/clusterconfigs/") {
+            if request.method == "PUT" {
+                self.spec =
+                    Some(serde_json::from_str::<Value>(&request.body).unwrap()["spec"].take());
+                (self.revision, self.helm_delay) = (self.revision + 1, 3);
+            }
+            self.object()
+        } else if request.path.contains("ClusterConfig") {
+            let is_refused = self.object().to_string().contains("unwelcome");
+            let reason = if is_refused {
+                "FailedReconciling"
+            } else {
+                "SuccessfulReconcile"
+            };
+            let old =
+                json!({"reason": "FailedReconciling", "involvedObject": {"resourceVersion": "0"}});
+            json!({"items": [old, {"reason": reason, "message": "not this", "involvedObject": self.object()["metadata"]}]})
+        } else if request.path.ends_with("/charts") {
+            self.helm_delay = self.helm_delay.saturating_sub(1);
+            json!({"items": Vec::from_iter(items(&self.object(), CHARTS).iter().map(|chart| self.chart(chart)))})
+        } else {
+            return None;
+        };
+        Some((200, answer))
+    }
+}
+
+impl Sim {
+    async fn dynamic() -> Self {
+        let mut sim = Self::new(0, &["controller", "worker", "worker"]);
+        sim.spec["k0s"]["dynamicConfig"] = true.into();
+        sim.settings()["workerProfiles"] = json!([{"name": "big", "values": {"maxPods": 200}}]);
+        sim.spec["hosts"][2]["installFlags"] = json!(["--profile=big"]);
+        let stored = json!({"workerProfiles": sim.settings()["workerProfiles"], "scheduler": {"extraArgs": {"v": "3"}}});
+        sim.apply().await.unwrap();
+        sim.world().objects.dynamic.spec = Some(stored);
+        sim.take_starts();
+        sim
+    }
+
+    fn settings(&mut self) -> &mut Value {
+        &mut self.spec["k0s"]["config"]["spec"]
+    }
+
+    fn stored(&self) -> Value {
+        self.world().objects.dynamic.object()["spec"].take()
+    }
+
+    /// The hosts that an apply starts k0s on.
+    async fn restarted(&self) -> Vec<usize> {
+        self.converge().await;
+        self.take_starts()
+    }
+}
+
+#[test]
+fn an_edit_lands_and_restarts_only_those_that_read_it_at_their_start() {
+    block_on(async {
+        let mut sim = Sim::dynamic().await;
+        for (pointer, value, restarted) in [
+            ("/network/kubeProxy/mode", json!("ipvs"), vec![]),
+            (
+                "/workerProfiles",
+                json!([{"name": "big", "values": {"maxPods": 9}}]),
+                vec![2],
+            ),
+            (
+                "/images/pause",
+                json!({"image": "a", "version": "4"}),
+                vec![1, 2],
+            ),
+            ("/konnectivity/adminPort", json!(9), vec![0]),
+            (
+                "/featureGates",
+                json!([{"name": "A", "components": ["kube-apiserver"]}]),
+                vec![0],
+            ),
+            ("/featureGates", json!([{"name": "A"}]), vec![0, 1, 2]),
+        ] {
+            crate::k0s::config::set(sim.settings(), pointer, value.clone());
+            assert_eq!(sim.restarted().await, restarted, "{pointer}");
+            assert_eq!(sim.stored().pointer(pointer), Some(&value));
+        }
+        assert_eq!(sim.stored()["scheduler"]["extraArgs"]["v"], "3");
+
+        sim.settings()["network"]["podCIDR"] = "10.50.0.0/16".into();
+        assert!(sim.failure().await.contains("podCIDR cannot change"));
+    });
+}
+
+#[test]
+fn a_worker_that_a_run_does_not_get_to_is_restarted_by_the_next() {
+    block_on(async {
+        let mut sim = Sim::dynamic().await;
+        sim.spec["hosts"][2]["installFlags"].take();
+        sim.restarted().await;
+        sim.settings()["images"]["pause"] = json!({"image": "a", "version": "4"});
+        sim.selector = Selector::new(&["10.0.0.1".to_owned()]);
+        sim.apply().await.unwrap();
+        assert_eq!(sim.stored()["images"], Value::Null);
+
+        (sim.selector, sim.intent.canary) = (Selector::default(), true);
+        sim.apply().await.unwrap();
+        assert_eq!(
+            (
+                sim.take_starts().len(),
+                &sim.stored()["images"]["pause"]["version"]
+            ),
+            (1, &json!("4"))
+        );
+        sim.intent.canary = false;
+        assert_eq!(sim.restarted().await.len(), 1);
+    });
+}
+
+#[test]
+fn what_k0s_refuses_is_taken_back_and_what_helm_refuses_is_reported() {
+    block_on(async {
+        let mut sim = Sim::dynamic().await;
+        let before = sim.stored();
+        sim.settings()["scheduler"]["extraArgs"]["v"] = "unwelcome".into();
+        assert!(sim.failure().await.contains("its old ones again: not this"));
+        assert_eq!(sim.stored(), before);
+
+        sim.settings()["scheduler"] = Value::Null;
+        let charts = |values: &str| json!([{"name": "c", "chartname": "a/c", "namespace": "n", "values": values}]);
+        sim.settings()["extensions"]["helm"]["charts"] = charts("a: broken");
+        assert!(
+            sim.failure()
+                .await
+                .contains("the chart c failed. Helm: the template says no")
+        );
+        assert!(sim.failure().await.contains("the template says no"));
+        sim.settings()["extensions"]["helm"]["charts"] = charts("a: mended");
+        assert_eq!(sim.restarted().await, [0; 0]);
+    });
+}
