@@ -194,15 +194,25 @@ fn without_new_mistakes(after: Loaded, before: Option<&Loaded>) -> Result<Loaded
     let Some(before) = before else {
         return Ok(after);
     };
-    let old = &before.cluster.mistakes;
-    let all = after.cluster.mistakes.iter();
-    let new = all.filter(|mistake| !old.iter().any(|old| old.message == mistake.message));
-    match new
-        .map(|mistake| mistake.diagnostic(true))
-        .collect::<Vec<_>>()
-    {
-        errors if errors.is_empty() => Ok(after),
-        errors => Err(Invalid(errors)),
+    let mut old: Vec<&String> = before
+        .cluster
+        .mistakes
+        .iter()
+        .map(|mistake| &mistake.message)
+        .collect();
+    let mut errors = Vec::new();
+    for mistake in &after.cluster.mistakes {
+        match old.iter().position(|message| **message == mistake.message) {
+            Some(position) => {
+                old.remove(position);
+            }
+            None => errors.push(mistake.diagnostic(true)),
+        }
+    }
+    if errors.is_empty() {
+        Ok(after)
+    } else {
+        Err(Invalid(errors))
     }
 }
 

@@ -11,8 +11,8 @@ use super::source::Source;
 use super::subst::{self, NoteKind};
 use super::tree::{self, Body, Node};
 use super::{
-    Cluster, Context, Host, HostId, airgap, file, groups, host, mistakes, options, proxy,
-    registries, shape, unready,
+    Cluster, Context, Host, HostId, airgap, file, groups, host, host_flags, mistakes, options,
+    proxy, registries, shape, unready,
 };
 use crate::digest::Digest;
 use crate::k0s::{Role, Version};
@@ -280,6 +280,10 @@ pub fn build(
         );
     }
 
+    let groups = spec.groups.unwrap_or_default();
+    for group in groups.values().flatten() {
+        host_flags::note_secrets(group, at);
+    }
     let listed = raw_hosts.len();
     let mut shared = host::Shared::new(document.source.directory(), version.as_ref());
     let mut hosts: Vec<(Host, &Node)> = Vec::new();
@@ -313,10 +317,15 @@ pub fn build(
     }
     check_fleet(&hosts, at.at("hosts"), hosts.len() == listed, found);
 
-    let everything: Vec<Value> = documents
+    let mut everything: Vec<Value> = documents
         .iter()
         .map(|document| document.root.to_value())
         .collect();
+    everything.extend(
+        registries
+            .values()
+            .filter_map(|registry| Some(registry.ca.clone()?.into())),
+    );
     let flagged = hosts
         .iter()
         .any(|(host, _)| host.flags.is_on("enable-dynamic-config"));
@@ -342,7 +351,7 @@ pub fn build(
         mistakes: Vec::new(),
         options: options::build(raw_options, options_at, &mut shared.local_files, found),
         hosts,
-        groups: spec.groups.unwrap_or_default().into_keys().collect(),
+        groups: groups.into_keys().collect(),
         manifests: sorted.manifests,
         directory: std::path::absolute(std::path::Path::new(".").join(document.source.directory()))
             .unwrap_or_default(),

@@ -251,6 +251,12 @@ pub fn build(
     }
 }
 
+/// For a group's flags, which no host may end up with.
+pub fn note_secrets(raw: &file::Host, node: &Node) {
+    let (environment, found) = (&mut Environment::new(), &mut Findings::default());
+    build(raw, Role::ControllerWorker, environment, node, None, found);
+}
+
 fn remember_secrets(flags: &Flags, version: Option<&Version>) {
     for (item, value) in flags.meaning(version) {
         if !flags::is_free_form(&item) {

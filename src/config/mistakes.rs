@@ -117,9 +117,14 @@ impl Search<'_> {
         if self.cluster.k0s_config.is_none() {
             return;
         }
-        // Without a private address the cluster may still use another, and a provider may have its own ranges.
+        let stated = host
+            .flags
+            .kubelet_arg("--node-ip")
+            .or(host.private_address.as_deref());
+        let own = stated.unwrap_or(host.address());
+        let may_use_another = stated.is_none() && host.private_interface.is_some();
+        // Such a provider may have a pod range of its own.
         let is_custom = config["spec"]["network"]["provider"] == "custom";
-        let own = host.private_address.as_deref().unwrap_or(host.address());
         for address in own
             .split(',')
             .filter_map(|text| text.parse::<IpAddr>().ok())
@@ -131,7 +136,9 @@ impl Search<'_> {
                         range.key(),
                         range.network
                     );
-                    let is_sure = self.knows_settings() && !(range.is_for_pods && is_custom);
+                    let is_sure = self.knows_settings()
+                        && !may_use_another
+                        && !(range.is_for_pods && is_custom);
                     self.report(
                         is_sure,
                         &node.place,

@@ -107,9 +107,13 @@ pub fn build(
     found: &mut Findings,
 ) -> Registries {
     let mut all = Registries::new();
+    let mut without_mirrors = Vec::new();
     for (name, raw) in raw {
-        let at = node.at(&name);
-        let registry = registry(&raw.unwrap_or_default(), directory, at, found);
+        let (at, raw) = (node.at(&name), raw.unwrap_or_default());
+        if raw.mirrors.is_none() {
+            without_mirrors.push(name.to_lowercase());
+        }
+        let registry = registry(&raw, directory, at, found);
         if name == ANY && registry.login.is_some() {
             found.error(
                 &at.place,
@@ -120,6 +124,13 @@ pub fn build(
             found.error(&at.place, problem);
         }
         all.insert(name.to_lowercase(), registry);
+    }
+    let of_any = all
+        .get(ANY)
+        .map(|any| any.mirrors.clone())
+        .unwrap_or_default();
+    for name in without_mirrors {
+        all.entry(name).or_default().mirrors.clone_from(&of_any);
     }
     all
 }

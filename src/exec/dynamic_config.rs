@@ -37,7 +37,7 @@ async fn verdict(api: &Api, stored: &Value) -> Result<Progress, StepError> {
     }
 }
 
-/// With `patience`, settings that k0s refuses are taken back: no controller would start with them.
+/// With `patience`, settings that k0s refuses are taken back.
 pub async fn store(
     context: &Context,
     settings: &Value,
@@ -61,41 +61,84 @@ pub async fn store(
     outcome
 }
 
-fn has_tried(chart: &Chart, change: &ChartChange) -> bool {
+fn has_spec(chart: &Chart, change: &ChartChange) -> bool {
     let lines = |text: &str| Vec::from_iter(text.trim().lines().map(|line| line.trim().to_owned()));
-    chart.spec.version == change.version
-        && lines(&chart.spec.values) == lines(&change.values)
-        && chart.has_tried_its_values()
-        && chart.status.updated != change.last_try
+    chart.spec.version == change.version && lines(&chart.spec.values) == lines(&change.values)
 }
 
-pub async fn await_chart(context: &Context, change: &ChartChange) -> Result<(), StepError> {
-    let mut failing_since: Option<Instant> = None;
-    let waiting = format!("waiting for Helm to roll out the chart {}", change.name);
-    let look = async || {
-        let charts = match context.api.charts().await {
-            Err(error) if error.is_transient() => return Ok(Progress::waiting(error)),
-            charts => charts?,
-        };
-        let Some(chart) = charts
-            .get(&change.name)
-            .filter(|chart| has_tried(chart, change))
-        else {
-            return Ok(Progress::waiting(&waiting));
-        };
-        if chart.status.error.is_empty() {
-            return Ok(Progress::Done);
+/// Follows one chart from look to look.
+struct Follower<'a> {
+    api: &'a Api,
+    change: &'a ChartChange,
+    /// The last try at the time that the new spec was first seen.
+    first_seen: Option<String>,
+    failing_since: Option<Instant>,
+}
+
+impl Follower<'_> {
+    async fn judge_failure(&mut self, chart: &Chart) -> Result<Option<Progress>, StepError> {
+        let (change, status) = (self.change, &chart.status);
+        // The version is back at the one that is installed. Up to v1.34 k0s then does nothing more.
+        if change.keeps_values && !status.version.is_empty() && status.version == change.version {
+            self.api.clear_chart_error(&change.name).await?;
+            return Ok(Some(Progress::Done));
         }
-        if failing_since.get_or_insert_with(Instant::now).elapsed() < change.patience {
-            return Ok(Progress::waiting(format!(
-                "{waiting}: {}",
-                chart.status.error
-            )));
+        let first_seen = self
+            .first_seen
+            .get_or_insert_with(|| status.updated.clone());
+        let may_be_old = change.keeps_values && *first_seen == status.updated;
+        if may_be_old
+            || self
+                .failing_since
+                .get_or_insert_with(Instant::now)
+                .elapsed()
+                < change.patience
+        {
+            return Ok(None);
         }
         Err(StepError::Chart {
             name: change.name.clone(),
-            message: chart.status.error.clone(),
+            message: status.error.clone(),
         })
+    }
+
+    async fn look(&mut self) -> Result<Progress, StepError> {
+        let change = self.change;
+        let waiting = Progress::waiting(format!(
+            "waiting for Helm to roll out the chart {}",
+            change.name
+        ));
+        let charts = match self.api.charts().await {
+            Err(error) if error.is_transient() => return Ok(Progress::waiting(error)),
+            charts => charts?,
+        };
+        match charts.get(&change.name) {
+            Some(chart) if !has_spec(chart, change) || !chart.has_tried_its_values() => Ok(waiting),
+            Some(chart) if !chart.status.error.is_empty() => {
+                Ok(self.judge_failure(chart).await?.unwrap_or(waiting))
+            }
+            Some(chart)
+                if chart.status.updated != change.last_try
+                    || chart.status.version == change.version =>
+            {
+                Ok(Progress::Done)
+            }
+            _ => Ok(waiting),
+        }
+    }
+}
+
+pub async fn await_chart(context: &Context, change: &ChartChange) -> Result<(), StepError> {
+    let mut follower = Follower {
+        api: &context.api,
+        change,
+        first_seen: None,
+        failing_since: None,
     };
-    retry::until(change.timeout, look, |state| context.note(None, state)).await
+    retry::until(
+        change.timeout,
+        async || follower.look().await,
+        |state| context.note(None, state),
+    )
+    .await
 }

@@ -27,6 +27,8 @@ pub struct ChartSpec {
 pub struct ChartStatus {
     /// Changes with every try.
     pub updated: String,
+    /// That of the release which is installed.
+    pub version: String,
     pub values_hash: String,
     /// Helm's message; empty after a success.
     pub error: String,

@@ -52,6 +52,8 @@ pub struct Observed {
     pub objects: ObjectFacts,
     /// The configuration in the API, if it is dynamic.
     pub cluster_config: Known<Value>,
+    /// Why k0s could not follow that configuration, if it has lately said so.
+    pub config_failure: Option<String>,
     /// By name, where that configuration is dynamic and the file has any.
     pub charts: Known<BTreeMap<String, Chart>>,
     /// Not asked for until a plan has drains.

@@ -22,6 +22,7 @@ pub struct OpenSsh {
     /// Holds the control socket.
     directory: Option<tempfile::TempDir>,
     arguments: OnceCell<Vec<String>>,
+    proxy_command: OnceCell<String>,
 }
 
 impl OpenSsh {
@@ -40,6 +41,7 @@ impl OpenSsh {
             config_path,
             directory,
             arguments: OnceCell::new(),
+            proxy_command: OnceCell::new(),
         }
     }
 
@@ -53,6 +55,11 @@ impl OpenSsh {
         ];
         options.extend(["RequestTTY=no", "RemoteCommand=none"]);
         let settings = settings::Settings::query(&arguments, &self.login).await?;
+        if let Some(command) = settings.get("proxycommand") {
+            self.proxy_command
+                .get_or_init(async || command.to_owned())
+                .await;
+        }
         if settings.get("stricthostkeychecking") == Some("ask") {
             options.push("StrictHostKeyChecking=accept-new");
         }
@@ -102,9 +109,12 @@ impl OpenSsh {
 
     fn start(&self, arguments: &[String], command: &str) -> Result<Process, HostError> {
         let process = transport::spawn(
-            transport::unattended(&mut Command::new("ssh"))
-                .args(arguments)
-                .args(["--", &self.login.address, command]),
+            transport::unattended(
+                &mut Command::new("ssh"),
+                self.proxy_command.get().map(String::as_str),
+            )
+            .args(arguments)
+            .args(["--", &self.login.address, command]),
         );
         let mut process =
             process.map_err(|e| HostError::Settings(format!("cannot run ssh: {e}")))?;

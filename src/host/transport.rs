@@ -54,13 +54,20 @@ pub fn last_words(said: &[u8]) -> String {
     lines[lines.len().saturating_sub(5)..].join(" ")
 }
 
-/// Has every `ssh` that this starts, on any hop, take no for the answer to its questions. `BatchMode`
-/// reaches only the first, and the others could not read the terminal from their process group.
-pub fn unattended(command: &mut tokio::process::Command) -> &mut tokio::process::Command {
-    if std::env::var_os("SSH_ASKPASS_REQUIRE").is_some_and(|when| when != "never") {
-        return command;
+/// Keeps the `ssh` of every hop from asking on the terminal, which it cannot read from its process
+/// group; `BatchMode` reaches only the first. Another `proxy`, such as sshpass, may answer itself.
+pub fn unattended<'a>(
+    command: &'a mut tokio::process::Command,
+    proxy: Option<&str>,
+) -> &'a mut tokio::process::Command {
+    let program = proxy.map_or(Some("ssh"), |proxy| proxy.split_whitespace().next());
+    if program.is_some_and(|program| program.rsplit('/').next() == Some("ssh")) {
+        let askpass = std::env::var_os("SSH_ASKPASS").unwrap_or_else(|| "false".into());
+        command
+            .env("SSH_ASKPASS", askpass)
+            .env("SSH_ASKPASS_REQUIRE", "force");
     }
-    command.envs([("SSH_ASKPASS", "false"), ("SSH_ASKPASS_REQUIRE", "force")])
+    command
 }
 
 /// Starts a local program, in a process group of its own so that Ctrl-C does not cut a restart short.

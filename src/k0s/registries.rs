@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 
 pub const DIRECTORY: &str = "/etc/k0s/registries";
 pub const DROP_IN: &str = "/etc/k0s/containerd.d/muster-registries.toml";
-/// Stands for every registry that has no entry of its own.
+/// Stands for every registry that has no mirrors of its own.
 pub const ANY: &str = "*";
 
 /// What is known of one registry, which may be the mirror of another.
@@ -80,10 +80,11 @@ fn host_section(mirror: &Mirror, all: &Registries) -> String {
     if mirror.has_api_path {
         text += "override_path = true\n";
     }
-    let Some(registry) = all.get(&mirror.host) else {
+    let names = [mirror.host.as_str(), mirror.host.trim_end_matches(":443")];
+    let Some((host, registry)) = names.into_iter().find_map(|name| all.get_key_value(name)) else {
         return text;
     };
-    text += &tls_settings(&mirror.host, registry);
+    text += &tls_settings(host, registry);
     if let Some(auth) = registry.basic_auth() {
         text += &format!("\n[host.{url}.header]\nAuthorization = \"Basic {auth}\"\n");
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use http::Method;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Api, ApiError, JSON, with_body};
 use crate::facts::Chart;
@@ -17,6 +17,7 @@ const PATH: &str = "/apis/k0s.k0sproject.io/v1beta1/namespaces/kube-system/clust
 const EVENTS: &str =
     "/api/v1/namespaces/kube-system/events?fieldSelector=involvedObject.kind%3DClusterConfig";
 const CHARTS: &str = "/apis/helm.k0sproject.io/v1beta1/namespaces/kube-system/charts";
+const CHART_PREFIX: &str = "k0s-addon-chart-";
 
 /// How a controller took a version of the configuration.
 pub enum Reconciled {
@@ -38,8 +39,17 @@ impl Api {
         let list: Value = self.get(EVENTS).await?.unwrap_or_default();
         let mut events: Vec<&Value> = items(&list, "/items").iter().collect();
         events.retain(|event| revision(&event["involvedObject"]) >= revision(&stored["metadata"]));
-        let failure = events
-            .iter()
+        // A controller that starts gives a new verdict.
+        let mut latest: BTreeMap<&str, &Value> = BTreeMap::new();
+        events.sort_by_key(|event| revision(&event["metadata"]));
+        for event in &events {
+            latest.insert(
+                event["reportingInstance"].as_str().unwrap_or_default(),
+                event,
+            );
+        }
+        let failure = latest
+            .values()
             .find(|event| event["reason"] == "FailedReconciling");
         Ok(match failure {
             Some(event) => Some(Reconciled::Badly(one_line(
@@ -49,13 +59,20 @@ impl Api {
         })
     }
 
+    pub async fn clear_chart_error(&self, name: &str) -> Result<(), ApiError> {
+        let path = format!("{CHARTS}/{CHART_PREFIX}{name}/status");
+        self.merge(&path, &json!({"status": {"error": null}}))
+            .await
+            .map(drop)
+    }
+
     /// Those that k0s made from its configuration, by their names there.
     pub async fn charts(&self) -> Result<BTreeMap<String, Chart>, ApiError> {
         let list: Value = self.get(CHARTS).await?.unwrap_or_default();
         let charts = items(&list, "/items").iter().filter_map(|object| {
             let name = object["metadata"]["name"]
                 .as_str()?
-                .strip_prefix("k0s-addon-chart-")?;
+                .strip_prefix(CHART_PREFIX)?;
             let mut chart = Chart::deserialize(object).ok()?;
             chart.status.error = one_line(&chart.status.error);
             Some((name.to_owned(), chart))

@@ -22,7 +22,7 @@ use crate::facts::{
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::k0s::config::{CHARTS, items};
-use crate::kube::{Api, ApiError, Controller, Objects};
+use crate::kube::{Api, ApiError, Controller, Objects, Reconciled};
 use crate::plan::{Need, selection};
 use crate::retry;
 use local::LocalError;
@@ -180,6 +180,13 @@ impl Observer<'_> {
         }
     }
 
+    async fn ask_config_failure(&self, config: &Known<Value>) -> Option<String> {
+        match self.api.reconciliation(config.value()?).await {
+            Ok(Some(Reconciled::Badly(why))) => Some(why),
+            _ => None,
+        }
+    }
+
     async fn ask_charts(&self) -> Known<BTreeMap<String, Chart>> {
         if self.cluster.dynamic_config && !items(self.cluster.config(), CHARTS).is_empty() {
             known(self.api.charts().await.map(Some))
@@ -297,6 +304,7 @@ impl Observer<'_> {
             control_plane: api.control_plane,
             nodes: api.nodes,
             objects: api.objects,
+            config_failure: self.ask_config_failure(&api.cluster_config).await,
             cluster_config: api.cluster_config,
             charts: api.charts,
             workloads: Known::default(),

@@ -27,6 +27,8 @@ pub struct ChartChange {
     pub name: String,
     pub version: String,
     pub values: String,
+    /// Whether the values stay, so that their hash does not tell an old try from a new one.
+    pub keeps_values: bool,
     /// What the Chart's status says of the try before this change.
     pub last_try: String,
     pub timeout: Duration,

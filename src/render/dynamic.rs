@@ -3,13 +3,14 @@
 use serde_json::Value;
 
 use super::k0s_yaml::HEADER;
-use super::profile::Served;
+use super::profile::{self, Served};
+use super::revision;
 use crate::config::Cluster;
 use crate::facts::{HostFacts, Known, Observed};
-use crate::k0s::{Flags, dynamic};
+use crate::k0s::{Flags, config as k0s_config, dynamic};
 
-/// The first release left the API to `config edit`, so a file of that time may be out of date. It
-/// is followed from its next edit on, and each controller's k0s.yaml then says so.
+/// k0sctl and the first release left the API to `config edit`, so a file of that time may be out of
+/// date. It is followed from its next edit on, and each controller's k0s.yaml then says so.
 pub(super) const FOLLOWED: &str = "# The dynamic configuration follows these settings.\n";
 
 /// The dynamic configuration, before and after a run.
@@ -29,13 +30,23 @@ pub struct DynamicEdit {
     pub is_late: bool,
 }
 
-fn is_unedited_since_first_release(facts: &HostFacts, settings: &Value, cluster: &Cluster) -> bool {
+fn has_never_been_followed(facts: &HostFacts, settings: &Value, cluster: &Cluster) -> bool {
     let text = facts.text(&facts.paths.config).unwrap_or_default();
     let on_disk = facts.k0s_config().unwrap_or_default();
-    text.starts_with(HEADER)
-        && !text.contains(FOLLOWED)
-        && dynamic::settings(&dynamic::cluster_wide(&on_disk, cluster.version.as_ref()))
-            == dynamic::settings(settings)
+    let on_disk = dynamic::settings(&dynamic::cluster_wide(&on_disk, cluster.version.as_ref()));
+    let mut in_file = dynamic::settings(settings);
+    // Of the cluster-wide settings, k0sctl gives most controllers these alone.
+    let is_of_network = |path: &String| path.starts_with("spec.network.");
+    if !text.starts_with(HEADER) && on_disk.keys().all(is_of_network) {
+        in_file.retain(|path, _| is_of_network(path));
+    }
+    !text.contains(FOLLOWED) && on_disk == in_file
+}
+
+fn served(config: &Value, flags: &Flags) -> String {
+    let Served { values, settings } = Served::by(config, flags, false);
+    let exists = k0s_config::profile_names(config).contains(&profile::name(flags));
+    revision::mark((values, settings, exists))
 }
 
 impl DynamicEdit {
@@ -56,8 +67,7 @@ impl DynamicEdit {
             .joined_controllers()
             .map(|(_, facts)| facts)
             .collect();
-        let is_unedited =
-            |facts: &&HostFacts| is_unedited_since_first_release(facts, &settings, cluster);
+        let is_unedited = |facts: &&HostFacts| has_never_been_followed(facts, &settings, cluster);
         let is_new = observed.cluster_config.is_absent();
         let is_followed = is_new || controllers.is_empty() || !controllers.iter().all(is_unedited);
         let (before, after) = match &observed.cluster_config {
@@ -81,11 +91,17 @@ impl DynamicEdit {
 
     /// Whether a worker with these flags would be served something else.
     pub fn concerns(&self, flags: &Flags) -> bool {
-        let exists = |config| {
-            crate::k0s::config::profile_names(config).contains(&super::profile::name(flags))
+        served(&self.before, flags) != served(&self.after, flags)
+    }
+
+    /// The marks of what such a worker is served now, and after this run.
+    pub fn marks(&self, flags: &Flags) -> [String; 2] {
+        let last = if self.is_stored {
+            &self.after
+        } else {
+            &self.before
         };
-        Served::by(&self.before, flags, false) != Served::by(&self.after, flags, false)
-            || exists(&self.before) != exists(&self.after)
+        [served(&self.before, flags), served(last, flags)]
     }
 
     pub fn reaches(&self, flags: &Flags) -> bool {

@@ -24,6 +24,8 @@ pub const CONFIG: &str = "config";
 pub const PROFILE: &str = "profile";
 /// The settings of k0s.yaml that go into every worker profile.
 pub const SETTINGS: &str = "settings";
+/// What a dynamic configuration served a worker before an edit. Only a note on a process has it.
+pub const SERVED: &str = "served";
 /// All the uploads, where there are too many for a mark each.
 pub const FILES: &str = "files";
 /// On a worker that was running when its controllers were restored from a backup.
@@ -174,9 +176,14 @@ impl Revision {
 
     /// What a host has, and that it lacks `input`.
     pub fn lacking(facts: &HostFacts, input: &str) -> Self {
+        Self::having(facts, input, NONE)
+    }
+
+    /// What a host has, and that its `input` is that of `mark`.
+    pub fn having(facts: &HostFacts, input: &str, mark: &str) -> Self {
         let mut revision = Self::current(facts).unwrap_or_default();
         NONE.clone_into(&mut revision.whole);
-        revision.inputs.insert(input.to_owned(), NONE.to_owned());
+        revision.inputs.insert(input.to_owned(), mark.to_owned());
         revision
     }
 

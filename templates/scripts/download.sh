@@ -6,7 +6,12 @@ request() {
     escaped=$(printf '%s\n' "$1" | sed 's/[\\"]/\\&/g')
     printf 'url = "%s"\n' "$escaped" |
       curl --config - --globoff --fail --silent --show-error --location --connect-timeout 20 --speed-limit 1 --speed-time 60
-  elif wget --version >/dev/null 2>&1; then
+    return
+  fi
+  # wget knows only these spellings.
+  export http_proxy="${http_proxy:-${HTTP_PROXY:-}}" https_proxy="${https_proxy:-${HTTPS_PROXY:-}}"
+  export no_proxy="${no_proxy:-${NO_PROXY:-}}"
+  if wget --version >/dev/null 2>&1; then
     printf '%s\n' "$1" | wget --no-verbose --timeout 60 --tries 1 --input-file - --output-document -
   elif command -v wget >/dev/null; then
     wget -q -T 60 -O - "$1"
@@ -18,9 +23,6 @@ request() {
 download() (
   eval "$2"
   export LC_ALL=C
-  # wget knows only these spellings, and curl no other for http.
-  export http_proxy="${http_proxy:-${HTTP_PROXY:-}}" https_proxy="${https_proxy:-${HTTPS_PROXY:-}}"
-  export no_proxy="${no_proxy:-${NO_PROXY:-}}"
   { complaint=$(request "$1" 2>&1 >&5) && exit; } 5>&1
   printf '%s\n' "$complaint" >&2
   # No exit status tells 404 from 403 or 503. These are the words of curl, wget and busybox.

@@ -70,6 +70,11 @@ fn groups_add_up_to_what_one_host_would_say() {
             "installFlags: ['--taints=a=2:NoSchedule,a=1:NoExecute']",
         ),
         (
+            "installFlags: [--kubelet-extra-args=--x=1, --kubelet-extra-args=--v=4]",
+            "installFlags: [--kubelet-extra-args=--y=1]",
+            "installFlags: [--kubelet-extra-args=--v=4 --y=1]",
+        ),
+        (
             "installFlags: [-l kubelet=3]",
             "installFlags: [-l containerd=debug]",
             "installFlags: ['-l kubelet=3,containerd=debug']",
@@ -180,7 +185,13 @@ fn patch_edits_the_group_that_is_selected() {
 
     let diff = desk.ok("patch --hosts 192.0.2.2 --add-flag=--labels=pool=odd");
     assert!(changed_lines(&diff)[1].contains("192.0.2.2}"), "{diff}");
-    let line = ["patch", "--hosts", "GPU", "--add-flag=--labels=pool=new"];
+    let line = [
+        "patch",
+        "--hosts",
+        "GPU",
+        "--add-flag=--labels=pool=new",
+        "--remove-flag=--verbose",
+    ];
     let (_, diff, warning) = desk.feed(&line, "");
     assert_eq!(changed_lines(&diff).len(), 2, "{diff}");
     assert!(warning.contains("192.0.2.2: its own entry"), "{warning}");
@@ -224,4 +235,21 @@ fn a_mistake_in_groups_names_its_line() {
     ] {
         assert!(said.contains(words), "{words}: {said}");
     }
+}
+
+#[test]
+fn a_secret_in_a_group_without_hosts_is_masked_and_directories_add_up() {
+    let desk = desk(
+        "  groups:
+    worker:
+      installFlags: [--env=PASSWORD=planted-secret]
+    all: {files: [{src: a/conf.v1, dstDir: /opt}]}
+  hosts: [{role: single, localhost: true, files: [{src: b/conf.v1, dstDir: /opt}]}]
+",
+    );
+    desk.write("a/conf.v1/one", "");
+    desk.write("b/conf.v1/two", "");
+    let diff = desk.ok("patch --set spec.groups.worker.os=x");
+    assert!(diff.contains("PASSWORD=***"), "{diff}");
+    assert_eq!(desk.ok("render --k0sctl").matches("conf.v1").count(), 2);
 }

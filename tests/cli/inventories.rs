@@ -44,6 +44,16 @@ fn init_takes_from_an_inventory_only_the_cluster() {
             "a controller+worker bastion, b worker bastion",
             "c",
         ),
+        (
+            "[kube_control_plane]\na\n[kube_node]\nb\n[servers]\nb\nc\n",
+            "a controller, b worker",
+            "c",
+        ),
+        (
+            "[k8s_masters]\na\n[gpu_workers]\nb\n[domain_controllers]\nc\n[zabbix_agents]\na\n[db]\npg-master\n",
+            "a controller, b worker",
+            "c, pg-master",
+        ),
         ("[masters]\na\n[nodes]\nb\n", "a controller, b worker", ""),
         ("[masters]\na\n[pis]\nb\n", "a controller, b worker", ""),
         ("[servers]\na\nb\n", "a controller, b worker", ""),

@@ -325,3 +325,55 @@ fn registries_are_rendered_for_each_containerd_and_checked() {
         "needs `spec.k0s.version`",
     );
 }
+
+#[test]
+fn patch_finds_a_key_of_k0s_yaml_in_any_letter_case() {
+    let desk = Desk::new();
+    let config = "  k0s: {version: v1.34.3, config: {spec: {api: {sans: [a b]}, network: {podcidr: 10.1.0.0/16}}}}\n";
+    desk.write("k0sctl.yaml", &format!("{HEAD}{CONTROLLER}{config}"));
+    desk.ok("patch --set spec.k0s.config.spec.network.podCIDR=10.2.0.0/16");
+    assert!(desk.read("k0sctl.yaml").contains("{podcidr: 10.2.0.0/16}"));
+    desk.ok(
+        r#"patch -p {"spec":{"k0s":{"config":{"spec":{"Network":{"podCIDR":"10.3.0.0/16"}}}}}}"#,
+    );
+    assert!(desk.read("k0sctl.yaml").contains("{podcidr: 10.3.0.0/16}"));
+    desk.fails("patch --set spec.k0s.config.spec.api.sans[1]=c/d");
+}
+
+#[test]
+fn only_the_address_that_the_cluster_uses_has_to_be_outside_its_ranges() {
+    for (settings, status, words) in [
+        ("os: x", 1, "error: 10.100.0.1 is inside"),
+        ("privateInterface: eth1", 0, "warning: 10.100.0.1 is inside"),
+        ("privateAddress: 192.0.2.9", 0, ""),
+        (
+            "installFlags: [--kubelet-extra-args=--node-ip=192.0.2.9]",
+            0,
+            "",
+        ),
+    ] {
+        let spec = with_worker(settings, "version: v1.34.3, config: {spec: {}}");
+        check(&spec.replace("192.0.2.2", "10.100.0.1"), status, words);
+    }
+}
+
+#[test]
+fn a_login_does_not_take_a_registry_off_the_mirror_of_all() {
+    let desk = Desk::new();
+    let registries = "  options: {registries: {'*': {mirrors: ['m:443']}, m: {username: a, password: b}, r: {username: c, password: d}}}\n";
+    desk.write(
+        "k0sctl.yaml",
+        &format!("{HEAD}{}{registries}", with_worker("os: x", "")),
+    );
+    desk.ok("render --out r");
+    let hosts: Value =
+        toml::from_str(&desk.read("r/192.0.2.2/etc/k0s/registries/r/hosts.toml")).unwrap();
+    assert_eq!(
+        hosts["host"]["https://m:443"]["header"]["Authorization"],
+        "Basic YTpi"
+    );
+    assert_eq!(
+        hosts["host"]["https://r"]["header"]["Authorization"],
+        "Basic Yzpk"
+    );
+}

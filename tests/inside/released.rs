@@ -97,6 +97,7 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
             inventory: Known::Is([(id, String::new())].into()),
             ..ObjectFacts::absent(&[])
         },
+        config_failure: None,
         charts: Known::Absent,
         cluster_config: Known::Absent,
         workloads: Known::Is(Workloads::default()),

@@ -68,7 +68,14 @@ fn remainder(earlier: Node, later: &mut [Node]) -> Option<Node> {
 
 pub fn added_up(earlier: Vec<Node>, mut later: Vec<Node>) -> Vec<Node> {
     let mut items: Vec<Node> = Vec::new();
+    let mut heeded: Vec<String> = Vec::new();
     for item in earlier.into_iter().rev() {
+        if let Some((name, _)) = parts(&item).filter(|(name, _)| last_wins(name)) {
+            if heeded.contains(&name) {
+                continue;
+            }
+            heeded.push(name);
+        }
         items.extend(remainder(item, &mut later));
     }
     items.reverse();

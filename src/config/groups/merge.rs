@@ -28,12 +28,8 @@ fn destination(file: &Node) -> String {
     let text = |key: &str| file.get(key).and_then(Node::text).unwrap_or_default();
     let name = match (text("dst"), text("data")) {
         (dst, _) if dst.starts_with('/') => return dst.to_owned(),
-        ("", "") if text("src").contains(['*', '?', '[', '{']) => text("src"),
-        ("", "") => match text("src").rsplit_once('/') {
-            // A directory has no suffix, and its files lose its name.
-            Some((_, name)) if name.contains('.') && !name.ends_with(".d") => name,
-            _ => text("src"),
-        },
+        // It may be a directory, whose files add to those of another.
+        ("", "") => text("src"),
         ("", _) => text("name"),
         (dst, _) => dst,
     };

@@ -14,6 +14,28 @@ const BASTIONS: [&str; 6] = [
     "jumphosts",
 ];
 
+const CONTROLLERS: [&str; 7] = [
+    "control",
+    "controller",
+    "controllers",
+    "controlplane",
+    "controlplanes",
+    "master",
+    "masters",
+];
+const AGENTS: [&str; 2] = ["agent", "agents"];
+const SERVERS: [&str; 2] = ["server", "servers"];
+const NODES: [&str; 2] = ["node", "nodes"];
+
+/// How an inventory names its groups.
+#[derive(Clone, Copy)]
+struct Naming {
+    /// Whether one is among [`CONTROLLERS`].
+    is_plain: bool,
+    /// Whether it tells controllers from workers. Only then do `servers` and `nodes` say anything.
+    has_sides: bool,
+}
+
 /// A host of the inventory. What is wrong with its entry counts only if it is used.
 pub struct Listed<'a> {
     pub name: &'a str,
@@ -38,19 +60,32 @@ impl Listed<'_> {
             .any(|group| names.contains(&bare(group).as_str()))
     }
 
-    /// `servers` and `nodes` say little by themselves, and count where `has_sides`.
-    fn role(&self, has_sides: bool) -> Option<Role> {
+    /// Where a group is plainly that of the controllers, others that sound like it, such as
+    /// `domain_controllers` and `servers`, are something else.
+    fn role(&self, naming: Naming) -> Option<Role> {
         let mut names = self.groups.clone();
-        if has_sides && self.is_in(&["server", "servers"]) {
+        if naming.is_plain {
+            names.retain(|group| group.contains("worker"));
+        }
+        if self.is_in(&CONTROLLERS)
+            || (naming.has_sides && !naming.is_plain && self.is_in(&SERVERS))
+        {
             names.push("controller");
         }
-        if has_sides
-            && self.is_in(&["node", "nodes"])
-            && !suggested_role(&names).is_some_and(Role::is_controller)
+        let is_controller = suggested_role(&names).is_some_and(Role::is_controller);
+        let is_kubespray_node = self
+            .groups
+            .iter()
+            .any(|group| matches!(*group, "kube_node" | "kube-node"));
+        if self.is_in(&AGENTS)
+            || is_kubespray_node
+            || (naming.has_sides && !is_controller && self.is_in(&NODES))
         {
             names.push("worker");
         }
-        suggested_role(&names).or_else(|| suggested_role(&[self.name]))
+        let by_name =
+            suggested_role(&[self.name]).filter(|role| !naming.is_plain || !role.is_controller());
+        suggested_role(&names).or(by_name)
     }
 
     fn is_bastion(&self) -> bool {
@@ -73,7 +108,15 @@ pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<En
         .next()
         .map(|host| host.into_entry(warnings))
         .transpose()?;
-    let roles: Vec<Role> = hosts.iter().filter_map(|host| host.role(true)).collect();
+    let is_plain = hosts.iter().any(|host| host.is_in(&CONTROLLERS));
+    let naming = |has_sides: bool| Naming {
+        is_plain,
+        has_sides,
+    };
+    let roles: Vec<Role> = hosts
+        .iter()
+        .filter_map(|host| host.role(naming(true)))
+        .collect();
     let has_sides =
         roles.iter().any(|role| role.is_controller()) && roles.iter().any(|role| role.runs_pods());
     // `k8s_cluster`, or a distribution's name alone.
@@ -82,7 +125,7 @@ pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<En
     let mut left_out: Vec<&str> = bastions.map(|host| host.name).collect();
     let mut entries = Vec::new();
     for host in hosts {
-        let role = host.role(has_sides || is_in_cluster(&host));
+        let role = host.role(naming(has_sides || is_in_cluster(&host)));
         let is_grouped = host.groups.iter().any(|group| *group != "ungrouped");
         if role.is_none() && is_grouped && !is_in_cluster(&host) && (has_sides || names_cluster) {
             left_out.push(host.name);

@@ -28,6 +28,12 @@ pub fn keeps_removed_flag(host: &Host, edits: &[Edit]) -> bool {
 
 /// Whether a host lacks a value that `edits` give, and that it has in `meant`.
 pub fn overrules(host: &Host, meant: &Host, edits: &[Edit]) -> bool {
-    let removes = edits.iter().any(|edit| matches!(edit, Edit::RemoveFlag(_)));
-    host.environment != meant.environment || (!removes && host.flags != meant.flags)
+    let mut with_added = items(host);
+    for edit in edits {
+        if let Edit::AddFlag(flag) = edit {
+            let _ = flags::add(&mut with_added, flag);
+        }
+    }
+    host.environment != meant.environment
+        || (with_added != items(host) && host.flags != meant.flags)
 }

@@ -10,9 +10,10 @@ use crate::config::groups;
 use crate::config::tree::{Body, Entry, Node};
 
 /// Below `spec`; `*` is each item of a list.
-const OWN_KEYS: [&str; 9] = [
+const OWN_KEYS: [&str; 10] = [
     "hosts.*.files.*.deleteStrategy",
     "hosts.*.downloadEnvironment",
+    "hosts.*.hooks.restart",
     "hosts.*.maintenance",
     "options.airgap",
     "options.concurrency.workerDisruptionCount",

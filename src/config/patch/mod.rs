@@ -1,6 +1,7 @@
 //! Edits a config's text. The edits are made to its data, and the text is then changed in as few
 //! places as make it read as that data; all else stays byte for byte.
 
+mod case;
 pub mod diff;
 pub mod effect;
 mod emit;
@@ -91,8 +92,10 @@ fn unreachable(path: &str, problem: &'static str) -> PatchError {
 }
 
 fn set(root: &mut Value, path: &str, value: Value) -> Result<(), PatchError> {
+    let mut steps = steps(path)?;
+    case::respell_path(&mut steps, root);
     let mut slot = root;
-    for step in steps(path)? {
+    for step in steps {
         if slot.is_null() {
             *slot = if step == "0" { json!([]) } else { json!({}) };
         }
@@ -122,6 +125,7 @@ fn set(root: &mut Value, path: &str, value: Value) -> Result<(), PatchError> {
 
 fn unset(root: &mut Value, path: &str) -> Result<(), PatchError> {
     let mut steps = steps(path)?;
+    case::respell_path(&mut steps, root);
     let last = steps.pop().unwrap_or_default();
     let pointer: String = steps
         .iter()
@@ -233,7 +237,11 @@ fn edit_data(
     match edit {
         Edit::Set(path, value) => set(data, path, parse_argument(value, variables)?)?,
         Edit::Unset(path) => unset(data, path)?,
-        Edit::Merge(patch) => crate::k0s::config::merge(data, &parse_argument(patch, variables)?),
+        Edit::Merge(patch) => {
+            let mut patch = parse_argument(patch, variables)?;
+            case::respell_patch(&mut patch, data);
+            crate::k0s::config::merge(data, &patch);
+        }
         Edit::Env(name, value) => {
             let value = variables.mask_argument(value);
             for holder in &scope.holders {

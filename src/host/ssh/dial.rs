@@ -187,11 +187,14 @@ impl Route<'_> {
                 Err(error) => Err(unreachable(format!("the bastion says: {error}"))),
             };
         }
-        if let Some(command) = self.settings.get("proxycommand") {
-            let command = format!("exec {}", self.settings.expand(command));
+        if let Some(proxy) = self.settings.get("proxycommand") {
+            let command = format!("exec {}", self.settings.expand(proxy));
             let mut shell = tokio::process::Command::new("sh");
-            let process = transport::spawn(transport::unattended(shell.args(["-c", &command])))
-                .map_err(unreachable)?;
+            let process = transport::spawn(transport::unattended(
+                shell.args(["-c", &command]),
+                Some(proxy),
+            ))
+            .map_err(unreachable)?;
             *self.proxy_exit.lock().await = Some(process.exit);
             return Ok(Box::new(tokio::io::join(process.stdout, process.stdin)));
         }

@@ -152,6 +152,22 @@ fn abandoned(
     work
 }
 
+/// The logins in a file of the host's own would be lost, and ours could never be taken away.
+fn check_kubelet_logins(host: &Host, facts: &HostFacts, ledger: &Ledger, notes: &mut Notes) {
+    let path = registries::kubelet_credentials_path(&host.flags.kubelet_dir());
+    let is_wanted = host
+        .files
+        .iter()
+        .any(|file| file.is_derived && file.path == path);
+    let is_ours = ledger.files.get(&path).is_some_and(|entry| !entry.replaced);
+    if is_wanted && !is_ours && facts.files.contains_key(&path) {
+        notes.refuse(
+            host,
+            format!("`registries` would overwrite {path}; move its logins there, and delete it"),
+        );
+    }
+}
+
 pub(super) fn compare(
     host: &Host,
     desired: &Desired,
@@ -164,6 +180,7 @@ pub(super) fn compare(
         Ledger::default()
     });
     let mut work = abandoned(host, desired, facts, &ledger, intent, notes);
+    check_kubelet_logins(host, facts, &ledger, notes);
     let mut next_ledger = ledger.clone().with(host, facts);
     for path in &work.prune {
         next_ledger.files.remove(path);

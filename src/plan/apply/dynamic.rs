@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Draft, HostDraft, Purpose};
+use super::{Draft, HostDraft, Purpose, Target};
 use crate::config::HostId;
 use crate::facts::Known;
 use crate::facts::objects::ObjectId;
 use crate::k0s::config::{self as k0s_config, CHARTS};
 use crate::k0s::effects::{self, FixedChange};
+use crate::k0s::requirements::FAIL_CGROUP_V1;
 use crate::k0s::{Version, dynamic};
 use crate::plan::reason::differences;
 use crate::plan::{
@@ -140,6 +141,8 @@ impl Draft<'_> {
             name: name.to_owned(),
             version: text(chart, "version").to_owned(),
             values: text(chart, "values").to_owned(),
+            keeps_values: known
+                .is_some_and(|known| known.spec.values.trim() == text(chart, "values")),
             last_try: known
                 .map(|chart| chart.status.updated.clone())
                 .unwrap_or_default(),
@@ -174,17 +177,21 @@ fn failed_charts(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
             .charts
             .value()
             .and_then(|charts| charts.get(name));
-        let Some(error) = known
-            .map(|chart| &chart.status.error)
-            .filter(|error| !error.is_empty())
-        else {
-            continue;
-        };
-        let message = format!("the chart {name} is not as the file says. Helm: {error}");
-        if edit.is_followed && !draft.inputs.observed.is_narrowed() {
-            notes.block_all(message);
-        } else {
-            notes.warn_all(message);
+        let Some(known) = known else { continue };
+        let error = &known.status.error;
+        let failure = format!(
+            "the chart {name} is not as the file says, until a change to it succeeds. Helm: {error}"
+        );
+        // Work on some hosts, or on their systems, does not depend on it.
+        let is_this_runs = edit.is_followed
+            && !draft.inputs.observed.is_narrowed()
+            && !draft.request.intent.restart;
+        if !known.has_tried_its_values() {
+            notes.warn_all(format!("Helm has yet to finish with the chart {name}"));
+        } else if !error.is_empty() && is_this_runs {
+            notes.block_all(failure);
+        } else if !error.is_empty() {
+            notes.warn_all(failure);
         }
     }
 }
@@ -229,7 +236,30 @@ fn postponed(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
     }
 }
 
+/// Whether the edit has something without which a new minor version does not start.
+fn is_needed_by_new_version(edit: &DynamicEdit) -> bool {
+    let gates = |config| k0s_config::items(config, "/spec/featureGates");
+    let is_kept = |old: &Value| {
+        gates(&edit.after)
+            .iter()
+            .any(|gate| gate["name"] == old["name"])
+    };
+    !gates(&edit.before).iter().all(is_kept)
+        || changes(edit)
+            .iter()
+            .any(|change| change.subject.ends_with(FAIL_CGROUP_V1))
+}
+
 fn stored(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
+    let mut controllers = draft
+        .upgraded_controllers()
+        .filter_map(|one| one.target.as_ref());
+    if controllers.any(Target::changes_minor_version) && is_needed_by_new_version(edit) {
+        notes.refuse_all(format!(
+            "the new version would start before the dynamic configuration has lost its old feature gates, \
+             or has `{FAIL_CGROUP_V1}`. Apply that edit first, with --k0s-version at the present version"
+        ));
+    }
     for FixedChange { path, from, to } in effects::fixed_changes(&edit.before, &edit.after) {
         notes.refuse_all(format!(
             "{path} cannot change on a live cluster, from {from} to {to}. `muster rebuild` makes a new cluster with it"
@@ -275,6 +305,11 @@ pub(super) fn check(draft: &Draft, notes: &mut Notes) {
     if let Some(cause) = observed.charts.cause() {
         notes.warn_all(format!(
             "whether the charts are installed is not known: {cause}"
+        ));
+    }
+    if let Some(why) = &observed.config_failure {
+        notes.warn_all(format!(
+            "k0s does not follow the dynamic configuration as it is: {why}"
         ));
     }
     dropped_settings(draft, edit, notes);

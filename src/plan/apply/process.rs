@@ -217,13 +217,14 @@ impl Running<'_> {
 
     fn dynamic_profile(&self, shared: &ClusterInputs) -> Option<Reason> {
         let (edit, flags) = (shared.dynamic.as_ref()?, &self.target.desired.flags);
-        let Served { values, settings } = Served::by(&edit.after, flags, false);
-        let statement = format!(
-            "the worker profile `{}` changes in the dynamic configuration",
-            profile::name(flags)
-        );
-        edit.reaches(flags)
-            .then(|| Reason::new(ReasonKind::Profile, statement).toward((values, settings)))
+        let [now, wanted] = edit.marks(flags);
+        let had = self.stamped(revision::SERVED).unwrap_or(&now);
+        if had == wanted || edit.before.is_null() {
+            return None;
+        }
+        let name = profile::name(flags);
+        let statement = format!("the worker profile `{name}` changes in the dynamic configuration");
+        Some(Reason::new(ReasonKind::Profile, statement).toward(wanted))
     }
 
     fn config(&self) -> Vec<Reason> {

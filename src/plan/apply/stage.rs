@@ -10,7 +10,7 @@ use crate::plan::{
     Stage, StagedFile, Staging, Step, Validation,
 };
 use crate::render::revision::{self, Revision};
-use crate::render::{self, File, Source};
+use crate::render::{self, DynamicEdit, File, Source};
 use crate::systemd;
 
 impl Target<'_> {
@@ -80,15 +80,19 @@ impl Target<'_> {
 
     /// A process is known to have an old profile only until the new one is served, unless its stamp
     /// has a mark of it. With a dynamic configuration, none has.
-    fn note_old_profile(&self, is_dynamic: bool) -> Option<Step> {
-        let input = match Revision::running(self.facts) {
-            _ if is_dynamic => revision::SETTINGS,
-            None => revision::PROFILE,
-            Some(_) => return None,
+    fn note_old_profile(&self, edit: Option<&DynamicEdit>) -> Option<Step> {
+        let revision = match (edit, Revision::running(self.facts)) {
+            (Some(_), Some(running)) if running.input(revision::SERVED).is_some() => return None,
+            (Some(edit), _) => {
+                let [had, _] = edit.marks(&self.desired.flags);
+                Revision::having(self.facts, revision::SERVED, &had)
+            }
+            (None, Some(_)) => return None,
+            (None, None) => Revision::lacking(self.facts, revision::PROFILE),
         };
         Some(Step::NoteRevision {
             paths: self.facts.paths.clone(),
-            note: self.note(&Revision::lacking(self.facts, input))?,
+            note: self.note(&revision)?,
         })
     }
 
@@ -194,7 +198,7 @@ impl Draft<'_> {
             .unwrap_or(&draft.plan)
             .has_reason(ReasonKind::Profile)
         {
-            steps.extend(target.note_old_profile(self.dynamic_config));
+            steps.extend(target.note_old_profile(self.dynamic.as_ref()));
         }
         (!steps.is_empty()).then(|| HostTask::new(draft.host.id, steps))
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::refusals::check_refusals;
+use super::refusals::{check_refusals, set_text};
 use super::{Given, id};
 use crate::config::Cluster;
 use crate::facts::Known;
@@ -167,4 +167,42 @@ fn a_dynamic_configuration_of_the_first_release_is_followed_from_the_next_edit()
     let plan = given.plan();
     assert_eq!(actions(&plan), [Action::Write, Action::Restart]);
     assert_eq!(plan.objects[0].settings.len(), 2);
+}
+
+#[test]
+fn the_dynamic_configuration_of_a_cluster_that_k0sctl_built_is_left_as_it_is() {
+    let mut given = Given::built(
+        |spec| {
+            spec["k0s"]["dynamicConfig"] = true.into();
+            spec["k0s"]["config"]["spec"]["images"] = json!({"repository": "stale.example.com"});
+        },
+        first_release,
+    );
+    set_text(
+        &mut given,
+        0,
+        "/etc/k0s/k0s.yaml",
+        "# generated-by-k0sctl\nspec: {api: {port: 6443}}",
+    );
+    given.observed.cluster_config =
+        Known::Is(json!({"spec": {"images": {"repository": "edited.example.com"}}}));
+    let plan = given.plan();
+    assert!(plan.objects.is_empty() && !actions(&plan)[1].restarts());
+    assert!(warnings(&plan).contains("differs from the file"));
+}
+
+#[test]
+fn the_kubelets_own_logins_are_not_overwritten() {
+    check_refusals(&[(
+        "a file that muster did not write",
+        |given| {
+            given.spec["options"]["registries"] = json!({"r": {"username": "a", "password": "b"}});
+            let files = &mut given.facts(3).files;
+            files.insert(
+                "/var/lib/k0s/kubelet/config.json".to_owned(),
+                files["/usr/local/bin/k0s"].clone(),
+            );
+        },
+        "would overwrite /var/lib/k0s/kubelet/config.json",
+    )]);
 }

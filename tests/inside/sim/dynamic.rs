@@ -160,10 +160,12 @@ fn what_k0s_refuses_is_taken_back_and_what_helm_refuses_is_reported() {
         let mut sim = Sim::dynamic().await;
         let before = sim.stored();
         sim.settings()["scheduler"]["extraArgs"]["v"] = "unwelcome".into();
+        sim.settings()["images"]["repository"] = "r.example.com".into();
         assert!(sim.failure().await.contains("its old ones again: not this"));
         assert_eq!(sim.stored(), before);
 
         sim.settings()["scheduler"] = Value::Null;
+        sim.settings()["images"] = Value::Null;
         let charts = |values: &str| json!([{"name": "c", "chartname": "a/c", "namespace": "n", "values": values}]);
         sim.settings()["extensions"]["helm"]["charts"] = charts("a: broken");
         assert!(
@@ -174,5 +176,15 @@ fn what_k0s_refuses_is_taken_back_and_what_helm_refuses_is_reported() {
         assert!(sim.failure().await.contains("the template says no"));
         sim.settings()["extensions"]["helm"]["charts"] = charts("a: mended");
         assert_eq!(sim.restarted().await, [0; 0]);
+    });
+}
+
+#[test]
+fn what_a_new_version_needs_at_its_start_is_stored_in_a_run_of_its_own() {
+    block_on(async {
+        let mut sim = Sim::dynamic().await;
+        sim.settings()["workerProfiles"][0]["values"]["failCgroupV1"] = false.into();
+        sim.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+        assert!(sim.failure().await.contains("Apply that edit first"));
     });
 }

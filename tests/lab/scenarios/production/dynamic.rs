@@ -156,6 +156,14 @@ fn a_chart_that_fails_is_reported_with_helms_message(lab: &Lab) {
     set_values(lab, "text: mended");
     lab.apply();
     assert_eq!(greeting(lab), "mended");
+
+    lab.restoring_the_file(|| {
+        let charts = json!([{"name": "greeting", "chartname": "nowhere/chart", "version": "9.9.9", "namespace": "default", "values": "text: mended"}]);
+        set(lab, |config| config["extensions"]["helm"]["charts"] = charts);
+        lab.muster(&["apply"]).fails(&["the chart greeting failed", "nowhere"]);
+    });
+    lab.apply();
+    lab.muster(&["apply"]).ok();
 }
 
 fn settings_that_k0s_refuses_are_taken_back(lab: &Lab) {

@@ -1,0 +1,49 @@
+//! k0s ignores the letter case of its keys, so an edit goes to a key however the file spells it.
+
+use serde_json::Value;
+
+const CONFIG: [&str; 3] = ["spec", "k0s", "config"];
+
+fn spelling(key: &str, existing: &Value) -> String {
+    let mut keys = existing.as_object().into_iter().flat_map(|map| map.keys());
+    match keys.find(|own| own.eq_ignore_ascii_case(key)) {
+        Some(own) if existing.get(key).is_none() => own.clone(),
+        _ => key.to_owned(),
+    }
+}
+
+/// Gives the steps of a path that lead into k0s.yaml the spelling of the file.
+pub fn respell_path(steps: &mut [String], cluster: &Value) {
+    if steps.iter().take(CONFIG.len()).ne(CONFIG) {
+        return;
+    }
+    let mut value = cluster;
+    for step in steps {
+        *step = spelling(step, value);
+        value = match step.parse::<usize>() {
+            Ok(position) if value.is_array() => &value[position],
+            _ => &value[step.as_str()],
+        };
+    }
+}
+
+fn respelt(patch: &Value, existing: &Value) -> Value {
+    let Value::Object(map) = patch else {
+        return patch.clone();
+    };
+    let entries = map.iter().map(|(key, value)| {
+        let key = spelling(key, existing);
+        let value = respelt(value, &existing[&key]);
+        (key, value)
+    });
+    entries.collect()
+}
+
+/// The same for a merge patch.
+pub fn respell_patch(patch: &mut Value, cluster: &Value) {
+    let pointer = format!("/{}", CONFIG.join("/"));
+    if let (Some(config), Some(existing)) = (patch.pointer_mut(&pointer), cluster.pointer(&pointer))
+    {
+        *config = respelt(config, existing);
+    }
+}
