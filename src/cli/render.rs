@@ -100,8 +100,13 @@ fn is_alike(a: &Host, b: &Host) -> bool {
         let own = host.files.iter().filter(|file| !file.is_derived);
         own.map(|file| file.path.clone()).collect()
     };
+    let hooks = |host: &Host| {
+        let mut known_to_k0sctl = host.hooks.clone();
+        known_to_k0sctl.retain(|point, _| !point.name().starts_with("restart."));
+        known_to_k0sctl
+    };
     (a.role, &a.connection, &a.flags) == (b.role, &b.connection, &b.flags)
-        && (&a.environment, &a.hooks, paths(a)) == (&b.environment, &b.hooks, paths(b))
+        && (&a.environment, hooks(a), paths(a)) == (&b.environment, hooks(b), paths(b))
 }
 
 fn print_for_k0sctl(files: &Files) -> Result<(), Error> {

@@ -73,7 +73,7 @@ fn goes_without_saying(path: &str, value: &Value) -> bool {
         "spec.network.kuberouter.autoMTU" | "spec.extensions.helm.charts.forceUpgrade" => {
             value == true
         }
-        // It is on unless told otherwise, up to v1.32.
+        // Its default depends on the version.
         "spec.telemetry.enabled" => false,
         _ if is_kept_as_written => false,
         _ => [json!(false), json!(0), json!(""), json!([])].contains(value),
@@ -148,6 +148,17 @@ fn has_gates(live: &Value, gates: &[Value]) -> bool {
         .iter()
         .map(meaning)
         .eq(gates.iter().map(meaning))
+}
+
+/// k0s leaves its default for telemetry out of the API. That is on up to v1.32.
+pub fn with_telemetry_spelt_out(live: &Value, version: Option<&Version>) -> Value {
+    const TELEMETRY: &str = "/spec/telemetry/enabled";
+    let mut config = live.clone();
+    if live.pointer(TELEMETRY).is_none() {
+        let is_on = version.is_some_and(|version| !version.has(&[(33, 0)]));
+        config::set(&mut config, TELEMETRY, is_on.into());
+    }
+    config
 }
 
 /// The API's configuration with the [`cluster_wide`] settings of the file. All else is left alone.

@@ -71,7 +71,11 @@ impl DynamicEdit {
         let is_new = observed.cluster_config.is_absent();
         let is_followed = is_new || controllers.is_empty() || !controllers.iter().all(is_unedited);
         let (before, after) = match &observed.cluster_config {
-            Known::Is(live) => (live.clone(), dynamic::overlaid(live, &settings)),
+            Known::Is(live) => {
+                let version = controllers.iter().find_map(|facts| facts.version());
+                let live = dynamic::with_telemetry_spelt_out(live, version.as_ref());
+                (live.clone(), dynamic::overlaid(&live, &settings))
+            }
             Known::Absent => {
                 let on_disk = controllers.iter().find_map(|facts| facts.k0s_config());
                 (on_disk.unwrap_or_else(|| config.clone()), config.clone())

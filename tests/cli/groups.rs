@@ -26,7 +26,7 @@ fn site() -> Desk {
     worker:
       installFlags:
         - --kubelet-extra-args=--max-pods=200
-    web: {role: worker, installFlags: [--labels=pool=web]}
+    web: {role: worker, hooks: {restart: {before: [x]}}, installFlags: [--labels=pool=web]}
     db: {role: worker, installFlags: [--labels=pool=db, --taints=db=yes:NoSchedule]}
     gpu:
       role: worker
@@ -158,7 +158,7 @@ fn the_flat_file_keeps_comments_and_variables_and_loses_our_keys() {
     for kept in ["# the first", "${TOKEN:-a b}", "RATIO: 1.30", "perm: 0640"] {
         assert!(flat.contains(kept), "{kept}: {flat}");
     }
-    for gone in ["rollout", "deleteStrategy"] {
+    for gone in ["rollout", "deleteStrategy", "restart"] {
         assert!(!flat.contains(gone) && warnings.contains(gone), "{gone}");
     }
     assert!(!flat.contains("groups"));

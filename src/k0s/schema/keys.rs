@@ -202,7 +202,8 @@ const NETWORK: Shape = Map(&[
     keys("provider", OneOf(&["calico", "custom", "kuberouter"])).that_are(NotEmpty),
     keys("podCIDR serviceCIDR", Cidr).that_are(NotEmpty),
     keys("clusterDomain", Host).that_are(NotEmpty),
-    keys("primaryAddressFamily", OneOf(&["IPv4", "IPv6"])).since(&[(34, 0)]),
+    // k0s reads it from v1.34, and muster picks addresses by it on any version.
+    keys("primaryAddressFamily", OneOf(&["IPv4", "IPv6"])),
     keys(
         "dualStack",
         Map(&[

@@ -151,6 +151,7 @@ fn a_dynamic_configuration_of_the_first_release_is_followed_from_the_next_edit()
     let mut given = Given::built(
         |spec| {
             spec["hosts"][0]["installFlags"] = json!(["--enable-dynamic-config"]);
+            spec["k0s"]["config"]["spec"]["telemetry"] = json!({"enabled": false});
             spec["k0s"]["config"]["spec"]["images"] = json!({"repository": "stale.example.com"});
         },
         first_release,
