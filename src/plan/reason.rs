@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::k0s::config as k0s_config;
 use crate::render::revision;
 
 /// What a reason is about.
@@ -147,6 +148,16 @@ pub fn differences<K: Ord>(
         reasons.push(Reason::change(kind, &subject, from, to).toward(new.get(key)));
     }
     reasons
+}
+
+/// The same for the settings of k0s.yaml, by their paths.
+pub fn setting_changes(
+    old: &BTreeMap<String, String>,
+    new: &BTreeMap<String, String>,
+) -> Vec<Reason> {
+    differences(ReasonKind::Config, old, new, |path, value| {
+        (path.clone(), k0s_config::show(path, value))
+    })
 }
 
 fn one_line(text: String) -> String {

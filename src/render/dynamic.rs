@@ -58,10 +58,10 @@ impl DynamicEdit {
         may_store: bool,
         upgrades: bool,
     ) -> Option<Self> {
-        let config = cluster
-            .k0s_config
-            .as_ref()
-            .filter(|_| cluster.dynamic_config)?;
+        if !cluster.dynamic_config {
+            return None;
+        }
+        let config = cluster.k0s_config.as_ref()?;
         let settings = dynamic::cluster_wide(config, cluster.version.as_ref());
         let controllers: Vec<&HostFacts> = observed
             .joined_controllers()

@@ -111,16 +111,16 @@ struct Checker<'a> {
 
 impl Checker<'_> {
     fn unknown_key(&self, key: &str, known: &'static [Keys]) -> String {
-        let names = each_key(known).map(|(name, _)| name);
+        let names = || each_key(known).map(|(name, _)| name);
         match self.version {
-            Some(version) if names.into_iter().any(|name| name == key) => {
+            Some(version) if names().any(|name| name == key) => {
                 format!("k0s {version} has no `{key}`")
             }
             _ if key.contains('\u{a0}') => {
                 "this key has a no-break space in it or before it".to_owned()
             }
             _ => {
-                let hint = did_you_mean(key, each_key(known).map(|(name, _)| name), "");
+                let hint = did_you_mean(key, names(), "");
                 format!("k0s.yaml has no key `{}` here{hint}", key.escape_debug())
             }
         }

@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 
 use super::{Draft, HostDraft, Purpose, Target};
 use crate::config::HostId;
-use crate::facts::Known;
 use crate::facts::objects::ObjectId;
+use crate::facts::{Chart, Known};
 use crate::k0s::config::{self as k0s_config, CHARTS};
 use crate::k0s::effects::{self, FixedChange};
 use crate::k0s::requirements::FAIL_CGROUP_V1;
 use crate::k0s::{Version, dynamic};
-use crate::plan::reason::differences;
+use crate::plan::reason::setting_changes;
 use crate::plan::{
     Action, ChartChange, ClusterStep, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName,
     Reason, ReasonKind,
@@ -27,13 +27,10 @@ const HELM_TIMEOUT: Duration = Duration::from_secs(600);
 const INSTALL_PATIENCE: Duration = Duration::from_secs(30);
 
 fn changes(edit: &DynamicEdit) -> Vec<Reason> {
-    let (before, after) = (
-        dynamic::settings(&edit.before),
-        dynamic::settings(&edit.after),
-    );
-    differences(ReasonKind::Config, &before, &after, |path, value| {
-        (path.clone(), k0s_config::show(path, value))
-    })
+    setting_changes(
+        &dynamic::settings(&edit.before),
+        &dynamic::settings(&edit.after),
+    )
 }
 
 fn text<'a>(chart: &'a Value, key: &str) -> &'a str {
@@ -42,6 +39,9 @@ fn text<'a>(chart: &'a Value, key: &str) -> &'a str {
 
 /// The charts that Helm gets to work on.
 fn changed_charts(edit: &DynamicEdit) -> Vec<&Value> {
+    if !edit.is_stored || edit.is_new {
+        return Vec::new();
+    }
     let old = k0s_config::items(&edit.before, CHARTS);
     let is_as_it_was = |chart: &Value| {
         let keys = ["name", "namespace", "values", "version"];
@@ -49,9 +49,7 @@ fn changed_charts(edit: &DynamicEdit) -> Vec<&Value> {
             .any(|old| keys.iter().all(|key| text(old, key) == text(chart, key)))
     };
     let charts = k0s_config::items(&edit.after, CHARTS).iter();
-    charts
-        .filter(|chart| edit.is_stored && !edit.is_new && !is_as_it_was(chart))
-        .collect()
+    charts.filter(|chart| !is_as_it_was(chart)).collect()
 }
 
 /// The configuration belongs to no host, so a run that is narrowed to some leaves it alone. So does a
@@ -125,14 +123,13 @@ impl Draft<'_> {
             .any(|host| host.flags.disables("helm"))
     }
 
+    fn known_chart(&self, name: &str) -> Option<&Chart> {
+        self.inputs.observed.charts.value()?.get(name)
+    }
+
     fn chart_change(&self, chart: &Value) -> ChartChange {
         let name = text(chart, "name");
-        let known = self
-            .inputs
-            .observed
-            .charts
-            .value()
-            .and_then(|charts| charts.get(name));
+        let known = self.known_chart(name);
         let timeout = humantime::parse_duration(text(chart, "timeout")).ok();
         let timeout = timeout
             .filter(|timeout| !timeout.is_zero())
@@ -158,7 +155,10 @@ impl Draft<'_> {
 
     /// Last, as Helm waits for a chart's pods, and those need their nodes.
     pub(super) fn await_charts(&self) -> Option<Phase> {
-        let charts = changed_charts(self.stored_edit().filter(|_| self.runs_helm())?).into_iter();
+        if !self.runs_helm() {
+            return None;
+        }
+        let charts = changed_charts(self.stored_edit()?).into_iter();
         let steps = charts.map(|chart| ClusterStep::AwaitChart(self.chart_change(chart)));
         Phase::on_cluster(PhaseName::AwaitCharts, steps.collect())
     }
@@ -171,13 +171,9 @@ fn failed_charts(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
         if changed.iter().any(|chart| text(chart, "name") == name) {
             continue;
         }
-        let known = draft
-            .inputs
-            .observed
-            .charts
-            .value()
-            .and_then(|charts| charts.get(name));
-        let Some(known) = known else { continue };
+        let Some(known) = draft.known_chart(name) else {
+            continue;
+        };
         let error = &known.status.error;
         let failure = format!(
             "the chart {name} is not as the file says, until a change to it succeeds. Helm: {error}"

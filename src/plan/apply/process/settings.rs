@@ -1,21 +1,13 @@
 //! Whether a running process has k0s.yaml's settings, and its worker the right profile.
 
-use std::collections::BTreeMap;
-
 use super::Running;
 use crate::config::Host;
-use crate::k0s::{config as k0s_config, dynamic};
+use crate::k0s::dynamic;
 use crate::plan::apply::Target;
-use crate::plan::reason::differences;
+use crate::plan::reason::setting_changes;
 use crate::plan::{Notes, Reason, ReasonKind};
 use crate::render::profile::{self, Served};
 use crate::render::{ClusterInputs, DynamicEdit, revision};
-
-fn setting_changes(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Vec<Reason> {
-    differences(ReasonKind::Config, old, new, |path, value| {
-        (path.clone(), k0s_config::show(path, value))
-    })
-}
 
 impl Running<'_> {
     /// With a dynamic configuration, only some settings of k0s.yaml reach the process. `None` unless
