@@ -17,6 +17,7 @@ mod hooks;
 mod interruption;
 mod kept;
 mod lifecycle;
+mod manual;
 mod objects;
 mod production;
 mod rebuild;
