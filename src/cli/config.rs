@@ -23,7 +23,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// Show how k0s took the changes to it
+    /// Show whether k0s accepted the changes to the dynamic configuration
     #[command(after_help = "Example:\n  muster config status -o wide")]
     Status {
         #[command(flatten)]
@@ -95,7 +95,7 @@ async fn store(
     driver
         .execute(&request, plan, Approval::Unlimited, &session::holder())
         .await?;
-    Ok("Stored. `muster config status` shows how k0s takes it.")
+    Ok("Stored. `muster config status` shows whether k0s accepts it.")
 }
 
 async fn edit(session: &Session, target: &Target) -> Result<(), Error> {

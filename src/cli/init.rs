@@ -16,13 +16,13 @@ use crate::text::indent;
 /// The arguments of `muster init`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Hosts, which may also come on standard input
+    /// The hosts; they can also be given on standard input
     #[arg(value_name = "[USER@]ADDRESS[:PORT]")]
     addresses: Vec<String>,
-    /// Take hosts from ssh_config text, as `vagrant ssh-config` prints it
+    /// Read hosts from ssh_config text, as `vagrant ssh-config` prints it
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     from_ssh_config: Option<PathBuf>,
-    /// Take hosts from an Ansible inventory, in INI or YAML
+    /// Read hosts from an Ansible inventory, in INI or YAML
     #[arg(long, value_name = "FILE", alias = "from-inventory")]
     from_ansible: Option<PathBuf>,
     /// How many of the hosts are controllers [default: those whose name or group says so, or 1]

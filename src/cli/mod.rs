@@ -63,7 +63,7 @@ struct Global {
     /// Show values that are otherwise masked
     #[arg(long, global = true)]
     no_redact: bool,
-    /// Stop after this long, as on Ctrl-C; 0 for never
+    /// Stop after this long, as on Ctrl-C; 0 means no limit
     #[arg(long, global = true, value_name = "DURATION", value_parser = humantime::parse_duration)]
     timeout: Option<Duration>,
     #[arg(skip)]
@@ -109,10 +109,10 @@ enum Command {
     /// Edit the file in place, keeping its comments and layout
     #[command(after_help = "Example:\n  muster patch --hosts worker --add-flag=--debug --apply")]
     Patch(patch::Args),
-    /// Take k0s off the hosts
+    /// Remove k0s and its data from the hosts
     #[command(after_help = "Example:\n  muster reset --keep /var/lib/k0s/images")]
     Reset(reset::Args),
-    /// Reset and apply, keeping what is marked
+    /// Reset and apply, keeping the objects and files that are marked orphan
     #[command(after_help = "Example:\n  muster rebuild --keep-ca --force")]
     Rebuild(rebuild::Args),
     /// Save a backup of the cluster's state

@@ -52,7 +52,7 @@ pub struct Target {
     /// Hosts to work on at once [default: 30]
     #[arg(long, value_name = "N")]
     pub concurrency: Option<usize>,
-    /// Do not ask first
+    /// Do not ask for confirmation
     #[arg(long)]
     pub force: bool,
     /// Show what would be done, and do nothing
@@ -95,7 +95,7 @@ impl Hosts {
 
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Prune {
-    /// Delete the files and objects that muster made and that have left the file, or only one kind
+    /// Delete the files and objects that muster created and the config no longer lists, or only one kind
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true)]
     prune: Option<Option<Prunable>>,
 }
@@ -112,7 +112,7 @@ impl Prune {
 
 #[derive(clap::Args, Clone, Default)]
 pub struct Preflight {
-    /// Leave out a preflight check; may be repeated or comma-separated
+    /// Skip a preflight check; may be repeated or comma-separated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub skip_preflight: Vec<PreflightCheck>,
 }
@@ -213,7 +213,7 @@ impl Rollout {
 // What goes into a new cluster, and what comes out of it.
 #[derive(clap::Args, Clone, Default)]
 pub struct NewCluster {
-    /// Fill a new cluster from this backup
+    /// Restore this backup into a new cluster
     #[arg(long, value_name = "FILE")]
     pub restore_from: Option<PathBuf>,
     /// Add the cluster to this kubeconfig afterwards, as its current context

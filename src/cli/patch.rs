@@ -21,7 +21,7 @@ struct Edits {
     /// Set a key; the value is YAML
     #[arg(long, value_name = "PATH=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
-    /// Take a key out
+    /// Remove a key
     #[arg(long, value_name = "PATH")]
     unset: Vec<String>,
     /// Apply a JSON merge patch
@@ -30,7 +30,7 @@ struct Edits {
     /// Add a flag to the hosts' installFlags
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     add_flag: Vec<String>,
-    /// Take a flag, or entries of one, from the hosts' installFlags
+    /// Remove a flag, or entries of one, from the hosts' installFlags
     #[arg(long, value_name = "FLAG", allow_hyphen_values = true)]
     remove_flag: Vec<String>,
     /// Set a variable in the hosts' environment

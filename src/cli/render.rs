@@ -21,7 +21,7 @@ pub struct Args {
     /// The directory to write into, with one below it for each host
     #[arg(long, value_name = "DIR", required_unless_present = "k0sctl")]
     out: Option<PathBuf>,
-    /// Print the file as k0sctl takes it, with its groups written out on each host
+    /// Print the file in the form that k0sctl accepts, with its groups written out on each host
     #[arg(long, conflicts_with_all = ["out", "k0s_version"])]
     k0sctl: bool,
 }

@@ -12,7 +12,7 @@ const NOTHING_TO_RESET: &str = "There is no k0s on any host.";
 
 #[derive(clap::Args)]
 pub struct Keep {
-    /// Spare this path on every host, with everything beneath it; may be repeated
+    /// Keep this path on every host, with everything beneath it; may be repeated
     #[arg(long, value_name = "PATH", value_parser = absolute)]
     pub keep: Vec<String>,
 }

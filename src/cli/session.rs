@@ -27,14 +27,14 @@ fn watch_signals(stop: Stop, timeout: Duration, changes_hosts: bool) -> io::Resu
     tokio::spawn(async move {
         let cause = tokio::select! {
             _ = interrupt.recv() => "interrupted",
-            _ = terminate.recv() => "asked to end",
+            _ = terminate.recv() => "asked to terminate",
             _ = hangup.recv() => "the terminal has closed",
             () = tokio::time::sleep(timeout), if !timeout.is_zero() => "the --timeout has passed",
         };
         stop.request();
         if changes_hosts {
             tracing::warn!(
-                "{cause}: finishing or rolling back the hosts in flight. Ctrl-C again leaves them to their own timers"
+                "{cause}: finishing or rolling back the hosts in progress. A second Ctrl-C exits now, and leaves them to their rollback timers"
             );
         }
         tokio::select! {

@@ -203,7 +203,7 @@ fn check_fleet(hosts: &[(Host, &Node)], list: &Node, complete: bool, found: &mut
         if host.role == Role::Single && hosts.len() > 1 {
             found.error(
                 &node.place,
-                "a `single` host cannot have company; make it a `controller+worker`",
+                "a `single` host must be the only host; make it a `controller+worker`",
             );
         }
     }

@@ -29,7 +29,7 @@ fn check_layer(node: &Node, found: &mut Findings) {
         < k0s_config::settings(&written).len()
     {
         let problem =
-            "a key below this is given twice, in other letter case; k0s heeds one of the two";
+            "a key below this is given twice, in other letter case; k0s uses only one of the two";
         found.warn(&spec.place, problem);
     }
 }

@@ -25,7 +25,7 @@ pub enum ApiError {
     /// An admission webhook could not be called.
     #[error("{0}")]
     Webhook(String),
-    #[error("etcd has the alarm NOSPACE, and takes no write")]
+    #[error("etcd has the alarm NOSPACE, and accepts no writes")]
     EtcdFull,
     #[error("{message} (HTTP {status})")]
     Refused { status: u16, message: String },
@@ -33,7 +33,7 @@ pub enum ApiError {
     Unreadable { path: String, cause: String },
     #[error(
         "the ConfigMap kube-system/muster-inventory is damaged ({0}). Delete it; the next apply lists \
-         the file's objects again, and those that have left the file are then never pruned"
+         the config's objects again, and objects already removed from the config are then never pruned"
     )]
     DamagedInventory(String),
     #[error("a newer muster wrote the ConfigMap kube-system/muster-inventory; use that muster")]

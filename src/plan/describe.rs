@@ -79,7 +79,7 @@ impl fmt::Display for Step {
             Self::ImportImages { .. } => f.write_str("import the staged images"),
             Self::NoteRevision { .. } => f.write_str("record that the running k0s is out of date"),
             Self::Gate(gate) if gate.disruption == Disruption::Restart => {
-                f.write_str("check that the other controllers can spare it")
+                f.write_str("check that the other controllers can serve without it")
             }
             Self::Gate(gate) if gate.disruption == Disruption::Recover => f.write_str(
                 "check that there is no quorum, or that it holds without this controller",
@@ -110,7 +110,7 @@ impl fmt::Display for Step {
             ),
             Self::Checks(checks) => write!(f, "pass {}", count(checks.commands.len(), "check")),
             Self::Soak { duration: time, .. } => write!(f, "keep checking for {}", duration(*time)),
-            Self::OweHook(point) => write!(f, "record that the hook {point} is owed"),
+            Self::OweHook(point) => write!(f, "record that the hook {point} is pending"),
             Self::TakeBaseline { node, .. } => {
                 write!(f, "note what {node} runs, and whether it starts pods")
             }
@@ -126,7 +126,7 @@ impl fmt::Display for Step {
             ),
             Self::ExpectReboot { node } => write!(f, "note that {node} reboots"),
             Self::Disarm => f.write_str("stop the rollback timer"),
-            Self::Uncordon { node } => write!(f, "lift muster's cordon and taints from {node}"),
+            Self::Uncordon { node } => write!(f, "remove muster's cordon and taints from {node}"),
             Self::AwaitWorkloads(wait) => write!(
                 f,
                 "wait up to {} for the workloads of {} to be Ready",
@@ -162,7 +162,7 @@ impl fmt::Display for Step {
             Self::UpdateNode(update) => {
                 write!(
                     f,
-                    "lift muster's cordon and taints from {}, and set its own labels and taints",
+                    "remove muster's cordon and taints from {}, and set its own labels and taints",
                     update.name
                 )
             }
@@ -195,7 +195,7 @@ impl fmt::Display for ClusterStep {
             ),
             Self::ReclaimPods(nodes) => write!(
                 f,
-                "hand back the pods that an earlier run detached on {}",
+                "reattach the pods that an earlier run detached on {}",
                 some_of(nodes, NAMES_SHOWN)
             ),
             Self::SaveKept(SaveKept { file, ca, .. }) => {

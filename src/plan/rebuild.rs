@@ -116,7 +116,7 @@ fn save_kept(rebuild: &Rebuild, observed: &Observed, notes: &mut Notes) -> Optio
     if !objects && kept.is_absent() && observed.joined_controllers().next().is_some() {
         notes.refuse_all(
             "the Kubernetes API does not answer, so objects annotated orphan cannot be saved. \
-             Bring it back with `muster apply`, or give them up with `muster reset`",
+             Bring it back with `muster apply`, or discard them with `muster reset`",
         );
     }
     if let Some(cause) = observed.objects.kept.cause()
@@ -124,7 +124,7 @@ fn save_kept(rebuild: &Rebuild, observed: &Observed, notes: &mut Notes) -> Optio
         && observed.objects.kept.was_asked()
     {
         notes.refuse_all(format!(
-            "not every kind can be searched for objects annotated orphan: {cause}. Mend or delete what serves it"
+            "not every kind can be searched for objects annotated orphan: {cause}. Repair or delete the APIService or webhook behind it"
         ));
     }
     let mut ca = None;

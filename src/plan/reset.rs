@@ -49,21 +49,21 @@ pub(super) fn name_stranded(inputs: Inputs, notes: &mut Notes) {
     let strangers = Strangers::find(inputs);
     for member in strangers.members {
         notes.warn_all(format!(
-            "the controller {} at {} is not in the file. It is not reset, and is stranded without the etcd members that are",
+            "the controller {} at {} is not in the config. It is not reset, and is stranded without the etcd members that are",
             member.name,
             member.address()
         ));
     }
     if !strangers.nodes.is_empty() {
         notes.warn_all(format!(
-            "the file lacks {} of the cluster, which are not reset, and are stranded without its controllers: {}",
+            "the config does not list {} of the cluster, which are not reset, and are stranded without its controllers: {}",
             count(strangers.nodes.len(), "node"),
             some_of(strangers.nodes, 12)
         ));
     }
     if let Some(cause) = inputs.observed.nodes.cause() {
         notes.warn_all(format!(
-            "it is not known whether the cluster has hosts that the file lacks: {cause}"
+            "it is not known whether the cluster has hosts that the config does not list: {cause}"
         ));
     }
 }

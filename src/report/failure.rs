@@ -29,26 +29,28 @@ fn state_sentence(failure: &Failure) -> String {
     let sentence = match &failure.state {
         HostState::Unchanged if failure.host.is_none() => "nothing was changed",
         HostState::Unchanged => "nothing was changed there",
-        HostState::RolledBack => "its previous files are back, and it is healthy",
-        HostState::StillDown => "its previous files are back, and it is down, as it was before",
+        HostState::RolledBack => "it was rolled back to its previous files, and is healthy",
+        HostState::StillDown => {
+            "it was rolled back to its previous files, and it is down, as it was before"
+        }
         HostState::RollbackFailed(why) => {
             return format!("THE ROLLBACK FAILED TOO, and the host is out of service: {why}");
         }
-        HostState::LeftToTimer => "it is out of reach; its own timer rolls the change back",
+        HostState::LeftToTimer => "it is unreachable; its rollback timer will roll the change back",
         HostState::NotRolledBack => {
             "it stays on the new version, which may already have migrated the cluster's data"
         }
         HostState::NotJoined => "k0s is installed there, and may not have joined",
         HostState::Unconfirmed { restarted: true } => {
-            "this run restarted it with the new files; the next to hold the lock confirms that or rolls it back"
+            "this run restarted it with the new files; the next run to hold the lock confirms the change or rolls it back"
         }
         HostState::Unconfirmed { restarted: false } => {
-            "this run gave it the new files, and did not restart it; the next to hold the lock rolls that back"
+            "this run gave it the new files, and did not restart it; the next run to hold the lock rolls the change back"
         }
         HostState::NotRestarted => {
             "the command may have changed it; k0s was not restarted, and it is back in service"
         }
-        HostState::LeftDrained(why) => return format!("it is not put back in service, as {why}"),
+        HostState::LeftDrained(why) => return format!("it stays drained, because {why}"),
         HostState::Partway => "the work is partly done",
     };
     sentence.to_owned()
@@ -57,32 +59,32 @@ fn state_sentence(failure: &Failure) -> String {
 fn advice(failure: &Failure) -> &'static str {
     match (&failure.state, failure.kind, failure.step) {
         (HostState::RollbackFailed(_), ..) => {
-            "log in and read `journalctl -u 'k0s*'`; mend the cause, then apply again"
+            "log in and read `journalctl -u 'k0s*'`; fix the cause, then apply again"
         }
         (HostState::LeftToTimer, ..) => {
-            "wait for the host to come back, take the change out of the file, and apply again"
+            "wait for the host to come back, remove the change from the config, and apply again"
         }
         (HostState::NotRolledBack, ..) => {
-            "mend the cause and apply again, or reset and restore /var/lib/muster/before-upgrade.tar.gz on the old version"
+            "fix the cause and apply again, or reset and restore /var/lib/muster/before-upgrade.tar.gz on the old version"
         }
         (HostState::LeftDrained(_), ..) | (_, FailureKind::Step, StepName::Run) => {
-            "read /var/lib/muster/command.log on the host, mend the cause, and run the same command again; it goes on from this host"
+            "read /var/lib/muster/command.log on the host, fix the cause, and run the same command again; it resumes at this host"
         }
         (_, FailureKind::Stopped, _) => "run the same command again to finish",
         (_, FailureKind::LockLost, _) => {
-            "see `muster status` for who has the cluster, and apply again when they are done"
+            "see `muster status` for who holds the lock, and apply again when they are done"
         }
         (_, FailureKind::ApiUnavailable, _) => {
             "see `muster status` for the controllers, and apply again"
         }
         (_, _, StepName::Drain) => {
-            "mend the workload or loosen its budget, or change `spec.options.drain`; then apply again"
+            "fix the workload or relax its disruption budget, or change `spec.options.drain`; then apply again"
         }
         (_, _, StepName::Recover) => {
-            "mend the cause and apply again; with --no-drain, a rollback does not wait for the pods to move"
+            "fix the cause and apply again; with --no-drain, a rollback does not wait for the pods to move"
         }
         (_, _, StepName::Workloads) => {
-            "find out why its new pods do not get Ready, and apply again"
+            "find out why its new pods do not become Ready, and apply again"
         }
         (_, _, StepName::Checks | StepName::Soak) => {
             "find out why the check fails, correct the file or the cluster, and apply again"
@@ -91,7 +93,7 @@ fn advice(failure: &Failure) -> &'static str {
             "see `muster status`, and bring the hosts that are down back first"
         }
         (_, _, StepName::AwaitDaemonSets) => {
-            "find out why its new pods in kube-system do not get Ready, as for want of an image, and apply again"
+            "find out why its new pods in kube-system do not become Ready (an image may be missing), and apply again"
         }
         (_, _, StepName::AwaitNodes) => {
             "install a network plugin, or apply with --no-wait if that comes later"
@@ -99,7 +101,7 @@ fn advice(failure: &Failure) -> &'static str {
         (_, _, StepName::Health | StepName::Pods | StepName::Validate | StepName::Install) => {
             "correct the file or the host, and run the same command again"
         }
-        _ => "mend the cause and run the same command again; it carries on where this run stopped",
+        _ => "fix the cause and run the same command again; it resumes where this run stopped",
     }
 }
 
@@ -143,14 +145,14 @@ pub fn text(error: &RunError) -> String {
         }
         RunError::Blocked(work) => (
             each_labelled(work),
-            "The rest of the plan is done. Mend the cause, and apply again.",
+            "The rest of the plan is done. Fix the cause, and apply again.",
         ),
         RunError::Refused {
             reasons,
             unreached: true,
         } => (
             each_labelled(reasons),
-            "No host was changed. To go on without a host, leave it out with --hosts '!HOST', or give it `maintenance: true`.",
+            "No host was changed. To continue without a host, leave it out with --hosts '!HOST', or give it `maintenance: true`.",
         ),
         RunError::Refused {
             reasons,

@@ -95,7 +95,7 @@ impl Live {
             phase.set_message(if state.off_screen.is_empty() {
                 String::new()
             } else {
-                format!("{} more in flight", state.off_screen.len())
+                format!("{} more in progress", state.off_screen.len())
             });
         }
     }

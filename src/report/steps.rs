@@ -84,7 +84,7 @@ pub(super) fn lines(plan: &Plan) -> Vec<String> {
             NAMES_SHOWN,
         );
         listing.lines.push(format!(
-            "after a failure, lift muster's cordon and taints from {nodes}"
+            "after a failure, remove muster's cordon and taints from {nodes}"
         ));
     }
     if !plan.cleanup.tidy.is_empty() {

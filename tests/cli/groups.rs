@@ -229,7 +229,7 @@ fn a_mistake_in_groups_names_its_line() {
         ":5:30: error: `ssh.address` belongs to a host",
         ":6:5: error: a group's name",
         ":6:31: error: ",
-        ":7:20: error: `worker` takes in hosts by their role",
+        ":7:20: error: `worker` selects hosts by their role",
         "did you mean `environment`?",
         ":10:35: error: `spec.groups` has no `storge`; did you mean `storage`?",
     ] {

@@ -36,7 +36,7 @@ pub struct Identity {
     /// In place of the administrator's, make a certificate for this user; it cannot be revoked
     #[arg(long, value_name = "NAME", value_parser = user)]
     pub issue: Option<String>,
-    /// A group of that user's; may be repeated
+    /// A group for that user; may be repeated
     #[arg(long, value_name = "GROUP", requires = "issue", value_parser = group)]
     group: Vec<String>,
     /// How long that certificate lasts, 10m at least [default: 8h]
@@ -192,7 +192,7 @@ impl Identity {
         if let Some(issued) = Certificate::all_in("", &credentials.certificate).first() {
             let until = UNIX_EPOCH + Duration::from_secs(issued.until.unsigned_abs());
             report::err(format!(
-                "The certificate of {user} is valid until {}, and cannot be revoked. It may do what RBAC bindings give that user and its groups, so remove those to shut it out.",
+                "The certificate of {user} is valid until {}, and cannot be revoked. It may do what RBAC bindings give that user and its groups, so remove those to withdraw its access.",
                 humantime::format_rfc3339_seconds(until)
             ));
         }

@@ -31,13 +31,13 @@ pub struct Args {
     /// Start this long ago, as in 10m, or at this time in UTC, as in '2026-03-01 14:00'
     #[arg(long, value_name = "WHEN", value_parser = since, allow_hyphen_values = true)]
     since: Option<String>,
-    /// The last so many lines of each host [default: 100; in a bundle 5000; with --since all]
+    /// How many of each host's latest lines to show [default: 100; in a bundle 5000; with --since all]
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(ALL_LINES)))]
     lines: Option<u32>,
     /// Only this part of k0s, such as kubelet or etcd; may be repeated or comma-separated
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
     component: Vec<String>,
-    /// Go on printing new lines
+    /// Keep printing new lines
     #[arg(short, long)]
     follow: bool,
     /// Write a masked archive for a bug report, with the plan, the status and k0s's sysinfo too

@@ -51,7 +51,7 @@ fn check_group(group: &Entry, found: &mut Findings) {
         && role.text() != Some(&group.key)
     {
         let problem = format!(
-            "`{}` takes in hosts by their role, so it gives none",
+            "`{}` selects hosts by their role, so it cannot set one",
             group.key
         );
         found.error(&role.place, problem);

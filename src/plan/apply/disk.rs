@@ -129,7 +129,7 @@ fn abandoned(
         match kept_because {
             Some(why) if intent.prunes(Prunable::Files) => notes.warn(
                 host,
-                format!("{path} has left the file, and is kept: {why}"),
+                format!("{path} is no longer in the config, and is kept: {why}"),
             ),
             Some(_) => {}
             None if intent.prunes(Prunable::Files) || is_derived(path) => {
@@ -140,12 +140,12 @@ fn abandoned(
                 let advice = "`--prune=files` deletes it";
                 notes.warn(
                     host,
-                    format!("{path} has left the file, and is still in effect; {advice}"),
+                    format!("{path} is no longer in the config, and is still in effect; {advice}"),
                 );
             }
             None => notes.warn(
                 host,
-                format!("{path} has left the file; `--prune` deletes it"),
+                format!("{path} is no longer in the config; `--prune` deletes it"),
             ),
         }
     }

@@ -176,7 +176,7 @@ fn failed_charts(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
         };
         let error = &known.status.error;
         let failure = format!(
-            "the chart {name} is not as the file says, until a change to it succeeds. Helm: {error}"
+            "the chart {name} differs from the config until a change to it succeeds. Helm: {error}"
         );
         // Work on some hosts, or on their systems, does not depend on it.
         let is_this_runs = edit.is_followed
@@ -205,7 +205,7 @@ fn dropped_settings(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
     });
     if !dropped.is_empty() {
         notes.warn_all(format!(
-            "the dynamic configuration keeps what has left the file: {}; `muster config edit` takes it out",
+            "the dynamic configuration keeps settings that are no longer in the config: {}; `muster config edit` removes them",
             some_of(dropped, 4)
         ));
     }

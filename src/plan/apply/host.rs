@@ -65,7 +65,7 @@ fn node_reasons(node: &Node, target: &Target) -> Vec<Reason> {
     if marks::is_marked(node) {
         reasons.push(Reason::new(
             ReasonKind::Leftover,
-            "a cordon or taint from an earlier run is lifted",
+            "a cordon or taint from an earlier run is removed",
         ));
     } else if Baseline::of(node).is_some() {
         reasons.push(Reason::new(
@@ -175,7 +175,7 @@ impl<'a> Planner<'a, '_> {
             Part::Due(_) => target.files.put.push(run.record()),
             Part::Done if !self.inputs.history.has_restarted(draft.host.id) => notes.warn(
                 draft.host,
-                "done already, by the same command in a run that did not end",
+                "done already, by the same command in an unfinished run",
             ),
             Part::Done | Part::None => {}
         }
@@ -200,7 +200,7 @@ impl<'a> Planner<'a, '_> {
             let subjects = some_of(reasons.iter().map(|reason| &reason.subject), 4);
             notes.warn(
                 host,
-                format!("it runs with the file as an older muster read it, and gets today's reading at its next restart: {subjects}"),
+                format!("it runs with the config as an older muster read it, and gets the new values at its next restart: {subjects}"),
             );
             (action, reasons) = (Action::Write, started.files.reasons.clone());
             target = started;
@@ -292,7 +292,7 @@ impl<'a> Planner<'a, '_> {
         if plan.down && !plan.action.is_disruptive() && draft.target.is_some() {
             notes.warn(
                 host,
-                "it runs as the file says, and is not healthy; see `muster status`",
+                "it matches the config, but is not healthy; see `muster status`",
             );
         }
     }

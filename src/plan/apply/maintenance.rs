@@ -19,7 +19,7 @@ use crate::secret;
 /// Long enough to go on after a weekend, and too short to be taken for next week's run.
 const RESUMABLE_SECONDS: i64 = 5 * 86_400;
 
-const STILL_RUNS: &str = "the command of a maintenance run is still at work; its output is in /var/lib/muster/command.log";
+const STILL_RUNS: &str = "the command of a maintenance run is still running; its output is in /var/lib/muster/command.log";
 
 /// Whether a host's restart is a reboot.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

@@ -76,7 +76,7 @@ fn warn_of_budgets(
                 draft.host,
                 format!(
                     "the disruption budget {name} allows no eviction even with all its pods healthy, so the \
-                     drain may time out, unless an operator lifts that budget when the node is cordoned"
+                     drain may time out, unless an operator relaxes that budget when the node is cordoned"
                 ),
             );
         }

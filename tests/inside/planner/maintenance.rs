@@ -199,7 +199,7 @@ fn a_command_that_is_still_at_work_is_neither_cut_short_nor_given_pods() {
                 .warnings
                 .lines()
                 .concat()
-                .contains("still at work")
+                .contains("still running")
     );
     given.change([3]);
     assert!(
@@ -209,7 +209,7 @@ fn a_command_that_is_still_at_work_is_neither_cut_short_nor_given_pods() {
             .refusals
             .lines()
             .concat()
-            .contains("still at work")
+            .contains("still running")
     );
     given.maintain(Some("patch"), true);
     assert!(!given.plan().is_refused());

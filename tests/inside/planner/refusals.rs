@@ -120,7 +120,7 @@ fn of_one_host() {
         (
             "half a reset",
             |given| given.facts(3).half_reset = true,
-            "was cut short",
+            "was interrupted",
         ),
         (
             "an interface",
@@ -351,7 +351,7 @@ fn of_the_cluster() {
                 given.wipe(1);
                 given.select(&[1]);
             },
-            "takes no new member",
+            "accepts no new member",
         ),
         (
             "a worker without the API",

@@ -231,7 +231,7 @@ fn what_is_said() {
         (
             "a Node that the file lacks",
             |given| leave_out_of_the_file(given, 4),
-            &["the cluster has 1 node that the file lacks: h4"],
+            &["the cluster has 1 node that the config does not list: h4"],
         ),
         (
             "an unreachable host's Node is its own",
@@ -266,8 +266,8 @@ fn what_is_said() {
                 given.command = Command::Reset { keep: Vec::new() };
             },
             &[
-                "the controller h2 at 10.0.0.3 is not in the file",
                 "stranded without its controllers: h3, h4",
+                "the controller h2 at 10.0.0.3 is not in the config",
             ],
         ),
         (
@@ -276,7 +276,7 @@ fn what_is_said() {
                 given.lose_api();
                 given.command = Command::Reset { keep: Vec::new() };
             },
-            &["it is not known whether the cluster has hosts that the file lacks"],
+            &["it is not known whether the cluster has hosts that the config does not list"],
         ),
     ];
     check(rows, |plan, expected| {

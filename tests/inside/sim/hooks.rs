@@ -54,7 +54,11 @@ fn an_owed_hook_is_forgotten_with_a_rollback_or_with_its_entry() {
         sim.spec["k0s"]["version"] = "v1.33.5+k0s.0".into();
         let upgraded = sim.spec.clone();
         sim.set_env([1], "BAD", "1");
-        assert!(sim.failure().await.contains("previous files are back"));
+        assert!(
+            sim.failure()
+                .await
+                .contains("rolled back to its previous files")
+        );
         sim.spec = before;
         assert!(!sim.look().await.plan.has_changes());
 

@@ -39,7 +39,7 @@ fn a_change_that_breaks_pods_stops_at_the_canary() {
             assert!(
                 error.contains("h1 (10.0.0.2): pods:")
                     && error.contains(cause)
-                    && error.contains("files are back"),
+                    && error.contains("was rolled back"),
                 "{error}"
             );
             assert_eq!(sim.take_starts(), [1, 1]);
@@ -91,7 +91,7 @@ fn a_daemon_set_pod_that_does_not_come_back_rolls_the_host_back() {
         };
         let (error, ()) = tokio::join!(sim.failure(), crash);
         assert!(
-            error.contains("pod default/storage-") && error.contains("files are back"),
+            error.contains("pod default/storage-") && error.contains("was rolled back"),
             "{error}"
         );
         assert_eq!(sim.take_starts(), [1, 1]);
@@ -138,7 +138,7 @@ async fn failing_check(fault: Option<(usize, Fault)>) -> usize {
     let steps = sim.world().steps;
     if fault.is_none() {
         assert!(
-            error.contains("h1 is sick") && error.contains("files are back"),
+            error.contains("h1 is sick") && error.contains("was rolled back"),
             "{error}"
         );
         assert_eq!(log(&sim, 1), "before after before after ");
@@ -185,7 +185,7 @@ fn a_check_that_fails_during_the_soak_rolls_the_canary_back() {
         };
         let (error, ()) = tokio::join!(sim.failure(), alarm);
         assert!(
-            error.contains("soak: check 1 failed") && error.contains("files are back"),
+            error.contains("soak: check 1 failed") && error.contains("was rolled back"),
             "{error}"
         );
         assert_eq!(sim.take_starts(), [1, 1]);
@@ -235,7 +235,7 @@ fn a_canary_that_dies_during_the_soak_is_rolled_back_with_no_drain() {
         };
         let (error, ()) = tokio::join!(sim.failure(), crash);
         assert!(
-            error.contains("soak:") && error.contains("files are back"),
+            error.contains("soak:") && error.contains("was rolled back"),
             "{error}"
         );
         assert_eq!(sim.take_starts(), [1, 1]);

@@ -33,7 +33,7 @@ fn assert_stops_at_the_canary(lab: &Lab, cause: &str, change: impl FnOnce()) {
             lab.muster(&["apply"]).fails(&[
                 "h2 (10.77.0.12): pods:",
                 cause,
-                "previous files are back, and it is healthy",
+                "rolled back to its previous files, and is healthy",
             ]);
         })
     });
@@ -192,7 +192,7 @@ fn a_failed_check_rolls_the_canary_back(lab: &Lab) {
             lab.muster(&["apply"]).fails(&[
                 "h2 (10.77.0.12): checks:",
                 "check 1 failed",
-                "previous files are back",
+                "rolled back to its previous files",
             ]);
         })
     });

@@ -91,7 +91,7 @@ fn a_dead_api_server_is_rolled_back(lab: &Lab) {
                 &address(first),
                 "kube-apiserver keeps exiting",
                 "unknown flag: --no-such-flag",
-                "previous files are back",
+                "rolled back to its previous files",
             ]))
         };
         let outage = watch::longest_outage(lab, &others, apply);
@@ -111,7 +111,7 @@ fn a_bad_kubelet_argument_is_rolled_back(lab: &Lab) {
                 &address(4),
                 "kubelet keeps exiting",
                 "no-such-flag",
-                "previous files are back",
+                "rolled back to its previous files",
             ]))
         };
         assert_eq!(lab.restarts(apply), [0, 0, 0, 2, 0]);

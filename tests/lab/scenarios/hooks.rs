@@ -35,8 +35,10 @@ fn a_timeout_ends_a_hung_hook(lab: &Lab) {
                 json!(["sudo sh -c 'touch /run/began; trap \"\" TERM; sleep 4321'"]);
         });
         let began = Instant::now();
-        lab.muster(&["apply", "--timeout", "15s"])
-            .fails(&["hook: the run was stopped", "previous files are back"]);
+        lab.muster(&["apply", "--timeout", "15s"]).fails(&[
+            "hook: the run was stopped",
+            "rolled back to its previous files",
+        ]);
         assert!(
             began.elapsed() < Duration::from_secs(120),
             "the hook outlasted the timeout"

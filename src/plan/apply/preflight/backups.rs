@@ -47,8 +47,8 @@ fn restore(draft: &Draft, notes: &mut Notes) {
     let is_done = draft.inputs.history.has(Replan::Restored);
     if draft.bootstrap.is_none() && !notes.unreached && !is_done {
         notes.refuse_all(
-            "--restore-from fills a new cluster, and this one exists. `muster rebuild --restore-from` \
-             replaces it, and `muster apply` finishes a restore that was cut short",
+            "--restore-from restores into a new cluster, and this one exists. `muster rebuild --restore-from` \
+             replaces it, and `muster apply` finishes an interrupted restore",
         );
     }
     let Some(archive) = &draft.inputs.observed.local.archive else {

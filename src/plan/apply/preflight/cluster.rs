@@ -14,13 +14,13 @@ fn strangers(draft: &Draft, notes: &mut Notes) {
     if !nodes.is_empty() && !draft.inputs.observed.is_narrowed() {
         let number = count(nodes.len(), "node");
         notes.warn_all(format!(
-            "the cluster has {number} that the file lacks: {}",
+            "the cluster has {number} that the config does not list: {}",
             some_of(nodes, 6)
         ));
     }
     for member in members {
         let stranger = format!("{} at {}", member.name, member.address());
-        notes.warn_all(format!("etcd has a member that the file lacks: {stranger}. To remove it, list it with `reset: true`"));
+        notes.warn_all(format!("etcd has a member that the config does not list: {stranger}. To remove it, list it with `reset: true`"));
     }
 }
 
@@ -64,7 +64,7 @@ fn budget(draft: &Draft, notes: &mut Notes) {
     {
         notes.refuse_all(format!(
             "the budget of {} is used up by those that are unavailable already: {}. \
-             Mend or remove them, or raise `spec.options.concurrency.workerDisruptionCount`",
+             Repair or remove them, or raise `spec.options.concurrency.workerDisruptionCount`",
             count(draft.worker_budget, "worker"),
             some_of(out, 6)
         ));
@@ -88,7 +88,7 @@ fn full_etcd(draft: &Draft, notes: &mut Notes) {
     if !draft.inputs.observed.control_plane.is_full() {
         return;
     }
-    let problem = "etcd has the alarm NOSPACE, and takes no write. Compact and defragment it, or raise its \
+    let problem = "etcd has the alarm NOSPACE, and accepts no writes. Compact and defragment it, or raise its \
                    `quota-backend-bytes`; then run `etcdctl alarm disarm`";
     let writes = draft.changed().any(|one| {
         let only_restarts = one.host.role.is_controller() && one.plan.action == Action::Restart;

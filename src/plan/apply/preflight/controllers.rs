@@ -25,7 +25,7 @@ fn play(draft: &HostDraft, seat: Seat, topology: Topology, quorum: &mut Quorum) 
         Wave::JoinControllers | Wave::JoinControllersLate => {
             if topology.has_etcd && quorum.others_up(id) + seats < quorum.voters {
                 verdict = Verdict::Unsafe(
-                    "etcd takes no new member while one of its members is down".to_owned(),
+                    "etcd accepts no new member while one of its members is down".to_owned(),
                 );
             }
             quorum.assume_up(id);
@@ -89,7 +89,7 @@ pub(super) fn check(draft: &mut Draft) {
                     "Bring the controller that is down back first, or remove it with `reset: true`";
                 draft.notes.refuse(
                     one.host,
-                    format!("it cannot be touched now: {why}. {advice}"),
+                    format!("it cannot be changed now: {why}. {advice}"),
                 );
             }
         }

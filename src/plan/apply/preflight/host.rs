@@ -173,7 +173,7 @@ fn overridden_command(host: &Host, Target { facts, desired, .. }: &Target, notes
                 format!("{path} overrides ExecStart, so a change of flags will be refused"),
             );
         } else {
-            let effect = "so the file's flags would have no effect. Take that line out";
+            let effect = "so the file's flags would have no effect. Remove that line";
             notes.refuse(host, format!("{path} overrides ExecStart, {effect}"));
         }
     }
@@ -231,7 +231,7 @@ pub(in crate::plan::apply) fn check(
     if target.facts.half_reset {
         let advice = "run `muster reset` or `muster rebuild` to finish it";
         problems.push(format!(
-            "a reset or a restore of this host was cut short; {advice}"
+            "a reset or a restore of this host was interrupted; {advice}"
         ));
     }
     for problem in problems {

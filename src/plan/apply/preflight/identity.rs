@@ -52,7 +52,7 @@ fn one_cluster(draft: &Draft, notes: &mut Notes) {
         match (&ours, facts.cluster_id()) {
             (Some(ours), Some(own)) if own != *ours => notes.refuse(
                 &cluster[id],
-                format!("it belongs to another cluster: its CA is not the {owner}. Take it out of that cluster first"),
+                format!("it belongs to another cluster: its CA is not the {owner}. Remove it from that cluster first"),
             ),
             (None, _) if draft.bootstrap.is_some() => notes.refuse(
                 &cluster[id],

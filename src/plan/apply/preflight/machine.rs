@@ -117,7 +117,7 @@ impl Machine<'_> {
         Some(Finding {
             check: PreflightCheck::Containerd,
             problem: format!(
-                "k0s {version} has containerd 2, and takes no drop-in for containerd 1. Put a \
+                "k0s {version} has containerd 2, and accepts no drop-in for containerd 1. Put a \
                  version 3 of {} under `files`, without the plugin io.containerd.grpc.v1.cri",
                 Vec::from_iter(old.into_keys()).join(" and ")
             ),

@@ -98,7 +98,7 @@ fn nodes_that_are_down(draft: &Draft, notes: &mut Notes) {
     let down = draft.nodes_that_are_down();
     if !down.is_empty() && !draft.skips(PreflightCheck::Daemonsets) {
         notes.refuse_all(format!(
-            "each hop waits for k0s's DaemonSets, which get no further than a node that is down: {}. Mend or \
+            "each hop waits for k0s's DaemonSets, whose rollout stops at a node that is down: {}. Repair or \
              remove those first, on the present version (--skip-preflight=daemonsets)",
             some_of(down, 6)
         ));

@@ -34,7 +34,7 @@ impl HostDraft<'_> {
     /// Hooks often open a firewall, mount a disk or stop a service.
     pub(super) fn hook_doubt(&self) -> Option<&'static str> {
         self.is_prepared_by_hook()
-            .then_some("a hook runs first, and may see to that")
+            .then_some("a hook runs first, and may fix that")
     }
 }
 
@@ -56,7 +56,7 @@ impl Draft<'_> {
         } = finding;
         match doubt {
             _ if self.skips(check) => {}
-            Some(doubt) => notes.warn(host, format!("{problem}. The run goes on, as {doubt}")),
+            Some(doubt) => notes.warn(host, format!("{problem}. The run continues, as {doubt}")),
             None => notes.refuse(host, format!("{problem} (--skip-preflight={check})")),
         }
     }
