@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 pub use cluster_config::Reconciled;
 pub use error::{ApiError, found};
-pub use objects::Objects;
+pub use objects::{Location, Objects};
 pub use pods::PodEvent;
 pub use signing::Signing;
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Api, ApiError, JSON, encode, with_body};
+use super::{Api, ApiError, JSON, Page, encode, get, with_body};
 use crate::facts::objects::{Inventory, MANAGER, ObjectId, uid};
 
 const INVENTORY: &str = "/api/v1/namespaces/kube-system/configmaps/muster-inventory";
@@ -29,6 +29,10 @@ pub(super) struct Resource {
 pub struct Location {
     pub id: ObjectId,
     pub path: String,
+    /// The path that lists its kind in its namespace.
+    pub collection: String,
+    /// The path that lists its kind in all namespaces.
+    pub kind: String,
 }
 
 pub(super) fn prefix(api_version: &str) -> String {
@@ -42,17 +46,23 @@ pub(super) fn prefix(api_version: &str) -> String {
 impl Resource {
     fn locate(&self, id: &ObjectId) -> Location {
         let mut id = id.clone();
-        let mut path = prefix(&id.api_version);
+        let api = prefix(&id.api_version);
+        let kind = format!("{api}/{}", self.name);
+        let mut collection = kind.clone();
         if self.namespaced {
             if id.namespace.is_empty() {
                 id.namespace = "default".to_owned();
             }
-            path += &format!("/namespaces/{}", encode(&id.namespace));
+            collection = format!("{api}/namespaces/{}/{}", encode(&id.namespace), self.name);
         } else {
             id.namespace.clear();
         }
-        path += &format!("/{}/{}", self.name, encode(&id.name));
-        Location { id, path }
+        Location {
+            path: format!("{collection}/{}", encode(&id.name)),
+            id,
+            collection,
+            kind,
+        }
     }
 }
 
@@ -161,6 +171,23 @@ impl<'a> Objects<'a> {
             Some(location) => self.api.get(&location.path).await,
             None => Ok(None),
         }
+    }
+
+    /// The first `limit` objects of a collection, each with the kind of `like`, which a list omits.
+    pub async fn first_of(
+        &self,
+        collection: &str,
+        like: &ObjectId,
+        limit: usize,
+    ) -> Result<Vec<Value>, ApiError> {
+        let request = get(&format!("{collection}?limit={limit}"));
+        let page: Page<Value> = self.api.call(request).await?;
+        let mut objects = page.items.unwrap_or_default();
+        for object in objects.iter_mut().filter_map(Value::as_object_mut) {
+            object.insert("apiVersion".to_owned(), like.api_version.as_str().into());
+            object.insert("kind".to_owned(), like.kind.as_str().into());
+        }
+        Ok(objects)
     }
 
     /// What tells this cluster from one that was built in its place.

@@ -25,6 +25,7 @@ pub mod saved;
 pub mod selection;
 mod step;
 mod step_name;
+pub mod unchanged;
 mod wipe;
 mod workload;
 

@@ -38,6 +38,11 @@ fn is_ours(entry: &Value) -> bool {
     entry["manager"] == MANAGER && entry["operation"] == "Apply"
 }
 
+/// muster's entry in an object's `managedFields`.
+pub fn own_fields(object: &Value) -> Option<&Value> {
+    managers(object).find(|entry| is_ours(entry))
+}
+
 /// `kubectl apply`, which is also how k0sctl applies manifests.
 fn is_kubectl(entry: &Value) -> bool {
     let is_apply = entry["manager"] == "kubectl-client-side-apply"
@@ -79,7 +84,7 @@ fn is_stub(manifest: &Value) -> bool {
 
 /// muster's entry, with all that it is to manage.
 fn own_entry(live: &Value, manifest: &Value) -> Option<Value> {
-    if let Some(ours) = managers(live).find(|entry| is_ours(entry)) {
+    if let Some(ours) = own_fields(live) {
         let mut ours = ours.clone();
         // The first release applied `stringData` as it was.
         let plain = ours["fieldsV1"]["f:stringData"].clone();

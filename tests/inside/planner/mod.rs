@@ -14,6 +14,7 @@ mod safeguards;
 mod selection;
 mod settings;
 mod steps;
+mod unchanged;
 mod unknowns;
 
 use serde_json::{Value, json};

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::edits::*;
-use crate::harness::{Lab, Ran, eventually};
+use crate::harness::{Lab, Ran, application, eventually};
 use crate::runner::Suite;
 use crate::watch;
 
@@ -12,6 +12,7 @@ pub fn suite() -> Suite {
         set_up: workers_drain_and_restart_while_an_api_service_is_down,
         a_damaged_inventory_blocks_only_the_manifests,
         a_dead_webhook_blocks_only_the_manifests,
+        unchanged_manifests_cost_a_list_for_each_kind,
         pruning_spares_what_is_annotated_orphan,
         a_key_that_leaves_a_manifest_goes_and_those_of_others_stay,
         a_new_service_range_is_refused_with_the_way_to_get_it,
@@ -126,6 +127,46 @@ fn a_dead_webhook_blocks_only_the_manifests(lab: &Lab) {
     eventually("the webhook is gone", || lab.muster(&["plan"]).code == 0);
     lab.apply();
     assert_eq!(value_of(lab, "guarded"), "2");
+}
+
+fn unchanged_manifests_cost_a_list_for_each_kind(lab: &Lab) {
+    let mut manifests: Vec<Value> = (0..5).flat_map(application).collect();
+    lab.set_manifests(manifests.clone());
+    lab.apply();
+    // What the API server has counted of dry runs, and of Deployments that were read one by one.
+    let requests = || {
+        let metrics = lab.request(1, "GET", "/metrics", None).unwrap();
+        let is_for_one = |line: &&str| {
+            let reads_one = line.contains(r#""deployments""#) && line.contains(r#"verb="GET""#);
+            line.starts_with("apiserver_request_total")
+                && (reads_one || line.contains(r#"dry_run="All""#))
+        };
+        Vec::from_iter(metrics.lines().filter(is_for_one).map(str::to_owned))
+    };
+    eventually("a plan asks about no single object", || {
+        let before = requests();
+        lab.assert_converged();
+        requests() == before
+    });
+
+    lab.kubectl("set env deployment/app-0 MODE=slow");
+    lab.kubectl("delete secret app-1");
+    manifests[8]["data"] = json!({});
+    // The server stores this as 100m.
+    let container = &mut manifests[15]["spec"]["template"]["spec"]["containers"][0];
+    container["resources"]["requests"]["cpu"] = 0.1.into();
+    lab.set_manifests(manifests);
+    let plan = lab.muster(&["plan"]).ok().out;
+    for changed in [
+        "Deployment default/app-0",
+        "Secret default/app-1",
+        "ConfigMap default/app-2",
+    ] {
+        assert!(plan.contains(changed), "{plan}");
+    }
+    assert_eq!(plan.matches("default/app-").count(), 3, "{plan}");
+    lab.set_manifests(Vec::new());
+    lab.muster(&["apply", "--prune"]).ok();
 }
 
 fn pruning_spares_what_is_annotated_orphan(lab: &Lab) {

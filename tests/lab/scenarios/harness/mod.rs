@@ -34,6 +34,22 @@ pub fn address(host: usize) -> String {
     format!("10.77.0.{}", 10 + host)
 }
 
+/// The objects of one small application, which runs no pod.
+pub fn application(number: usize) -> [Value; 4] {
+    let labels = json!({"app": format!("app-{number}")});
+    let metadata = json!({"name": labels["app"], "namespace": "default", "labels": labels});
+    let container = json!({"name": "app", "image": "example.com/app:1", "args": ["--serve"],
+        "ports": [{"containerPort": 8080}], "env": [{"name": "MODE", "value": "fast"}],
+        "resources": {"requests": {"cpu": "100m", "memory": "64Mi"}}});
+    [
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"mode": "fast"}}),
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"password": format!("password-{number}")}}),
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"selector": labels, "ports": [{"port": 80, "targetPort": 8080}]}}),
+        json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": {"replicas": 0, "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}}}}),
+    ]
+}
+
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(180);
