@@ -19,10 +19,13 @@ use crate::host::answer::{self, Validated};
 use crate::host::{Op, Payload, Transfer};
 use crate::k0s::release::Checksums;
 use crate::k0s::{Role, Version, table, token};
-use crate::observe::releases;
+use crate::observe::{local, releases};
 use crate::plan::{JoinToken, Stage, Staging, StepName, Validation};
 use crate::render::{File, Kind, Source};
 use crate::secret;
+
+/// This keeps a script, which the host's shell holds in memory, under 6 MB.
+const SMALL_FILES_AT_ONCE: usize = 128;
 
 /// What the staging steps of one run share.
 pub struct Stager {
@@ -116,6 +119,14 @@ impl Stager {
                 return Ok(Content {
                     payload: Payload::Text(text.clone()),
                     size: 0,
+                    expected,
+                });
+            }
+            Source::Local { path, size } if *size <= Transfer::SMALL => {
+                let bytes = tokio::fs::read(path).await.map_err(local::at(path))?;
+                return Ok(Content {
+                    payload: Payload::Bytes(bytes.into()),
+                    size: *size,
                     expected,
                 });
             }
@@ -213,6 +224,10 @@ impl Stager {
                 small.push(transfer);
             } else {
                 self.send(context, host, transfer, size).await?;
+            }
+            if small.len() == SMALL_FILES_AT_ONCE {
+                let batch = std::mem::take(&mut small);
+                context.run(host, Op::Stage(batch)).await?;
             }
         }
         if !small.is_empty() {

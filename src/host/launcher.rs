@@ -51,6 +51,18 @@ pub fn complaint(exit: &Exit) -> String {
     secret::scrub(stderr.rsplit(STARTED).next().unwrap_or_default().trim())
 }
 
+/// Makes an error of a script's failure.
+pub fn check(step: &'static str, exit: &Exit) -> Result<(), HostError> {
+    match exit.status {
+        0 => Ok(()),
+        status => Err(HostError::Failed {
+            step,
+            status,
+            stderr: complaint(exit),
+        }),
+    }
+}
+
 fn announced(script: &str) -> String {
     format!("printf '\\n%s\\n' {STARTED}; echo {STARTED} >&2\n{script}")
 }

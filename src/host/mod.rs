@@ -15,6 +15,7 @@ mod sections;
 mod shell;
 mod ssh;
 mod transport;
+mod upload;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -16,6 +16,8 @@ use crate::render::Access;
 #[derive(Clone, Debug)]
 pub enum Payload {
     Text(Arc<str>),
+    /// The content of a local file of at most [`Transfer::SMALL`] bytes.
+    Bytes(Arc<[u8]>),
     Local {
         path: PathBuf,
         sent: Arc<AtomicU64>,
@@ -40,13 +42,20 @@ pub struct Transfer {
 }
 
 impl Transfer {
+    pub const SMALL: u64 = 32 << 10;
+
     /// Whether it travels inside the script, with others.
     pub fn is_small(&self) -> bool {
         match &self.payload {
-            Payload::Text(text) => text.len() <= 32 << 10 && !text.contains('\0'),
-            Payload::Staged => true,
+            Payload::Text(text) => text.len() as u64 <= Self::SMALL && !text.contains('\0'),
+            Payload::Bytes(_) | Payload::Staged => true,
             Payload::Local { .. } | Payload::Url { .. } => false,
         }
+    }
+
+    /// Whether it follows the script, on its standard input.
+    pub fn is_streamed(&self) -> bool {
+        !self.is_small() && !matches!(self.payload, Payload::Url { .. })
     }
 }
 

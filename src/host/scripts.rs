@@ -4,10 +4,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::{Holder, Op, Payload, Transfer, Verdict};
 use crate::config::Environment;
 use crate::facts::InstallPaths;
-use crate::plan::{Change, Commit, RevisionNote, VITAL, Wipe};
+use crate::plan::{Change, Commit, RevisionNote, StagedFile, VITAL, Wipe};
 use crate::{digest, history};
 
 macro_rules! template {
@@ -83,6 +85,7 @@ fn transfer(file: &Transfer) -> [String; 10] {
     let (kind, content, environment) = match &file.payload {
         Payload::Text(text) if file.is_small() => ("text", text.to_string(), String::new()),
         Payload::Text(_) | Payload::Local { .. } => ("input", String::new(), String::new()),
+        Payload::Bytes(bytes) => ("base64", BASE64_STANDARD.encode(bytes), String::new()),
         Payload::Url { url, environment } => ("url", url.clone(), exports(environment)),
         Payload::Staged => ("staged", String::new(), String::new()),
     };
@@ -381,6 +384,15 @@ pub fn for_lock(holder: &Holder) -> String {
         .set("run", &holder.run)
         .set("holder", &holder.description)
         .finish(template!("scripts/lock.sh"))
+}
+
+/// Writes its input, from an offset, into the file that a `stage.sh` has open.
+pub fn for_part(file: &StagedFile, open_as: &str) -> String {
+    Script::default()
+        .set("path", &file.path)
+        .set("staged", &file.staged)
+        .set("open_as", open_as)
+        .finish(template!("scripts/stage-part.sh"))
 }
 
 pub fn for_bridge(address: &str, port: u16) -> String {

@@ -1,24 +1,23 @@
 //! The real [`Machine`]: each operation is a script, run over a transport.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::https::Clients;
-use super::launcher::{Launcher, START_TIMEOUT, Session, complaint};
+use super::launcher::{Launcher, START_TIMEOUT, Session, check, complaint};
 use super::privilege::Password;
 use super::transport::{Exit, Transport};
-use super::{Attempt, Holder, HostError, Lease, Machine, Op, Payload, Request, Response, scripts};
+use super::upload::Upload;
+use super::{Attempt, Holder, HostError, Lease, Machine, Op, Request, Response, scripts};
 use crate::config::{Host, HostName};
 use crate::facts::Endpoint;
 use crate::{digest, secret};
 
-const CHUNK: usize = 256 << 10;
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A host with a POSIX shell.
@@ -44,53 +43,19 @@ impl Shell {
     fn unfinished(&self) -> MutexGuard<'_, BTreeSet<String>> {
         self.unfinished.lock().expect("no holder panics")
     }
-}
 
-fn check(step: &'static str, exit: &Exit) -> Result<(), HostError> {
-    match exit.status {
-        0 => Ok(()),
-        status => Err(HostError::Failed {
-            step,
-            status,
-            stderr: complaint(exit),
-        }),
-    }
-}
-
-/// Writes an operation's payload. A write that fails is explained by the script's exit.
-async fn feed(op: &Op, mut stdin: Box<dyn AsyncWrite + Send + Unpin>) -> Result<(), HostError> {
-    let payload = match op {
-        Op::Stage(files) => files
-            .first()
-            .filter(|file| !file.is_small())
-            .map(|file| &file.payload),
-        _ => None,
-    };
-    match payload {
-        Some(Payload::Text(text)) => {
-            let _ = stdin.write_all(text.as_bytes()).await;
-        }
-        Some(Payload::Local { path, sent }) => {
-            let mut file = tokio::fs::File::open(path)
-                .await
-                .map_err(|e| HostError::local(path, e))?;
-            let mut buffer = vec![0; CHUNK];
-            sent.store(0, Ordering::Relaxed);
-            while let n @ 1.. = file
-                .read(&mut buffer)
-                .await
-                .map_err(|e| HostError::local(path, e))?
-            {
-                if stdin.write_all(&buffer[..n]).await.is_err() {
-                    break;
-                }
-                sent.fetch_add(n as u64, Ordering::Relaxed);
+    async fn finish(&self, op: &Op, mut session: Session) -> Result<(Vec<u8>, Exit), HostError> {
+        let upload = Upload::begin(op, &mut session).await?;
+        let input = async {
+            let mut stdin = session.stdin;
+            if let Some(upload) = upload {
+                upload.send(&self.launcher, &mut stdin).await?;
             }
-        }
-        _ => {}
+            let _ = stdin.shutdown().await;
+            Ok(())
+        };
+        complete(op, input, session.stdout, session.exit).await
     }
-    let _ = stdin.shutdown().await;
-    Ok(())
 }
 
 async fn collect(op: &Op, mut stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>, HostError> {
@@ -117,17 +82,23 @@ async fn collect(op: &Op, mut stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>,
     Ok(output)
 }
 
-async fn complete(op: &Op, session: Session) -> Result<(Vec<u8>, Exit), HostError> {
-    let mut output = std::pin::pin!(collect(op, session.stdout));
+/// Gives a script `input`, which ends its standard input, and waits for its output and its exit.
+async fn complete(
+    op: &Op,
+    input: impl Future<Output = Result<(), HostError>>,
+    stdout: impl AsyncRead + Unpin,
+    exit: impl Future<Output = Result<Exit, HostError>>,
+) -> Result<(Vec<u8>, Exit), HostError> {
+    let mut output = std::pin::pin!(collect(op, stdout));
     // A script that ends early stops reading, and the writer would wait for ever.
     let output = tokio::select! {
-        fed = feed(op, session.stdin) => {
+        fed = input => {
             fed?;
             output.await
         }
         output = &mut output => output,
     };
-    Ok((output?, session.exit.await?))
+    Ok((output?, exit.await?))
 }
 
 #[async_trait]
@@ -144,7 +115,7 @@ impl Machine for Shell {
             Op::Hook { .. } => self.launcher.start_as_user(&script).await?,
             _ => self.launcher.start_as_root(&script).await?,
         };
-        let Ok(completed) = timeout(op.deadline(), complete(op, session)).await else {
+        let Ok(completed) = timeout(op.deadline(), self.finish(op, session)).await else {
             return Err(HostError::TimedOut {
                 step: op.name(),
                 after: op.deadline(),

@@ -4,6 +4,7 @@
 . ./download.sh
 
 exclusive
+exec 5>&1
 
 make_directory() {
   [ ! -d "$1" ] || return 0
@@ -12,11 +13,20 @@ make_directory() {
   [ -z "$owner" ] || chown "$owner" "$1"
 }
 
-content() { if [ "$kind" = url ]; then download "$1" "$2"; else printf %s "$1"; fi; }
+content() {
+  case $kind in
+    url) download "$1" "$2" ;;
+    base64) printf %s "$1" | base64 -d ;;
+    *) printf %s "$1" ;;
+  esac
+}
 
 # Writes to descriptor 6. Unlike curl and printf, cat names the cause of a failed write.
 store() {
   if [ "$kind" = input ]; then
+    # Tells muster where stage-part.sh can reach the open file. The input ends after the last part.
+    first_line /proc/self/stat
+    printf '/proc/%s/fd/6\n' "${line%% *}" >&5
     cat >&6
   else
     case $({ { content "$@" || echo $? >&7; } | cat >&6 || echo failed; } 7>&1) in
@@ -27,9 +37,12 @@ store() {
   fi
 }
 
-# OpenSSL uses the processor's SHA instructions, and is several times faster for it.
+# OpenSSL uses the processor's SHA instructions, and is several times faster for it, once it has started.
 digest() {
-  if [ "$kind" != text ] && command -v openssl >/dev/null; then openssl dgst -sha256 -r; else sha256sum; fi
+  case $kind in
+    text | base64) sha256sum ;;
+    *) if command -v openssl >/dev/null; then openssl dgst -sha256 -r; else sha256sum; fi ;;
+  esac
 }
 
 while [ $# -gt 0 ]; do
@@ -42,7 +55,7 @@ while [ $# -gt 0 ]; do
     continue
   fi
   leftover "$staged"
-  rm -f "$staged"
+  [ ! -e "$staged" ] && [ ! -L "$staged" ] || rm -f "$staged"
   # The directory may be another user's, so no link is followed, and the name is looked up once.
   sum=$(set -C && exec 6>"$staged" && store "$9" "${10}" && digest </proc/self/fd/6) || {
     status=$?

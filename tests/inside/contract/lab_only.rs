@@ -2,10 +2,13 @@
 //! files of another release.
 
 mod on_a_lab_host {
+    use std::sync::Arc;
+
+    use crate::digest::Digest;
     use crate::history::LIMIT;
-    use crate::host::{Op, Verdict, answer};
+    use crate::host::{Op, Payload, Verdict, answer};
     use crate::inside::contract::Rig;
-    use crate::inside::contract::cases::{ENV, Host, run_command, wipe};
+    use crate::inside::contract::cases::{ENV, Host, run_command, transfer, wipe};
     use crate::inside::contract::lab_host::LabHost;
     use crate::inside::released;
     use crate::plan::{Change, StagedFile};
@@ -35,6 +38,36 @@ mod on_a_lab_host {
             place.staged.starts_with("/srv/images/.muster-"),
             "{place:?}"
         );
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_large_file_takes_as_many_channels_as_the_host_allows() {
+        let rig = LabHost::boot("parts");
+        let host = Host(rig.machine());
+        let path = rig.lab.path("large");
+        rig.lab
+            .run(&["sh", "-c", "head -c 70000001 /dev/urandom >large"])
+            .ok();
+        let digest = Digest::of(std::fs::read(&path).unwrap());
+        let place = StagedFile::beside("/srv/large");
+        let stage = || {
+            let (path, sent) = (path.as_str().into(), Arc::default());
+            Op::Stage(vec![transfer(&place, Payload::Local { path, sent })])
+        };
+        let counting = "#!/bin/sh\necho >>/parts; exec /usr/bin/dd \"$@\"";
+        rig.write("/usr/local/bin/dd", counting, 0o755);
+        for (sessions, further_parts) in [(1, 0), (2, 1), (10, 3)] {
+            rig.sh(&format!(
+                ": >/parts; echo MaxSessions {sessions} >/etc/ssh/sshd_config.d/0.conf; \
+                 systemctl restart ssh; pkill sshd-session || pkill -f 'sshd: root' || true"
+            ));
+            host.ok(stage()).await;
+            let arrived = rig.sh(&format!("sha256sum <{}; wc -l </parts", place.staged));
+            assert_eq!(arrived, format!("{digest}  -\n{further_parts}"));
+        }
+
+        rig.sh("mount -t tmpfs -o size=40m small /srv");
+        host.fails(stage(), "No space left").await;
     }
 
     #[tokio::test(flavor = "multi_thread")]

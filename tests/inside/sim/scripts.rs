@@ -236,6 +236,7 @@ impl World {
     fn stage(&mut self, i: usize, file: &Transfer) -> Result<(), String> {
         let bytes = match &file.payload {
             Payload::Text(text) => text.as_bytes().to_vec(),
+            Payload::Bytes(bytes) => bytes.to_vec(),
             Payload::Local { path, .. } => std::fs::read(path).unwrap(),
             Payload::Url { url, .. } => self
                 .download(url)

@@ -71,6 +71,10 @@ pub async fn staging_touches_no_live_file(rig: &impl Rig) {
         (Payload::Text("'$(id)\n".into()), "'$(id)\n"),
         (Payload::Text(large.as_str().into()), &large),
         (from_here, "local"),
+        (
+            Payload::Bytes(b"\0%s\\c'\n\n".as_slice().into()),
+            "\0%s\\c'\n\n",
+        ),
     ] {
         let mut file = transfer(&place, payload);
         (file.access.owner, file.expected) = ("ops".to_owned(), Some(Digest::of(text)));

@@ -69,7 +69,7 @@ fn on_disk(text: &str, mode: u32, owner: &str) -> OnDisk {
     Some((text.to_owned(), mode, owner.to_owned()))
 }
 
-fn transfer(place: &StagedFile, payload: Payload) -> Transfer {
+pub fn transfer(place: &StagedFile, payload: Payload) -> Transfer {
     Transfer {
         place: place.clone(),
         access: Access::root(0o750),
@@ -131,7 +131,7 @@ async fn eventually(what: &str, holds: impl Fn() -> bool) {
     panic!("gave up waiting until {what}");
 }
 
-pub struct Host(Arc<dyn Machine>);
+pub struct Host(pub Arc<dyn Machine>);
 
 impl Host {
     /// A host whose service runs, with `A=1`.
