@@ -5,6 +5,7 @@ mod delay;
 #[allow(dead_code, reason = "the scenarios use the rest of it")]
 #[path = "../scenarios/harness/mod.rs"]
 mod harness;
+mod many;
 mod rival;
 mod scale;
 mod services;
@@ -28,18 +29,13 @@ pub fn timed(work: impl FnOnce() -> Ran) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
-/// Prints the median and the range of each column of `round`, and returns the medians.
-pub fn measure<const N: usize>(
-    title: &str,
-    names: [&str; N],
-    mut round: impl FnMut(usize) -> [f64; N],
-) -> [f64; N] {
-    let rounds: Vec<[f64; N]> = (0..setting("RUNS", 5)).map(&mut round).collect();
+/// Prints the median and the range of each column of `rounds`, and returns the medians.
+pub fn summarise<const N: usize>(title: &str, names: [&str; N], rounds: &[[f64; N]]) -> [f64; N] {
     println!("\n{title} ({} runs)", rounds.len());
     std::array::from_fn(|column| {
         let mut values: Vec<f64> = rounds.iter().map(|round| round[column]).collect();
         values.sort_by(f64::total_cmp);
-        let median = values[values.len() / 2];
+        let median = f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]);
         println!(
             "  {:28} {median:9.3}  ({:.3} to {:.3})",
             names[column],
@@ -48,6 +44,16 @@ pub fn measure<const N: usize>(
         );
         median
     })
+}
+
+/// Runs `round` `RUNS` times, and summarises it.
+pub fn measure<const N: usize>(
+    title: &str,
+    names: [&str; N],
+    round: impl FnMut(usize) -> [f64; N],
+) -> [f64; N] {
+    let rounds: Vec<[f64; N]> = (0..setting("RUNS", 5)).map(round).collect();
+    summarise(title, names, &rounds)
 }
 
 pub fn ratio(what: &str, value: f64) {
@@ -96,14 +102,16 @@ fn main() {
     {
         return delay::serve(hosts.parse().unwrap());
     }
-    let rows: [(&str, fn()); 8] = [
+    let rows: [(&str, fn()); 10] = [
         ("services", services::compare),
         ("noop", scale::noop),
+        ("many", many::compare),
         ("fleet", scale::fleet),
         ("roll", scale::roll),
         ("upload", scale::upload),
         ("offline", scale::offline),
         ("create", rival::create),
+        ("unchanged", rival::unchanged),
         ("upgrade", rival::upgrade),
     ];
     for (name, run) in rows
@@ -111,7 +119,7 @@ fn main() {
         .filter(|(name, _)| arguments.is_empty() || arguments.iter().any(|wanted| wanted == name))
     {
         match (
-            matches!(name, "create" | "upgrade"),
+            matches!(name, "create" | "unchanged" | "upgrade"),
             std::env::var_os("K0S").is_some(),
             std::env::var_os("K0SCTL").is_some(),
         ) {

@@ -1,7 +1,7 @@
 //! muster against k0sctl, on real k0s.
 
 use crate::harness::{Lab, NEW, OLD, Ran};
-use crate::{measure, ratio, setting, timed};
+use crate::{measure, ratio, setting, summarise, timed};
 
 pub fn k0sctl(lab: &Lab, arguments: &[&str]) -> Ran {
     Ran::of(
@@ -18,51 +18,59 @@ pub fn wipe(lab: &Lab) {
     (1..=lab.size).for_each(|host| drop(lab.control(&["wipe", &host.to_string()])));
 }
 
-/// `medians` alternates between muster's and k0sctl's.
-fn compare(medians: &[f64], works: &[&str]) {
-    medians
-        .chunks(2)
-        .zip(works)
-        .for_each(|(pair, work)| ratio(&format!("times as fast {work}"), pair[1] / pair[0]));
-}
-
+/// muster's slow runs are rare, so it runs twice in a round, and k0sctl once.
 pub fn create() {
     let lab = Lab::cluster("bench-create", 3, 3);
-    let round = |_| {
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..setting("RUNS", 5) {
+        for _ in 0..2 {
+            wipe(&lab);
+            let works = [&["apply"][..], &["apply"], &["rebuild", "--force"]];
+            let times = works.map(|arguments| timed(|| lab.muster(arguments)));
+            println!("muster {times:.2?}");
+            ours.push(times);
+        }
         wipe(&lab);
-        let ours = [&["apply"][..], &["apply"], &["rebuild", "--force"]]
-            .map(|arguments| timed(|| lab.muster(arguments)));
-        wipe(&lab);
-        let theirs = [
+        let works = [
             &["apply"][..],
             &["apply"],
             &["reset", "--force"],
             &["apply"],
-        ]
-        .map(|arguments| timed(|| k0sctl(&lab, arguments)));
-        println!("muster {ours:.2?}, k0sctl {theirs:.2?}");
-        [
-            ours[0],
-            theirs[0],
-            ours[1],
-            theirs[1],
-            ours[2],
-            theirs[2] + theirs[3],
-        ]
+        ];
+        let times = works.map(|arguments| timed(|| k0sctl(&lab, arguments)));
+        println!("k0sctl {times:.2?}");
+        theirs.push([times[0], times[1], times[2] + times[3]]);
+    }
+    let names = ["create, s", "no change, s", "rebuild, s"];
+    let ours = summarise("Three controllers and three workers: muster", names, &ours);
+    let theirs = summarise("The same: k0sctl", names, &theirs);
+    let works = ["to create", "with nothing to change", "to rebuild"];
+    for (column, work) in works.iter().enumerate() {
+        ratio(
+            &format!("times as fast {work}"),
+            theirs[column] / ours[column],
+        );
+    }
+}
+
+/// Both tools on one cluster, which neither may restart.
+pub fn unchanged() {
+    let (workers, pods) = (setting("WORKERS", 20), setting("PODS", 60) as u32);
+    let lab = Lab::cluster("bench-unchanged", 1, workers);
+    k0sctl(&lab, &["apply"]).ok();
+    lab.create();
+    lab.deploy(pods, pods / 2);
+    let pids = lab.pids();
+    let round = |_| {
+        let theirs = timed(|| k0sctl(&lab, &["apply"]));
+        // k0sctl uploads files again, with modes of its own.
+        lab.apply();
+        [timed(|| lab.muster(&["apply"])), theirs]
     };
-    let names = [
-        "muster creates, s",
-        "k0sctl creates, s",
-        "muster, no change, s",
-        "k0sctl, no change, s",
-        "muster rebuild, s",
-        "k0sctl reset and apply, s",
-    ];
-    let medians = measure("Three controllers and three workers", names, round);
-    compare(
-        &medians,
-        &["to create", "with nothing to change", "to rebuild"],
-    );
+    let title = format!("Nothing to change, one controller and {workers} workers, {pods} pods");
+    let [ours, theirs] = measure(&title, ["muster, s", "k0sctl, s"], round);
+    ratio("times as fast", theirs / ours);
+    assert_eq!(lab.pids(), pids);
 }
 
 /// The lab's workload, with pods that take 1 to 8 s to stop, by node, as in `scale::roll`.
@@ -86,23 +94,10 @@ pub fn upgrade() {
             lab.deploy_from(&slow_workload(), pods, pods / 2);
         }
         lab.use_version(NEW);
-        [(); 2].map(|()| timed(|| tool(&lab, &["apply"])))
+        timed(|| tool(&lab, &["apply"]))
     };
-    let round = |_| {
-        let (ours, theirs) = (upgrade(&Lab::muster), upgrade(&k0sctl));
-        println!("muster {ours:.2?}, k0sctl {theirs:.2?}");
-        [ours[0], theirs[0], ours[1], theirs[1]]
-    };
-    let names = [
-        "muster upgrades, s",
-        "k0sctl upgrades, s",
-        "muster, no change, s",
-        "k0sctl, no change, s",
-    ];
-    let medians = measure(
-        &format!("One controller and {workers} workers, 25% budget, {pods} pods"),
-        names,
-        round,
-    );
-    compare(&medians, &["to upgrade", "with nothing to change"]);
+    let title = format!("Upgrading one controller and {workers} workers, 25% budget, {pods} pods");
+    let round = |_| [upgrade(&Lab::muster), upgrade(&k0sctl)];
+    let [ours, theirs] = measure(&title, ["muster, s", "k0sctl, s"], round);
+    ratio("times as fast", theirs / ours);
 }

@@ -10,7 +10,7 @@ use crate::harness::{Lab, NEW, Ran, address, muster_path};
 use crate::{events, measure, ratio, ssh, timed};
 
 /// One controller and light workers. `stop_time` gives the seconds that pods take to stop on each.
-fn light(name: &str, size: usize, stop_time: impl Fn(usize) -> String) -> Lab {
+pub fn light(name: &str, size: usize, stop_time: impl Fn(usize) -> String) -> Lab {
     let lab = Lab::cluster(name, 1, size - 1);
     std::fs::copy(lab.k0s(NEW), lab.payload(name)).unwrap();
     (2..=size).for_each(|host| {
