@@ -21,6 +21,12 @@ pub fn quote(text: &str) -> String {
     shlex::try_quote(text).unwrap().into_owned()
 }
 
+/// The lab's host, over a connection of its own.
+pub fn connect(lab: &harness::Lab) -> Arc<dyn Machine> {
+    let cluster = crate::config::tests::cluster(&lab.config.borrow());
+    host::machines(&cluster.hosts).into_values().next().unwrap()
+}
+
 impl LabHost {
     pub fn boot(case: &str) -> Self {
         let lab = harness::Lab::cluster(&format!("op-{}", &Digest::of(case).short()[..6]), 1, 0);
@@ -37,9 +43,8 @@ impl LabHost {
             (host["ssh"]["options"], host["ssh"]["hostKey"]) =
                 (json!({"ProxyCommand": proxy}), json!(host_key))
         });
-        let cluster = crate::config::tests::cluster(&lab.config.borrow());
         Self {
-            machine: host::machines(&cluster.hosts).into_values().next().unwrap(),
+            machine: connect(&lab),
             lab,
         }
     }

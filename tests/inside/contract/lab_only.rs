@@ -9,7 +9,7 @@ mod on_a_lab_host {
     use crate::host::{Op, Payload, Verdict, answer};
     use crate::inside::contract::Rig;
     use crate::inside::contract::cases::{ENV, Host, run_command, transfer, wipe};
-    use crate::inside::contract::lab_host::LabHost;
+    use crate::inside::contract::lab_host::{LabHost, connect};
     use crate::inside::released;
     use crate::plan::{Change, StagedFile};
 
@@ -58,10 +58,9 @@ mod on_a_lab_host {
         rig.write("/usr/local/bin/dd", counting, 0o755);
         for (sessions, further_parts) in [(1, 0), (2, 1), (10, 3)] {
             rig.sh(&format!(
-                ": >/parts; echo MaxSessions {sessions} >/etc/ssh/sshd_config.d/0.conf; \
-                 systemctl restart ssh; pkill sshd-session || pkill -f 'sshd: root' || true"
+                ": >/parts; echo MaxSessions {sessions} >/etc/ssh/sshd_config.d/0.conf; systemctl restart ssh"
             ));
-            host.ok(stage()).await;
+            Host(connect(&rig.lab)).ok(stage()).await;
             let arrived = rig.sh(&format!("sha256sum <{}; wc -l </parts", place.staged));
             assert_eq!(arrived, format!("{digest}  -\n{further_parts}"));
         }
