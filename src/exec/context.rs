@@ -8,6 +8,7 @@ use super::Stop;
 use super::drain::Drains;
 use super::error::StepError;
 use super::lock::Lock;
+use super::phase::HandOvers;
 use super::recorder::Recorder;
 use super::stage::Stager;
 use crate::config::{HostId, HostName};
@@ -33,6 +34,7 @@ pub struct Context {
     pub lock: Lock,
     pub stager: Stager,
     pub drains: Drains,
+    pub hand_overs: HandOvers,
     pub recorder: Recorder,
     changes: Mutex<Changes>,
 }
@@ -53,6 +55,7 @@ impl Context {
             lock: Lock::default(),
             stager,
             drains: Drains::default(),
+            hand_overs: HandOvers::default(),
             recorder: Recorder::default(),
             changes: Mutex::default(),
         }

@@ -40,6 +40,8 @@ struct Proof<'a> {
     context: &'a Context,
     host: HostId,
     check: &'a HealthCheck,
+    /// The seconds for which each component has to have run.
+    settled: f64,
     exits_due: Instant,
     pause: Duration,
     /// The Lease's renewal time once the old kubelet had gone.
@@ -78,7 +80,7 @@ impl Proof<'_> {
             if health
                 .components
                 .get(*name)
-                .is_none_or(|age| *age < SETTLED_SECONDS)
+                .is_none_or(|age| *age < self.settled)
             {
                 return Err(format!("{name} to start").into());
             }
@@ -94,9 +96,9 @@ impl Proof<'_> {
             .iter()
             .map(|name| health.components.get(*name).copied());
         let youngest = ages
-            .map(|age| age.unwrap_or(SETTLED_SECONDS / 2.0))
-            .fold(SETTLED_SECONDS, f64::min);
-        Duration::from_secs_f64(SETTLED_SECONDS - youngest.max(0.0)).saturating_sub(POLL)
+            .map(|age| age.unwrap_or(self.settled / 2.0))
+            .fold(self.settled, f64::min);
+        Duration::from_secs_f64(self.settled - youngest.max(0.0)).saturating_sub(POLL)
     }
 
     async fn api(&mut self) -> Result<(), Awaited> {
@@ -221,12 +223,17 @@ impl Proof<'_> {
     }
 }
 
-/// Call once the old process has gone.
-pub async fn prove(context: &Context, host: HostId, check: &HealthCheck) -> Result<(), StepError> {
+async fn watch(
+    context: &Context,
+    host: HostId,
+    check: &HealthCheck,
+    settled: f64,
+) -> Result<(), StepError> {
     let mut proof = Proof {
         context,
         host,
         check,
+        settled,
         exits_due: Instant::now() + 4 * EXITS_INTERVAL,
         pause: Duration::ZERO,
         baseline: Known::default(),
@@ -236,7 +243,21 @@ pub async fn prove(context: &Context, host: HostId, check: &HealthCheck) -> Resu
         .wait(host, StepName::Health, check.timeout, async || {
             proof.look().await
         })
-        .await?;
+        .await
+}
+
+/// This proves no health: a component that has just started may be in a crash loop.
+pub async fn await_start(
+    context: &Context,
+    host: HostId,
+    check: &HealthCheck,
+) -> Result<(), StepError> {
+    watch(context, host, check, 0.0).await
+}
+
+/// Call once the old process has gone.
+pub async fn prove(context: &Context, host: HostId, check: &HealthCheck) -> Result<(), StepError> {
+    watch(context, host, check, SETTLED_SECONDS).await?;
     if check.serves_api && check.old_instance.is_some() {
         context.drains.ledger().note_api_restart();
     }

@@ -62,7 +62,7 @@ fn matching(journal: &str, signs: &[&str]) -> Vec<String> {
 pub async fn explain(context: &Context, host: HostId, step: &Step) -> Vec<String> {
     let paths = match step {
         Step::Restart(paths) | Step::Reboot(paths) => paths.clone(),
-        Step::AwaitHealth(check) => check.paths.clone(),
+        Step::HandOver(check) | Step::AwaitHealth(check) => check.paths.clone(),
         _ => return Vec::new(),
     };
     let output = context.machines[&host]

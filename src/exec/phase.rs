@@ -1,11 +1,35 @@
 //! Runs phases in order, and each one's tasks by its schedule.
 
+use std::collections::BTreeSet;
+
+use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
+use tokio::sync::watch;
 
 use super::context::Context;
 use super::{cluster, rolling, task};
+use crate::config::HostId;
 use crate::event::{Event, Failure, Heading};
-use crate::plan::{HostTask, Phase, Schedule, Work};
+use crate::plan::{HostTask, Phase, Schedule, Start, Work};
+
+/// The hosts whose tasks have passed their hand-over.
+#[derive(Default)]
+pub struct HandOvers(watch::Sender<BTreeSet<HostId>>);
+
+impl HandOvers {
+    pub fn add(&self, host: HostId) {
+        self.0.send_if_modified(|hosts| hosts.insert(host));
+    }
+
+    /// Never returns without a phase.
+    async fn await_all(&self, phase: Option<&Phase>) {
+        let mut changes = self.0.subscribe();
+        let waiting = changes.wait_for(|hosts| {
+            phase.is_some_and(|phase| phase.tasks().iter().all(|task| hosts.contains(&task.host)))
+        });
+        waiting.await.expect("the sender is borrowed");
+    }
+}
 
 async fn in_parallel(context: &Context, tasks: &[HostTask], limit: usize) -> Vec<Failure> {
     let results: Vec<Result<(), Failure>> = stream::iter(tasks)
@@ -51,48 +75,61 @@ async fn run_tasks(context: &Context, schedule: &Schedule, tasks: &[HostTask]) -
                 in_parallel(context, tasks, tasks.len()).await
             }
         }
-        Schedule::SideBySide {
-            in_order: number,
-            limit,
-        } => {
-            let (ordered, others) = tasks.split_at(*number);
-            let (first, second) = tokio::join!(
-                in_order(context, ordered),
-                in_parallel(context, others, *limit)
-            );
-            [first, second].concat()
-        }
         Schedule::Rolling(window) => rolling::run(context, window, tasks).await,
     }
 }
 
-async fn run(context: &Context, phase: &Phase) -> Result<(), Vec<Failure>> {
-    let failures = match &phase.work {
+async fn run(context: &Context, phase: &Phase) -> Vec<Failure> {
+    match &phase.work {
         Work::Hosts { schedule, tasks } => run_tasks(context, schedule, tasks).await,
         Work::Cluster(steps) => Vec::from_iter(cluster::run(context, steps).await.err()),
-    };
-    if failures.is_empty() {
-        Ok(())
-    } else {
-        Err(failures)
     }
 }
 
-/// Stops at the first phase that fails, once the tasks that are under way have ended.
+/// Waits for the phases that are under way: until all have ended, or until `overlapped` has handed
+/// over and none has failed.
+async fn await_start(
+    context: &Context,
+    running: &mut FuturesUnordered<impl Future<Output = Vec<Failure>>>,
+    overlapped: Option<&Phase>,
+) -> Result<(), Vec<Failure>> {
+    let mut failures = Vec::new();
+    loop {
+        tokio::select! {
+            biased;
+            ended = running.next() => match ended {
+                Some(more) => failures.extend(more),
+                None if failures.is_empty() => return Ok(()),
+                None => return Err(failures),
+            },
+            () = context.hand_overs.await_all(overlapped), if failures.is_empty() => return Ok(()),
+        }
+    }
+}
+
+/// Starts no phase after one has failed, and returns once the tasks that are under way have ended.
 pub async fn run_all(context: &Context, phases: &[Phase]) -> Result<(), Vec<Failure>> {
+    let mut running = FuturesUnordered::new();
+    let mut previous = None;
     for alike in phases.chunk_by(|one, next| one.title() == next.title()) {
         let mut heading = Some(Heading {
             title: alike[0].title(),
             hosts: alike.iter().map(Phase::size).sum(),
         });
         for phase in alike {
+            let overlapped = match phase.start {
+                Start::AfterAll => None,
+                Start::OnHandOver => previous,
+            };
+            await_start(context, &mut running, overlapped).await?;
             context.emit(Event::Phase {
                 name: phase.name,
                 hosts: phase.size(),
                 heading: heading.take(),
             });
-            run(context, phase).await?;
+            running.push(run(context, phase));
+            previous = Some(phase);
         }
     }
-    Ok(())
+    await_start(context, &mut running, None).await
 }

@@ -247,6 +247,10 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         Step::WithdrawProfile(name) => context.api.delete_worker_profile(name).await?,
         Step::Restart(paths) => running.open_transaction().restart(context, paths).await?,
         Step::Reboot(paths) => running.open_transaction().reboot(context, paths).await?,
+        Step::HandOver(check) => {
+            health::await_start(context, host, check).await?;
+            context.hand_overs.add(host);
+        }
         Step::AwaitHealth(check) => health::prove(context, host, check).await?,
         Step::AwaitPods(check) => {
             running

@@ -157,6 +157,11 @@ impl fmt::Display for Step {
             }
             Self::Restart(paths) => write!(f, "restart {}", paths.service),
             Self::Reboot(_) => f.write_str("reboot"),
+            Self::HandOver(check) => write!(
+                f,
+                "let the next hosts begin once k0s has started {}",
+                some_of(&check.components, NAMES_SHOWN)
+            ),
             Self::AwaitHealth(check) => check.fmt(f),
             Self::Confirm => f.write_str("confirm the change"),
             Self::UpdateNode(update) => {
@@ -278,12 +283,6 @@ impl fmt::Display for Schedule {
             Self::LeaderLast => f.write_str("one at a time, etcd's leader last"),
             Self::Recovery(_) => {
                 f.write_str("together while there is no quorum, or else one at a time")
-            }
-            Self::SideBySide { limit, .. } => {
-                write!(
-                    f,
-                    "controllers one at a time, and meanwhile up to {limit} workers at a time"
-                )
             }
             Self::Rolling(rolling) => write!(
                 f,

@@ -178,11 +178,6 @@ pub enum Schedule {
     /// The same if there is a quorum by then. Without one no controller would become ready alone, so
     /// they start together.
     Recovery(Topology),
-    /// The first `in_order` tasks one at a time, and meanwhile the rest in parallel.
-    SideBySide {
-        in_order: usize,
-        limit: usize,
-    },
     Rolling(Rolling),
 }
 
@@ -196,10 +191,20 @@ pub enum Work {
     Cluster(Vec<ClusterStep>),
 }
 
-/// A part of a plan. It starts only once the one before has succeeded.
+/// When a phase starts. None does after a failure.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    /// Once all those before it have ended.
+    AfterAll,
+    /// Or sooner, once every task of the one before has passed its [`Step::HandOver`].
+    OnHandOver,
+}
+
+/// A part of a plan.
 #[derive(Clone)]
 pub struct Phase {
     pub name: PhaseName,
+    pub start: Start,
     pub work: Work,
 }
 
@@ -212,6 +217,7 @@ impl Phase {
     ) -> Option<Self> {
         (!tasks.is_empty()).then_some(Self {
             name,
+            start: Start::AfterAll,
             work: Work::Hosts { schedule, tasks },
         })
     }
@@ -220,6 +226,7 @@ impl Phase {
     pub(super) fn on_cluster(name: PhaseName, steps: Vec<ClusterStep>) -> Option<Self> {
         (!steps.is_empty()).then_some(Self {
             name,
+            start: Start::AfterAll,
             work: Work::Cluster(steps),
         })
     }

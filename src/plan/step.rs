@@ -271,6 +271,9 @@ pub enum Step {
     WithdrawProfile(String),
     Restart(InstallPaths),
     Reboot(InstallPaths),
+    /// Waits for the check's components to start, without watching them stay up. A phase that
+    /// overlaps this one need not wait for the rest of the task.
+    HandOver(Box<HealthCheck>),
     AwaitHealth(Box<HealthCheck>),
     AwaitPods(PodCheck),
     /// Takes the timer away, which must not restart a host that is back in service.
@@ -333,7 +336,7 @@ impl Step {
             Self::Commit { .. } => StepName::Commit,
             Self::Restore { .. } => StepName::Restore,
             Self::WithdrawProfile(_) | Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
-            Self::AwaitHealth(_) => StepName::Health,
+            Self::HandOver(_) | Self::AwaitHealth(_) => StepName::Health,
             Self::Disarm | Self::Confirm => StepName::Confirm,
             Self::UpdateNode(_) => StepName::UpdateNode,
             Self::LeaveEtcd { .. } => StepName::LeaveEtcd,
@@ -385,6 +388,7 @@ impl Step {
             | Self::WithdrawProfile(_)
             | Self::Restart(_)
             | Self::Reboot(_)
+            | Self::HandOver(_)
             | Self::AwaitHealth(_)
             | Self::Backup { .. } => false,
         }

@@ -5,6 +5,7 @@
 
 mod canary;
 mod certificates;
+mod create;
 mod disk;
 mod dynamic;
 mod health;

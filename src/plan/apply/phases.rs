@@ -49,7 +49,11 @@ impl Draft<'_> {
             ),
         ]);
         if self.bootstrap.is_some() {
-            phases.extend(self.create(self.tasks(Wave::JoinWorkers)));
+            phases.extend(
+                self.create(self.tasks(Wave::JoinWorkers))
+                    .into_iter()
+                    .map(Some),
+            );
             phases.push(self.store_settings(true));
         } else {
             phases.extend([
@@ -109,7 +113,7 @@ impl Draft<'_> {
         }
     }
 
-    fn tasks(&self, wave: Wave) -> Vec<HostTask> {
+    pub(super) fn tasks(&self, wave: Wave) -> Vec<HostTask> {
         self.in_wave(wave)
             .filter_map(|one| self.task(one))
             .collect()
@@ -148,25 +152,6 @@ impl Draft<'_> {
             PhaseName::RecoverControllers,
             Schedule::Recovery(self.topology),
         )
-    }
-
-    /// The API pauses while etcd grows from one member to two, and a worker that asks for its
-    /// certificate then may back off for half a minute. So the workers wait for the second
-    /// controller, and join while the others do.
-    pub(super) fn create(&self, workers: Vec<HostTask>) -> [Option<Phase>; 3] {
-        let mut controllers = self.tasks(Wave::JoinControllers).into_iter();
-        let first = Vec::from_iter(controllers.next());
-        let second = Vec::from_iter(controllers.next());
-        let schedule = Schedule::SideBySide {
-            in_order: controllers.len(),
-            limit: self.inputs.cluster.options.limit,
-        };
-        let rest = controllers.chain(workers).collect();
-        [
-            Phase::on_hosts(PhaseName::Bootstrap, Schedule::OneAtATime, first),
-            Phase::on_hosts(PhaseName::Join, Schedule::OneAtATime, second),
-            Phase::on_hosts(PhaseName::Join, schedule, rest),
-        ]
     }
 
     /// On every node, selected or not: a detached pod has no owner to update it or scale it down.

@@ -67,7 +67,7 @@ impl<'a> Draft<'a> {
             self.stage_phase_for(self.in_wave(Wave::JoinControllers)),
             Phase::on_hosts(PhaseName::Write, self.parallel(), notes),
         ];
-        first.extend(self.create(Vec::new()));
+        first.extend(self.create(Vec::new()).into_iter().map(Some));
         plan.precede_with(first.into_iter().flatten().collect(), Replan::Restored);
     }
 }

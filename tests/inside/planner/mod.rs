@@ -254,6 +254,7 @@ fn word(step: &Step) -> String {
             Step::WithdrawProfile(_) => "withdraw",
             Step::Restart(_) => "restart",
             Step::Reboot(_) => "reboot",
+            Step::HandOver(_) => "hand-over",
             Step::AwaitHealth(_) => "health",
             Step::Confirm => "confirm",
             Step::UpdateNode(_) => "node",

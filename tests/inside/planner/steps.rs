@@ -230,12 +230,25 @@ fn installs() {
             Given::start_bare,
             &[
                 "stage h0 h1 h2 h3 h4: stage validate sysinfo",
-                "bootstrap the cluster h0: commit restart health confirm | keep",
-                "join h1: token commit restart health confirm stage write | keep",
+                "bootstrap the cluster h0: commit restart hand-over health confirm | keep",
+                "join h3 h4: token commit restart hand-over health confirm stage write node | keep",
+                "join h1: token commit restart hand-over health confirm stage write | keep",
                 "join h2: token commit restart health confirm stage write | keep",
-                "join h3 h4: token commit restart health confirm stage write node | keep",
                 "wait for Ready",
                 STATUS,
+            ],
+        ),
+        (
+            "the next host waits for a hook, which may need the API",
+            |given| {
+                given.start_bare();
+                given.select(&[0, 1]);
+                given.hook(0, "install.after");
+            },
+            &[
+                "stage h0 h1: stage validate sysinfo",
+                "bootstrap the cluster h0: commit restart health confirm owed:install.after | keep",
+                "join h1: token commit restart health confirm stage write | keep",
             ],
         ),
         (

@@ -212,12 +212,22 @@ impl World {
         } else {
             ""
         };
+        // Components that are old at once spare the other tests some looks.
+        let uptime = if host.has("TRUE_AGES") {
+            process
+                .started
+                .elapsed()
+                .saturating_sub(START_TIME)
+                .as_secs_f64()
+        } else {
+            9.0
+        };
         let sections = [
             section("service", &format!("ActiveState=active\nNRestarts={exits}")),
             section(
                 "host",
                 &format!(
-                    "instance=p{}\nboot={}\nuptime=9\nstatus=yes",
+                    "instance=p{}\nboot={}\nuptime={uptime}\nstatus=yes",
                     process.id, host.boots
                 ),
             ),

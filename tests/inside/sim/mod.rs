@@ -3,6 +3,7 @@
 
 mod answers;
 mod api;
+mod creation;
 mod dynamic;
 mod edits;
 mod faults;

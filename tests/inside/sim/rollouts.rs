@@ -40,29 +40,6 @@ fn the_leader_goes_last_and_a_second_apply_writes_nothing() {
 }
 
 #[test]
-fn new_workers_wait_for_the_second_controller_and_not_for_their_leases() {
-    block_on(async {
-        let sim = Sim::new(0, &["controller", "controller", "worker", "worker"]);
-        sim.apply().await.unwrap();
-        let world = sim.world();
-        let age = |i: usize| {
-            world.hosts[i]
-                .process
-                .as_ref()
-                .unwrap()
-                .started
-                .elapsed()
-                .as_secs_f64()
-        };
-        assert!(
-            (2..4).all(|i| age(1) - age(i) >= 2.0 && age(i) < 10.0),
-            "{:?}",
-            [1, 2, 3].map(age)
-        );
-    });
-}
-
-#[test]
 fn slow_hosts_do_not_hold_up_the_observation_of_the_others() {
     block_on(async {
         let mut sim = Sim::running(3, 1).await;

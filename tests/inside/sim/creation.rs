@@ -1,0 +1,40 @@
+//! How the hosts of a new cluster overlap.
+
+use std::time::Duration;
+
+use super::host::START_TIME;
+use super::{Sim, block_on};
+
+const ROLES: [&str; 5] = ["controller", "controller", "controller", "worker", "worker"];
+const WATCHED_FOR: Duration = Duration::from_secs(2);
+
+#[test]
+fn each_host_starts_while_the_one_before_is_watched() {
+    block_on(async {
+        let mut sim = Sim::new(0, &ROLES);
+        sim.set_env(0..5, "TRUE_AGES", "1");
+        sim.apply().await.unwrap();
+        let world = sim.world();
+        let started = |i: usize| world.hosts[i].process.as_ref().unwrap().started;
+        for (earlier, later) in [(0, 3), (0, 4), (3, 1), (4, 1), (1, 2)] {
+            let gap = started(later) - started(earlier);
+            assert!(
+                (START_TIME..START_TIME + WATCHED_FOR).contains(&gap),
+                "h{later} started {gap:?} after h{earlier}"
+            );
+        }
+        // The last one is still watched in full, and no worker's first Lease is waited for.
+        assert!(started(2).elapsed() >= START_TIME + WATCHED_FOR);
+        assert!(started(2).elapsed() < START_TIME + 2 * WATCHED_FOR);
+    });
+}
+
+#[test]
+fn no_controller_joins_after_one_that_did_not_start() {
+    block_on(async {
+        let mut sim = Sim::new(0, &ROLES);
+        sim.set_env([1], "BAD", "1");
+        assert!(sim.failure().await.contains("h1"));
+        assert!(sim.world().hosts[2].process.is_none());
+    });
+}
