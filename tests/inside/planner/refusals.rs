@@ -220,6 +220,34 @@ fn of_identity() {
             "shares the node name h3",
         ),
         (
+            "the node name of a host that is removed after the join",
+            |given| {
+                given.wipe(4);
+                given.facts(4).hostname = "h3".into();
+                given.entry(3)["reset"] = true.into();
+            },
+            "10.0.0.5: it would join as h3 while 10.0.0.4 still has that name",
+        ),
+        (
+            "or by a later run",
+            |given| {
+                given.wipe(4);
+                given.facts(4).hostname = "h3".into();
+                given.entry(3)["reset"] = true.into();
+                given.select(&[4]);
+            },
+            "it would join as h3 while",
+        ),
+        (
+            "the name of a controller that is removed after the join",
+            |given| {
+                given.wipe(2);
+                given.facts(2).hostname = "h1".into();
+                given.entry(1)["reset"] = true.into();
+            },
+            "it would join as h1 while",
+        ),
+        (
             "a controller's name",
             |given| {
                 given.wipe(2);

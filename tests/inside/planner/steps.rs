@@ -326,6 +326,23 @@ fn removals() {
             ],
         ),
         (
+            "a dead worker goes before the one that takes its name",
+            |given| {
+                given.wipe(4);
+                given.facts(4).hostname = "h3".into();
+                given.entry(3)["reset"] = true.into();
+                given.cut_off(3);
+                given.node(3).status.conditions.clear();
+            },
+            &[
+                "stage h4: stage validate sysinfo",
+                "remove dead hosts h3: delete-node",
+                "join workers h4: token commit restart health confirm stage write node | keep",
+                "wait for Ready",
+                STATUS,
+            ],
+        ),
+        (
             "a dead address of a controller that stays, whose etcd is down",
             |given| {
                 given

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use crate::config::Host;
 use crate::digest::Digest;
-use crate::facts::Observed;
+use crate::facts::{HostFacts, Observed};
 use crate::plan::apply::{Draft, HostDraft};
-use crate::plan::{Action, Notes};
+use crate::plan::{Action, Notes, Wave};
 use crate::text::some_of;
 
 /// Beyond this, a certificate made on one host may not yet be valid on another.
@@ -150,10 +150,7 @@ fn no_clones(draft: &Draft, notes: &mut Notes) {
         let Some(facts) = draft.inputs.observed.facts(one.host.id) else {
             continue;
         };
-        let mut keys = Vec::from_iter(one.plan.node.as_deref().map(Unique::NodeName));
-        if one.host.role.is_controller() {
-            keys.push(Unique::ControllerName(&facts.hostname));
-        }
+        let mut keys = names_in_cluster(one, draft.inputs.observed);
         if !facts.machine_id.is_empty() {
             keys.push(Unique::MachineId(&facts.machine_id));
         }
@@ -185,6 +182,56 @@ fn no_clones(draft: &Draft, notes: &mut Notes) {
     }
 }
 
+/// The names of a host's Node, and of its etcd member and ControlNode.
+fn names_in_cluster<'a>(one: &'a HostDraft, observed: &'a Observed) -> Vec<Unique<'a>> {
+    let mut names = Vec::from_iter(one.plan.node.as_deref().map(Unique::NodeName));
+    if one.host.role.is_controller()
+        && let Some(facts) = observed.facts(one.host.id)
+    {
+        names.push(Unique::ControllerName(&facts.hostname));
+    }
+    names
+}
+
+/// Whether a host with `reset: true` is still there when the new hosts join. One that is down goes first.
+fn outlasts_joins(one: &HostDraft, observed: &Observed) -> bool {
+    let is_joined = observed.facts(one.host.id).is_some_and(HostFacts::joined);
+    let is_left_running = one.host.reset && one.plan.skipped && is_joined && !one.plan.down;
+    one.plan.wave() == Wave::Remove || is_left_running
+}
+
+/// A removal goes by name, so it would drain and delete what the new host has registered.
+fn no_name_taken_over(draft: &Draft, notes: &mut Notes) {
+    let observed = draft.inputs.observed;
+    let mut leaving: BTreeMap<Unique, &Host> = BTreeMap::new();
+    for one in draft
+        .hosts
+        .iter()
+        .filter(|one| outlasts_joins(one, observed))
+    {
+        for name in names_in_cluster(one, observed) {
+            leaving.insert(name, one.host);
+        }
+    }
+    for one in draft
+        .changed()
+        .filter(|one| one.plan.action == Action::Install)
+    {
+        let names = names_in_cluster(one, observed);
+        let taken = names.iter().find_map(|name| leaving.get_key_value(name));
+        if let Some((Unique::NodeName(name) | Unique::ControllerName(name), old)) = taken {
+            notes.refuse(
+                one.host,
+                format!(
+                    "it would join as {name} while {} still has that name. Give it another name, or \
+                     remove the old host in an apply of its own first",
+                    old.name
+                ),
+            );
+        }
+    }
+}
+
 fn clocks_agree(draft: &Draft, notes: &mut Notes) {
     let observed = draft.inputs.observed;
     let mut offsets: Vec<i64> = observed
@@ -212,5 +259,6 @@ pub(super) fn check(draft: &Draft, notes: &mut Notes) {
     each_machine_once(draft, notes);
     no_kept_machine_wiped(draft, notes);
     no_clones(draft, notes);
+    no_name_taken_over(draft, notes);
     clocks_agree(draft, notes);
 }
