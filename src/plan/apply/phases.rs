@@ -6,6 +6,7 @@ use super::{Draft, HostDraft, canary};
 use crate::config::HookPoint;
 use crate::facts::InstallPaths;
 use crate::facts::baseline::Baseline;
+use crate::facts::resources::Node;
 use crate::k0s::config::Storage;
 use crate::plan::{
     Action, Cleanup, ClusterStep, HostTask, Phase, PhaseName, ReasonKind, Rolling, RollingHost,
@@ -81,6 +82,7 @@ impl Draft<'_> {
                         .chain(self.in_wave(Wave::RollWorkers)),
                 ),
                 self.wave(Wave::JoinWorkers, PhaseName::JoinWorkers, self.parallel()),
+                self.await_replacements(&[Wave::JoinControllers, Wave::JoinWorkers]),
             ]);
         }
         phases.extend([
@@ -90,12 +92,13 @@ impl Draft<'_> {
                 PhaseName::JoinControllers,
                 Schedule::OneAtATime,
             ),
+            self.await_replacements(&[Wave::JoinControllersLate]),
             self.wave(Wave::Remove, PhaseName::Remove, Schedule::OneAtATime),
             Phase::on_cluster(
                 PhaseName::Manifests,
                 self.objects.steps(self.inputs, self.purpose.kept_file()),
             ),
-            self.await_ready(),
+            self.await_additions(),
             self.await_status(),
             self.await_charts(),
             hooks::phase(
@@ -235,11 +238,34 @@ impl Draft<'_> {
         Schedule::Rolling(rolling)
     }
 
-    fn await_ready(&self) -> Option<Phase> {
+    /// Whether the new nodes may have to take the pods of others. The cluster then has a network.
+    fn displaces_pods(&self) -> bool {
+        let mut removed = self.in_wave(Wave::Remove);
+        let removes_node = removed.any(|one| self.node_of(one).is_some_and(Node::is_ready));
+        self.bootstrap.is_none() && (removes_node || self.hosts.iter().any(|one| one.plan.drain))
+    }
+
+    /// Straight after their join, so that no node is drained or removed for one that is not Ready.
+    fn await_replacements(&self, waves: &[Wave]) -> Option<Phase> {
+        if !self.displaces_pods() {
+            return None;
+        }
+        self.await_ready(waves.iter().flat_map(|wave| self.in_wave(*wave)))
+    }
+
+    /// After the manifests, which may bring the network plugin.
+    fn await_additions(&self) -> Option<Phase> {
+        if self.displaces_pods() {
+            return None;
+        }
+        self.await_ready(
+            self.changed()
+                .filter(|one| one.plan.action == Action::Install),
+        )
+    }
+
+    fn await_ready<'d>(&self, new: impl Iterator<Item = &'d HostDraft<'d>>) -> Option<Phase> {
         let options = &self.inputs.cluster.options;
-        let new = self
-            .changed()
-            .filter(|one| one.plan.action == Action::Install);
         let nodes: Vec<_> = new
             .filter_map(|one| Some((one.host.id, one.plan.node.clone()?)))
             .collect();

@@ -14,7 +14,7 @@ use crate::plan::{Action, Checks, HealthCheck, HostPlan, PodCheck, Shortfall, St
 const DETACH_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl Draft<'_> {
-    fn node_of(&self, draft: &HostDraft) -> Option<&Node> {
+    pub(super) fn node_of(&self, draft: &HostDraft) -> Option<&Node> {
         let name = draft.plan.node.as_ref()?;
         self.inputs.observed.nodes.value()?.get(name)
     }

@@ -291,6 +291,73 @@ fn installs() {
 }
 
 #[test]
+fn a_new_node_is_ready_before_another_is_drained_or_removed() {
+    const STAGE: &str = "stage h4: stage validate sysinfo";
+    const JOIN: &str =
+        "join workers h4: token commit restart health confirm stage write node | keep";
+    check_outlines(&[
+        (
+            "a removal",
+            |given| {
+                given.wipe(4);
+                given.entry(3)["reset"] = true.into();
+            },
+            &[
+                STAGE,
+                JOIN,
+                "wait for Ready",
+                "remove hosts h3: cordon drain workloads detach reset delete-node",
+                STATUS,
+            ],
+        ),
+        (
+            "one with no drain",
+            |given| {
+                given.wipe(4);
+                given.entry(3)["reset"] = true.into();
+                given.spec["options"]["drain"]["enabled"] = false.into();
+            },
+            &[
+                STAGE,
+                JOIN,
+                "wait for Ready",
+                "remove hosts h3: reset delete-node",
+                STATUS,
+            ],
+        ),
+        (
+            "a restart",
+            |given| {
+                given.wipe(4);
+                given.change([3]);
+            },
+            &[
+                STAGE,
+                "stage h3: stage validate",
+                JOIN,
+                "wait for Ready",
+                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
+                STATUS,
+            ],
+        ),
+        (
+            "otherwise the manifests come first, which may have its network plugin",
+            |given| {
+                given.wipe(4);
+                manifest(given, "a", Known::Absent);
+            },
+            &[
+                STAGE,
+                JOIN,
+                "manifests, list 1 object in the inventory, apply ConfigMap default/a, save the inventory",
+                "wait for Ready",
+                STATUS,
+            ],
+        ),
+    ]);
+}
+
+#[test]
 fn removals() {
     check_outlines(&[
         (
