@@ -7,7 +7,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::InstallPaths;
+use super::{Cause, InstallPaths, Known};
 use crate::config::{Environment, HookPoint, Host, tree};
 use crate::digest::Digest;
 use crate::k0s::{self, Flags, Role, Version};
@@ -185,6 +185,34 @@ impl HostFacts {
         Some(k0s::schema::normalised(&written))
     }
 
+    /// A controller's settings. They are absent only if its k0s runs on the defaults, or would.
+    pub fn settings(&self) -> Known<Value> {
+        let path = &self.paths.config;
+        let problem = match (self.text(path), self.flags()) {
+            (Some(text), _) => match tree::value(text) {
+                Some(written @ (Value::Object(_) | Value::Null)) => {
+                    return Known::Is(k0s::schema::normalised(&written));
+                }
+                _ => format!("{path} is not a YAML map"),
+            },
+            (None, Some(flags)) if flags.config_path() != path => {
+                format!("k0s reads {}, and {path} is missing", flags.config_path())
+            }
+            (None, Some(flags)) if self.had_config_file(&flags) => format!("{path} is missing"),
+            (None, _) => return Known::Absent,
+        };
+        Known::Unknown(Cause::Failed(problem))
+    }
+
+    /// k0s reads the usual path without being told to, so more than the flag can show it.
+    fn had_config_file(&self, flags: &Flags) -> bool {
+        let defaults_to_etcd = Role::of(self.is_controller(), flags) != Role::Single;
+        let runs_without_etcd = self.process.is_some() && self.has_ca_key && !self.has_etcd_data;
+        flags.text("config").is_some()
+            || self.noted_revision.is_some()
+            || (defaults_to_etcd && runs_without_etcd)
+    }
+
     pub fn storage(&self) -> k0s::config::Storage {
         k0s::config::Storage::of(
             &self.k0s_config().unwrap_or_default(),
@@ -200,12 +228,16 @@ impl HostFacts {
         )
     }
 
-    /// Whether the host is part of a cluster, by the test that k0s itself makes.
+    /// Whether the host is part of a cluster, by the test that k0s itself makes. A controller with a
+    /// CA and unknown settings may keep its data elsewhere, so it counts.
     pub fn joined(&self) -> bool {
         if !self.is_controller() {
             return self.kubelet_conf().is_some();
         }
-        self.has_ca_key && (self.has_etcd_data || self.storage() != k0s::config::Storage::Etcd)
+        self.has_ca_key
+            && (self.has_etcd_data
+                || self.storage() != k0s::config::Storage::Etcd
+                || self.settings().cause().is_some())
     }
 
     /// What tells one cluster from another: its CA certificate.

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::dynamic::FOLLOWED;
-use super::revision::Revision;
 use super::{ClusterInputs, HostInputs};
 use crate::config::tree;
-use crate::facts::HostFacts;
+use crate::facts::{HostFacts, Known};
 use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, Storage};
 
 pub(super) const HEADER: &str =
@@ -63,12 +62,13 @@ fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<(Value, boo
     Some((config, is_marked))
 }
 
-/// The configuration that a joined controller runs with. A file of ours that has gone missing
-/// counts as none, so that it is made again as it first was.
+/// The configuration that a joined controller runs with. A file that cannot be read gives none, so
+/// that it is made again as it first was.
 pub(super) fn in_use(facts: &HostFacts) -> Option<Value> {
-    match facts.k0s_config() {
-        None if Revision::running(facts).is_none() => Some(Value::Null),
-        config => config,
+    match facts.settings() {
+        Known::Is(config) => Some(config),
+        Known::Absent => Some(Value::Null),
+        Known::Unknown(_) => None,
     }
 }
 

@@ -166,7 +166,7 @@ impl Revision {
     }
 
     /// The revision that runs, or else the one that would.
-    fn current(facts: &HostFacts) -> Option<Self> {
+    pub fn current(facts: &HostFacts) -> Option<Self> {
         if facts.process.is_some() {
             return Self::running(facts);
         }

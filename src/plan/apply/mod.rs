@@ -147,6 +147,12 @@ fn runs_dynamic_config(observed: &Observed) -> bool {
     flags.any(|flags| flags.is_on("enable-dynamic-config"))
 }
 
+/// The first joined controller whose settings are known, or else the first.
+fn model_controller(observed: &Observed) -> Option<&HostFacts> {
+    let controllers = observed.joined_controllers().map(|(_, facts)| facts);
+    controllers.min_by_key(|facts| facts.settings().cause().is_some())
+}
+
 fn cluster_inputs<'a>(
     Inputs {
         cluster, observed, ..
@@ -169,7 +175,7 @@ fn cluster_inputs<'a>(
         dynamic_config,
         dynamic,
         profiles: profile::Profiles::new(cluster, observed, dynamic_config),
-        joined_controller: observed.joined_controllers().next().map(|(_, facts)| facts),
+        joined_controller: model_controller(observed),
     }
 }
 

@@ -16,6 +16,7 @@ mod settings;
 mod steps;
 mod unchanged;
 mod unknowns;
+mod unread_config;
 
 use serde_json::{Value, json};
 

@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use crate::config::Host;
+use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS};
 use crate::k0s::dynamic;
 use crate::k0s::effects::{self, FixedChange};
-use crate::plan::apply::Draft;
+use crate::plan::apply::{Draft, Target, model_controller};
 use crate::plan::{Action, Notes};
 use crate::render::profile::Served;
 use crate::render::revision::{self, Revision};
@@ -124,7 +125,47 @@ fn dropped_address(draft: &Draft, new: &Value, notes: &mut Notes) {
     }
 }
 
+/// Whether the host's stamp shows that it started with the settings that it is to have.
+fn is_vouched_for(target: &Target) -> bool {
+    let stamp = Revision::current(target.facts).unwrap_or_default();
+    stamp.input(revision::CONFIG) == target.desired.revision.input(revision::CONFIG)
+}
+
+/// A k0s.yaml that cannot be read is replaced only by settings that are known to fit the cluster.
+fn unreadable_files(draft: &Draft, notes: &mut Notes) {
+    let model = model_controller(draft.inputs.observed).map(HostFacts::settings);
+    let none_is_known = model.as_ref().and_then(|settings| settings.cause());
+    let is_given = draft.inputs.cluster.k0s_config.is_some();
+    // `fixed_keys` then holds the file's settings to that controller's.
+    if is_given && none_is_known.is_none() {
+        return;
+    }
+    for one in &draft.hosts {
+        let Some(target) = &one.target else { continue };
+        if target.desired.k0s_yaml.is_none() {
+            continue;
+        }
+        if target.facts.joined() {
+            if let Some(cause) = target.facts.settings().cause()
+                && !is_vouched_for(target)
+            {
+                let path = &target.desired.paths.config;
+                notes.refuse(one.host, format!(
+                    "its settings are not known, as {cause}. Put the k0s.yaml that it started with at {path} \
+                     (an empty file for k0s's defaults), or leave the host out with --hosts"
+                ));
+            }
+        } else if !is_given && let Some(cause) = none_is_known {
+            notes.refuse(one.host, format!(
+                "it has no settings to copy, as on the other controllers {cause}. Restore that file, or \
+                 give `spec.k0s.config`"
+            ));
+        }
+    }
+}
+
 pub(super) fn check(draft: &Draft, notes: &mut Notes) {
+    unreadable_files(draft, notes);
     if let Some(new) = &draft.inputs.cluster.k0s_config {
         fixed_keys(draft, new, notes);
         dropped_address(draft, new, notes);
