@@ -55,13 +55,24 @@ pub fn is_revealed() -> bool {
 
 /// Whether a value is a switch, a quantity or an address.
 pub fn harmless(value: &str) -> bool {
-    !value.ends_with('=') && !value.contains(['@', '?']) && value.split(',').all(is_harmless_entry)
+    value.split(',').all(is_harmless_entry)
 }
 
-/// Of `name=value` and `name<value`, only the value counts.
+/// `value`, `name=value` or `name<value`. The whole entry is shown, so the name has to be only a name.
 fn is_harmless_entry(entry: &str) -> bool {
-    let value = entry.rsplit(['=', '<']).next().unwrap_or(entry);
-    matches!(value, "" | "true" | "false") || is_quantity(value) || is_address(value)
+    match entry.split_once(['=', '<']) {
+        Some((name, value)) => is_name(name.trim_start_matches(' ')) && is_harmless_value(value),
+        None => entry.is_empty() || is_harmless_value(entry),
+    }
+}
+
+fn is_name(text: &str) -> bool {
+    text.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+}
+
+fn is_harmless_value(value: &str) -> bool {
+    matches!(value, "true" | "false") || is_quantity(value) || is_address(value)
 }
 
 /// A short number with a short unit, such as `500Mi`.
@@ -182,10 +193,7 @@ pub fn program(command: &str) -> String {
     let (first, rest) = command
         .split_once(char::is_whitespace)
         .unwrap_or((command, ""));
-    let is_name = first
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    match (is_name, rest) {
+    match (is_name(first), rest) {
         (false, _) => MASK.to_owned(),
         (true, "") => first.to_owned(),
         (true, _) => format!("{first} {MASK}"),
@@ -264,10 +272,22 @@ mod tests {
             "10.0.0.1,fd00::1",
             "10.0.0.0/8",
             "A=true,B=false",
+            "memory.available<500Mi, example.com/a_b=1",
         ] {
             assert!(harmless(value), "{value}");
         }
-        for value in ["hunter2", "12345678", "c2VjcmV0==", "a=b", "http://u:p@h"] {
+        for value in [
+            "hunter2",
+            "12345678",
+            "c2VjcmV0==",
+            "a=b",
+            "http://u:p@h",
+            "password: hunter2\nargs:\n- --v=2",
+            "--token hunter2 --v=2",
+            "token=hunter2=1",
+            "c2VjcmV0=,1",
+            "hunter2<",
+        ] {
             assert!(!harmless(value), "{value}");
         }
     }

@@ -238,3 +238,16 @@ fn what_cannot_change() {
         ),
     ]);
 }
+
+#[test]
+fn chart_values_are_hidden_however_they_end() {
+    let mut given = Given::healthy();
+    let values = "password: hunter2\nargs:\n- --v=2";
+    let chart = json!({"name": "a", "chartname": "r/a", "namespace": "a", "version": "1", "values": values});
+    set(&mut given, "extensions.helm.charts", json!([chart]));
+    let shown = json!(given.plan().hosts).to_string();
+    assert!(
+        shown.contains("charts[0].values") && !shown.contains("hunter2"),
+        "{shown}"
+    );
+}
