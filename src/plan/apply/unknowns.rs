@@ -18,6 +18,11 @@ fn block(draft: &mut HostDraft, why: String, notes: &mut Notes) {
     draft.wipe = None;
 }
 
+/// With the cluster unknown, a host that is dead or wiped has no action, though it may be in it still.
+fn is_to_leave(one: &HostDraft) -> bool {
+    one.host.reset && !one.plan.skipped
+}
+
 fn without_api(draft: &mut Draft) {
     let creates = draft
         .changed()
@@ -32,6 +37,11 @@ fn without_api(draft: &mut Draft) {
             "the Kubernetes API does not answer: no controller is ready. Hosts are not added, drained or \
              removed without it; `muster restart --hosts controller` may bring it back",
         );
+    } else if !creates && draft.inputs.observed.nodes.cause().is_some() {
+        for one in draft.hosts.iter_mut().filter(|one| is_to_leave(one)) {
+            let why = "left as it is, since the Kubernetes API does not answer";
+            block(one, why.to_owned(), &mut draft.notes);
+        }
     }
 }
 
@@ -40,7 +50,7 @@ fn without_nodes(draft: &mut Draft, cause: &Cause) {
         "the Nodes cannot be listed, so their labels and taints are not compared: {cause}"
     ));
     for one in &mut draft.hosts {
-        let is_due = one.plan.action.is_disruptive() || (one.host.reset && !one.plan.skipped);
+        let is_due = one.plan.action.is_disruptive() || is_to_leave(one);
         if is_due && one.host.role.runs_pods() {
             block(
                 one,
@@ -64,7 +74,7 @@ fn without_workloads(draft: &mut Draft, cause: &Cause) {
 /// A controller that is wiped while it is a member would count against the quorum for good.
 fn without_members(draft: &mut Draft) {
     for one in &mut draft.hosts {
-        if one.host.role.is_controller() && one.plan.action == Action::Remove {
+        if one.host.role.is_controller() && is_to_leave(one) {
             block(
                 one,
                 "left as it is, since etcd's members cannot be listed".to_owned(),

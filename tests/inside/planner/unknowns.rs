@@ -140,6 +140,28 @@ fn what_is_blocked() {
             ],
         ),
         (
+            "etcd's members, of which a dead controller may be one",
+            |given| {
+                given.entry(2)["reset"] = true.into();
+                given.cut_off(2);
+                given.observed.control_plane.members = None;
+            },
+            &[
+                STAGE_PEERS,
+                WRITE_PEERS,
+                "blocked: 10.0.0.3: left as it is, since etcd's members cannot be listed",
+            ],
+        ),
+        (
+            "the whole API, in which a dead host may have a Node",
+            |given| {
+                given.entry(4)["reset"] = true.into();
+                given.cut_off(4);
+                given.lose_api();
+            },
+            &["blocked: 10.0.0.5: left as it is, since the Kubernetes API does not answer"],
+        ),
+        (
             "the Nodes: no host goes before the new one has come",
             |given| {
                 given.wipe(4);
