@@ -3,12 +3,22 @@
 
 use super::{Draft, HostDraft, restart};
 
-use crate::facts::HostFacts;
+use crate::facts::{Cause, HostFacts};
 use crate::plan::quorum::Disruption;
 use crate::plan::{
-    Cleanup, HealthCheck, HostTask, Phase, PhaseName, Plan, Recovery, Replan, RollbackSteps, Step,
-    Wave, hooks,
+    Cleanup, HealthCheck, HostTask, Notes, Phase, PhaseName, Plan, Recovery, Replan, RollbackSteps,
+    Step, Wave, hooks,
 };
+
+fn returns_to_service(step: &Step) -> bool {
+    match step {
+        Step::Recover {
+            recovery: Recovery::KeepIfHealthy { proof, .. },
+            ..
+        } => proof.iter().any(|step| matches!(step, Step::Disarm)),
+        _ => false,
+    }
+}
 
 impl Draft<'_> {
     /// Whether an open change has yet to pass the checks, and may have to be rolled back on a host that
@@ -115,6 +125,22 @@ impl Draft<'_> {
         Some(task)
     }
 
+    /// A change that is back in service is not left open for want of a drain, but the plan says so.
+    fn warn_of_missing_drain(&self, task: &HostTask, notes: &mut Notes) {
+        let (host, observed) = (&self.inputs.cluster[task.host], self.inputs.observed);
+        let cause = observed.nodes.cause().or(observed.workloads.cause());
+        let serves_first = task.steps.iter().any(returns_to_service);
+        if let Some(cause @ (Cause::Unreachable(_) | Cause::Failed(_))) = cause
+            && serves_first
+            && host.role.runs_pods()
+            && self.inputs.cluster.options.drain.enabled
+        {
+            notes.warn(host, format!(
+                "if its open change fails, it is rolled back with no drain, since its pods cannot be listed: {cause}"
+            ));
+        }
+    }
+
     /// Ends them on every host that is not in maintenance, selected or not, as a timer could restart
     /// one at any moment.
     pub(super) fn end_transactions_first(&self, plan: &mut Plan) {
@@ -130,6 +156,7 @@ impl Draft<'_> {
         tasks.sort_by_key(|task| task.host);
         let mut cleanup = Cleanup::default();
         for task in &tasks {
+            self.warn_of_missing_drain(task, &mut plan.notes);
             for step in &task.rollback_steps.before {
                 if let Step::Cordon { node } = step {
                     cleanup.release.push((task.host, node.clone()));

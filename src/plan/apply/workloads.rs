@@ -200,8 +200,9 @@ pub(super) fn annotate(draft: &mut Draft) {
     let Some(nodes) = observed.nodes.value() else {
         return;
     };
-    let drains = draft.hosts.iter().any(|one| one.plan.drain) || draft.may_drain_to_recover();
-    if !drains || !draft.notes.refusals.is_empty() {
+    let rolls_out = draft.notes.refusals.is_empty() && draft.hosts.iter().any(|one| one.plan.drain);
+    // The round that ends open transactions runs in spite of a refusal.
+    if !rolls_out && !draft.may_drain_to_recover() {
         return;
     }
     let Some(workloads) = observed.workloads.value() else {

@@ -4,9 +4,9 @@ use serde_json::json;
 
 use super::steps::{abandon, manifest};
 use super::{Given, check, check_outlines, failed};
-use crate::facts::Known;
 use crate::facts::objects::Comparison;
-use crate::plan::Command;
+use crate::facts::{Known, OpenTransaction};
+use crate::plan::{Command, Need, Step};
 
 const STAGE: &str = "stage h3: stage validate";
 const ROLL: &str = "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back";
@@ -325,4 +325,50 @@ fn an_unknown_dynamic_configuration_is_not_taken_to_be_right() {
         given.plan().notes.blocked.lines(),
         ["the dynamic configuration is not compared with the file: it broke"]
     );
+}
+
+/// h3 is back in service with a change that has yet to be confirmed.
+fn with_disarmed_change() -> Given {
+    let mut given = Given::healthy();
+    given.facts(3).open_transaction = Some(OpenTransaction {
+        id: "t".to_owned(),
+        restarted: true,
+        disarmed: true,
+    });
+    given
+}
+
+#[test]
+fn a_refusal_that_waits_for_the_recovery_does_not_cost_it_its_drain() {
+    let mut given = with_disarmed_change();
+    given.facts(4).half_reset = true;
+    let workloads = std::mem::take(&mut given.observed.workloads);
+    let plan = given.plan();
+    assert!(!plan.is_refused() && plan.needs.contains(&Need::Workloads));
+
+    given.observed.workloads = workloads;
+    let plan = given.plan();
+    let task = plan.tasks().next().unwrap();
+    let Step::Drain(drain) = &task.rollback_steps.before[1] else {
+        panic!("the rollback has no drain")
+    };
+    let pods = &given.observed.workloads.value().unwrap().pods;
+    assert!(
+        pods.iter()
+            .any(|pod| drain.profiles.of(&pod.workload()).ready > 0)
+    );
+}
+
+#[test]
+fn a_rollback_that_cannot_drain_is_announced() {
+    let faults: [fn(&mut Given); 2] = [
+        |given| given.observed.workloads = Known::Unknown(failed()),
+        |given| given.observed.nodes = Known::Unknown(failed()),
+    ];
+    for fault in faults {
+        let mut given = with_disarmed_change();
+        fault(&mut given);
+        let warnings = given.plan().notes.warnings.lines().concat();
+        assert!(warnings.contains("rolled back with no drain"), "{warnings}");
+    }
 }
