@@ -76,6 +76,19 @@ fn node_reasons(node: &Node, target: &Target) -> Vec<Reason> {
     reasons
 }
 
+/// A kubelet registers its Node only when it starts.
+fn warn_of_missing_node(host: &Host, action: Action, notes: &mut Notes) {
+    let remedy = if action.restarts() {
+        "the restart".to_owned()
+    } else {
+        maintenance::restart_command(host)
+    };
+    notes.warn(
+        host,
+        format!("its Node does not exist; {remedy} registers it again"),
+    );
+}
+
 impl<'a> Planner<'a, '_> {
     fn target<'f>(
         &self,
@@ -218,12 +231,10 @@ impl<'a> Planner<'a, '_> {
             draft.plan.skipped = true;
             reasons.clear();
         }
-        if action.restarts() && facts.process.is_some() && node.is_some_and(|node| node.is_absent())
-        {
-            notes.warn(
-                host,
-                "its Node does not exist; the restart registers it again",
-            );
+        let has_cluster = !self.inputs.observed.nodes.is_absent();
+        let is_running = facts.joined() && facts.process.is_some();
+        if has_cluster && is_running && node.is_some_and(|node| node.is_absent()) {
+            warn_of_missing_node(host, action, notes);
         }
         if reasons
             .iter()

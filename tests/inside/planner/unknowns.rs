@@ -256,6 +256,15 @@ fn what_is_said() {
             &["the cluster has 1 node that the config does not list: h4"],
         ),
         (
+            "a running worker whose Node was deleted",
+            |given| {
+                if let Known::Is(nodes) = &mut given.observed.nodes {
+                    nodes.remove("h4");
+                }
+            },
+            &["its Node does not exist; `muster restart --hosts 10.0.0.5` registers it again"],
+        ),
+        (
             "an unreachable host's Node is its own",
             |given| given.cut_off(4),
             &[],
