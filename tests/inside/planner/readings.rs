@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::refusals::{check_refusals, set_text};
+use super::unknowns::leave_out_of_the_file;
 use super::{Given, id};
 use crate::config::Cluster;
 use crate::facts::Known;
@@ -206,4 +207,29 @@ fn the_kubelets_own_logins_are_not_overwritten() {
         },
         "would overwrite /var/lib/k0s/kubelet/config.json",
     )]);
+}
+
+#[test]
+fn a_single_host_says_which_settings_its_kubelet_does_not_get() {
+    let mut given = Given::healthy();
+    let mut node = given.node(3).clone();
+    node.status.addresses =
+        serde_json::from_value(json!([{"type": "InternalIP", "address": "10.0.0.1"}])).unwrap();
+    given.observed.nodes = Known::Is([("h0".to_owned(), node)].into());
+    leave_out_of_the_file(&mut given, 1);
+    given.entry(0)["role"] = "single".into();
+    let process = given.facts(0).process.as_mut().unwrap();
+    process.argv.push("--single=true".to_owned());
+    for (key, value, is_ignored) in [
+        ("hostname", "H0", false),
+        ("hostname", "other", true),
+        ("privateAddress", "10.0.0.1", false),
+        ("privateAddress", "10.0.9.9", true),
+    ] {
+        let mut given = given.clone();
+        given.entry(0)[key] = value.into();
+        let warnings = warnings(&given.plan());
+        let is_said = warnings.contains(&format!("`{key}` does not change its Node"));
+        assert_eq!(is_said, is_ignored, "{key}: {value}: {warnings}");
+    }
 }

@@ -236,7 +236,7 @@ fn what_is_blocked() {
     ]);
 }
 
-fn leave_out_of_the_file(given: &mut Given, from: usize) {
+pub fn leave_out_of_the_file(given: &mut Given, from: usize) {
     given.spec["hosts"].as_array_mut().unwrap().truncate(from);
     given.observed.hosts.retain(|id, _| id.position() < from);
     given

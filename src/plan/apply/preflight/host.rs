@@ -179,6 +179,45 @@ fn overridden_command(host: &Host, Target { facts, desired, .. }: &Target, notes
     }
 }
 
+/// The key of the host's entry that asks for another address than `in_use`, if one does.
+fn key_for_other_address(host: &Host, facts: &HostFacts, in_use: &str) -> Option<&'static str> {
+    if let Some(pair) = &host.private_address {
+        return pair
+            .split(',')
+            .all(|own| own != in_use)
+            .then_some("privateAddress");
+    }
+    let name = host.private_interface.as_ref()?;
+    let mut addresses = facts.addresses.iter();
+    let has_it = addresses.any(|own| own.interface == *name && own.ip.to_string() == in_use);
+    (!has_it).then_some("privateInterface")
+}
+
+/// A `single` host that was installed without a kubelet argument is left without.
+fn ignored_on_single(host: &Host, target: &Target, node: Option<&Node>, notes: &mut Notes) {
+    let Target { facts, desired, .. } = target;
+    if host.role != Role::Single || !facts.joined() {
+        return;
+    }
+    let mut keys = Vec::new();
+    if let Some(name) = &host.hostname
+        && desired.node != Some(name.to_lowercase())
+    {
+        keys.push("hostname");
+    }
+    if first_node_ip(&desired.flags).is_none()
+        && !desired.flags.is_on("enable-cloud-provider")
+        && let Some(in_use) = node.and_then(|node| node.internal_ips().next())
+    {
+        keys.extend(key_for_other_address(host, facts, in_use));
+    }
+    for key in keys {
+        notes.warn(host, format!(
+            "`{key}` does not change its Node, as this `single` host was installed without it; `muster rebuild` applies it"
+        ));
+    }
+}
+
 fn bad_uploads(host: &Host, desired: &Desired) -> Vec<String> {
     let mut problems = Vec::new();
     for upload in &host.files {
@@ -238,4 +277,5 @@ pub(in crate::plan::apply) fn check(
         notes.refuse(host, problem);
     }
     overridden_command(host, target, notes);
+    ignored_on_single(host, target, node, notes);
 }
