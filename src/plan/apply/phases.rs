@@ -19,7 +19,7 @@ impl Draft<'_> {
         let staying: Vec<&HostDraft> = self
             .hosts
             .iter()
-            .filter(|one| one.target.is_some() && one.held.is_none())
+            .filter(|one| one.target.is_some() && !one.plan.skipped)
             .collect();
         let history = self.inputs.history;
         let hooked_early = staying.iter().filter(|one| {

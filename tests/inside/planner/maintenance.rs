@@ -190,6 +190,8 @@ fn a_controller_in_maintenance_counts_against_the_quorum() {
 fn a_command_that_is_still_at_work_is_neither_cut_short_nor_given_pods() {
     let mut given = Given::healthy();
     given.facts(3).runs_command = true;
+    given.hook(3, "apply.before");
+    given.hook(3, "apply.after");
     marks::cordon(given.node(3));
     let plan = given.plan();
     assert!(
