@@ -6,19 +6,18 @@ use crate::digest::Digest;
 /// The official download, in the tokens that `k0sDownloadURL` also uses.
 pub const OFFICIAL: &str = "https://github.com/k0sproject/k0s/releases/download/%v/k0s-%v-%p";
 
-fn channel_site() -> String {
-    std::env::var("MUSTER_CHANNEL_URL").unwrap_or_else(|_| "https://docs.k0sproject.io".to_owned())
-}
+/// The site that tells which releases there are.
+pub const CHANNEL_SITE: &str = "https://docs.k0sproject.io";
 
 /// A page whose text is the newest version.
-pub fn channel_url(prerelease: bool) -> String {
+pub fn channel_url(site: &str, prerelease: bool) -> String {
     let channel = if prerelease { "latest" } else { "stable" };
-    format!("{}/{channel}.txt", channel_site())
+    format!("{site}/{channel}.txt")
 }
 
 /// A page that lists every release.
-pub fn list_url() -> String {
-    format!("{}/versions.json", channel_site())
+pub fn list_url(site: &str) -> String {
+    format!("{site}/versions.json")
 }
 
 /// The releases on that page, without pre-releases; `None` if it is no such list.

@@ -24,7 +24,8 @@ use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::k0s::config::{CHARTS, items};
 use crate::kube::{Api, ApiError, Controller, Objects, Reconciled};
 use crate::plan::{Need, selection};
-use crate::retry;
+use crate::render::environment;
+use crate::{retry, secret};
 use local::LocalError;
 
 /// Why there is nothing to plan from.
@@ -129,7 +130,14 @@ pub struct Observer<'a> {
 impl Observer<'_> {
     async fn ask_host(&self, entry: &Host) -> Known<HostFacts> {
         let files = entry.files.iter().map(|file| file.path.clone()).collect();
-        answered(host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await)
+        let answer = host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await;
+        if let Ok(facts) = &answer {
+            // The file may no longer have the values that the process can still print.
+            for value in environment::running(facts, &entry.environment).values() {
+                secret::remember(value);
+            }
+        }
+        answered(answer)
     }
 
     async fn ask_preflight(

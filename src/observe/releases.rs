@@ -69,8 +69,12 @@ pub async fn get_text(url: &str) -> Result<String, LocalError> {
     with_retries(attempt).await
 }
 
+fn channel_site() -> String {
+    std::env::var("MUSTER_CHANNEL_URL").unwrap_or_else(|_| release::CHANNEL_SITE.to_owned())
+}
+
 pub async fn latest(prerelease: bool) -> Result<Version, LocalError> {
-    let url = release::channel_url(prerelease);
+    let url = release::channel_url(&channel_site(), prerelease);
     get_text(&url)
         .await?
         .parse()
@@ -78,7 +82,7 @@ pub async fn latest(prerelease: bool) -> Result<Version, LocalError> {
 }
 
 pub async fn all() -> Result<Vec<Version>, LocalError> {
-    let url = release::list_url();
+    let url = release::list_url(&channel_site());
     release::listed(&get_text(&url).await?)
         .ok_or_else(|| failed(&url, "it holds no list of releases"))
 }

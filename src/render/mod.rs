@@ -3,6 +3,7 @@
 
 mod addresses;
 mod dynamic;
+pub mod environment;
 mod file;
 mod flags;
 mod k0s_yaml;

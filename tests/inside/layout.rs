@@ -79,8 +79,21 @@ fn planning_is_pure() {
     for module in ["k0s", "systemd", "facts", "render", "plan"] {
         assert_lacks(
             sources(module),
-            &["async", "tokio", "fs", "SystemTime", "Instant", "nonce"],
+            &[
+                "async",
+                "tokio",
+                "fs",
+                "SystemTime",
+                "Instant",
+                "nonce",
+                "remember",
+                "remember_credentials",
+            ],
         );
+        for (path, code) in sources(module) {
+            let reads_environment = code.contains("std::env") || code.contains("env::");
+            assert!(!reads_environment, "in {}", path.display());
+        }
     }
 }
 

@@ -68,3 +68,22 @@ fn a_dead_webhook_blocks_its_manifest_and_fails_the_run_after_the_rollout() {
         assert_eq!(sim.world().windows, [[1], [2]]);
     });
 }
+
+#[test]
+fn a_value_that_only_a_running_process_has_is_scrubbed() {
+    block_on(async {
+        let mut sim = Sim::running(1, 1).await;
+        sim.set_env([1], "TOKEN", "1");
+        sim.converge().await;
+        let old = "known-only-to-the-process";
+        sim.world().hosts[1]
+            .process
+            .as_mut()
+            .unwrap()
+            .environment
+            .insert("TOKEN".to_owned(), old.to_owned());
+        sim.spec["hosts"][1]["environment"].take();
+        sim.look().await;
+        assert_eq!(crate::secret::scrub(old), "***");
+    });
+}

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::Target;
-use crate::config::{Environment, Host};
+use crate::config::Host;
 use crate::facts::{FileFact, HostFacts, Process};
 use crate::k0s::{flags, token};
 use crate::plan::reason::differences;
 use crate::plan::{Notes, Reason, ReasonKind};
 use crate::render::revision::{self, Revision};
-use crate::render::{ClusterInputs, Desired, File, Kind};
+use crate::render::{ClusterInputs, Desired, File, Kind, environment};
 use crate::secret;
 use crate::systemd::{self, Unit};
 
@@ -46,37 +46,6 @@ fn overridden(desired: &Desired, facts: &HostFacts) -> BTreeMap<String, String> 
     }
     overridden.retain(|variable, _| desired.environment.contains_key(variable));
     overridden
-}
-
-/// Only a variable that we, k0sctl or `k0s install` gave the process can be ours to take away.
-fn our_variables(facts: &HostFacts, service: &str) -> BTreeSet<String> {
-    let mut names = Revision::running(facts)
-        .map(|revision| revision.variables)
-        .unwrap_or_default();
-    for path in [systemd::unit_path(service), systemd::drop_in_path(service)] {
-        names.extend(
-            Unit::parse(facts.text(&path).unwrap_or_default())
-                .environment
-                .into_keys(),
-        );
-    }
-    let file = facts
-        .text(&systemd::environment_path(service))
-        .unwrap_or_default();
-    names.extend(systemd::parse_environment(file).into_keys());
-    names.remove(revision::VARIABLE);
-    names
-}
-
-fn foreign_variables(facts: &HostFacts) -> Environment {
-    let mut variables = Environment::new();
-    for (_, text) in &facts.drop_ins {
-        variables.extend(Unit::parse(text).environment);
-    }
-    for (_, text) in &facts.environment_files {
-        variables.extend(systemd::parse_environment(text));
-    }
-    variables
 }
 
 /// A host whose k0s runs, and what it should have.
@@ -150,16 +119,7 @@ impl Running<'_> {
 
     fn environment(&self, host: &Host, notes: &mut Notes) -> Vec<Reason> {
         let Target { facts, desired, .. } = self.target;
-        let ours = our_variables(facts, desired.paths.service);
-        let foreign = foreign_variables(facts);
-        let mut running = self.process.environment.clone();
-        running.retain(|name, value| {
-            desired.environment.contains_key(name)
-                || (ours.contains(name) && foreign.get(name) != Some(value))
-        });
-        for value in running.values() {
-            secret::remember(value);
-        }
+        let mut running = environment::running(facts, &desired.environment);
         let mut expected = desired.environment.clone();
         for (variable, path) in overridden(desired, facts) {
             notes.warn(
