@@ -146,6 +146,12 @@ pub fn separator(name: &str) -> Option<&'static str> {
     }
 }
 
+/// The entries of one occurrence of a flag, as they are written.
+pub fn split_entries<'a>(value: &'a str, separator: &str) -> Vec<&'a str> {
+    let entries = value.split(separator);
+    entries.filter(|entry| !entry.is_empty()).collect()
+}
+
 /// Whether k0s heeds only the last occurrence of a flag, so that a new entry has to join that one.
 pub fn last_wins(name: &str) -> bool {
     table::kind(name) == Some(Kind::Args) || matches!(name, "logging" | "feature-gates")

@@ -1,7 +1,7 @@
 //! The `installFlags` of two layers as one list, which means the same to muster and to k0sctl.
 
 use crate::config::tree::Node;
-use crate::k0s::flags::{entry_key, last_wins, separator, split_item};
+use crate::k0s::flags::{entry_key, last_wins, separator, split_entries, split_item};
 
 /// An item's flag and value; `None` for one that is reported later.
 pub fn parts(item: &Node) -> Option<(String, String)> {
@@ -21,10 +21,6 @@ pub fn variables(items: &[Node]) -> Vec<String> {
     assignments
         .map(|(_, assignment)| entry_key("env", &assignment))
         .collect()
-}
-
-fn entries<'a>(value: &'a str, separator: &'a str) -> impl Iterator<Item = &'a str> {
-    value.split(separator).filter(|entry| !entry.is_empty())
 }
 
 fn item(name: &str, entries: &[&str], separator: &str, like: &Node) -> Node {
@@ -47,16 +43,16 @@ fn remainder(earlier: Node, later: &mut [Node]) -> Option<Node> {
     let separator = separator(&name)?;
     let taken: Vec<String> = rivals
         .iter()
-        .flat_map(|(_, value)| entries(value, separator))
+        .flat_map(|(_, value)| split_entries(value, separator))
         .map(|entry| entry_key(&name, entry))
         .collect();
-    let all: Vec<&str> = entries(&value, separator).collect();
+    let all = split_entries(&value, separator);
     let mut kept = all.clone();
     kept.retain(|entry| !taken.contains(&entry_key(&name, entry)));
     if kept.is_empty() {
         None
     } else if last_wins(&name) {
-        kept.extend(entries(last_value, separator));
+        kept.extend(split_entries(last_value, separator));
         later[*last] = item(&name, &kept, separator, &later[*last]);
         None
     } else if kept == all {

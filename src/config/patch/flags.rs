@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::layout::text;
 use crate::k0s::Flags;
-use crate::k0s::flags::{FlagError, last_wins, separator, split_item};
-use crate::k0s::table::{self, Kind};
+use crate::k0s::flags::{FlagError, entry_key, last_wins, separator, split_entries, split_item};
 
 /// The positions and values of the items that are the flag `name`.
 fn occurrences(items: &[Value], name: &str) -> Vec<(usize, Option<String>)> {
@@ -21,15 +20,9 @@ fn occurrences(items: &[Value], name: &str) -> Vec<(usize, Option<String>)> {
     found
 }
 
-fn split_entries<'a>(value: &'a str, separator: &str) -> Vec<&'a str> {
-    value
-        .split(separator)
-        .filter(|entry| !entry.is_empty())
-        .collect()
-}
-
-fn key(entry: &str) -> &str {
-    entry.split('=').next().unwrap_or(entry)
+/// An entry is named in full, or by what comes before its value.
+fn is_named(entry: &str, named: &str) -> bool {
+    entry == named || entry.split('=').next() == Some(named)
 }
 
 fn item(name: &str, entries: &[&str], separator: &str) -> Value {
@@ -92,11 +85,10 @@ pub fn add(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {
     };
     let value = value.ok_or_else(|| FlagError::NoValue(name.clone()))?;
     let new = split_entries(&value, separator);
-    if table::kind(&name) != Some(Kind::List) {
-        strike(items, &name, separator, |entry| {
-            !new.contains(&entry) && new.iter().any(|new| key(new) == key(entry))
-        });
-    }
+    let keys: Vec<String> = new.iter().map(|entry| entry_key(&name, entry)).collect();
+    strike(items, &name, separator, |entry| {
+        !new.contains(&entry) && keys.contains(&entry_key(&name, entry))
+    });
     let mut heeded = occurrences(items, &name);
     if last_wins(&name)
         && let Some(last) = heeded.pop()
@@ -131,9 +123,7 @@ pub fn remove(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {
         && let Some(separator) = separator(&name)
     {
         strike(items, &name, separator, |entry| {
-            value
-                .split(separator)
-                .any(|named| named == entry || named == key(entry))
+            value.split(separator).any(|named| is_named(entry, named))
         });
         return Ok(());
     }
@@ -143,4 +133,16 @@ pub fn remove(items: &mut Vec<Value>, flag: &str) -> Result<(), FlagError> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_taint_replaces_the_one_with_its_key_and_effect() {
+        let mut items = vec!["--taints=a=1:NoSchedule,a=1:NoExecute".into()];
+        add(&mut items, "--taints=a=2:NoSchedule").unwrap();
+        assert_eq!(items, ["--taints=a=1:NoExecute", "--taints=a=2:NoSchedule"]);
+    }
 }
