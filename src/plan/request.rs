@@ -197,6 +197,7 @@ impl History {
     }
 
     pub(super) fn has_staged_any(&self, host: HostId) -> bool {
-        self.staged.iter().any(|(on, ..)| *on == host)
+        let mut from_host = self.staged.range((host, String::new(), String::new())..);
+        from_host.next().is_some_and(|(on, ..)| *on == host)
     }
 }

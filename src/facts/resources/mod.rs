@@ -20,6 +20,7 @@ use std::collections::BTreeMap;
 
 pub use node::Node;
 pub use pod::{Eligibility, Pod};
+pub use selector::Selector;
 pub use storage::{Claim, PersistentVolume};
 pub use workload::{DaemonSet, DisruptionBudget, NetworkPolicy, Service, Workload, WorkloadId};
 

@@ -41,6 +41,12 @@ fn meets_all(labels: &Labels, requirements: &[Requirement]) -> bool {
 }
 
 impl Selector {
+    /// Whether the label `key` has a part in what it selects.
+    pub fn reads(&self, key: &str) -> bool {
+        self.match_labels.contains_key(key)
+            || self.match_expressions.iter().any(|one| one.key == key)
+    }
+
     pub fn selects(&self, labels: &Labels) -> bool {
         has_all(labels, &self.match_labels) && meets_all(labels, &self.match_expressions)
     }

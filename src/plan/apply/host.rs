@@ -27,6 +27,7 @@ pub(super) struct Planner<'a, 'f> {
     pub versions: BTreeMap<HostId, Version>,
     pub bootstrap: Option<HostId>,
     pub hop: Option<u32>,
+    pub node_owners: removal::NodeOwners,
     pub maintenance: Option<maintenance::Run<'a>>,
 }
 
@@ -341,9 +342,11 @@ impl<'a> Planner<'a, '_> {
                     );
                 }
                 Known::Is(facts) if !host.reset => self.converge(&mut draft, facts, notes),
-                Known::Is(_) | Known::Absent => removal::decide(&mut draft, observed, notes),
+                Known::Is(_) | Known::Absent => {
+                    removal::decide(&mut draft, observed, &self.node_owners, notes)
+                }
                 Known::Unknown(Cause::Unreachable(_)) if host.reset => {
-                    removal::decide(&mut draft, observed, notes)
+                    removal::decide(&mut draft, observed, &self.node_owners, notes)
                 }
                 Known::Unknown(cause) => {
                     draft.plan.node = strangers::node_of(host, observed);

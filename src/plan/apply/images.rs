@@ -61,7 +61,7 @@ impl<'a> HostDraft<'a> {
 }
 
 impl Draft<'_> {
-    fn import_task(&self, draft: &HostDraft) -> Option<HostTask> {
+    fn import_task(&self, draft: &HostDraft, is_binding: bool) -> Option<HostTask> {
         let target = draft.importer()?;
         let bundles = target.new_bundles();
         let mut steps = Vec::new();
@@ -71,7 +71,7 @@ impl Draft<'_> {
         for file in &bundles {
             steps.push(Step::ImportImages {
                 bundle: target.bundle(target.place(&file.path).staged, false),
-                is_binding: self.catches_up(),
+                is_binding,
             });
         }
         (!steps.is_empty()).then(|| HostTask::new(draft.host.id, steps))
@@ -82,7 +82,11 @@ impl Draft<'_> {
         if self.upgraded_controllers().next().is_none() || self.purpose.hop().is_some() {
             return None;
         }
-        let tasks = self.hosts.iter().filter_map(|one| self.import_task(one));
+        let is_binding = self.catches_up();
+        let tasks = self
+            .hosts
+            .iter()
+            .filter_map(|one| self.import_task(one, is_binding));
         Phase::on_hosts(PhaseName::ImportImages, self.parallel(), tasks.collect())
     }
 

@@ -205,6 +205,7 @@ pub(super) fn decide<'a>(
         versions,
         bootstrap,
         hop: purpose.hop(),
+        node_owners: removal::NodeOwners::of(inputs),
         maintenance: maintenance::Run::of(request, inputs),
     };
     needs.extend(

@@ -1,21 +1,47 @@
 //! What `reset: true` means for one host: its Node, its etcd member and its files.
 
+use std::collections::BTreeMap;
+
 use super::{HostDraft, strangers};
-use crate::config::{HookPoint, Host};
+use crate::config::{HookPoint, Host, HostId};
 use crate::facts::Observed;
-use crate::plan::{Action, Notes, Reason, ReasonKind, Wipe, hooks};
+use crate::plan::{Action, Inputs, Notes, Reason, ReasonKind, Wipe, hooks};
+
+/// The joined hosts, by the name that each one's kubelet has.
+#[derive(Default)]
+pub(super) struct NodeOwners(BTreeMap<String, Vec<HostId>>);
+
+impl NodeOwners {
+    /// Only a removal asks, so without one there is nothing to work out.
+    pub fn of(inputs: Inputs) -> Self {
+        let mut owners = Self::default();
+        if !inputs.cluster.hosts.iter().any(|host| host.reset) {
+            return owners;
+        }
+        for (id, facts) in inputs.observed.reached() {
+            if facts.joined()
+                && let Some(flags) = facts.flags()
+            {
+                owners
+                    .0
+                    .entry(facts.node_name(&flags))
+                    .or_default()
+                    .push(id);
+            }
+        }
+        owners
+    }
+}
 
 /// The host's Node, unless another host has taken the name over, or is the same machine.
-fn own_node(host: &Host, observed: &Observed) -> Option<String> {
+fn own_node(host: &Host, observed: &Observed, owners: &NodeOwners) -> Option<String> {
     let name = strangers::node_of(host, observed)?;
-    let mut others = observed
-        .reached()
-        .filter(|(id, facts)| *id != host.id && facts.joined());
-    let is_taken = others.any(|(_, facts)| {
-        facts
-            .flags()
-            .is_some_and(|flags| facts.node_name(&flags) == name)
-    });
+    let is_taken = owners
+        .0
+        .get(&name)
+        .into_iter()
+        .flatten()
+        .any(|id| *id != host.id);
     if is_taken || observed.node(&name).is_absent() {
         None
     } else {
@@ -23,10 +49,15 @@ fn own_node(host: &Host, observed: &Observed) -> Option<String> {
     }
 }
 
-pub(super) fn decide(draft: &mut HostDraft, observed: &Observed, notes: &mut Notes) {
+pub(super) fn decide(
+    draft: &mut HostDraft,
+    observed: &Observed,
+    owners: &NodeOwners,
+    notes: &mut Notes,
+) {
     let host = draft.host;
     let mut statements = Vec::new();
-    draft.plan.node = own_node(host, observed);
+    draft.plan.node = own_node(host, observed, owners);
     if let Some(name) = &draft.plan.node
         && observed.node(name).value().is_some()
     {

@@ -149,13 +149,14 @@ impl Draft<'_> {
         by_node: &BTreeMap<&str, Vec<&Pod>>,
         placement: &Placement,
         workloads: &Workloads,
+        workers_join: bool,
     ) {
         let Some(name) = self.hosts[index].plan.node.clone() else {
             return;
         };
         let drain = self.drain_plan(&self.hosts[index], &name);
         let pods = by_node.get(name.as_str()).map_or(&[][..], Vec::as_slice);
-        let gets_company = self.workers_join() && !self.hosts[index].host.role.is_controller();
+        let gets_company = workers_join && !self.hosts[index].host.role.is_controller();
         let node = self.inputs.observed.node(&name);
         let one = &mut self.hosts[index];
         if gets_company
@@ -175,10 +176,6 @@ impl Draft<'_> {
         if drain.settings.strategy == DrainStrategy::Safe {
             self.workloads.extend(fates(one, &drain, pods));
         }
-    }
-
-    fn workers_join(&self) -> bool {
-        self.in_wave(Wave::JoinWorkers).next().is_some()
     }
 
     /// A workload is interrupted only if the plan says so, and under a saved plan only if that did.
@@ -216,12 +213,13 @@ pub(super) fn annotate(draft: &mut Draft) {
         .hosts
         .iter()
         .any(|one| one.plan.drain && one.plan.wave() == Wave::RollControllers);
-    let placement = Placement::new(nodes, draft.workers_join() && !drains_controller);
+    let workers_join = draft.in_wave(Wave::JoinWorkers).next().is_some();
+    let placement = Placement::new(nodes, workers_join && !drains_controller);
     draft.profiles = Arc::new(Profiles::new(workloads, nodes, &placement));
     let by_node = evictable(workloads, &draft.inputs.cluster.options.drain);
     for index in 0..draft.hosts.len() {
         if draft.hosts[index].plan.drain {
-            draft.annotate_host(index, &by_node, &placement, workloads);
+            draft.annotate_host(index, &by_node, &placement, workloads, workers_join);
         }
     }
     draft.workloads = WorkloadPlan::merge(std::mem::take(&mut draft.workloads));

@@ -1,6 +1,6 @@
 //! Where else a pod could run, as far as that is known without asking the scheduler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::Taint;
 use crate::facts::marks;
@@ -63,18 +63,21 @@ impl<'a> Placement<'a> {
         })
     }
 
-    /// Whether the pod's anti-affinity keeps it off `node`, for a sibling that is there or near.
-    fn is_crowded(&self, node: &Node, pod: &Pod, siblings: &[&Pod]) -> bool {
-        let mut others = siblings
-            .iter()
-            .filter(|one| one.metadata.uid != pod.metadata.uid);
-        others.any(|sibling| {
-            pod.avoids(sibling).any(|key| {
-                let home = self.nodes.get(&sibling.spec.node_name);
-                let domain = home.and_then(|home| home.metadata.labels.get(key));
-                domain.is_some() && domain == node.metadata.labels.get(key)
-            })
-        })
+    /// The node labels, with their values, that the pod's anti-affinity bars for a sibling's sake.
+    fn crowded_domains(&self, pod: &Pod, siblings: &[&Pod]) -> BTreeSet<(&'a String, &'a String)> {
+        let mut domains = BTreeSet::new();
+        if pod.spec.affinity.pod_anti_affinity.required.is_empty() {
+            return domains;
+        }
+        for sibling in siblings {
+            if sibling.metadata.uid != pod.metadata.uid
+                && let Some(home) = self.nodes.get(&sibling.spec.node_name)
+            {
+                let keys = pod.avoids(sibling);
+                domains.extend(keys.filter_map(|key| home.metadata.labels.get_key_value(key)));
+            }
+        }
+        domains
     }
 
     /// Why the pod can run on no other node, if that is so.
@@ -86,12 +89,17 @@ impl<'a> Placement<'a> {
     ) -> Option<&'static str> {
         let home = &pod.spec.node_name;
         let reaches = |node: &Node| volumes.iter().all(|volume| volume.is_reachable_from(node));
+        let crowded = self.crowded_domains(pod, siblings);
         let mut others = self.others(home);
         let has_place = others.any(|(node, taints)| {
             reaches(node)
                 && pod.accepts(node)
                 && taints.iter().all(|taint| pod.tolerates(taint))
-                && !self.is_crowded(node, pod, siblings)
+                && !node
+                    .metadata
+                    .labels
+                    .iter()
+                    .any(|label| crowded.contains(&label))
         });
         let is_local = volumes
             .iter()

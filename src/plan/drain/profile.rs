@@ -6,7 +6,10 @@ use std::time::Duration;
 use super::placement::Placement;
 use crate::facts::Workloads;
 use crate::facts::baseline::Baseline;
-use crate::facts::resources::{Claim, Node, PersistentVolume, Pod, Service, Workload, WorkloadId};
+use crate::facts::detached::HASH_LABEL;
+use crate::facts::resources::{
+    Claim, DisruptionBudget, Node, PersistentVolume, Pod, Selector, Service, Workload, WorkloadId,
+};
 
 /// One workload, as it was before the run.
 #[derive(Clone, Debug, Default)]
@@ -66,13 +69,39 @@ pub struct Profiles {
 
 /// The facts, by the names that pods know them by.
 struct Index<'a> {
-    facts: &'a Workloads,
     placement: &'a Placement<'a>,
     owners: BTreeMap<WorkloadId, &'a Workload>,
     claims: BTreeMap<(&'a str, &'a str), &'a Claim>,
     volumes: BTreeMap<&'a str, &'a PersistentVolume>,
+    namespaces: BTreeMap<&'a str, Namespace<'a>>,
+    /// Those of the network policies' selectors that look at a pod's hash. A peer may be in any namespace.
+    hash_selectors: Vec<&'a Selector>,
     /// The Ready pods that workloads had before an earlier run, which did not see them back.
     recorded: BTreeMap<WorkloadId, usize>,
+}
+
+/// What selects pods in one namespace.
+#[derive(Default)]
+struct Namespace<'a> {
+    services: Vec<&'a Service>,
+    budgets: Vec<&'a DisruptionBudget>,
+}
+
+fn by_namespace(facts: &Workloads) -> BTreeMap<&str, Namespace<'_>> {
+    let mut all: BTreeMap<&str, Namespace> = BTreeMap::new();
+    for service in &facts.services {
+        all.entry(&service.metadata.namespace)
+            .or_default()
+            .services
+            .push(service);
+    }
+    for budget in &facts.budgets {
+        all.entry(&budget.metadata.namespace)
+            .or_default()
+            .budgets
+            .push(budget);
+    }
+    all
 }
 
 fn by_id<'a>(
@@ -95,9 +124,14 @@ impl<'a> Index<'a> {
             .map(|one| ((&*one.metadata.namespace, &*one.metadata.name), one));
         let baselines = nodes.values().filter_map(Baseline::of);
         let recorded = baselines.flat_map(|baseline| baseline.workloads);
+        let selectors = facts
+            .network_policies
+            .iter()
+            .flat_map(|policy| policy.selectors());
         Self {
-            facts,
             placement,
+            namespaces: by_namespace(facts),
+            hash_selectors: selectors.filter(|one| one.reads(HASH_LABEL)).collect(),
             owners: by_id("Deployment", &facts.deployments)
                 .chain(by_id("StatefulSet", &facts.stateful_sets))
                 .collect(),
@@ -123,24 +157,25 @@ impl<'a> Index<'a> {
             .collect()
     }
 
+    fn services(&self, namespace: &str) -> impl Iterator<Item = &'a Service> {
+        let found = self.namespaces.get(namespace).into_iter();
+        found.flat_map(|namespace| namespace.services.iter().copied())
+    }
+
+    fn budgets(&self, namespace: &str) -> impl Iterator<Item = &'a DisruptionBudget> {
+        let found = self.namespaces.get(namespace).into_iter();
+        found.flat_map(|namespace| namespace.budgets.iter().copied())
+    }
+
     /// Whether detaching the pod would change what selects it.
     fn is_selected_by_hash(&self, pod: &Pod) -> bool {
         let detached = pod.without_hash();
         let (before, after) = (&pod.metadata.labels, &detached.metadata.labels);
-        let mut policies = self
-            .facts
-            .network_policies
-            .iter()
-            .flat_map(|policy| policy.selectors());
-        self.facts
-            .services
-            .iter()
-            .any(|one| one.covers(pod) != one.covers(&detached))
-            || self
-                .facts
-                .budgets
-                .iter()
-                .any(|one| one.covers(pod) != one.covers(&detached))
+        let mut services = self.services(&pod.metadata.namespace);
+        let mut budgets = self.budgets(&pod.metadata.namespace);
+        let mut policies = self.hash_selectors.iter();
+        services.any(|one| one.covers(pod) != one.covers(&detached))
+            || budgets.any(|one| one.covers(pod) != one.covers(&detached))
             || policies.any(|one| one.selects(before) != one.selects(after))
     }
 
@@ -202,14 +237,10 @@ impl<'a> Index<'a> {
         };
         let ready = ready.len().max(recorded).min(replicas);
         let budgets = self
-            .facts
-            .budgets
-            .iter()
+            .budgets(&id.namespace)
             .filter(|one| pods.iter().any(|pod| one.covers(pod)));
         let services = self
-            .facts
-            .services
-            .iter()
+            .services(&id.namespace)
             .filter(|one| pods.iter().any(|pod| one.covers(pod)));
         Profile {
             ready,

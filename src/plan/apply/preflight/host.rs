@@ -220,13 +220,13 @@ fn ignored_on_single(host: &Host, target: &Target, node: Option<&Node>, notes: &
 
 fn bad_uploads(host: &Host, desired: &Desired) -> Vec<String> {
     let mut problems = Vec::new();
+    let files = desired.files.iter();
+    let by_path: BTreeMap<&str, &File> = files.map(|file| (file.path.as_str(), file)).collect();
     for upload in &host.files {
         let is_pinned = upload.sha256.is_some() && !matches!(upload.content, Content::Url(_));
         if is_pinned
-            && desired
-                .files
-                .iter()
-                .any(|file| file.path == upload.path && file.digest != upload.sha256)
+            && let Some(file) = by_path.get(upload.path.as_str())
+            && file.digest != upload.sha256
         {
             problems.push(format!(
                 "the content for {} does not match its `sha256`",
@@ -234,12 +234,7 @@ fn bad_uploads(host: &Host, desired: &Desired) -> Vec<String> {
             ));
         }
     }
-    let paths: BTreeSet<&str> = desired
-        .files
-        .iter()
-        .map(|file| file.path.as_str())
-        .collect();
-    if paths.len() < desired.files.len() {
+    if by_path.len() < desired.files.len() {
         let own = "the k0s binary, its unit or its environment file";
         problems.push(format!(
             "a `files` entry would overwrite {own}, which muster writes itself"
