@@ -184,11 +184,15 @@ pub fn url(host: &str, port: u16) -> String {
     }
 }
 
+/// Whether it is `host:port` or `[host]:port`, and no bare IPv6 address.
+pub(super) fn has_port(address: &str) -> bool {
+    address.contains("]:") || address.matches(':').count() == 1
+}
+
 /// The URL that `spec.api.externalAddress` gives, which may carry a port of its own.
 pub fn external_url(config: &Value) -> Option<String> {
     let address = text(config, EXTERNAL_ADDRESS)?;
-    let has_port = address.contains("]:") || address.matches(':').count() == 1;
-    if has_port {
+    if has_port(address) {
         Some(format!("https://{address}"))
     } else {
         Some(url(address, api_port(config)))

@@ -46,9 +46,10 @@ pub struct Port {
 
 /// `host`, `host:port` or `[host]:port`.
 fn split_port(address: &str) -> (&str, Option<u16>) {
-    let has_port = address.contains("]:") || address.matches(':').count() == 1;
     match address.rsplit_once(':') {
-        Some((host, port)) if has_port => (host.trim_matches(['[', ']']), port.parse().ok()),
+        Some((host, port)) if config::has_port(address) => {
+            (host.trim_matches(['[', ']']), port.parse().ok())
+        }
         _ => (address, None),
     }
 }

@@ -9,7 +9,7 @@ use crate::facts::Known;
 use crate::facts::objects::{Comparison, ObjectId};
 use crate::k0s::config as k0s_config;
 use crate::k0s::dynamic;
-use crate::k0s::effects::{self, FixedChange};
+use crate::k0s::effects;
 
 /// The API takes any edit, whether or not the cluster can follow it.
 fn check_effects(old: &Value, new: &Value, notes: &mut Notes) {
@@ -19,12 +19,9 @@ fn check_effects(old: &Value, new: &Value, notes: &mut Notes) {
             notes.refuse_all(format!("k0s reads {path} from each controller's k0s.yaml; change `spec.k0s.config` and apply"));
         }
     }
-    for FixedChange { path, from, to } in effects::fixed_changes(old, new) {
-        if !dynamic::stays_in_the_file(&path) {
-            notes.refuse_all(format!(
-                "{path} cannot change on a live cluster, from {from} to {to}. \
-                 Change it in the file, and `muster rebuild` makes a new cluster with it"
-            ));
+    for change in effects::fixed_changes(old, new) {
+        if !dynamic::stays_in_the_file(&change.path) {
+            notes.refuse_fixed(change);
         }
     }
     let after = k0s_config::settings(new);

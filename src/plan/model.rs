@@ -32,6 +32,11 @@ impl Action {
         matches!(self, Self::Restart | Self::Upgrade)
     }
 
+    /// Whether a new k0s process runs afterwards.
+    pub fn starts_k0s(self) -> bool {
+        self == Self::Install || self.restarts()
+    }
+
     pub fn is_disruptive(self) -> bool {
         !matches!(self, Self::None | Self::Write)
     }

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::config::{Host, HostName};
 use crate::facts::Cause;
+use crate::k0s::effects::FixedChange;
 use crate::text::some_of;
 
 /// Messages, each with the hosts it is about, so that one that holds for many is given once.
@@ -89,6 +90,13 @@ impl Notes {
 
     pub(super) fn refuse_all(&mut self, message: impl Into<String>) {
         self.refusals.add(None, message);
+    }
+
+    pub(super) fn refuse_fixed(&mut self, FixedChange { path, from, to }: FixedChange) {
+        self.refuse_all(format!(
+            "{path} cannot change on a live cluster, from {from} to {to}. `muster rebuild` makes \
+             a new cluster with the config's value, and keeps the objects that are annotated orphan"
+        ));
     }
 
     pub(super) fn refuse_unreached(&mut self, host: &Host, cause: &Cause) {

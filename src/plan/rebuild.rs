@@ -13,7 +13,6 @@ use crate::config::{Host, HostId};
 use crate::facts::objects::{ObjectFacts, ObjectId, is_orphan};
 use crate::facts::{ControlPlane, HISTORY_DIR, HostFacts, Known, LARGE, Observed};
 use crate::k0s::flags::clean_path;
-use crate::render::Source;
 
 /// What a rebuild would only send again: the binary, and uploads such as image bundles.
 fn cached(host: &Host, facts: &HostFacts) -> Vec<String> {
@@ -150,10 +149,7 @@ fn spare_staged(stage: &Phase, wipes: &mut BTreeMap<HostId, Wipe>) {
         else {
             continue;
         };
-        let bulky = stage
-            .files
-            .iter()
-            .filter(|one| !matches!(one.file.source, Source::Text(_)));
+        let bulky = stage.files.iter().filter(|one| one.file.is_bulky());
         wipe.staged = bulky.map(|one| one.place.staged.clone()).collect();
     }
 }

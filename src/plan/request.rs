@@ -13,7 +13,7 @@ use crate::facts::Known;
 use crate::facts::objects::Comparison;
 use crate::facts::resources::WorkloadId;
 use crate::k0s::Version;
-use crate::render::{File, Source};
+use crate::render::File;
 
 /// The switches of an apply, as a saved plan stores them.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -151,10 +151,7 @@ impl History {
                     self.hooks.insert((task.host, hook.point));
                 }
                 Step::Stage(stage) => {
-                    let bulky = stage
-                        .files
-                        .iter()
-                        .filter(|one| !matches!(one.file.source, Source::Text(_)));
+                    let bulky = stage.files.iter().filter(|one| one.file.is_bulky());
                     self.staged.extend(
                         bulky.map(|one| (task.host, one.place.staged.clone(), one.file.mark())),
                     );

@@ -60,6 +60,11 @@ pub struct File {
 }
 
 impl File {
+    /// Whether it is a download or a local file, and so worth sending only once.
+    pub fn is_bulky(&self) -> bool {
+        !matches!(self.source, Source::Text(_))
+    }
+
     pub fn text(kind: Kind, path: &str, mode: u32, text: impl Into<Arc<str>>) -> Self {
         let text: Arc<str> = text.into();
         Self {

@@ -10,13 +10,13 @@ use crate::config::HostId;
 use crate::facts::objects::ObjectId;
 use crate::facts::{Chart, Known};
 use crate::k0s::config::{self as k0s_config, CHARTS};
-use crate::k0s::effects::{self, FixedChange};
+use crate::k0s::effects;
 use crate::k0s::requirements::FAIL_CGROUP_V1;
 use crate::k0s::{Version, dynamic};
 use crate::plan::reason::setting_changes;
 use crate::plan::{
-    Action, ChartChange, ClusterStep, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName,
-    Reason, ReasonKind,
+    ChartChange, ClusterStep, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Reason,
+    ReasonKind,
 };
 use crate::render::DynamicEdit;
 use crate::text::some_of;
@@ -222,8 +222,7 @@ fn postponed(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
         "the dynamic configuration differs from the file in {paths}, and stays so until {until}"
     ));
     for one in draft.changed().filter(|one| one.host.role.runs_pods()) {
-        let starts = one.plan.action.is_disruptive() && one.plan.action != Action::Remove;
-        if starts && edit.is_followed && edit.concerns(&one.host.flags) {
+        if one.plan.action.starts_k0s() && edit.is_followed && edit.concerns(&one.host.flags) {
             notes.refuse(
                 one.host,
                 "the API still serves its old worker profile; leave out --hosts",
@@ -256,10 +255,8 @@ fn stored(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
              or has `{FAIL_CGROUP_V1}`. Apply that edit first, with --k0s-version at the present version"
         ));
     }
-    for FixedChange { path, from, to } in effects::fixed_changes(&edit.before, &edit.after) {
-        notes.refuse_all(format!(
-            "{path} cannot change on a live cluster, from {from} to {to}. `muster rebuild` makes a new cluster with it"
-        ));
+    for change in effects::fixed_changes(&edit.before, &edit.after) {
+        notes.refuse_fixed(change);
     }
     for host in draft
         .inputs

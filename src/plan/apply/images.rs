@@ -6,7 +6,7 @@ use super::{Draft, HostDraft, Target};
 use crate::config::{Content, Upload};
 use crate::k0s::release;
 use crate::plan::{Bundle, HostTask, Phase, PhaseName, Stage, StagedFile, Step};
-use crate::render::{self, File, HostInputs, Kind, Source};
+use crate::render::{self, File, HostInputs, Kind};
 
 impl Target<'_> {
     fn holds_bundle(&self, path: &str) -> bool {
@@ -21,9 +21,7 @@ impl Target<'_> {
             .put
             .iter()
             .filter(|file| file.kind == Kind::Upload);
-        let bundles = uploads.filter(|file| {
-            self.holds_bundle(&file.path) && !matches!(file.source, Source::Text(_))
-        });
+        let bundles = uploads.filter(|file| self.holds_bundle(&file.path) && file.is_bulky());
         bundles.cloned().collect()
     }
 

@@ -2,7 +2,8 @@
 
 use crate::config::HostName;
 use crate::facts::{HostFacts, Observed};
-use crate::k0s::config as k0s_config;
+use crate::k0s::Role;
+use crate::k0s::config::{self as k0s_config, Database};
 use crate::plan::apply::Draft;
 use crate::plan::apply::strangers::Strangers;
 use crate::plan::{Action, HostPlan, Notes, Wave};
@@ -73,9 +74,7 @@ fn budget(draft: &Draft, notes: &mut Notes) {
 
 fn storage(draft: &Draft, notes: &mut Notes) {
     let cluster = draft.inputs.cluster;
-    let is_kine = k0s_config::text(cluster.config(), "/spec/storage/type") == Some("kine");
-    let source = k0s_config::text(cluster.config(), k0s_config::DATA_SOURCE);
-    let is_sqlite = is_kine && source.is_none_or(|source| source.starts_with("sqlite:"));
+    let is_sqlite = Database::of(cluster.config(), Role::Controller) == Some(Database::Sqlite);
     if is_sqlite && cluster.controllers().filter(|host| !host.reset).count() > 1 {
         notes.refuse_all(
             "kine on SQLite serves one controller; use etcd, or give kine a shared `dataSource`",

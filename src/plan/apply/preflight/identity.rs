@@ -14,7 +14,7 @@ const MAX_SKEW_SECONDS: i64 = 30;
 
 /// A problem with a host that is left alone is only a warning.
 fn complain(draft: &HostDraft, problem: impl Into<String>, notes: &mut Notes) {
-    if draft.plan.action.is_disruptive() && draft.plan.action != Action::Remove {
+    if draft.plan.action.starts_k0s() {
         notes.refuse(draft.host, problem);
     } else {
         notes.warn(draft.host, problem);

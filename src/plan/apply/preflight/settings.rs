@@ -8,9 +8,9 @@ use crate::config::Host;
 use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS};
 use crate::k0s::dynamic;
-use crate::k0s::effects::{self, FixedChange};
+use crate::k0s::effects;
+use crate::plan::Notes;
 use crate::plan::apply::{Draft, Target, model_controller};
-use crate::plan::{Action, Notes};
 use crate::render::profile::Served;
 use crate::render::revision::{self, Revision};
 use crate::text::some_of;
@@ -39,15 +39,12 @@ fn fixed_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
     for others in each {
         changes.retain(|change| others.iter().any(|other| other.path == change.path));
     }
-    for FixedChange { path, from, to } in changes {
+    for change in changes {
         if !draft.dynamic_config
-            || dynamic::stays_in_the_file(&path)
+            || dynamic::stays_in_the_file(&change.path)
             || draft.dynamic.as_ref().is_some_and(|edit| edit.is_new)
         {
-            notes.refuse_all(format!(
-                "{path} cannot change on a live cluster, from {from} to {to}. `muster rebuild` makes \
-                 a new cluster with it, and keeps the objects that are annotated orphan"
-            ));
+            notes.refuse_fixed(change);
         }
     }
 }
@@ -75,9 +72,8 @@ fn controllers_left_out(draft: &Draft, new: &Value, notes: &mut Notes) {
         .filter_map(|one| draft.inputs.observed.facts(one.host.id)?.k0s_config())
         .collect();
     for one in draft.changed() {
-        let starts = one.plan.action.is_disruptive() && one.plan.action != Action::Remove;
         let profile = |config| Served::by(config, &one.host.flags, draft.dynamic_config);
-        if starts
+        if one.plan.action.starts_k0s()
             && !one.host.role.is_controller()
             && served.iter().any(|old| profile(old) != profile(new))
         {
