@@ -10,6 +10,7 @@ pub mod drain;
 mod edit;
 mod files;
 mod hooks;
+mod membership;
 mod mistakes;
 mod model;
 mod notes;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::apply::strangers::Strangers;
+use super::membership::Unlisted;
 use super::{
     Action, HostTask, Inputs, Notes, Phase, PhaseName, Plan, Reason, ReasonKind, Schedule, Step,
     Wipe, hooks,
@@ -46,19 +46,19 @@ pub(super) fn wipes(
 
 /// Names the parts of the cluster that the file lacks, which are left without the rest.
 pub(super) fn name_stranded(inputs: Inputs, notes: &mut Notes) {
-    let strangers = Strangers::find(inputs);
-    for member in strangers.members {
+    let unlisted = Unlisted::find(inputs);
+    for member in unlisted.members {
         notes.warn_all(format!(
             "the controller {} at {} is not in the config. It is not reset, and is stranded without the etcd members that are",
             member.name,
             member.address()
         ));
     }
-    if !strangers.nodes.is_empty() {
+    if !unlisted.nodes.is_empty() {
         notes.warn_all(format!(
             "the config does not list {} of the cluster, which are not reset, and are stranded without its controllers: {}",
-            count(strangers.nodes.len(), "node"),
-            some_of(strangers.nodes, 12)
+            count(unlisted.nodes.len(), "node"),
+            some_of(unlisted.nodes, 12)
         ));
     }
     if let Some(cause) = inputs.observed.nodes.cause() {

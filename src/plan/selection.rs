@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Inputs;
-use super::apply::strangers::node_of;
+use super::membership::node_of;
 use crate::config::select::{NoMatch, Selector, Traits};
 use crate::config::{Cluster, Host, HostId, HostName};
 use crate::facts::Observed;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::maintenance::{self, Part};
-use super::{HostDraft, Target, disk, preflight, process, removal, strangers};
+use super::{HostDraft, Target, disk, preflight, process, removal};
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::baseline::Baseline;
 use crate::facts::marks::{self, Registration};
@@ -11,7 +11,7 @@ use crate::facts::resources::Node;
 use crate::facts::{Cause, HostFacts, Known};
 use crate::k0s::Version;
 use crate::plan::reason::differences;
-use crate::plan::{Action, HostPlan, Inputs, Intent, Notes, Reason, ReasonKind, hooks};
+use crate::plan::{Action, HostPlan, Inputs, Intent, Notes, Reason, ReasonKind, hooks, membership};
 use crate::render::revision::Revision;
 use crate::render::{self, ClusterInputs, HostInputs};
 use crate::text::some_of;
@@ -327,7 +327,7 @@ impl<'a> Planner<'a, '_> {
         };
         let known = &observed.hosts[&host.id];
         if draft.plan.skipped {
-            draft.plan.node = strangers::node_of(host, observed);
+            draft.plan.node = membership::node_of(host, observed);
             if host.maintenance {
                 notes.warn(host, "skipped, as the file has `maintenance: true`");
             } else if let Some(cause @ (Cause::Unreachable(_) | Cause::Failed(_))) = known.cause() {
@@ -349,7 +349,7 @@ impl<'a> Planner<'a, '_> {
                     removal::decide(&mut draft, observed, &self.node_owners, notes)
                 }
                 Known::Unknown(cause) => {
-                    draft.plan.node = strangers::node_of(host, observed);
+                    draft.plan.node = membership::node_of(host, observed);
                     notes.refuse_unreached(host, cause);
                 }
             }

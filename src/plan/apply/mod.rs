@@ -26,7 +26,6 @@ mod restart;
 mod restore;
 mod safeguards;
 mod stage;
-pub(super) mod strangers;
 mod tasks;
 mod unknowns;
 mod versions;

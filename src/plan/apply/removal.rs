@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{HostDraft, strangers};
+use super::HostDraft;
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::Observed;
-use crate::plan::{Action, Inputs, Notes, Reason, ReasonKind, Wipe, hooks};
+use crate::plan::{Action, Inputs, Notes, Reason, ReasonKind, Wipe, hooks, membership};
 
 /// The joined hosts, by the name that each one's kubelet has.
 #[derive(Default)]
@@ -35,7 +35,7 @@ impl NodeOwners {
 
 /// The host's Node, unless another host has taken the name over, or is the same machine.
 fn own_node(host: &Host, observed: &Observed, owners: &NodeOwners) -> Option<String> {
-    let name = strangers::node_of(host, observed)?;
+    let name = membership::node_of(host, observed)?;
     let is_taken = owners
         .0
         .get(&name)
@@ -63,7 +63,7 @@ pub(super) fn decide(
     {
         statements.push(format!("its Node {name} is deleted"));
     }
-    if host.role.is_controller() && strangers::member_of(host, observed).is_some() {
+    if host.role.is_controller() && membership::member_of(host, observed).is_some() {
         statements.push("it leaves etcd".to_owned());
     }
     let mut owed = Vec::new();

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::{Draft, HostDraft, Target, strangers};
+use super::{Draft, HostDraft, Target};
 use crate::config::{HookPoint, Host};
 use crate::facts::InstallPaths;
 use crate::facts::kept::CA_FILES;
@@ -14,7 +14,7 @@ use crate::k0s::{Version, config as k0s_config};
 use crate::plan::quorum::{Disruption, Gate};
 use crate::plan::{
     Action, Change, Commit, HealthCheck, HostTask, JoinToken, NodeUpdate, ReasonKind, RevisionNote,
-    Rollback, RollbackSteps, Shortfall, Step, hooks,
+    Rollback, RollbackSteps, Shortfall, Step, hooks, membership,
 };
 use crate::render::{self, File, Kind};
 
@@ -284,7 +284,7 @@ impl Draft<'_> {
         if host.role.is_controller() {
             // It is named after the Node, or else the host, as etcd's member is.
             let member =
-                strangers::member_of(host, self.inputs.observed).map(|member| &member.name);
+                membership::member_of(host, self.inputs.observed).map(|member| &member.name);
             let names = [
                 draft.plan.node.as_ref(),
                 facts.map(|facts| &facts.hostname).or(member),

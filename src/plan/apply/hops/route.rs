@@ -9,8 +9,8 @@ use super::Hop;
 use crate::config::{Binary, HostId};
 use crate::k0s::Version;
 use crate::k0s::requirements::KUBELET_LAG;
-use crate::plan::apply::{Draft, HostDraft, Purpose, strangers};
-use crate::plan::{Need, Notes};
+use crate::plan::apply::{Draft, HostDraft, Purpose};
+use crate::plan::{Need, Notes, membership};
 use crate::text::some_of;
 
 const LIST_IT: &str = "list it under `spec.options.upgrade.via`";
@@ -173,7 +173,7 @@ fn hop<'a>(
 fn dead_members<'d>(draft: &'d Draft) -> impl Iterator<Item = &'d HostDraft<'d>> {
     draft.changed().filter(|one| {
         let is_member = one.host.role.is_controller()
-            && strangers::member_of(one.host, draft.inputs.observed).is_some();
+            && membership::member_of(one.host, draft.inputs.observed).is_some();
         is_member && one.plan.down && !one.plan.action.restarts()
     })
 }

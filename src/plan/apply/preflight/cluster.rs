@@ -5,13 +5,13 @@ use crate::facts::{HostFacts, Observed};
 use crate::k0s::Role;
 use crate::k0s::config::{self as k0s_config, Database};
 use crate::plan::apply::Draft;
-use crate::plan::apply::strangers::Strangers;
+use crate::plan::membership::Unlisted;
 use crate::plan::{Action, HostPlan, Notes, Wave};
 use crate::text::{count, some_of};
 
 /// What is in the cluster and not in the file is reported, and never touched.
-fn strangers(draft: &Draft, notes: &mut Notes) {
-    let Strangers { nodes, members } = Strangers::find(draft.inputs);
+fn unlisted(draft: &Draft, notes: &mut Notes) {
+    let Unlisted { nodes, members } = Unlisted::find(draft.inputs);
     if !nodes.is_empty() && !draft.inputs.observed.is_narrowed() {
         let number = count(nodes.len(), "node");
         notes.warn_all(format!(
@@ -20,8 +20,8 @@ fn strangers(draft: &Draft, notes: &mut Notes) {
         ));
     }
     for member in members {
-        let stranger = format!("{} at {}", member.name, member.address());
-        notes.warn_all(format!("etcd has a member that the config does not list: {stranger}. To remove it, list it with `reset: true`"));
+        let named = format!("{} at {}", member.name, member.address());
+        notes.warn_all(format!("etcd has a member that the config does not list: {named}. To remove it, list it with `reset: true`"));
     }
 }
 
@@ -101,7 +101,7 @@ fn full_etcd(draft: &Draft, notes: &mut Notes) {
 }
 
 pub(super) fn check(draft: &Draft, notes: &mut Notes) {
-    strangers(draft, notes);
+    unlisted(draft, notes);
     left_out(draft, notes);
     budget(draft, notes);
     storage(draft, notes);

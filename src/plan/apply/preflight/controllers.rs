@@ -1,8 +1,8 @@
 //! Walks through the controllers' actions, each assumed to succeed, and refuses an unsafe one.
 
-use crate::plan::apply::{Draft, HostDraft, strangers};
+use crate::plan::apply::{Draft, HostDraft};
 use crate::plan::quorum::{Disruption, Quorum, Topology, Verdict};
-use crate::plan::{Action, Wave};
+use crate::plan::{Action, Wave, membership};
 
 /// A controller's part in the quorum when its action begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,7 +68,7 @@ pub(super) fn check(draft: &mut Draft) {
         .collect();
     controllers.sort_by_key(|one| one.plan.wave());
     for one in controllers {
-        let member = strangers::member_of(one.host, observed);
+        let member = membership::member_of(one.host, observed);
         let votes = match observed.control_plane.members {
             Some(_) => member.is_some(),
             None => one.plan.action == Action::Remove,

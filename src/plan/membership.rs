@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::Inputs;
 use crate::config::Host;
 use crate::facts::{HostFacts, Member, Observed};
 use crate::k0s::config::{self as k0s_config, PEER_ADDRESS};
-use crate::plan::Inputs;
 
 fn is_named(host: &Host, address: &str) -> bool {
     host.addresses().any(|own| own == address)
@@ -21,7 +21,7 @@ fn registered_name(host: &Host, facts: &HostFacts) -> String {
 }
 
 /// The name of a host's Node. One that could not be asked is looked up by name or by address.
-pub(in crate::plan) fn node_of(host: &Host, observed: &Observed) -> Option<String> {
+pub(super) fn node_of(host: &Host, observed: &Observed) -> Option<String> {
     if !host.role.runs_pods() {
         return None;
     }
@@ -76,12 +76,12 @@ pub(super) fn member_of<'a>(host: &Host, observed: &'a Observed) -> Option<&'a M
 
 /// What is certainly in the cluster and not in the file. While a host can be neither reached nor
 /// recognised, any Node or member may be that host's, so none is listed.
-pub(in crate::plan) struct Strangers<'a> {
+pub(super) struct Unlisted<'a> {
     pub nodes: Vec<&'a str>,
     pub members: Vec<&'a Member>,
 }
 
-impl<'a> Strangers<'a> {
+impl<'a> Unlisted<'a> {
     pub fn find(
         Inputs {
             cluster, observed, ..
