@@ -1,55 +1,29 @@
-//! Gets the file's settings into the configuration in the API, and follows the charts that they change.
+//! Gets the file's settings into the configuration in the API.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{Draft, HostDraft, Purpose, Target};
+use super::{Draft, HostDraft, Purpose, Target, charts};
 use crate::config::HostId;
+use crate::facts::Known;
 use crate::facts::objects::ObjectId;
-use crate::facts::{Chart, Known};
-use crate::k0s::config::{self as k0s_config, CHARTS};
+use crate::k0s::config as k0s_config;
 use crate::k0s::effects;
 use crate::k0s::requirements::FAIL_CGROUP_V1;
 use crate::k0s::{Version, dynamic};
 use crate::plan::reason::setting_changes;
 use crate::plan::{
-    ChartChange, ClusterStep, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Reason,
-    ReasonKind,
+    ClusterStep, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Reason, ReasonKind,
 };
 use crate::render::DynamicEdit;
 use crate::text::some_of;
-
-/// k0s's own, for a chart that gives none.
-const HELM_TIMEOUT: Duration = Duration::from_secs(600);
-/// k0s tries a new chart again and again, as it may need the definitions of another.
-const INSTALL_PATIENCE: Duration = Duration::from_secs(30);
 
 fn changes(edit: &DynamicEdit) -> Vec<Reason> {
     setting_changes(
         &dynamic::settings(&edit.before),
         &dynamic::settings(&edit.after),
     )
-}
-
-fn text<'a>(chart: &'a Value, key: &str) -> &'a str {
-    chart[key].as_str().unwrap_or_default().trim()
-}
-
-/// The charts that Helm gets to work on.
-fn changed_charts(edit: &DynamicEdit) -> Vec<&Value> {
-    if !edit.is_stored || edit.is_new {
-        return Vec::new();
-    }
-    let old = k0s_config::items(&edit.before, CHARTS);
-    let is_as_it_was = |chart: &Value| {
-        let keys = ["name", "namespace", "values", "version"];
-        old.iter()
-            .any(|old| keys.iter().all(|key| text(old, key) == text(chart, key)))
-    };
-    let charts = k0s_config::items(&edit.after, CHARTS).iter();
-    charts.filter(|chart| !is_as_it_was(chart)).collect()
 }
 
 /// The configuration belongs to no host, so a run that is narrowed to some leaves it alone. So does a
@@ -86,7 +60,7 @@ pub(super) fn hold(draft: &mut Draft) {
 }
 
 impl Draft<'_> {
-    fn stored_edit(&self) -> Option<&DynamicEdit> {
+    pub(super) fn stored_edit(&self) -> Option<&DynamicEdit> {
         self.dynamic.as_ref().filter(|edit| edit.is_stored)
     }
 
@@ -113,82 +87,6 @@ impl Draft<'_> {
             patience: (!edit.is_new).then_some(self.inputs.cluster.options.health_timeout),
         };
         Phase::on_cluster(PhaseName::StoreConfig, vec![step])
-    }
-
-    fn runs_helm(&self) -> bool {
-        !self
-            .inputs
-            .cluster
-            .controllers()
-            .any(|host| host.flags.disables("helm"))
-    }
-
-    fn known_chart(&self, name: &str) -> Option<&Chart> {
-        self.inputs.observed.charts.value()?.get(name)
-    }
-
-    fn chart_change(&self, chart: &Value) -> ChartChange {
-        let name = text(chart, "name");
-        let known = self.known_chart(name);
-        let timeout = humantime::parse_duration(text(chart, "timeout")).ok();
-        let timeout = timeout
-            .filter(|timeout| !timeout.is_zero())
-            .unwrap_or(HELM_TIMEOUT);
-        ChartChange {
-            name: name.to_owned(),
-            version: text(chart, "version").to_owned(),
-            values: text(chart, "values").to_owned(),
-            keeps_values: known
-                .is_some_and(|known| known.spec.values.trim() == text(chart, "values")),
-            last_try: known
-                .map(|chart| chart.status.updated.clone())
-                .unwrap_or_default(),
-            // Helm may take as long to roll a release back as it waited for it.
-            timeout: 2 * timeout + self.inputs.cluster.options.health_timeout,
-            patience: if known.is_some() {
-                Duration::ZERO
-            } else {
-                INSTALL_PATIENCE
-            },
-        }
-    }
-
-    /// Last, as Helm waits for a chart's pods, and those need their nodes.
-    pub(super) fn await_charts(&self) -> Option<Phase> {
-        if !self.runs_helm() {
-            return None;
-        }
-        let charts = changed_charts(self.stored_edit()?).into_iter();
-        let steps = charts.map(|chart| ClusterStep::AwaitChart(self.chart_change(chart)));
-        Phase::on_cluster(PhaseName::AwaitCharts, steps.collect())
-    }
-}
-
-fn failed_charts(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
-    let changed = changed_charts(edit);
-    for chart in k0s_config::items(&edit.settings, CHARTS) {
-        let name = text(chart, "name");
-        if changed.iter().any(|chart| text(chart, "name") == name) {
-            continue;
-        }
-        let Some(known) = draft.known_chart(name) else {
-            continue;
-        };
-        let error = &known.status.error;
-        let failure = format!(
-            "the chart {name} differs from the config until a change to it succeeds. Helm: {error}"
-        );
-        // Work on some hosts, or on their systems, does not depend on it.
-        let is_this_runs = edit.is_followed
-            && !draft.inputs.observed.is_narrowed()
-            && !draft.request.intent.restart;
-        if !known.has_tried_its_values() {
-            notes.warn_all(format!("Helm has yet to finish with the chart {name}"));
-        } else if !error.is_empty() && is_this_runs {
-            notes.block_all(failure);
-        } else if !error.is_empty() {
-            notes.warn_all(failure);
-        }
     }
 }
 
@@ -306,5 +204,5 @@ pub(super) fn check(draft: &Draft, notes: &mut Notes) {
         ));
     }
     dropped_settings(draft, edit, notes);
-    failed_charts(draft, edit, notes);
+    charts::check(draft, edit, notes);
 }

@@ -5,6 +5,7 @@
 
 mod canary;
 mod certificates;
+mod charts;
 mod create;
 mod disk;
 mod dynamic;
@@ -26,6 +27,7 @@ mod restart;
 mod restore;
 mod safeguards;
 mod stage;
+mod stamp;
 mod tasks;
 mod unknowns;
 mod versions;

@@ -1,0 +1,113 @@
+//! Follows the Helm charts that an edit of the dynamic configuration changes.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::Draft;
+use crate::facts::Chart;
+use crate::k0s::config::{self as k0s_config, CHARTS};
+use crate::plan::{ChartChange, ClusterStep, Notes, Phase, PhaseName};
+use crate::render::DynamicEdit;
+
+/// k0s's own, for a chart that gives none.
+const HELM_TIMEOUT: Duration = Duration::from_secs(600);
+/// k0s tries a new chart again and again, as it may need the definitions of another.
+const INSTALL_PATIENCE: Duration = Duration::from_secs(30);
+
+fn text<'a>(chart: &'a Value, key: &str) -> &'a str {
+    chart[key].as_str().unwrap_or_default().trim()
+}
+
+/// The charts that Helm gets to work on.
+fn changed_charts(edit: &DynamicEdit) -> Vec<&Value> {
+    if !edit.is_stored || edit.is_new {
+        return Vec::new();
+    }
+    let old = k0s_config::items(&edit.before, CHARTS);
+    let is_as_it_was = |chart: &Value| {
+        let keys = ["name", "namespace", "values", "version"];
+        old.iter()
+            .any(|old| keys.iter().all(|key| text(old, key) == text(chart, key)))
+    };
+    let charts = k0s_config::items(&edit.after, CHARTS).iter();
+    charts.filter(|chart| !is_as_it_was(chart)).collect()
+}
+
+impl Draft<'_> {
+    fn runs_helm(&self) -> bool {
+        !self
+            .inputs
+            .cluster
+            .controllers()
+            .any(|host| host.flags.disables("helm"))
+    }
+
+    fn known_chart(&self, name: &str) -> Option<&Chart> {
+        self.inputs.observed.charts.value()?.get(name)
+    }
+
+    fn chart_change(&self, chart: &Value) -> ChartChange {
+        let name = text(chart, "name");
+        let known = self.known_chart(name);
+        let timeout = humantime::parse_duration(text(chart, "timeout")).ok();
+        let timeout = timeout
+            .filter(|timeout| !timeout.is_zero())
+            .unwrap_or(HELM_TIMEOUT);
+        ChartChange {
+            name: name.to_owned(),
+            version: text(chart, "version").to_owned(),
+            values: text(chart, "values").to_owned(),
+            keeps_values: known
+                .is_some_and(|known| known.spec.values.trim() == text(chart, "values")),
+            last_try: known
+                .map(|chart| chart.status.updated.clone())
+                .unwrap_or_default(),
+            // Helm may take as long to roll a release back as it waited for it.
+            timeout: 2 * timeout + self.inputs.cluster.options.health_timeout,
+            patience: if known.is_some() {
+                Duration::ZERO
+            } else {
+                INSTALL_PATIENCE
+            },
+        }
+    }
+
+    /// Last, as Helm waits for a chart's pods, and those need their nodes.
+    pub(super) fn await_charts(&self) -> Option<Phase> {
+        if !self.runs_helm() {
+            return None;
+        }
+        let charts = changed_charts(self.stored_edit()?).into_iter();
+        let steps = charts.map(|chart| ClusterStep::AwaitChart(self.chart_change(chart)));
+        Phase::on_cluster(PhaseName::AwaitCharts, steps.collect())
+    }
+}
+
+pub(super) fn check(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
+    let changed = changed_charts(edit);
+    for chart in k0s_config::items(&edit.settings, CHARTS) {
+        let name = text(chart, "name");
+        if changed.iter().any(|chart| text(chart, "name") == name) {
+            continue;
+        }
+        let Some(known) = draft.known_chart(name) else {
+            continue;
+        };
+        let error = &known.status.error;
+        let failure = format!(
+            "the chart {name} differs from the config until a change to it succeeds. Helm: {error}"
+        );
+        // Work on some hosts, or on their systems, does not depend on it.
+        let is_this_runs = edit.is_followed
+            && !draft.inputs.observed.is_narrowed()
+            && !draft.request.intent.restart;
+        if !known.has_tried_its_values() {
+            notes.warn_all(format!("Helm has yet to finish with the chart {name}"));
+        } else if !error.is_empty() && is_this_runs {
+            notes.block_all(failure);
+        } else if !error.is_empty() {
+            notes.warn_all(failure);
+        }
+    }
+}
