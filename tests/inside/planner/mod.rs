@@ -3,13 +3,16 @@
 
 mod backups;
 mod certificates;
+mod commands;
 mod fates;
 mod hops;
 mod maintenance;
+mod manifests;
 mod objects;
 mod preflight;
 mod readings;
 mod refusals;
+mod rounds;
 mod safeguards;
 mod selection;
 mod settings;

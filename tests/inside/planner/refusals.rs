@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use super::steps::{manifest, rebuild};
+use super::commands::rebuild;
+use super::manifests::manifest;
 use super::{Given, Row, check, failed, id};
 use crate::facts::objects::Comparison;
 use crate::facts::{Cause, Known, Space};

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::steps::{abandon, manifest};
+use super::manifests::{abandon, manifest};
 use super::{Given, check, check_outlines, failed};
 use crate::facts::objects::Comparison;
 use crate::facts::{Known, OpenTransaction};

@@ -1,0 +1,118 @@
+//! The steps of the commands other than `apply`.
+
+use serde_json::json;
+
+use super::{Given, check_outlines, outline};
+use crate::facts::Known;
+use crate::facts::objects::Comparison;
+use crate::plan::{Command, ConfigEdit, Rebuild, Step};
+
+pub fn rebuild() -> Command {
+    Command::Rebuild(Rebuild {
+        kept_file: "kept.json".into(),
+        ..Rebuild::default()
+    })
+}
+
+fn edit(comparison: Comparison) -> Command {
+    Command::EditConfig(ConfigEdit {
+        current: json!({}),
+        edited: json!({}),
+        comparison: Known::Is(comparison),
+    })
+}
+
+#[test]
+fn other_commands() {
+    check_outlines(&[
+        (
+            "reset",
+            |given| {
+                given.command = Command::Reset { keep: Vec::new() };
+                given.hook(0, "reset.before");
+                given.hook(3, "reset.after");
+            },
+            &[
+                "run hooks h0: reset.before",
+                "reset h3 h4: reset",
+                "reset h0 h1 h2: reset",
+                "run hooks h3: owed:reset.after",
+            ],
+        ),
+        (
+            "reset of bare hosts",
+            |given| {
+                given.start_bare();
+                given.command = Command::Reset { keep: Vec::new() };
+            },
+            &[],
+        ),
+        (
+            "reset of a machine that is listed twice",
+            |given| {
+                *given.facts(4) = given.facts(3).clone();
+                given.command = Command::Reset { keep: Vec::new() };
+            },
+            &["reset h3: reset", "reset h0 h1 h2: reset"],
+        ),
+        (
+            "rebuild validates before it deletes",
+            |given| given.command = rebuild(),
+            &[
+                "stage h0 h1 h2 h3 h4: stage validate sysinfo",
+                "save kept objects",
+                "reset h3 h4: reset",
+                "reset h0 h1 h2: reset",
+                "then HostsReset",
+            ],
+        ),
+        (
+            "backup",
+            |given| {
+                given.command = Command::Backup {
+                    path: "backup.tar.gz".into(),
+                };
+                given.stop(0);
+                given.hook(3, "backup.before");
+                given.hook(3, "backup.after");
+            },
+            &[
+                "run hooks h3: backup.before",
+                "back up h1: backup",
+                "run hooks h3: backup.after",
+            ],
+        ),
+        (
+            "config edit",
+            |given| given.command = edit(Comparison::Differs),
+            &["store the configuration"],
+        ),
+        (
+            "config edit with no change",
+            |given| given.command = edit(Comparison::Same),
+            &[],
+        ),
+    ]);
+}
+
+#[test]
+fn a_rebuild_keeps_its_downloads_through_the_reset() {
+    let mut given = Given::healthy();
+    given.command = rebuild();
+    given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+    let first = given.plan();
+    let wipes = first
+        .tasks()
+        .flat_map(|task| &task.steps)
+        .filter_map(|step| match step {
+            Step::Reset(wipe) => Some(wipe.staged.len()),
+            _ => None,
+        });
+    assert_eq!(wipes.collect::<Vec<_>>(), [1; 5]);
+    given.history.record(&first);
+    given.start_bare();
+    assert_eq!(
+        outline(&given.plan())[0],
+        "stage h0 h1 h2 h3 h4: stage-rest validate sysinfo"
+    );
+}
