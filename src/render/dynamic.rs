@@ -13,6 +13,22 @@ use crate::k0s::{Flags, config as k0s_config, dynamic};
 /// date. It is followed from its next edit on, and each controller's k0s.yaml then says so.
 pub(super) const FOLLOWED: &str = "# The dynamic configuration follows these settings.\n";
 
+/// When a run stores the settings.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Timing {
+    #[default]
+    BeforeControllers,
+    /// The API needs their new version or flag.
+    AfterControllers,
+}
+
+/// The marks of what a worker is served.
+pub struct ServedMarks {
+    pub now: String,
+    /// After this run.
+    pub desired: String,
+}
+
 /// The dynamic configuration, before and after a run.
 #[derive(Clone, Default)]
 pub struct DynamicEdit {
@@ -26,8 +42,7 @@ pub struct DynamicEdit {
     pub is_stored: bool,
     /// Whether k0s has yet to make the configuration, from a controller's k0s.yaml.
     pub is_new: bool,
-    /// Whether the controllers come first, as the API needs their new version or flag.
-    pub is_late: bool,
+    pub timing: Timing,
 }
 
 fn has_never_been_followed(facts: &HostFacts, settings: &Value, cluster: &Cluster) -> bool {
@@ -44,20 +59,15 @@ fn has_never_been_followed(facts: &HostFacts, settings: &Value, cluster: &Cluste
 }
 
 fn served(config: &Value, flags: &Flags) -> String {
-    let Served { values, settings } = Served::by(config, flags, false);
+    let Served { values, settings } = Served::in_full(config, flags);
     let exists = k0s_config::profile_names(config).contains(&profile::name(flags));
     revision::mark((values, settings, exists))
 }
 
 impl DynamicEdit {
-    /// `None` unless the file asks for a dynamic configuration, and gives settings. The run may
-    /// store them only if `may_store`.
-    pub fn new(
-        cluster: &Cluster,
-        observed: &Observed,
-        may_store: bool,
-        upgrades: bool,
-    ) -> Option<Self> {
+    /// `None` unless the file asks for a dynamic configuration, and gives settings. `store` is
+    /// absent for a run that may not store them.
+    pub fn new(cluster: &Cluster, observed: &Observed, store: Option<Timing>) -> Option<Self> {
         if !cluster.dynamic_config {
             return None;
         }
@@ -83,8 +93,12 @@ impl DynamicEdit {
             Known::Unknown(_) => Default::default(),
         };
         Some(Self {
-            is_stored: may_store && is_followed && (is_new || before != after),
-            is_late: is_new || upgrades,
+            is_stored: store.is_some() && is_followed && (is_new || before != after),
+            timing: if is_new {
+                Timing::AfterControllers
+            } else {
+                store.unwrap_or_default()
+            },
             settings,
             before,
             after,
@@ -98,14 +112,16 @@ impl DynamicEdit {
         served(&self.before, flags) != served(&self.after, flags)
     }
 
-    /// The marks of what such a worker is served now, and after this run.
-    pub fn marks(&self, flags: &Flags) -> [String; 2] {
+    pub fn marks(&self, flags: &Flags) -> ServedMarks {
         let last = if self.is_stored {
             &self.after
         } else {
             &self.before
         };
-        [served(&self.before, flags), served(last, flags)]
+        ServedMarks {
+            now: served(&self.before, flags),
+            desired: served(last, flags),
+        }
     }
 
     pub fn reaches(&self, flags: &Flags) -> bool {

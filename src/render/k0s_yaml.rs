@@ -36,30 +36,37 @@ fn added_names(text: &str) -> impl Iterator<Item = &str> {
         .flat_map(str::split_whitespace)
 }
 
-/// A host's own settings, and whether its file says that they did not come from k0sctl.yaml.
-fn inherited(facts: &HostFacts) -> Option<(Value, bool)> {
+/// Settings that are taken from a host.
+struct Inherited {
+    config: Value,
+    /// Whether its file says that they did not come from k0sctl.yaml.
+    is_marked: bool,
+}
+
+fn inherited(facts: &HostFacts) -> Option<Inherited> {
     let text = facts.text(&facts.paths.config)?;
     let mut config = tree::value(text).filter(Value::is_object)?;
     let mut sans = k0s_config::strings(&config, SANS);
     sans.retain(|san| !added_names(text).any(|added| added == *san));
     let sans = json!(sans);
     k0s_config::set(&mut config, SANS, sans);
-    Some((
-        config,
-        !text.starts_with(HEADER) || text.contains(INHERITED),
-    ))
+    let is_marked = !text.starts_with(HEADER) || text.contains(INHERITED);
+    Some(Inherited { config, is_marked })
 }
 
 /// Where the file gives no settings: the host's own, or for a new controller another's, without
 /// that controller's address.
-fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<(Value, bool)> {
+fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<Inherited> {
     let own = inputs.facts.and_then(inherited);
     if own.is_some() || inputs.joined().is_some() {
         return own;
     }
-    let (mut config, is_marked) = inherited(shared.joined_controller?)?;
-    k0s_config::merge(&mut config, &json!({"spec": {"api": {"address": null}}}));
-    Some((config, is_marked))
+    let mut copy = inherited(shared.joined_controller?)?;
+    k0s_config::merge(
+        &mut copy.config,
+        &json!({"spec": {"api": {"address": null}}}),
+    );
+    Some(copy)
 }
 
 /// The configuration that a joined controller runs with. A file that cannot be read gives none, so
@@ -153,8 +160,8 @@ impl K0sYaml {
         let mut value = json!({});
         if let Some(given) = &shared.cluster.k0s_config {
             value = given.clone();
-        } else if let Some((inherited, is_marked)) = from_hosts(shared, inputs) {
-            value = inherited;
+        } else if let Some(Inherited { config, is_marked }) = from_hosts(shared, inputs) {
+            value = config;
             if is_marked {
                 text += &format!("{INHERITED}\n");
             }

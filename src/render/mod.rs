@@ -15,7 +15,7 @@ mod service;
 use std::path::PathBuf;
 
 pub use addresses::{Addresses, first_address};
-pub use dynamic::DynamicEdit;
+pub use dynamic::{DynamicEdit, ServedMarks, Timing};
 pub use file::{Access, File, Kind, Source};
 pub use k0s_yaml::K0sYaml;
 use profile::Profiles;
@@ -210,10 +210,9 @@ fn starts_early(shared: &ClusterInputs, inputs: &HostInputs, desired: &Desired) 
     let may_lag = shared
         .profiles
         .may_lag(config, &desired.flags, version, shared.dynamic_config);
-    let precedes_store = shared
-        .dynamic
-        .as_ref()
-        .is_some_and(|edit| edit.is_late && !edit.is_new && edit.reaches(&desired.flags));
+    let precedes_store = shared.dynamic.as_ref().is_some_and(|edit| {
+        edit.timing == Timing::AfterControllers && !edit.is_new && edit.reaches(&desired.flags)
+    });
     desired.role.runs_pods() && (precedes_store || (may_lag && !is_alone))
 }
 

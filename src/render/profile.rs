@@ -31,6 +31,11 @@ pub struct Served {
 }
 
 impl Served {
+    /// With all of `config` counted, wherever it is stored.
+    pub fn in_full(config: &Value, flags: &Flags) -> Self {
+        Self::by(config, flags, false)
+    }
+
     pub fn by(config: &Value, flags: &Flags, dynamic: bool) -> Self {
         let values = k0s_config::worker_profile(config, name(flags));
         Self {

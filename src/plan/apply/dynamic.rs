@@ -16,7 +16,7 @@ use crate::plan::reason::setting_changes;
 use crate::plan::{
     ClusterStep, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Reason, ReasonKind,
 };
-use crate::render::DynamicEdit;
+use crate::render::{DynamicEdit, Timing};
 use crate::text::some_of;
 
 fn changes(edit: &DynamicEdit) -> Vec<Reason> {
@@ -40,7 +40,12 @@ pub(super) fn edit(
             .get(&id)
             .is_some_and(|new| Some(new) != facts.version().as_ref())
     });
-    DynamicEdit::new(inputs.cluster, inputs.observed, may_store, upgrades)
+    let timing = if upgrades {
+        Timing::AfterControllers
+    } else {
+        Timing::BeforeControllers
+    };
+    DynamicEdit::new(inputs.cluster, inputs.observed, may_store.then_some(timing))
 }
 
 /// A run that stops after its canaries stores the settings only if a canary needs them.
@@ -74,9 +79,8 @@ impl Draft<'_> {
         })
     }
 
-    /// Before the controllers restart; or after, if `is_late`.
-    pub(super) fn store_settings(&self, is_late: bool) -> Option<Phase> {
-        let edit = self.stored_edit().filter(|edit| edit.is_late == is_late)?;
+    pub(super) fn store_settings(&self, timing: Timing) -> Option<Phase> {
+        let edit = self.stored_edit().filter(|edit| edit.timing == timing)?;
         let starts_controller =
             |one: &HostDraft| one.host.role.is_controller() && one.plan.action.is_disruptive();
         if edit.is_new && !self.hosts.iter().any(starts_controller) {

@@ -122,15 +122,15 @@ impl<'a> Planner<'a, '_> {
         let (id, said_already) = (draft.host.id, &mut Notes::default());
         let target = self.target(shared, id, facts, said_already);
         let reasons = process::compare(&shared.cluster[id], &target, shared, said_already);
-        (reasons.is_empty() && self.requests(draft, false).is_empty()).then_some(target)
+        (reasons.is_empty() && self.requests(draft).is_empty()).then_some(target)
     }
 
     /// The reasons to restart a host that the command line gives.
-    fn requests(&self, draft: &HostDraft, is_stale: bool) -> Vec<Reason> {
+    fn requests(&self, draft: &HostDraft) -> Vec<Reason> {
         let is_asked = self.intent.restart && !self.inputs.history.has_restarted(draft.host.id);
         match (&self.maintenance, draft.part) {
             (Some(run), Part::Due(reboot)) => run.reasons(reboot),
-            (None, _) if is_asked && !is_stale => {
+            (None, _) if is_asked => {
                 vec![Reason::new(ReasonKind::Request, "a restart was asked for")]
             }
             _ => Vec::new(),
@@ -153,7 +153,10 @@ impl<'a> Planner<'a, '_> {
             return (Action::Install, vec![Reason::new(ReasonKind::Absent, part)]);
         }
         let mut reasons = process::compare(host, target, &self.shared, notes);
-        reasons.extend(self.requests(draft, !reasons.is_empty()));
+        // A host that restarts anyway needs no request, but a maintenance run does more than that.
+        if reasons.is_empty() || self.maintenance.is_some() {
+            reasons.extend(self.requests(draft));
+        }
         if reasons
             .iter()
             .any(|reason| reason.kind == ReasonKind::Version)

@@ -25,12 +25,12 @@ impl Target<'_> {
         bundles.cloned().collect()
     }
 
-    fn bundle(&self, staged: String, is_discarded: bool) -> Bundle {
+    fn bundle(&self, staged: String) -> Bundle {
         Bundle {
             paths: self.facts.paths.clone(),
             staged,
             architecture: release::architecture(&self.facts.machine).to_owned(),
-            is_discarded,
+            is_discarded: false,
         }
     }
 }
@@ -68,7 +68,7 @@ impl Draft<'_> {
         }
         for file in &bundles {
             steps.push(Step::ImportImages {
-                bundle: target.bundle(target.place(&file.path).staged, false),
+                bundle: target.bundle(target.place(&file.path).staged),
                 is_binding,
             });
         }
@@ -108,7 +108,10 @@ impl Draft<'_> {
                 &self.inputs.observed.local,
                 &inputs,
             );
-            let bundle = target.bundle(place.staged.clone(), true);
+            let bundle = Bundle {
+                is_discarded: true,
+                ..target.bundle(place.staged.clone())
+            };
             steps.push(Step::Stage(Stage {
                 version: Some(hop.version.clone()),
                 environment: host.environment_for_downloads(),

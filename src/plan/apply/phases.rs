@@ -12,6 +12,7 @@ use crate::plan::{
     Action, Cleanup, ClusterStep, HostTask, Phase, PhaseName, ReasonKind, Rolling, RollingHost,
     Schedule, Wave, backup, hooks,
 };
+use crate::render::Timing;
 
 impl Draft<'_> {
     pub(super) fn phases(&self) -> Vec<Phase> {
@@ -40,7 +41,7 @@ impl Draft<'_> {
         }
         phases.extend([
             self.backup_before_upgrade(),
-            self.store_settings(false),
+            self.store_settings(Timing::BeforeControllers),
             self.wave(Wave::Write, PhaseName::Write, self.parallel()),
             self.recover_controllers(),
             self.wave(
@@ -55,7 +56,7 @@ impl Draft<'_> {
                     .into_iter()
                     .map(Some),
             );
-            phases.push(self.store_settings(true));
+            phases.push(self.store_settings(Timing::AfterControllers));
         } else {
             phases.extend([
                 // A new etcd member counts towards the quorum before it has started.
@@ -75,7 +76,7 @@ impl Draft<'_> {
                     PhaseName::RollControllers,
                     Schedule::LeaderLast,
                 ),
-                self.store_settings(true),
+                self.store_settings(Timing::AfterControllers),
                 self.await_daemon_sets(),
                 self.await_profiles(
                     self.in_wave(Wave::JoinWorkers)

@@ -1,6 +1,7 @@
 //! The rounds that come first when the cluster is not at rest: an earlier run's open transactions,
 //! and a control plane that is down.
 
+use super::safeguards::Residents;
 use super::{Draft, HostDraft, restart};
 
 use crate::facts::{Cause, HostFacts};
@@ -53,7 +54,7 @@ impl Draft<'_> {
             .filter(|name| observed.node(name).value().is_some());
         let mut proof = Vec::new();
         if self.inputs.cluster.options.pod_check && !is_in_service {
-            proof.extend(node.map(|node| self.await_pods(node, true)));
+            proof.extend(node.map(|node| self.await_pods(node, Residents::MustReturn)));
         }
         let trial = self.trial_resumed(draft, facts);
         if trial.is_empty() && !is_in_service {

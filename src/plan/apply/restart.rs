@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::health::BOOT_TIME;
 use super::maintenance::Reboot;
+use super::safeguards::Residents;
 use super::{Draft, HostDraft, Target};
 use crate::config::{HookPoint, Host};
 use crate::facts::marks::Registration;
@@ -176,7 +177,7 @@ impl Draft<'_> {
             attempts: Vec::from_iter(self.withdraw_profile(draft)),
             proof: Vec::from_iter(
                 self.checked_node(draft)
-                    .map(|node| self.await_pods(node, false)),
+                    .map(|node| self.await_pods(node, Residents::MayBeGone)),
             ),
             after,
         }
@@ -210,7 +211,7 @@ impl Draft<'_> {
         steps.push(Step::AwaitHealth(check));
         steps.extend(
             self.checked_node(draft)
-                .map(|node| self.await_pods(node, true)),
+                .map(|node| self.await_pods(node, Residents::MustReturn)),
         );
         steps.extend(self.return_to_service(draft, target, trial, timer.is_some()));
         steps

@@ -13,6 +13,20 @@ use crate::plan::{Action, Checks, HealthCheck, HostPlan, PodCheck, Shortfall, St
 /// A volume that has not detached by now is stuck, and waiting longer would not help.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(120);
 
+/// Whether the pod check asks for the pods that were on the node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Residents {
+    MustReturn,
+    MayBeGone,
+}
+
+/// What follows when one of the operator's checks fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OnFailure {
+    Retry,
+    Stop,
+}
+
 impl Draft<'_> {
     pub(super) fn node_of(&self, draft: &HostDraft) -> Option<&Node> {
         let name = draft.plan.node.as_ref()?;
@@ -61,10 +75,10 @@ impl Draft<'_> {
             && self.node_of(draft).is_some_and(Node::is_ready)
     }
 
-    pub(super) fn await_pods(&self, node: &str, residents: bool) -> Step {
+    pub(super) fn await_pods(&self, node: &str, residents: Residents) -> Step {
         Step::AwaitPods(PodCheck {
             node: node.to_owned(),
-            residents,
+            residents: residents == Residents::MustReturn,
             timeout: self.inputs.cluster.options.health_timeout,
         })
     }
@@ -87,7 +101,7 @@ impl Draft<'_> {
         self.await_workloads(draft, Shortfall::Warns)
     }
 
-    fn operator_checks(&self, draft: &HostDraft, are_retried: bool) -> Option<Step> {
+    fn operator_checks(&self, draft: &HostDraft, on_failure: OnFailure) -> Option<Step> {
         let cluster = self.inputs.cluster;
         if cluster.options.checks.is_empty() {
             return None;
@@ -112,7 +126,7 @@ impl Draft<'_> {
                 .map(|one| (one.id, InstallPaths::of(one)))
                 .collect(),
             timeout: cluster.options.health_timeout,
-            are_retried,
+            are_retried: on_failure == OnFailure::Retry,
         }))
     }
 
@@ -121,7 +135,7 @@ impl Draft<'_> {
         if draft.plan.down {
             None
         } else {
-            self.operator_checks(draft, true)
+            self.operator_checks(draft, OnFailure::Retry)
         }
     }
 
@@ -140,7 +154,7 @@ impl Draft<'_> {
             ..health.clone()
         };
         let mut steps = vec![Step::AwaitHealth(Box::new(health))];
-        steps.extend(self.operator_checks(draft, false));
+        steps.extend(self.operator_checks(draft, OnFailure::Stop));
         Step::Soak { duration, steps }
     }
 
@@ -164,7 +178,7 @@ impl Draft<'_> {
         let soak = options
             .soak
             .map(|duration| self.soak(draft, duration, &health));
-        self.operator_checks(draft, true)
+        self.operator_checks(draft, OnFailure::Retry)
             .into_iter()
             .chain(soak)
             .collect()

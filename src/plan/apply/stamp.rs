@@ -13,7 +13,7 @@ impl Target<'_> {
         let revision = match (edit, Revision::running(self.facts)) {
             (Some(_), Some(running)) if running.input(revision::SERVED).is_some() => return None,
             (Some(edit), _) => {
-                let [had, _] = edit.marks(&self.desired.flags);
+                let had = edit.marks(&self.desired.flags).now;
                 Revision::having(self.facts, revision::SERVED, &had)
             }
             (None, Some(_)) => return None,

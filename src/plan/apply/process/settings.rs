@@ -7,7 +7,7 @@ use crate::plan::apply::Target;
 use crate::plan::reason::setting_changes;
 use crate::plan::{Notes, Reason, ReasonKind};
 use crate::render::profile::{self, Served};
-use crate::render::{ClusterInputs, DynamicEdit, revision};
+use crate::render::{ClusterInputs, DynamicEdit, ServedMarks, revision};
 
 impl Running<'_> {
     /// With a dynamic configuration, only some settings of k0s.yaml reach the process. `None` unless
@@ -48,14 +48,14 @@ impl Running<'_> {
 
     fn dynamic_profile(&self, shared: &ClusterInputs) -> Option<Reason> {
         let (edit, flags) = (shared.dynamic.as_ref()?, &self.target.desired.flags);
-        let [now, wanted] = edit.marks(flags);
+        let ServedMarks { now, desired } = edit.marks(flags);
         let had = self.stamped(revision::SERVED).unwrap_or(&now);
-        if had == wanted || edit.before.is_null() {
+        if had == desired || edit.before.is_null() {
             return None;
         }
         let name = profile::name(flags);
         let statement = format!("the worker profile `{name}` changes in the dynamic configuration");
-        Some(Reason::new(ReasonKind::Profile, statement).toward(wanted))
+        Some(Reason::new(ReasonKind::Profile, statement).toward(desired))
     }
 
     fn config(&self) -> Vec<Reason> {
@@ -94,7 +94,7 @@ impl Running<'_> {
             Some(stamped) => stamped.to_owned(),
             None => {
                 let config = shared.joined_controller?.k0s_config()?;
-                Served::by(&config, &desired.flags, false).values?
+                Served::in_full(&config, &desired.flags).values?
             }
         };
         let statement = format!("the worker profile `{name}` changed");
