@@ -240,10 +240,12 @@ pub fn scrub(text: &str) -> String {
     mask_credentials(&text)
 }
 
+fn starts_like_a_secret(text: &str) -> bool {
+    text.bytes().take_while(u8::is_ascii_alphanumeric).count() == 16
+}
+
 /// Far quicker than the pattern.
 fn may_hold_token(line: &str) -> bool {
-    let starts_like_a_secret =
-        |text: &str| text.bytes().take_while(u8::is_ascii_alphanumeric).count() == 16;
     line.contains("eyJ")
         || line.contains("H4sI")
         || line.split('.').skip(1).any(starts_like_a_secret)

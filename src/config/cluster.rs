@@ -28,7 +28,11 @@ pub struct Document<'a> {
 fn remember_credentials(node: &Node) {
     match &node.body {
         Body::Scalar(..) => secret::remember_credentials(node.text().unwrap_or_default()),
-        Body::List(items) => items.iter().for_each(remember_credentials),
+        Body::List(items) => {
+            for item in items {
+                remember_credentials(item);
+            }
+        }
         Body::Map(entries) => {
             for entry in entries {
                 remember_credentials(&entry.value);

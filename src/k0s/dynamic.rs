@@ -128,7 +128,7 @@ fn lay_over(path: &str, live: &mut Value, value: &Value) {
 }
 
 /// The API fills in a gate's `components`, and leaves out an `enabled` that is false.
-fn has_gates(live: &Value, gates: &[Value]) -> bool {
+fn gate_meaning(gate: &Value) -> Value {
     const ALL: [&str; 5] = [
         "kube-apiserver",
         "kube-controller-manager",
@@ -136,18 +136,19 @@ fn has_gates(live: &Value, gates: &[Value]) -> bool {
         "kube-scheduler",
         "kube-proxy",
     ];
-    let meaning = |gate: &Value| {
-        let mut components = config::strings(gate, "/components");
-        if components.is_empty() {
-            components = ALL.to_vec();
-        }
-        components.sort_unstable();
-        json!([gate["name"], gate["enabled"] == true, components])
-    };
+    let mut components = config::strings(gate, "/components");
+    if components.is_empty() {
+        components = ALL.to_vec();
+    }
+    components.sort_unstable();
+    json!([gate["name"], gate["enabled"] == true, components])
+}
+
+fn has_gates(live: &Value, gates: &[Value]) -> bool {
     config::items(live, "")
         .iter()
-        .map(meaning)
-        .eq(gates.iter().map(meaning))
+        .map(gate_meaning)
+        .eq(gates.iter().map(gate_meaning))
 }
 
 /// k0s leaves its default for telemetry out of the API. That is on up to v1.32.

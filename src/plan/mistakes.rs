@@ -3,27 +3,26 @@
 use serde_json::Value;
 
 use super::{Inputs, Notes};
+use crate::config::Host;
 use crate::config::mistakes::Subject;
 use crate::facts::HostFacts;
 use crate::k0s::{Flags, config as k0s_config, schema};
 
+fn workers(inputs: Inputs<'_>) -> impl Iterator<Item = &Host> {
+    let hosts = inputs.cluster.hosts.iter();
+    hosts.filter(|host| host.role.runs_pods() && !host.reset)
+}
+
 /// Whether a worker runs with such flags, or none is to get them from this run.
 fn is_no_new_flag(inputs: Inputs, has: impl Fn(&Flags) -> bool) -> bool {
-    let workers = || {
-        inputs
-            .cluster
-            .hosts
-            .iter()
-            .filter(|host| host.role.runs_pods() && !host.reset)
-    };
-    let joined = workers().filter_map(|host| {
+    let joined = workers(inputs).filter_map(|host| {
         inputs
             .observed
             .facts(host.id)
             .filter(|facts| facts.joined())
     });
     joined.filter_map(HostFacts::flags).any(|flags| has(&flags))
-        || !workers().any(|host| inputs.works_on(host.id) && has(&host.flags))
+        || !workers(inputs).any(|host| inputs.works_on(host.id) && has(&host.flags))
 }
 
 fn is_in_use(subject: &Subject, inputs: Inputs, configs: &[Value]) -> bool {

@@ -17,15 +17,12 @@ fn own_name(host: &Host, observed: &Observed) -> Option<String> {
 
 /// Each host's address, with its own name where that is known.
 pub fn names(cluster: &Cluster, observed: &Observed) -> BTreeMap<HostId, HostName> {
-    let name = |host: &Host| {
-        host.name
-            .called(&own_name(host, observed).unwrap_or_default())
-    };
-    cluster
-        .hosts
-        .iter()
-        .map(|host| (host.id, name(host)))
-        .collect()
+    let mut names = BTreeMap::new();
+    for host in &cluster.hosts {
+        let own = own_name(host, observed).unwrap_or_default();
+        names.insert(host.id, host.name.called(&own));
+    }
+    names
 }
 
 /// A host has the labels that the file gives it too, so that the run which adds one can pick by it.

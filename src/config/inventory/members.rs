@@ -109,13 +109,14 @@ pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<En
         .map(|host| host.into_entry(warnings))
         .transpose()?;
     let is_plain = hosts.iter().any(|host| host.is_in(&CONTROLLERS));
-    let naming = |has_sides: bool| Naming {
-        is_plain,
-        has_sides,
-    };
     let roles: Vec<Role> = hosts
         .iter()
-        .filter_map(|host| host.role(naming(true)))
+        .filter_map(|host| {
+            host.role(Naming {
+                is_plain,
+                has_sides: true,
+            })
+        })
         .collect();
     let has_sides =
         roles.iter().any(|role| role.is_controller()) && roles.iter().any(|role| role.runs_pods());
@@ -125,7 +126,10 @@ pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<En
     let mut left_out: Vec<&str> = bastions.map(|host| host.name).collect();
     let mut entries = Vec::new();
     for host in hosts {
-        let role = host.role(naming(has_sides || is_in_cluster(&host)));
+        let role = host.role(Naming {
+            is_plain,
+            has_sides: has_sides || is_in_cluster(&host),
+        });
         let is_grouped = host.groups.iter().any(|group| *group != "ungrouped");
         if role.is_none() && is_grouped && !is_in_cluster(&host) && (has_sides || names_cluster) {
             left_out.push(host.name);

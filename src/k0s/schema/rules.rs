@@ -29,6 +29,15 @@ impl Range {
     }
 }
 
+fn is_ipv6(ranges: &[Range], pointer: &str) -> Option<bool> {
+    let range = ranges.iter().find(|range| range.pointer == pointer)?;
+    Some(range.network.addr().is_ipv6())
+}
+
+fn is_release_name(name: &str) -> bool {
+    name.len() <= 53 && name.split('.').all(is_dns_label)
+}
+
 fn is_dual_stack(config: &Value) -> bool {
     config["spec"]["network"]["dualStack"]["enabled"] == true
 }
@@ -93,11 +102,9 @@ impl Rules<'_> {
 
     fn families(&mut self) {
         let ranges = ranges(self.config);
-        let is_ipv6 = |pointer: &str| {
-            let range = ranges.iter().find(|range| range.pointer == pointer);
-            range.map(|range| range.network.addr().is_ipv6())
-        };
-        let (Some(pods), Some(services)) = (is_ipv6(POD_CIDR), is_ipv6(SERVICE_CIDR)) else {
+        let (Some(pods), Some(services)) =
+            (is_ipv6(&ranges, POD_CIDR), is_ipv6(&ranges, SERVICE_CIDR))
+        else {
             return;
         };
         if pods != services {
@@ -214,8 +221,6 @@ impl Rules<'_> {
     fn charts(&mut self) {
         self.unique_names(CHARTS);
         for (position, chart) in items(self.config, CHARTS).iter().enumerate() {
-            let is_release_name =
-                |name: &str| name.len() <= 53 && name.split('.').all(is_dns_label);
             if text(chart, "/name").is_some_and(|name| !is_release_name(name)) {
                 let problem =
                     "a release's name has at most 53 lower-case letters, digits, dots and dashes";

@@ -19,19 +19,21 @@ fn text<'a>(chart: &'a Value, key: &str) -> &'a str {
     chart[key].as_str().unwrap_or_default().trim()
 }
 
+fn is_same_release(old: &Value, new: &Value) -> bool {
+    let keys = ["name", "namespace", "values", "version"];
+    keys.iter().all(|key| text(old, key) == text(new, key))
+}
+
 /// The charts that Helm gets to work on.
 fn changed_charts(edit: &DynamicEdit) -> Vec<&Value> {
     if !edit.is_stored || edit.is_new {
         return Vec::new();
     }
     let old = k0s_config::items(&edit.before, CHARTS);
-    let is_as_it_was = |chart: &Value| {
-        let keys = ["name", "namespace", "values", "version"];
-        old.iter()
-            .any(|old| keys.iter().all(|key| text(old, key) == text(chart, key)))
-    };
     let charts = k0s_config::items(&edit.after, CHARTS).iter();
-    charts.filter(|chart| !is_as_it_was(chart)).collect()
+    charts
+        .filter(|chart| !old.iter().any(|old| is_same_release(old, chart)))
+        .collect()
 }
 
 impl Draft<'_> {

@@ -64,6 +64,10 @@ pub(super) fn hold(draft: &mut Draft) {
     }
 }
 
+fn starts_controller(one: &HostDraft) -> bool {
+    one.host.role.is_controller() && one.plan.action.is_disruptive()
+}
+
 impl Draft<'_> {
     pub(super) fn stored_edit(&self) -> Option<&DynamicEdit> {
         self.dynamic.as_ref().filter(|edit| edit.is_stored)
@@ -81,8 +85,6 @@ impl Draft<'_> {
 
     pub(super) fn store_settings(&self, timing: Timing) -> Option<Phase> {
         let edit = self.stored_edit().filter(|edit| edit.timing == timing)?;
-        let starts_controller =
-            |one: &HostDraft| one.host.role.is_controller() && one.plan.action.is_disruptive();
         if edit.is_new && !self.hosts.iter().any(starts_controller) {
             return None;
         }
@@ -133,15 +135,14 @@ fn postponed(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
     }
 }
 
+fn gate_names(config: &Value) -> impl Iterator<Item = &Value> {
+    let gates = k0s_config::items(config, "/spec/featureGates");
+    gates.iter().map(|gate| &gate["name"])
+}
+
 /// Whether the edit has something without which a new minor version does not start.
 fn is_needed_by_new_version(edit: &DynamicEdit) -> bool {
-    let gates = |config| k0s_config::items(config, "/spec/featureGates");
-    let is_kept = |old: &Value| {
-        gates(&edit.after)
-            .iter()
-            .any(|gate| gate["name"] == old["name"])
-    };
-    !gates(&edit.before).iter().all(is_kept)
+    !gate_names(&edit.before).all(|old| gate_names(&edit.after).any(|new| new == old))
         || changes(edit)
             .iter()
             .any(|change| change.subject.ends_with(FAIL_CGROUP_V1))

@@ -14,6 +14,10 @@ use crate::plan::{
 };
 use crate::render::Timing;
 
+fn is_unrecognised(one: &HostDraft) -> bool {
+    one.host.maintenance && one.host.role.runs_pods() && one.plan.node.is_none()
+}
+
 impl Draft<'_> {
     pub(super) fn phases(&self) -> Vec<Phase> {
         let cluster = self.inputs.cluster;
@@ -230,9 +234,6 @@ impl Draft<'_> {
             }
         }
         // The Node of a host that was not asked may not be recognised, and has to count all the same.
-        let is_unrecognised = |one: &HostDraft| {
-            one.host.maintenance && one.host.role.runs_pods() && one.plan.node.is_none()
-        };
         if self.hosts.iter().any(is_unrecognised) {
             rolling.counted.extend(self.unclaimed_nodes());
         }

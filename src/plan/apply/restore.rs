@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Draft, HostDraft, Target};
 use crate::config::tree;
+use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, DATA_SOURCE, Storage};
 use crate::plan::{HostTask, Phase, PhaseName, Plan, Replan, Wave};
 use crate::render::revision;
@@ -34,12 +35,10 @@ impl<'a> Draft<'a> {
             return Vec::new();
         }
         let observed = self.inputs.observed;
-        let has_joined = |one: &&HostDraft| {
-            observed
-                .facts(one.host.id)
-                .is_some_and(|facts| facts.joined())
-        };
-        self.hosts.iter().filter(has_joined).collect()
+        let hosts = self.hosts.iter();
+        hosts
+            .filter(|one| observed.facts(one.host.id).is_some_and(HostFacts::joined))
+            .collect()
     }
 
     /// What the workers run is known only once the backup is served. That they have to connect again

@@ -58,7 +58,10 @@ impl Draft<'_> {
     /// A volume that is attached to a machine which has gone is kept from other nodes for minutes.
     pub(super) fn await_detach(&self, draft: &HostDraft) -> Option<Step> {
         let goes_down = draft.reboot() != Reboot::No || draft.plan.action == Action::Remove;
-        (draft.plan.drain && goes_down).then_some(Step::AwaitDetach {
+        if !draft.plan.drain || !goes_down {
+            return None;
+        }
+        Some(Step::AwaitDetach {
             node: draft.plan.node.clone()?,
             timeout: DETACH_TIMEOUT.min(self.inputs.cluster.options.drain.timeout),
         })
@@ -89,7 +92,10 @@ impl Draft<'_> {
         let has_baseline = draft.plan.drain
             || self.checks_pods(draft)
             || self.node_of(draft).and_then(Baseline::of).is_some();
-        has_baseline.then_some(Step::AwaitWorkloads(WorkloadWait {
+        if !has_baseline {
+            return None;
+        }
+        Some(Step::AwaitWorkloads(WorkloadWait {
             node: draft.plan.node.clone()?,
             timeout: drain.timeout,
             shortfall,

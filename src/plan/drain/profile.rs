@@ -185,7 +185,7 @@ impl<'a> Index<'a> {
     }
 
     fn surge(&self, id: &WorkloadId, pods: &[&'a Pod]) -> Surge {
-        let Some(deployment) = self.owners.get(id).filter(|_| id.kind == "Deployment") else {
+        let ("Deployment", Some(deployment)) = (id.kind.as_str(), self.owners.get(id)) else {
             return Surge::Barred("only a Deployment runs a second copy");
         };
         if deployment.max_surge() == 0 {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Hop, file};
-use crate::config::{HostId, HostName};
+use crate::config::HostId;
 use crate::facts::{InstallPaths, Known, Observed};
 use crate::plan::apply::{Draft, Purpose, decide};
 use crate::plan::{
@@ -63,16 +63,19 @@ fn answer_for(plan: &mut Plan, hop: &Hop, round: &Plan) {
 
 impl Draft<'_> {
     fn describe_hop(&self, hop: &Hop) -> HopPlan {
-        let names = |are_controllers: bool| -> Vec<HostName> {
-            let hosts = hop.hosts.iter().map(|id| &self.inputs.cluster[*id]);
-            let hosts = hosts.filter(|host| host.role.is_controller() == are_controllers);
-            hosts.map(|host| host.name.clone()).collect()
-        };
-        HopPlan {
+        let mut plan = HopPlan {
             version: hop.version.clone(),
-            controllers: names(true),
-            workers: names(false),
+            controllers: Vec::new(),
+            workers: Vec::new(),
+        };
+        for host in hop.hosts.iter().map(|id| &self.inputs.cluster[*id]) {
+            if host.role.is_controller() {
+                plan.controllers.push(host.name.clone());
+            } else {
+                plan.workers.push(host.name.clone());
+            }
         }
+        plan
     }
 
     /// What each hop is expected to start from, with its own hosts selected.

@@ -40,7 +40,9 @@ impl Running {
                 running.workers.insert(host.id, version.minor);
             } else if host.role.is_controller() && !(host.reset && plan.down) {
                 running.controllers.insert(host.id, version);
-                running.down.extend(plan.down.then_some(host.id));
+                if plan.down {
+                    running.down.insert(host.id);
+                }
             }
         }
         running

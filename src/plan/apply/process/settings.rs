@@ -9,6 +9,11 @@ use crate::plan::{Notes, Reason, ReasonKind};
 use crate::render::profile::{self, Served};
 use crate::render::{ClusterInputs, DynamicEdit, ServedMarks, revision};
 
+/// Whether it adds a setting that k0s reads from both k0s.yaml and the API.
+fn adds_shared_setting(reason: &Reason) -> bool {
+    dynamic::is_in_both(&reason.subject) && reason.from.is_none()
+}
+
 impl Running<'_> {
     /// With a dynamic configuration, only some settings of k0s.yaml reach the process. `None` unless
     /// it is known to have those that are on disk.
@@ -29,8 +34,6 @@ impl Running<'_> {
         }
         let mut reasons = setting_changes(k0s_yaml.whole_on_disk.as_ref()?, &k0s_yaml.whole);
         reasons.retain(|reason| dynamic::is_read_at_start(&reason.subject));
-        let is_in_both =
-            |reason: &Reason| dynamic::is_in_both(&reason.subject) && reason.from.is_none();
         let is_edited = shared
             .dynamic
             .as_ref()
@@ -39,9 +42,9 @@ impl Running<'_> {
             let statement =
                 "it may have started without the file's feature gates or konnectivity settings";
             reasons.push(Reason::new(ReasonKind::Config, statement));
-        } else if !is_edited && self.stamp.is_none() && reasons.iter().any(is_in_both) {
+        } else if !is_edited && self.stamp.is_none() && reasons.iter().any(adds_shared_setting) {
             notes.warn(host, "k0sctl left `featureGates` or `konnectivity` out of its k0s.yaml; it gets them at its next restart");
-            reasons.retain(|reason| !is_in_both(reason));
+            reasons.retain(|reason| !adds_shared_setting(reason));
         }
         Some(reasons)
     }
