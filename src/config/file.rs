@@ -276,7 +276,7 @@ section! {
 
 section! {
     Rollout {
-        /// Time a host gets to prove healthy before it is put back.
+        /// Time a host gets to prove healthy before it is rolled back.
         pub health_timeout: Option<String>,
         /// The Node label of which only one value is disturbed at a time.
         pub zone_label: Option<String>,

@@ -59,7 +59,7 @@ impl<'a> Window<'a> {
             .collect()
     }
 
-    fn is_on_trial(&self, risk: &String) -> bool {
+    fn awaits_canary(&self, risk: &String) -> bool {
         !self.proven.contains(risk)
             && self
                 .in_flight
@@ -75,7 +75,7 @@ impl<'a> Window<'a> {
                 .node
                 .as_ref()
                 .is_some_and(|node| self.unavailable.contains(node));
-        in_step && (room > 0 || is_out) && !host.risks.iter().any(|risk| self.is_on_trial(risk))
+        in_step && (room > 0 || is_out) && !host.risks.iter().any(|risk| self.awaits_canary(risk))
     }
 
     /// The waiting hosts in order. None overtakes or joins one that goes alone.

@@ -12,7 +12,7 @@ const FORMAT: u32 = 1;
 
 /// How many Ready pods a workload had, on all nodes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Strength {
+pub struct ReadyCount {
     #[serde(flatten)]
     pub workload: WorkloadId,
     pub ready: usize,
@@ -54,7 +54,7 @@ pub struct Baseline {
     /// How many it had room for.
     pub capacity: usize,
     /// The workloads that its drain disturbs.
-    pub workloads: Vec<Strength>,
+    pub workloads: Vec<ReadyCount>,
     pub starts_pods: bool,
     /// Whether the restart is a reboot, which ends every container.
     pub reboots: bool,

@@ -5,7 +5,7 @@ use super::patiently;
 use crate::config::HostId;
 use crate::exec::context::Context;
 use crate::exec::error::StepError;
-use crate::facts::baseline::{Baseline, Strength};
+use crate::facts::baseline::{Baseline, ReadyCount};
 use crate::facts::resources::WorkloadId;
 use crate::kube::ApiError;
 use crate::plan::{Shortfall, StepName, WorkloadWait};
@@ -50,13 +50,13 @@ impl Short {
 async fn first_short(
     context: &Context,
     host: Option<HostId>,
-    workloads: &[Strength],
+    workloads: &[ReadyCount],
 ) -> Result<Option<Short>, ApiError> {
     if workloads.is_empty() {
         return Ok(None);
     }
     let mut mirror = context.drains.view(&context.api).await?;
-    for Strength {
+    for ReadyCount {
         workload,
         ready: before,
     } in workloads
@@ -78,7 +78,7 @@ async fn first_short(
     Ok(None)
 }
 
-async fn disturbed(context: &Context, node: &str) -> Result<Vec<Strength>, ApiError> {
+async fn disturbed(context: &Context, node: &str) -> Result<Vec<ReadyCount>, ApiError> {
     let node = context.api.node(node).await?;
     Ok(node
         .as_ref()
@@ -99,7 +99,7 @@ async fn look(
     context: &Context,
     host: HostId,
     wait: &WorkloadWait,
-    workloads: &mut Vec<Strength>,
+    workloads: &mut Vec<ReadyCount>,
 ) -> Result<Progress, StepError> {
     let Some(short) = first_short(context, Some(host), workloads).await? else {
         return Ok(Progress::Done);

@@ -8,7 +8,7 @@ use crate::plan::{Action, HostPlan, ReasonKind, Wave};
 
 /// The changes that the host tries out. One that is down is asked less, so it proves nothing to
 /// the others.
-pub(super) fn trials(plan: &HostPlan) -> impl Iterator<Item = String> {
+pub(super) fn risks(plan: &HostPlan) -> impl Iterator<Item = String> {
     let state = if plan.down { "down" } else { "up" };
     plan.risks().map(move |risk| format!("{state} {risk}"))
 }
@@ -18,9 +18,9 @@ pub(super) fn pick(draft: &mut Draft) {
     for wave in [Wave::RollControllers, Wave::RollWorkers] {
         let mut seen: BTreeSet<String> = BTreeSet::new();
         for one in draft.hosts.iter_mut().filter(|one| one.plan.wave() == wave) {
-            let is_first = trials(&one.plan).any(|risk| !seen.contains(&risk));
+            let is_first = risks(&one.plan).any(|risk| !seen.contains(&risk));
             one.plan.canary = is_first;
-            seen.extend(trials(&one.plan));
+            seen.extend(risks(&one.plan));
         }
     }
 }

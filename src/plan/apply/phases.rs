@@ -211,7 +211,7 @@ impl Draft<'_> {
             patience: self.inputs.cluster.options.health_timeout,
         };
         for HostDraft { plan, .. } in self.in_wave(Wave::RollWorkers) {
-            let risks = canary::trials(plan).collect();
+            let risks = canary::risks(plan).collect();
             let host = RollingHost {
                 node: plan.node.clone(),
                 zone: plan.zone.clone(),

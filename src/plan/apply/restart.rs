@@ -1,4 +1,4 @@
-//! The steps of a restart, whatever its cause, and those that undo it.
+//! The steps of a restart, whatever its cause, and those that roll it back.
 
 use std::time::Duration;
 

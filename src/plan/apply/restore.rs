@@ -30,7 +30,7 @@ impl Target<'_> {
 
 impl<'a> Draft<'a> {
     /// The workers that have outlived their controllers.
-    pub(super) fn survivors(&self) -> Vec<&HostDraft<'a>> {
+    pub(super) fn joined_workers(&self) -> Vec<&HostDraft<'a>> {
         if self.request.restore.is_none() || self.bootstrap.is_none() {
             return Vec::new();
         }
@@ -44,12 +44,12 @@ impl<'a> Draft<'a> {
     /// What the workers run is known only once the backup is served. That they have to connect again
     /// is noted on them first, so that a run which is cut short does not lose it.
     pub(super) fn restore_first(&self, plan: &mut Plan) {
-        let survivors = self.survivors();
-        if survivors.is_empty() {
+        let workers = self.joined_workers();
+        if workers.is_empty() {
             return;
         }
         let mut notes = Vec::new();
-        for one in survivors {
+        for one in workers {
             let steps = one
                 .target
                 .as_ref()

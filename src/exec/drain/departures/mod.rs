@@ -14,7 +14,7 @@ use super::patiently;
 use crate::config::{DrainStrategy, HostId};
 use crate::exec::context::Context;
 use crate::exec::error::StepError;
-use crate::facts::baseline::{Baseline, Strength};
+use crate::facts::baseline::{Baseline, ReadyCount};
 use crate::facts::resources::{Eligibility, Pod, WorkloadId};
 use crate::kube::ApiError;
 use crate::plan::StepName;
@@ -110,7 +110,7 @@ impl Departures<'_> {
                 .retain(|one| !workloads.contains(&one.workload));
             for workload in &workloads {
                 let ready = self.plan.profiles.of(workload).ready;
-                baseline.workloads.push(Strength {
+                baseline.workloads.push(ReadyCount {
                     workload: workload.clone(),
                     ready,
                 });
