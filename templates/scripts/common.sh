@@ -15,6 +15,8 @@ fail() {
   exit 1
 }
 
+exists() { [ -e "$1" ] || [ -L "$1" ]; }
+
 section() { printf '\n%s %s\n' "$boundary" "$1"; }
 
 # Sets $line to the first line of a file, or to nothing.

@@ -2,8 +2,6 @@
 # on another mount goes beside its target first, under its hidden name. No other does, as k0s may
 # be watching that directory.
 
-exists() { [ -e "$1" ] || [ -L "$1" ]; }
-
 # can_move FROM TO: whether FROM is there, or has got as far as TO's directory.
 can_move() { exists "$1" || exists "${2%/*}/${1##*/}"; }
 

@@ -120,11 +120,25 @@ section joined
 # shellcheck disable=SC2086 # one path a line
 [ -z "$present" ] || cat $present 2>/dev/null || :
 
-# A large file is hashed only if its digest is not on record for this inode, size and time.
-small=
+# A file is hashed only if its digest is not on record for this inode, size and time.
+describe() { stat -L -c '%i %s %y|%Y|%a|%U|%G|%u|%g|%n' "$@" 2>/dev/null; }
 section files
+exec 3>&1
+unrecorded=
+# There may be thousands of these, which the shell would take a second to look up.
+[ $# = 0 ] || unrecorded=$(describe "$@" | awk -F '|' -v digests=$state/digests/ '{
+  record = digests substr($0, 1, index($0, " ") - 1)
+  if ((getline line <record) > 0 && index(line, $1 "|") == 1) {
+    print substr(line, length($1) + 2) "|" $0 | "cat >&3"
+  } else {
+    print "||" $0 | "cat >&3"
+    for (field = 1; field <= 7; field++) sub(/^[^|]*[|]/, "")
+    print
+  }
+  close(record)
+} END { close("cat >&3") }')
 # shellcheck disable=SC2086 # one path a line
-for row in $(stat -L -c '%i %s %y|%Y|%a|%U|%G|%u|%g|%n' $present "$binary" "$exe" "$@" 2>/dev/null); do
+for row in $(describe $present "$binary" "$exe"); do
   identity=${row%%|*}
   path=${row#*|*|*|*|*|*|*|}
   first_line "$state/digests/${identity%% *}"
@@ -137,26 +151,30 @@ for row in $(stat -L -c '%i %s %y|%Y|%a|%U|%G|%u|%g|%n' $present "$binary" "$exe
     memo="${memo%% *}|?$("$path" version 2>/dev/null || :)"
   else
     memo="|"
-    case $nl$present in *"$nl$path$nl"*) ;; *) [ ! -f "$path" ] || small=$small$path$nl ;; esac
   fi
   [ "$path" != "$binary" ] || on_disk=$identity
   printf '%s|%s\n' "$memo" "$row"
 done
 section digests
-# shellcheck disable=SC2086
-[ -z "$small" ] || sha256sum $small
+if [ -n "$unrecorded" ]; then
+  regular=$(for path in $unrecorded; do [ ! -f "$path" ] || printf '%s\n' "$path"; done)
+  # shellcheck disable=SC2086
+  [ -z "$regular" ] || sha256sum $regular
+fi
 
 section space
-places=
+places='' directory=none
 add_place() {
   place=${1%/*}
   while [ -n "$place" ] && [ ! -d "$place" ]; do place=${place%/*}; done
   case $nl$places in *"$nl${place:-/}$nl"*) ;; *) places=$places${place:-/}$nl ;; esac
 }
 for path in "$binary" "$config" "$state" "$data_dir/" "$@"; do
+  [ "${path%/*}" != "$directory" ] || continue
+  directory=${path%/*}
   add_place "$path"
   # Files for the directories that k0s watches are staged one level up, if that is the same file system.
-  case ${path%/*} in */images | */containerd.d) add_place "${path%/*}" ;; esac
+  case $directory in */images | */containerd.d) add_place "$directory" ;; esac
 done
 # shellcheck disable=SC2086
 stat -f -c '%i|%f|%S|%n' $places 2>/dev/null || :

@@ -55,7 +55,7 @@ while [ $# -gt 0 ]; do
     continue
   fi
   leftover "$staged"
-  [ ! -e "$staged" ] && [ ! -L "$staged" ] || rm -f "$staged"
+  ! exists "$staged" || rm -f "$staged"
   # The directory may be another user's, so no link is followed, and the name is looked up once.
   sum=$(set -C && exec 6>"$staged" && store "$9" "${10}" && digest </proc/self/fd/6) || {
     status=$?

@@ -7,7 +7,7 @@ exclusive
 [ ! -e $transaction/id ] || exit 0
 if [ -e $state/staged ]; then
   while IFS= read -r path; do
-    case ${path##*/} in .muster-*) rm -f "$path" ;; esac
+    case ${path##*/} in .muster-*) ! exists "$path" || rm -f "$path" ;; esac
   done <$state/staged
 fi
 if [ -e $units/muster-undo.timer ] || [ -e $units/muster-undo.service ]; then

@@ -15,7 +15,7 @@ fi
 moved=
 while [ $# -gt 0 ]; do
   if [ "$verdict" = keep ]; then
-    [ "$1" = access ] || rm -f "$4"
+    [ "$1" = access ] || ! exists "$4" || rm -f "$4"
   elif [ "$1" = access ]; then
     first_line "$transaction/access.$#"
     # The owner first, as a change of owner clears the set-ID bits.
