@@ -1,6 +1,7 @@
 //! The sliding window over the workers: the next starts when one finishes, within the budget, in
 //! one zone, and never with a change that a canary is still proving.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
@@ -159,11 +160,16 @@ async fn unavailable<'a>(
     Ok(not_ready.chain(&rules.stopped).collect())
 }
 
-async fn run_task(context: &Context, one: &HostTask) -> Result<HostId, Failure> {
-    task::run(context, one).await.map(|()| one.host)
+async fn run_task(
+    context: &Context,
+    one: &HostTask,
+    has_failed: &Cell<bool>,
+) -> Result<HostId, Failure> {
+    task::run_and_tell(context, one, || has_failed.set(true)).await?;
+    Ok(one.host)
 }
 
-/// Starts no task after the first failure, and waits for those that are under way.
+/// Starts no task once a step has failed, and waits for those that are under way.
 pub async fn run(context: &Context, rules: &Rolling, tasks: &[HostTask]) -> Vec<Failure> {
     let mut window = Window {
         rules,
@@ -174,14 +180,15 @@ pub async fn run(context: &Context, rules: &Rolling, tasks: &[HostTask]) -> Vec<
         listed_at: None,
         last_progress: Instant::now(),
     };
+    let has_failed = Cell::new(false);
     let mut running = FuturesUnordered::new();
     let mut failures = Vec::new();
     let mut held_up: Option<(HostId, StepError)> = None;
-    while failures.is_empty() && held_up.is_none() {
+    while !has_failed.get() && held_up.is_none() {
         while !context.stop.is_requested()
             && let Some(next) = window.admit()
         {
-            running.push(run_task(context, next));
+            running.push(run_task(context, next, &has_failed));
         }
         let Some(next) = window.waiting.front().map(|task| task.host) else {
             break;

@@ -93,10 +93,11 @@ impl Running<'_> {
         Failure { journal, ..failure }
     }
 
-    async fn run_steps(mut self) -> Result<(), Failure> {
+    async fn run_steps(mut self, on_failure: impl FnOnce()) -> Result<(), Failure> {
         let mut steps = self.task.steps.iter();
         while let Some(step) = steps.next() {
             if let Err(error) = self.run_step(step).await {
+                on_failure();
                 return Err(self.fail(step, error).await);
             }
             if let Step::IfRebootPending(instead) = step
@@ -110,6 +111,15 @@ impl Running<'_> {
 }
 
 pub async fn run(context: &Context, task: &HostTask) -> Result<(), Failure> {
+    run_and_tell(context, task, || {}).await
+}
+
+/// Calls `on_failure` as soon as a step has failed. The rollback that follows may take minutes.
+pub async fn run_and_tell(
+    context: &Context,
+    task: &HostTask,
+    on_failure: impl FnOnce(),
+) -> Result<(), Failure> {
     let began = Instant::now();
     let result = Running {
         context,
@@ -122,7 +132,7 @@ pub async fn run(context: &Context, task: &HostTask) -> Result<(), Failure> {
         is_reboot_pending: false,
         has_changed: false,
     }
-    .run_steps()
+    .run_steps(on_failure)
     .await;
     context.drains.ledger().leave(task.host);
     let host = context.name(task.host);

@@ -144,6 +144,19 @@ fn a_controller_that_dies_in_mid_rollout_closes_the_gate() {
 }
 
 #[test]
+fn no_worker_starts_while_one_that_has_failed_is_rolled_back() {
+    block_on(async {
+        let mut sim = Sim::running(1, 6).await;
+        sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
+        sim.spec["hosts"][2]["hooks"]["restart"] =
+            json!({"before": ["false"], "after": ["sleep 600"]});
+        sim.set_env(1..=6, "A", "1");
+        sim.failure().await;
+        assert_eq!(sim.take_starts(), [1, 3]);
+    });
+}
+
+#[test]
 fn a_lost_quorum_is_regained_together() {
     block_on(async {
         let sim = Sim::running(3, 1).await;
