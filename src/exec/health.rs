@@ -42,6 +42,8 @@ struct Proof<'a> {
     check: &'a HealthCheck,
     /// The seconds for which each component has to have run.
     settled: f64,
+    /// The exits of k0s that do not count against it; absent until the first look has told.
+    old_exits: Option<u32>,
     exits_due: Instant,
     pause: Duration,
     /// The Lease's renewal time once the old kubelet had gone.
@@ -55,9 +57,11 @@ impl Proof<'_> {
     }
 
     /// The program that keeps exiting, if one does.
-    fn crash_loop<'h>(&self, health: &'h Health) -> Option<&'h str> {
+    fn crash_loop<'h>(&mut self, health: &'h Health) -> Option<&'h str> {
+        let old_exits = self.old_exits.unwrap_or(health.exits).min(health.exits);
+        self.old_exits = Some(old_exits);
         // While a host boots, its service has yet to be started.
-        if health.exits >= 2 || (health.stopped && self.check.old_boot.is_none()) {
+        if health.exits - old_exits >= 2 || (health.stopped && self.check.old_boot.is_none()) {
             return Some("k0s");
         }
         let (name, _) = health
@@ -228,12 +232,14 @@ async fn watch(
     host: HostId,
     check: &HealthCheck,
     settled: f64,
+    old_exits: Option<u32>,
 ) -> Result<(), StepError> {
     let mut proof = Proof {
         context,
         host,
         check,
         settled,
+        old_exits,
         exits_due: Instant::now() + 4 * EXITS_INTERVAL,
         pause: Duration::ZERO,
         baseline: Known::default(),
@@ -252,16 +258,25 @@ pub async fn await_start(
     host: HostId,
     check: &HealthCheck,
 ) -> Result<(), StepError> {
-    watch(context, host, check, 0.0).await
+    watch(context, host, check, 0.0, Some(0)).await
 }
 
 /// Call once the old process has gone.
 pub async fn prove(context: &Context, host: HostId, check: &HealthCheck) -> Result<(), StepError> {
-    watch(context, host, check, SETTLED_SECONDS).await?;
+    watch(context, host, check, SETTLED_SECONDS, Some(0)).await?;
     if check.serves_api && check.old_instance.is_some() {
         context.drains.ledger().note_api_restart();
     }
     Ok(())
+}
+
+/// A rollback may leave the old process running, and systemd counts that one's exits of months ago.
+pub async fn prove_rolled_back(
+    context: &Context,
+    host: HostId,
+    check: &HealthCheck,
+) -> Result<(), StepError> {
+    watch(context, host, check, SETTLED_SECONDS, None).await
 }
 
 /// Whether the host itself says that k0s, or a part of it, is not working.

@@ -218,7 +218,7 @@ impl Transaction {
         let Some(check) = health else {
             return HostState::StillDown;
         };
-        match health::prove(context, self.host, check).await {
+        match health::prove_rolled_back(context, self.host, check).await {
             Ok(()) => HostState::RolledBack,
             Err(error) => HostState::RollbackFailed(error.to_string()),
         }

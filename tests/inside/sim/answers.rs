@@ -205,7 +205,7 @@ impl World {
         let exits = if is_failing {
             process.started.elapsed().as_secs() / 3
         } else {
-            0
+            host.auto_restarts
         };
         let components = if host.is_up() {
             "kube-apiserver.pid 0\nkube-scheduler.pid 0\nkube-controller-manager.pid 0\nkubelet.pid 0\n"

@@ -68,6 +68,8 @@ pub struct Host {
     pub machine_id: Option<&'static str>,
     /// Fails to start, whatever its files say.
     pub broken: bool,
+    /// How often systemd has restarted k0s since it was last started on purpose.
+    pub auto_restarts: u64,
     /// When a hook's `sleep` ends.
     pub sleeps_until: Option<Instant>,
     pub has_cgroup_v1: bool,

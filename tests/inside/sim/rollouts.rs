@@ -329,6 +329,19 @@ fn a_minor_upgrade_of_a_controller_is_not_rolled_back_and_a_failed_rollback_is_l
 }
 
 #[test]
+fn crashes_of_long_ago_do_not_fail_a_rollback_that_needs_no_restart() {
+    block_on(async {
+        let mut sim = Sim::running(1, 2).await;
+        sim.world().hosts[1].auto_restarts = 2;
+        sim.world().hosts[1].pinned = ["/etc/k0s/k0sworker.env".to_owned()].into();
+        sim.set_env([1], "A", "1");
+        let error = sim.failure().await;
+        assert!(error.contains("and is healthy"), "{error}");
+        assert_eq!(sim.world().leftovers(), [""; 0]);
+    });
+}
+
+#[test]
 fn growing_disturbs_nobody_and_a_dead_controller_can_be_removed() {
     block_on(async {
         let mut sim = Sim::new(

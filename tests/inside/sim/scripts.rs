@@ -119,6 +119,7 @@ impl World {
             binary,
             is_first,
         });
+        self.hosts[i].auto_restarts = 0;
         self.starts.push(i);
         self.forget_probes(i);
         if self.members.contains(&i) {
