@@ -49,6 +49,15 @@ impl HostError {
         matches!(self, Self::Unreachable(_) | Self::Dropped(_))
     }
 
+    /// The same, on a host that has let this run in before. One that is booting refuses logins until
+    /// pam_nologin is lifted, or sssd is up.
+    pub(super) fn after_a_login(self) -> Self {
+        match self {
+            Self::Login { .. } => Self::Unreachable(self.to_string()),
+            other => other,
+        }
+    }
+
     pub(super) fn dropped(cause: impl std::fmt::Display) -> Self {
         Self::Dropped(cause.to_string())
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
+use futures::TryFutureExt;
 use tokio::process::Command;
 use tokio::sync::{OnceCell, Semaphore};
 
@@ -149,10 +150,10 @@ impl OpenSsh {
 #[async_trait]
 impl Transport for OpenSsh {
     async fn exec(&self, command: &str) -> Result<Process, HostError> {
-        self.start(
-            self.arguments.get_or_try_init(|| self.log_in()).await?,
-            command,
-        )
+        let arguments = self.arguments.get_or_try_init(|| self.log_in()).await?;
+        let mut process = self.start(arguments, command)?;
+        process.exit = Box::pin(process.exit.map_err(HostError::after_a_login));
+        Ok(process)
     }
 
     async fn forward(&self, _: &str, _: u16) -> Result<Option<Box<dyn Stream>>, HostError> {

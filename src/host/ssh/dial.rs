@@ -21,6 +21,8 @@ use crate::host::transport::{self, Exit, Stream};
 const MAX_HOPS: usize = 8;
 /// A `ProxyCommand` that has failed ends at once, or when its input does.
 const PROXY_EXIT_TIME: Duration = Duration::from_secs(2);
+/// Refused logins in quick succession would have sshd shut this machine out.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
 
 /// Checks the server's host key during the handshake, and keeps its banner.
 pub struct Verifier {
@@ -73,8 +75,27 @@ pub type Connection = Arc<Handle<Verifier>>;
 #[derive(Default)]
 struct LinkState {
     connection: Option<Connection>,
-    /// The last failure, given to all who waited for that attempt, and for good if it is permanent.
+    has_logged_in: bool,
+    /// The last failure, given to all who ask before that time, and for good if it is permanent.
     failure: Option<(Instant, HostError)>,
+}
+
+impl LinkState {
+    fn standing_failure(&self, asked: Instant) -> Option<HostError> {
+        let (until, error) = self.failure.as_ref()?;
+        (*until > asked || !error.is_transient()).then(|| error.clone())
+    }
+
+    fn note_failure(&mut self, mut error: HostError) -> HostError {
+        let mut until = Instant::now();
+        if self.has_logged_in && matches!(error, HostError::Login { .. }) {
+            until += REFUSAL_PAUSE;
+            error = error.after_a_login();
+        }
+        self.connection = None;
+        self.failure = Some((until, error.clone()));
+        error
+    }
 }
 
 /// The connection to one hop.
@@ -106,23 +127,17 @@ impl Link {
             {
                 return Ok(connection.clone());
             }
-            if let Some((failed_at, error)) = &state.failure
-                && (*failed_at > asked || !error.is_transient())
-            {
-                return Err(error.clone());
+            if let Some(error) = state.standing_failure(asked) {
+                return Err(error);
             }
-            let result = dialer.dial(self, depth).await;
-            *state = match &result {
-                Ok(connection) => LinkState {
-                    connection: Some(connection.clone()),
-                    failure: None,
-                },
-                Err(error) => LinkState {
-                    connection: None,
-                    failure: Some((Instant::now(), error.clone())),
-                },
+            let dialled = dialer.dial(self, depth).await;
+            let connection = dialled.map_err(|error| state.note_failure(error))?;
+            *state = LinkState {
+                connection: Some(connection.clone()),
+                has_logged_in: true,
+                failure: None,
             };
-            result
+            Ok(connection)
         })
     }
 }
@@ -324,6 +339,30 @@ impl Dialer {
         match logging_in.await {
             Err(error) => Err(route.explain(error).await),
             connection => connection,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_is_for_good_only_where_no_login_has_succeeded() {
+        for has_logged_in in [false, true] {
+            let mut state = LinkState {
+                has_logged_in,
+                ..LinkState::default()
+            };
+            let asked = Instant::now();
+            let error = state.note_failure(HostError::Login {
+                user: "root".to_owned(),
+                cause: "the server refused 1 key".to_owned(),
+            });
+            assert_eq!(error.is_transient(), has_logged_in);
+            assert!(state.standing_failure(asked + REFUSAL_PAUSE / 2).is_some());
+            let later = state.standing_failure(Instant::now() + REFUSAL_PAUSE);
+            assert_eq!(later.is_none(), has_logged_in);
         }
     }
 }
