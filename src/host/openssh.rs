@@ -9,12 +9,51 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use super::HostError;
 use super::ssh::settings;
-use super::transport::{self, Process, Stream, Transport};
+use super::transport::{self, Exit, Process, Stream, Transport};
 use crate::config::Login;
 
 /// Logins under way at once. They may all pass through one bastion, which by default drops
 /// connections once ten have not yet logged in.
 static LOGGING_IN: Semaphore = Semaphore::const_new(8);
+
+/// The status of `ssh` when it fails itself, and also when the command ends with that.
+const SSH_FAILED: u32 = 255;
+/// A line on standard error that tells the second case from the first.
+const COMMAND_FAILED: &str = "--muster-exit-255--";
+
+/// `command` is a program and its arguments. This means the same to sh, bash, fish and tcsh.
+fn wrapped(command: &str) -> String {
+    format!(
+        r#"sh -c '"$@"; s=$?; [ $s -ne {SSH_FAILED} ] || echo {COMMAND_FAILED} >&2; exit $s' sh {command}"#
+    )
+}
+
+/// How the command ended, or why `ssh` cannot tell.
+fn interpret(exit: Exit, user: String) -> Result<Exit, HostError> {
+    if exit.status != SSH_FAILED {
+        return Ok(exit);
+    }
+    let stderr = String::from_utf8_lossy(&exit.stderr);
+    if let Some((own, _)) = stderr.rsplit_once(COMMAND_FAILED) {
+        return Ok(Exit {
+            status: exit.status,
+            stderr: own.into(),
+        });
+    }
+    let cause = match transport::last_words(&exit.stderr) {
+        words if words.is_empty() => "ssh ended".to_owned(),
+        words => words,
+    };
+    Err(if stderr.contains("Host key verification failed") {
+        HostError::HostKey(cause)
+    } else if stderr.contains("Permission denied") {
+        HostError::Login { user, cause }
+    } else if stderr.contains("ssh: ") {
+        HostError::Unreachable(cause)
+    } else {
+        HostError::Dropped(cause)
+    })
+}
 
 /// One host, reached by running `ssh`.
 pub struct OpenSsh {
@@ -124,25 +163,7 @@ impl OpenSsh {
             .user
             .clone()
             .unwrap_or_else(|| "ssh_config's user".to_owned());
-        process.exit = Box::pin(async move {
-            let exit = process.exit.await?;
-            let stderr = String::from_utf8_lossy(&exit.stderr);
-            let cause = match transport::last_words(&exit.stderr) {
-                words if words.is_empty() => "ssh ended".to_owned(),
-                words => words,
-            };
-            match exit.status {
-                255 if stderr.contains("Host key verification failed") => {
-                    Err(HostError::HostKey(cause))
-                }
-                255 if stderr.contains("Permission denied") => {
-                    Err(HostError::Login { user, cause })
-                }
-                255 if stderr.contains("ssh: ") => Err(HostError::Unreachable(cause)),
-                255 => Err(HostError::Dropped(cause)),
-                _ => Ok(exit),
-            }
-        });
+        process.exit = Box::pin(async move { interpret(process.exit.await?, user) });
         Ok(process)
     }
 }
@@ -151,7 +172,7 @@ impl OpenSsh {
 impl Transport for OpenSsh {
     async fn exec(&self, command: &str) -> Result<Process, HostError> {
         let arguments = self.arguments.get_or_try_init(|| self.log_in()).await?;
-        let mut process = self.start(arguments, command)?;
+        let mut process = self.start(arguments, &wrapped(command))?;
         process.exit = Box::pin(process.exit.map_err(HostError::after_a_login));
         Ok(process)
     }
@@ -171,5 +192,28 @@ impl Drop for OpenSsh {
                 .args(["-O", "exit", "--", &self.login.address])
                 .output();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A local shell stands for `ssh`, which passes the status and the output on.
+    async fn outcome(command: &str) -> Result<Exit, HostError> {
+        let process = transport::Local.exec(command).await?;
+        interpret(process.exit.await?, "root".to_owned())
+    }
+
+    #[tokio::test]
+    async fn a_commands_own_status_of_255_is_no_lost_connection() {
+        for status in [0, 3, 255] {
+            let command = format!("sh -c 'echo Permission denied >&2; exit {status}'");
+            let exit = outcome(&wrapped(&command)).await.unwrap();
+            assert_eq!(exit.status, status);
+            assert_eq!(exit.stderr, b"Permission denied\n");
+        }
+        let lost = outcome("exit 255").await;
+        assert!(matches!(lost, Err(HostError::Dropped(_))));
     }
 }

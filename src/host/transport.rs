@@ -32,7 +32,7 @@ pub struct Process {
 /// A way to a host.
 #[async_trait]
 pub trait Transport: Send + Sync {
-    /// Gives `command` to the login shell.
+    /// Gives `command`, which is one program and its arguments, to the login shell.
     async fn exec(&self, command: &str) -> Result<Process, HostError>;
 
     /// `None` where this transport, or the server, does not forward connections.
