@@ -1,7 +1,7 @@
 //! The real [`Machine`]: each operation is a script, run over a transport.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -25,8 +25,9 @@ pub struct Shell {
     name: HostName,
     launcher: Arc<Launcher>,
     clients: Clients,
-    /// The markers of the cancellable operations that have not been seen to end.
-    unfinished: Mutex<BTreeSet<String>>,
+    /// The markers of the cancellable operations that have not been seen to end. Each has a
+    /// reference that lives for as long as its caller waits.
+    unfinished: Mutex<BTreeMap<String, Weak<()>>>,
 }
 
 impl Shell {
@@ -40,7 +41,35 @@ impl Shell {
         }
     }
 
-    fn unfinished(&self) -> MutexGuard<'_, BTreeSet<String>> {
+    async fn end_processes(&self, markers: BTreeSet<String>) -> Result<(), HostError> {
+        let step = "ending the step's processes";
+        if markers.is_empty() {
+            return Ok(());
+        }
+        let session = self
+            .launcher
+            .start_as_root(&scripts::for_cancel(&markers))
+            .await?;
+        let Ok(exit) = timeout(CANCEL_TIMEOUT, session.exit).await else {
+            return Err(HostError::TimedOut {
+                step,
+                after: CANCEL_TIMEOUT,
+            });
+        };
+        check(step, &exit?)?;
+        self.unfinished()
+            .retain(|marker, _| !markers.contains(marker));
+        Ok(())
+    }
+
+    /// Behind a link that dropped silently, an earlier attempt runs on and keeps the host to itself.
+    async fn end_abandoned(&self) -> Result<(), HostError> {
+        let mut abandoned = self.unfinished().clone();
+        abandoned.retain(|_, caller| caller.strong_count() == 0);
+        self.end_processes(abandoned.into_keys().collect()).await
+    }
+
+    fn unfinished(&self) -> MutexGuard<'_, BTreeMap<String, Weak<()>>> {
         self.unfinished.lock().expect("no holder panics")
     }
 
@@ -107,9 +136,14 @@ impl Machine for Shell {
         let began = std::time::Instant::now();
         let marker = digest::nonce();
         let mut script = scripts::for_op(op);
+        let waiting = Arc::new(());
         if op.is_cancellable() {
+            if op.is_repeatable() {
+                self.end_abandoned().await?;
+            }
             script = scripts::marked(&marker, &script);
-            self.unfinished().insert(marker.clone());
+            self.unfinished()
+                .insert(marker.clone(), Arc::downgrade(&waiting));
         }
         let session = match op {
             Op::Hook { .. } => self.launcher.start_as_user(&script).await?,
@@ -135,24 +169,8 @@ impl Machine for Shell {
     }
 
     async fn cancel(&self) -> Result<(), HostError> {
-        let step = "ending the step's processes";
-        let markers = self.unfinished().clone();
-        if markers.is_empty() {
-            return Ok(());
-        }
-        let session = self
-            .launcher
-            .start_as_root(&scripts::for_cancel(&markers))
-            .await?;
-        let Ok(exit) = timeout(CANCEL_TIMEOUT, session.exit).await else {
-            return Err(HostError::TimedOut {
-                step,
-                after: CANCEL_TIMEOUT,
-            });
-        };
-        check(step, &exit?)?;
-        self.unfinished().retain(|marker| !markers.contains(marker));
-        Ok(())
+        let markers = self.unfinished().keys().cloned().collect();
+        self.end_processes(markers).await
     }
 
     async fn request(&self, endpoint: &Endpoint, request: &Request) -> Result<Response, HostError> {

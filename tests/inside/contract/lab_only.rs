@@ -133,6 +133,39 @@ mod on_a_lab_host {
     }
 
     #[tokio::test(flavor = "multi_thread")]
+    async fn a_repeat_ends_the_attempt_that_was_given_up_and_nothing_else() {
+        use crate::inside::contract::cases::{download, transfer};
+
+        let rig = LabHost::boot("repeat");
+        let machine = rig.machine();
+        let curl = "#!/bin/sh\n[ -e /tried ] || { touch /tried; exec sleep 4321; }\necho new\n";
+        rig.write("/usr/bin/curl", curl, 0o755);
+        let place = StagedFile::beside("/srv/a");
+        let stage = Op::Stage(vec![transfer(&place, download("unused".to_owned()))]);
+        let hook = Op::Hook {
+            command: "touch /waits; until [ -e /go ]; do sleep 0.1; done".to_owned(),
+            environment: Default::default(),
+        };
+        let both_running = async {
+            while rig.file("/tried").is_none() || rig.file("/waits").is_none() {
+                tokio::task::yield_now().await;
+            }
+        };
+        let staging = async {
+            tokio::select! {
+                _ = machine.run(&stage) => panic!("the download returned"),
+                () = both_running => {}
+            }
+            let limit = std::time::Duration::from_secs(30);
+            let repeated = tokio::time::timeout(limit, machine.run(&stage)).await;
+            rig.sh("touch /go");
+            repeated.expect("the first attempt still holds the host")
+        };
+        tokio::try_join!(machine.run(&hook), staging).unwrap();
+        assert_eq!(rig.file(&place.staged).unwrap().0, "new\n");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
     async fn a_reset_kills_only_the_processes_of_its_pods() {
         let rig = LabHost::boot("processes");
         let host = Host::installed(&rig).await;

@@ -79,7 +79,7 @@ pub fn transfer(place: &StagedFile, payload: Payload) -> Transfer {
     }
 }
 
-fn download(url: String) -> Payload {
+pub fn download(url: String) -> Payload {
     Payload::Url {
         url,
         environment: [("no_proxy".to_owned(), "*".to_owned())].into(),
