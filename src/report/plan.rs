@@ -33,12 +33,22 @@ struct Block {
     losses: Option<String>,
 }
 
-fn capped(mut lines: Vec<String>) -> Vec<String> {
-    if lines.len() > LINES_SHOWN {
-        let more = lines.split_off(LINES_SHOWN - 1).len();
-        lines.push(format!("  and {more} more, which `-o json` lists"));
+/// What is deleted is never left out.
+fn capped(lines: Vec<String>) -> Vec<String> {
+    let total = lines.len();
+    if total <= LINES_SHOWN {
+        return lines;
     }
-    lines
+    let mut shown = Vec::new();
+    for (number, line) in (1..).zip(lines) {
+        if number < LINES_SHOWN || line.starts_with('-') {
+            shown.push(line);
+        }
+    }
+    if let more @ 1.. = total - shown.len() {
+        shown.push(format!("  and {more} more, which `-o json` lists"));
+    }
+    shown
 }
 
 /// The changed hosts, except those whose whole change is a reset.

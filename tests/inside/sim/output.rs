@@ -115,6 +115,27 @@ fn a_plan_for_many_hosts_fits_a_screen() {
 }
 
 #[test]
+fn a_plan_that_is_cut_short_shows_all_that_is_deleted() {
+    block_on(async {
+        let mut sim = Sim::running(1, 0).await;
+        sim.manifests = vec![super::config_map("doomed", "v")];
+        sim.spec["hosts"][0]["files"] = json!([{"data": "1", "dst": "/srv/doomed"}]);
+        sim.converge().await;
+        sim.manifests = Vec::from_iter((0..50).map(|i| super::config_map(&format!("m{i}"), "v")));
+        let files = (0..50).map(|i| json!({"data": "1", "dst": format!("/etc/many/{i}")}));
+        sim.spec["hosts"][0]["files"] = files.collect();
+        sim.intent.prune = true;
+        let made = sim.look().await.plan;
+        for show in [plan::text, plan::markdown] {
+            let shown = show(&made, Detail::Changes);
+            for part in ["- ConfigMap default/doomed", "/srv/doomed", " more, which"] {
+                assert!(shown.contains(part), "{part}: {shown}");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_saved_plan_holds_no_secret_and_notices_what_moves() {
     block_on(async {
         let mut sim = changed().await;
