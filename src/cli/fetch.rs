@@ -63,19 +63,19 @@ pub async fn run(args: &Args) -> Result<(), Error> {
         .via
         .iter()
         .map(|via| (&via.version, Some(via)));
-    let mut wanted: BTreeMap<String, &Version> = BTreeMap::new();
+    let mut versions_by_url: BTreeMap<String, &Version> = BTreeMap::new();
     for (version, via) in on_the_way.chain([(last, None)]) {
         for architecture in &args.arch {
             let urls = downloads(&cluster, version, via, architecture);
-            wanted.extend(urls.into_iter().map(|url| (url, version)));
+            versions_by_url.extend(urls.into_iter().map(|url| (url, version)));
         }
     }
-    if wanted.is_empty() {
+    if versions_by_url.is_empty() {
         return Err(Error::usage(
             "no host is sent a download from here; set `spec.options.airgap: true`",
         ));
     }
-    for (url, version) in wanted {
+    for (url, version) in versions_by_url {
         report::out(releases::cached(&url, version).await?.display());
     }
     Ok(())

@@ -48,7 +48,7 @@ pub async fn await_rollout(
         let now = match behind(api).await {
             Ok(None) => return Ok(()),
             Ok(Some(behind)) => behind.join(", "),
-            Err(error) if error.is_the_servers() => error.to_string(),
+            Err(error) if error.is_server_error() => error.to_string(),
             Err(error) => return Err(error.into()),
         };
         if now.is_empty() && behind_at.elapsed() >= STEADY {

@@ -133,7 +133,7 @@ impl<'a> Proof<'a> {
 
     async fn look(&mut self) -> Result<Progress, StepError> {
         let sign = match self.signs().await {
-            Err(error) if error.is_the_servers() => return Ok(Progress::waiting(error)),
+            Err(error) if error.is_server_error() => return Ok(Progress::waiting(error)),
             sign => sign?,
         };
         let bad_since = self.bad_since.take().unwrap_or_else(Instant::now);
@@ -222,7 +222,7 @@ pub async fn take_baseline(
 pub async fn prove(context: &Context, host: HostId, check: &PodCheck) -> Result<(), StepError> {
     let mut node = None;
     let read = async || match context.api.node(&check.node).await {
-        Err(error) if error.is_the_servers() => Ok(Progress::waiting(error)),
+        Err(error) if error.is_server_error() => Ok(Progress::waiting(error)),
         answer => {
             node = answer?;
             Ok(Progress::Done)

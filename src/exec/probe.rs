@@ -128,7 +128,7 @@ impl<'a> Probe<'a> {
             .await
         {
             Ok(()) => self.name = Some(name),
-            Err(error) if error.is_the_servers() => return Err(error),
+            Err(error) if error.is_server_error() => return Err(error),
             Err(error) => self.obstacle = Some(format!("the API refuses the probe pod: {error}")),
         }
         Ok(())

@@ -92,8 +92,8 @@ impl Running<'_> {
         }
     }
 
-    /// Ends a transaction that an earlier run left open.
-    async fn settle(&mut self, recovery: &Recovery) -> Result<Verdict, StepError> {
+    /// How a transaction that an earlier run left open is to end.
+    async fn judge_open_change(&mut self, recovery: &Recovery) -> Result<Verdict, StepError> {
         let (context, host) = (self.context, self.host);
         let (health, proof) = match recovery {
             Recovery::RollBack => return Ok(Verdict::RollBack),
@@ -164,7 +164,7 @@ pub async fn recover(
 ) -> Result<(), StepError> {
     let (context, host) = (running.context, running.host);
     running.transaction = Some(Transaction::resume(host, open));
-    let verdict = running.settle(recovery).await?;
+    let verdict = running.judge_open_change(recovery).await?;
     let rolled_back = Transaction::resume(host, open)
         .end(context, verdict)
         .await?;

@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
-use super::privilege::{self, Password, Way};
+use super::privilege::{self, Escalation, Password};
 use super::transport::{self, Exit, Process, Stream, Transport};
 use super::{HostError, scripts};
 use crate::config::{Connection, Host};
@@ -40,8 +40,8 @@ enum Launch {
 /// Knows how to become root on one host.
 pub struct Launcher {
     transport: Arc<dyn Transport>,
-    ways: [Way; 4],
-    way: OnceCell<Way>,
+    escalations: [Escalation; 4],
+    escalation: OnceCell<Escalation>,
     password: Arc<Password>,
 }
 
@@ -95,18 +95,18 @@ impl Launcher {
         };
         Self {
             transport,
-            ways: Way::in_order(user),
-            way: OnceCell::new(),
+            escalations: Escalation::in_order(user),
+            escalation: OnceCell::new(),
             password,
         }
     }
 
-    async fn launch(&self, way: Way, input: &str) -> Result<Launch, HostError> {
+    async fn launch(&self, escalation: Escalation, input: &str) -> Result<Launch, HostError> {
         let Process {
             stdin,
             stdout,
             exit,
-        } = self.transport.exec(&way.command()).await?;
+        } = self.transport.exec(&escalation.command()).await?;
         let mut session = Session {
             stdin,
             stdout: BufReader::new(stdout),
@@ -125,17 +125,25 @@ impl Launcher {
         }
     }
 
-    async fn launch_as_root(&self, way: Way, script: &str) -> Result<Launch, HostError> {
-        let check = if way == Way::Direct { IS_ROOT } else { "" };
+    async fn launch_as_root(
+        &self,
+        escalation: Escalation,
+        script: &str,
+    ) -> Result<Launch, HostError> {
+        let check = if escalation == Escalation::Direct {
+            IS_ROOT
+        } else {
+            ""
+        };
         let mut input = scripts::framed(&format!("{check}{}", announced(script)));
-        if way == Way::SudoWithPassword {
+        if escalation == Escalation::SudoWithPassword {
             let Some(password) = self.password.get().await else {
                 let why = "sudo wants a password, and there is no terminal or MUSTER_SUDO_PASSWORD";
                 return Ok(Launch::Refused(1, why.to_owned()));
             };
             input = format!("{password}\n{input}");
         }
-        self.launch(way, &input).await
+        self.launch(escalation, &input).await
     }
 
     /// sudo would take the script for a second attempt and wait for a third, so a password is tried
@@ -164,28 +172,28 @@ impl Launcher {
         }
     }
 
-    /// Tries each way with the script itself, which is left running in `started`.
-    async fn find_way(
+    /// Tries each escalation with the script itself, which is left running in `started`.
+    async fn find_escalation(
         &self,
         script: &str,
         started: &mut Option<Session>,
-    ) -> Result<Way, HostError> {
+    ) -> Result<Escalation, HostError> {
         let mut said: Vec<String> = Vec::new();
         let mut has_sudo = false;
-        for way in self.ways {
-            if way == Way::SudoWithPassword {
+        for escalation in self.escalations {
+            if escalation == Escalation::SudoWithPassword {
                 if !has_sudo {
                     break;
                 }
                 self.check_password().await?;
             }
-            match self.launch_as_root(way, script).await? {
+            match self.launch_as_root(escalation, script).await? {
                 Launch::Started(session) => {
                     *started = Some(session);
-                    return Ok(way);
+                    return Ok(escalation);
                 }
                 Launch::Refused(status, text) => {
-                    has_sudo |= way == Way::Sudo && status != NOT_FOUND;
+                    has_sudo |= escalation == Escalation::Sudo && status != NOT_FOUND;
                     said.extend(text.lines().next_back().map(str::to_owned));
                 }
             }
@@ -198,14 +206,14 @@ impl Launcher {
 
     pub async fn start_as_root(&self, script: &str) -> Result<Session, HostError> {
         let mut started = None;
-        let way = *self
-            .way
-            .get_or_try_init(|| self.find_way(script, &mut started))
+        let escalation = *self
+            .escalation
+            .get_or_try_init(|| self.find_escalation(script, &mut started))
             .await?;
         if let Some(session) = started {
             return Ok(session);
         }
-        match self.launch_as_root(way, script).await? {
+        match self.launch_as_root(escalation, script).await? {
             Launch::Started(session) => Ok(session),
             Launch::Refused(_, why) => Err(HostError::Privilege(why)),
         }
@@ -213,7 +221,7 @@ impl Launcher {
 
     pub async fn start_as_user(&self, script: &str) -> Result<Session, HostError> {
         match self
-            .launch(Way::Direct, &scripts::framed(&announced(script)))
+            .launch(Escalation::Direct, &scripts::framed(&announced(script)))
             .await?
         {
             Launch::Started(session) => Ok(session),

@@ -9,14 +9,14 @@ const SUDO_WITH_PASSWORD: &str = "sudo -S -k -p ''";
 
 /// How a command gets to run as root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum Escalation {
     Direct,
     Sudo,
     Doas,
     SudoWithPassword,
 }
 
-impl Way {
+impl Escalation {
     /// The ways worth trying, the likeliest first. Those that need a password come last.
     pub fn in_order(user: Option<&str>) -> [Self; 4] {
         if user.is_none_or(|user| user == "root") {

@@ -108,7 +108,7 @@ impl ApiError {
     }
 
     /// Whether it says something about the server, and nothing about the request.
-    pub fn is_the_servers(&self) -> bool {
+    pub fn is_server_error(&self) -> bool {
         self.is_transient() || matches!(self, Self::EtcdFull | Self::Refused { status: 500.., .. })
     }
 

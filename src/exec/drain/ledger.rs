@@ -23,7 +23,7 @@ enum Stage {
 }
 
 /// A node that is out for this run.
-struct Flight {
+struct NodeDrain {
     host: HostId,
     node: String,
     stage: Stage,
@@ -36,7 +36,7 @@ struct Flight {
 #[derive(Default)]
 pub struct Ledger {
     /// The oldest first.
-    flights: Vec<Flight>,
+    drains: Vec<NodeDrain>,
     /// The UIDs of the pods whose eviction has been asked for.
     going: BTreeSet<String>,
     /// The node and workload of each pod that is detached and not going, by UID.
@@ -46,19 +46,19 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    fn flight(&mut self, host: HostId) -> Option<&mut Flight> {
-        self.flights.iter_mut().find(|flight| flight.host == host)
+    fn drain(&mut self, host: HostId) -> Option<&mut NodeDrain> {
+        self.drains.iter_mut().find(|drain| drain.host == host)
     }
 
-    fn older(&self, host: HostId) -> impl Iterator<Item = &Flight> {
-        self.flights
+    fn older(&self, host: HostId) -> impl Iterator<Item = &NodeDrain> {
+        self.drains
             .iter()
-            .take_while(move |flight| flight.host != host)
+            .take_while(move |drain| drain.host != host)
     }
 
     pub(super) fn enter(&mut self, host: HostId, node: &str) {
-        self.flights.retain(|flight| flight.host != host);
-        self.flights.push(Flight {
+        self.drains.retain(|drain| drain.host != host);
+        self.drains.push(NodeDrain {
             host,
             node: node.to_owned(),
             stage: Stage::Draining,
@@ -68,8 +68,8 @@ impl Ledger {
     }
 
     pub(super) fn set_due(&mut self, host: HostId, workloads: impl Iterator<Item = WorkloadId>) {
-        if let Some(flight) = self.flight(host) {
-            let due = flight.due.insert(BTreeMap::new());
+        if let Some(drain) = self.drain(host) {
+            let due = drain.due.insert(BTreeMap::new());
             for id in workloads {
                 *due.entry(id).or_default() += 1;
             }
@@ -77,21 +77,21 @@ impl Ledger {
     }
 
     pub(super) fn begin_restart(&mut self, host: HostId) {
-        if let Some(flight) = self.flight(host) {
-            flight.stage = Stage::Restarting;
-            flight.due = Some(BTreeMap::new());
+        if let Some(drain) = self.drain(host) {
+            drain.stage = Stage::Restarting;
+            drain.due = Some(BTreeMap::new());
         }
     }
 
     pub fn release(&mut self, host: HostId) {
-        if let Some(flight) = self.flight(host) {
-            flight.stage = Stage::Back;
+        if let Some(drain) = self.drain(host) {
+            drain.stage = Stage::Back;
             self.released_at = Some(Instant::now());
         }
     }
 
     pub fn leave(&mut self, host: HostId) {
-        self.flights.retain(|flight| flight.host != host);
+        self.drains.retain(|drain| drain.host != host);
         self.detached.retain(|_, (on, _)| *on != host);
     }
 
@@ -119,9 +119,9 @@ impl Ledger {
 
     pub(super) fn evicted(&mut self, host: HostId, pod: &Pod) {
         if self.detached.remove(&pod.metadata.uid).is_none()
-            && let Some(flight) = self.flight(host)
+            && let Some(drain) = self.drain(host)
         {
-            *flight.taken.entry(pod.workload()).or_default() += 1;
+            *drain.taken.entry(pod.workload()).or_default() += 1;
         }
     }
 
@@ -134,9 +134,9 @@ impl Ledger {
     }
 
     pub(super) fn is_restarting(&self, node: &str) -> bool {
-        self.flights
+        self.drains
             .iter()
-            .any(|flight| flight.node == node && flight.stage == Stage::Restarting)
+            .any(|drain| drain.node == node && drain.stage == Stage::Restarting)
     }
 
     pub(super) fn detached_of(&self, id: &WorkloadId) -> usize {
@@ -145,7 +145,7 @@ impl Ledger {
 
     /// A drain that has yet to look may have a pod of any workload.
     pub(super) fn due_before(&self, host: HostId, id: &WorkloadId) -> usize {
-        let counts = self.older(host).map(|flight| match &flight.due {
+        let counts = self.older(host).map(|drain| match &drain.due {
             Some(due) => due.get(id).copied().unwrap_or(0),
             None => 1,
         });
@@ -153,20 +153,19 @@ impl Ledger {
     }
 
     pub(super) fn is_behind_another(&self, host: HostId) -> bool {
-        self.older(host)
-            .any(|flight| flight.stage == Stage::Draining)
+        self.older(host).any(|drain| drain.stage == Stage::Draining)
     }
 
     pub(super) fn taken_by_others(&self, host: HostId, id: &WorkloadId) -> usize {
-        let others = self.flights.iter().filter(|flight| flight.host != host);
-        others.filter_map(|flight| flight.taken.get(id)).sum()
+        let others = self.drains.iter().filter(|drain| drain.host != host);
+        others.filter_map(|drain| drain.taken.get(id)).sum()
     }
 
     /// Whether a pod that finds no node now may find one soon, with no help from `host`'s drain.
     /// An older drain with pods of the same workload may itself be waiting for this one.
     pub(super) fn may_get_room(&self, host: HostId, id: &WorkloadId) -> bool {
-        let mut others = self.flights.iter().filter(|flight| flight.host != host);
-        others.any(|flight| flight.stage == Stage::Restarting)
+        let mut others = self.drains.iter().filter(|drain| drain.host != host);
+        others.any(|drain| drain.stage == Stage::Restarting)
             || (self.is_behind_another(host) && self.due_before(host, id) == 0)
             || self
                 .released_at

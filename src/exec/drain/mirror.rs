@@ -37,8 +37,8 @@ pub struct Group {
 #[derive(Default)]
 pub struct Mirror {
     groups: BTreeMap<WorkloadId, Group>,
-    /// Each pod's workload, which changes when a pod is orphaned.
-    homes: BTreeMap<String, WorkloadId>,
+    /// By the pod's UID. It changes when a pod is orphaned.
+    workload_of: BTreeMap<String, WorkloadId>,
     /// Where the watch goes on; absent while the pods have to be listed.
     version: Option<String>,
     refreshed_at: Option<Instant>,
@@ -63,8 +63,8 @@ impl Mirror {
     }
 
     fn remove(&mut self, uid: &str) -> Option<Entry> {
-        let home = self.homes.remove(uid)?;
-        self.group(&home).pods.remove(uid)
+        let workload = self.workload_of.remove(uid)?;
+        self.group(&workload).pods.remove(uid)
     }
 
     fn put(&mut self, pod: Pod) {
@@ -81,20 +81,20 @@ impl Mirror {
                 .and_then(|before| before.unschedulable_at)
                 .unwrap_or(now)
         });
-        let home = pod.workload();
+        let workload = pod.workload();
         let entry = Entry {
             pod,
             ready_at,
             in_endpoints,
             unschedulable_at,
         };
-        self.group(&home).pods.insert(uid.clone(), entry);
-        self.homes.insert(uid, home);
+        self.group(&workload).pods.insert(uid.clone(), entry);
+        self.workload_of.insert(uid, workload);
     }
 
     async fn list(&mut self, api: &Api) -> Result<(), ApiError> {
         let listing = api.all_pods().await?;
-        let mut gone = self.homes.clone();
+        let mut gone = self.workload_of.clone();
         for pod in listing.items {
             gone.remove(&pod.metadata.uid);
             self.put(pod);

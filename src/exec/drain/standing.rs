@@ -49,7 +49,7 @@ impl Group {
 }
 
 /// One workload, as one node's drain sees it.
-pub struct Survey<'a> {
+pub struct WorkloadView<'a> {
     pub id: &'a WorkloadId,
     pub group: &'a Group,
     pub profile: &'a Profile,
@@ -60,7 +60,7 @@ pub struct Survey<'a> {
     pub is_original: &'a dyn Fn(&Pod) -> bool,
 }
 
-impl Survey<'_> {
+impl WorkloadView<'_> {
     fn is_serving(&self, entry: &Entry) -> bool {
         let has_settled = entry
             .ready_at

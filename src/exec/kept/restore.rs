@@ -16,7 +16,7 @@ use crate::plan::portable::Portable;
 use crate::retry::{self, Progress};
 
 /// Why an object is not back.
-struct Setback {
+struct RestoreError {
     why: String,
     may_pass: bool,
 }
@@ -139,14 +139,14 @@ impl<'a> Restorer<'a> {
         Ok(())
     }
 
-    async fn attempt(&mut self, id: &ObjectId, saved: &Value) -> Result<(), Setback> {
-        let failed = |error: ApiError| Setback {
+    async fn attempt(&mut self, id: &ObjectId, saved: &Value) -> Result<(), RestoreError> {
+        let failed = |error: ApiError| RestoreError {
             why: error.to_string(),
-            may_pass: may_pass(&error, id) || error.is_the_servers(),
+            may_pass: may_pass(&error, id) || error.is_server_error(),
         };
         match self.objects.locate(id).await.map_err(failed)? {
             Some(location) => self.put(&location.path, saved).await.map_err(failed),
-            None => Err(Setback {
+            None => Err(RestoreError {
                 why: format!("the API has no kind {} in {}", id.kind, id.api_version),
                 may_pass: true,
             }),
@@ -170,11 +170,11 @@ impl<'a> Restorer<'a> {
                     self.failed.remove(&id);
                     self.restored.insert(id);
                 }
-                Err(setback) => {
-                    if setback.may_pass {
-                        progress = Progress::Waiting(format!("{id}: {}", setback.why));
+                Err(error) => {
+                    if error.may_pass {
+                        progress = Progress::Waiting(format!("{id}: {}", error.why));
                     }
-                    self.failed.insert(id, setback.why);
+                    self.failed.insert(id, error.why);
                 }
             }
         }

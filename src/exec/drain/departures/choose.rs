@@ -3,7 +3,7 @@
 use super::{Departures, replicated};
 use crate::exec::drain::ledger::Ledger;
 use crate::exec::drain::mirror::Mirror;
-use crate::exec::drain::standing::{SETTLE, Survey};
+use crate::exec::drain::standing::{SETTLE, WorkloadView};
 use crate::facts::resources::{Pod, WorkloadId};
 use crate::kube::ApiError;
 use crate::plan::drain::{Move, Situation, Standing};
@@ -28,7 +28,7 @@ impl Departures<'_> {
         id: &WorkloadId,
         is_in_question: impl Fn(&Pod) -> bool,
     ) -> Standing {
-        let survey = Survey {
+        let workload = WorkloadView {
             id,
             group: mirror.group(id),
             profile: self.plan.profiles.of(id),
@@ -37,7 +37,7 @@ impl Departures<'_> {
             node: &self.plan.node,
             is_original: &|pod| self.residents.contains(&pod.metadata.uid),
         };
-        survey.standing(is_in_question)
+        workload.standing(is_in_question)
     }
 
     fn next_move(
