@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use tokio::time::{sleep, timeout};
 
 use super::context::Context;
-use super::error::StepError;
+use super::error::{StepError, patiently};
 use super::kept::{self, Restorer};
 use super::maintenance;
 use super::manifests::Applier;
@@ -34,10 +34,7 @@ async fn taint_pending(api: &Api, node: &str) {
 }
 
 async fn readiness(api: &Api, new: &[(HostId, String)]) -> Result<Progress, StepError> {
-    let nodes = match api.nodes().await {
-        Err(error) if error.is_transient() => return Ok(Progress::waiting(error)),
-        nodes => nodes?,
-    };
+    let nodes = api.nodes().await?;
     let names = new.iter().map(|(_, name)| name);
     let waiting: Vec<&String> = names
         .filter(|name| !nodes.get(*name).is_some_and(|node| node.is_ready()))
@@ -63,9 +60,18 @@ async fn await_ready(
     };
     context
         .until_stopped(context.wait(*first, StepName::Ready, limit, async || {
-            readiness(&context.api, nodes).await
+            patiently(readiness(&context.api, nodes).await)
         }))
         .await
+}
+
+async fn renewal(api: &Api, lease: &str, before: &str) -> Result<Progress, StepError> {
+    if api.lease_renewal(lease).await?.as_deref() == Some(before) {
+        return Ok(Progress::waiting(format!(
+            "no controller renews the Lease {lease}"
+        )));
+    }
+    Ok(Progress::Done)
 }
 
 /// A Lease that is renewed has a live holder. There is none where its component is disabled.
@@ -73,15 +79,12 @@ async fn await_holder(api: &Api, lease: &str, limit: Duration) -> Result<(), Ste
     let Some(before) = api.lease_renewal(lease).await? else {
         return Ok(());
     };
-    let look = async || match api.lease_renewal(lease).await {
-        Ok(now) if now.as_ref() != Some(&before) => Ok(Progress::Done),
-        Ok(_) => Ok(Progress::waiting(format!(
-            "no controller renews the Lease {lease}"
-        ))),
-        Err(error) if error.is_transient() => Ok(Progress::waiting(error)),
-        Err(error) => Err(StepError::from(error)),
-    };
-    retry::until(limit, look, |_| {}).await?;
+    retry::until(
+        limit,
+        async || patiently(renewal(api, lease, &before).await),
+        |_| {},
+    )
+    .await?;
     sleep(FIRST_WRITE_TIME).await;
     Ok(())
 }

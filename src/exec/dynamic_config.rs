@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::error::StepError;
+use super::error::{StepError, patiently};
 use crate::facts::Chart;
 use crate::k0s::dynamic;
 use crate::kube::{Api, ApiError, Reconciled};
@@ -26,14 +26,12 @@ async fn lay_over(api: &Api, settings: &Value) -> Result<Option<(Value, Value)>,
 }
 
 async fn verdict(api: &Api, stored: &Value) -> Result<Progress, StepError> {
-    match api.reconciliation(stored).await {
-        Ok(Some(Reconciled::Well)) => Ok(Progress::Done),
-        Ok(Some(Reconciled::Badly(why))) => Err(StepError::NotReconciled(why)),
-        Ok(None) => Ok(Progress::waiting(
+    match api.reconciliation(stored).await? {
+        Some(Reconciled::Well) => Ok(Progress::Done),
+        Some(Reconciled::Badly(why)) => Err(StepError::NotReconciled(why)),
+        None => Ok(Progress::waiting(
             "no controller has taken up the new configuration",
         )),
-        Err(error) if error.is_transient() => Ok(Progress::waiting(error)),
-        Err(error) => Err(error.into()),
     }
 }
 
@@ -52,8 +50,12 @@ pub async fn store(
     let (Some((before, mut stored)), Some(patience)) = (changed, patience) else {
         return Ok(());
     };
-    let look = async || verdict(api, &stored).await;
-    let outcome = retry::until(patience, look, |state| context.note(None, state)).await;
+    let outcome = retry::until(
+        patience,
+        async || patiently(verdict(api, &stored).await),
+        |state| context.note(None, state),
+    )
+    .await;
     if let Err(StepError::NotReconciled(_)) = outcome {
         stored["spec"] = before["spec"].clone();
         api.store_cluster_config(&stored).await?;
@@ -108,10 +110,7 @@ impl Follower<'_> {
             "waiting for Helm to roll out the chart {}",
             change.name
         ));
-        let charts = match self.api.charts().await {
-            Err(error) if error.is_transient() => return Ok(Progress::waiting(error)),
-            charts => charts?,
-        };
+        let charts = self.api.charts().await?;
         match charts.get(&change.name) {
             Some(chart) if !has_spec(chart, change) || !chart.has_tried_its_values() => Ok(waiting),
             Some(chart) if !chart.status.error.is_empty() => {
@@ -137,7 +136,7 @@ pub async fn await_chart(context: &Context, change: &ChartChange) -> Result<(), 
     };
     retry::until(
         change.timeout,
-        async || follower.look().await,
+        async || patiently(follower.look().await),
         |state| context.note(None, state),
     )
     .await

@@ -11,7 +11,7 @@ use crate::host::HostError;
 use crate::kube::ApiError;
 use crate::observe::local::LocalError;
 use crate::plan::StepName;
-use crate::retry::GaveUp;
+use crate::retry::{GaveUp, Progress};
 
 /// What a step saw. The task adds the host, and the state that it is left in.
 #[derive(Debug, thiserror::Error)]
@@ -105,5 +105,13 @@ impl StepError {
             journal: Vec::new(),
             state,
         }
+    }
+}
+
+/// For one look of a wait: an API server in trouble holds the wait up, and does not end it.
+pub fn patiently(look: Result<Progress, StepError>) -> Result<Progress, StepError> {
+    match look {
+        Err(StepError::Api(error)) if error.is_server_error() => Ok(Progress::waiting(error)),
+        other => other,
     }
 }

@@ -9,11 +9,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::context::Context;
-use super::error::StepError;
+use super::error::{StepError, patiently};
 use super::probe::{self, Probe, Sign};
 use crate::config::HostId;
 use crate::facts::baseline::{Baseline, Resident};
-use crate::facts::resources::Pod;
+use crate::facts::resources::{Node, Pod};
 use crate::kube::ApiError;
 use crate::plan::{PodCheck, StepName};
 use crate::retry::Progress;
@@ -132,10 +132,7 @@ impl<'a> Proof<'a> {
     }
 
     async fn look(&mut self) -> Result<Progress, StepError> {
-        let sign = match self.signs().await {
-            Err(error) if error.is_server_error() => return Ok(Progress::waiting(error)),
-            sign => sign?,
-        };
+        let sign = self.signs().await?;
         let bad_since = self.bad_since.take().unwrap_or_else(Instant::now);
         match sign {
             Sign::Good => Ok(Progress::Done),
@@ -151,7 +148,9 @@ impl<'a> Proof<'a> {
     async fn run(&mut self, host: HostId, timeout: Duration) -> Result<(), StepError> {
         let context = self.context;
         let result = context
-            .wait(host, StepName::Pods, timeout, async || self.look().await)
+            .wait(host, StepName::Pods, timeout, async || {
+                patiently(self.look().await)
+            })
             .await;
         if result.is_err() {
             probe::delete_all(&context.api, &context.api.pods_on(self.node, None).await?).await?;
@@ -218,18 +217,22 @@ pub async fn take_baseline(
     Ok(())
 }
 
+async fn read_node(
+    context: &Context,
+    name: &str,
+    node: &mut Option<Node>,
+) -> Result<Progress, StepError> {
+    *node = context.api.node(name).await?;
+    Ok(Progress::Done)
+}
+
 /// A Node with no baseline was restarted by a run that checked no pods.
 pub async fn prove(context: &Context, host: HostId, check: &PodCheck) -> Result<(), StepError> {
     let mut node = None;
-    let read = async || match context.api.node(&check.node).await {
-        Err(error) if error.is_server_error() => Ok(Progress::waiting(error)),
-        answer => {
-            node = answer?;
-            Ok(Progress::Done)
-        }
-    };
     context
-        .wait(host, StepName::Pods, check.timeout, read)
+        .wait(host, StepName::Pods, check.timeout, async || {
+            patiently(read_node(context, &check.node, &mut node).await)
+        })
         .await?;
     let Some(mut baseline) = node.as_ref().and_then(Baseline::of) else {
         return Ok(());

@@ -16,7 +16,7 @@ use mirror::Mirror;
 pub use recovery::{are_back, await_workloads};
 
 use super::context::Context;
-use super::error::StepError;
+use super::error::{StepError, patiently};
 use super::probe;
 use crate::config::HostId;
 use crate::facts::{detached, marks};
@@ -35,14 +35,6 @@ pub struct Drains {
 impl Drains {
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock().expect("no holder panics")
-    }
-}
-
-/// An API that is away holds a wait up, and does not end it.
-fn patiently(result: Result<Progress, StepError>) -> Result<Progress, StepError> {
-    match result {
-        Err(StepError::Api(error)) if error.is_transient() => Ok(Progress::waiting(error)),
-        other => other,
     }
 }
 
@@ -93,8 +85,10 @@ pub async fn await_detach(
     node: &str,
     timeout: Duration,
 ) -> Result<(), StepError> {
-    let look = async || patiently(detachment(&context.api, node).await);
-    match context.wait(host, StepName::Drain, timeout, look).await {
+    let waiting = context.wait(host, StepName::Drain, timeout, async || {
+        patiently(detachment(&context.api, node).await)
+    });
+    match waiting.await {
         Err(StepError::GaveUp(late)) => {
             context.warn(
                 Some(host),

@@ -1,10 +1,9 @@
 //! Waiting for the workloads that a drain disturbed to have their pods again.
 
 use super::mirror::Group;
-use super::patiently;
 use crate::config::HostId;
 use crate::exec::context::Context;
-use crate::exec::error::StepError;
+use crate::exec::error::{StepError, patiently};
 use crate::facts::baseline::{Baseline, ReadyCount};
 use crate::facts::resources::WorkloadId;
 use crate::kube::ApiError;
@@ -117,11 +116,10 @@ pub async fn await_workloads(
     wait: &WorkloadWait,
 ) -> Result<(), StepError> {
     let mut workloads = disturbed(context, &wait.node).await?;
-    let looking = async || patiently(look(context, host, wait, &mut workloads).await);
-    match context
-        .wait(host, StepName::Workloads, wait.timeout, looking)
-        .await
-    {
+    let waiting = context.wait(host, StepName::Workloads, wait.timeout, async || {
+        patiently(look(context, host, wait, &mut workloads).await)
+    });
+    match waiting.await {
         Err(StepError::GaveUp(late)) if wait.shortfall == Shortfall::Warns => {
             context.warn(Some(host), late.to_string())
         }

@@ -10,7 +10,6 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::eviction::Answer;
-use super::patiently;
 use crate::config::{DrainStrategy, HostId};
 use crate::exec::context::Context;
 use crate::exec::error::StepError;
@@ -217,7 +216,11 @@ impl Departures<'_> {
 
     /// Where pods go in turn, the timeout is for one of them and not for all.
     async fn round_in_time(&mut self) -> Result<Progress, StepError> {
-        let progress = patiently(self.round().await)?;
+        // Not `patiently`: the API answers 500 for good to the eviction of a pod with two budgets.
+        let progress = match self.round().await {
+            Err(StepError::Api(error)) if error.is_transient() => Progress::waiting(error),
+            progress => progress?,
+        };
         let since = if self.is_safe() {
             self.progress_at
         } else {
