@@ -167,7 +167,7 @@ impl Running<'_> {
                 completion,
             } => maintenance::close(context, hosts, *limit, completion).await?,
             ClusterStep::StoreConfig(config) => {
-                drop(context.api.store_cluster_config(config).await?)
+                dynamic_config::replace(&context.api, config).await?
             }
             ClusterStep::StoreSettings { settings, patience } => {
                 dynamic_config::store(context, settings, *patience).await?

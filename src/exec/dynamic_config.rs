@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::time::Instant;
 
 use super::context::Context;
@@ -13,16 +13,82 @@ use crate::kube::{Api, ApiError, Reconciled};
 use crate::plan::ChartChange;
 use crate::retry::{self, Progress};
 
-/// The configuration as it was and as it is; `None` if nothing had to change.
-async fn lay_over(api: &Api, settings: &Value) -> Result<Option<(Value, Value)>, ApiError> {
+/// The configuration before and after a write.
+struct Edit {
+    before: Value,
+    after: Value,
+}
+
+/// `before` outlives an attempt: a write whose answer was lost is repeated, and conflicts with itself.
+async fn try_edit(
+    api: &Api,
+    change: impl Fn(&Value) -> Value,
+    before: &mut Option<Value>,
+) -> Result<Option<Value>, ApiError> {
     let Some(live) = api.cluster_config().await? else {
         return Ok(None);
     };
-    let wanted = dynamic::overlaid(&live, settings);
-    if wanted == live {
-        return Ok(None);
+    let desired = change(&live);
+    if desired == live {
+        return Ok(Some(live));
     }
-    Ok(Some((live, api.store_cluster_config(&wanted).await?)))
+    *before = Some(live);
+    api.store_cluster_config(&desired).await.map(Some)
+}
+
+/// `None` if nothing had to change.
+async fn edit(api: &Api, change: impl Fn(&Value) -> Value) -> Result<Option<Edit>, ApiError> {
+    let mut before = None;
+    let attempts = retry::CONFLICT.run(
+        async || try_edit(api, &change, &mut before).await,
+        |error| error.is(409).into(),
+    );
+    let after = attempts.await?;
+    Ok(before
+        .zip(after)
+        .map(|(before, after)| Edit { before, after }))
+}
+
+/// `live` without the change from `before` to `after`. What someone has edited since then stays.
+fn reverted(live: &Value, before: &Value, after: &Value) -> Value {
+    if live == after {
+        return before.clone();
+    }
+    let (Value::Object(fields), Value::Object(_)) = (live, after) else {
+        return live.clone();
+    };
+    let mut fields = fields.clone();
+    let keys = [before, after]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flat_map(Map::keys);
+    for key in keys {
+        match reverted(&live[key], &before[key], &after[key]) {
+            Value::Null => fields.remove(key),
+            value => fields.insert(key.clone(), value),
+        };
+    }
+    fields.into()
+}
+
+impl Edit {
+    fn taken_back_from(&self, live: &Value) -> Value {
+        let mut config = live.clone();
+        config["spec"] = reverted(&live["spec"], &self.before["spec"], &self.after["spec"]);
+        config
+    }
+}
+
+/// Stores the operator's own edit, unless someone else's has got in ahead of it.
+pub async fn replace(api: &Api, config: &Value) -> Result<(), ApiError> {
+    match api.store_cluster_config(config).await {
+        Err(conflict) if conflict.is(409) => match api.cluster_config().await? {
+            // The write was repeated, as its answer was lost.
+            Some(live) if live["spec"] == config["spec"] => Ok(()),
+            _ => Err(conflict),
+        },
+        stored => stored.map(drop),
+    }
 }
 
 async fn verdict(api: &Api, stored: &Value) -> Result<Progress, StepError> {
@@ -42,23 +108,23 @@ pub async fn store(
     patience: Option<Duration>,
 ) -> Result<(), StepError> {
     let api = &context.api;
-    let is_conflict =
-        |error: &ApiError| matches!(error, ApiError::Refused { status: 409, .. }).into();
-    let changed = retry::CONFLICT
-        .run(async || lay_over(api, settings).await, is_conflict)
-        .await?;
-    let (Some((before, mut stored)), Some(patience)) = (changed, patience) else {
+    let changed = edit(api, |live| dynamic::overlaid(live, settings)).await?;
+    let (Some(changed), Some(patience)) = (changed, patience) else {
         return Ok(());
     };
     let outcome = retry::until(
         patience,
-        async || patiently(verdict(api, &stored).await),
+        async || patiently(verdict(api, &changed.after).await),
         |state| context.note(None, state),
     )
     .await;
-    if let Err(StepError::NotReconciled(_)) = outcome {
-        stored["spec"] = before["spec"].clone();
-        api.store_cluster_config(&stored).await?;
+    if let Err(StepError::NotReconciled(why)) = &outcome
+        && let Err(source) = edit(api, |live| changed.taken_back_from(live)).await
+    {
+        return Err(StepError::NotTakenBack {
+            why: why.clone(),
+            source,
+        });
     }
     outcome
 }

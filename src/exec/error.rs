@@ -39,6 +39,10 @@ pub enum StepError {
         "k0s refuses the new settings, so the dynamic configuration has its old ones again: {0}"
     )]
     NotReconciled(String),
+    #[error(
+        "k0s refuses the new settings: {why}. They could not be rolled back, and are still in the dynamic configuration: {source}"
+    )]
+    NotTakenBack { why: String, source: ApiError },
     #[error("the chart {name} failed. Helm: {message}")]
     Chart { name: String, message: String },
     #[error("no controller is ready to run the checks")]

@@ -14,6 +14,10 @@ pub struct DynamicConfig {
     revision: usize,
     /// How many lists of the charts come before Helm has ended its try.
     helm_delay: usize,
+    /// Whether a write is stored, and then answered by a gateway that has timed out.
+    loses_answers: bool,
+    /// Whether someone edits another setting while k0s's verdict is awaited.
+    has_rival: bool,
 }
 
 impl DynamicConfig {
@@ -41,12 +45,24 @@ impl DynamicConfig {
         self.spec.as_ref()?;
         let answer = if request.path.contains("/clusterconfigs/") {
             if request.method == "PUT" {
-                self.spec =
-                    Some(serde_json::from_str::<Value>(&request.body).unwrap()["spec"].take());
+                let mut sent: Value = serde_json::from_str(&request.body).unwrap();
+                if sent["metadata"] != self.object()["metadata"] {
+                    return Some((409, json!({"message": "the object has been modified"})));
+                }
+                self.spec = Some(sent["spec"].take());
                 (self.revision, self.helm_delay) = (self.revision + 1, 3);
+                if self.loses_answers {
+                    return Some((504, json!({})));
+                }
             }
             self.object()
         } else if request.path.contains("ClusterConfig") {
+            if self.object().to_string().contains("unwelcome")
+                && std::mem::take(&mut self.has_rival)
+            {
+                self.spec.as_mut()?["scheduler"]["extraArgs"]["theirs"] = "1".into();
+                self.revision += 1;
+            }
             let is_refused = self.object().to_string().contains("unwelcome");
             let reason = if is_refused {
                 "FailedReconciling"
@@ -176,6 +192,32 @@ fn what_k0s_refuses_is_taken_back_and_what_helm_refuses_is_reported() {
         assert!(sim.failure().await.contains("the template says no"));
         sim.settings()["extensions"]["helm"]["charts"] = charts("a: mended");
         assert_eq!(sim.restarted().await, [0; 0]);
+    });
+}
+
+#[test]
+fn a_write_whose_answer_is_lost_is_still_judged_and_taken_back() {
+    block_on(async {
+        let mut sim = Sim::dynamic().await;
+        let before = sim.stored();
+        sim.world().objects.dynamic.loses_answers = true;
+        sim.settings()["scheduler"]["extraArgs"]["v"] = "unwelcome".into();
+        assert!(sim.failure().await.contains("its old ones again: not this"));
+        assert_eq!(sim.stored(), before);
+    });
+}
+
+#[test]
+fn taking_settings_back_spares_an_edit_that_someone_made_meanwhile() {
+    block_on(async {
+        let mut sim = Sim::dynamic().await;
+        sim.world().objects.dynamic.has_rival = true;
+        sim.settings()["scheduler"]["extraArgs"]["v"] = "unwelcome".into();
+        assert!(sim.failure().await.contains("its old ones again: not this"));
+        assert_eq!(
+            sim.stored()["scheduler"]["extraArgs"],
+            json!({"v": "3", "theirs": "1"})
+        );
     });
 }
 
