@@ -18,6 +18,15 @@ struct Applied {
     uid: String,
 }
 
+/// What became of an object that was to be pruned.
+enum Pruned {
+    Gone,
+    /// Another object has taken its name since the plan.
+    Replaced,
+    /// It has been annotated orphan since the plan.
+    Orphaned,
+}
+
 /// The manifest steps of one phase.
 pub struct Applier<'a> {
     context: &'a Context,
@@ -145,31 +154,30 @@ impl<'a> Applier<'a> {
         Ok(())
     }
 
-    /// Returns whether the object is gone. It stays if it has been annotated orphan since the plan.
     async fn delete(
         &self,
         id: &ObjectId,
         planned_uid: &str,
         orphans: &mut [Value],
-    ) -> Result<bool, ApiError> {
+    ) -> Result<Pruned, ApiError> {
         let api = &self.context.api;
         let Some(location) = self.objects.locate(id).await? else {
-            return Ok(true);
+            return Ok(Pruned::Gone);
         };
         let Some(live) = api.get::<Value>(&location.path).await? else {
-            return Ok(true);
+            return Ok(Pruned::Gone);
         };
         if uid(&live) != planned_uid {
-            return Ok(true);
+            return Ok(Pruned::Replaced);
         }
         if is_orphan(&live) {
-            return Ok(false);
+            return Ok(Pruned::Orphaned);
         }
         for orphan in orphans.iter_mut().filter(|orphan| owns(&live, orphan)) {
             self.detach(orphan, &live).await?;
         }
         api.delete(&location.path, Some(planned_uid)).await?;
-        Ok(true)
+        Ok(Pruned::Gone)
     }
 
     pub async fn prune(&mut self, objects: &[(ObjectId, String)]) -> Result<(), StepError> {
@@ -177,13 +185,16 @@ impl<'a> Applier<'a> {
         let mut orphans = self.objects.orphans().await?;
         for (id, planned_uid) in objects {
             self.context.may_proceed().await?;
-            if self.delete(id, planned_uid, &mut orphans).await? {
+            let pruned = self.delete(id, planned_uid, &mut orphans).await?;
+            if !matches!(pruned, Pruned::Orphaned) {
                 self.inventory.retain(|listed, _| listed.key() != id.key());
-                self.context.note(None, format!("deleted {id}"));
-            } else {
-                self.context
-                    .note(None, format!("kept {id}, which has been annotated orphan"));
             }
+            let note = match pruned {
+                Pruned::Gone => format!("deleted {id}"),
+                Pruned::Replaced => format!("kept {id}, which someone else has created anew"),
+                Pruned::Orphaned => format!("kept {id}, which has been annotated orphan"),
+            };
+            self.context.note(None, note);
         }
         Ok(())
     }

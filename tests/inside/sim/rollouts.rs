@@ -432,6 +432,23 @@ fn pruning_spares_a_file_that_the_host_had_before() {
 }
 
 #[test]
+fn an_object_that_is_replaced_before_its_pruning_is_not_said_to_be_deleted() {
+    block_on(async {
+        let mut sim = Sim::running(1, 1).await;
+        sim.manifests = vec![super::config_map("old", "v")];
+        sim.converge().await;
+        (sim.manifests, sim.intent.prune) = (Vec::new(), true);
+        sim.set_env([1], "A", "1");
+        let replace =
+            || sim.world().objects.maps.get_mut("old").unwrap()["metadata"]["uid"] = "other".into();
+        tokio::join!(sim.converge(), after_first_start(&sim, replace));
+        let events = json!(sim.json_events()).to_string();
+        assert!(events.contains("kept ConfigMap default/old"));
+        assert!(sim.world().objects.maps.contains_key("old"));
+    });
+}
+
+#[test]
 fn a_busy_api_server_delays_a_rollout_and_does_not_end_it() {
     let cases: [&[(&str, Hiccup)]; 5] = [
         &[("PATCH /api/v1/nodes", Hiccup::Stall)],
