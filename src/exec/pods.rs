@@ -145,6 +145,11 @@ impl<'a> Proof<'a> {
         }
     }
 
+    async fn delete_probes(&self) -> Result<(), ApiError> {
+        let api = &self.context.api;
+        probe::delete_all(api, &api.pods_on(self.node, None).await?).await
+    }
+
     async fn run(&mut self, host: HostId, timeout: Duration) -> Result<(), StepError> {
         let context = self.context;
         let result = context
@@ -152,8 +157,10 @@ impl<'a> Proof<'a> {
                 patiently(self.look().await)
             })
             .await;
-        if result.is_err() {
-            probe::delete_all(&context.api, &context.api.pods_on(self.node, None).await?).await?;
+        if result.is_err()
+            && let Err(error) = self.delete_probes().await
+        {
+            context.warn(Some(host), format!("its probe pod may be left: {error}"));
         }
         if let Some(why) = &self.probe.obstacle {
             context.warn(

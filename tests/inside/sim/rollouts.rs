@@ -472,6 +472,18 @@ fn a_busy_api_server_delays_a_rollout_and_does_not_end_it() {
 }
 
 #[test]
+fn a_probe_that_cannot_be_deleted_does_not_hide_why_it_failed() {
+    block_on(async {
+        let mut sim = Sim::running(1, 2).await;
+        sim.set_env([1], "NO_PODS", "1");
+        let forbid = || sim.world().hiccups = vec![("DELETE", Hiccup::Status(403))];
+        let (error, ()) = tokio::join!(sim.failure(), after_first_start(&sim, forbid));
+        assert!(error.contains("Failed to create pod sandbox"), "{error}");
+        assert!(sim.world().hiccups.is_empty());
+    });
+}
+
+#[test]
 fn drain_settings_have_their_effect() {
     block_on(async {
         let mut sim = Sim::running(1, 2).await;
