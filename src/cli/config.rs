@@ -59,7 +59,7 @@ fn run_editor(path: &Path) -> Result<(), Error> {
     if status.success() {
         Ok(())
     } else {
-        Err(Error::usage("the editor failed; nothing was changed"))
+        Err(Error::failed("the editor failed; nothing was changed"))
     }
 }
 
@@ -72,7 +72,7 @@ async fn store(
 ) -> Result<&'static str, Error> {
     let driver = &session.driver;
     let text = std::fs::read_to_string(path).map_err(Error::io(path.display()))?;
-    let edited = tree::value(&text).ok_or_else(|| Error::usage("the result is not valid YAML"))?;
+    let edited = tree::value(&text).ok_or_else(|| Error::failed("the result is not valid YAML"))?;
     let comparison = observe::config_edit(driver.api(), current, &edited).await;
     let request = Request {
         command: Change::EditConfig(ConfigEdit {

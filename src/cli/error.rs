@@ -27,6 +27,9 @@ pub enum Error {
     /// The command cannot do what it was asked in the way it was asked.
     #[error("{0}")]
     Usage(String),
+    /// It was asked in the right way, and did not get through.
+    #[error("{0}")]
+    Failed(String),
 }
 
 impl Error {
@@ -39,6 +42,10 @@ impl Error {
 
     pub fn usage(message: impl Into<String>) -> Self {
         Self::Usage(message.into())
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::Failed(message.into())
     }
 
     pub fn explain(&self) -> String {

@@ -56,7 +56,7 @@ async fn confirm(session: &Session, plan: &Plan, verb: &str) -> Result<(), Error
         Some(None) => Err(Error::usage(
             "there is no terminal to ask on; --force goes ahead without asking",
         )),
-        Some(Some(false)) | None => Err(Error::usage("not confirmed; no host was changed")),
+        Some(Some(false)) | None => Err(Error::failed("not confirmed; no host was changed")),
     }
 }
 

@@ -32,7 +32,7 @@ pub async fn run(args: &Args) -> Result<(), Error> {
             .find(|release| args.pre || release["prerelease"] == false)
             .and_then(|release| release["tag_name"].as_str());
         report::out(
-            newest.ok_or_else(|| Error::usage(format!("{K0SCTL_RELEASES} lists no release")))?,
+            newest.ok_or_else(|| Error::failed(format!("{K0SCTL_RELEASES} lists no release")))?,
         );
     } else {
         report::out(concat!("version: v", env!("CARGO_PKG_VERSION")));
