@@ -128,7 +128,11 @@ pub async fn converge(args: Args, intent: Intent, global: &Global) -> Result<(),
             .driver
             .run(&request, invocation.approval(), &session::holder())
             .await?;
-        invocation.args.new_cluster.write_kubeconfig(session).await
+        invocation
+            .args
+            .new_cluster
+            .write_kubeconfig(&session.driver)
+            .await
     })
     .await
 }

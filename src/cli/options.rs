@@ -6,10 +6,10 @@ use std::time::Duration;
 use clap::builder::FalseyValueParser;
 
 use super::kubeconfig::file::Current;
-use super::session::Session;
 use super::{Error, kubeconfig};
 use crate::config::select::Selector;
 use crate::config::{self, Cluster, Context, PreflightCheck, Taint, source};
+use crate::exec::Driver;
 use crate::k0s::Version;
 use crate::plan::{Intent, Prunable};
 use crate::report::{self, Mode};
@@ -248,7 +248,8 @@ impl NewCluster {
         Ok(())
     }
 
-    pub async fn write_kubeconfig(&self, session: &Session) -> Result<(), Error> {
+    /// For after the run, so its error never says that nothing was changed.
+    pub async fn write_kubeconfig(&self, driver: &Driver) -> Result<(), Error> {
         let Some(path) = &self.kubeconfig_out else {
             return Ok(());
         };
@@ -257,7 +258,39 @@ impl NewCluster {
             user: self.kubeconfig_user.clone(),
             cluster: self.kubeconfig_cluster.clone(),
         };
-        let config = kubeconfig::fetch(&session.driver, &names).await?;
-        kubeconfig::file::write(path, &config, Current::Switch).map(drop)
+        let written = match kubeconfig::fetch(driver, &names).await {
+            Ok(config) => kubeconfig::file::write(path, &config, Current::Switch).map(drop),
+            Err(error) => Err(error),
+        };
+        written.map_err(|error| {
+            Error::failed(format!(
+                "the run is complete, but {} was not written: {error}\n`muster kubeconfig --merge` writes it.",
+                path.display()
+            ))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::inside::sim::{Sim, block_on};
+
+    #[test]
+    fn a_kubeconfig_that_is_not_written_does_not_deny_the_run() {
+        block_on(async {
+            let sim = Sim::new(0, &["controller"]);
+            let new_cluster = NewCluster {
+                kubeconfig_out: Some(sim.kept_file()),
+                ..NewCluster::default()
+            };
+            let driver = sim.driver(std::sync::Arc::new(|_| {}));
+            let error = new_cluster.write_kubeconfig(&driver).await.unwrap_err();
+            let text = error.explain();
+            assert!(
+                text.contains("the run is complete") && !text.contains("was changed"),
+                "{text}"
+            );
+        });
     }
 }

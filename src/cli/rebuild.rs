@@ -61,7 +61,7 @@ impl Args {
         )
         .await?;
         std::fs::remove_file(&kept_file).map_err(Error::io(kept_file.display()))?;
-        self.new_cluster.write_kubeconfig(session).await
+        self.new_cluster.write_kubeconfig(&session.driver).await
     }
 }
 

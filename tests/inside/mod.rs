@@ -5,5 +5,5 @@ mod effects;
 mod layout;
 mod planner;
 mod released;
-mod sim;
+pub mod sim;
 pub mod testing;
