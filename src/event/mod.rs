@@ -2,6 +2,7 @@
 
 mod failure;
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -22,6 +23,12 @@ pub enum Outcome {
     #[serde(rename = "undone")]
     RolledBack,
     Failed,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// A host's action, once it has ended.

@@ -176,7 +176,7 @@ impl Record {
     pub fn of_host(result: &HostResult) -> Self {
         Self::Host {
             name: Named::of(&result.host),
-            outcome: word(result.outcome),
+            outcome: result.outcome.to_string(),
         }
     }
 

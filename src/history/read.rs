@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Ending, FORMAT, Group, Line, Named, Origin, Record};
+use crate::event::Outcome;
 
 /// What one controller has.
 #[derive(Default)]
@@ -82,7 +83,9 @@ impl Run {
                 self.outcome = ending;
                 self.errors = errors;
                 for entry in &mut self.hosts {
-                    entry.outcome.get_or_insert_with(|| "untouched".to_owned());
+                    entry
+                        .outcome
+                        .get_or_insert_with(|| Outcome::Untouched.to_string());
                 }
             }
         }

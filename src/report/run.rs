@@ -69,15 +69,6 @@ fn duration(result: &HostResult) -> String {
     text::duration(Duration::from_secs_f64(result.seconds))
 }
 
-fn word(outcome: Outcome) -> &'static str {
-    match outcome {
-        Outcome::Done => "done",
-        Outcome::Untouched => "untouched",
-        Outcome::RolledBack => "undone",
-        Outcome::Failed => "failed",
-    }
-}
-
 /// The event as one line of progress.
 fn line(event: &Event) -> Option<String> {
     Some(match event {
@@ -95,7 +86,7 @@ fn line(event: &Event) -> Option<String> {
                 "{}: {} {} after {}",
                 result.host,
                 result.action,
-                word(result.outcome),
+                result.outcome,
                 duration(result)
             )
         }
@@ -140,7 +131,7 @@ fn summary(finished: &[HostResult], elapsed: Duration) -> String {
         [
             one.host.to_string(),
             one.action.to_string(),
-            word(one.outcome).to_owned(),
+            one.outcome.to_string(),
             duration(one),
         ]
     });
