@@ -9,8 +9,9 @@ use crate::event::RunError;
 use crate::exec::Driver;
 use crate::facts::Execution;
 use crate::history::{Group, Named, Record};
-use crate::host::{HostError, Op, answer};
-use crate::report::{self, execution, execution::Answer};
+use crate::host::{HostError, Machine, Op, answer};
+use crate::report;
+use crate::report::execution::{self, Answer, NoResult};
 use crate::text::some_of;
 
 #[derive(clap::Args)]
@@ -36,29 +37,31 @@ fn script(words: &[String]) -> Result<String, Error> {
     }
 }
 
-/// A command that is given up is ended on the host.
-async fn execute(driver: &Driver, host: &Host, command: &str) -> Result<Execution, String> {
+/// Ends the command on the host. Returns `why`, and with it whether that failed.
+async fn give_up(machine: &dyn Machine, why: impl std::fmt::Display) -> String {
+    match machine.cancel().await {
+        Ok(()) => why.to_string(),
+        Err(error) => format!("{why}, and the command may still be running: {error}"),
+    }
+}
+
+async fn execute(driver: &Driver, host: &Host, command: &str) -> Result<Execution, NoResult> {
     if driver.stop().is_requested() {
-        return Err("not begun, as the run was stopped".to_owned());
+        return Err(NoResult::NotBegun);
     }
     let machine = driver.machine(host.id);
     let op = Op::Exec {
         command: command.to_owned(),
         environment: host.environment.clone(),
     };
-    let why = match driver.stop().unless_requested(machine.run(&op)).await {
-        Some(Ok(output)) => {
-            return answer::execution(&output).ok_or_else(|| HostError::CutShort.to_string());
+    match driver.stop().unless_requested(machine.run(&op)).await {
+        Some(Ok(output)) => answer::execution(&output)
+            .ok_or_else(|| NoResult::Failed(HostError::CutShort.to_string())),
+        Some(Err(error @ HostError::TimedOut { .. })) => {
+            Err(NoResult::Failed(give_up(machine, error).await))
         }
-        Some(Err(error @ HostError::TimedOut { .. })) => error.to_string(),
-        Some(Err(error)) => return Err(error.to_string()),
-        None => "the run was stopped".to_owned(),
-    };
-    match machine.cancel().await {
-        Ok(()) => Err(why),
-        Err(error) => Err(format!(
-            "{why}, and the command may still be running: {error}"
-        )),
+        Some(Err(error)) => Err(NoResult::Failed(error.to_string())),
+        None => Err(NoResult::Stopped(give_up(machine, RunError::Stopped).await)),
     }
 }
 
@@ -69,14 +72,9 @@ async fn ask(driver: &Driver, host: &Host, command: &str) -> (HostId, Answer) {
         Err(_) => driver.name(host.id),
     };
     let answer = Answer { host: name, result };
-    let outcome = if answer.has_succeeded() {
-        "done"
-    } else {
-        "failed"
-    };
     driver.record(Record::Host {
         name: Named::of(&answer.host),
-        outcome: outcome.to_owned(),
+        outcome: answer.outcome().to_string(),
     });
     (host.id, answer)
 }
@@ -107,7 +105,7 @@ async fn run_on(
         TextOrJson::Text => execution::text(&answers),
         TextOrJson::Json => format!("{:#}", execution::json(&answers)),
     });
-    execution::failure(&answers).map_or(Ok(()), |message| Err(RunError::Incomplete(message)))
+    execution::failure(&answers).map_or(Ok(()), Err)
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {

@@ -99,6 +99,9 @@ pub enum RunError {
     /// A command that makes no plan has not got through on every host.
     #[error("{0}")]
     Incomplete(String),
+    /// The same, only because it was stopped.
+    #[error("{0}")]
+    Interrupted(String),
     #[error("the run was stopped")]
     Stopped,
 }

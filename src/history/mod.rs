@@ -184,6 +184,7 @@ impl Record {
         let (ending, errors) = match error {
             None => (Ending::Succeeded, Vec::new()),
             Some(RunError::Stopped) => (Ending::Stopped, Vec::new()),
+            Some(RunError::Interrupted(how_far)) => (Ending::Stopped, vec![how_far.clone()]),
             Some(RunError::Failed(failures)) => {
                 let was_stopped = failures.iter().all(|one| one.kind == FailureKind::Stopped);
                 let ending = if was_stopped {

@@ -140,7 +140,7 @@ pub fn text(error: &RunError) -> String {
             return each_labelled(&failures.iter().map(describe).collect::<Vec<String>>());
         }
         RunError::Stopped => return labelled("the run was stopped before it changed anything"),
-        RunError::Incomplete(problems) => {
+        RunError::Incomplete(problems) | RunError::Interrupted(problems) => {
             return each_labelled(&Vec::from_iter(problems.lines().map(str::to_owned)));
         }
         RunError::Blocked(work) => (
@@ -193,7 +193,10 @@ pub fn json(error: &RunError) -> Vec<Value> {
             .iter()
             .map(|reason| json!({"message": reason}))
             .collect(),
-        RunError::Locked { .. } | RunError::Incomplete(_) | RunError::Stopped => {
+        RunError::Locked { .. }
+        | RunError::Incomplete(_)
+        | RunError::Interrupted(_)
+        | RunError::Stopped => {
             vec![json!({"message": error.to_string()})]
         }
     }
