@@ -18,6 +18,23 @@ const KEPT: usize = 20;
 
 static FILE: OnceLock<(PathBuf, std::fs::File)> = OnceLock::new();
 
+fn line(level: Level, message: &str) -> String {
+    let time = humantime::format_rfc3339_millis(SystemTime::now());
+    format!("{time} {level:5} {message}\n")
+}
+
+/// A log that cannot be written does not stop a run.
+fn record(level: Level, scrubbed: &str) {
+    if let Some((_, file)) = FILE.get() {
+        let _ = (&*file).write_all(line(level, scrubbed).as_bytes());
+    }
+}
+
+/// For a warning that is shown in some other way.
+pub(super) fn warning(message: &str) {
+    record(Level::WARN, &crate::secret::scrub(message));
+}
+
 struct Log {
     debug: bool,
 }
@@ -39,17 +56,10 @@ impl<S: Subscriber> Layer<S> for Log {
             },
         );
         let message = crate::secret::scrub(&message);
-        let line = format!(
-            "{} {level:5} {message}\n",
-            humantime::format_rfc3339_millis(SystemTime::now())
-        );
-        if let Some((_, file)) = FILE.get() {
-            // A log that cannot be written does not stop a run.
-            let _ = (&*file).write_all(line.as_bytes());
-        }
+        record(level, &message);
         match level {
-            Level::WARN => super::warning(message),
-            Level::DEBUG if self.debug => super::err(line),
+            Level::WARN => super::print_warning(message),
+            Level::DEBUG if self.debug => super::err(line(level, &message)),
             _ => {}
         }
     }
@@ -91,4 +101,22 @@ pub fn open_file() {
 
 pub fn path() -> Option<&'static PathBuf> {
     FILE.get().map(|(path, _)| path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::{Mode, Reporter};
+
+    #[test]
+    fn a_runs_warnings_are_in_the_log() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        FILE.get_or_init(|| (file.path().to_owned(), file.reopen().unwrap()));
+        Reporter::new(Mode::JsonSummary).events()(crate::event::Event::Warning {
+            host: None,
+            message: "a test of the log".to_owned(),
+        });
+        let log = std::fs::read_to_string(file.path()).unwrap();
+        assert_eq!(log.matches("WARN  a test of the log\n").count(), 1, "{log}");
+    }
 }

@@ -56,7 +56,13 @@ pub fn err(text: impl std::fmt::Display) {
     );
 }
 
+/// Prints a warning, and keeps it in the debug log.
 pub fn warning(message: impl std::fmt::Display) {
+    log::warning(&message.to_string());
+    print_warning(message);
+}
+
+fn print_warning(message: impl std::fmt::Display) {
     err(format!(
         "{} {message}",
         style("warning:").yellow().bold().for_stderr()

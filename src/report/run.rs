@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::live::Live;
 use super::plan::{self, Detail};
-use super::{err, is_dumb, layout, out, prose, warning};
+use super::{err, is_dumb, layout, log, out, print_warning, prose};
 use crate::config::HostName;
 use crate::event::{Event, Events, Heading, HostResult, Outcome};
 use crate::plan::{FORMAT_VERSION, PhaseName, Plan};
@@ -95,6 +95,14 @@ fn line(event: &Event) -> Option<String> {
             return None;
         }
     })
+}
+
+fn warnings(event: &Event) -> Vec<String> {
+    match event {
+        Event::Warning { host, message } => vec![about(host.as_ref(), message)],
+        Event::Plan { plan } => plan.notes.warnings.lines(),
+        _ => Vec::new(),
+    }
 }
 
 /// Whether its line is of no use once the moment has passed, so that the live display may replace it.
@@ -190,7 +198,7 @@ impl Reporter {
         ) != text
         {
             for line in plan.notes.warnings.lines() {
-                warning(line);
+                print_warning(line);
             }
             prose(text);
         }
@@ -239,6 +247,9 @@ impl Reporter {
         if let Some(line) = &line {
             tracing::info!("{line}");
         }
+        for warning in warnings(event) {
+            log::warning(&warning);
+        }
         if let Event::Host(result) = event {
             self.finished
                 .lock()
@@ -254,10 +265,14 @@ impl Reporter {
                     out(json);
                 }
             }
-            (_, Event::Warning { host, message }, _) => warning(about(host.as_ref(), message)),
+            (_, Event::Warning { host, message }, _) => {
+                print_warning(about(host.as_ref(), message))
+            }
             (Mode::Text(detail), Event::Plan { plan }, _) => self.print_plan(plan, detail),
             (Mode::Progress, Event::Plan { plan }, _) => {
-                plan.notes.warnings.lines().into_iter().for_each(warning)
+                for warning in plan.notes.warnings.lines() {
+                    print_warning(warning);
+                }
             }
             (Mode::Text(_) | Mode::Progress, _, Some(line)) => self.print_progress(event, line),
             _ => {}
