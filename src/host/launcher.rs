@@ -115,7 +115,9 @@ impl Launcher {
         match timeout(START_TIMEOUT, session.has_started(input)).await {
             Ok(true) => Ok(Launch::Started(session)),
             Ok(false) => {
-                let exit = session.exit.await?;
+                let exit = timeout(START_TIMEOUT, session.exit)
+                    .await
+                    .map_err(HostError::dropped)??;
                 Ok(Launch::Refused(exit.status, complaint(&exit)))
             }
             Err(_) => Err(HostError::TimedOut {

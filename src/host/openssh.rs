@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use futures::TryFutureExt;
 use tokio::process::Command;
 use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::timeout;
 
 use super::HostError;
 use super::ssh::settings;
@@ -85,6 +86,13 @@ impl OpenSsh {
         }
     }
 
+    async fn try_login(&self, arguments: &[String]) -> Result<Exit, HostError> {
+        let exit = self.start(arguments, "true")?.exit;
+        timeout(settings::PATIENCE, exit)
+            .await
+            .map_err(|_| settings::too_slow("the login"))?
+    }
+
     async fn log_in(&self) -> Result<Vec<String>, HostError> {
         let mut arguments = settings::arguments(&self.login, self.config_path.as_deref());
         let mut options = vec![
@@ -130,10 +138,10 @@ impl OpenSsh {
             .get("proxyjump")
             .or(settings.get("proxycommand"))
             .is_some();
-        let exit = match self.start(&arguments, "true")?.exit.await {
+        let exit = match self.try_login(&arguments).await {
             // A connection that is to persist throws away what its proxy says.
             Err(HostError::Dropped(_)) if has_proxy && arguments != alone => {
-                self.start(&alone, "true")?.exit.await?
+                self.try_login(&alone).await?
             }
             exit => exit?,
         };

@@ -2,8 +2,13 @@
 
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use tokio::process::Command;
+use tokio::time::timeout;
+
+/// The run may be holding the lock meanwhile.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A directory's commit.
 pub struct Commit {
@@ -26,10 +31,11 @@ fn parse(status: &str) -> Option<Commit> {
     })
 }
 
-/// `None` outside a repository, or without git.
+/// `None` outside a repository, without git, or if git is too slow.
 pub async fn commit(directory: &Path) -> Option<Commit> {
     let mut git = Command::new("git");
     git.arg("-C").arg(directory).stdin(Stdio::null());
     git.args("--no-optional-locks status --porcelain=v2 --branch -z -uall .".split(' '));
-    parse(&String::from_utf8_lossy(&git.output().await.ok()?.stdout))
+    let output = timeout(PATIENCE, git.kill_on_drop(true).output()).await;
+    parse(&String::from_utf8_lossy(&output.ok()?.ok()?.stdout))
 }

@@ -4,11 +4,22 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::NamedTempFile;
+use tokio::time::timeout;
 
 use crate::config::{Login, expand_home};
 use crate::host::HostError;
+
+/// How long `ssh` may take to read its settings or to log in. A `Match exec` or a proxy may be
+/// waiting for the operator to sign on.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+pub fn too_slow(what: &str) -> HostError {
+    let after = crate::text::duration(PATIENCE);
+    HostError::Unreachable(format!("{what} did not finish in {after}"))
+}
 
 /// The ssh_config settings in force for one hop, by lower-case name.
 pub struct Settings {
@@ -78,8 +89,10 @@ impl Settings {
         ssh.args(["-G", "-T"])
             .args(arguments)
             .args(["--", &login.address])
-            .stdin(std::process::Stdio::null());
-        let listing = match ssh.output().await {
+            .stdin(std::process::Stdio::null())
+            .kill_on_drop(true);
+        let output = timeout(PATIENCE, ssh.output()).await;
+        let listing = match output.map_err(|_| too_slow("ssh -G"))? {
             Ok(output) if output.status.success() => {
                 String::from_utf8_lossy(&output.stdout).into_owned()
             }
