@@ -139,7 +139,9 @@ async fn status(session: &Session, format: Option<String>) -> Result<(), Error> 
         paths: InstallPaths::of(controller),
         arguments,
     };
-    match host::persist(session.driver.machine(controller.id), &op).await {
+    let asking = host::persist(session.driver.machine(controller.id), &op);
+    let answer = session.driver.stop().unless_requested(asking).await;
+    match answer.ok_or(RunError::Stopped)? {
         Ok(events) if events.is_empty() => report::out("No recent events."),
         Ok(events) => report::out(secret::scrub(&String::from_utf8_lossy(&events))),
         Err(error) => return Err(RunError::refused(format!("{}: {error}", controller.name)).into()),

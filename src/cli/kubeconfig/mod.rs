@@ -57,15 +57,16 @@ async fn find_issuer(driver: &Driver) -> Result<Issuer<'_>, RunError> {
     let mut reasons = Vec::new();
     let mut stopped = None;
     for host in driver.cluster.serving_controllers() {
-        let facts =
-            match observe::host(driver.machine(host.id), &InstallPaths::of(host), Vec::new()).await
-            {
-                Ok(facts) => facts,
-                Err(error) => {
-                    reasons.push(format!("{}: {error}", host.name));
-                    continue;
-                }
-            };
+        let paths = InstallPaths::of(host);
+        let observing = observe::host(driver.machine(host.id), &paths, Vec::new());
+        let observed = driver.stop().unless_requested(observing).await;
+        let facts = match observed.ok_or(RunError::Stopped)? {
+            Ok(facts) => facts,
+            Err(error) => {
+                reasons.push(format!("{}: {error}", host.name));
+                continue;
+            }
+        };
         match facts.api_endpoint() {
             Some(admin) if facts.process.is_some() => return Ok(Issuer { host, facts, admin }),
             Some(admin) => stopped = stopped.or(Some(Issuer { host, facts, admin })),
