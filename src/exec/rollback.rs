@@ -22,15 +22,25 @@ impl Running<'_> {
     }
 
     /// A host that is at work and cannot be drained is not restarted: that would do what the checks
-    /// are there to prevent. One that is down cannot stop its pods, and has nothing to lose.
+    /// are there to prevent. One that is down cannot stop its pods, and is restarted in any case.
     async fn take_out_of_service(&mut self, health: Option<&HealthCheck>) -> Result<(), StepError> {
-        if self.is_back_in_service()
-            && let Some(check) = health
-            && !health::is_down(self.context, self.host, check).await
-        {
-            self.run_all(&self.task.rollback_steps.before).await?;
+        let Some(check) = health else { return Ok(()) };
+        if !self.is_back_in_service() {
+            return Ok(());
         }
-        Ok(())
+        let steps = &self.task.rollback_steps;
+        if !health::is_down(self.context, self.host, check).await {
+            return self.run_all(&steps.before).await;
+        }
+        match self.run_all(&steps.before_if_down).await {
+            Err(StepError::GaveUp(late)) => {
+                let warning =
+                    format!("it is rolled back although the API may stop meanwhile: {late}");
+                self.context.warn(Some(self.host), warning);
+                Ok(())
+            }
+            other => other,
+        }
     }
 
     async fn restore_files(&mut self, health: Option<&HealthCheck>) -> HostState {

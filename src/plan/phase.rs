@@ -96,6 +96,9 @@ pub enum Rollback {
 pub struct RollbackSteps {
     /// Take the host out of service again, if it is back in.
     pub before: Vec<Step>,
+    /// In place of `before` on a host that is down, whose etcd member may vote all the same. They
+    /// only delay the rollback: a change that stayed open would keep later runs from mending the rest.
+    pub before_if_down: Vec<Step>,
     /// Tried before k0s restarts on its previous files. They may fail, as its API may be down.
     pub attempts: Vec<Step>,
     /// Have to pass once k0s is healthy on its previous files.

@@ -89,6 +89,7 @@ impl Draft<'_> {
             proof,
             RollbackSteps {
                 before,
+                before_if_down: self.gate_if_down(draft.host),
                 ..RollbackSteps::default()
             },
         )

@@ -158,6 +158,15 @@ impl Draft<'_> {
         steps
     }
 
+    /// It holds only a controller that the quorum still rests on.
+    pub(super) fn gate_if_down(&self, host: &Host) -> Vec<Step> {
+        if host.role.is_controller() {
+            self.between_gates(Vec::new(), Disruption::Recover)
+        } else {
+            Vec::new()
+        }
+    }
+
     fn rollback_steps(&self, draft: &HostDraft, target: &Target) -> RollbackSteps {
         let host = draft.host;
         let mut before = Vec::from_iter(target.revert_node());
@@ -174,6 +183,7 @@ impl Draft<'_> {
         after.extend(self.await_workloads(draft, Shortfall::Warns));
         RollbackSteps {
             before: self.gated(draft, before),
+            before_if_down: self.gate_if_down(host),
             attempts: Vec::from_iter(self.withdraw_profile(draft)),
             proof: Vec::from_iter(
                 self.checked_node(draft)

@@ -207,7 +207,9 @@ impl World {
         } else {
             host.auto_restarts
         };
-        let components = if host.is_up() {
+        let components = if host.has_lost_scheduler {
+            "kube-apiserver.pid 0\nkube-controller-manager.pid 0\n"
+        } else if host.is_up() {
             "kube-apiserver.pid 0\nkube-scheduler.pid 0\nkube-controller-manager.pid 0\nkubelet.pid 0\n"
         } else {
             ""

@@ -72,6 +72,8 @@ pub struct Host {
     pub auto_restarts: u64,
     /// When a hook's `sleep` ends.
     pub sleeps_until: Option<Instant>,
+    /// Until k0s starts again. Its etcd member and its API server work on.
+    pub has_lost_scheduler: bool,
     pub has_cgroup_v1: bool,
     /// The ports that another program listens on.
     pub taken_ports: Vec<u16>,

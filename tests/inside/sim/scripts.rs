@@ -120,6 +120,7 @@ impl World {
             is_first,
         });
         self.hosts[i].auto_restarts = 0;
+        self.hosts[i].has_lost_scheduler = false;
         self.starts.push(i);
         self.forget_probes(i);
         if self.members.contains(&i) {

@@ -241,3 +241,24 @@ fn a_canary_that_dies_during_the_soak_is_rolled_back_with_no_drain() {
         assert_eq!(sim.take_starts(), [1, 1]);
     });
 }
+
+#[test]
+fn a_controller_that_is_down_but_votes_waits_for_the_quorum_though_not_for_ever() {
+    for (other_is_away, starts) in [(50, [1, 2, 1]), (600, [1, 1, 2])] {
+        block_on(async {
+            let mut sim = Sim::running(3, 0).await;
+            sim.spec["options"]["rollout"] = json!({"soak": "10m", "healthTimeout": "15s"});
+            sim.set_env(0..3, "A", "1");
+            let trouble = async {
+                sleep(Duration::from_secs(100)).await;
+                sim.world().hosts[1].has_lost_scheduler = true;
+                sim.world().stop(2);
+                sleep(Duration::from_secs(other_is_away)).await;
+                sim.world().start(2);
+            };
+            let (error, ()) = tokio::join!(sim.failure(), trouble);
+            assert!(error.contains("and is healthy"), "{error}");
+            assert_eq!(sim.take_starts(), starts);
+        });
+    }
+}
