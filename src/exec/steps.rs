@@ -193,13 +193,16 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         Step::AwaitDetach { node, timeout } => {
             drain::await_detach(context, host, node, *timeout).await?
         }
-        Step::Taint { taint, .. } if running.keeps_pods && taint.evicts() => {
+        Step::Taint {
+            unless_pods_stay: true,
+            ..
+        } if running.keeps_pods => {
             context.note(
                 Some(host),
                 "it is not tainted, as that would evict the pods that stay",
             );
         }
-        Step::Taint { node, taint } => {
+        Step::Taint { node, taint, .. } => {
             context
                 .api
                 .edit_node(node, |node| marks::taint(node, taint))

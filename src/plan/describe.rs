@@ -133,7 +133,18 @@ impl fmt::Display for Step {
                 duration(wait.timeout),
                 wait.node
             ),
-            Self::Taint { node, taint } => write!(f, "taint {node} with {}", taint.id()),
+            Self::Taint {
+                node,
+                taint,
+                unless_pods_stay,
+            } => {
+                let proviso = if *unless_pods_stay {
+                    ", unless pods stay"
+                } else {
+                    ""
+                };
+                write!(f, "taint {node} with {}{proviso}", taint.id())
+            }
             Self::StageToken(token) => write!(f, "stage a {} join token", token.role.command()),
             Self::Write { commit, .. } => write!(f, "write {}", changes(commit)),
             Self::Commit {

@@ -236,6 +236,8 @@ pub enum Step {
     Taint {
         node: String,
         taint: Taint,
+        /// Whether it is left out if the drain has left pods, which it would evict.
+        unless_pods_stay: bool,
     },
     /// Notes on the Node what it runs, and whether it starts pods.
     TakeBaseline {

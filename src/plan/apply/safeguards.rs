@@ -50,6 +50,7 @@ impl Draft<'_> {
             steps.push(Step::Taint {
                 node: node.clone(),
                 taint: taint.clone(),
+                unless_pods_stay: taint.evicts(),
             });
         }
         steps
