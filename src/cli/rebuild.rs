@@ -52,7 +52,6 @@ impl Args {
 
     async fn run(&self, session: &Session) -> Result<(), Error> {
         let rebuild = self.rebuild(&session.driver.cluster)?;
-        let kept_file = rebuild.kept_file.clone();
         reset::run_confirmed(
             session,
             &Request::on_all_hosts(Command::Rebuild(rebuild)),
@@ -60,7 +59,6 @@ impl Args {
             "Rebuild",
         )
         .await?;
-        std::fs::remove_file(&kept_file).map_err(Error::io(kept_file.display()))?;
         self.new_cluster.write_kubeconfig(&session.driver).await
     }
 }

@@ -136,6 +136,7 @@ impl Running<'_> {
                 patience,
             } => self.restorer.restore(file, objects, *patience).await?,
             ClusterStep::FinishKept(file) => self.restorer.finish(file).await?,
+            ClusterStep::DeleteKeptFile(file) => kept::delete(file)?,
             ClusterStep::Track { add, forget } => self.applier.track(add, forget).await?,
             ClusterStep::Apply { manifest, patience } => {
                 self.applier.apply_tracked(manifest, *patience).await?

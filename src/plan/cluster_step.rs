@@ -52,6 +52,8 @@ pub enum ClusterStep {
     },
     /// Fails if an object of this rebuild file is not back.
     FinishKept(PathBuf),
+    /// Deletes the file of a rebuild that has restored all that it kept.
+    DeleteKeptFile(PathBuf),
     /// Lists objects in the inventory before they are made, so that an interrupted run loses track
     /// of none, and drops those that no longer exist.
     Track {
@@ -105,6 +107,7 @@ impl ClusterStep {
         match self {
             Self::TaintPending(_) | Self::ReclaimPods(_) => StepName::Drain,
             Self::SaveKept(_) => StepName::SaveKept,
+            Self::DeleteKeptFile(_) => StepName::CloseRun,
             Self::RestoreKept { .. }
             | Self::FinishKept(_)
             | Self::Track { .. }
@@ -116,7 +119,7 @@ impl ClusterStep {
             Self::AwaitDaemonSets(_) => StepName::AwaitDaemonSets,
             Self::StoreConfig(_) | Self::StoreSettings { .. } => StepName::StoreConfig,
             Self::AwaitChart(_) => StepName::AwaitCharts,
-            Self::CloseMaintenance { .. } => StepName::CloseMaintenance,
+            Self::CloseMaintenance { .. } => StepName::CloseRun,
         }
     }
 

@@ -234,6 +234,7 @@ impl fmt::Display for ClusterStep {
                 }
                 write!(f, " if need be, for up to {}", duration(*patience))
             }
+            Self::DeleteKeptFile(file) => write!(f, "delete {}", file.display()),
             Self::FinishKept(_) => f.write_str("check that every kept object is back"),
             Self::Track { add, .. } => {
                 write!(f, "list {} in the inventory", count(add.len(), "object"))

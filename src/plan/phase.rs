@@ -64,7 +64,7 @@ pub enum PhaseName {
     #[serde(rename = "wait for charts")]
     AwaitCharts,
     #[serde(rename = "close the run")]
-    CloseMaintenance,
+    CloseRun,
 }
 
 impl fmt::Display for PhaseName {

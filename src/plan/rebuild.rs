@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     Apply, ClusterStep, Inputs, Need, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Plan,
-    Rebuild, Replan, SaveKept, Step, Wipe, apply, reset,
+    Rebuild, Replan, SaveKept, Step, Then, Wipe, apply, reset,
 };
 use crate::config::{Host, HostId};
 use crate::facts::objects::{ObjectFacts, ObjectId, is_orphan};
@@ -154,6 +154,15 @@ fn spare_staged(stage: &Phase, wipes: &mut BTreeMap<HostId, Wipe>) {
     }
 }
 
+/// The file may have the only copy of an object until all else is done.
+fn delete_kept_file_last(rebuild: &Rebuild, plan: &mut Plan) {
+    if matches!(plan.then, Then::Done) && plan.notes.blocked.is_empty() {
+        let step = ClusterStep::DeleteKeptFile(rebuild.kept_file.clone());
+        plan.phases
+            .extend(Phase::on_cluster(PhaseName::CloseRun, vec![step]));
+    }
+}
+
 fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     let mut notes = Notes::default();
     let mut wipes = reset::wipes(
@@ -201,6 +210,7 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
         .iter()
         .map(|(id, wipe)| wipe.summary(&inputs.cluster[*id]))
         .collect();
+    delete_kept_file_last(rebuild, &mut plan);
     plan.precede_with(phases, Replan::HostsReset);
     draft.read_versions_first(&mut plan);
     plan
@@ -212,7 +222,10 @@ pub(super) fn plan(rebuild: &Rebuild, inputs: Inputs) -> Plan {
         ..Apply::default()
     };
     let mut plan = if inputs.history.has(Replan::HostsReset) {
-        apply::decide(&create, apply::Purpose::Rebuild(&rebuild.kept_file), inputs).to_next_round()
+        let purpose = apply::Purpose::Rebuild(&rebuild.kept_file);
+        let mut plan = apply::decide(&create, purpose, inputs).to_next_round();
+        delete_kept_file_last(rebuild, &mut plan);
+        plan
     } else {
         first_round(rebuild, &create, inputs)
     };

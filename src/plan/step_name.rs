@@ -58,7 +58,7 @@ pub enum StepName {
     #[serde(rename = "waiting for charts")]
     AwaitCharts,
     #[serde(rename = "closing the run")]
-    CloseMaintenance,
+    CloseRun,
     #[serde(rename = "planning the rest")]
     Replan,
     #[serde(rename = "applying after the reset")]

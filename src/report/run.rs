@@ -115,7 +115,7 @@ pub(super) fn is_fleeting(event: &Event) -> bool {
                 name: PhaseName::Observe
                     | PhaseName::TaintPending
                     | PhaseName::AwaitStatus
-                    | PhaseName::CloseMaintenance,
+                    | PhaseName::CloseRun,
                 ..
             }
     )

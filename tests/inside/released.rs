@@ -237,6 +237,7 @@ fn its_rebuild_file_is_found_and_restored() {
         let sim = Sim::new(0, &["controller"]);
         std::fs::copy(path(name), sim.kept_file()).unwrap();
         sim.rebuild().await.unwrap();
+        assert!(!sim.kept_file().exists());
         let world = sim.world();
         assert_eq!(world.objects.maps["kept"]["data"], json!({"k": "v"}));
         assert_eq!(

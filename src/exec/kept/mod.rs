@@ -83,3 +83,10 @@ pub async fn save(context: &Context, save: &SaveKept) -> Result<(), StepError> {
     );
     Ok(())
 }
+
+pub fn delete(file: &Path) -> Result<(), LocalError> {
+    match std::fs::remove_file(file) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(at(file)),
+    }
+}

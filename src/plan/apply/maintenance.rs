@@ -249,7 +249,7 @@ impl Draft<'_> {
             limit: self.inputs.cluster.options.limit,
             completion,
         };
-        let phase = Phase::on_cluster(PhaseName::CloseMaintenance, vec![step]);
+        let phase = Phase::on_cluster(PhaseName::CloseRun, vec![step]);
         match &mut plan.then {
             Then::Done => plan.phases.extend(phase),
             Then::Replan { expected, .. } => expected.extend(phase),
