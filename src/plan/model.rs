@@ -120,6 +120,18 @@ impl HostPlan {
         }
     }
 
+    /// What it takes to make the host as the file says, where pruning a stale file takes a restart.
+    /// `None` for a host that `--hosts` leaves out.
+    pub fn drift(&self) -> Option<Action> {
+        if self.skipped {
+            self.blocked
+        } else if !self.stale_files.is_empty() && !self.action.is_disruptive() {
+            Some(Action::Restart)
+        } else {
+            Some(self.action)
+        }
+    }
+
     pub fn has_reason(&self, kind: ReasonKind) -> bool {
         self.reasons.iter().any(|reason| reason.kind == kind)
     }

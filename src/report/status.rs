@@ -57,17 +57,6 @@ fn node(observed: &Observed, name: &str) -> String {
     }
 }
 
-/// `None` for a host that `--hosts` leaves out.
-fn drift(host: &HostPlan) -> Option<Action> {
-    if host.skipped {
-        host.blocked
-    } else if !host.stale_files.is_empty() && !host.action.is_disruptive() {
-        Some(Action::Restart)
-    } else {
-        Some(host.action)
-    }
-}
-
 fn etcd(observed: &Observed, host: HostId) -> Option<&'static str> {
     let plane = &observed.control_plane;
     let health = plane.health.get(&host)?;
@@ -113,7 +102,7 @@ impl Row {
             service: facts.map(|facts| service(observed, host, facts)),
             node: host.node.as_deref().map(|name| node(observed, name)),
             etcd: etcd(observed, host.id),
-            drift: facts.and(drift(host)),
+            drift: if facts.is_some() { host.drift() } else { None },
             certificate_days: facts.and_then(certificate::days_left),
             node_name: host.node.clone(),
             maintenance: host.maintenance,
