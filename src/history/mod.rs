@@ -222,3 +222,23 @@ pub fn file_name(time: &str, id: &str, locks: bool) -> String {
     let kind = if locks { "rollout" } else { "other" };
     format!("{}-{id}.{kind}.jsonl", time.replace([':', '.', '-'], ""))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::HostError;
+
+    /// Errors reach the history as text, some of them inside the last words of a wait.
+    #[test]
+    fn the_output_in_a_failed_operations_message_is_not_kept() {
+        for stderr in ["", "planted", "planted: exit status 2\nplanted"] {
+            let error = HostError::Failed {
+                step: "the command",
+                status: 7,
+                stderr: stderr.to_owned(),
+            };
+            let kept = without_output(&format!("check 1: {error}"));
+            assert!(kept.ends_with(" 7") && !kept.contains("planted"), "{kept}");
+        }
+    }
+}
