@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -11,6 +10,7 @@ use super::{Error, Global, apply, session};
 use crate::config::patch::{self, Edit, Scope, effect};
 use crate::config::source::{self, Source};
 use crate::config::{self, Cluster, HostId, Invalid, Loaded};
+use crate::observe::local;
 use crate::plan::selection;
 use crate::report;
 use crate::text::some_of;
@@ -116,16 +116,12 @@ fn lock(sources: &[Source]) -> Result<Vec<File>, Error> {
 /// Replaces the file that `path` is or links to, keeping its mode and owner.
 fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
     let path = path.canonicalize()?;
-    let (old, mut file) = (
-        path.metadata()?,
-        tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?,
-    );
-    file.write_all(content)?;
-    // Only root may give a file away; for anyone else it becomes their own, as it does in an editor.
-    let _ = std::os::unix::fs::fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
-    file.as_file().set_permissions(old.permissions())?;
-    file.as_file().sync_all()?;
-    file.persist(path).map(drop).map_err(|error| error.error)
+    let old = path.metadata()?;
+    local::replace(&path, content, |file| {
+        // Only root may give a file away; for anyone else it becomes their own, as it does in an editor.
+        let _ = std::os::unix::fs::fchown(file, Some(old.uid()), Some(old.gid()));
+        file.set_permissions(old.permissions())
+    })
 }
 
 fn edit(sources: &mut [Source], edits: &[Edit], scope: &Scope) -> Result<(), Invalid> {

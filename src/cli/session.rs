@@ -11,6 +11,7 @@ use super::{Error, Global, origin};
 use crate::config::Cluster;
 use crate::exec::{Driver, Stop};
 use crate::host::{self, Holder};
+use crate::observe::local;
 use crate::report::{self, Mode, Reporter};
 
 /// One command's connection to a cluster.
@@ -127,12 +128,8 @@ fn replace_privately(path: &Path, content: &[u8]) -> io::Result<()> {
             .open(path)?
             .write_all(content);
     }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
+    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    local::replace(&path, content, |_| Ok(()))
 }
 
 /// Writes a file that only its owner can read, whole or not at all.

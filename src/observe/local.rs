@@ -1,7 +1,8 @@
 //! Files on the operator's machine: uploads, backups, what a rebuild keeps, and the cache.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -69,6 +70,34 @@ pub fn make_private_directory(path: &Path) -> Result<(), LocalError> {
         .map_err(at(path))
 }
 
+/// Puts `content` at `path`, whole or not at all, so that it outlasts a power cut. Only its owner
+/// can read the new file, unless `prepare` changes that.
+pub fn replace(
+    path: &Path,
+    content: &[u8],
+    prepare: impl FnOnce(&File) -> io::Result<()>,
+) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let directory = path.parent().unwrap_or(&path);
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(content)?;
+    prepare(file.as_file())?;
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    sync_directory(directory)
+}
+
+/// A directory may be unreadable, and some shared file systems cannot sync one.
+fn sync_directory(path: &Path) -> io::Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, Unsupported};
+    match File::open(path).and_then(|directory| directory.sync_all()) {
+        Err(error) if matches!(error.kind(), InvalidInput | PermissionDenied | Unsupported) => {
+            Ok(())
+        }
+        synced => synced,
+    }
+}
+
 /// A private directory under the user's cache, made on first use.
 pub fn cache(name: &str) -> Result<PathBuf, LocalError> {
     let base = user_directory("XDG_CACHE_HOME", ".cache").unwrap_or_else(|| ".cache".into());
@@ -98,7 +127,7 @@ fn recorded_digest(record: &Path, identity: &str) -> Option<Digest> {
 
 /// A file's digest. A large one is read again only if its inode, size or times have changed.
 pub fn describe(path: &Path) -> Result<LocalFile, LocalError> {
-    let file = std::fs::File::open(path).map_err(at(path))?;
+    let file = File::open(path).map_err(at(path))?;
     let stat = file.metadata().map_err(at(path))?;
     let size = stat.len();
     let identity = format!(

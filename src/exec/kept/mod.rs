@@ -2,7 +2,6 @@
 
 mod restore;
 
-use std::io::Write;
 use std::path::Path;
 
 use serde::Serialize;
@@ -24,12 +23,7 @@ use crate::text::{count, some_of};
 fn write(content: &impl Serialize, path: &Path) -> Result<(), LocalError> {
     let directory = path.parent().unwrap_or(Path::new("."));
     local::make_private_directory(directory)?;
-    let mut file = tempfile::NamedTempFile::new_in(directory).map_err(at(directory))?;
-    file.write_all(json!(content).to_string().as_bytes())
-        .map_err(at(path))?;
-    file.as_file().sync_all().map_err(at(path))?;
-    file.persist(path).map_err(|error| at(path)(error.error))?;
-    Ok(())
+    local::replace(path, json!(content).to_string().as_bytes(), |_| Ok(())).map_err(at(path))
 }
 
 /// No rebuild reads or deletes this file.
