@@ -117,6 +117,13 @@ pub struct Preflight {
     pub skip_preflight: Vec<PreflightCheck>,
 }
 
+/// Lays `--no-drain` and `--skip-preflight` over the file's options, alike for a plan and a run.
+pub fn waive(cluster: &mut Cluster, no_drain: bool, preflight: &Preflight) {
+    let options = &mut cluster.options;
+    options.drain.enabled &= !no_drain;
+    options.skipped_preflight.extend(&preflight.skip_preflight);
+}
+
 /// The form of a result that is not a plan.
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub enum TextOrJson {
@@ -194,12 +201,9 @@ pub struct Rollout {
 impl Rollout {
     pub fn load(&self, target: &Target) -> Result<Cluster, Error> {
         let mut cluster = target.load()?;
+        waive(&mut cluster, self.no_drain, &self.preflight);
         let options = &mut cluster.options;
-        options.drain.enabled &= !self.no_drain;
         options.wait &= !self.no_wait;
-        options
-            .skipped_preflight
-            .extend(&self.preflight.skip_preflight);
         if let Some(taint) = &self.evict_taint {
             options.evict_taint = Some(taint.clone());
         }

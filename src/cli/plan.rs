@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::options::{Format, Hosts, Output, Preflight, Prune, Target};
+use super::options::{Format, Hosts, Output, Preflight, Prune, Target, waive};
 use super::session::{self, Session};
 use super::{Error, Global};
 use crate::event::RunError;
@@ -76,11 +76,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         ));
     }
     let mut cluster = args.target.load()?;
-    cluster.options.drain.enabled &= !args.no_drain;
-    cluster
-        .options
-        .skipped_preflight
-        .extend(&args.preflight.skip_preflight);
+    waive(&mut cluster, args.no_drain, &args.preflight);
     let intent = Intent {
         canary: args.canary,
         ..args.prune.intent()

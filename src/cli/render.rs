@@ -74,10 +74,7 @@ fn write_hosts(cluster: &Cluster, out: &Path) -> Result<(), Error> {
         profiles: Profiles::default(),
         joined_controller: None,
     };
-    let bootstrap = cluster
-        .controllers()
-        .find(|host| !host.reset)
-        .map(|host| host.id);
+    let bootstrap = cluster.serving_controllers().next().map(|host| host.id);
     for host in cluster.hosts.iter().filter(|host| !host.reset) {
         let root = out.join(directory_name(cluster, host));
         let inputs = HostInputs {
