@@ -18,11 +18,17 @@ const PAUSE: Duration = Duration::from_secs(2);
 /// Between the rounds of a soak.
 const SOAK_PAUSE: Duration = Duration::from_secs(5);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Round {
+    First,
+    Repeat,
+}
+
 async fn run_once(
     context: &Context,
     host: HostId,
     checks: &Checks,
-    announce: bool,
+    round: Round,
 ) -> Result<(), StepError> {
     let plane = context.api.control_plane().await;
     let mut controllers = checks.controllers.iter();
@@ -30,7 +36,7 @@ async fn run_once(
         .find(|(id, _)| plane.is_ready(*id))
         .ok_or(StepError::NoChecker)?;
     for (number, command) in (1..).zip(&checks.commands) {
-        if announce {
+        if round == Round::First && checks.are_retried {
             context.step(
                 host,
                 StepName::Checks,
@@ -56,22 +62,30 @@ fn has_said_no(error: &StepError) -> bool {
     matches!(error, StepError::Check { source, .. } if !source.is_transient())
 }
 
+async fn look(
+    context: &Context,
+    host: HostId,
+    checks: &Checks,
+    round: Round,
+) -> Result<Progress, StepError> {
+    if round == Round::Repeat {
+        sleep(PAUSE).await;
+    }
+    match run_once(context, host, checks, round).await {
+        Ok(()) => Ok(Progress::Done),
+        Err(error) if !checks.are_retried && has_said_no(&error) => Err(error),
+        Err(error) => Ok(Progress::waiting(error)),
+    }
+}
+
 /// All have to pass in one round.
 pub async fn pass(context: &Context, host: HostId, checks: &Checks) -> Result<(), StepError> {
-    let mut is_first = true;
-    let attempt = async || {
-        if !is_first {
-            sleep(PAUSE).await;
-        }
-        let announce = std::mem::take(&mut is_first) && checks.are_retried;
-        match run_once(context, host, checks, announce).await {
-            Ok(()) => Ok(Progress::Done),
-            Err(error) if !checks.are_retried && has_said_no(&error) => Err(error),
-            Err(error) => Ok(Progress::waiting(error)),
-        }
-    };
+    let mut next = Round::First;
     context
-        .wait(host, StepName::Checks, checks.timeout, attempt)
+        .wait(host, StepName::Checks, checks.timeout, async || {
+            let round = std::mem::replace(&mut next, Round::Repeat);
+            look(context, host, checks, round).await
+        })
         .await
 }
 

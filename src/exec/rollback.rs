@@ -7,7 +7,7 @@ use tokio::time::timeout;
 use super::error::StepError;
 use super::health;
 use super::task::Running;
-use super::transaction::Transaction;
+use super::transaction::{Ended, Transaction};
 use crate::event::HostState;
 use crate::facts::OpenTransaction;
 use crate::host::{HostError, Verdict};
@@ -175,16 +175,21 @@ pub async fn recover(
     let (context, host) = (running.context, running.host);
     running.transaction = Some(Transaction::resume(host, open));
     let verdict = running.judge_open_change(recovery).await?;
-    let rolled_back = Transaction::resume(host, open)
+    let ended = Transaction::resume(host, open)
         .end(context, verdict)
         .await?;
     running.transaction = None;
-    let fate = if rolled_back { "rolled back" } else { "kept" };
+    let fate = match ended {
+        Ended::RolledBack => "rolled back",
+        Ended::Kept => "kept",
+    };
     context.note(
         Some(host),
         format!("the change that an earlier run left open is {fate}"),
     );
-    if rolled_back && let Recovery::KeepIfHealthy { health, .. } = recovery {
+    if ended == Ended::RolledBack
+        && let Recovery::KeepIfHealthy { health, .. } = recovery
+    {
         let _ = health::prove(context, host, health).await;
     }
     Ok(())

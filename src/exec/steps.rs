@@ -189,14 +189,14 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
                 .await?
         }
         Step::Cordon { node } => drain::cordon(context, host, node).await?,
-        Step::Drain(plan) => running.keeps_pods = drain::empty(context, host, plan).await?,
+        Step::Drain(plan) => running.drained = Some(drain::empty(context, host, plan).await?),
         Step::AwaitDetach { node, timeout } => {
             drain::await_detach(context, host, node, *timeout).await?
         }
         Step::Taint {
             unless_pods_stay: true,
             ..
-        } if running.keeps_pods => {
+        } if running.drained == Some(drain::Drained::PodsStay) => {
             context.note(
                 Some(host),
                 "it is not tainted, as that would evict the pods that stay",

@@ -6,6 +6,7 @@
 use tokio::time::Instant;
 
 use super::context::Context;
+use super::drain::Drained;
 use super::error::StepError;
 use super::transaction::Transaction;
 use super::{journal, rollback, steps};
@@ -20,8 +21,8 @@ pub struct Running<'a> {
     pub host: HostId,
     /// From just before its commit until it is confirmed.
     pub transaction: Option<Transaction>,
-    /// Whether its drain has left pods on the node.
-    pub keeps_pods: bool,
+    /// Absent until its node has been drained.
+    pub drained: Option<Drained>,
     /// Whether a failure has to be followed by the rollback's last steps.
     pub is_out_of_service: bool,
     /// From the start of a maintenance run's command until the restart is confirmed.
@@ -126,7 +127,7 @@ pub async fn run_and_tell(
         task,
         host: task.host,
         transaction: None,
-        keeps_pods: false,
+        drained: None,
         is_out_of_service: false,
         has_run_command: false,
         is_reboot_pending: false,

@@ -21,6 +21,15 @@ const REARM_INTERVAL: Duration = Duration::from_secs(10);
 /// How long after its timer a host that was cut off is still waited for.
 const TIMER_GRACE: Duration = Duration::from_secs(20);
 
+/// What has become of a transaction's files.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ended {
+    /// Now, or earlier by the timer.
+    RolledBack,
+    /// It was confirmed, or it never opened.
+    Kept,
+}
+
 /// A transaction that this run has opened, or taken over.
 pub struct Transaction {
     host: HostId,
@@ -93,13 +102,16 @@ impl Transaction {
         Ok(())
     }
 
-    /// Returns whether the files were rolled back, now or earlier.
-    pub async fn end(&self, context: &Context, verdict: Verdict) -> Result<bool, HostError> {
+    pub async fn end(&self, context: &Context, verdict: Verdict) -> Result<Ended, HostError> {
         let op = Op::EndTransaction {
             transaction: self.id.clone(),
             verdict,
         };
-        Ok(answer::was_rolled_back(&context.run(self.host, op).await?))
+        if answer::was_rolled_back(&context.run(self.host, op).await?) {
+            Ok(Ended::RolledBack)
+        } else {
+            Ok(Ended::Kept)
+        }
     }
 
     /// Runs `work`, which may outlast the timer. Asking for the commit again only restarts that.
@@ -162,11 +174,9 @@ impl Transaction {
     /// Keeps the new files, and disarms the timer.
     pub async fn confirm(&self, context: &Context) -> Result<(), StepError> {
         context.step(self.host, StepName::Confirm, "");
-        let rolled_back = self.end(context, Verdict::Confirm).await?;
-        if rolled_back {
-            Err(StepError::TimerFired)
-        } else {
-            Ok(())
+        match self.end(context, Verdict::Confirm).await? {
+            Ended::RolledBack => Err(StepError::TimerFired),
+            Ended::Kept => Ok(()),
         }
     }
 
@@ -178,7 +188,7 @@ impl Transaction {
     }
 
     /// If the change cut the host off, its own timer brings it back, and that is waited for.
-    async fn restore_files(&self, context: &Context) -> Result<bool, HostError> {
+    async fn restore_files(&self, context: &Context) -> Result<Ended, HostError> {
         let wait =
             (self.timer.unwrap_or_default() + TIMER_GRACE).saturating_sub(self.armed_at.elapsed());
         let attempts = Policy {
@@ -206,10 +216,9 @@ impl Transaction {
     pub async fn roll_back(&self, context: &Context, health: Option<&HealthCheck>) -> HostState {
         context.step(self.host, StepName::RollBack, "");
         match self.restore_files(context).await {
-            Ok(true) => {}
-            // There was nothing to roll back: either it was confirmed, or it never opened.
-            Ok(false) if self.restarted => return HostState::Partway,
-            Ok(false) => return context.state(Some(self.host)),
+            Ok(Ended::RolledBack) => {}
+            Ok(Ended::Kept) if self.restarted => return HostState::Partway,
+            Ok(Ended::Kept) => return context.state(Some(self.host)),
             Err(error) if error.is_transient() && self.timer.is_some() => {
                 return HostState::LeftToTimer;
             }

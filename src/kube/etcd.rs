@@ -13,6 +13,12 @@ fn post(path: &str, body: Value) -> Request {
     with_body(Method::POST, path, JSON, &body)
 }
 
+struct MemberHealth {
+    in_quorum: bool,
+    /// Whether it has the alarm NOSPACE.
+    is_full: bool,
+}
+
 impl Controller {
     async fn ask_etcd(&self, request: Request) -> Result<Value, ApiError> {
         let Some(endpoint) = &self.etcd else {
@@ -31,19 +37,24 @@ impl Controller {
         Ok(self.ask_etcd(get(path)).await?["health"] == "true")
     }
 
-    /// Whether its member has a quorum, and whether it is out of space.
-    async fn etcd_health(&self) -> (bool, bool) {
+    async fn etcd_health(&self) -> MemberHealth {
         match self.is_in_quorum("/health").await {
             Err(error) if error.to_string().contains("NOSPACE") => {
                 let otherwise = self.is_in_quorum("/health?exclude=NOSPACE").await;
-                (otherwise.unwrap_or(false), true)
+                MemberHealth {
+                    in_quorum: otherwise.unwrap_or(false),
+                    is_full: true,
+                }
             }
-            answer => (answer.unwrap_or(false), false),
+            answer => MemberHealth {
+                in_quorum: answer.unwrap_or(false),
+                is_full: false,
+            },
         }
     }
 
     async fn examine(&self) -> (ControllerHealth, Option<Vec<Member>>) {
-        let (ready, (in_quorum, is_full), status, list) = tokio::join!(
+        let (ready, MemberHealth { in_quorum, is_full }, status, list) = tokio::join!(
             self.ready(),
             self.etcd_health(),
             self.ask_etcd(post("/v3/maintenance/status", json!({}))),

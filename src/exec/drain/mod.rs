@@ -10,7 +10,7 @@ mod standing;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
-pub use departures::empty;
+pub use departures::{Drained, empty};
 use ledger::Ledger;
 use mirror::Mirror;
 pub use recovery::{are_back, await_workloads};

@@ -39,7 +39,7 @@ struct Departures<'a> {
     originals: Option<BTreeMap<String, Departure>>,
     /// Their UIDs, with those of the pods that the drain ignores.
     residents: BTreeSet<String>,
-    keeps_pods: bool,
+    drained: Drained,
     began: Instant,
     /// When it last evicted a pod, or had an older drain to wait for.
     progress_at: Instant,
@@ -245,7 +245,11 @@ impl Departures<'_> {
             self.progress_at = Instant::now();
         }
         let (staying, going): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(|pod| self.stays(pod));
-        self.keeps_pods = !staying.is_empty();
+        self.drained = if staying.is_empty() {
+            Drained::Empty
+        } else {
+            Drained::PodsStay
+        };
         if going.is_empty() {
             return Ok(self.clear_for_restart(&staying).await?);
         }
@@ -257,8 +261,18 @@ impl Departures<'_> {
     }
 }
 
-/// Returns whether pods stay on the node.
-pub async fn empty(context: &Context, host: HostId, plan: &DrainPlan) -> Result<bool, StepError> {
+/// How a drain has left its node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Drained {
+    Empty,
+    PodsStay,
+}
+
+pub async fn empty(
+    context: &Context,
+    host: HostId,
+    plan: &DrainPlan,
+) -> Result<Drained, StepError> {
     context.step(host, StepName::Drain, "");
     context.drains.ledger().enter(host, &plan.node);
     let mut departures = Departures {
@@ -268,7 +282,7 @@ pub async fn empty(context: &Context, host: HostId, plan: &DrainPlan) -> Result<
         plan,
         originals: None,
         residents: BTreeSet::new(),
-        keeps_pods: false,
+        drained: Drained::Empty,
         progress_at: Instant::now(),
     };
     // A round is never cut short, as the ledger would then hold moves that were not made.
@@ -276,5 +290,5 @@ pub async fn empty(context: &Context, host: HostId, plan: &DrainPlan) -> Result<
     context
         .wait(host, StepName::Drain, Duration::MAX, round)
         .await?;
-    Ok(departures.keeps_pods)
+    Ok(departures.drained)
 }
