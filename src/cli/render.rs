@@ -92,18 +92,21 @@ fn write_hosts(cluster: &Cluster, out: &Path) -> Result<(), Error> {
     Ok(())
 }
 
+fn own_paths(host: &Host) -> Vec<String> {
+    let own = host.files.iter().filter(|file| !file.is_derived);
+    own.map(|file| file.path.clone()).collect()
+}
+
+fn k0sctl_hooks(host: &Host) -> impl PartialEq + use<> {
+    let mut known_to_k0sctl = host.hooks.clone();
+    known_to_k0sctl.retain(|point, _| !point.name().starts_with("restart."));
+    known_to_k0sctl
+}
+
 fn is_alike(a: &Host, b: &Host) -> bool {
-    let paths = |host: &Host| -> Vec<String> {
-        let own = host.files.iter().filter(|file| !file.is_derived);
-        own.map(|file| file.path.clone()).collect()
-    };
-    let hooks = |host: &Host| {
-        let mut known_to_k0sctl = host.hooks.clone();
-        known_to_k0sctl.retain(|point, _| !point.name().starts_with("restart."));
-        known_to_k0sctl
-    };
     (a.role, &a.connection, &a.flags) == (b.role, &b.connection, &b.flags)
-        && (&a.environment, hooks(a), paths(a)) == (&b.environment, hooks(b), paths(b))
+        && (&a.environment, k0sctl_hooks(a), own_paths(a))
+            == (&b.environment, k0sctl_hooks(b), own_paths(b))
 }
 
 fn print_for_k0sctl(files: &Files) -> Result<(), Error> {

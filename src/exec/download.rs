@@ -13,7 +13,7 @@ use crate::host::{HostError, Op};
 use crate::k0s::Version;
 use crate::observe::local::{self, LocalError};
 use crate::observe::releases;
-use crate::retry;
+use crate::retry::{self, Again};
 
 type Cached = (PathBuf, LocalFile);
 
@@ -51,20 +51,19 @@ fn advice(error: LocalError) -> String {
     }
 }
 
-/// Runs an operation that may download on the host.
-pub async fn on_host(context: &Context, host: HostId, op: Op) -> Result<Vec<u8>, HostError> {
+fn again(error: &HostError) -> Again {
     /// The scripts' status for a failure that may pass.
     const TRY_AGAIN: u32 = 75;
-    let again = |error: &HostError| {
-        matches!(
-            error,
-            HostError::Failed {
-                status: TRY_AGAIN,
-                ..
-            }
-        )
-        .into()
-    };
+    match error {
+        HostError::Failed {
+            status: TRY_AGAIN, ..
+        } => Again::Soon,
+        _ => Again::No,
+    }
+}
+
+/// Runs an operation that may download on the host.
+pub async fn on_host(context: &Context, host: HostId, op: Op) -> Result<Vec<u8>, HostError> {
     retry::DOWNLOAD
         .run(async || context.run(host, op.clone()).await, again)
         .await

@@ -36,6 +36,11 @@ impl<T: std::fmt::Display> From<T> for Awaited {
     }
 }
 
+fn has_run_for(health: &Health, component: &str, seconds: f64) -> bool {
+    let age = health.components.get(component);
+    age.is_some_and(|age| *age >= seconds)
+}
+
 struct Proof<'a> {
     context: &'a Context,
     host: HostId,
@@ -81,11 +86,7 @@ impl Proof<'_> {
             return Err("a process with the new revision".into());
         }
         for name in &self.check.components {
-            if health
-                .components
-                .get(*name)
-                .is_none_or(|age| *age < self.settled)
-            {
+            if !has_run_for(health, name, self.settled) {
                 return Err(format!("{name} to start").into());
             }
         }
@@ -288,12 +289,10 @@ pub async fn is_down(context: &Context, host: HostId, check: &HealthCheck) -> bo
     let Ok(output) = context.run(host, op).await else {
         return false;
     };
-    let running = answer::health(&output).components;
-    let is_settled = |name: &&str| {
-        running
-            .get(*name)
-            .is_some_and(|age| *age >= SETTLED_SECONDS)
-    };
-    !check.components.iter().all(is_settled)
+    let health = answer::health(&output);
+    !check
+        .components
+        .iter()
+        .all(|name| has_run_for(&health, name, SETTLED_SECONDS))
         || (check.serves_api && !context.api.control_plane().await.is_ready(host))
 }

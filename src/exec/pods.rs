@@ -25,6 +25,11 @@ const REPORTED_AFTER: Duration = Duration::from_secs(5);
 /// For a node that is as it has been, and says nothing of a new pod.
 const BASELINE_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// A DaemonSet may have replaced its pod.
+fn stands_for(pod: &Pod, before: &Resident) -> bool {
+    pod.metadata.uid == before.uid || (pod.is_of_daemon_set() && pod.workload() == before.workload)
+}
+
 struct Proof<'a> {
     context: &'a Context,
     node: &'a str,
@@ -59,13 +64,9 @@ impl<'a> Proof<'a> {
     }
 
     fn resident(&self, before: &Resident, pods: &[Pod]) -> Sign {
-        let is_its_pod = |pod: &&Pod| {
-            pod.metadata.uid == before.uid
-                || (pod.is_of_daemon_set() && pod.workload() == before.workload)
-        };
         let Some(pod) = pods
             .iter()
-            .filter(is_its_pod)
+            .filter(|pod| stands_for(pod, before))
             .max_by_key(|pod| pod.is_active())
         else {
             return Sign::Good;

@@ -107,12 +107,11 @@ async fn update_node(
     host: HostId,
     update: &NodeUpdate,
 ) -> Result<(), StepError> {
-    let impose = |node: &mut Node| {
-        update
-            .desired
-            .impose(node, &update.previous, update.version.as_ref())
-    };
-    uncordon(context, host, &update.name, impose).await
+    let version = update.version.as_ref();
+    uncordon(context, host, &update.name, |node| {
+        update.desired.impose(node, &update.previous, version)
+    })
+    .await
 }
 
 async fn reset(context: &Context, host: HostId, wipe: &Wipe) -> Result<(), StepError> {

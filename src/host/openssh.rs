@@ -66,17 +66,17 @@ pub struct OpenSsh {
     proxy_command: OnceCell<String>,
 }
 
+/// The path of a socket must be short, which $TMPDIR on macOS is not.
+fn socket_directory() -> Option<tempfile::TempDir> {
+    tempfile::Builder::new()
+        .prefix("muster")
+        .tempdir_in("/tmp")
+        .ok()
+}
+
 impl OpenSsh {
     pub fn new(login: Login, config_path: Option<PathBuf>, multiplex: bool) -> Self {
-        // The path of a socket must be short, which $TMPDIR on macOS is not.
-        let directory = multiplex
-            .then(|| {
-                tempfile::Builder::new()
-                    .prefix("muster")
-                    .tempdir_in("/tmp")
-                    .ok()
-            })
-            .flatten();
+        let directory = if multiplex { socket_directory() } else { None };
         Self {
             login,
             config_path,

@@ -17,14 +17,17 @@ pub struct Commit {
     pub is_dirty: bool,
 }
 
-fn parse(status: &str) -> Option<Commit> {
-    let mut entries = status.split('\0');
-    let id = entries.find_map(|entry| entry.strip_prefix("# branch.oid "))?;
-    let is_change = |entry: &str| match entry.chars().next() {
+fn is_change(entry: &str) -> bool {
+    match entry.chars().next() {
         Some('#') | None => false,
         Some('?') => entry.ends_with(".yaml") || entry.ends_with(".yml"),
         Some(_) => true,
-    };
+    }
+}
+
+fn parse(status: &str) -> Option<Commit> {
+    let mut entries = status.split('\0');
+    let id = entries.find_map(|entry| entry.strip_prefix("# branch.oid "))?;
     (id != "(initial)").then(|| Commit {
         id: id.to_owned(),
         is_dirty: entries.any(is_change),

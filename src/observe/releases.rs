@@ -29,19 +29,20 @@ fn from(url: &str) -> impl Fn(reqwest::Error) -> LocalError {
     }
 }
 
+fn again(error: &LocalError) -> retry::Again {
+    matches!(
+        error,
+        LocalError::Download {
+            is_transient: true,
+            ..
+        }
+    )
+    .into()
+}
+
 async fn with_retries<T>(
     attempt: impl AsyncFnMut() -> Result<T, LocalError>,
 ) -> Result<T, LocalError> {
-    let again = |error: &LocalError| {
-        matches!(
-            error,
-            LocalError::Download {
-                is_transient: true,
-                ..
-            }
-        )
-        .into()
-    };
     retry::DOWNLOAD.run(attempt, again).await
 }
 
@@ -60,13 +61,16 @@ async fn get(url: &str) -> Result<Option<reqwest::Response>, LocalError> {
     response.error_for_status().map(Some).map_err(from(url))
 }
 
-/// Empty if the server has no such file.
-pub async fn get_text(url: &str) -> Result<String, LocalError> {
-    let attempt = async || match get(url).await? {
+async fn try_get_text(url: &str) -> Result<String, LocalError> {
+    match get(url).await? {
         Some(response) => response.text().await.map_err(from(url)),
         None => Ok(String::new()),
-    };
-    with_retries(attempt).await
+    }
+}
+
+/// Empty if the server has no such file.
+pub async fn get_text(url: &str) -> Result<String, LocalError> {
+    with_retries(async || try_get_text(url).await).await
 }
 
 fn channel_site() -> String {

@@ -62,14 +62,17 @@ pub fn read(path: &Path) -> Result<Value, Error> {
     }
 }
 
-fn is_kubeconfig(config: &Value) -> bool {
-    let is_list = |name: &&str| match &config[name] {
+fn is_list(config: &Value, name: &str) -> bool {
+    match &config[name] {
         Value::Array(entries) => entries.iter().all(Value::is_object),
         other => other.is_null(),
-    };
+    }
+}
+
+fn is_kubeconfig(config: &Value) -> bool {
     config.is_object()
         && (config["kind"].is_null() || config["kind"] == "Config")
-        && LISTS.iter().all(is_list)
+        && LISTS.iter().all(|name| is_list(config, name))
 }
 
 fn entries<'a>(config: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> {

@@ -139,6 +139,19 @@ fn key_and_request(user: &str, groups: &[String]) -> Result<(String, String), Bo
     Ok((key, request.to_pem(LineEnding::LF)?))
 }
 
+async fn collect(api: &Api, name: &str, certificate: &mut String) -> Result<Progress, IssueError> {
+    match api.signing(name).await? {
+        Signing::Pending => Ok(Progress::waiting(
+            "kube-controller-manager has not signed the request",
+        )),
+        Signing::Refused(why) => Err(IssueError::Refused(why)),
+        Signing::Issued(pem) => {
+            *certificate = pem;
+            Ok(Progress::Done)
+        }
+    }
+}
+
 async fn sign(
     api: &Api,
     name: &str,
@@ -147,17 +160,12 @@ async fn sign(
 ) -> Result<String, IssueError> {
     api.request_certificate(name, request, lifetime).await?;
     let mut certificate = String::new();
-    let look = async || match api.signing(name).await? {
-        Signing::Pending => Ok(Progress::waiting(
-            "kube-controller-manager has not signed the request",
-        )),
-        Signing::Refused(why) => Err(IssueError::Refused(why)),
-        Signing::Issued(pem) => {
-            certificate = pem;
-            Ok(Progress::Done)
-        }
-    };
-    retry::until(PATIENCE, look, |_| {}).await?;
+    retry::until(
+        PATIENCE,
+        async || collect(api, name, &mut certificate).await,
+        |_| {},
+    )
+    .await?;
     Ok(certificate)
 }
 

@@ -21,6 +21,15 @@ struct RestoreError {
     may_pass: bool,
 }
 
+impl RestoreError {
+    fn of(error: &ApiError, id: &ObjectId) -> Self {
+        Self {
+            why: error.to_string(),
+            may_pass: may_pass(error, id) || error.is_server_error(),
+        }
+    }
+}
+
 /// The restoring steps of one phase.
 pub struct Restorer<'a> {
     context: &'a Context,
@@ -32,16 +41,19 @@ pub struct Restorer<'a> {
     unlinked: Vec<Value>,
 }
 
+fn has_owner_among(object: &Value, uids: &BTreeSet<&str>) -> bool {
+    owners(object).any(|owner| uids.contains(owner["uid"].as_str().unwrap_or_default()))
+}
+
 /// The same objects, each after its owners. A controller would otherwise not know its children.
 fn owners_first(objects: &[Value]) -> Vec<&Value> {
     let mut waiting: Vec<&Value> = objects.iter().collect();
     let mut ordered = Vec::new();
     while !waiting.is_empty() {
         let uids: BTreeSet<&str> = waiting.iter().map(|object| uid(object)).collect();
-        let has_owner = |object: &&Value| {
-            owners(object).any(|owner| uids.contains(owner["uid"].as_str().unwrap_or_default()))
-        };
-        let (later, mut now): (Vec<&Value>, Vec<&Value>) = waiting.into_iter().partition(has_owner);
+        let (later, mut now): (Vec<&Value>, Vec<&Value>) = waiting
+            .into_iter()
+            .partition(|object| has_owner_among(object, &uids));
         waiting = later;
         if now.is_empty() {
             now = std::mem::take(&mut waiting);
@@ -140,10 +152,7 @@ impl<'a> Restorer<'a> {
     }
 
     async fn attempt(&mut self, id: &ObjectId, saved: &Value) -> Result<(), RestoreError> {
-        let failed = |error: ApiError| RestoreError {
-            why: error.to_string(),
-            may_pass: may_pass(&error, id) || error.is_server_error(),
-        };
+        let failed = |error| RestoreError::of(&error, id);
         match self.objects.locate(id).await.map_err(failed)? {
             Some(location) => self.put(&location.path, saved).await.map_err(failed),
             None => Err(RestoreError {

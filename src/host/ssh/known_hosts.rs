@@ -240,6 +240,10 @@ impl Trust {
             });
             strictness = Strictness::KnownOnly;
         }
+        let revocation_list = match settings.get("revokedhostkeys") {
+            Some(_) => settings.files("revokedhostkeys").pop(),
+            None => None,
+        };
         let record_in = own
             .into_iter()
             .next()
@@ -248,9 +252,7 @@ impl Trust {
             name,
             principal,
             records: known,
-            revocation_list: settings
-                .get("revokedhostkeys")
-                .and(settings.files("revokedhostkeys").pop()),
+            revocation_list,
             strictness,
             files,
             record_in,

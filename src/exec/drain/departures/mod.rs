@@ -51,6 +51,13 @@ fn replicated<'p>(pods: impl Iterator<Item = &'p Pod>) -> BTreeSet<WorkloadId> {
         .collect()
 }
 
+fn add_to_baseline(baseline: &mut Baseline, pods: usize, ready_counts: &[ReadyCount]) {
+    baseline.pods = baseline.pods.max(pods);
+    let workloads = &mut baseline.workloads;
+    workloads.retain(|old| ready_counts.iter().all(|new| new.workload != old.workload));
+    workloads.extend_from_slice(ready_counts);
+}
+
 impl Departures<'_> {
     fn departure(&self, pod: &Pod) -> Option<&Departure> {
         self.originals.as_ref()?.get(&pod.metadata.uid)
@@ -93,31 +100,35 @@ impl Departures<'_> {
             && (self.decision(pod).fate == Fate::Stay || (is_broken && is_refused))
     }
 
+    /// The workloads that have to get their pods back.
+    fn ready_counts(&self, pods: &[Pod]) -> Vec<ReadyCount> {
+        if !self.is_safe() {
+            return Vec::new();
+        }
+        let mut ready_counts = Vec::new();
+        for workload in replicated(pods.iter().filter(|pod| pod.is_ready())) {
+            let profile = self.plan.profiles.of(&workload);
+            if !profile.is_stalled {
+                let ready = profile.ready;
+                ready_counts.push(ReadyCount { workload, ready });
+            }
+        }
+        ready_counts
+    }
+
     /// Notes on the Node what it ran, before any pod is touched.
     async fn record(&mut self, pods: &[Pod]) -> Result<(), ApiError> {
         let api = &self.context.api;
         let all = api.pods_on(&self.plan.node, None).await?;
         self.residents = all.iter().map(|pod| pod.metadata.uid.clone()).collect();
-        let mut workloads = replicated(pods.iter().filter(|pod| pod.is_ready()));
-        workloads.retain(|id| self.is_safe() && !self.plan.profiles.of(id).is_stalled);
-        let note = |baseline: &mut Baseline| {
-            baseline.pods = baseline
-                .pods
-                .max(all.iter().filter(|pod| pod.is_active()).count());
-            baseline
-                .workloads
-                .retain(|one| !workloads.contains(&one.workload));
-            for workload in &workloads {
-                let ready = self.plan.profiles.of(workload).ready;
-                baseline.workloads.push(ReadyCount {
-                    workload: workload.clone(),
-                    ready,
-                });
-            }
-        };
-        api.edit_node(&self.plan.node, |node| Baseline::edit(node, note))
-            .await
-            .map(drop)
+        let active = all.iter().filter(|pod| pod.is_active()).count();
+        let ready_counts = self.ready_counts(pods);
+        let edited = api.edit_node(&self.plan.node, |node| {
+            Baseline::edit(node, |baseline| {
+                add_to_baseline(baseline, active, &ready_counts)
+            })
+        });
+        edited.await.map(drop)
     }
 
     /// The original pods that are still there.
@@ -286,9 +297,10 @@ pub async fn empty(
         progress_at: Instant::now(),
     };
     // A round is never cut short, as the ledger would then hold moves that were not made.
-    let round = async || departures.round_in_time().await;
     context
-        .wait(host, StepName::Drain, Duration::MAX, round)
+        .wait(host, StepName::Drain, Duration::MAX, async || {
+            departures.round_in_time().await
+        })
         .await?;
     Ok(departures.drained)
 }
