@@ -1,7 +1,8 @@
 //! Carrying plans out.
 //!
-//! `driver` is the one loop that observes, plans and runs. Everything else here sees only the plan:
-//! it chooses no step, and asks the live cluster only whether the next one is still safe.
+//! `driver` is the one loop that observes, plans and runs. Everything else here sees neither the
+//! file nor the facts. Where a step depends on how things are at that moment, as at a gate, in a
+//! drain or after a failure, it asks the cluster or the host and follows the plan's rule.
 
 mod backup;
 mod checks;

@@ -196,7 +196,8 @@ impl Api {
         all
     }
 
-    /// Every request that muster makes may be repeated, so a failure moves on to the next controller.
+    /// A failure moves on to the next controller. A write whose answer was lost is so made twice,
+    /// and its caller has to expect a conflict with itself.
     async fn send_to_any(&self, request: &Request) -> Result<Vec<u8>, ApiError> {
         let mut last = no_controller();
         for (host, controller) in self.in_order() {
