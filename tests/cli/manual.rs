@@ -1,22 +1,32 @@
 //! Holds the manual to the program.
 
+use std::path::Path;
+use std::process::Command;
+
 use serde_json::Value;
 
 use crate::Desk;
 
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
 fn page(name: &str) -> String {
-    std::fs::read_to_string(format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    std::fs::read_to_string(format!("{ROOT}/{name}")).unwrap()
+}
+
+/// The name of every page.
+fn pages() -> Vec<String> {
+    let mut names = vec!["README.md".to_owned(), "vagrant/README.md".to_owned()];
+    let pattern = format!("{}/docs/**/*.md", glob::Pattern::escape(ROOT));
+    for path in glob::glob(&pattern).unwrap() {
+        let path = path.unwrap();
+        names.push(path.strip_prefix(ROOT).unwrap().display().to_string());
+    }
+    names
 }
 
 /// The fenced blocks of one language, from every page.
 fn blocks(language: &str) -> Vec<String> {
-    let docs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs"))
-        .unwrap()
-        .map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
-    let pages: Vec<String> = docs
-        .chain(["README.md".to_owned(), "vagrant/README.md".to_owned()])
-        .map(|name| page(&name))
-        .collect();
+    let pages: Vec<String> = pages().iter().map(|name| page(name)).collect();
     pages
         .iter()
         .flat_map(|text| text.split("```").skip(1).step_by(2))
@@ -43,7 +53,8 @@ fn every_config_in_the_manual_is_valid() {
 fn every_command_line_in_the_manual_is_accepted() {
     let text = ["sh", "console", "yaml"]
         .map(|language| blocks(language).concat())
-        .concat();
+        .concat()
+        .replace("\\\n", " ");
     let starts = ["| muster ", "$ muster ", "run: muster ", "\nmuster "];
     let lines: Vec<&str> = starts
         .iter()
@@ -86,4 +97,147 @@ fn the_reference_names_every_key() {
         })
         .collect();
     assert_eq!(missing, [""; 0]);
+}
+
+const COMMANDS_HEAD: &str = "\
+# Command reference
+
+This page is the output of `--help` for every command. It is generated: to change it, edit the help in `src/cli` and run
+`UPDATE_GOLDEN=1 cargo test --test cli`. Where the help says \"the file\", it means the `k0sctl.yaml` that
+[config.md](config.md) describes.
+
+Every command exits with status 0 on success and 1 on any failure. Only `plan --detailed-exitcode` exits with 2. Results
+go to standard output, and progress and logs go to standard error.
+";
+
+/// Appends the help of a command, and then that of each of its subcommands.
+fn write_help(path: &[&str], index: &mut String, sections: &mut String) {
+    let output = Command::new(env!("CARGO_BIN_EXE_muster"))
+        .args(path)
+        .arg("--help")
+        .env_clear()
+        .env("COLUMNS", "116")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{path:?}");
+    let help = String::from_utf8(output.stdout).unwrap();
+    let lines: Vec<&str> = help.lines().map(str::trim_end).collect();
+    let title = [&["muster"], path].concat().join(" ");
+    *index += &format!("| [`{title}`](#{}) | {} |\n", anchor(&title), lines[0]);
+    *sections += &format!("\n## {title}\n\n```text\n{}\n```\n", lines.join("\n"));
+
+    let listed = lines.iter().skip_while(|line| **line != "Commands:");
+    for line in listed.skip(1).take_while(|line| !line.is_empty()) {
+        // A line that continues a description has no name in this column.
+        let name = line[2..].split(' ').next().unwrap();
+        if !["", "help"].contains(&name) {
+            write_help(&[path, &[name]].concat(), index, sections);
+        }
+    }
+}
+
+#[test]
+fn the_command_reference_is_the_help() {
+    let (mut index, mut sections) = (String::new(), String::new());
+    write_help(&[], &mut index, &mut sections);
+    let reference = format!("{COMMANDS_HEAD}\n| Command | Purpose |\n|---|---|\n{index}{sections}");
+    if std::env::var_os("UPDATE_GOLDEN").is_some() {
+        std::fs::write(format!("{ROOT}/docs/commands.md"), &reference).unwrap();
+    }
+    assert!(
+        page("docs/commands.md") == reference,
+        "docs/commands.md differs from the help; run again with UPDATE_GOLDEN=1"
+    );
+}
+
+/// The fixed text in the string literals of one function, cut at each placeholder.
+fn phrases(file: &str, function: &str) -> Vec<String> {
+    let source = page(file);
+    let (_, rest) = source.split_once(&format!("fn {function}(")).unwrap();
+    let body = rest.split("fn ").next().unwrap().replace("\\n", "{}");
+    let mut phrases = Vec::new();
+    for literal in body.split('"').skip(1).step_by(2) {
+        let fixed = literal.split(['{', '}']).step_by(2).map(str::trim);
+        phrases.extend(fixed.filter(|text| text.len() > 1).map(str::to_owned));
+    }
+    assert!(!phrases.is_empty(), "{function} in {file} has no text");
+    phrases
+}
+
+/// These functions turn a state into words, and the compiler makes them cover every new variant.
+#[test]
+fn the_runbook_names_every_state_that_is_reported() {
+    let reporters = [
+        ("failure", &["state_word", "state_sentence", "text"][..]),
+        ("status", &["node", "etcd", "service", "cells"]),
+        ("history", &["heading"]),
+    ];
+    let runbook = page("docs/runbook.md").replace('\n', " ");
+    let mut missing = Vec::new();
+    for (module, functions) in reporters {
+        for function in functions {
+            for phrase in phrases(&format!("src/report/{module}.rs"), function) {
+                // A single word could be there by chance, so it has to be quoted.
+                let is_named = runbook.contains(&format!("`{phrase}`"))
+                    || (phrase.contains(' ') && runbook.contains(&phrase));
+                if !is_named && phrase != "after" {
+                    missing.push(phrase);
+                }
+            }
+        }
+    }
+    assert_eq!(missing, [""; 0]);
+}
+
+/// The anchor that GitHub gives a heading.
+fn anchor(heading: &str) -> String {
+    let mut anchor = heading.trim().to_lowercase().replace(' ', "-");
+    anchor.retain(|c| c.is_alphanumeric() || "-_".contains(c));
+    anchor
+}
+
+/// A page without its fenced blocks.
+fn prose(text: &str) -> String {
+    text.split("```").step_by(2).collect()
+}
+
+fn anchors(text: &str) -> Vec<String> {
+    let mut anchors = Vec::new();
+    for line in prose(text).lines().filter(|line| line.starts_with('#')) {
+        let plain = anchor(line.trim_start_matches('#'));
+        let mut unique = plain.clone();
+        let mut repeats = 0;
+        while anchors.contains(&unique) {
+            repeats += 1;
+            unique = format!("{plain}-{repeats}");
+        }
+        anchors.push(unique);
+    }
+    anchors
+}
+
+fn resolves(from: &str, link: &str) -> bool {
+    let (file, fragment) = link.split_once('#').unwrap_or((link, ""));
+    let mut target = Path::new(ROOT).join(from);
+    if !file.is_empty() {
+        target = target.parent().unwrap().join(file);
+    }
+    if fragment.is_empty() {
+        return target.exists();
+    }
+    std::fs::read_to_string(target).is_ok_and(|text| anchors(&text).contains(&fragment.to_owned()))
+}
+
+#[test]
+fn every_relative_link_resolves() {
+    let mut broken = Vec::new();
+    for name in pages() {
+        for rest in prose(&page(&name)).split("](").skip(1) {
+            let link = rest.split(')').next().unwrap();
+            if !link.contains("://") && !resolves(&name, link) {
+                broken.push(format!("{name}: {link}"));
+            }
+        }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
 }
