@@ -5,11 +5,25 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::harness::{Lab, Ran, address, eventually};
+use crate::manual::runbook::*;
 use crate::runner::Suite;
 use crate::watch;
 
 pub fn suite() -> Suite {
-    crate::suite!(set_up: refusals_come_before_any_restart, a_dead_api_server_is_rolled_back, a_bad_kubelet_argument_is_rolled_back, an_impossible_budget_stops_the_rollout, one_of_two_applies_wins, someone_elses_cordon_stays, a_full_disk_leaves_files_whole, a_controller_that_is_down_protects_the_others, a_cold_cluster_comes_back)
+    crate::suite!(
+        set_up: refusals_come_before_any_restart,
+        a_dead_api_server_is_rolled_back,
+        a_bad_kubelet_argument_is_rolled_back,
+        an_impossible_budget_stops_the_rollout,
+        one_of_two_applies_wins,
+        the_lock_is_taken_from_a_run_that_hangs,
+        a_host_comes_back_after_a_failed_rollback,
+        a_damaged_rollback_record_is_discarded,
+        someone_elses_cordon_stays,
+        a_full_disk_leaves_files_whole,
+        a_controller_that_is_down_protects_the_others,
+        a_cold_cluster_comes_back,
+    )
 }
 
 fn set_up() -> Lab {
@@ -222,16 +236,5 @@ fn a_controller_that_is_down_protects_the_others(lab: &Lab) {
             3,
             "rm /etc/systemd/system/k0scontroller.service.d/broken.conf; systemctl daemon-reload",
         );
-    });
-}
-
-fn a_cold_cluster_comes_back(lab: &Lab) {
-    recovering(lab, || {
-        (1..=3).for_each(|host| drop(lab.on(host, "systemctl stop --no-block k0scontroller")));
-        eventually("all have stopped", || {
-            (1..=3).all(|host| lab.pid(host) == "0")
-        });
-        assert_eq!(lab.apply_restarts(), [1, 1, 1, 0, 0]);
-        assert!((1..=3).all(|host| lab.request(host, "GET", "/readyz", None).is_some()));
     });
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::edits::*;
 use crate::harness::{Lab, Ran, application, eventually};
+use crate::manual::runbook;
 use crate::runner::Suite;
 use crate::watch;
 
@@ -98,12 +99,14 @@ fn a_damaged_inventory_blocks_only_the_manifests(lab: &Lab) {
     lab.apply();
     lab.kubectl(r#"-n kube-system patch configmap muster-inventory -p {"data":{"objects":"["}}"#);
     lab.set_manifests(vec![config_map("listed", "2")]);
-    roll_workers(lab, "inventory", || lab.muster(&["apply"]))
-        .fails(&["muster-inventory is damaged", "Delete it"]);
+    runbook::assert_fails_as_quoted(
+        roll_workers(lab, "inventory", || lab.muster(&["apply"])),
+        &["muster-inventory is damaged", "Delete it"],
+    );
     assert_eq!(value_of(lab, "listed"), "1");
 
-    lab.kubectl("-n kube-system delete configmap muster-inventory");
-    lab.apply();
+    runbook::follow(lab, "A damaged inventory");
+    lab.assert_converged();
     assert_eq!(value_of(lab, "listed"), "2");
 }
 

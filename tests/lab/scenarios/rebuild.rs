@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use crate::harness::Lab;
+use crate::manual::runbook;
 use crate::objects::config_map;
 use crate::runner::Suite;
 use crate::secrets::no_output_shows_a_secret_from_any_string_of_the_file;
@@ -131,11 +132,14 @@ fn a_machine_that_the_file_keeps_is_never_wiped(lab: &Lab) {
 fn a_damaged_state_file_says_how_to_go_on(lab: &Lab) {
     lab.on(2, "echo '{' >/var/lib/muster/state.json");
     for command in [&["plan"][..], &["apply"], &["reset", "--force"]] {
-        lab.muster(command)
-            .fails(&["/var/lib/muster/state.json is damaged. Delete it"]);
+        runbook::assert_fails_as_quoted(
+            lab.muster(command),
+            &["/var/lib/muster/state.json is damaged. Delete it"],
+        );
     }
-    lab.on(2, "rm /var/lib/muster/state.json");
-    assert_eq!(lab.apply_restarts(), [0, 0]);
+    let repair = || drop(runbook::follow(lab, "A damaged state.json"));
+    assert_eq!(lab.restarts(repair), [0, 0]);
+    lab.assert_converged();
 }
 
 fn a_file_that_has_left_the_config_stays_until_it_is_pruned(lab: &Lab) {

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::harness::{Lab, Ran, address, eventually};
+use crate::harness::{Lab, address, eventually};
+use crate::manual::runbook;
 use crate::runner::Suite;
 
 const WORKER: usize = 4;
@@ -29,7 +30,7 @@ fn set_up() -> Lab {
     lab
 }
 
-fn lose_controllers(lab: &Lab) {
+fn lose_controllers(lab: &Lab, lost: &[usize]) {
     // etcd's revision moves past the backup's, and the kubelet's watches with it.
     let churn = "for n in $(seq 300); do printf -- '---\\n{apiVersion: v1, kind: ConfigMap, metadata: {generateName: later-}}\\n'; done \
         | kubectl --kubeconfig kubeconfig create -f -";
@@ -37,21 +38,21 @@ fn lose_controllers(lab: &Lab) {
     lab.kubectl("label pods --all --overwrite seen=later");
     let wipe = "systemctl kill -s KILL k0scontroller; systemctl disable -q --now k0scontroller; \
         rm -rf /var/lib/k0s /var/lib/muster /run/k0s /etc/k0s /etc/systemd/system/k0scontroller.service*; systemctl daemon-reload";
-    for host in 1..=3 {
-        lab.on(host, wipe);
+    for host in lost {
+        lab.on(*host, wipe);
     }
 }
 
 /// Requires that `restore` brings the data back, that no container restarts, and that the worker
 /// takes new pods.
-fn assert_restores(lab: &Lab, first_controller: usize, restore: impl FnOnce() -> Ran) {
+fn assert_restores(lab: &Lab, lost: &[usize], first_controller: usize, restore: impl FnOnce()) {
     let containers = || lab.on(WORKER, "pgrep -x sleep");
     let pods = || {
         lab.kubectl("get pods -o jsonpath={.items[*].metadata.uid},{.items[*].status.containerStatuses[*].restartCount}")
     };
     let before = (containers(), pods());
-    lose_controllers(lab);
-    restore().ok();
+    lose_controllers(lab, lost);
+    restore();
     lab.fetch_kubeconfig();
     assert_eq!(
         lab.kubectl("get configmap before -o jsonpath={.data.k}"),
@@ -71,15 +72,33 @@ fn assert_restores(lab: &Lab, first_controller: usize, restore: impl FnOnce() ->
     lab.assert_converged();
 }
 
+/// One controller survives without a quorum, and has data that the last backup lacks.
 fn onto_the_same_hosts(lab: &Lab) {
-    assert_restores(lab, 1, || {
-        lab.muster(&["apply", "--restore-from", "backup.tar.gz"])
+    lab.kubectl("create configmap since --from-literal=k=v");
+    assert_restores(lab, &[2, 3], 1, || {
+        eventually("the quorum is lost", || {
+            lab.request(1, "GET", "/readyz", None).is_none()
+        });
+        runbook::assert_fails_as_quoted(
+            lab.muster(&["apply", "--restore-from", "backup.tar.gz"]),
+            &["--restore-from restores into a new cluster, and this one exists"],
+        );
+        let listing = runbook::follow(lab, "Take a backup from a surviving controller");
+        runbook::assert_quoted(&listing, &["etcd-snapshot.db"]);
+        std::fs::rename(lab.path("rescue.tar.gz"), lab.path("backup.tar.gz")).unwrap();
+        runbook::follow(lab, "Reset the surviving controllers");
+        runbook::follow(lab, "Restore the backup");
+        runbook::follow(lab, "Restart the pods that watch the API");
     });
+    assert_eq!(
+        lab.kubectl("get configmap since -o jsonpath={.data.k}"),
+        "v"
+    );
 }
 
 /// The run is killed before it gets to the worker, which still has the old address.
 fn onto_three_other_addresses(lab: &Lab) {
-    assert_restores(lab, 5, || {
+    assert_restores(lab, &[1, 2, 3], 5, || {
         for host in 1..=3 {
             lab.edit_hosts([host], |entry| {
                 entry["ssh"]["address"] = json!(address(host + WORKER));
@@ -92,6 +111,6 @@ fn onto_three_other_addresses(lab: &Lab) {
             &["apply", "--restore-from", "backup.tar.gz"],
             "roll workers",
         );
-        lab.muster(&["apply"])
+        lab.muster(&["apply"]).ok();
     });
 }

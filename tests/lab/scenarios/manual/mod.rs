@@ -2,3 +2,4 @@
 
 #[allow(dead_code, reason = "not every way to read a page has a scenario")]
 mod reader;
+pub mod runbook;
