@@ -25,7 +25,7 @@ async fn tidy(context: &Context, host: HostId, paths: &InstallPaths) {
     if let Err(error) = attempts.await {
         context.warn(
             Some(host),
-            format!("the next apply has to tidy up here: {error}"),
+            format!("the next apply has to clean up here: {error}"),
         );
     }
 }
@@ -59,7 +59,7 @@ async fn restore(context: &Context, node: &str, failure: Option<&Failure>) -> Re
 
 async fn release(context: &Context, node: &str, failure: Option<&Failure>) {
     if let Err(error) = restore(context, node, failure).await {
-        context.warn(None, format!("node {node} may still have muster's cordon or taint, which the next apply lifts: {error}"));
+        context.warn(None, format!("node {node} may still have muster's cordon or taint, which the next apply removes: {error}"));
     }
 }
 
@@ -69,7 +69,7 @@ async fn release_all(context: &Context, nodes: &[(HostId, String)], failures: &[
         context.warn(
             None,
             format!(
-                "nodes may still have muster's cordon or taint, which the next apply lifts: {error}"
+                "nodes may still have muster's cordon or taint, which the next apply removes: {error}"
             ),
         );
     });

@@ -56,7 +56,7 @@ pub enum StepError {
     #[error("{}", .0.join("; "))]
     NotAllowed(Vec<String>),
     #[error(
-        "`k0s sysinfo` says that k0s would not start here: {0}. Mend the host, or give it the flag \
+        "`k0s sysinfo` says that k0s would not start here: {0}. Fix the host, or give it the flag \
          --ignore-pre-flight-checks (--skip-preflight=sysinfo)"
     )]
     Unfit(String),

@@ -202,7 +202,7 @@ impl Transaction {
                     context.step(
                         self.host,
                         StepName::RollBack,
-                        "the host is out of reach; waiting for its own timer",
+                        "the host is unreachable; waiting for its rollback timer",
                     );
                 }
                 result

@@ -204,7 +204,7 @@ pub struct ObjectFacts {
     /// One for each manifest, in the file's order.
     pub manifests: Vec<(ObjectId, Known<Comparison>)>,
     pub inventory: Known<Inventory>,
-    /// The inventory's objects that have left the file.
+    /// The inventory's objects that are no longer in the config.
     pub abandoned: Vec<(ObjectId, Known<Value>)>,
     /// Every object annotated to be kept; looked for only when something is abandoned.
     pub orphans: Known<Vec<Value>>,

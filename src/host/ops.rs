@@ -246,12 +246,12 @@ impl Op {
                 ..
             } => "rolling back the change",
             Self::CreateToken { .. } => "creating a join token",
-            Self::Tidy { .. } => "tidying up",
+            Self::Tidy { .. } => "cleaning up",
             Self::Disarm { .. } => "stopping the rollback timer",
             Self::Hook { .. } | Self::Check { .. } | Self::Exec { .. } | Self::Run { .. } => {
                 "the command"
             }
-            Self::OweHook(_) => "recording that the hook is owed",
+            Self::OweHook(_) => "recording that the hook is pending",
             Self::HookPassed(_) => "recording that the hook passed",
             Self::Backup { .. } => "k0s backup",
             Self::ImportImages(_) => "importing images",

@@ -36,7 +36,7 @@ pub(super) fn record(host: &Host, point: HookPoint) -> Option<File> {
         .then(|| File::text(Kind::Upkeep, &path, 0o600, "1\n"))
 }
 
-/// The step for a hook that is owed, or will be by then. One that has left the file only loses its record.
+/// The step for a hook that is owed, or will be by then. One that is no longer in the config only loses its record.
 pub(super) fn owed_step(host: &Host, point: HookPoint) -> Step {
     hook(host, point, true)
 }

@@ -194,7 +194,7 @@ pub enum ObjectAction {
     Create,
     Update,
     Delete,
-    /// It has left the file, and stays until `--prune`.
+    /// It is no longer in the config, and stays until `--prune`.
     Abandoned,
     Keep,
 }

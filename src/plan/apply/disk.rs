@@ -16,7 +16,7 @@ pub(super) struct FileWork {
     /// Right in content, wrong in mode or owner.
     pub fix: Vec<File>,
     pub prune: Vec<String>,
-    /// They have left the file, and k0s still acts on them.
+    /// They are no longer in the config, and k0s still acts on them.
     pub stale: Vec<String>,
     pub digests: Vec<DigestRecord>,
     pub reasons: Vec<Reason>,
@@ -110,7 +110,7 @@ fn abandoned(
         .map(|file| file.path.as_str())
         .collect();
     let mut work = FileWork::default();
-    // A mirror or a password that has left the file must not stay in use.
+    // A mirror or a password that is no longer in the config must not stay in use.
     let had_registries = ledger.files.contains_key(registries::DROP_IN);
     let is_derived =
         |path: &str| had_registries && registries::owns(path, &desired.flags.kubelet_dir());

@@ -1,4 +1,4 @@
-//! What happens to the manifests' objects, and to those that have left the file.
+//! What happens to the manifests' objects, and to those that are no longer in the config.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -51,7 +51,7 @@ fn fate(object: &Value, staying: &[ObjectId], intent: Intent) -> ObjectPlan {
         ObjectPlan::new(
             id,
             ObjectAction::Abandoned,
-            "it has left the file; --prune deletes it",
+            "it is no longer in the config; --prune deletes it",
         )
     }
 }
@@ -135,7 +135,7 @@ impl<'a> ObjectWork<'a> {
         }
     }
 
-    /// Returns what cannot be told about the objects that have left the file.
+    /// Returns what cannot be told about the objects that are no longer in the config.
     fn abandoned(&mut self, facts: &ObjectFacts, intent: Intent) -> Vec<String> {
         let orphans = facts.orphans.value().map_or(&[][..], Vec::as_slice);
         let in_file = facts.manifests.iter().map(|(id, _)| id.clone());
@@ -217,7 +217,7 @@ pub(super) fn decide<'a>(inputs: Inputs<'a>, intent: Intent, notes: &mut Notes) 
         && (intent.prunes(Prunable::Objects) || observed.control_plane.has_ready_api())
     {
         unknown.push(format!(
-            "cannot tell which objects have left the file: {cause}"
+            "cannot tell which objects are no longer in the config: {cause}"
         ));
     }
     for line in unknown {

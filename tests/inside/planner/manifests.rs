@@ -43,7 +43,7 @@ fn objects() {
             &[],
         ),
         (
-            "one that has left the file",
+            "one that is no longer in the config",
             |given| abandon(given, "a"),
             &[],
         ),

@@ -95,7 +95,7 @@ fn what_is_blocked() {
                 given.observed.objects.inventory = Known::Unknown(failed());
                 given.apply().intent.prune = true;
             },
-            &["blocked: cannot tell which objects have left the file: it broke"],
+            &["blocked: cannot tell which objects are no longer in the config: it broke"],
         ),
         (
             "the objects to keep",
@@ -288,7 +288,7 @@ fn what_is_said() {
         (
             "the inventory",
             |given| given.observed.objects.inventory = Known::Unknown(failed()),
-            &["cannot tell which objects have left the file: it broke"],
+            &["cannot tell which objects are no longer in the config: it broke"],
         ),
         (
             "what a reset strands",

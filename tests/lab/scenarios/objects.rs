@@ -200,7 +200,7 @@ fn pruning_spares_what_is_annotated_orphan(lab: &Lab) {
     assert!(
         lab.apply()
             .out
-            .contains("ConfigMap app/plain: it has left the file")
+            .contains("ConfigMap app/plain: it is no longer in the config")
     );
     lab.kubectl("-n app get configmap plain");
     let pruned = lab.muster(&["apply", "--prune"]).ok().out;

@@ -263,7 +263,8 @@ pub(in crate::plan::apply) fn check(
     problems.extend(missing_interface(host, target.facts));
     problems.extend(bad_uploads(host, &target.desired));
     if target.facts.half_reset {
-        let advice = "run `muster reset` or `muster rebuild` to finish it";
+        let advice = "run the same `muster reset` or `muster rebuild` again to finish it. After a restore, \
+                      reset this host alone, with a config that lists no other";
         problems.push(format!(
             "a reset or a restore of this host was interrupted; {advice}"
         ));
