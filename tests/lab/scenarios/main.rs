@@ -42,6 +42,7 @@ fn main() -> std::process::ExitCode {
         return runner::run(production::suites(), &filters, 1);
     }
     let suites = vec![
+        manual::guides::suite(),
         services::suite(),
         canary::suite(),
         faults::suite(),

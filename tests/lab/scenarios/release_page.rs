@@ -68,7 +68,7 @@ pub fn serve(lab: &Lab, versions: &[&str]) {
     });
 }
 
-pub fn architecture() -> &'static str {
+pub const fn architecture() -> &'static str {
     if cfg!(target_arch = "aarch64") {
         "arm64"
     } else {

@@ -1,5 +1,5 @@
 //! The manual's own commands, taken from its pages and run in the lab.
 
-#[allow(dead_code, reason = "not every way to read a page has a scenario")]
+pub mod guides;
 mod reader;
 pub mod runbook;

@@ -7,11 +7,16 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use crate::harness::{Lab, muster_path};
+use crate::release_page::architecture;
 
 /// Everything that is rewritten in a block: what the manual says, and what the lab has instead.
-const TRANSLATIONS: [(&str, &str); 1] = [
+const TRANSLATIONS: [(&str, &str); 3] = [
     // The manual's hosts are 10.0.0.11 upwards.
     ("10.0.0.", "10.77.0."),
+    // The lab has no registry, and one image.
+    ("--image=nginx:1.29", "--image=lab.invalid/idle:1"),
+    // Its hosts have this machine's architecture.
+    ("amd64", architecture()),
 ];
 
 /// The file that carries exported variables from one block to the next.
@@ -41,6 +46,14 @@ impl<'a> Reader<'a> {
             page: page.to_owned(),
             unread: blocks(&text),
         }
+    }
+
+    /// Sets a variable that the page takes for granted, such as a CI system's secret.
+    pub fn export(&self, name: &str, value: &str) {
+        let path = self.lab.path(EXPORTS);
+        let earlier = fs::read_to_string(&path).unwrap();
+        let value = shlex::try_quote(value).unwrap();
+        fs::write(path, format!("{earlier}export {name}={value}\n")).unwrap();
     }
 
     /// Runs the blocks under a heading, its subsections included, and returns what they printed.
@@ -103,6 +116,16 @@ impl<'a> Reader<'a> {
 impl Block {
     fn is_under(&self, heading: &str) -> bool {
         self.headings.iter().any(|one| one == heading)
+    }
+}
+
+/// When dropped, ends the ssh-agent that the last page started.
+pub struct AgentGuard<'a>(pub &'a Lab);
+
+impl Drop for AgentGuard<'_> {
+    fn drop(&mut self) {
+        let script = format!("unset SSH_AGENT_PID; . ./{EXPORTS}; ssh-agent -k");
+        self.0.run(&["bash", "-c", &script]);
     }
 }
 
