@@ -45,7 +45,7 @@ async fn remove_member(context: &Context, member: &str) -> Progress {
         return Progress::Done;
     }
     match controller.remove_member(member).await {
-        Ok(()) => Progress::waiting("etcd to drop the member"),
+        Ok(()) => Progress::waiting("waiting for etcd to drop the member"),
         Err(error) => Progress::waiting(error),
     }
 }

@@ -18,17 +18,18 @@ pub fn wipe(lab: &Lab) {
     (1..=lab.size).for_each(|host| drop(lab.control(&["wipe", &host.to_string()])));
 }
 
-/// muster's slow runs are rare, so it runs twice in a round, and k0sctl once.
+/// muster's slow runs are rare, so it runs ten times, and k0sctl after every fourth.
 pub fn create() {
     let lab = Lab::cluster("bench-create", 3, 3);
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..setting("RUNS", 5) {
-        for _ in 0..2 {
-            wipe(&lab);
-            let works = [&["apply"][..], &["apply"], &["rebuild", "--force"]];
-            let times = works.map(|arguments| timed(|| lab.muster(arguments)));
-            println!("muster {times:.2?}");
-            ours.push(times);
+    for run in 0..setting("RUNS", 10) {
+        wipe(&lab);
+        let works = [&["apply"][..], &["apply"], &["rebuild", "--force"]];
+        let times = works.map(|arguments| timed(|| lab.muster(arguments)));
+        println!("muster {times:.2?}");
+        ours.push(times);
+        if run % 4 != 1 {
+            continue;
         }
         wipe(&lab);
         let works = [
