@@ -22,6 +22,7 @@ use crate::k0s::{Role, Version, table, token};
 use crate::observe::{local, releases};
 use crate::plan::{JoinToken, Stage, Staging, StepName, Validation};
 use crate::render::{File, Kind, Source};
+use crate::retry::{self, Again};
 use crate::secret;
 
 /// This keeps a script, which the host's shell holds in memory, under 6 MB.
@@ -243,10 +244,12 @@ impl Stager {
             .get(role)
             .is_none_or(|(made, _)| made.elapsed() >= request.shared_for)
         {
-            tokens.insert(
-                role,
-                (Instant::now(), create_token(context, request).await?),
+            // A controller that has only just started may need a moment more.
+            let attempts = retry::API.run(
+                async || create_token(context, request).await,
+                |_| Again::Soon,
             );
+            tokens.insert(role, (Instant::now(), attempts.await?));
         }
         Ok(tokens[role].1.clone())
     }

@@ -1,29 +1,33 @@
 //! The order in which a new cluster's hosts start. It has nothing to protect yet, so each phase
 //! begins while the one before is still being watched for a crash loop.
 //!
-//! While etcd grows from one member to two it has no quorum for about nine seconds. That can cost
-//! the controller manager its lease, and then no kubelet gets a certificate for another twenty. So
-//! the workers join the first controller, before the second does.
+//! While etcd grows from one member to two it has no quorum for about nine seconds. A controller
+//! manager that is starting its controllers then exits, and until its lease has run out no kubelet
+//! gets a certificate. So the second controller joins as early as it can, before there is a lease.
 
 use super::Draft;
-use crate::plan::{HealthCheck, HostTask, Phase, PhaseName, Schedule, Start, Step, Wave, Work};
+use crate::plan::{HealthCheck, HostTask, Phase, PhaseName, Schedule, Start, Step, Wave};
 
 /// What the next hosts need of one.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Milestone {
-    /// All of k0s's components run. A kubelet is started once it has its certificate.
-    Started,
     /// Its etcd member is ready, which k0s waits for before it starts the API server. Until then
     /// the member counts towards a quorum that it cannot be part of.
     Voting,
+    /// Its API server is ready.
+    Serving,
+    /// All of k0s's components run. A kubelet is started once it has its certificate.
+    Started,
 }
 
 fn hand_over(health: &HealthCheck, milestone: Milestone) -> Step {
     let mut check = Box::new(health.clone());
     check.node = None;
-    if let Milestone::Voting = milestone {
-        check.components = vec!["kube-apiserver"];
-        check.serves_api = false;
+    check.serves_api = milestone != Milestone::Voting;
+    if milestone != Milestone::Started {
+        // A join token may name the virtual IP.
+        let needed = ["kube-apiserver", "keepalived"];
+        check.components.retain(|name| needed.contains(name));
     }
     Step::HandOver(check)
 }
@@ -45,36 +49,28 @@ fn add_hand_over(task: &mut HostTask, milestone: Milestone) {
 
 impl Draft<'_> {
     pub(super) fn create(&self, workers: Vec<HostTask>) -> Vec<Phase> {
-        let mut controllers = self.tasks(Wave::JoinControllers).into_iter();
-        let bootstrap = Vec::from_iter(controllers.next());
-        let mut groups = vec![
-            (PhaseName::Bootstrap, Milestone::Started, bootstrap),
-            (PhaseName::Join, Milestone::Started, workers),
-        ];
-        groups.extend(controllers.map(|task| (PhaseName::Join, Milestone::Voting, vec![task])));
-        groups.retain(|(_, _, tasks)| !tasks.is_empty());
-
-        let count = groups.len();
+        let controllers = self.tasks(Wave::JoinControllers);
+        let count = controllers.len();
         let mut phases = Vec::new();
-        for (number, (name, milestone, mut tasks)) in (1..).zip(groups) {
-            if number < count {
-                for task in &mut tasks {
-                    add_hand_over(task, milestone);
+        for (number, mut task) in (1..).zip(controllers) {
+            // A kubelet that asks for its certificate without a quorum backs off for long.
+            let runs_pods = self.inputs.cluster[task.host].role.runs_pods();
+            let (name, start, milestone) = match number {
+                1 if count == 1 || runs_pods => {
+                    (PhaseName::Bootstrap, Start::AfterAll, Milestone::Started)
                 }
-            }
-            let schedule = match tasks.len() {
-                1 => Schedule::OneAtATime,
-                _ => self.parallel(),
+                1 => (PhaseName::Bootstrap, Start::AfterAll, Milestone::Serving),
+                _ => (PhaseName::Join, Start::OnHandOver, Milestone::Voting),
             };
-            phases.push(Phase {
-                name,
-                start: match name {
-                    PhaseName::Bootstrap => Start::AfterAll,
-                    _ => Start::OnHandOver,
-                },
-                work: Work::Hosts { schedule, tasks },
-            });
+            if number < count || !workers.is_empty() {
+                add_hand_over(&mut task, milestone);
+            }
+            let phase = Phase::on_hosts(name, Schedule::OneAtATime, vec![task]);
+            phases.extend(phase.map(|phase| Phase { start, ..phase }));
         }
+        let start = Start::OnHandOver;
+        let phase = Phase::on_hosts(PhaseName::Join, self.parallel(), workers);
+        phases.extend(phase.map(|phase| Phase { start, ..phase }));
         phases
     }
 }

@@ -229,9 +229,9 @@ fn installs() {
             &[
                 "stage h0 h1 h2 h3 h4: stage validate sysinfo",
                 "bootstrap the cluster h0: commit restart hand-over health confirm | keep",
-                "join h3 h4: token commit restart hand-over health confirm stage write node | keep",
                 "join h1: token commit restart hand-over health confirm stage write | keep",
-                "join h2: token commit restart health confirm stage write | keep",
+                "join h2: token commit restart hand-over health confirm stage write | keep",
+                "join h3 h4: token commit restart health confirm stage write node | keep",
                 "wait for Ready",
                 STATUS,
             ],

@@ -16,16 +16,16 @@ fn each_host_starts_while_the_one_before_is_watched() {
         sim.apply().await.unwrap();
         let world = sim.world();
         let started = |i: usize| world.hosts[i].process.as_ref().unwrap().started;
-        for (earlier, later) in [(0, 3), (0, 4), (3, 1), (4, 1), (1, 2)] {
+        for (earlier, later) in [(0, 1), (1, 2), (2, 3), (2, 4)] {
             let gap = started(later) - started(earlier);
             assert!(
                 (START_TIME..START_TIME + WATCHED_FOR).contains(&gap),
                 "h{later} started {gap:?} after h{earlier}"
             );
         }
-        // The last one is still watched in full, and no worker's first Lease is waited for.
-        assert!(started(2).elapsed() >= START_TIME + WATCHED_FOR);
-        assert!(started(2).elapsed() < START_TIME + 2 * WATCHED_FOR);
+        // The last are still watched in full, and no worker's first Lease is waited for.
+        assert!(started(3).elapsed() >= START_TIME + WATCHED_FOR);
+        assert!(started(3).elapsed() < START_TIME + 2 * WATCHED_FOR);
     });
 }
 
@@ -37,4 +37,35 @@ fn no_controller_joins_after_one_that_did_not_start() {
         assert!(sim.failure().await.contains("h1"));
         assert!(sim.world().hosts[2].process.is_none());
     });
+}
+
+#[test]
+fn a_join_token_is_asked_for_again_while_k0s_finishes_starting() {
+    block_on(async {
+        let mut sim = Sim::new(0, &ROLES);
+        sim.set_env([0], "LATE_STATUS", "1");
+        sim.converge().await;
+        assert_eq!(sim.take_starts().len(), ROLES.len());
+    });
+}
+
+#[test]
+fn the_first_controller_hands_over_early_unless_a_kubelet_would_suffer() {
+    let all = "kube-apiserver, kube-scheduler, kube-controller-manager";
+    for (roles, started) in [
+        (["controller", "controller"], "kube-apiserver".to_owned()),
+        (["controller", "worker"], all.to_owned()),
+        (
+            ["controller+worker", "controller"],
+            format!("{all}, kubelet"),
+        ),
+    ] {
+        let plan = block_on(Sim::new(0, &roles).look()).plan;
+        let steps = &plan.phases[1].tasks()[0].steps;
+        let expected = format!("let the next hosts begin once k0s has started {started}");
+        assert!(
+            steps.iter().any(|step| step.to_string() == expected),
+            "{roles:?}"
+        );
+    }
 }

@@ -6,7 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::time::Instant;
 
 use super::answers::section;
-use super::host::{BINARY, PKI, Process, REBOOT_REQUIRED, STATE, Said, Transaction, version_in};
+use super::host::{
+    BINARY, PKI, Process, REBOOT_REQUIRED, START_TIME, STATE, Said, Transaction, version_in,
+};
 use super::world::{World, address};
 use crate::config::Environment;
 use crate::digest::Digest;
@@ -452,6 +454,11 @@ impl World {
             Op::OweHook(point) => host.write(&format!("{STATE}/owed.{point}"), "1\n", 0o600),
             Op::CreateToken { .. } => {
                 self.require_api(i)?;
+                let host = &self.hosts[i];
+                let age = host.process.as_ref().unwrap().started.elapsed();
+                if host.has("LATE_STATUS") && age < 2 * START_TIME {
+                    return Err("failed to get k0s status".to_owned());
+                }
                 let token = format!("token{}", self.next_serial());
                 self.tokens.insert(token.clone());
                 self.hosts[i].tokens.push(token.clone());
