@@ -1,6 +1,8 @@
 //! Runs phases in order, and each one's tasks by its schedule.
 
 use std::collections::BTreeSet;
+use std::future::ready;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
@@ -12,18 +14,31 @@ use crate::config::HostId;
 use crate::event::{Event, Failure, Heading};
 use crate::plan::{HostTask, Phase, Schedule, Start, Work};
 
-/// The hosts whose tasks have passed their hand-over.
+/// What overlapping phases know of each other.
 #[derive(Default)]
-pub struct HandOvers(watch::Sender<BTreeSet<HostId>>);
+pub struct HandOvers {
+    /// The hosts whose tasks have passed their hand-over.
+    passed: watch::Sender<BTreeSet<HostId>>,
+    /// Set once a phase has failed, so that one that overlaps it begins no further host.
+    is_withdrawn: AtomicBool,
+}
 
 impl HandOvers {
     pub fn add(&self, host: HostId) {
-        self.0.send_if_modified(|hosts| hosts.insert(host));
+        self.passed.send_if_modified(|hosts| hosts.insert(host));
+    }
+
+    fn withdraw(&self) {
+        self.is_withdrawn.store(true, Ordering::Relaxed);
+    }
+
+    fn stand(&self) -> bool {
+        !self.is_withdrawn.load(Ordering::Relaxed)
     }
 
     /// Never returns without a phase.
     async fn await_all(&self, phase: Option<&Phase>) {
-        let mut changes = self.0.subscribe();
+        let mut changes = self.passed.subscribe();
         let waiting = changes.wait_for(|hosts| {
             phase.is_some_and(|phase| phase.tasks().iter().all(|task| hosts.contains(&task.host)))
         });
@@ -33,6 +48,7 @@ impl HandOvers {
 
 async fn in_parallel(context: &Context, tasks: &[HostTask], limit: usize) -> Vec<Failure> {
     let results: Vec<Result<(), Failure>> = stream::iter(tasks)
+        .take_while(|_| ready(context.hand_overs.stand()))
         .map(|one| task::run(context, one))
         .buffer_unordered(limit)
         .collect()
@@ -80,10 +96,14 @@ async fn run_tasks(context: &Context, schedule: &Schedule, tasks: &[HostTask]) -
 }
 
 async fn run(context: &Context, phase: &Phase) -> Vec<Failure> {
-    match &phase.work {
+    let failures = match &phase.work {
         Work::Hosts { schedule, tasks } => run_tasks(context, schedule, tasks).await,
         Work::Cluster(steps) => Vec::from_iter(cluster::run(context, steps).await.err()),
+    };
+    if !failures.is_empty() {
+        context.hand_overs.withdraw();
     }
+    failures
 }
 
 /// Waits for the phases that are under way: until all have ended, or until `overlapped` has handed
