@@ -25,8 +25,8 @@ use crate::render::{File, Kind, Source};
 use crate::retry::{self, Again};
 use crate::secret;
 
-/// This keeps a script, which the host's shell holds in memory, under 6 MB.
-const SMALL_FILES_AT_ONCE: usize = 128;
+/// A script has a minute to arrive, while thirty hosts may share a slow link.
+const BYTES_AT_ONCE: usize = 256 << 10;
 
 /// What the staging steps of one run share.
 pub struct Stager {
@@ -226,7 +226,7 @@ impl Stager {
             } else {
                 self.send(context, host, transfer, size).await?;
             }
-            if small.len() == SMALL_FILES_AT_ONCE {
+            if small.iter().map(Transfer::script_bytes).sum::<usize>() >= BYTES_AT_ONCE {
                 let batch = std::mem::take(&mut small);
                 context.run(host, Op::Stage(batch)).await?;
             }

@@ -53,6 +53,17 @@ impl Transfer {
         }
     }
 
+    /// About how much a small one adds to the script.
+    pub fn script_bytes(&self) -> usize {
+        const NAMES_AND_DIGEST: usize = 512;
+        NAMES_AND_DIGEST
+            + match &self.payload {
+                Payload::Text(text) => text.len(),
+                Payload::Bytes(bytes) => bytes.len(),
+                Payload::Local { .. } | Payload::Url { .. } | Payload::Staged => 0,
+            }
+    }
+
     /// Whether it follows the script, on its standard input.
     pub fn is_streamed(&self) -> bool {
         !self.is_small() && !matches!(self.payload, Payload::Url { .. })

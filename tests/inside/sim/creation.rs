@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::host::START_TIME;
 use super::{Sim, block_on};
 
@@ -68,4 +70,42 @@ fn the_first_controller_hands_over_early_unless_a_kubelet_would_suffer() {
             "{roles:?}"
         );
     }
+}
+
+#[test]
+fn no_further_worker_begins_once_a_controller_has_failed() {
+    block_on(async {
+        let mut sim = Sim::new(0, &[&["controller"][..], &["worker"; 9]].concat());
+        sim.spec["options"]["concurrency"]["limit"] = 1.into();
+        sim.set_env([0], "TRUE_AGES", "1");
+        let breaking = async {
+            while sim.world().hosts[1].process.is_none() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            sim.world().hosts[0].broken = true;
+        };
+        assert!(tokio::join!(sim.failure(), breaking).0.contains("h0"));
+        assert!(
+            sim.world().hosts[2..]
+                .iter()
+                .all(|host| host.service().is_none())
+        );
+    });
+}
+
+#[test]
+fn small_files_travel_together_in_scripts_of_a_bounded_size() {
+    let writes = |files: usize, size: usize| {
+        let directory = tempfile::tempdir().unwrap();
+        for name in 0..files {
+            std::fs::write(directory.path().join(name.to_string()), "x".repeat(size)).unwrap();
+        }
+        let mut sim = Sim::new(0, &["controller"]);
+        sim.spec["hosts"][0]["files"] = json!([{"src": directory.path(), "dstDir": "/srv"}]);
+        block_on(sim.apply()).unwrap();
+        sim.world().writes
+    };
+    assert_eq!(writes(100, 10), writes(1, 10));
+    // 3 MB.
+    assert!((10..15).contains(&(writes(100, 30_000) - writes(1, 10))));
 }
