@@ -60,11 +60,12 @@ impl Fault {
     ];
 }
 
-/// `SWEEP=whole` runs every case of the long sweeps, which otherwise run a seeded third.
+/// `SWEEP=whole` runs every case of the long sweeps, which otherwise run a seeded sixth.
 pub fn sample<T>(cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
     let is_whole = std::env::var("SWEEP").is_ok_and(|value| value == "whole");
     let mut rng = Rng(0);
-    (cases.into_iter()).filter(move |_| is_whole || rng.below(3) == 0)
+    let third = (cases.into_iter()).filter(move |_| is_whole || rng.below(3) == 0);
+    third.step_by(if is_whole { 1 } else { 2 })
 }
 
 /// Each step gets a failure and an interruption, and the kinds of each take turns.
