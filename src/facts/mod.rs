@@ -64,6 +64,8 @@ pub struct Observed {
     pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
     /// Whether each host that was asked wants a reboot.
     pub reboots: BTreeMap<HostId, Known<bool>>,
+    /// The paths of `--keep` that each host has, and its backups; asked for only by a reset.
+    pub survivors: BTreeMap<HostId, Known<Vec<String>>>,
 }
 
 impl Observed {

@@ -145,6 +145,24 @@ pub fn is_orphan(object: &Value) -> bool {
         .any(|key| object["metadata"]["annotations"][key] == "orphan")
 }
 
+/// Whether someone seems to have meant to keep the object, with a label or a misspelt value.
+pub fn is_mismarked(object: &Value) -> bool {
+    let metadata = &object["metadata"];
+    let looks_like_mark = |key: &&str| {
+        let value = text(&metadata["annotations"][key]);
+        !metadata["labels"][key].is_null() || !matches!(value.as_str(), "" | "delete")
+    };
+    !is_orphan(object) && STRATEGY_KEYS.iter().any(looks_like_mark)
+}
+
+/// Whether this is a ReplicaSet with pods, of one of these Deployments, which makes it again. Under
+/// another version of Kubernetes it gets another name, and the old one would run its pods twice.
+pub fn is_remade_by(object: &Value, kept: &[Value]) -> bool {
+    object["kind"] == "ReplicaSet"
+        && object["spec"]["replicas"] != 0
+        && (kept.iter()).any(|owner| owner["kind"] == "Deployment" && owns(owner, object))
+}
+
 pub fn uid(object: &Value) -> &str {
     object["metadata"]["uid"].as_str().unwrap_or_default()
 }
@@ -198,6 +216,14 @@ pub enum Comparison {
     Rejected(String),
 }
 
+/// What a rebuild finds to keep in a cluster.
+#[derive(Clone, Default)]
+pub struct Kept {
+    pub objects: Vec<Value>,
+    /// Those that are not kept, though they have something like the annotation.
+    pub mismarked: Vec<ObjectId>,
+}
+
 /// Each part is read on its own, so that one that cannot be read hides no other.
 #[derive(Clone)]
 pub struct ObjectFacts {
@@ -209,7 +235,7 @@ pub struct ObjectFacts {
     /// Every object annotated to be kept; looked for only when something is abandoned.
     pub orphans: Known<Vec<Value>>,
     /// The same with their prerequisites; looked for only by a rebuild.
-    pub kept: Known<Vec<Value>>,
+    pub kept: Known<Kept>,
 }
 
 impl ObjectFacts {

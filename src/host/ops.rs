@@ -134,6 +134,8 @@ pub enum Op {
     ForgetMaintenance,
     /// The text of files. Changes nothing.
     Read(Vec<String>),
+    /// Those of these paths that exist, and the backups from upgrades. Changes nothing.
+    Survivors(Vec<String>),
     /// The text at a URL, fetched on the host; empty if the server has none.
     Fetch {
         url: String,
@@ -241,6 +243,7 @@ impl Op {
             Self::RebootPending => "asking whether it needs a reboot",
             Self::MaintenanceComplete(_) | Self::ForgetMaintenance => "removing the run's record",
             Self::Read(_) => "reading files",
+            Self::Survivors(_) => "looking for the paths to keep",
             Self::Fetch { .. } => "downloading",
             Self::Stage(_) => "staging files",
             Self::Validate { .. } => "running k0s's checks",
@@ -301,6 +304,7 @@ impl Op {
             Self::Health { .. }
             | Self::Journal { .. }
             | Self::Read(_)
+            | Self::Survivors(_)
             | Self::Record { .. }
             | Self::MaintenanceComplete(_)
             | Self::ForgetMaintenance

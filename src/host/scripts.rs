@@ -275,6 +275,9 @@ pub fn for_op(op: &Op) -> String {
         Op::ForgetMaintenance => script
             .set("completion", "")
             .finish(template!("scripts/close-maintenance.sh")),
+        Op::Survivors(paths) => script
+            .arguments(paths)
+            .finish(template!("scripts/survivors.sh")),
         Op::Read(paths) => script.arguments(paths).finish(template!("scripts/read.sh")),
         Op::Fetch { url, environment } => script
             .set("url", url)

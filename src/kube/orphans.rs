@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::objects::{Resource, prefix};
 use super::{ApiError, Objects, get};
-use crate::facts::objects::{ObjectId, is_orphan, prerequisites};
+use crate::facts::objects::{Kept, ObjectId, is_mismarked, is_orphan, is_remade_by, prerequisites};
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
@@ -41,9 +41,13 @@ fn stored_version(definition: &Value) -> Option<String> {
 
 impl Objects<'_> {
     /// Each kind is listed once, in the first version that has it.
-    async fn orphans_in(&self, versions: Vec<&str>) -> Result<Vec<Value>, ApiError> {
+    async fn find_in(
+        &self,
+        versions: Vec<&str>,
+        is_wanted: fn(&Value) -> bool,
+    ) -> Result<Vec<Value>, ApiError> {
         let mut seen = BTreeSet::new();
-        let mut orphans = Vec::new();
+        let mut found = Vec::new();
         for version in versions {
             for resource in self.discover(version).await? {
                 if !can_be_kept(&resource) || !seen.insert(resource.name.clone()) {
@@ -55,18 +59,23 @@ impl Objects<'_> {
                     .list(&path, "")
                     .await
                     .map_err(|error| error.about(&path))?;
-                for mut item in items.into_iter().filter(is_orphan) {
+                for mut item in items.into_iter().filter(is_wanted) {
                     item["apiVersion"] = version.into();
                     item["kind"] = resource.kind.as_str().into();
-                    orphans.push(item);
+                    found.push(item);
                 }
             }
         }
-        Ok(orphans)
+        Ok(found)
     }
 
-    /// Every object in the cluster that is annotated to be kept. One kind that cannot be listed is an error.
+    /// Every object in the cluster that is annotated to be kept.
     pub async fn orphans(&self) -> Result<Vec<Value>, ApiError> {
+        self.find(is_orphan).await
+    }
+
+    /// One kind that cannot be listed is an error.
+    async fn find(&self, is_wanted: fn(&Value) -> bool) -> Result<Vec<Value>, ApiError> {
         let listing: Value = self.api.call(get("/apis")).await?;
         let groups = listing["groups"].as_array().into_iter().flatten();
         let mut groups: Vec<Vec<&str>> = groups.map(versions).collect();
@@ -74,7 +83,7 @@ impl Objects<'_> {
         groups.retain(|versions| !versions.iter().any(|one| one.contains("metrics.k8s.io/")));
         groups.push(vec!["v1"]);
         stream::iter(groups)
-            .map(|versions| self.orphans_in(versions))
+            .map(|versions| self.find_in(versions, is_wanted))
             .buffered(4)
             .try_concat()
             .await
@@ -91,11 +100,22 @@ impl Objects<'_> {
     }
 
     /// The objects annotated orphan, as they are stored, and those that they cannot do without.
-    pub async fn kept(&self) -> Result<Vec<Value>, ApiError> {
+    pub async fn kept(&self) -> Result<Kept, ApiError> {
+        let marked = self.find(|object| is_orphan(object) || is_mismarked(object));
+        let (orphans, mismarked): (Vec<Value>, Vec<Value>) =
+            marked.await?.into_iter().partition(is_orphan);
+        let objects = self.with_prerequisites(&orphans).await?;
+        let mut mismarked: Vec<ObjectId> = mismarked.iter().map(ObjectId::of).collect();
+        mismarked.retain(|id| !objects.iter().any(|kept| ObjectId::of(kept) == *id));
+        Ok(Kept { objects, mismarked })
+    }
+
+    async fn with_prerequisites(&self, orphans: &[Value]) -> Result<Vec<Value>, ApiError> {
         let mut definitions = BTreeMap::new();
         let mut needed = BTreeSet::new();
         let mut kept = Vec::new();
-        for mut object in self.orphans().await? {
+        for found in orphans.iter().filter(|one| !is_remade_by(one, orphans)) {
+            let mut object = found.clone();
             let mut id = ObjectId::of(&object);
             let kind = (id.group().to_owned(), id.kind.clone());
             if id.group().contains('.') && !definitions.contains_key(&kind) {

@@ -157,11 +157,14 @@ impl Observer<'_> {
             .await
     }
 
-    async fn ask_reboots(&self, hosts: &[HostId]) -> BTreeMap<HostId, Known<bool>> {
+    async fn ask_each<T>(
+        &self,
+        hosts: &[HostId],
+        op: &Op,
+        read: fn(&[u8]) -> T,
+    ) -> BTreeMap<HostId, Known<T>> {
         let questions = stream::iter(hosts).map(|id| async move {
-            let asked = ask(&*self.machines[id], &Op::RebootPending, |said| {
-                Some(answer::is_yes(said))
-            });
+            let asked = ask(&*self.machines[id], op, |said| Some(read(said)));
             (*id, answered(asked.await))
         });
         questions
@@ -319,6 +322,7 @@ impl Observer<'_> {
             deprecated_apis: Known::default(),
             preflight: BTreeMap::new(),
             reboots: BTreeMap::new(),
+            survivors: BTreeMap::new(),
         };
         observed.selected = selection::select(selector, self.cluster, Some(&observed))?;
         Ok(observed)
@@ -332,7 +336,15 @@ impl Observer<'_> {
                 observed.workloads = known(self.api.workloads(selector).await.map(Some))
             }
             Need::Preflight(hosts) => observed.preflight.extend(self.ask_preflight(hosts).await),
-            Need::Reboots(hosts) => observed.reboots.extend(self.ask_reboots(hosts).await),
+            Need::Reboots(hosts) => {
+                let answers = self.ask_each(hosts, &Op::RebootPending, answer::is_yes);
+                observed.reboots.extend(answers.await)
+            }
+            Need::Survivors { hosts, keep } => {
+                let op = Op::Survivors(keep.clone());
+                let answers = self.ask_each(hosts, &op, answer::paths);
+                observed.survivors.extend(answers.await)
+            }
             Need::LocalText(path) => {
                 observed
                     .local

@@ -281,6 +281,11 @@ pub enum Need {
     Preflight(BTreeMap<HostId, Vec<Destination>>),
     /// Whether these hosts ask for a reboot.
     Reboots(Vec<HostId>),
+    /// Which of the paths to keep these hosts have, and their backups.
+    Survivors {
+        hosts: Vec<HostId>,
+        keep: Vec<String>,
+    },
     LocalText(PathBuf),
     LatestVersion,
     /// Every release of the channel.

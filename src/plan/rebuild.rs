@@ -7,12 +7,13 @@ use serde_json::Value;
 
 use super::{
     Apply, ClusterStep, Inputs, Need, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Plan,
-    Rebuild, Replan, SaveKept, Step, Then, Wipe, apply, reset,
+    Reason, ReasonKind, Rebuild, Replan, SaveKept, Step, Then, Wave, Wipe, apply, reset,
 };
 use crate::config::{Host, HostId};
 use crate::facts::objects::{ObjectFacts, ObjectId, is_orphan};
 use crate::facts::{ControlPlane, HISTORY_DIR, HostFacts, Known, LARGE, Observed};
 use crate::k0s::flags::clean_path;
+use crate::text::some_of;
 
 /// What a rebuild would only send again: the binary, and uploads such as image bundles.
 fn cached(host: &Host, facts: &HostFacts) -> Vec<String> {
@@ -33,13 +34,8 @@ fn cached(host: &Host, facts: &HostFacts) -> Vec<String> {
 /// The objects of the old cluster that are kept, and those that an earlier rebuild has saved.
 fn kept_objects(observed: &Observed) -> impl Iterator<Item = &Value> {
     let saved = observed.local.kept.value().map(|kept| &kept.objects);
-    observed
-        .objects
-        .kept
-        .value()
-        .into_iter()
-        .chain(saved)
-        .flatten()
+    let live = observed.objects.kept.value().map(|kept| &kept.objects);
+    live.into_iter().chain(saved).flatten()
 }
 
 /// The directories of kept volumes that the reset would delete along with k0s's own.
@@ -69,6 +65,40 @@ fn list_kept(observed: &Observed) -> Vec<ObjectPlan> {
         plans.insert(plan.id.key(), plan);
     }
     plans.into_values().collect()
+}
+
+fn warn_of_mismarked(observed: &Observed, notes: &mut Notes) {
+    if let Some(kept) = observed.objects.kept.value()
+        && !kept.mismarked.is_empty()
+    {
+        notes.warn_all(format!(
+            "{} will be deleted, despite a mark that looks like muster's. Only the annotation \
+             `muster/delete-strategy=orphan` keeps an object, and no label or other value does",
+            some_of(&kept.mismarked, 6)
+        ));
+    }
+}
+
+/// Says on the controller that creates the cluster whether people's kubeconfigs will go on working.
+fn state_ca(rebuild: &Rebuild, observed: &Observed, plan: &mut Plan) {
+    let was_saved = (observed.local.kept.value()).is_some_and(|kept| !kept.ca.is_empty());
+    let has_ca = observed
+        .joined_controllers()
+        .any(|(_, facts)| !facts.half_reset);
+    let statement = if rebuild.restore.is_some() {
+        "the CA comes from the backup"
+    } else if was_saved || (rebuild.keep_ca && has_ca) {
+        "the CA is kept, so existing kubeconfigs go on working"
+    } else if has_ca {
+        "a new CA is made, so existing kubeconfigs stop working; --keep-ca keeps the old one"
+    } else {
+        return;
+    };
+    let mut controllers = plan.hosts.iter_mut();
+    if let Some(first) = controllers.find(|host| host.wave() == Wave::JoinControllers) {
+        let reason = Reason::new(ReasonKind::Request, statement);
+        first.reasons.push(reason);
+    }
 }
 
 fn host_after_reset(host: &Host, facts: &mut HostFacts, wipe: &Wipe) {
@@ -206,10 +236,9 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     if !inputs.observed.objects.kept.was_asked() {
         plan.needs.push(Need::Orphans);
     }
-    plan.resets = wipes
-        .iter()
-        .map(|(id, wipe)| wipe.summary(&inputs.cluster[*id]))
-        .collect();
+    reset::summarise(inputs, &rebuild.keep, &wipes, &mut plan);
+    warn_of_mismarked(inputs.observed, &mut plan.notes);
+    state_ca(rebuild, inputs.observed, &mut plan);
     delete_kept_file_last(rebuild, &mut plan);
     plan.precede_with(phases, Replan::HostsReset);
     draft.read_versions_first(&mut plan);

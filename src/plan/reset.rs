@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::membership::Unlisted;
 use super::{
-    Action, HostTask, Inputs, Notes, Phase, PhaseName, Plan, Reason, ReasonKind, Schedule, Step,
-    Wipe, hooks,
+    Action, HostTask, Inputs, Need, Notes, Phase, PhaseName, Plan, Reason, ReasonKind, Schedule,
+    Step, Wipe, hooks,
 };
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::{HostFacts, Known};
@@ -68,6 +68,42 @@ pub(super) fn name_stranded(inputs: Inputs, notes: &mut Notes) {
     }
 }
 
+/// Lists each host's reset, and warns of a path to keep that is most likely a typing mistake.
+pub(super) fn summarise(
+    inputs: Inputs,
+    keep: &[String],
+    wipes: &BTreeMap<HostId, Wipe>,
+    plan: &mut Plan,
+) {
+    let mut unasked = Vec::new();
+    let mut missing: BTreeSet<&String> = keep.iter().collect();
+    for (id, wipe) in wipes {
+        let mut reset = wipe.summary(&inputs.cluster[*id]);
+        match inputs.observed.survivors.get(id) {
+            Some(Known::Is(found)) => {
+                missing.retain(|path| !found.contains(path));
+                let backups = found.iter().filter(|path| !wipe.keeps(path));
+                reset.keeps.extend(backups.cloned());
+            }
+            Some(Known::Unknown(_) | Known::Absent) => missing.clear(),
+            None => unasked.push(*id),
+        }
+        plan.resets.push(reset);
+    }
+    if !unasked.is_empty() {
+        plan.needs.push(Need::Survivors {
+            hosts: unasked,
+            keep: keep.to_vec(),
+        });
+    } else if !wipes.is_empty() {
+        for path in missing {
+            plan.notes.warn_all(format!(
+                "--keep {path} keeps nothing, as no host has that path"
+            ));
+        }
+    }
+}
+
 /// `reset.after` on the hosts that are reset now, and on those that still owe it.
 fn after_hooks(inputs: Inputs, wipes: &BTreeMap<HostId, Wipe>) -> Option<Phase> {
     let mut tasks = Vec::new();
@@ -123,11 +159,10 @@ pub(super) fn plan(keep: &[String], inputs: Inputs) -> Plan {
     let wipes = wipes(inputs, |_, _| keep.to_vec(), &mut plan.notes);
     for host in &mut plan.hosts {
         let entry = &inputs.cluster[host.id];
-        if let Some(wipe) = wipes.get(&host.id) {
+        if wipes.contains_key(&host.id) {
             host.action = Action::Remove;
             host.reasons
                 .push(Reason::new(ReasonKind::Request, "a reset was asked for"));
-            plan.resets.push(wipe.summary(entry));
         } else if let Some(facts) = inputs.observed.facts(host.id)
             && facts.owed_hooks.contains(&HookPoint::AfterReset)
         {
@@ -135,6 +170,7 @@ pub(super) fn plan(keep: &[String], inputs: Inputs) -> Plan {
             host.reasons = hooks::owed_reasons(entry, facts);
         }
     }
+    summarise(inputs, keep, &wipes, &mut plan);
     name_stranded(inputs, &mut plan.notes);
     plan.phases = phases(inputs, &wipes, Some(Action::Remove));
     plan

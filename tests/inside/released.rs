@@ -75,6 +75,7 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
     Observed {
         deprecated_apis: Default::default(),
         reboots: Default::default(),
+        survivors: Default::default(),
         preflight: Default::default(),
         hosts: facts.collect(),
         selected: cluster.hosts.iter().map(|host| host.id).collect(),

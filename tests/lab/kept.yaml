@@ -68,3 +68,15 @@ spec:
       storage: true
       subresources: {status: {}}
       schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+---
+# The Deployment `moved` takes this over, as if an older Kubernetes had made it under another name.
+apiVersion: apps/v1
+kind: ReplicaSet
+metadata: {name: moved-older, labels: {app: moved}}
+spec:
+  selector: {matchLabels: {app: moved}}
+  template:
+    metadata: {labels: {app: moved}}
+    spec:
+      nodeSelector: {runs: nowhere}
+      containers: [{name: idle, image: lab.invalid/idle:1}]

@@ -55,7 +55,7 @@ pub async fn save(context: &Context, save: &SaveKept) -> Result<(), StepError> {
     let mut kept = local::read_kept(&save.file)?.unwrap_or_default();
     if save.objects {
         let objects = Objects::new(&context.api);
-        let rivals = kept.add(&objects.cluster_uid().await?, objects.kept().await?);
+        let rivals = kept.add(&objects.cluster_uid().await?, objects.kept().await?.objects);
         if !rivals.is_empty() {
             set_aside(context, &rivals, &save.file)?;
         }

@@ -345,6 +345,12 @@ pub fn texts(output: &[u8]) -> Vec<(String, String)> {
     Sections::parse(output).each("text")
 }
 
+/// The answer to `Op::Survivors`.
+pub fn paths(output: &[u8]) -> Vec<String> {
+    let text = String::from_utf8_lossy(output);
+    text.lines().map(str::to_owned).collect()
+}
+
 /// The answer to `Op::EndTransaction`: whether its files were rolled back, now or earlier.
 pub fn was_rolled_back(output: &[u8]) -> bool {
     output.trim_ascii().ends_with(b"undone")

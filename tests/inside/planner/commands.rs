@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::{Given, check_outlines, outline};
+use super::{Given, check_outlines, id, outline};
 use crate::facts::Known;
 use crate::facts::objects::Comparison;
-use crate::plan::{Command, ConfigEdit, Rebuild, Step};
+use crate::plan::{Command, ConfigEdit, Need, Rebuild, Step};
 
 pub fn rebuild() -> Command {
     Command::Rebuild(Rebuild {
@@ -115,4 +115,43 @@ fn a_rebuild_keeps_its_downloads_through_the_reset() {
         outline(&given.plan())[0],
         "stage h0 h1 h2 h3 h4: stage-rest validate sysinfo"
     );
+}
+
+#[test]
+fn a_path_to_keep_that_no_host_has_is_warned_of_and_backups_are_listed() {
+    const BACKUP: &str = "/var/lib/muster/before-upgrade.tar.gz";
+    let mut given = Given::healthy();
+    let keep = vec!["/srv/cache".to_owned(), "/srv/cahce".to_owned()];
+    given.command = Command::Reset { keep };
+    let asks = |need: &Need| matches!(need, Need::Survivors { .. });
+    assert!(given.plan().needs.iter().any(asks));
+
+    for (host, found) in [&[BACKUP][..], &[], &[], &[], &["/srv/cache"]]
+        .iter()
+        .enumerate()
+    {
+        let found = found.iter().map(ToString::to_string).collect();
+        given.observed.survivors.insert(id(host), Known::Is(found));
+    }
+    let plan = given.plan();
+    assert_eq!(
+        plan.notes.warnings.lines(),
+        ["--keep /srv/cahce keeps nothing, as no host has that path"]
+    );
+    assert_eq!(plan.resets[0].keeps, ["/srv/cache", "/srv/cahce", BACKUP]);
+    assert_eq!(plan.resets[4].keeps, ["/srv/cache", "/srv/cahce"]);
+}
+
+#[test]
+fn a_rebuild_says_what_becomes_of_the_ca() {
+    for (keep_ca, expected) in [(true, "the CA is kept"), (false, "a new CA is made")] {
+        let mut given = Given::healthy();
+        given.command = Command::Rebuild(Rebuild {
+            keep_ca,
+            ..Rebuild::default()
+        });
+        let reasons = &given.plan().hosts[0].reasons;
+        assert_eq!(reasons[0].subject, "creates the cluster");
+        assert!(reasons[1].subject.starts_with(expected));
+    }
 }

@@ -348,7 +348,10 @@ fn outline(plan: &Plan) -> Vec<String> {
             .filter(|need| {
                 !matches!(
                     need,
-                    Need::KeptObjects(_) | Need::Orphans | Need::Preflight(_)
+                    Need::KeptObjects(_)
+                        | Need::Orphans
+                        | Need::Preflight(_)
+                        | Need::Survivors { .. }
                 )
             })
             .map(|need| format!("needs {need:?}")),

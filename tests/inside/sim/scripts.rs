@@ -1,5 +1,6 @@
 //! What each of muster's scripts does to a simulated host. `contract` holds this to the real scripts.
 
+use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -392,6 +393,19 @@ impl World {
                     .iter()
                     .map(|path| Ok(section(&format!("text {path}"), &host.text(path)?)));
                 return Ok(format!("B\n{}", texts.collect::<Said>()?));
+            }
+            Op::Survivors(keep) => {
+                let has = |path: &&String| {
+                    host.files
+                        .keys()
+                        .any(|file| Path::new(file).starts_with(path))
+                };
+                let is_backup = |path: &&String| path.starts_with("/var/lib/muster/before-");
+                let found = keep
+                    .iter()
+                    .filter(has)
+                    .chain(host.files.keys().filter(is_backup));
+                return Ok(found.map(|path| format!("{path}\n")).collect());
             }
             Op::Fetch { url, .. } => return Ok(self.download(url).unwrap_or_default()),
             Op::Stage(files) => files.iter().try_for_each(|file| self.stage(i, file))?,

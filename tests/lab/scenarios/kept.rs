@@ -42,6 +42,14 @@ fn set_up() -> Lab {
     );
     lab.kubectl("-n app wait --for=condition=complete --timeout=120s job/once");
     lab.kubectl("create configmap unmarked");
+    let mut deployment = marked("apps/v1", "Deployment", "moved");
+    deployment["metadata"]["namespace"] = "default".into();
+    let older = lab.get("/apis/apps/v1/namespaces/default/replicasets/moved-older");
+    deployment["spec"] = older.unwrap()["spec"].take();
+    lab.kubectl_apply(&deployment);
+    lab.kubectl(
+        "wait --for=jsonpath={.metadata.annotations.muster/delete-strategy}=orphan rs/moved-older",
+    );
     lab
 }
 
@@ -130,6 +138,12 @@ fn kept_objects_come_back_whole_from_a_rebuild_that_is_killed_again_and_again(la
     assert_eq!(
         lab.kubectl("-n app get secret child -o jsonpath={.metadata.ownerReferences[0].uid}"),
         lab.kubectl("-n app get secret stub -o jsonpath={.metadata.uid}")
+    );
+    // The Deployment has made its ReplicaSet again, and no second one runs its pod too.
+    let sets = lab.kubectl("get replicasets -o name");
+    assert!(
+        sets.lines().count() == 1 && !sets.contains("older"),
+        "{sets}"
     );
     // The volume has its data, and the Job has not run again.
     assert_eq!(lab.on(2, "cat /var/lib/k0s/volumes/disk/log"), "ran");

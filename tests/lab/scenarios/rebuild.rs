@@ -14,6 +14,7 @@ pub fn suite() -> Suite {
     crate::suite!(
         set_up: a_rebuild_with_a_bad_k0s_yaml_leaves_the_old_cluster_running,
         a_dry_run_of_each_command_changes_nothing,
+        mistyped_marks_and_paths_are_warned_of,
         a_machine_that_the_file_keeps_is_never_wiped,
         a_damaged_state_file_says_how_to_go_on,
         a_file_that_has_left_the_config_stays_until_it_is_pruned,
@@ -106,6 +107,37 @@ fn a_dry_run_of_each_command_changes_nothing(lab: &Lab) {
             .contains("from h1 (10.77.0.11)")
     );
     assert_eq!(lab.snapshot(), before);
+}
+
+fn mistyped_marks_and_paths_are_warned_of(lab: &Lab) {
+    for (name, verb, value) in [
+        ("labelled", "label", "orphan"),
+        ("misspelt", "annotate", "Orphaned"),
+        ("right", "annotate", "orphan"),
+    ] {
+        lab.kubectl(&format!("create configmap {name}"));
+        lab.kubectl(&format!(
+            "{verb} configmap {name} muster/delete-strategy={value}"
+        ));
+    }
+    let backup = "/var/lib/muster/before-upgrade.tar.gz";
+    lab.on(1, &format!("touch {backup}"));
+    let keep = ["--keep=/var/lib/k0s/images", "--keep=/var/lib/k0s/imagse"];
+    let ran = lab
+        .muster(&[&["rebuild", "--dry-run"], &keep[..]].concat())
+        .ok();
+    let shown = ran.out + &ran.err;
+    for expected in [
+        "ConfigMap default/labelled, ConfigMap default/misspelt will be deleted",
+        "ConfigMap default/right is kept",
+        "--keep /var/lib/k0s/imagse keeps nothing",
+        &format!("keep {backup}"),
+    ] {
+        assert!(shown.contains(expected), "{shown}");
+    }
+    assert!(!shown.contains("images keeps nothing"), "{shown}");
+    lab.on(1, &format!("rm {backup}"));
+    lab.kubectl("delete configmap labelled misspelt right");
 }
 
 fn a_machine_that_the_file_keeps_is_never_wiped(lab: &Lab) {

@@ -21,6 +21,8 @@ pub async fn looking_describes_files_and_changes_nothing(rig: &impl Rig) {
             answer::texts(&host.ok(Op::Read(vec![ODD.to_owned()])).await),
             [(ODD.to_owned(), "one\n\ntwo".to_owned())]
         );
+        let survivors = Op::Survivors(vec![OTHER.to_owned(), ODD.to_owned()]);
+        assert_eq!(answer::paths(&host.ok(survivors).await), [ODD]);
         let health = answer::health(
             &host
                 .ok(Op::Health {
