@@ -8,6 +8,7 @@ use std::path::Path;
 use super::options::{Format, Hosts, Rollout, Target};
 use super::{Error, Global, apply, session};
 use crate::config::patch::{self, Edit, Scope, effect};
+use crate::config::select::NoMatch;
 use crate::config::source::{self, Source};
 use crate::config::{self, Cluster, HostId, Invalid, Loaded};
 use crate::observe::local;
@@ -18,10 +19,10 @@ use crate::text::some_of;
 #[derive(clap::Args, Default)]
 #[group(required = true, multiple = true)]
 struct Edits {
-    /// Set a key; the value is YAML
+    /// Set a key, or with --hosts a key of those hosts; the value is YAML
     #[arg(long, value_name = "PATH=VALUE", value_parser = assignment)]
     set: Vec<(String, String)>,
-    /// Remove a key
+    /// Remove a key, or with --hosts a key of those hosts
     #[arg(long, value_name = "PATH")]
     unset: Vec<String>,
     /// Apply a JSON merge patch
@@ -61,31 +62,30 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 
 impl Edits {
     /// The edits to the file as a whole, and those to the selected hosts. Removals go before additions.
-    fn sorted(self) -> (Vec<Edit>, Vec<Edit>) {
-        let general = self
-            .unset
-            .into_iter()
-            .map(Edit::Unset)
-            .chain(self.patch.into_iter().map(Edit::Merge));
-        let of_hosts = self
-            .remove_flag
-            .into_iter()
-            .map(Edit::RemoveFlag)
-            .chain(self.add_flag.into_iter().map(Edit::AddFlag));
-        let set = self
-            .set
-            .into_iter()
-            .map(|(path, value)| Edit::Set(path, value));
-        (
-            general.chain(set).collect(),
-            of_hosts
-                .chain(
-                    self.env
-                        .into_iter()
-                        .map(|(name, value)| Edit::Env(name, value)),
-                )
-                .collect(),
-        )
+    fn sorted(self, hosts: &Hosts) -> (Vec<Edit>, Vec<Edit>) {
+        let is_general = |path: &str| hosts.hosts.is_empty() || patch::is_from_top(path);
+        let (mut general, mut of_hosts) = (Vec::new(), Vec::new());
+        for path in self.unset {
+            if is_general(&path) {
+                general.push(Edit::Unset(path));
+            } else {
+                of_hosts.push(Edit::UnsetOnHosts(path));
+            }
+        }
+        general.extend(self.patch.into_iter().map(Edit::Merge));
+        for (path, value) in self.set {
+            if is_general(&path) {
+                general.push(Edit::Set(path, value));
+            } else {
+                of_hosts.push(Edit::SetOnHosts(path, value));
+            }
+        }
+        of_hosts.extend(self.remove_flag.into_iter().map(Edit::RemoveFlag));
+        of_hosts.extend(self.add_flag.into_iter().map(Edit::AddFlag));
+        for (name, value) in self.env {
+            of_hosts.push(Edit::Env(name, value));
+        }
+        (general, of_hosts)
     }
 }
 
@@ -134,14 +134,14 @@ fn edit(sources: &mut [Source], edits: &[Edit], scope: &Scope) -> Result<(), Inv
     Ok(())
 }
 
-/// The hosts, if `--hosts` names a label. Only then is the cluster asked.
-async fn pick_by_live_labels(
+/// The hosts, if `--hosts` has a label or a name that the file lacks. Only then are they asked.
+async fn pick_live(
     args: &Args,
     general: &[Edit],
     global: &Global,
 ) -> Result<Option<BTreeSet<HostId>>, Error> {
     let selector = args.hosts.selector();
-    if !selector.has_labels() {
+    if args.hosts.hosts.is_empty() {
         return Ok(None);
     }
     let files = &args.target.files;
@@ -149,6 +149,10 @@ async fn pick_by_live_labels(
     edit(&mut sources, general, &Scope::default())?;
     let context = files.context();
     let cluster = config::load(&sources, &context)?.cluster;
+    let offline = selection::select(&selector, &cluster, None);
+    if !selector.has_labels() && !matches!(offline, Err(NoMatch::Term(_))) {
+        return Ok(None);
+    }
     session::look(cluster, global, async |session| {
         Ok(Some(session.driver.observe(&selector).await?.selected))
     })
@@ -266,7 +270,7 @@ fn patch_file(
     changed.retain(|(old, new)| old.text != new.text);
     if changed.is_empty() {
         print(format!(
-            "{} is unchanged: it already says so, or has no such key or flag.",
+            "{} is unchanged: it already says so, or has no such key, or no such flag with that value.",
             some_of(original.iter().map(|source| &source.name), 3)
         ));
     }
@@ -282,15 +286,15 @@ fn patch_file(
 }
 
 pub async fn run(mut args: Args, global: &Global) -> Result<(), Error> {
-    let (general, of_hosts) = std::mem::take(&mut args.edits).sorted();
+    let (general, of_hosts) = std::mem::take(&mut args.edits).sorted(&args.hosts);
     if of_hosts.is_empty() && !args.hosts.hosts.is_empty() {
         return Err(Error::usage(
-            "--hosts goes with --add-flag, --remove-flag or --env",
+            "--hosts goes with --add-flag, --remove-flag, --env, or a key of a host, as in `--set reset=true`",
         ));
     }
     // A format that the apply would refuse is refused before the file changes.
     args.rollout.output.mode()?;
-    let live = pick_by_live_labels(&args, &general, global).await?;
+    let live = pick_live(&args, &general, global).await?;
     patch_file(&args, &general, &of_hosts, live)?;
     let Args {
         apply,

@@ -247,6 +247,21 @@ fn a_bad_file_still_ends_the_json_stream_with_a_summary() {
 }
 
 #[test]
+fn a_key_of_the_selected_hosts_is_set_and_removed() {
+    let desk = Desk::new();
+    desk.ok("patch --hosts big-one --set reset=true --set spec.k0s.version=v1.33.4+k0s.0");
+    let after = desk.read("k0sctl.yaml");
+    let entries: Vec<&str> = after.split("- role:").skip(1).collect();
+    let marked = Vec::from_iter(entries.iter().map(|entry| entry.contains("reset: true")));
+    assert_eq!(marked, [false, true, false]);
+    desk.ok("patch --hosts big-one --unset reset --set spec.k0s.version=v1.34.3+k0s.0");
+    assert_eq!(desk.read("k0sctl.yaml"), CONFIG);
+
+    let refusal = desk.fails("patch --set spec.k0s.config=@site.yaml");
+    assert!(refusal.contains("given on the command line"), "{refusal}");
+}
+
+#[test]
 fn patches_at_once_lose_nothing_and_a_bad_one_changes_nothing() {
     let desk = Desk::new();
     std::fs::set_permissions(

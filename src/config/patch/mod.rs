@@ -27,6 +27,8 @@ pub enum PatchError {
         "not valid YAML before its variables are filled in, which is how patch has to read it: {0}"
     )]
     Syntax(String),
+    #[error("the value that was given on the command line is not valid YAML: {0}")]
+    Argument(String),
     #[error(
         "`{0}` is not a path; write one like spec.hosts[0].ssh.port, with quotes around a key that has dots"
     )]
@@ -56,6 +58,10 @@ pub enum Edit {
     Unset(String),
     /// A merge patch for the whole document.
     Merge(String),
+    /// A path within each host's own entry, and its new value.
+    SetOnHosts(String, String),
+    /// A path within each host's own entry.
+    UnsetOnHosts(String),
     AddFlag(String),
     RemoveFlag(String),
     /// The name and the value of a variable in a host's `environment`.
@@ -82,6 +88,20 @@ fn steps(path: &str) -> Result<Vec<String>, PatchError> {
     } else {
         Ok(steps)
     }
+}
+
+/// Whether a path starts at the top of the file, and not within a host's entry.
+pub fn is_from_top(path: &str) -> bool {
+    let first = steps(path).unwrap_or_default().into_iter().next();
+    first.is_none_or(|key| {
+        ["apiVersion", "kind", "metadata", "spec"].contains(&key.as_str())
+            || key.starts_with("x-")
+            || key.starts_with('.')
+    })
+}
+
+fn within_host(host: usize, path: &str) -> String {
+    format!("spec.hosts[{host}].{}", path.trim_start_matches('.'))
 }
 
 fn unreachable(path: &str, problem: &'static str) -> PatchError {
@@ -148,7 +168,11 @@ fn unset(root: &mut Value, path: &str) -> Result<(), PatchError> {
 }
 
 fn parse_argument(text: &str, variables: &mut Variables) -> Result<Value, PatchError> {
-    let mut documents = layout::parse(&variables.mask_argument(text))?;
+    let parsed = layout::parse(&variables.mask_argument(text));
+    let mut documents = parsed.map_err(|error| match error {
+        PatchError::Syntax(why) => PatchError::Argument(why),
+        other => other,
+    })?;
     match documents.pop() {
         Some(document) => Ok(document.value),
         None => Ok("".into()),
@@ -237,6 +261,17 @@ fn edit_data(
     match edit {
         Edit::Set(path, value) => set(data, path, parse_argument(value, variables)?)?,
         Edit::Unset(path) => unset(data, path)?,
+        Edit::SetOnHosts(path, value) => {
+            let value = parse_argument(value, variables)?;
+            for host in &scope.hosts {
+                set(data, &within_host(*host, path), value.clone())?;
+            }
+        }
+        Edit::UnsetOnHosts(path) => {
+            for host in &scope.hosts {
+                unset(data, &within_host(*host, path))?;
+            }
+        }
         Edit::Merge(patch) => {
             let mut patch = parse_argument(patch, variables)?;
             case::respell_patch(&mut patch, data);
