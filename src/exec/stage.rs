@@ -136,14 +136,19 @@ impl Stager {
             }
             Source::Url { url, via_operator } => (url.clone(), *via_operator),
         };
+        let version = stage.version.as_ref().ok_or(StepError::NoVersion);
+        if via_operator {
+            let version = version?;
+            if !releases::is_cached(&url, version) {
+                context.step(host, StepName::Download, secret::url(&url));
+            }
+            let (path, cached) = self.releases.get(&url, version).await?;
+            return Ok(Content::local(path, cached.size, Some(cached.digest)));
+        }
         context.step(host, StepName::Download, secret::url(&url));
         let environment = stage.environment.clone();
-        if via_operator || file.kind == Kind::Binary {
-            let version = stage.version.as_ref().ok_or(StepError::NoVersion)?;
-            if via_operator {
-                let (path, cached) = self.releases.get(&url, version).await?;
-                return Ok(Content::local(path, cached.size, Some(cached.digest)));
-            }
+        if file.kind == Kind::Binary {
+            let version = version?;
             let checksums = Checksums::beside(&url, version);
             let fetch = Op::Fetch {
                 url: checksums.url.clone(),

@@ -222,6 +222,26 @@ pub fn reject_component(name: &str, version: Option<&Version>) -> Option<String>
     reject(COMPONENTS, "component", "", name, version)
 }
 
+/// Flags of the kubelet that people give to k0s.
+const KUBELET_FLAGS: [&str; 8] = [
+    "cloud-provider",
+    "eviction-hard",
+    "kube-reserved",
+    "max-pods",
+    "node-ip",
+    "provider-id",
+    "resolv-conf",
+    "system-reserved",
+];
+
+fn hint<'a>(name: &str, known: impl IntoIterator<Item = &'a str>, prefix: &str) -> String {
+    if KUBELET_FLAGS.contains(&name) {
+        format!("; it is the kubelet's, so write `--kubelet-extra-args=--{name}=VALUE`")
+    } else {
+        did_you_mean(name, known, prefix)
+    }
+}
+
 fn reject(
     table: &[Entry],
     what: &str,
@@ -232,7 +252,7 @@ fn reject(
     let k0s = version.map_or("k0s".to_owned(), |version| format!("k0s {version}"));
     let lacks = format!("{k0s} has no {what} `{prefix}{name}`");
     let Some(entry) = table.iter().find(|entry| entry.name == name) else {
-        return Some(lacks + &did_you_mean(name, table.iter().map(|entry| entry.name), prefix));
+        return Some(lacks + &hint(name, table.iter().map(|entry| entry.name), prefix));
     };
     let version = version?;
     if !version.has(entry.since) {
@@ -280,7 +300,7 @@ fn reject_unlisted(
     if listed.is_empty() || listed.contains(name) || UNLISTED.contains(&name) {
         return None;
     }
-    let hint = did_you_mean(name, listed.iter().copied(), prefix);
+    let hint = hint(name, listed.iter().copied(), prefix);
     Some(format!(
         "this host's k0s has no {what} `{prefix}{name}`{hint}"
     ))

@@ -119,18 +119,22 @@ async fn download(url: &str, into: &Path) -> Result<Digest, LocalError> {
         .map_err(at(into))
 }
 
+fn cache_path(url: &str, version: &Version) -> Result<PathBuf, LocalError> {
+    let asset = Checksums::beside(url, version).asset;
+    Ok(cache("k0s")?.join(format!("{}-{asset}", &Digest::of(url).short()[..8])))
+}
+
+pub fn is_cached(url: &str, version: &Version) -> bool {
+    cache_path(url, version).is_ok_and(|path| path.exists())
+}
+
 /// A k0s release in the local cache. Only a verified download gets there, so a hit needs no network.
 pub async fn cached(url: &str, version: &Version) -> Result<PathBuf, LocalError> {
-    let checksums = Checksums::beside(url, version);
-    let directory = cache("k0s")?;
-    let path = directory.join(format!(
-        "{}-{}",
-        &Digest::of(url).short()[..8],
-        checksums.asset
-    ));
+    let path = cache_path(url, version)?;
     if path.exists() {
         return Ok(path);
     }
+    let (checksums, directory) = (Checksums::beside(url, version), cache("k0s")?);
     let expected = published(&checksums, &get_text(&checksums.url).await?)?;
     let temporary = tempfile::NamedTempFile::new_in(&directory)
         .map_err(at(&directory))?

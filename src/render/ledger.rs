@@ -31,8 +31,8 @@ pub struct Ledger {
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
     #[error(
-        "{STATE_DIR}/state.json is damaged. Delete it on the host and run this again; it lists only \
-         the files that muster uploaded, and those that are there now are then never pruned or reset"
+        "{STATE_DIR}/state.json is damaged. Delete it on the host and run this again; muster then \
+         forgets which files it uploaded there, so `--prune` and `reset` will leave those files"
     )]
     Damaged,
     #[error(

@@ -82,7 +82,10 @@ fn sequence(hosts: &[&HostPlan], budget: usize) -> Vec<String> {
         Wave::Write => parts.push("no restart".to_owned()),
         Wave::RecoverControllers => parts.push("first, as they are down".to_owned()),
         Wave::JoinControllersLate => parts.push("once the workers have caught up".to_owned()),
-        Wave::RollControllers | Wave::JoinControllers | Wave::Remove if hosts.len() > 1 => {
+        Wave::JoinControllers if hosts.len() > 1 => {
+            parts.push("they join one at a time, in this order".to_owned());
+        }
+        Wave::RollControllers | Wave::Remove if hosts.len() > 1 => {
             parts.push("one at a time, in this order".to_owned());
         }
         Wave::RollWorkers if hosts.len() > 1 => {

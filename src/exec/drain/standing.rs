@@ -99,7 +99,7 @@ impl WorkloadView<'_> {
         {
             let name = &pod.metadata.name;
             return Prospect::Coming(if pod.is_ready() {
-                format!("pod {name} to get requests")
+                format!("Services to learn of pod {name}")
             } else {
                 format!("pod {name} to be Ready ({})", pod.state())
             });

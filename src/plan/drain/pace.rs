@@ -135,7 +135,9 @@ impl DrainPlan {
         let profile = self.profiles.of(&now.pod.workload());
         let next = match now.decision.fate {
             Fate::Stay => Move::Leave,
-            _ if now.is_just_relabelled => Move::Wait("its owner".to_owned()),
+            _ if now.is_just_relabelled => {
+                Move::Wait("Kubernetes to count its pods again".to_owned())
+            }
             Fate::Interrupt if now.pod.is_replica() && !profile.may_be_interrupted => Move::Refuse,
             _ if now.decision.goes_last() && now.others_are_moving => {
                 Move::Wait("the node's other pods to move".to_owned())

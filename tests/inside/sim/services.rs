@@ -241,8 +241,7 @@ fn a_replacement_that_gets_no_requests_stops_the_rollout() {
         ask_for(&mut sim, Work::Env);
         let error = sim.failure().await;
         assert!(
-            error.contains("Deployment default/one: waiting for pod one-")
-                && error.contains("to get requests"),
+            error.contains("Deployment default/one: waiting for Services to learn of pod one-"),
             "{error}"
         );
         assert_eq!(sim.world().evictions, 0);

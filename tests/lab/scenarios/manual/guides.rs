@@ -76,10 +76,6 @@ fn fit_to_the_lab(lab: &Lab) {
         let files = format!("--set=spec.hosts[{entry}].files={images}");
         lab.muster(&["patch", &files]).ok();
     }
-    disable_system_pods(lab);
-}
-
-fn disable_system_pods(lab: &Lab) {
     let flag = format!("--add-flag={DISABLED}");
     lab.muster(&["patch", "--hosts=controller", &flag]).ok();
 }
@@ -155,6 +151,9 @@ fn change_a_flag(lab: &Lab) {
     assert_eq!(room(), ["200", "110"]);
     assert_eq!(started(lab, || page.finish()), [5]);
     assert_eq!(room(), ["200", "200"]);
+    // The file has only this host's address.
+    let by_name = lab.muster(&["patch", "--dry-run", "--hosts=h4", "--env=A=1"]);
+    assert_eq!(by_name.ok().out.matches("A:").count(), 1);
     lab.assert_converged();
 }
 
@@ -263,7 +262,13 @@ fn work_without_internet(lab: &Lab) {
     lab.on(1, "systemctl stop page");
     fs::remove_dir_all(lab.path("home/.cache")).unwrap();
 
-    assert_eq!(started(lab, || page.finish()), [4, 5]);
+    let mut printed = String::new();
+    let apply = || {
+        printed = page.finish();
+        String::new()
+    };
+    assert_eq!(started(lab, apply), [4, 5]);
+    assert!(!printed.contains("download"), "{printed}");
     let published = lab.on(1, "sha256sum </srv/bundle-$(k0s version)");
     for worker in WORKERS {
         let bundle = "sha256sum </var/lib/k0s/images/k0s-airgap-bundle.tar";
@@ -297,8 +302,13 @@ fn replace_a_controller(lab: &Lab) {
     let mut page = how_to(lab, "replace-a-controller");
     grow_to_three_controllers(lab);
     page.until("Read the plan");
-    // The page has its reader copy the old controller's settings.
-    disable_system_pods(lab);
+    // The page has its reader copy the old controller's entry.
+    edit_host_list(lab, |hosts| {
+        let mut entry = hosts[2].clone();
+        entry["ssh"]["address"] = address(6).into();
+        entry["reset"] = false.into();
+        hosts.push(entry);
+    });
     let replace = || page.until("Check that it worked");
     assert_eq!(started(lab, replace), [6]);
     assert_eq!(lab.members(6), ["h1", "h2", "h6"]);
