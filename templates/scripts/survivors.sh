@@ -2,5 +2,5 @@
 . ./common.sh
 
 for path in "$@" "$state"/before-*.tar.gz; do
-  if [ -e "$path" ] || [ -L "$path" ]; then printf '%s\n' "$path"; fi
+  if exists "$path"; then printf '%s\n' "$path"; fi
 done
