@@ -199,6 +199,7 @@ fn reset(wipe: &Wipe) -> String {
         .set("keep", wipe.keep.join("\n"))
         .set("staged", wipe.staged.join("\n"))
         .set("owes_hook", wipe.owes_hook)
+        .set("kills_api_server", wipe.kills_api_server)
         .set("vital", VITAL.join("\n"))
         .set("users", wipe.users.join("\n"))
         .arguments(&wipe.files)

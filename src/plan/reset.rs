@@ -32,7 +32,8 @@ pub(super) fn wipes(
             ),
             Known::Is(facts) if facts.is_installed() && machines.insert(facts.identity()) => {
                 match Wipe::of(host, facts, &keep(host, facts)) {
-                    Ok(wipe) => {
+                    Ok(mut wipe) => {
+                        wipe.kills_api_server = facts.is_controller();
                         wipes.insert(*id, wipe);
                     }
                     Err(problem) => notes.refuse(host, problem.to_string()),

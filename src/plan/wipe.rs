@@ -47,6 +47,8 @@ pub struct Wipe {
     pub staged: Vec<String>,
     /// Whether the host owes `reset.after` once the reset has begun.
     pub owes_hook: bool,
+    /// Whether the API server is killed if k0s is slow to stop, as the whole cluster is going.
+    pub kills_api_server: bool,
 }
 
 /// Why a host cannot be reset.
@@ -135,6 +137,7 @@ impl Wipe {
             keep: Vec::from_iter(keep),
             staged: Vec::new(),
             owes_hook: host.hooks.contains_key(&HookPoint::AfterReset),
+            kills_api_server: false,
         })
     }
 

@@ -21,6 +21,17 @@ mv $state/keep.new $state/keep
 [ "$owes_hook" = false ] || echo 1 >$state/owed.reset.after
 systemctl stop muster-undo.timer 2>/dev/null || :
 systemctl disable --quiet "$service" 2>/dev/null || :
+# The last controller to stop has no quorum, and k0s waits 15 s to give up each of its leases, unless
+# the API server is gone. k0s itself still stops in order, which is what removes a virtual IP.
+if [ "$kills_api_server" = true ]; then
+  main_pid
+  systemctl stop --no-block "$service" 2>/dev/null || :
+  for attempt in 1 2 3 4 5 6 7 8 9 10; do [ ! -d "/proc/$pid" ] || sleep 0.2; done
+  first_line /run/k0s/kube-apiserver.pid
+  api_server=$line
+  first_line "/proc/$api_server/comm"
+  [ "$line" != kube-apiserver ] || kill -KILL "$api_server" 2>/dev/null || :
+fi
 systemctl stop "$service" 2>/dev/null || :
 # The containers' shims stay in the service's control group when it stops.
 systemctl kill --signal KILL "$service" 2>/dev/null || :

@@ -11,7 +11,7 @@ mod on_a_lab_host {
     use crate::inside::contract::cases::{ENV, Host, run_command, transfer, wipe};
     use crate::inside::contract::lab_host::{LabHost, connect};
     use crate::inside::released;
-    use crate::plan::{Change, StagedFile};
+    use crate::plan::{Change, StagedFile, Wipe};
 
     #[tokio::test(flavor = "multi_thread")]
     async fn a_file_on_another_mount_is_replaced_in_one_step() {
@@ -217,6 +217,29 @@ mod on_a_lab_host {
         assert!(answer::is_yes(&host.ok(Op::RebootPending).await));
         answers("echo Traceback >&2; exit 1");
         host.fails(Op::RebootPending, "Traceback").await;
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_reset_kills_the_api_server_only_if_asked_and_no_other_process() {
+        let rig = LabHost::boot("api server");
+        let host = Host::installed(&rig).await;
+        for (name, kills_api_server, left) in [
+            ("kube-apiserver", false, "1"),
+            ("kube-apiserver", true, "0"),
+            ("bystander", true, "1"),
+        ] {
+            rig.sh(&format!(
+                "mkdir -p /run/k0s; cp /bin/sleep /srv/{name}; systemd-run -q -p Type=exec -u held /srv/{name} 600
+                systemctl show --value -p MainPID held >/run/k0s/kube-apiserver.pid"
+            ));
+            let wipe = Wipe {
+                kills_api_server,
+                ..wipe()
+            };
+            host.reset(wipe).await;
+            assert_eq!(rig.sh(&format!("pgrep -cx {name} || :")).trim(), left);
+            rig.sh("systemctl stop held || :; systemctl reset-failed");
+        }
     }
 
     #[tokio::test(flavor = "multi_thread")]

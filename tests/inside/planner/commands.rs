@@ -155,3 +155,21 @@ fn a_rebuild_says_what_becomes_of_the_ca() {
         assert!(reasons[1].subject.starts_with(expected));
     }
 }
+
+#[test]
+fn an_api_server_is_killed_only_when_its_whole_cluster_goes() {
+    fn kills(given: &Given) -> Vec<bool> {
+        let plan = given.plan();
+        let steps = plan.tasks().flat_map(|task| &task.steps);
+        let kills = steps.filter_map(|step| match step {
+            Step::Reset(wipe) => Some(wipe.kills_api_server),
+            _ => None,
+        });
+        kills.collect()
+    }
+    let mut given = Given::healthy();
+    given.entry(2)["reset"] = true.into();
+    assert_eq!(kills(&given), [false]);
+    given.command = Command::Reset { keep: Vec::new() };
+    assert_eq!(kills(&given), [false, false, true, true, true]);
+}

@@ -62,6 +62,7 @@ pub fn wipe() -> Wipe {
         keep: Vec::new(),
         staged: Vec::new(),
         owes_hook: false,
+        kills_api_server: true,
     }
 }
 
