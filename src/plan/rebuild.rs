@@ -79,15 +79,24 @@ fn warn_of_mismarked(observed: &Observed, notes: &mut Notes) {
     }
 }
 
+/// Whether an earlier rebuild has the CA in its file.
+fn is_ca_saved(observed: &Observed) -> bool {
+    let kept = observed.local.kept.value();
+    kept.is_some_and(|kept| !kept.ca.is_empty())
+}
+
+/// A controller from which the CA can be read.
+fn ca_holder(observed: &Observed) -> Option<(HostId, &HostFacts)> {
+    let mut controllers = observed.joined_controllers();
+    controllers.find(|(_, facts)| !facts.half_reset)
+}
+
 /// Says on the controller that creates the cluster whether people's kubeconfigs will go on working.
 fn state_ca(rebuild: &Rebuild, observed: &Observed, plan: &mut Plan) {
-    let was_saved = (observed.local.kept.value()).is_some_and(|kept| !kept.ca.is_empty());
-    let has_ca = observed
-        .joined_controllers()
-        .any(|(_, facts)| !facts.half_reset);
+    let has_ca = ca_holder(observed).is_some();
     let statement = if rebuild.restore.is_some() {
         "the CA comes from the backup"
-    } else if was_saved || (rebuild.keep_ca && has_ca) {
+    } else if is_ca_saved(observed) || (rebuild.keep_ca && has_ca) {
         "the CA is kept, so existing kubeconfigs go on working"
     } else if has_ca {
         "a new CA is made, so existing kubeconfigs stop working; --keep-ca keeps the old one"
@@ -157,11 +166,8 @@ fn save_kept(rebuild: &Rebuild, observed: &Observed, notes: &mut Notes) -> Optio
         ));
     }
     let mut ca = None;
-    if rebuild.keep_ca && kept.value().is_none_or(|kept| kept.ca.is_empty()) {
-        let holder = observed
-            .joined_controllers()
-            .find(|(_, facts)| !facts.half_reset);
-        ca = holder.map(|(id, facts)| (id, facts.paths.data_dir.clone()));
+    if rebuild.keep_ca && !is_ca_saved(observed) {
+        ca = ca_holder(observed).map(|(id, facts)| (id, facts.paths.data_dir.clone()));
     }
     let save = SaveKept {
         file: rebuild.kept_file.clone(),
