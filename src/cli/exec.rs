@@ -4,6 +4,7 @@ use futures::{StreamExt, stream};
 
 use super::options::{Hosts, Target, TextOrJson};
 use super::{Error, Global, fleet, session};
+use crate::config::unset::Usage;
 use crate::config::{Host, HostId};
 use crate::event::RunError;
 use crate::exec::Driver;
@@ -110,7 +111,13 @@ async fn run_on(
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let command = script(&args.command)?;
-    session::look(args.target.load()?, global, async |session| {
+    let cluster = args.target.load()?;
+    let candidates = args.hosts.selector().candidates(&cluster.hosts);
+    session::refuse_unset(
+        &cluster,
+        |usage| matches!(usage, Usage::Environment(id) if candidates.contains(&id)),
+    )?;
+    session::look(cluster, global, async |session| {
         let driver = &session.driver;
         let hosts = fleet::pick(driver, &args.hosts.selector()).await?;
         session.reporter.clear();

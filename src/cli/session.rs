@@ -8,7 +8,8 @@ use std::time::{Duration, SystemTime};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Error, Global, origin};
-use crate::config::Cluster;
+use crate::config::unset::Usage;
+use crate::config::{Cluster, Invalid};
 use crate::exec::{Driver, Stop};
 use crate::host::{self, Holder};
 use crate::observe::local;
@@ -47,6 +48,20 @@ fn watch_signals(stop: Stop, timeout: Duration, changes_hosts: bool) -> io::Resu
     Ok(())
 }
 
+/// Fails if a variable that is not set is used in one of these ways.
+pub fn refuse_unset(cluster: &Cluster, is_used: impl Fn(Usage) -> bool) -> Result<(), Invalid> {
+    let errors = Vec::from_iter(
+        cluster
+            .unset_in(is_used)
+            .map(|variable| variable.diagnostic(true)),
+    );
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(Invalid(errors))
+    }
+}
+
 async fn with_session<T>(
     cluster: Result<Cluster, Error>,
     reporter: &Arc<Reporter>,
@@ -54,6 +69,10 @@ async fn with_session<T>(
     work: impl AsyncFnOnce(&Session) -> Result<T, Error>,
 ) -> Result<T, Error> {
     let cluster = cluster?;
+    refuse_unset(
+        &cluster,
+        |usage| matches!(usage, Usage::Connection(id) if !cluster[id].maintenance),
+    )?;
     let machines = host::machines(&cluster.hosts);
     let mut driver = Driver::new(cluster, machines, reporter.events());
     driver.origin = Some(global.origin.clone());

@@ -1,7 +1,7 @@
 //! Sorts the documents into the cluster, its k0s configuration and its manifests, and checks what
 //! concerns more than one host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -10,6 +10,7 @@ use super::k0s_yaml::Layers;
 use super::source::Source;
 use super::subst::{self, NoteKind};
 use super::tree::{self, Body, Node};
+use super::unset::{self, Unset};
 use super::{
     Cluster, Context, Host, HostId, airgap, file, groups, host, host_flags, mistakes, options,
     proxy, registries, shape, unready,
@@ -41,8 +42,36 @@ fn remember_credentials(node: &Node) {
     }
 }
 
+/// What became of the variables of all the sources.
+#[derive(Default)]
+pub struct Variables {
+    unset: Vec<Unset>,
+    values: Vec<String>,
+}
+
+impl Variables {
+    /// A command prints what it is given, and what comes from the environment is often a secret.
+    fn remember_those_in_commands(&self, cluster: &Cluster) {
+        let hooks = cluster.hosts.iter().flat_map(|host| host.hooks.values());
+        let commands: BTreeSet<&String> = hooks.flatten().chain(&cluster.options.checks).collect();
+        for value in BTreeSet::from_iter(&self.values) {
+            if commands
+                .iter()
+                .any(|command| command.contains(value.trim()))
+            {
+                secret::remember(value);
+            }
+        }
+    }
+}
+
 impl<'a> Document<'a> {
-    pub fn all_in(source: &'a Source, context: &Context, found: &mut Findings) -> Vec<Self> {
+    pub fn all_in(
+        source: &'a Source,
+        context: &Context,
+        variables: &mut Variables,
+        found: &mut Findings,
+    ) -> Vec<Self> {
         if unready::check_envelope(source, found) {
             return Vec::new();
         }
@@ -50,6 +79,7 @@ impl<'a> Document<'a> {
             &source.text.replace("\r\n", "\n").replace('\r', "\n"),
             context.variable,
         );
+        let mut unset = Vec::new();
         for note in &filled.notes {
             let place = Place {
                 line: note.line,
@@ -65,23 +95,21 @@ impl<'a> Document<'a> {
                     let problem = format!("`${name}` is required, and has no value: {message}");
                     found.error(&place, problem.trim_end_matches([':', ' ']));
                 }
-                // What follows a stray dollar may be the rest of a password.
-                NoteKind::Unset(name) if name.chars().any(char::is_lowercase) => {
-                    found.warn(
-                        &place,
-                        "this variable is not set and becomes empty; write `$$` for a dollar sign",
-                    );
-                }
-                NoteKind::Unset(name) => {
-                    found.warn(
-                        &place,
-                        format!(
-                            "`${name}` is not set and becomes empty; write `$$` for a dollar sign"
-                        ),
-                    );
-                }
+                NoteKind::Unset(name) => unset.push(Unset {
+                    place,
+                    name: name.clone(),
+                    usages: BTreeSet::new(),
+                }),
             }
         }
+        if !unset.is_empty() {
+            let marked = tree::parse(&source.name, &filled.marked, &filled.lines).ok();
+            for variable in unset::trace(unset, marked) {
+                found.warn(&variable.place, variable.diagnostic(false).message);
+                variables.unset.push(variable);
+            }
+        }
+        variables.values.extend(filled.values);
         let roots = tree::parse(&source.name, &filled.text, &filled.lines);
         let roots = roots
             .inspect_err(|(place, message)| found.error(place, message))
@@ -228,6 +256,7 @@ fn check_fleet(hosts: &[(Host, &Node)], list: &Node, complete: bool, found: &mut
 pub fn build(
     sources: &[Source],
     documents: &[Document],
+    variables: Variables,
     context: &Context,
     found: &mut Findings,
 ) -> Option<Cluster> {
@@ -353,6 +382,7 @@ pub fn build(
             .filter(|written| Some(written) != k0s_config.as_ref()),
         k0s_config,
         mistakes: Vec::new(),
+        unset: Vec::new(),
         options: options::build(raw_options, options_at, &mut shared.local_files, found),
         hosts,
         groups: groups.into_keys().collect(),
@@ -368,5 +398,7 @@ pub fn build(
         }
     }
     proxy::check(&cluster, &nodes, found);
+    variables.remember_those_in_commands(&cluster);
+    cluster.unset = variables.unset;
     Some(cluster)
 }

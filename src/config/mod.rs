@@ -30,6 +30,7 @@ pub mod source;
 mod subst;
 pub mod tree;
 mod unready;
+pub mod unset;
 mod uploads;
 mod via;
 
@@ -69,13 +70,19 @@ pub struct Loaded {
 fn read(sources: &[Source], context: &Context) -> Result<Loaded, Invalid> {
     let mut found = diagnostic::Findings::default();
     let mut documents = Vec::new();
+    let mut variables = cluster::Variables::default();
     for source in sources {
-        documents.extend(cluster::Document::all_in(source, context, &mut found));
+        documents.extend(cluster::Document::all_in(
+            source,
+            context,
+            &mut variables,
+            &mut found,
+        ));
     }
     let cluster = if found.has_errors() {
         None
     } else {
-        cluster::build(sources, &documents, context, &mut found)
+        cluster::build(sources, &documents, variables, context, &mut found)
     };
     match cluster {
         Some(cluster) if !found.has_errors() => Ok(Loaded {

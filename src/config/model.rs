@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::mistakes::Mistake;
+use super::unset::{Unset, Usage};
 use super::{HookPoint, HostName, Options};
 use crate::digest::Digest;
 use crate::k0s::{Flags, Role, Version, schema};
@@ -30,6 +31,7 @@ pub struct Cluster {
     /// The same with its keys as they are written, if that is in other letter case.
     pub written_config: Option<Value>,
     pub mistakes: Vec<Mistake>,
+    pub unset: Vec<Unset>,
     pub options: Options,
     pub manifests: Vec<Value>,
     /// Changes when the content of any document does.
@@ -69,6 +71,12 @@ impl Cluster {
             host.environment.append(&mut host.quoted_environment);
         }
         Some(first)
+    }
+
+    /// The variables without a value that are used in one of these ways.
+    pub fn unset_in(&self, is_used: impl Fn(Usage) -> bool) -> impl Iterator<Item = &Unset> {
+        let all = self.unset.iter();
+        all.filter(move |variable| variable.usages.iter().any(|usage| is_used(*usage)))
     }
 
     pub fn controllers(&self) -> impl Iterator<Item = &Host> {

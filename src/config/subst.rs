@@ -7,6 +7,19 @@ pub struct Substituted {
     /// For each line of `text`, the line of the input that it came from.
     pub lines: Vec<usize>,
     pub notes: Vec<Note>,
+    /// The same text, with a marker for each variable that is not set. It holds that variable's
+    /// position among them.
+    pub marked: String,
+    /// What the variables were replaced by.
+    pub values: Vec<String>,
+}
+
+/// Stands on both sides of a marker's number. It is from Unicode's area for private use.
+const MARKER: char = '\u{e000}';
+
+pub fn markers_in(text: &str) -> impl Iterator<Item = usize> {
+    let inside = text.split(MARKER).skip(1).step_by(2);
+    inside.filter_map(|number| number.parse().ok())
 }
 
 /// A `$` that may not do what its author meant, and where it is in the input.
@@ -28,10 +41,14 @@ pub enum NoteKind {
     Unclosed,
 }
 
+/// Expressions that are nested deeper are not told apart, which bounds the recursion.
+const MAX_DEPTH: usize = 8;
+
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub fn substitute(input: &str, variable: Lookup) -> Substituted {
     let mut out = Substituted::default();
+    let mut unset = 0;
     for (index, line) in input.split_inclusive('\n').enumerate() {
         let start = out.text.len();
         let in_comment = line.trim_start().starts_with('#');
@@ -39,10 +56,17 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
         let mut column = 1;
         while let Some((before, after)) = rest.split_once('$') {
             out.text.push_str(before);
+            out.marked.push_str(before);
             column += before.chars().count();
             let (expansion, remaining) = expand(after, variable);
             out.text.push_str(&expansion.text);
+            out.marked.push_str(&expansion.text);
+            out.values.extend(expansion.values);
             if !in_comment && let Some(kind) = expansion.note {
+                if matches!(kind, NoteKind::Unset(_)) {
+                    out.marked += &format!("{MARKER}{unset}{MARKER}");
+                    unset += 1;
+                }
                 out.notes.push(Note {
                     line: index + 1,
                     column,
@@ -54,6 +78,7 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
             rest = remaining;
         }
         out.text.push_str(rest);
+        out.marked.push_str(rest);
         let produced = out.text[start..].split_inclusive('\n').count();
         out.lines.extend(std::iter::repeat_n(index + 1, produced));
     }
@@ -61,16 +86,33 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
 }
 
 /// What one `$` expression is replaced by.
+#[derive(Default)]
 struct Expansion {
     text: String,
     note: Option<NoteKind>,
+    /// The parts of `text` that came from the environment.
+    values: Vec<String>,
 }
 
 impl Expansion {
     fn literal(text: impl Into<String>) -> Self {
         Self {
             text: text.into(),
-            note: None,
+            ..Self::default()
+        }
+    }
+
+    fn value(value: String) -> Self {
+        Self {
+            values: vec![value.clone()],
+            ..Self::literal(value)
+        }
+    }
+
+    fn noted(note: NoteKind) -> Self {
+        Self {
+            note: Some(note),
+            ..Self::default()
         }
     }
 
@@ -79,24 +121,18 @@ impl Expansion {
         if name == "MUSTER_NODE" {
             return Self::literal("${MUSTER_NODE}");
         }
-        Self {
-            text: String::new(),
-            note: Some(NoteKind::Required {
-                name: name.to_owned(),
-                message: message.to_owned(),
-            }),
-        }
+        Self::noted(NoteKind::Required {
+            name: name.to_owned(),
+            message: message.to_owned(),
+        })
     }
 
     fn of_variable(name: &str, variable: Lookup) -> Self {
         match variable(name) {
-            Some(value) => Self::literal(value),
+            Some(value) => Self::value(value),
             // It is for the shell that runs a check.
             None if name == "MUSTER_NODE" => Self::literal("${MUSTER_NODE}"),
-            None => Self {
-                text: String::new(),
-                note: Some(NoteKind::Unset(name.to_owned())),
-            },
+            None => Self::noted(NoteKind::Unset(name.to_owned())),
         }
     }
 }
@@ -104,6 +140,20 @@ impl Expansion {
 fn split_name(text: &str) -> (&str, &str) {
     let end = text.find(|c: char| c != '_' && !c.is_alphanumeric());
     text.split_at(end.unwrap_or(text.len()))
+}
+
+/// Splits at the `}` that closes the `${` before `text`. Expressions may be nested in it.
+fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
+    let mut depth = 0;
+    for (at, c) in text.char_indices() {
+        match c {
+            '{' if text[..at].ends_with('$') && depth < MAX_DEPTH => depth += 1,
+            '}' if depth == 0 => return Some((&text[..at], &text[at + 1..])),
+            '}' => depth -= 1,
+            _ => {}
+        }
+    }
+    None
 }
 
 /// Expands what follows one `$`, and returns the text after it.
@@ -117,11 +167,11 @@ fn expand<'a>(text: &'a str, variable: Lookup) -> (Expansion, &'a str) {
             (name, rest) => (Expansion::of_variable(name, variable), rest),
         };
     };
-    let Some((inside, rest)) = braced.split_once('}') else {
+    let Some((inside, rest)) = split_at_closing_brace(braced) else {
         // Nothing later on this line can close a brace either.
         let unclosed = Expansion {
             text: format!("${text}"),
-            note: Some(NoteKind::Unclosed),
+            ..Expansion::noted(NoteKind::Unclosed)
         };
         return (unclosed, "");
     };
@@ -138,13 +188,13 @@ fn expand_braces(inside: &str, variable: Lookup) -> Expansion {
     let operation = operation.strip_prefix(':').unwrap_or(operation);
     if let Some(default) = operation.strip_prefix(['-', '=']) {
         return match variable(name) {
-            Some(value) if !(empty_is_unset && value.is_empty()) => Expansion::literal(value),
+            Some(value) if !(empty_is_unset && value.is_empty()) => Expansion::value(value),
             _ => expand_operand(default, variable),
         };
     }
     if let Some(message) = operation.strip_prefix('?') {
         return match variable(name) {
-            Some(value) if !(empty_is_unset && value.is_empty()) => Expansion::literal(value),
+            Some(value) if !(empty_is_unset && value.is_empty()) => Expansion::value(value),
             _ => Expansion::required(name, message),
         };
     }
@@ -158,12 +208,20 @@ fn expand_braces(inside: &str, variable: Lookup) -> Expansion {
     Expansion::of_variable(name, variable)
 }
 
-/// The `word` of `${NAME:-word}` is one `$OTHER`, or else literal.
+/// Expands the `word` of `${NAME:-word}`, which may have expressions of its own.
 fn expand_operand(word: &str, variable: Lookup) -> Expansion {
-    match word.strip_prefix('$').map(split_name) {
-        Some((name, "")) if !name.is_empty() => Expansion::of_variable(name, variable),
-        _ => Expansion::literal(word),
+    let mut whole = Expansion::default();
+    let mut rest = word;
+    while let Some((before, after)) = rest.split_once('$') {
+        let (part, remaining) = expand(after, variable);
+        whole.text += before;
+        whole.text += &part.text;
+        whole.values.extend(part.values);
+        whole.note = whole.note.or(part.note);
+        rest = remaining;
     }
+    whole.text += rest;
+    whole
 }
 
 #[cfg(test)]
@@ -186,6 +244,15 @@ mod tests {
         let done = run(forms);
         assert_eq!(done.text, "v v d . d d d x . x v $V $(id) .*$/ $_");
         assert_eq!(done.notes, []);
+    }
+
+    #[test]
+    fn a_default_may_hold_expressions() {
+        let done = run("${U:-${V}/cache} ${U:-$V/cache} ${U-${W-${V}}} ${V:-${U}} ${V+${V}!}");
+        assert_eq!(done.text, "v/cache v/cache v v v!");
+        assert_eq!(done.notes, []);
+        let unset = run("${U:-${W}/cache}").notes;
+        assert_eq!(unset[0].kind, NoteKind::Unset("W".into()));
     }
 
     #[test]

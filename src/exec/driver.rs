@@ -197,6 +197,10 @@ impl Driver {
         request: &Request,
         approval: Approval<'_>,
     ) -> Result<Plan, RunError> {
+        let unset = plan::unset::check(request, &self.cluster);
+        if !unset.refusals.is_empty() {
+            return Err(RunError::from_refusals(&unset));
+        }
         phase::run_all(&self.context, &plan::connect(request, &self.cluster))
             .await
             .map_err(RunError::Failed)?;

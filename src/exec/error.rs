@@ -30,6 +30,8 @@ pub enum StepError {
     Object { id: Box<ObjectId>, source: ApiError },
     #[error("{0} keeps exiting")]
     CrashLoop(String),
+    #[error("{0} exits each time that it leads")]
+    CannotLead(&'static str),
     /// What shows that a node runs no pods.
     #[error("{0}")]
     RunsNoPods(String),

@@ -63,6 +63,7 @@ pub async fn explain(context: &Context, host: HostId, step: &Step) -> Vec<String
     let paths = match step {
         Step::Restart(paths) | Step::Reboot(paths) => paths.clone(),
         Step::HandOver(check) | Step::AwaitHealth(check) => check.paths.clone(),
+        Step::Lead(lead) => lead.paths.clone(),
         _ => return Vec::new(),
     };
     let output = context.machines[&host]

@@ -19,6 +19,7 @@ mod gate;
 mod health;
 mod journal;
 mod kept;
+mod leadership;
 mod lock;
 mod maintenance;
 mod manifests;

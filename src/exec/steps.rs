@@ -4,7 +4,7 @@ use super::context::Context;
 use super::error::StepError;
 use super::task::Running;
 use super::transaction::Transaction;
-use super::{backup, checks, drain, gate, health, maintenance, pods, rollback};
+use super::{backup, checks, drain, gate, health, leadership, maintenance, pods, rollback};
 use crate::config::HostId;
 use crate::facts::marks;
 use crate::facts::resources::Node;
@@ -254,6 +254,11 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
             context.hand_overs.add(host);
         }
         Step::AwaitHealth(check) => health::prove(context, host, check).await?,
+        Step::Lead(lead) => {
+            running
+                .keep_open_during(leadership::prove(context, lead))
+                .await?
+        }
         Step::AwaitPods(check) => {
             running
                 .keep_open_during(pods::prove(context, host, check))

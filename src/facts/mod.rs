@@ -8,6 +8,7 @@ mod deprecated;
 pub mod detached;
 mod health;
 mod host;
+pub mod keep_mark;
 pub mod kept;
 mod known;
 mod local;
@@ -64,7 +65,7 @@ pub struct Observed {
     pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
     /// Whether each host that was asked wants a reboot.
     pub reboots: BTreeMap<HostId, Known<bool>>,
-    /// The paths of `--keep` that each host has, and its backups; asked for only by a reset.
+    /// Those that each host has of the paths that a plan has asked about, and its backups.
     pub survivors: BTreeMap<HostId, Known<Vec<String>>>,
 }
 
@@ -83,6 +84,20 @@ impl Observed {
     pub fn joined_controllers(&self) -> impl Iterator<Item = (HostId, &HostFacts)> {
         self.reached()
             .filter(|(_, facts)| facts.is_controller() && facts.joined())
+    }
+
+    /// The paths that a host was asked about, and has.
+    pub fn survivors_on(&self, host: HostId) -> &[String] {
+        let found = self.survivors.get(&host).and_then(Known::value);
+        found.map_or(&[], Vec::as_slice)
+    }
+
+    /// The backups that upgrades have left on a host.
+    pub fn backups_on(&self, host: HostId) -> impl Iterator<Item = &String> {
+        let prefix = format!("{STATE_DIR}/before-");
+        self.survivors_on(host)
+            .iter()
+            .filter(move |path| path.starts_with(&prefix))
     }
 
     pub fn is_selected(&self, host: HostId) -> bool {

@@ -6,12 +6,11 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::keep_mark::KeepMark;
 use super::{Cause, Known};
 
 /// muster's name as a manager of fields.
 pub const MANAGER: &str = "muster";
-
-const STRATEGY_KEYS: [&str; 2] = ["muster/delete-strategy", "kapp.k14s.io/delete-strategy"];
 
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
@@ -140,19 +139,11 @@ impl fmt::Display for ObjectId {
 }
 
 pub fn is_orphan(object: &Value) -> bool {
-    STRATEGY_KEYS
-        .iter()
-        .any(|key| object["metadata"]["annotations"][key] == "orphan")
+    KeepMark::of_object(object) == KeepMark::Orphan
 }
 
-/// Whether someone seems to have meant to keep the object, with a label or a misspelt value.
 pub fn is_mismarked(object: &Value) -> bool {
-    let metadata = &object["metadata"];
-    let looks_like_mark = |key: &&str| {
-        let value = text(&metadata["annotations"][key]);
-        !metadata["labels"][key].is_null() || !matches!(value.as_str(), "" | "delete")
-    };
-    !is_orphan(object) && STRATEGY_KEYS.iter().any(looks_like_mark)
+    KeepMark::of_object(object) == KeepMark::Mistyped
 }
 
 /// Whether this is a ReplicaSet with pods, of one of these Deployments, which makes it again. Under

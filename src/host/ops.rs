@@ -134,7 +134,8 @@ pub enum Op {
     ForgetMaintenance,
     /// The text of files. Changes nothing.
     Read(Vec<String>),
-    /// Those of these paths that exist, and the backups from upgrades. Changes nothing.
+    /// Those of these paths that exist, and the backups from upgrades. A path that ends in a slash
+    /// stands for the directories in it. Changes nothing.
     Survivors(Vec<String>),
     /// The text at a URL, fetched on the host; empty if the server has none.
     Fetch {
@@ -168,6 +169,8 @@ pub enum Op {
         transaction: String,
         timer: Option<Duration>,
     },
+    /// Ends a program of k0s's, and waits until it has gone. k0s starts it again after 5 s.
+    StopComponent(&'static str),
     /// Restarts the service, at most once in a transaction.
     Restart {
         paths: InstallPaths,
@@ -251,6 +254,7 @@ impl Op {
             Self::Commit { .. } => "committing files",
             Self::Restart { .. } => "restarting",
             Self::Reboot { .. } => "rebooting",
+            Self::StopComponent(_) => "giving up the lead",
             Self::EndTransaction {
                 verdict: Verdict::Confirm,
                 ..
@@ -317,6 +321,7 @@ impl Op {
             | Self::RebootPending
             | Self::Fetch { .. }
             | Self::Preflight(_)
+            | Self::StopComponent(_)
             | Self::Sysinfo { .. }
             | Self::Validate { .. }
             | Self::Kubectl { .. }

@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::{Holder, Op, Payload, Transfer, Verdict};
 use crate::config::Environment;
 use crate::facts::InstallPaths;
+use crate::k0s::Role;
 use crate::plan::{Change, Commit, RevisionNote, StagedFile, VITAL, Wipe};
 use crate::{digest, history};
 
@@ -279,6 +280,10 @@ pub fn for_op(op: &Op) -> String {
         Op::Survivors(paths) => script
             .arguments(paths)
             .finish(template!("scripts/survivors.sh")),
+        Op::StopComponent(name) => script
+            .set("service", Role::Controller.service())
+            .set("name", name)
+            .finish(template!("scripts/stop-component.sh")),
         Op::Read(paths) => script.arguments(paths).finish(template!("scripts/read.sh")),
         Op::Fetch { url, environment } => script
             .set("url", url)

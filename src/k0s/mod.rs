@@ -21,6 +21,20 @@ pub use version::Version;
 
 pub const DATA_DIR: &str = "/var/lib/k0s";
 pub const CONFIG_PATH: &str = "/etc/k0s/k0s.yaml";
+/// The directories that k0s makes in its data directory.
+pub const OWN_DIRECTORIES: [&str; 11] = [
+    "bin",
+    "containerd",
+    "db",
+    "etcd",
+    "helmhome",
+    "images",
+    "kubelet",
+    "lost+found",
+    "manifests",
+    "pki",
+    "run",
+];
 pub const TOKEN_PATH: &str = "/etc/k0s/k0stoken";
 pub const CONTAINERD_CONFIG: &str = "/etc/k0s/containerd.toml";
 pub const CONTAINERD_DROP_INS: &str = "/etc/k0s/containerd.d";

@@ -4,6 +4,7 @@
 mod cluster_config;
 mod error;
 mod etcd;
+mod leases;
 mod metrics;
 mod nodes;
 mod objects;
@@ -24,6 +25,7 @@ use serde_json::{Value, json};
 
 pub use cluster_config::Reconciled;
 pub use error::{ApiError, found};
+pub use leases::Tenure;
 pub use objects::{Location, Objects};
 pub use pods::PodEvent;
 pub use signing::Signing;

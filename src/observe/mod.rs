@@ -340,8 +340,8 @@ impl Observer<'_> {
                 let answers = self.ask_each(hosts, &Op::RebootPending, answer::is_yes);
                 observed.reboots.extend(answers.await)
             }
-            Need::Survivors { hosts, keep } => {
-                let op = Op::Survivors(keep.clone());
+            Need::Survivors { hosts, paths } => {
+                let op = Op::Survivors(paths.clone());
                 let answers = self.ask_each(hosts, &op, answer::paths);
                 observed.survivors.extend(answers.await)
             }

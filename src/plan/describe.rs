@@ -174,6 +174,10 @@ impl fmt::Display for Step {
                 some_of(&check.components, NAMES_SHOWN)
             ),
             Self::AwaitHealth(check) => check.fmt(f),
+            Self::Lead(lead) => {
+                let names = lead.components.iter().map(|component| component.name);
+                write!(f, "have {} lead, and stay up", some_of(names, NAMES_SHOWN))
+            }
             Self::Confirm => f.write_str("confirm the change"),
             Self::UpdateNode(update) => {
                 write!(

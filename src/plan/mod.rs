@@ -10,6 +10,8 @@ pub mod drain;
 mod edit;
 mod files;
 mod hooks;
+mod identity;
+mod leadership;
 mod membership;
 mod mistakes;
 mod model;
@@ -27,6 +29,8 @@ pub mod selection;
 mod step;
 mod step_name;
 pub mod unchanged;
+pub mod unset;
+mod volumes;
 mod wipe;
 mod workload;
 
@@ -35,6 +39,7 @@ pub use backup::ready_controller;
 pub use cluster_step::{ChartChange, ClusterStep, SaveKept};
 pub use files::{Bundle, Change, Commit, DigestRecord, RevisionNote, StagedFile, Staging};
 pub use hooks::connect;
+pub use leadership::{Candidate, Component, Lead};
 pub use model::*;
 pub use notes::Notes;
 pub use phase::*;
@@ -88,6 +93,7 @@ pub fn make(request: &Request, inputs: Inputs) -> Plan {
         Command::Backup { path } => backup::plan(path, inputs),
         Command::EditConfig(edit) => edit::plan(edit, inputs),
     };
+    plan.notes.absorb(unset::check(request, inputs.cluster));
     plan.on_connect = connect(request, inputs.cluster);
     plan.recorded_on = recorders(&request.command, inputs);
     if request.command.takes_lock() {

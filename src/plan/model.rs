@@ -9,8 +9,8 @@ use serde::{Serialize, Serializer};
 
 use super::{Cleanup, HostReset, HostTask, Notes, Phase, Reason, ReasonKind, WorkloadPlan};
 use crate::config::{Cluster, Host, HostId, HostName};
-use crate::facts::Destination;
 use crate::facts::objects::ObjectId;
+use crate::facts::{Destination, Observed};
 use crate::k0s::{Role, Version};
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -281,10 +281,11 @@ pub enum Need {
     Preflight(BTreeMap<HostId, Vec<Destination>>),
     /// Whether these hosts ask for a reboot.
     Reboots(Vec<HostId>),
-    /// Which of the paths to keep these hosts have, and their backups.
+    /// Which of these paths the hosts have, and their backups. A path that ends in a slash stands
+    /// for the directories in it.
     Survivors {
         hosts: Vec<HostId>,
-        keep: Vec<String>,
+        paths: Vec<String>,
     },
     LocalText(PathBuf),
     LatestVersion,
@@ -295,6 +296,19 @@ pub enum Need {
     /// The objects that a rebuild would keep.
     Orphans,
     Archive(PathBuf),
+}
+
+impl Need {
+    /// `None` once all these hosts have been asked.
+    pub(super) fn survivors(
+        observed: &Observed,
+        hosts: impl Iterator<Item = HostId>,
+        paths: impl IntoIterator<Item = String>,
+    ) -> Option<Self> {
+        let hosts = Vec::from_iter(hosts.filter(|id| !observed.survivors.contains_key(id)));
+        let paths = Vec::from_iter(paths);
+        (!hosts.is_empty()).then_some(Self::Survivors { hosts, paths })
+    }
 }
 
 /// All that one round of a command does.

@@ -39,6 +39,8 @@ pub enum PhaseName {
     Join,
     #[serde(rename = "join controllers")]
     JoinControllers,
+    #[serde(rename = "prove the leaders")]
+    ProveLeaders,
     #[serde(rename = "taint pending nodes")]
     TaintPending,
     #[serde(rename = "roll controllers")]

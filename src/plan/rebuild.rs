@@ -1,8 +1,9 @@
 //! `rebuild`: a reset and an apply. The new cluster is planned, staged and validated on the hosts
 //! as they will be, before anything is deleted.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
@@ -11,8 +12,8 @@ use super::{
 };
 use crate::config::{Host, HostId};
 use crate::facts::objects::{ObjectFacts, ObjectId, is_orphan};
+use crate::facts::resources::PersistentVolume;
 use crate::facts::{ControlPlane, HISTORY_DIR, HostFacts, Known, LARGE, Observed};
-use crate::k0s::flags::clean_path;
 use crate::text::some_of;
 
 /// What a rebuild would only send again: the binary, and uploads such as image bundles.
@@ -38,17 +39,10 @@ fn kept_objects(observed: &Observed) -> impl Iterator<Item = &Value> {
     live.into_iter().chain(saved).flatten()
 }
 
-/// The directories of kept volumes that the reset would delete along with k0s's own.
-fn kept_volumes(observed: &Observed, facts: &HostFacts) -> BTreeSet<String> {
+fn kept_volumes(observed: &Observed) -> Vec<PersistentVolume> {
     let volumes = kept_objects(observed).filter(|object| object["kind"] == "PersistentVolume");
-    let sources =
-        volumes.flat_map(|volume| [&volume["spec"]["hostPath"], &volume["spec"]["local"]]);
-    let paths = sources
-        .filter_map(|source| source["path"].as_str())
-        .map(clean_path);
-    let doomed = [&facts.paths.data_dir, &facts.paths.kubelet_dir].map(|root| format!("{root}/"));
-    paths
-        .filter(|path| doomed.iter().any(|root| path.starts_with(root)))
+    volumes
+        .filter_map(|volume| PersistentVolume::deserialize(volume).ok())
         .collect()
 }
 
@@ -204,9 +198,8 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     let mut wipes = reset::wipes(
         inputs,
         |host, facts| {
-            let volumes = Vec::from_iter(kept_volumes(inputs.observed, facts));
             let history = Vec::from_iter(host.role.is_controller().then(|| HISTORY_DIR.to_owned()));
-            [rebuild.keep.clone(), cached(host, facts), volumes, history].concat()
+            [rebuild.keep.clone(), cached(host, facts), history].concat()
         },
         &mut notes,
     );
@@ -216,6 +209,8 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
             ..Plan::empty(inputs.cluster)
         };
     }
+    let volumes = kept_volumes(inputs.observed);
+    wipes.values_mut().for_each(|wipe| wipe.spare(&volumes));
     super::mistakes::check(inputs, &mut notes);
     reset::name_stranded(inputs, &mut notes);
     let save = save_kept(rebuild, inputs.observed, &mut notes);

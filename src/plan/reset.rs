@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::membership::Unlisted;
 use super::{
     Action, HostTask, Inputs, Need, Notes, Phase, PhaseName, Plan, Reason, ReasonKind, Schedule,
-    Step, Wipe, hooks,
+    Step, Wipe, hooks, identity, volumes,
 };
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::{HostFacts, Known};
@@ -17,6 +17,7 @@ pub(super) fn wipes(
     keep: impl Fn(&Host, &HostFacts) -> Vec<String>,
     notes: &mut Notes,
 ) -> BTreeMap<HostId, Wipe> {
+    identity::check_before_reset(inputs, notes);
     let mut wipes = BTreeMap::new();
     let mut machines = BTreeSet::new();
     for (id, known) in &inputs.observed.hosts {
@@ -69,39 +70,60 @@ pub(super) fn name_stranded(inputs: Inputs, notes: &mut Notes) {
     }
 }
 
-/// Lists each host's reset, and warns of a path to keep that is most likely a typing mistake.
+/// Asks every host which of the paths to keep it has, and what else it has that a reset spares or
+/// may have to.
+pub(super) fn ask_for_survivors(
+    inputs: Inputs,
+    keep: &[String],
+    wipes: &BTreeMap<HostId, Wipe>,
+) -> Option<Need> {
+    let listings = wipes
+        .values()
+        .map(|wipe| format!("{}/", wipe.paths.data_dir));
+    let paths: BTreeSet<String> = keep.iter().cloned().chain(listings).collect();
+    let hosts = inputs.observed.reached().map(|(id, _)| id);
+    Need::survivors(inputs.observed, hosts, paths)
+}
+
+/// Refuses a path to keep that no host has. It is most likely mistyped, and the right one would go.
+fn check_kept_paths(inputs: Inputs, keep: &[String], notes: &mut Notes) {
+    let answers = &inputs.observed.survivors;
+    for path in keep {
+        if !answers
+            .values()
+            .filter_map(Known::value)
+            .any(|found| found.contains(path))
+        {
+            notes.refuse_all(format!(
+                "--keep {path} keeps nothing, as no host has that path"
+            ));
+        }
+    }
+    for (id, answer) in answers {
+        if let Some(cause) = answer.cause() {
+            notes.refuse_unreached(&inputs.cluster[*id], cause);
+        }
+    }
+}
+
+/// Lists each host's reset.
 pub(super) fn summarise(
     inputs: Inputs,
     keep: &[String],
     wipes: &BTreeMap<HostId, Wipe>,
     plan: &mut Plan,
 ) {
-    let mut unasked = Vec::new();
-    let mut missing: BTreeSet<&String> = keep.iter().collect();
     for (id, wipe) in wipes {
         let mut reset = wipe.summary(&inputs.cluster[*id]);
-        match inputs.observed.survivors.get(id) {
-            Some(Known::Is(found)) => {
-                missing.retain(|path| !found.contains(path));
-                let backups = found.iter().filter(|path| !wipe.keeps(path));
-                reset.keeps.extend(backups.cloned());
-            }
-            Some(Known::Unknown(_) | Known::Absent) => missing.clear(),
-            None => unasked.push(*id),
-        }
+        reset.keeps.extend(inputs.observed.backups_on(*id).cloned());
         plan.resets.push(reset);
     }
-    if !unasked.is_empty() {
-        plan.needs.push(Need::Survivors {
-            hosts: unasked,
-            keep: keep.to_vec(),
-        });
-    } else if !wipes.is_empty() {
-        for path in missing {
-            plan.notes.warn_all(format!(
-                "--keep {path} keeps nothing, as no host has that path"
-            ));
-        }
+    if wipes.is_empty() {
+        return;
+    }
+    match ask_for_survivors(inputs, keep, wipes) {
+        Some(need) => plan.needs.push(need),
+        None => check_kept_paths(inputs, keep, &mut plan.notes),
     }
 }
 
@@ -157,7 +179,8 @@ pub(super) fn phases(
 
 pub(super) fn plan(keep: &[String], inputs: Inputs) -> Plan {
     let mut plan = Plan::empty(inputs.cluster);
-    let wipes = wipes(inputs, |_, _| keep.to_vec(), &mut plan.notes);
+    let mut wipes = wipes(inputs, |_, _| keep.to_vec(), &mut plan.notes);
+    volumes::spare_in_reset(inputs, &mut wipes, &mut plan);
     for host in &mut plan.hosts {
         let entry = &inputs.cluster[host.id];
         if wipes.contains_key(&host.id) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::drain::DrainPlan;
 use super::quorum::Gate;
-use super::{Bundle, Commit, RevisionNote, StagedFile, Staging, StepName, Wipe};
+use super::{Bundle, Commit, Lead, RevisionNote, StagedFile, Staging, StepName, Wipe};
 use crate::config::{Environment, HookPoint, HostId, Taint};
 use crate::digest::Digest;
 use crate::facts::marks::Registration;
@@ -277,6 +277,7 @@ pub enum Step {
     /// overlaps this one need not wait for the rest of the task.
     HandOver(Box<HealthCheck>),
     AwaitHealth(Box<HealthCheck>),
+    Lead(Lead),
     AwaitPods(PodCheck),
     /// Takes the timer away, which must not restart a host that is back in service.
     Disarm,
@@ -339,6 +340,7 @@ impl Step {
             Self::Restore { .. } => StepName::Restore,
             Self::WithdrawProfile(_) | Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
             Self::HandOver(_) | Self::AwaitHealth(_) => StepName::Health,
+            Self::Lead(_) => StepName::Lead,
             Self::Disarm | Self::Confirm => StepName::Confirm,
             Self::UpdateNode(_) => StepName::UpdateNode,
             Self::LeaveEtcd { .. } => StepName::LeaveEtcd,
@@ -391,6 +393,7 @@ impl Step {
             | Self::Restart(_)
             | Self::Reboot(_)
             | Self::HandOver(_)
+            | Self::Lead(_)
             | Self::AwaitHealth(_)
             | Self::Backup { .. } => false,
         }

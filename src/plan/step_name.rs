@@ -25,6 +25,7 @@ pub enum StepName {
     Restart,
     Reboot,
     Health,
+    Lead,
     Pods,
     Checks,
     Soak,

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::config::{Binary, HookPoint, Host, HostName};
+use crate::facts::resources::PersistentVolume;
 use crate::facts::{HostFacts, InstallPaths, STATE_DIR};
 use crate::k0s::{CONTAINERD_CONFIG, config as k0s_config};
 use crate::render::ledger::{self, Ledger, Unreadable};
@@ -139,6 +140,24 @@ impl Wipe {
             owes_hook: host.hooks.contains_key(&HookPoint::AfterReset),
             kills_api_server: false,
         })
+    }
+
+    /// Whether `path` is in one of k0s's directories.
+    pub(super) fn reaches(&self, path: &str) -> bool {
+        let roots = [&self.paths.data_dir, &self.paths.kubelet_dir];
+        roots
+            .iter()
+            .any(|root| path.starts_with(&format!("{root}/")))
+    }
+
+    /// Keeps those of the volumes' directories that it would delete.
+    pub(super) fn spare<'a>(&mut self, volumes: impl IntoIterator<Item = &'a PersistentVolume>) {
+        for path in volumes.into_iter().filter_map(PersistentVolume::path) {
+            if self.reaches(&path) && !self.keeps(&path) {
+                self.keep.push(path);
+            }
+        }
+        self.keep.sort();
     }
 
     pub fn keeps(&self, path: &str) -> bool {

@@ -98,9 +98,15 @@ fn advice(failure: &Failure) -> &'static str {
         (_, _, StepName::AwaitNodes) => {
             "install a network plugin, or apply with --no-wait if that comes later"
         }
-        (_, _, StepName::Health | StepName::Pods | StepName::Validate | StepName::Install) => {
-            "correct the file or the host, and run the same command again"
-        }
+        (
+            _,
+            _,
+            StepName::Health
+            | StepName::Lead
+            | StepName::Pods
+            | StepName::Validate
+            | StepName::Install,
+        ) => "correct the file or the host, and run the same command again",
         _ => "fix the cause and run the same command again; it resumes where this run stopped",
     }
 }

@@ -1,6 +1,10 @@
-# Prints what a reset would leave: those of the arguments that exist, and the backups. Writes nothing.
+# Prints those of the arguments that exist, and the backups. An argument that ends in a slash stands
+# for the directories in it. Writes nothing.
 . ./common.sh
 
 for path in "$@" "$state"/before-*.tar.gz; do
-  if exists "$path"; then printf '%s\n' "$path"; fi
+  case $path in
+    */) for inner in "$path"*; do [ ! -d "$inner" ] || printf '%s\n' "$inner"; done ;;
+    *) ! exists "$path" || printf '%s\n' "$path" ;;
+  esac
 done

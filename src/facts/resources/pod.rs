@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 
-use super::selector::{NodeSelector, Selector, has_all};
+use super::selector::{HOSTNAME_LABEL, NodeSelector, Selector, has_all};
 use super::{Condition, Labels, Metadata, Node, Owner, WorkloadId};
 use crate::config::{Drain, Taint};
 use crate::facts::detached::{self, HASH_LABEL};
@@ -143,6 +143,13 @@ impl Pod {
             .is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
+    /// Whether the kubelet runs it from a file, and the API only mirrors it.
+    pub fn is_static(&self) -> bool {
+        self.metadata
+            .annotations
+            .contains_key("kubernetes.io/config.mirror")
+    }
+
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
@@ -212,13 +219,10 @@ impl Pod {
     /// kubectl's rules, in kubectl's order.
     pub fn eligibility(&self, drain: &Drain) -> Eligibility {
         let of_daemon_set = self.is_of_daemon_set() && !self.is_finished();
-        let is_static = self
-            .metadata
-            .annotations
-            .contains_key("kubernetes.io/config.mirror");
+
         if of_daemon_set && !drain.ignore_daemon_sets {
             Eligibility::Blocks("belongs to a DaemonSet, and `ignoreDaemonSets` is false")
-        } else if of_daemon_set || is_static {
+        } else if of_daemon_set || self.is_static() {
             Eligibility::Ignored
         } else if self.is_finished() {
             Eligibility::Evictable
@@ -244,6 +248,13 @@ impl Pod {
         let required = self.spec.affinity.node_affinity.required.as_ref();
         has_all(&node.metadata.labels, &self.spec.node_selector)
             && required.is_none_or(|selector| selector.selects(node))
+    }
+
+    /// Whether it picks its node by name, so that no further node would take it.
+    pub fn selects_by_name(&self) -> bool {
+        let required = self.spec.affinity.node_affinity.required.as_ref();
+        self.spec.node_selector.contains_key(HOSTNAME_LABEL)
+            || required.is_some_and(NodeSelector::names_its_nodes)
     }
 
     /// The node labels whose value it may not share with `other`.

@@ -52,7 +52,22 @@ impl Selector {
     }
 }
 
+pub(super) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
 impl NodeSelector {
+    /// Whether each of its terms lists the nodes that it takes.
+    pub(super) fn names_its_nodes(&self) -> bool {
+        self.node_selector_terms.iter().all(|term| {
+            let by_label = term
+                .match_expressions
+                .iter()
+                .filter(|one| one.key == HOSTNAME_LABEL);
+            by_label
+                .chain(&term.match_fields)
+                .any(|one| one.operator == "In")
+        })
+    }
+
     pub fn selects(&self, node: &Node) -> bool {
         // The name is the only field that a term can ask for.
         let name = Some(&node.metadata.name);

@@ -1,16 +1,22 @@
 //! Claims, and the volumes behind them.
 
-use serde::de::IgnoredAny;
-
 use super::selector::NodeSelector;
 use super::{Metadata, Node};
+use crate::k0s::flags::clean_path;
 
 fields! {
     Claim { pub metadata: Metadata, pub spec: ClaimSpec }
     ClaimSpec { pub volume_name: String, pub access_modes: Vec<String> }
 
     PersistentVolume { pub metadata: Metadata, pub spec: PersistentVolumeSpec }
-    PersistentVolumeSpec { pub node_affinity: VolumeNodeAffinity, pub host_path: Option<IgnoredAny> }
+    PersistentVolumeSpec {
+        pub node_affinity: VolumeNodeAffinity,
+        pub host_path: Option<Directory>,
+        pub local: Option<Directory>,
+        pub claim_ref: Option<ClaimName>,
+    }
+    Directory { pub path: String }
+    ClaimName { pub namespace: String, pub name: String }
     VolumeNodeAffinity { pub required: Option<NodeSelector> }
 }
 
@@ -25,6 +31,12 @@ impl Claim {
 }
 
 impl PersistentVolume {
+    /// Where its data is on a host, if it is in a directory of the host's own.
+    pub fn path(&self) -> Option<String> {
+        let directory = self.spec.host_path.as_ref().or(self.spec.local.as_ref())?;
+        Some(clean_path(&directory.path))
+    }
+
     pub fn is_reachable_from(&self, node: &Node) -> bool {
         let required = self.spec.node_affinity.required.as_ref();
         required.is_none_or(|selector| selector.selects(node))

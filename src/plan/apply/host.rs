@@ -27,6 +27,8 @@ pub(super) struct Planner<'a, 'f> {
     pub versions: BTreeMap<HostId, Version>,
     pub bootstrap: Option<HostId>,
     pub hop: Option<u32>,
+    /// Whether the command is `restart`, which installs, upgrades and removes nothing.
+    pub only_restarts: bool,
     pub node_owners: removal::NodeOwners,
     pub maintenance: Option<maintenance::Run<'a>>,
 }
@@ -211,6 +213,12 @@ impl<'a> Planner<'a, '_> {
 
         self.take_part(draft, &mut target, notes);
         let (mut action, mut reasons) = self.action(draft, &target, notes);
+        if action == Action::Upgrade && self.only_restarts {
+            notes.refuse(
+                host,
+                "the file asks for another k0s version than it runs, and `restart` changes none",
+            );
+        }
         if action.restarts()
             && let Some(started) = self.as_started(draft, facts)
         {
@@ -342,6 +350,21 @@ impl<'a> Planner<'a, '_> {
                     notes.refuse(
                         host,
                         "it does not run systemd, and muster manages no other init system",
+                    );
+                }
+                _ if self.only_restarts && host.reset => {
+                    draft.plan.skipped = true;
+                    draft.plan.node = membership::node_of(host, observed);
+                    notes.warn(
+                        host,
+                        "skipped, as it has `reset: true`, and `restart` removes no host",
+                    );
+                }
+                Known::Is(facts) if self.only_restarts && !facts.joined() => {
+                    draft.plan.skipped = true;
+                    notes.block(
+                        host,
+                        "it is not in the cluster, and `restart` installs no host",
                     );
                 }
                 Known::Is(facts) if !host.reset => self.converge(&mut draft, facts, notes),

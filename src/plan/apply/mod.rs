@@ -14,6 +14,7 @@ mod hops;
 mod host;
 mod images;
 mod kept;
+mod leadership;
 mod maintenance;
 mod objects;
 mod order;
@@ -28,6 +29,7 @@ mod restore;
 mod safeguards;
 mod stage;
 mod stamp;
+mod stranded;
 mod tasks;
 mod unknowns;
 mod versions;
@@ -188,7 +190,12 @@ pub(super) fn decide<'a>(
     let cluster = inputs.cluster;
     let mut notes = Notes::default();
     let mut needs = Vec::new();
-    let bootstrap = bootstrap_controller(inputs);
+    let only_restarts = request.intent.restart && purpose == Purpose::Apply;
+    let bootstrap = if only_restarts {
+        None
+    } else {
+        bootstrap_controller(inputs)
+    };
     let versions = versions::choose(inputs, purpose, &mut notes, &mut needs);
     let dynamic = dynamic::edit(inputs, purpose, &versions);
     let first_read = cluster.as_first_read();
@@ -206,6 +213,7 @@ pub(super) fn decide<'a>(
         versions,
         bootstrap,
         hop: purpose.hop(),
+        only_restarts,
         node_owners: removal::NodeOwners::of(inputs),
         maintenance: maintenance::Run::of(request, inputs),
     };
@@ -256,11 +264,14 @@ pub(super) fn decide<'a>(
         draft.needs.push(Need::Archive(path.clone()));
     }
     unknowns::account_for(&mut draft);
-    hops::find(&mut draft);
+    if !only_restarts {
+        hops::find(&mut draft);
+    }
     preflight::check(&mut draft);
     order::arrange(&mut draft);
     canary::pick(&mut draft);
     canary::hold_the_rest(&mut draft);
+    stranded::check(&mut draft);
     workloads::annotate(&mut draft);
     draft.check_commands();
     certificates::warn(&mut draft);

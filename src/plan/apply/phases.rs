@@ -61,6 +61,7 @@ impl Draft<'_> {
                     .map(Some),
             );
             phases.push(self.store_settings(Timing::AfterControllers));
+            phases.push(self.lead_after(&[Wave::JoinControllers]));
         } else {
             phases.extend([
                 // A new etcd member counts towards the quorum before it has started.
@@ -69,6 +70,7 @@ impl Draft<'_> {
                     PhaseName::JoinControllers,
                     Schedule::OneAtATime,
                 ),
+                self.lead_after(&[Wave::RecoverControllers, Wave::JoinControllers]),
                 self.taint_pending(),
                 self.await_profiles(
                     self.in_wave(Wave::RollControllers).filter(|one| {

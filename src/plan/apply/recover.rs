@@ -53,6 +53,10 @@ impl Draft<'_> {
             .as_ref()
             .filter(|name| observed.node(name).value().is_some());
         let mut proof = Vec::new();
+        // What the change was is no longer known.
+        if !is_in_service {
+            proof.extend(self.lead(draft, Some(facts)).map(Step::Lead));
+        }
         if self.inputs.cluster.options.pod_check && !is_in_service {
             proof.extend(node.map(|node| self.await_pods(node, Residents::MustReturn)));
         }
@@ -182,6 +186,7 @@ impl Draft<'_> {
         let first = [
             self.stage_phase_for(down.iter().copied()),
             self.recover_controllers(),
+            self.lead_after(&[Wave::RecoverControllers]),
         ];
         plan.phases
             .retain(|phase| phase.name != PhaseName::RecoverControllers);

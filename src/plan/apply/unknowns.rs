@@ -62,10 +62,14 @@ fn without_nodes(draft: &mut Draft, cause: &Cause) {
 }
 
 fn without_workloads(draft: &mut Draft, cause: &Cause) {
-    for one in draft.hosts.iter_mut().filter(|one| one.plan.drain) {
+    for one in draft
+        .hosts
+        .iter_mut()
+        .filter(|one| one.plan.drain || one.wipe.is_some())
+    {
         block(
             one,
-            format!("left as it is, since the pods to drain cannot be listed: {cause}"),
+            format!("left as it is, since its pods and volumes cannot be listed: {cause}"),
             &mut draft.notes,
         );
     }

@@ -122,8 +122,8 @@ impl DrainPlan {
         if let Some(Obstacle::NoSibling(_)) = obstacle {
             return self.stay_or_interrupt("one of its pods finds no node");
         }
-        if let Some(why) = profile.ties.get(&self.node) {
-            return self.without_place(profile, why);
+        if let Some(pinning) = profile.pinning.get(&self.node) {
+            return self.without_place(profile, pinning.reason());
         }
         if self.keeps_containers && profile.writes_to_host {
             return moves(Fate::Stay, "it writes to this node's disk");

@@ -21,6 +21,25 @@ fn barriers(node: &Node) -> Vec<Taint> {
     taints
 }
 
+/// Why a pod can run on no other node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pinning {
+    Volume,
+    Name,
+    /// Another node would take it, if there were one.
+    NoRoom,
+}
+
+impl Pinning {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Volume => "its volume is on this node",
+            Self::Name => "it names this node",
+            Self::NoRoom => "no other node can take it",
+        }
+    }
+}
+
 /// The nodes that could take pods.
 pub struct Placement<'a> {
     nodes: &'a BTreeMap<String, Node>,
@@ -81,12 +100,12 @@ impl<'a> Placement<'a> {
     }
 
     /// Why the pod can run on no other node, if that is so.
-    pub fn tie(
+    pub fn pinning(
         &self,
         pod: &Pod,
         siblings: &[&Pod],
         volumes: &[&PersistentVolume],
-    ) -> Option<&'static str> {
+    ) -> Option<Pinning> {
         let home = &pod.spec.node_name;
         let reaches = |node: &Node| volumes.iter().all(|volume| volume.is_reachable_from(node));
         let crowded = self.crowded_domains(pod, siblings);
@@ -106,11 +125,13 @@ impl<'a> Placement<'a> {
             .any(|volume| volume.spec.node_affinity.required.is_some())
             && !self.others(home).any(|(node, _)| reaches(node));
         if is_local {
-            Some("its volume is on this node")
-        } else if has_place || self.grows {
+            Some(Pinning::Volume)
+        } else if has_place {
             None
+        } else if pod.selects_by_name() {
+            Some(Pinning::Name)
         } else {
-            Some("no other node can take it")
+            (!self.grows).then_some(Pinning::NoRoom)
         }
     }
 }

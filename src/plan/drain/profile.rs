@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::placement::Placement;
+use super::placement::{Pinning, Placement};
 use crate::facts::Workloads;
 use crate::facts::baseline::Baseline;
 use crate::facts::detached::HASH_LABEL;
@@ -30,7 +30,7 @@ pub struct Profile {
     pub min_ready: Duration,
     pub services: Vec<Service>,
     /// The nodes on which it has a pod that can run nowhere else, and why.
-    pub ties: BTreeMap<String, &'static str>,
+    pub pinning: BTreeMap<String, Pinning>,
     /// Whether it has data in a host's own directories, which a pod that moves leaves behind.
     pub writes_to_host: bool,
     /// Whether the plan shows that it may be interrupted.
@@ -199,21 +199,21 @@ impl<'a> Index<'a> {
         }
     }
 
-    fn ties(&self, id: &WorkloadId, pods: &[&'a Pod]) -> BTreeMap<String, &'static str> {
+    fn pinning(&self, id: &WorkloadId, pods: &[&'a Pod]) -> BTreeMap<String, Pinning> {
         let is_pinned = self
             .owners
             .get(id)
             .is_some_and(|owner| !owner.spec.template.spec.node_name.is_empty());
-        let mut ties = BTreeMap::new();
+        let mut by_node = BTreeMap::new();
         for pod in pods {
-            let tie = if is_pinned {
-                Some("it names this node")
+            let pinning = if is_pinned {
+                Some(Pinning::Name)
             } else {
-                self.placement.tie(pod, pods, &self.volumes(pod))
+                self.placement.pinning(pod, pods, &self.volumes(pod))
             };
-            ties.extend(tie.map(|why| (pod.spec.node_name.clone(), why)));
+            by_node.extend(pinning.map(|why| (pod.spec.node_name.clone(), why)));
         }
-        ties
+        by_node
     }
 
     fn writes_to_host(&self, pod: &'a Pod) -> bool {
@@ -255,7 +255,7 @@ impl<'a> Index<'a> {
             surge: self.surge(id, pods),
             min_ready: Duration::from_secs(owner.map_or(0, |owner| owner.spec.min_ready_seconds)),
             services: services.cloned().collect(),
-            ties: self.ties(id, pods),
+            pinning: self.pinning(id, pods),
             writes_to_host: pods.iter().any(|pod| self.writes_to_host(pod)),
             may_be_interrupted: false,
         }

@@ -118,7 +118,7 @@ fn a_rebuild_keeps_its_downloads_through_the_reset() {
 }
 
 #[test]
-fn a_path_to_keep_that_no_host_has_is_warned_of_and_backups_are_listed() {
+fn a_path_to_keep_that_no_host_has_is_refused_and_backups_are_listed() {
     const BACKUP: &str = "/var/lib/muster/before-upgrade.tar.gz";
     let mut given = Given::healthy();
     let keep = vec!["/srv/cache".to_owned(), "/srv/cahce".to_owned()];
@@ -135,7 +135,7 @@ fn a_path_to_keep_that_no_host_has_is_warned_of_and_backups_are_listed() {
     }
     let plan = given.plan();
     assert_eq!(
-        plan.notes.warnings.lines(),
+        plan.notes.refusals.lines(),
         ["--keep /srv/cahce keeps nothing, as no host has that path"]
     );
     assert_eq!(plan.resets[0].keeps, ["/srv/cache", "/srv/cahce", BACKUP]);

@@ -260,6 +260,7 @@ fn word(step: &Step) -> String {
             Step::Reboot(_) => "reboot",
             Step::HandOver(_) => "hand-over",
             Step::AwaitHealth(_) => "health",
+            Step::Lead(_) => "lead",
             Step::Confirm => "confirm",
             Step::UpdateNode(_) => "node",
             Step::LeaveEtcd { .. } => "leave-etcd",

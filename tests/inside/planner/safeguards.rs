@@ -109,7 +109,8 @@ fn safeguards() {
             &[
                 "stage h1 h2 h0 h3: stage validate sysinfo",
                 "back up h0: backup",
-                "roll controllers h1 h2 h0: gate arm+commit restart health confirm | roll back",
+                "roll controllers h1: gate arm+commit restart health lead confirm | roll back",
+                "roll controllers h2 h0: gate arm+commit restart health confirm | roll back",
                 "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],

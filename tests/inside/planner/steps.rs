@@ -132,7 +132,8 @@ fn upgrades() {
             &[
                 "stage h1 h2 h0 h3: stage validate sysinfo",
                 "back up h0: backup",
-                "roll controllers h1 h2 h0: gate commit restart health confirm | one way",
+                "roll controllers h1: gate commit restart health lead confirm | one way",
+                "roll controllers h2 h0: gate commit restart health confirm | one way",
                 "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
                 STATUS,
             ],
@@ -148,7 +149,7 @@ fn upgrades() {
             },
             &[
                 "stage h1: stage validate sysinfo",
-                "roll controllers h1: gate upgrade.before gate arm+commit sysinfo restart health confirm owed:upgrade.after | roll back",
+                "roll controllers h1: gate upgrade.before gate arm+commit sysinfo restart health lead confirm owed:upgrade.after | roll back",
             ],
         ),
     ]);

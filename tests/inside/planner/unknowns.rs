@@ -48,7 +48,7 @@ fn what_is_blocked() {
             &[
                 "stage h1: stage validate",
                 "roll controllers h1: gate arm+commit restart health confirm | roll back",
-                "blocked: 10.0.0.4: left as it is, since the pods to drain cannot be listed: it broke",
+                "blocked: 10.0.0.4: left as it is, since its pods and volumes cannot be listed: it broke",
             ],
         ),
         (
@@ -183,7 +183,7 @@ fn what_is_blocked() {
                 given.observed.workloads = Known::Unknown(failed());
             },
             &[
-                "blocked: 10.0.0.4, 10.0.0.5: left as it is, since the pods to drain cannot be listed: it broke",
+                "blocked: 10.0.0.4, 10.0.0.5: left as it is, since its pods and volumes cannot be listed: it broke",
                 "blocked: 10.0.0.1, 10.0.0.2, 10.0.0.3: left as it is, until the workers can take the new profile",
             ],
         ),

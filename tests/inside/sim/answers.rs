@@ -207,13 +207,18 @@ impl World {
         } else {
             host.auto_restarts
         };
-        let components = if host.has_lost_scheduler {
-            "kube-apiserver.pid 0\nkube-controller-manager.pid 0\n"
-        } else if host.is_up() {
-            "kube-apiserver.pid 0\nkube-scheduler.pid 0\nkube-controller-manager.pid 0\nkubelet.pid 0\n"
-        } else {
-            ""
-        };
+        let mut components = String::new();
+        for name in [
+            "kube-apiserver",
+            "kube-scheduler",
+            "kube-controller-manager",
+            "kubelet",
+        ] {
+            let is_lost = host.has_lost_scheduler && matches!(name, "kube-scheduler" | "kubelet");
+            if !is_lost && self.component_start(name, i).is_some() {
+                components += &format!("{name}.pid 0\n");
+            }
+        }
         // Components that are old at once spare the other tests some looks.
         let uptime = if host.has("TRUE_AGES") {
             process
@@ -222,7 +227,7 @@ impl World {
                 .saturating_sub(START_TIME)
                 .as_secs_f64()
         } else {
-            9.0
+            99.0
         };
         let sections = [
             section("service", &format!("ActiveState=active\nNRestarts={exits}")),
@@ -234,7 +239,7 @@ impl World {
                 ),
             ),
             section("environment", &environ(process)),
-            section("components", components),
+            section("components", &components),
         ];
         format!("B\n{}", sections.concat())
     }

@@ -131,6 +131,9 @@ impl World {
                 self.patch_node(name, &serde_json::from_str(&request.body).unwrap())
             }
             ("DELETE", [.., "nodes", name]) => found(self.nodes.remove(*name)),
+            (method, [.., "kube-system", "leases", name]) => {
+                (200, self.serve_election(method, name))
+            }
             ("GET", [.., "leases", name]) if name.starts_with("k0s-") => (
                 200,
                 json!({"spec": {"renewTime": (self.epoch.elapsed().as_secs() / 5).to_string()}}),

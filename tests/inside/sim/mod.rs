@@ -6,6 +6,7 @@ mod api;
 mod creation;
 mod dynamic;
 mod edits;
+mod elections;
 mod faults;
 mod hooks;
 mod hops;

@@ -1,5 +1,6 @@
 //! What each of muster's scripts does to a simulated host. `contract` holds this to the real scripts.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -394,18 +395,25 @@ impl World {
                     .map(|path| Ok(section(&format!("text {path}"), &host.text(path)?)));
                 return Ok(format!("B\n{}", texts.collect::<Said>()?));
             }
-            Op::Survivors(keep) => {
-                let has = |path: &&String| {
-                    host.files
-                        .keys()
-                        .any(|file| Path::new(file).starts_with(path))
-                };
-                let is_backup = |path: &&String| path.starts_with("/var/lib/muster/before-");
-                let found = keep
-                    .iter()
-                    .filter(has)
-                    .chain(host.files.keys().filter(is_backup));
-                return Ok(found.map(|path| format!("{path}\n")).collect());
+            Op::Survivors(paths) => {
+                let mut found = BTreeSet::new();
+                for file in host.files.keys() {
+                    if file.starts_with("/var/lib/muster/before-") {
+                        found.insert(file.clone());
+                    }
+                    for path in paths
+                        .iter()
+                        .filter(|path| Path::new(file).starts_with(path))
+                    {
+                        match file[path.len()..].split_once('/') {
+                            Some((inner, _)) if path.ends_with('/') => {
+                                found.insert(format!("{path}{inner}"))
+                            }
+                            _ => !path.ends_with('/') && found.insert(path.clone()),
+                        };
+                    }
+                }
+                return Ok(found.iter().map(|path| format!("{path}\n")).collect());
             }
             Op::Fetch { url, .. } => return Ok(self.download(url).unwrap_or_default()),
             Op::Stage(files) => files.iter().try_for_each(|file| self.stage(i, file))?,
@@ -519,6 +527,7 @@ impl World {
                 );
                 return Ok("ok".to_owned());
             }
+            Op::StopComponent(name) => self.stop_component(name, i),
             Op::Reset(wipe) => return Ok(self.reset(i, wipe)),
             Op::RebootPending if host.files.contains_key(REBOOT_REQUIRED) => {
                 return Ok("yes\n".to_owned());

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::elections::Election;
 use super::host::{BINARY, Host};
 use super::objects::Objects;
 use super::pod_api::Watch;
@@ -108,6 +109,8 @@ pub struct World {
     pub nodes: BTreeMap<String, Value>,
     pub pods: BTreeMap<String, Pod>,
     pub objects: Objects,
+    /// By the component's name.
+    pub elections: BTreeMap<String, Election>,
     pub apps: BTreeMap<String, App>,
     pub daemon_set: Option<DaemonSet>,
     pub has_stuck_daemon_set: bool,
@@ -156,6 +159,7 @@ impl World {
             nodes: BTreeMap::new(),
             pods: BTreeMap::new(),
             objects: Objects::default(),
+            elections: BTreeMap::new(),
             apps: BTreeMap::new(),
             daemon_set: None,
             has_stuck_daemon_set: false,

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::config::Host;
-use crate::digest::Digest;
+
 use crate::facts::{HostFacts, Observed};
 use crate::plan::apply::{Draft, HostDraft};
+use crate::plan::identity::cluster_id;
 use crate::plan::{Action, Notes, Wave};
 use crate::text::some_of;
 
@@ -19,18 +20,6 @@ fn complain(draft: &HostDraft, problem: impl Into<String>, notes: &mut Notes) {
     } else {
         notes.warn(draft.host, problem);
     }
-}
-
-/// The CA that most controllers have, or of several the first.
-fn cluster_id(observed: &Observed) -> Option<Digest> {
-    let ids: Vec<Digest> = observed
-        .joined_controllers()
-        .filter_map(|(_, facts)| facts.cluster_id())
-        .collect();
-    ids.iter()
-        .rev()
-        .max_by_key(|id| ids.iter().filter(|other| other == id).count())
-        .cloned()
 }
 
 /// Refuses hosts of another cluster, and a second cluster beside one that exists or may.

@@ -1,0 +1,132 @@
+//! Variables that have no value, and what the empty text in their place would be used for.
+//!
+//! The text is parsed a second time with a marker in each one's place. That follows it through
+//! anchors and groups, and loses one that is only in a comment.
+
+use std::collections::BTreeSet;
+
+use super::diagnostic::{Diagnostic, Findings, Place};
+use super::tree::{Body, Node};
+use super::{HookPoint, HostId, cluster, groups, subst};
+
+/// What a value of the file is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Usage {
+    Connection(HostId),
+    Hook(HostId, HookPoint),
+    /// Hooks and commands get it, as well as k0s.
+    Environment(HostId),
+    /// Any other key of a host's entry.
+    Host(HostId),
+    Manifest,
+    /// k0s.yaml, the options, or a place that cannot be told.
+    Settings,
+}
+
+/// One `$NAME` without a value.
+#[derive(Clone, Debug)]
+pub struct Unset {
+    pub place: Place,
+    pub name: String,
+    pub usages: BTreeSet<Usage>,
+}
+
+impl Unset {
+    pub const FIX: &str =
+        "Set it, write `${NAME-}` if empty is meant, or write `$$` for a dollar sign";
+
+    /// What follows a stray dollar may be the rest of a password, so only a name in capitals is shown.
+    pub fn problem(&self) -> String {
+        if self.name.chars().any(char::is_lowercase) {
+            "this variable is not set".to_owned()
+        } else {
+            format!("`${}` is not set", self.name)
+        }
+    }
+
+    pub fn diagnostic(&self, fatal: bool) -> Diagnostic {
+        Diagnostic {
+            place: self.place.clone(),
+            fatal,
+            message: format!("{}. {}", self.problem(), Self::FIX),
+        }
+    }
+}
+
+/// Gives `usage` to each variable whose marker is in `node`.
+fn note(node: &Node, usage: Usage, unset: &mut [Unset]) {
+    let mut note_text = |text: &str| {
+        for number in subst::markers_in(text) {
+            if let Some(variable) = unset.get_mut(number) {
+                variable.usages.insert(usage);
+            }
+        }
+    };
+    match &node.body {
+        Body::Scalar(..) => note_text(node.text().unwrap_or_default()),
+        Body::List(items) => items.iter().for_each(|item| note(item, usage, unset)),
+        Body::Map(entries) => {
+            node.keys().for_each(note_text);
+            for entry in entries {
+                note(&entry.value, usage, unset);
+            }
+        }
+    }
+}
+
+fn note_hooks(id: HostId, hooks: &Node, unset: &mut [Unset]) {
+    for action in hooks.entries() {
+        for stage in action.value.entries() {
+            let point = HookPoint::named(&format!("{}.{}", action.key, stage.key));
+            let usage = point.map_or(Usage::Host(id), |point| Usage::Hook(id, point));
+            note(&stage.value, usage, unset);
+        }
+    }
+}
+
+fn note_host(id: HostId, host: &Node, unset: &mut [Unset]) {
+    for entry in host.entries() {
+        match entry.key.as_str() {
+            "ssh" | "openSSH" | "localhost" => note(&entry.value, Usage::Connection(id), unset),
+            "hooks" => note_hooks(id, &entry.value, unset),
+            "environment" => note(&entry.value, Usage::Environment(id), unset),
+            _ => note(&entry.value, Usage::Host(id), unset),
+        }
+    }
+}
+
+fn note_cluster(root: &Node, unset: &mut [Unset]) {
+    let root = groups::flatten(root, &mut Findings::default());
+    for (position, host) in root.at("spec").at("hosts").items().iter().enumerate() {
+        note_host(HostId::at(position), host, unset);
+    }
+    for path in [&["metadata"][..], &["spec", "k0s"], &["spec", "options"]] {
+        if let Some(settings) = root.below(path) {
+            note(settings, Usage::Settings, unset);
+        }
+    }
+}
+
+/// Finds the usages of a source's variables in its `marked` documents, which are absent if the
+/// markers have broken the YAML. Drops the variables that nothing uses.
+pub(super) fn trace(mut unset: Vec<Unset>, marked: Option<Vec<Node>>) -> Vec<Unset> {
+    let Some(documents) = marked else {
+        for variable in &mut unset {
+            variable.usages.insert(Usage::Settings);
+        }
+        return unset;
+    };
+    for root in &documents {
+        let [api_version, kind] = ["apiVersion", "kind"]
+            .map(|key| root.get(key).and_then(Node::text).unwrap_or_default());
+        if cluster::is_cluster(api_version, kind) {
+            note_cluster(root, &mut unset);
+        } else if cluster::is_k0s_config(api_version, kind) {
+            note(root, Usage::Settings, &mut unset);
+        } else {
+            note(root, Usage::Manifest, &mut unset);
+        }
+    }
+    unset.retain(|variable| !variable.usages.is_empty());
+    unset
+}

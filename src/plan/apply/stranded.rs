@@ -1,0 +1,172 @@
+//! What a cluster would lose with the hosts that are removed: volumes, and pods that no other node takes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Draft, HostDraft};
+use crate::facts::Workloads;
+use crate::facts::resources::{Node, PersistentVolume};
+use crate::plan::drain::Profiles;
+use crate::plan::drain::placement::{Pinning, Placement};
+use crate::plan::{Action, Inputs, Need, Notes, Wave, Wipe, volumes};
+
+/// A host that is about to be wiped.
+struct Leaving<'a> {
+    draft: &'a HostDraft<'a>,
+    wipe: &'a Wipe,
+    node: Option<&'a Node>,
+}
+
+impl HostDraft<'_> {
+    /// Whether it is wiped, and may have pods' data.
+    pub(super) fn loses_node(&self) -> bool {
+        self.plan.action == Action::Remove && self.wipe.is_some() && self.host.role.runs_pods()
+    }
+}
+
+impl Leaving<'_> {
+    fn deletes(&self, volume: &PersistentVolume, inputs: Inputs) -> bool {
+        let found = inputs.observed.survivors_on(self.draft.host.id);
+        self.node.is_none_or(|node| volume.is_reachable_from(node))
+            && volume
+                .path()
+                .is_some_and(|path| self.wipe.deletes(&path) && found.contains(&path))
+    }
+
+    fn strands(&self, volume: &PersistentVolume, staying: &BTreeMap<String, Node>) -> bool {
+        volume.spec.node_affinity.required.is_some()
+            && self.node.is_some_and(|node| volume.is_reachable_from(node))
+            && !staying.values().any(|node| volume.is_reachable_from(node))
+    }
+
+    fn check_volumes(
+        &self,
+        inputs: Inputs,
+        workloads: &Workloads,
+        staying: &BTreeMap<String, Node>,
+        notes: &mut Notes,
+    ) {
+        let host = self.draft.host;
+        // A volume that has never been claimed holds nothing.
+        for volume in workloads
+            .volumes
+            .iter()
+            .filter(|volume| volume.spec.claim_ref.is_some())
+        {
+            let name = volumes::describe(volume);
+            if self.deletes(volume, inputs) {
+                notes.refuse(host, format!("{name} would be deleted with it"));
+            } else if self.strands(volume, staying) {
+                notes.refuse(
+                    host,
+                    format!("{name} stays on it, where no pod could reach it"),
+                );
+            }
+        }
+    }
+
+    fn check_pods(&self, workloads: &Workloads, profiles: &Profiles, notes: &mut Notes) {
+        let (host, Some(node)) = (self.draft.host, self.node) else {
+            return;
+        };
+        let name = &node.metadata.name;
+        let pods = workloads
+            .pods
+            .iter()
+            .filter(|pod| pod.spec.node_name == *name && pod.is_active());
+        let replicas =
+            pods.filter(|pod| pod.is_replica() && !pod.is_of_daemon_set() && !pod.is_static());
+        for id in BTreeSet::from_iter(replicas.map(|pod| pod.workload())) {
+            let profile = profiles.of(&id);
+            match profile.pinning.get(name) {
+                Some(Pinning::Volume) => {}
+                Some(Pinning::Name | Pinning::NoRoom) => {
+                    notes.refuse(host, format!("{id} has a pod here that no other node can take"))
+                }
+                None if profile.writes_to_host => notes.refuse(
+                    host,
+                    format!("{id} writes to this node's disk, and would start on another without that data"),
+                ),
+                None => {}
+            }
+        }
+    }
+}
+
+fn ask_for_volumes(draft: &Draft, workloads: &Workloads) -> Option<Need> {
+    let wiped = draft.hosts.iter().filter(|one| one.wipe.is_some());
+    let paths: BTreeSet<String> = workloads
+        .volumes
+        .iter()
+        .filter_map(PersistentVolume::path)
+        .collect();
+    let doomed = paths.into_iter().filter(|path| {
+        let mut wipes = wiped.clone().filter_map(|one| one.wipe.as_ref());
+        wipes.any(|wipe| wipe.reaches(path))
+    });
+    Need::survivors(
+        draft.inputs.observed,
+        wiped.clone().map(|one| one.host.id),
+        doomed,
+    )
+}
+
+fn check_losses(draft: &Draft, workloads: &Workloads, notes: &mut Notes) {
+    let nodes = draft
+        .inputs
+        .observed
+        .nodes
+        .value()
+        .cloned()
+        .unwrap_or_default();
+    let mut staying = nodes.clone();
+    for one in draft
+        .changed()
+        .filter(|one| one.plan.action == Action::Remove)
+    {
+        staying.retain(|name, _| one.plan.node.as_ref() != Some(name));
+    }
+    let grows = draft.in_wave(Wave::JoinWorkers).next().is_some();
+    let profiles = Profiles::new(workloads, &nodes, &Placement::new(&staying, grows));
+    for one in draft.hosts.iter().filter(|one| one.loses_node()) {
+        let Some(wipe) = &one.wipe else { continue };
+        let leaving = Leaving {
+            draft: one,
+            wipe,
+            node: draft.node_of(one),
+        };
+        leaving.check_volumes(draft.inputs, workloads, &staying, notes);
+        leaving.check_pods(workloads, &profiles, notes);
+    }
+}
+
+/// Spares the marked volumes, and names what is lost all the same.
+pub(super) fn check(draft: &mut Draft) {
+    let observed = draft.inputs.observed;
+    if draft.hosts.iter().all(|one| one.wipe.is_none()) || !observed.control_plane.has_ready_api() {
+        return;
+    }
+    let Some(workloads) = observed.workloads.value() else {
+        if !observed.workloads.was_asked() {
+            draft.needs.push(Need::Workloads);
+        }
+        return;
+    };
+    let mut notes = std::mem::take(&mut draft.notes);
+    for one in draft.hosts.iter_mut().filter(|one| one.loses_node()) {
+        if let Some(wipe) = &mut one.wipe {
+            volumes::spare_marked(one.host, wipe, workloads, &mut notes);
+        }
+    }
+    draft.needs.extend(ask_for_volumes(draft, workloads));
+    for one in draft.hosts.iter().filter(|one| one.wipe.is_some()) {
+        if let Some(cause) = observed
+            .survivors
+            .get(&one.host.id)
+            .and_then(|found| found.cause())
+        {
+            notes.refuse_unreached(one.host, cause);
+        }
+    }
+    check_losses(draft, workloads, &mut notes);
+    draft.notes = notes;
+}

@@ -1,0 +1,64 @@
+//! Which cluster each host belongs to. A cluster is known by its CA.
+
+use super::{Inputs, Notes};
+use crate::digest::Digest;
+use crate::facts::{HostFacts, Observed};
+use crate::k0s::{config as k0s_config, token};
+
+/// The CA that most controllers have, or of several the first.
+pub(super) fn cluster_id(observed: &Observed) -> Option<Digest> {
+    let ids: Vec<Digest> = observed
+        .joined_controllers()
+        .filter_map(|(_, facts)| facts.cluster_id())
+        .collect();
+    ids.iter()
+        .rev()
+        .max_by_key(|id| ids.iter().filter(|other| other == id).count())
+        .cloned()
+}
+
+/// Whether a worker's kubelet calls the API at an address that the file gives its controllers.
+fn calls_listed_controller(
+    facts: &HostFacts,
+    Inputs {
+        cluster, observed, ..
+    }: Inputs,
+) -> bool {
+    let server = facts
+        .kubelet_conf()
+        .and_then(|text| token::field(text, "server"));
+    let Some(address) = server.and_then(k0s_config::host_of) else {
+        return false;
+    };
+    let config = cluster.config();
+    let external = k0s_config::external_url(config);
+    external.as_deref().and_then(k0s_config::host_of) == Some(address)
+        || k0s_config::virtual_ips(config).contains(address)
+        || cluster.controllers().any(|host| {
+            host.addresses().any(|own| own == address)
+                || observed
+                    .facts(host.id)
+                    .is_some_and(|facts| facts.has_address(address))
+        })
+}
+
+/// Refuses a reset or a rebuild of the hosts that are in a cluster other than the controllers'.
+pub(super) fn check_before_reset(inputs: Inputs, notes: &mut Notes) {
+    let ours = cluster_id(inputs.observed);
+    for (id, facts) in inputs.observed.reached() {
+        let (host, Some(own)) = (&inputs.cluster[id], facts.cluster_id()) else {
+            continue;
+        };
+        match &ours {
+            Some(ours) if own != *ours => notes.refuse(
+                host,
+                "it belongs to another cluster: its CA is not the controllers'",
+            ),
+            None if !facts.is_controller() && !calls_listed_controller(facts, inputs) => notes.refuse(
+                host,
+                "it has joined a cluster whose controllers the file does not list, and which may be in use",
+            ),
+            _ => {}
+        }
+    }
+}
