@@ -6,7 +6,7 @@ use super::options::{Hosts, NewCluster, Prune, Rollout, Target};
 use super::{Error, Global, plan, session};
 use crate::config::Cluster;
 use crate::observe::local;
-use crate::plan::saved::Saved;
+use crate::plan::saved::{self, Saved};
 use crate::plan::{Apply, Approval, Command, Intent, Request};
 use crate::report;
 
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(
         long,
         value_name = "FILE",
-        conflicts_with_all = ["hosts", "prune", "canary", "no_drain", "k0s_version", "dry_run", "restore_from", "evict_taint"]
+        conflicts_with_all = ["hosts", "prune", "canary", "no_drain", "k0s_version", "dry_run", "restore_from", "evict_taint", "allow"]
     )]
     pub plan: Option<PathBuf>,
     #[arg(long, hide = true)]
@@ -51,11 +51,38 @@ fn read_saved(path: &Path) -> Result<Saved, Error> {
     Saved::parse(&text).map_err(|error| Error::usage(format!("{}: {error}", path.display())))
 }
 
+/// Gives the run the pace and the waits that were reviewed. A flag may only repeat them.
+fn bind_pace(args: &mut Args, saved: &saved::Invocation) -> Result<(), Error> {
+    let target = &mut args.target;
+    for (flag, differs) in [
+        (
+            "--concurrency",
+            target.concurrency.is_some() && target.concurrency != saved.concurrency,
+        ),
+        (
+            "--default-timeout",
+            target.default_timeout.is_some() && target.default_timeout != saved.default_timeout,
+        ),
+        ("--no-wait", args.rollout.no_wait && !saved.no_wait),
+    ] {
+        if differs {
+            return Err(Error::usage(format!(
+                "the plan was not saved with this {flag}; give that to `muster plan`"
+            )));
+        }
+    }
+    target.concurrency = saved.concurrency;
+    target.default_timeout = saved.default_timeout;
+    args.rollout.no_wait = saved.no_wait;
+    Ok(())
+}
+
 impl Invocation {
     fn load(&mut self) -> Result<Cluster, Error> {
         let args = &mut self.args;
         if let Some(path) = &args.plan {
             let saved = self.saved.insert(read_saved(path)?).invocation.clone();
+            bind_pace(args, &saved)?;
             if args.target.files.config.is_empty() {
                 args.target.files.config = saved.config;
             }
@@ -67,6 +94,7 @@ impl Invocation {
                 .skip_preflight
                 .extend(saved.skip_preflight);
             self.intent = saved.intent;
+            args.rollout.allow.allow = Vec::from_iter(saved.allow);
         }
         if !args.target.dry_run {
             args.new_cluster.check()?;
@@ -84,6 +112,7 @@ impl Invocation {
         Request {
             command: Command::Apply(apply),
             selector: self.args.hosts.selector(),
+            consents: self.args.rollout.allow.consents(),
         }
     }
 

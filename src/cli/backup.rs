@@ -1,10 +1,12 @@
 //! `muster backup`.
 
-use std::path::PathBuf;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 
-use super::options::Target;
+use super::options::{Allow, Target};
+use super::session::Session;
 use super::{Error, Global, plan, session};
-use crate::observe::unix_time;
+use crate::observe::{local, unix_time};
 use crate::plan::{Approval, Command, PhaseName, Request};
 use crate::report::{self, Mode};
 
@@ -12,52 +14,94 @@ use crate::report::{self, Mode};
 pub struct Args {
     #[command(flatten)]
     target: Target,
-    /// The archive to write [default: k0s_backup_<unix time>.tar.gz]
+    /// The archive to write, or - for standard output [default: k0s_backup_<unix time>.tar.gz]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    allow: Allow,
+}
+
+fn is_standard_output(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+impl Args {
+    fn request(&self, path: &Path) -> Request {
+        let command = Command::Backup {
+            path: path.to_owned(),
+        };
+        Request::on_all_hosts(command).allowing(self.allow.consents())
+    }
+
+    async fn save(&self, session: &Session, path: &Path) -> Result<(), Error> {
+        let (request, holder) = (self.request(path), session::holder());
+        Ok(session
+            .driver
+            .run(&request, Approval::Unlimited, &holder)
+            .await?)
+    }
+
+    /// By way of a private file, so that nothing is printed of an archive that is not whole.
+    async fn print(&self, session: &Session) -> Result<(), Error> {
+        let directory = local::scratch_directory()?;
+        let path = directory.path().join("backup.tar.gz");
+        self.save(session, &path).await?;
+        let copied = std::fs::File::open(&path)
+            .and_then(|mut file| io::copy(&mut file, &mut io::stdout().lock()));
+        copied
+            .and_then(|_| io::Write::flush(&mut io::stdout()))
+            .map_err(Error::io("standard output"))
+    }
+
+    async fn preview(&self, session: &Session, path: &Path) -> Result<(), Error> {
+        let plan = plan::preview(session, &self.request(path)).await?.plan;
+        plan::check_consents(&plan)?;
+        report::print_warnings(&plan.findings);
+        let phases = plan
+            .phases
+            .iter()
+            .filter(|phase| phase.name == PhaseName::BackUp);
+        for task in phases.flat_map(|phase| phase.tasks()) {
+            let source = session.driver.name(task.host);
+            report::out(format!(
+                "A backup from {source} would be saved as {}.",
+                path.display()
+            ));
+        }
+        Ok(())
+    }
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let path = args
         .output
+        .clone()
         .unwrap_or_else(|| format!("k0s_backup_{}.tar.gz", unix_time()).into());
-    if path.exists() {
+    if is_standard_output(&path) && io::stdout().is_terminal() {
+        return Err(Error::usage(
+            "the archive holds the cluster's keys, and is not printed to a terminal",
+        ));
+    }
+    if !is_standard_output(&path) && path.exists() {
         return Err(Error::usage(format!(
             "{} exists, and a backup overwrites nothing",
             path.display()
         )));
     }
-    let request = Request::on_all_hosts(Command::Backup { path: path.clone() });
     session::change(
         args.target.load(),
         Mode::Progress,
         global,
         async |session| {
-            if !args.target.dry_run {
-                session
-                    .driver
-                    .run(&request, Approval::Unlimited, &session::holder())
-                    .await?;
+            if args.target.dry_run {
+                args.preview(session, &path).await
+            } else if is_standard_output(&path) {
+                args.print(session).await
+            } else {
+                args.save(session, &path).await?;
                 report::out(path.display());
-                return Ok(());
+                Ok(())
             }
-            let plan = plan::preview(session, &request).await?.plan;
-            for warning in plan.notes.warnings.lines() {
-                report::warning(warning);
-            }
-            for task in plan
-                .phases
-                .iter()
-                .filter(|phase| phase.name == PhaseName::BackUp)
-                .flat_map(|phase| phase.tasks())
-            {
-                let source = session.driver.name(task.host);
-                report::out(format!(
-                    "A backup from {source} would be saved as {}.",
-                    path.display()
-                ));
-            }
-            Ok(())
         },
     )
     .await

@@ -38,7 +38,7 @@ async fn find_ready(session: &Session) -> Result<HostId, RunError> {
     let observed = session.driver.observe(&controllers()).await?;
     match ready_controller(&session.driver.cluster, &observed) {
         Some((host, _)) => Ok(host),
-        None => Err(RunError::refused(
+        None => Err(RunError::not_begun(
             "no controller is ready; see `muster status`",
         )),
     }
@@ -74,21 +74,19 @@ async fn store(
     let text = std::fs::read_to_string(path).map_err(Error::io(path.display()))?;
     let edited = tree::value(&text).ok_or_else(|| Error::failed("the result is not valid YAML"))?;
     let comparison = observe::config_edit(driver.api(), current, &edited).await;
-    let request = Request {
-        command: Change::EditConfig(ConfigEdit {
+    let request = Request::new(
+        Change::EditConfig(ConfigEdit {
             current: current.clone(),
             edited,
             comparison,
         }),
-        selector: controllers(),
-    };
+        controllers(),
+    );
     let plan = plan::preview(session, &request).await?.plan;
     if !plan.has_changes() {
         return Ok("No changes.");
     }
-    for warning in plan.notes.warnings.lines() {
-        report::warning(warning);
-    }
+    report::print_warnings(&plan.findings);
     if target.dry_run {
         return Ok("The edit would be accepted.");
     }
@@ -105,7 +103,7 @@ async fn edit(session: &Session, target: &Target) -> Result<(), Error> {
         .api()
         .cluster_config()
         .await
-        .map_err(RunError::refused)?
+        .map_err(RunError::not_begun)?
     else {
         return Err(Error::usage(
             "this cluster has no dynamic configuration; change `spec.k0s.config` and apply",
@@ -144,7 +142,9 @@ async fn status(session: &Session, format: Option<String>) -> Result<(), Error> 
     match answer.ok_or(RunError::Stopped)? {
         Ok(events) if events.is_empty() => report::out("No recent events."),
         Ok(events) => report::out(secret::scrub(&String::from_utf8_lossy(&events))),
-        Err(error) => return Err(RunError::refused(format!("{}: {error}", controller.name)).into()),
+        Err(error) => {
+            return Err(RunError::not_begun(format!("{}: {error}", controller.name)).into());
+        }
     }
     Ok(())
 }

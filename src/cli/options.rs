@@ -11,8 +11,9 @@ use crate::config::select::Selector;
 use crate::config::{self, Cluster, Context, PreflightCheck, Taint, source};
 use crate::exec::Driver;
 use crate::k0s::Version;
-use crate::plan::{Intent, Prunable};
+use crate::plan::{Code, Consents, Intent, Prunable};
 use crate::report::{self, Mode};
+use crate::text::some_of;
 
 // A doc comment on one of these structs would replace the help of the commands that use it.
 
@@ -117,9 +118,33 @@ pub struct Preflight {
     pub skip_preflight: Vec<PreflightCheck>,
 }
 
-/// Lays `--no-drain` and `--skip-preflight` over the file's options, alike for a plan and a run.
-pub fn waive(cluster: &mut Cluster, no_drain: bool, preflight: &Preflight) {
+#[derive(clap::Args, Clone, Default)]
+pub struct Allow {
+    /// Accept the loss that a refusal names by this code; may be repeated or comma-separated
+    #[arg(long, value_name = "CODE", value_delimiter = ',', value_parser = consent)]
+    pub allow: Vec<Code>,
+}
+
+impl Allow {
+    pub fn consents(&self) -> Consents {
+        self.allow.iter().copied().collect()
+    }
+}
+
+fn consent(text: &str) -> Result<Code, String> {
+    let found = Code::consents().find(|code| code.to_string() == text);
+    found.ok_or_else(|| {
+        format!(
+            "the codes that take a consent are {}",
+            some_of(Code::consents(), usize::MAX)
+        )
+    })
+}
+
+/// Lays `--no-drain`, `--no-wait` and `--skip-preflight` over the file's options, alike for a plan and a run.
+pub fn waive(cluster: &mut Cluster, no_drain: bool, no_wait: bool, preflight: &Preflight) {
     let options = &mut cluster.options;
+    options.wait &= !no_wait;
     options.drain.enabled &= !no_drain;
     options.skipped_preflight.extend(&preflight.skip_preflight);
 }
@@ -195,15 +220,16 @@ pub struct Rollout {
     #[command(flatten)]
     pub preflight: Preflight,
     #[command(flatten)]
+    pub allow: Allow,
+    #[command(flatten)]
     pub output: Output,
 }
 
 impl Rollout {
     pub fn load(&self, target: &Target) -> Result<Cluster, Error> {
         let mut cluster = target.load()?;
-        waive(&mut cluster, self.no_drain, &self.preflight);
+        waive(&mut cluster, self.no_drain, self.no_wait, &self.preflight);
         let options = &mut cluster.options;
-        options.wait &= !self.no_wait;
         if let Some(taint) = &self.evict_taint {
             options.evict_taint = Some(taint.clone());
         }

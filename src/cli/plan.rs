@@ -5,13 +5,13 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::options::{Format, Hosts, Output, Preflight, Prune, Target, waive};
+use super::options::{Allow, Format, Hosts, Output, Preflight, Prune, Target, waive};
 use super::session::{self, Session};
 use super::{Error, Global};
 use crate::event::RunError;
 use crate::exec::Planned;
 use crate::plan::saved::{Invocation, Saved};
-use crate::plan::{Apply, Command, Intent, Plan, Request};
+use crate::plan::{Apply, Code, Command, Intent, Plan, Request, Severity};
 use crate::{digest, report};
 
 #[derive(clap::Args)]
@@ -38,34 +38,48 @@ pub struct Args {
     no_drain: bool,
     #[command(flatten)]
     preflight: Preflight,
+    /// Plan without the wait for new nodes to be Ready
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    allow: Allow,
 }
 
-/// The plan of a request, or its refusals.
+/// The plan of a request, or its refusals. One that only lacks a consent is returned, to be read.
 pub async fn preview(session: &Session, request: &Request) -> Result<Planned, Error> {
     let mut planned = session.driver.preview(request).await?;
-    if !planned.plan.notes.refusals.is_empty() {
-        return Err(RunError::from_refusals(&planned.plan.notes).into());
+    if !planned.plan.findings.of(Severity::Refused).is_empty() {
+        return Err(RunError::Refused(planned.plan.findings.refusals()).into());
     }
     if let Err(locked) = planned.check_lock() {
+        let warning = format!("{locked}, so this plan may be out of date at once");
         planned
             .plan
-            .notes
-            .warn_all(format!("{locked}, so this plan may be out of date at once"));
+            .findings
+            .add(Code::Locked.about_cluster(warning));
     }
     Ok(planned)
 }
 
-/// Fails, after printing it, if the plan leaves out blocked work.
+pub fn check_consents(plan: &Plan) -> Result<(), Error> {
+    if plan.findings.refuses() {
+        return Err(RunError::Refused(plan.findings.refusals()).into());
+    }
+    Ok(())
+}
+
+/// Fails, after printing it, if the plan lacks a consent or leaves out blocked work.
 pub fn print(plan: &Plan, output: Output) -> Result<(), Error> {
     match output.format {
         Format::Text => report::prose(report::plan::text(plan, output.detail())),
         Format::Json => report::out(format!("{:#}", json!(plan))),
         Format::Markdown => report::out(report::plan::markdown(plan, output.detail())),
     }
-    if plan.notes.blocked.is_empty() {
+    check_consents(plan)?;
+    if plan.findings.blocked().is_empty() {
         Ok(())
     } else {
-        Err(RunError::refused("the plan is incomplete, as some of its work is blocked").into())
+        Err(RunError::not_begun("the plan is incomplete, as some of its work is blocked").into())
     }
 }
 
@@ -76,7 +90,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         ));
     }
     let mut cluster = args.target.load()?;
-    waive(&mut cluster, args.no_drain, &args.preflight);
+    waive(&mut cluster, args.no_drain, args.no_wait, &args.preflight);
     let intent = Intent {
         canary: args.canary,
         ..args.prune.intent()
@@ -87,6 +101,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
             ..Apply::default()
         }),
         selector: args.hosts.selector(),
+        consents: args.allow.consents(),
     };
     let invocation = Invocation {
         config: args.target.files.config,
@@ -95,10 +110,16 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         no_drain: args.no_drain,
         skip_preflight: args.preflight.skip_preflight,
         intent,
+        allow: args.allow.consents(),
+        concurrency: args.target.concurrency,
+        default_timeout: args.target.default_timeout,
+        no_wait: args.no_wait,
     };
     let plan = session::look(cluster, global, async |session| {
         let Planned { observed, plan } = preview(session, &request).await?;
-        if let Some(path) = &args.out {
+        if let Some(path) = &args.out
+            && !plan.findings.refuses()
+        {
             let saved = Saved::new(
                 invocation,
                 digest::nonce(),

@@ -30,35 +30,32 @@ impl Args {
         self.rollout.load(&self.target)
     }
 
-    fn rebuild(&self, cluster: &Cluster) -> Result<Rebuild, Error> {
+    fn request(&self, cluster: &Cluster) -> Result<Request, Error> {
         let Some(kept_file) = local::kept_file(cluster) else {
             return Err(Error::usage(
                 "set HOME or XDG_STATE_HOME, for the file of what is kept",
             ));
         };
         let restore = self.new_cluster.restore_from.clone();
-        Ok(Rebuild {
+        let rebuild = Rebuild {
             keep: self.keep.keep.clone(),
             keep_ca: self.keep_ca,
             restore,
             kept_file,
-        })
+        };
+        Ok(
+            Request::on_all_hosts(Command::Rebuild(rebuild))
+                .allowing(self.rollout.allow.consents()),
+        )
     }
 
     async fn preview(&self, session: &Session) -> Result<Plan, Error> {
-        let rebuild = self.rebuild(&session.driver.cluster)?;
-        reset::preview(session, &Request::on_all_hosts(Command::Rebuild(rebuild))).await
+        reset::preview(session, &self.request(&session.driver.cluster)?).await
     }
 
     async fn run(&self, session: &Session) -> Result<(), Error> {
-        let rebuild = self.rebuild(&session.driver.cluster)?;
-        reset::run_confirmed(
-            session,
-            &Request::on_all_hosts(Command::Rebuild(rebuild)),
-            &self.target,
-            "Rebuild",
-        )
-        .await?;
+        let request = self.request(&session.driver.cluster)?;
+        reset::run_confirmed(session, &request, &self.target, "Rebuild").await?;
         self.new_cluster.write_kubeconfig(&session.driver).await
     }
 }
@@ -73,10 +70,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
     if output.format == Format::Json {
         return session::change(args.load(), Mode::JsonSummary, global, async |session| {
-            session
-                .reporter
-                .add_to_summary(&args.preview(session).await?);
-            Ok(())
+            let plan = args.preview(session).await?;
+            session.reporter.add_to_summary(&plan);
+            plan::check_consents(&plan)
         })
         .await;
     }

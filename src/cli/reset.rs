@@ -1,6 +1,6 @@
 //! `muster reset`, and the question that it shares with `rebuild`.
 
-use super::options::{Format, Output, Target};
+use super::options::{Allow, Format, Output, Target};
 use super::session::{self, Session};
 use super::{Error, Global, plan};
 use crate::k0s::flags::clean_path;
@@ -23,6 +23,8 @@ pub struct Args {
     target: Target,
     #[command(flatten)]
     keep: Keep,
+    #[command(flatten)]
+    allow: Allow,
     #[command(flatten)]
     output: Output,
 }
@@ -89,7 +91,8 @@ pub async fn preview(session: &Session, request: &Request) -> Result<Plan, Error
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let request = Request::on_all_hosts(Command::Reset {
         keep: args.keep.keep,
-    });
+    })
+    .allowing(args.allow.consents());
     if args.target.dry_run {
         let plan = session::look(args.target.load()?, global, async |session| {
             preview(session, &request).await

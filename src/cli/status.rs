@@ -29,10 +29,7 @@ pub async fn make(driver: &Driver, observed: &mut Observed, plan: &Plan) -> Resu
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let request = Request {
-        command: Command::Apply(Apply::default()),
-        selector: args.hosts.selector(),
-    };
+    let request = Request::new(Command::Apply(Apply::default()), args.hosts.selector());
     let status = session::look(args.target.load()?, global, async |session| {
         let mut observed = session.driver.observe(&request.selector).await?;
         // Each host's action is known without the facts that the plan would go on to ask for.
@@ -40,6 +37,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             cluster: &session.driver.named_cluster(),
             observed: &observed,
             history: &History::default(),
+            consents: &request.consents,
         };
         let plan = plan::make(&request, inputs);
         make(&session.driver, &mut observed, &plan).await

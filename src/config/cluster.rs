@@ -391,6 +391,7 @@ pub fn build(
             .unwrap_or_default(),
         digest: Digest::of(Value::from(everything).to_string()),
     };
+
     cluster.mistakes = mistakes::find(&cluster, &nodes, &layers, found);
     if found.has_errors() {
         for mistake in &cluster.mistakes {

@@ -7,8 +7,9 @@ use super::diagnostic::{Diagnostic, Findings, Place};
 use super::k0s_yaml::Layers;
 use super::tree::{self, Node};
 use super::{Cluster, Host, HostId};
+use crate::k0s::config::Database;
 use crate::k0s::schema::{self, Problem, Range};
-use crate::k0s::{config as k0s_config, labels, table};
+use crate::k0s::{Role, config as k0s_config, labels, table};
 use crate::text::did_you_mean;
 
 /// What a mistake is about, so that it can be looked for on the hosts.
@@ -19,6 +20,8 @@ pub enum Subject {
     HostInRange(HostId, Range),
     Label(String, String),
     Profile(String),
+    /// No cluster works with it, whatever its version.
+    Layout,
 }
 
 /// One mistake, and where the file makes it.
@@ -108,6 +111,23 @@ impl Search<'_> {
                     message,
                     Subject::ChartValues(values.to_owned()),
                 );
+            }
+        }
+    }
+
+    /// A setting that does not go with the roles of the hosts, or with their number.
+    fn layout(&mut self) {
+        let config = self.cluster.config();
+        let controllers = Vec::from_iter(self.cluster.controllers().filter(|host| !host.reset));
+        let mut problems = Vec::new();
+        if controllers.len() > 1 && Database::of(config, Role::Controller) == Some(Database::Sqlite)
+        {
+            problems.push(("/spec/storage", "kine on SQLite serves one controller; use etcd, or give kine a shared `dataSource`"));
+        }
+        for (pointer, message) in problems {
+            let path = Vec::from_iter(pointer.split('/').skip(1).map(str::to_owned));
+            if let Some(place) = self.layers.place_of(&path) {
+                self.report(true, place, message.to_owned(), Subject::Layout);
             }
         }
     }
@@ -206,6 +226,7 @@ pub fn find(
     };
     search.settings();
     search.chart_values();
+    search.layout();
     for (host, node) in cluster
         .hosts
         .iter()

@@ -32,8 +32,7 @@ pub struct Unset {
 }
 
 impl Unset {
-    pub const FIX: &str =
-        "Set it, write `${NAME-}` if empty is meant, or write `$$` for a dollar sign";
+    const FIX: &str = "Set it, write `${NAME-}` if empty is meant, or write `$$` for a dollar sign";
 
     /// What follows a stray dollar may be the rest of a password, so only a name in capitals is shown.
     pub fn problem(&self) -> String {

@@ -2,7 +2,7 @@
 
 use super::Outcome;
 use crate::config::HostName;
-use crate::plan::{Notes, StepName};
+use crate::plan::{Findings, StepName};
 use crate::text::{count, lines};
 
 /// The state of a host whose task failed, as the steps that ran left it.
@@ -80,20 +80,20 @@ pub struct Failure {
 /// Why a run did not do all that it was asked.
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    /// Nothing was changed.
-    #[error("{}", lines(reasons))]
-    Refused {
-        reasons: Vec<String>,
-        unreached: bool,
-    },
+    /// The plan's refusals. Nothing was changed.
+    #[error("{}", lines(&.0.lines()))]
+    Refused(Findings),
+    /// There is no plan to run, for this reason. Nothing was changed.
+    #[error("{0}")]
+    NotBegun(String),
     #[error("{host}: the cluster is locked by {holder}")]
     Locked { host: HostName, holder: String },
     /// What is no longer as it was when the plan was approved.
     #[error("{}", lines(.0))]
     Moved(Vec<String>),
-    /// The work that was left out for want of a fact. The rest is done.
-    #[error("{}", lines(.0))]
-    Blocked(Vec<String>),
+    /// The work that was left out, or has had no effect. The rest is done.
+    #[error("{}", lines(&.0.lines()))]
+    Blocked(Findings),
     #[error("{} failed", count(.0.len(), "step"))]
     Failed(Vec<Failure>),
     /// A command that makes no plan has not got through on every host.
@@ -107,18 +107,8 @@ pub enum RunError {
 }
 
 impl RunError {
-    pub fn refused(reason: impl ToString) -> Self {
-        Self::Refused {
-            reasons: vec![reason.to_string()],
-            unreached: false,
-        }
-    }
-
-    pub fn from_refusals(notes: &Notes) -> Self {
-        Self::Refused {
-            reasons: notes.refusals.lines(),
-            unreached: notes.unreached,
-        }
+    pub fn not_begun(reason: impl ToString) -> Self {
+        Self::NotBegun(reason.to_string())
     }
 
     /// The same error, where it is no longer true that nothing was changed.

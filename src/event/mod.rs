@@ -11,7 +11,7 @@ use serde::Serialize;
 pub use failure::{Failure, FailureKind, HostState, RunError};
 
 use crate::config::HostName;
-use crate::plan::{Action, PhaseName, Plan, StepName};
+use crate::plan::{Action, Code, PhaseName, Plan, StepName};
 
 /// How a host's action ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -89,6 +89,7 @@ pub enum Event {
     },
     Warning {
         host: Option<HostName>,
+        code: Code,
         message: String,
     },
 }

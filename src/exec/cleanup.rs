@@ -11,7 +11,7 @@ use crate::facts::baseline::Baseline;
 use crate::facts::{InstallPaths, marks};
 use crate::host::{HostError, Op};
 use crate::kube::ApiError;
-use crate::plan::Cleanup;
+use crate::plan::{Cleanup, Code};
 use crate::retry;
 
 async fn tidy(context: &Context, host: HostId, paths: &InstallPaths) {
@@ -25,6 +25,7 @@ async fn tidy(context: &Context, host: HostId, paths: &InstallPaths) {
     if let Err(error) = attempts.await {
         context.warn(
             Some(host),
+            Code::CleanupIncomplete,
             format!("the next apply has to clean up here: {error}"),
         );
     }
@@ -59,7 +60,7 @@ async fn restore(context: &Context, node: &str, failure: Option<&Failure>) -> Re
 
 async fn release(context: &Context, node: &str, failure: Option<&Failure>) {
     if let Err(error) = restore(context, node, failure).await {
-        context.warn(None, format!("node {node} may still have muster's cordon or taint, which the next apply removes: {error}"));
+        context.warn(None, Code::CleanupIncomplete, format!("node {node} may still have muster's cordon or taint, which the next apply removes: {error}"));
     }
 }
 
@@ -67,7 +68,7 @@ async fn release_all(context: &Context, nodes: &[(HostId, String)], failures: &[
     // A failed host's node is tried even if the others cannot be listed.
     let listed = context.api.nodes().await.inspect_err(|error| {
         context.warn(
-            None,
+            None, Code::CleanupIncomplete,
             format!(
                 "nodes may still have muster's cordon or taint, which the next apply removes: {error}"
             ),

@@ -15,7 +15,7 @@ use crate::config::{HostId, HostName};
 use crate::event::{Event, Events, HostState};
 use crate::host::{self, HostError, Machines, Op};
 use crate::kube::Api;
-use crate::plan::StepName;
+use crate::plan::{Code, Findings, StepName, Subject};
 use crate::retry::{self, Progress};
 
 /// What the steps of this run have changed.
@@ -37,6 +37,7 @@ pub struct Context {
     pub hand_overs: HandOvers,
     pub recorder: Recorder,
     changes: Mutex<Changes>,
+    shortfalls: Mutex<Findings>,
 }
 
 impl Context {
@@ -58,6 +59,7 @@ impl Context {
             hand_overs: HandOvers::default(),
             recorder: Recorder::default(),
             changes: Mutex::default(),
+            shortfalls: Mutex::default(),
         }
     }
 
@@ -93,8 +95,19 @@ impl Context {
         });
     }
 
-    pub fn warn(&self, host: Option<HostId>, message: impl Into<String>) {
+    /// Has the run fail once it has done the rest.
+    pub fn fall_short(&self, host: HostId, code: Code, message: impl Into<String>) {
+        let finding = code.about(Subject::Host(host, self.name(host)), message);
+        self.shortfalls().add(finding);
+    }
+
+    pub fn shortfalls(&self) -> MutexGuard<'_, Findings> {
+        self.shortfalls.lock().expect("no holder panics")
+    }
+
+    pub fn warn(&self, host: Option<HostId>, code: Code, message: impl Into<String>) {
         self.emit(Event::Warning {
+            code,
             host: host.map(|id| self.name(id)),
             message: message.into(),
         });

@@ -53,22 +53,13 @@ impl Planned {
 /// Whether a plan may run. A host that did not answer explains any difference from an approval.
 fn admit(plan: &Plan, approval: Approval, inputs: Inputs) -> Result<(), RunError> {
     let violations = approval.violations(inputs, plan);
-    if !violations.is_empty() && !plan.notes.unreached {
+    if !violations.is_empty() && !plan.findings.lacks_host() {
         return Err(RunError::Moved(violations));
     }
     if plan.is_refused() {
-        return Err(RunError::from_refusals(&plan.notes));
+        return Err(RunError::Refused(plan.findings.refusals()));
     }
     Ok(())
-}
-
-/// How a run whose last round has succeeded ends.
-fn conclude(plan: &Plan) -> Result<(), RunError> {
-    if plan.notes.blocked.is_empty() {
-        Ok(())
-    } else {
-        Err(RunError::Blocked(plan.notes.blocked.lines()))
-    }
 }
 
 fn names(cluster: &Cluster) -> BTreeMap<HostId, HostName> {
@@ -125,7 +116,7 @@ impl Driver {
             .unless_requested(looking)
             .await
             .ok_or(RunError::Stopped)?
-            .map_err(RunError::refused)
+            .map_err(RunError::not_begun)
     }
 
     pub async fn observe(&self, selector: &Selector) -> Result<Observed, RunError> {
@@ -175,6 +166,7 @@ impl Driver {
                     cluster: &cluster,
                     observed: &observed,
                     history,
+                    consents: &request.consents,
                 },
             );
             if plan.needs.is_empty() {
@@ -198,8 +190,8 @@ impl Driver {
         approval: Approval<'_>,
     ) -> Result<Plan, RunError> {
         let unset = plan::unset::check(request, &self.cluster);
-        if !unset.refusals.is_empty() {
-            return Err(RunError::from_refusals(&unset));
+        if unset.refuses() {
+            return Err(RunError::Refused(unset));
         }
         phase::run_all(&self.context, &plan::connect(request, &self.cluster))
             .await
@@ -212,9 +204,21 @@ impl Driver {
             cluster: &self.cluster,
             observed: &first.observed,
             history: &History::default(),
+            consents: &request.consents,
         };
         admit(&first.plan, approval, inputs)?;
         Ok(first.plan)
+    }
+
+    /// How a run whose last round has succeeded ends.
+    fn conclude(&self, plan: &Plan) -> Result<(), RunError> {
+        let mut blocked = plan.findings.blocked();
+        blocked.extend(std::mem::take(&mut *self.context.shortfalls()));
+        if blocked.is_empty() {
+            Ok(())
+        } else {
+            Err(RunError::Blocked(blocked))
+        }
     }
 
     /// Runs one round, and cleans up after it unless the next round needs what it staged.
@@ -245,6 +249,7 @@ impl Driver {
                 cluster: &self.cluster,
                 observed: &observed,
                 history,
+                consents: &request.consents,
             },
         )?;
         Ok(plan)
@@ -272,7 +277,7 @@ impl Driver {
         loop {
             self.run_round(&plan).await?;
             if matches!(plan.then, Then::Done) {
-                return conclude(&plan);
+                return self.conclude(&plan);
             }
             history.record(&plan);
             plan = match self.admitted_round(request, approval, &history).await {
@@ -284,7 +289,7 @@ impl Driver {
 
     async fn acquire(&self, controllers: &[HostId], holder: &Holder) -> Result<(), RunError> {
         if controllers.is_empty() {
-            return Err(RunError::refused(
+            return Err(RunError::not_begun(
                 "no controller can be reached, so the cluster cannot be locked",
             ));
         }
@@ -358,7 +363,7 @@ impl Driver {
         let plan = Arc::new(first);
         let only_round = async {
             self.run_round(&plan).await?;
-            conclude(&plan)
+            self.conclude(&plan)
         };
         match &plan.lock {
             _ if plan.phases.is_empty() => only_round.await,

@@ -170,7 +170,7 @@ impl Lock {
                     holder: other.description,
                 });
             }
-            Err(error) => return Err(RunError::refused(format!("{name}: {error}"))),
+            Err(error) => return Err(RunError::not_begun(format!("{name}: {error}"))),
         };
         let keeper = Keeper {
             name,

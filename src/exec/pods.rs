@@ -15,7 +15,7 @@ use crate::config::HostId;
 use crate::facts::baseline::{Baseline, Resident};
 use crate::facts::resources::{Node, Pod};
 use crate::kube::ApiError;
-use crate::plan::{PodCheck, StepName};
+use crate::plan::{Code, PodCheck, StepName};
 use crate::retry::Progress;
 
 /// A kubelet tries a failed sandbox again after about 13 s, so this allows for two more attempts.
@@ -161,11 +161,16 @@ impl<'a> Proof<'a> {
         if result.is_err()
             && let Err(error) = self.delete_probes().await
         {
-            context.warn(Some(host), format!("its probe pod may be left: {error}"));
+            context.warn(
+                Some(host),
+                Code::CleanupIncomplete,
+                format!("its probe pod may be left: {error}"),
+            );
         }
         if let Some(why) = &self.probe.obstacle {
             context.warn(
                 Some(host),
+                Code::PodCheckSkipped,
                 format!("whether it starts pods is not checked: {why}"),
             );
         }
@@ -183,6 +188,7 @@ async fn starts_pods(context: &Context, host: HostId, node: &str) -> Result<bool
         Err(error @ (StepError::RunsNoPods(_) | StepError::GaveUp(_))) => {
             context.warn(
                 Some(host),
+                Code::PodCheckSkipped,
                 format!("before its restart, {error}; so that is not checked afterwards"),
             );
             Ok(false)

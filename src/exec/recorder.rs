@@ -12,6 +12,7 @@ use crate::config::HostId;
 use crate::event::{Event, RunError};
 use crate::history::{self, Origin, Record};
 use crate::host::Op;
+use crate::plan::Code;
 
 /// How long the start and the end of a run wait for a controller that does not answer.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -117,7 +118,7 @@ impl Writer<'_> {
             let why = replicas.into_iter().find_map(|replica| replica.problem);
             let why = why.unwrap_or_else(|| "no controller answered in time".to_owned());
             let message = format!("the history lacks this run, or its end: {why}");
-            self.context.warn(None, message);
+            self.context.warn(None, Code::HistoryNotWritten, message);
         }
         result
     }

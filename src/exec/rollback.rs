@@ -11,7 +11,7 @@ use super::transaction::{Ended, Transaction};
 use crate::event::HostState;
 use crate::facts::OpenTransaction;
 use crate::host::{HostError, Verdict};
-use crate::plan::{HealthCheck, Recovery, Rollback, Step};
+use crate::plan::{Code, HealthCheck, Recovery, Rollback, Step};
 
 /// An API that is down must not hold a rollback up.
 const ATTEMPT_TIME: Duration = Duration::from_secs(5);
@@ -36,7 +36,8 @@ impl Running<'_> {
             Err(StepError::GaveUp(late)) => {
                 let warning =
                     format!("it is rolled back although the API may stop meanwhile: {late}");
-                self.context.warn(Some(self.host), warning);
+                self.context
+                    .warn(Some(self.host), Code::RollbackTrouble, warning);
                 Ok(())
             }
             other => other,
@@ -48,6 +49,7 @@ impl Running<'_> {
         if let Err(error) = self.take_out_of_service(health).await {
             context.warn(
                 Some(host),
+                Code::RollbackTrouble,
                 format!("it is not rolled back, as it cannot be taken out of service: {error}"),
             );
             return HostState::Unconfirmed { restarted: true };
@@ -121,7 +123,7 @@ impl Running<'_> {
             Ok(()) => Ok(Verdict::Confirm),
             Err(error @ (StepError::Stopped | StepError::LockLost(_))) => Err(error),
             Err(error) => {
-                context.warn(Some(host), error.to_string());
+                context.warn(Some(host), Code::RollbackTrouble, error.to_string());
                 self.take_out_of_service(Some(health)).await?;
                 Ok(Verdict::RollBack)
             }
@@ -159,6 +161,7 @@ pub async fn after_failure(running: &mut Running<'_>, step: &Step, error: &StepE
     {
         running.context.warn(
             Some(running.host),
+            Code::CleanupIncomplete,
             format!("the next apply has to finish here: {error}"),
         );
     }

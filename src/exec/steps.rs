@@ -10,7 +10,7 @@ use crate::facts::marks;
 use crate::facts::resources::Node;
 use crate::host::{Op, answer};
 use crate::k0s::requirements;
-use crate::plan::{Bundle, Commit, Hook, NodeUpdate, Step, StepName, Sysinfo, Wipe};
+use crate::plan::{Bundle, Code, Commit, Hook, NodeUpdate, Step, StepName, Sysinfo, Wipe};
 
 async fn hook(context: &Context, host: HostId, hook: &Hook) -> Result<(), StepError> {
     let point = hook.point;
@@ -54,26 +54,15 @@ async fn sysinfo(context: &Context, host: HostId, check: &Sysinfo) -> Result<(),
     }
     context.warn(
         Some(host),
+        Code::PreflightDoubt,
         format!("{error}. It is asked again after the hooks"),
     );
     Ok(())
 }
 
-async fn import_images(
-    context: &Context,
-    host: HostId,
-    bundle: &Bundle,
-    is_binding: bool,
-) -> Result<(), StepError> {
+async fn import_images(context: &Context, host: HostId, bundle: &Bundle) -> Result<(), StepError> {
     context.step(host, StepName::Stage, "importing images");
-    match context.run(host, Op::ImportImages(bundle.clone())).await {
-        Err(error) if is_binding => return Err(error.into()),
-        Err(error) => context.warn(
-            Some(host),
-            format!("it lacks the new images until it restarts: {error}"),
-        ),
-        Ok(_) => {}
-    }
+    context.run(host, Op::ImportImages(bundle.clone())).await?;
     Ok(())
 }
 
@@ -160,9 +149,7 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         }
         Step::Validate(validation) => context.stager.validate(context, host, validation).await?,
         Step::Sysinfo(check) => sysinfo(context, host, check).await?,
-        Step::ImportImages { bundle, is_binding } => {
-            import_images(context, host, bundle, *is_binding).await?
-        }
+        Step::ImportImages(bundle) => import_images(context, host, bundle).await?,
         Step::StageToken(token) => context.stager.stage_token(context, host, token).await?,
         Step::NoteRevision { paths, note } => {
             context

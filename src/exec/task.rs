@@ -12,7 +12,7 @@ use super::transaction::Transaction;
 use super::{journal, rollback, steps};
 use crate::config::HostId;
 use crate::event::{Event, Failure, HostResult, HostState, Outcome};
-use crate::plan::{HostTask, Step};
+use crate::plan::{Code, HostTask, Step};
 
 /// A task that is under way.
 pub struct Running<'a> {
@@ -66,6 +66,7 @@ impl Running<'_> {
         if let Err(error) = context.machines[&host].cancel().await {
             context.warn(
                 Some(host),
+                Code::CleanupIncomplete,
                 format!("the step may still be running there: {error}"),
             );
         }

@@ -218,3 +218,9 @@ pub fn read_kept(path: &Path) -> Result<Option<KeptObjects>, LocalError> {
         .map(Some)
         .ok_or_else(|| at(path)(io::Error::other(problem)))
 }
+
+/// A directory that only its owner can enter, and that goes when it is dropped.
+pub fn scratch_directory() -> Result<tempfile::TempDir, LocalError> {
+    let parent = cache("scratch")?;
+    tempfile::tempdir_in(&parent).map_err(at(&parent))
+}

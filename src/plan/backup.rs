@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step, hooks};
+use super::{Code, HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step, hooks};
 use crate::config::{Cluster, HookPoint, HostId};
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::config::Storage;
@@ -18,16 +18,14 @@ pub fn ready_controller<'a>(
         .min_by_key(|(id, _)| cluster[*id].maintenance)
 }
 
-/// What a backup on this controller leaves to the operator, if anything.
+/// Why a backup on this controller would lack the cluster's data, if it would.
 pub(super) fn lack(facts: &HostFacts) -> Option<&'static str> {
     match (facts.storage(), facts.database()) {
         (_, Some(_)) => None,
-        (Storage::ExternalEtcd, None) => {
-            Some("k0s takes no backup with an external etcd; back that up yourself")
+        (Storage::ExternalEtcd, None) => Some("k0s takes no backup with an external etcd"),
+        (_, None) => {
+            Some("k0s's backup holds certificates and no data, as that is in kine's database")
         }
-        (_, None) => Some(
-            "k0s's backup holds certificates and no data, as that is in kine's database; back that up yourself",
-        ),
     }
 }
 
@@ -54,15 +52,16 @@ pub(super) fn plan(path: &Path, inputs: Inputs) -> Plan {
     let cluster = inputs.cluster;
     let mut plan = Plan::empty(cluster);
     let Some((source, facts)) = ready_controller(cluster, inputs.observed) else {
-        plan.notes
-            .refuse_all("no controller is ready; see `muster status`");
+        plan.findings
+            .add(Code::ApiDown.about_cluster("no controller is ready"));
         return plan;
     };
-    match lack(facts) {
-        Some(lack) if facts.storage() == Storage::ExternalEtcd => plan.notes.refuse_all(lack),
-        Some(lack) => plan.notes.warn_all(lack),
-        None => {}
-    }
+    let code = match facts.storage() {
+        Storage::ExternalEtcd => Code::BackupImpossible,
+        _ => Code::CertificatesOnly,
+    };
+    plan.findings
+        .extend(lack(facts).map(|lack| code.about_cluster(lack)));
     let reached: Vec<_> = inputs
         .observed
         .reached()

@@ -76,7 +76,7 @@ impl fmt::Display for Step {
                     .try_for_each(|version| write!(f, " {version}"))
             }
             Self::Sysinfo(_) => f.write_str("check the host with k0s sysinfo"),
-            Self::ImportImages { .. } => f.write_str("import the staged images"),
+            Self::ImportImages(_) => f.write_str("import the staged images"),
             Self::NoteRevision { .. } => f.write_str("record that the running k0s is out of date"),
             Self::Gate(gate) if gate.disruption == Disruption::Restart => {
                 f.write_str("check that the other controllers can serve without it")
@@ -386,8 +386,9 @@ impl Serialize for Plan {
             "resets": self.resets,
             "workerBudget": self.worker_budget,
             "outage": self.outage,
-            "warnings": self.notes.warnings,
-            "blocked": self.notes.blocked,
+            "findings": self.findings,
+            "warnings": self.findings.warnings().lines_by_address(),
+            "blocked": self.findings.blocked().lines_by_address(),
             "phases": ([self.phases_json(&self.on_connect), self.phases_json(&self.phases)].concat()),
             "replan": replan,
         });

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{
-    ClusterStep, ConfigEdit, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Plan,
+    ClusterStep, Code, ConfigEdit, Findings, Inputs, ObjectAction, ObjectPlan, Phase, PhaseName,
+    Plan,
 };
 use crate::facts::Known;
 use crate::facts::objects::{Comparison, ObjectId};
@@ -12,31 +13,39 @@ use crate::k0s::dynamic;
 use crate::k0s::effects;
 
 /// The API takes any edit, whether or not the cluster can follow it.
-fn check_effects(old: &Value, new: &Value, notes: &mut Notes) {
+fn check_effects(old: &Value, new: &Value, findings: &mut Findings) {
     let before = k0s_config::settings(old);
     for (path, value) in k0s_config::settings(new) {
         if dynamic::stays_in_the_file(&path) && before.get(&path) != Some(&value) {
-            notes.refuse_all(format!("k0s reads {path} from each controller's k0s.yaml; change `spec.k0s.config` and apply"));
+            findings.add(
+                Code::SettingInFile
+                    .about_cluster(format!("k0s reads {path} from each controller's k0s.yaml")),
+            );
         }
     }
     for change in effects::fixed_changes(old, new) {
         if !dynamic::stays_in_the_file(&change.path) {
-            notes.refuse_fixed(change);
+            findings.add(change.into());
         }
     }
     let after = k0s_config::settings(new);
     let mut all = before.keys().chain(after.keys());
     if all.any(|path| dynamic::is_in_both(path) && before.get(path) != after.get(path)) {
-        notes.warn_all(format!(
-            "the controllers also read {} from k0s.yaml; make the same change in the file",
-            dynamic::IN_BOTH.join(", ")
-        ));
+        findings.add(
+            Code::SettingInFile
+                .about_cluster(format!(
+                    "the controllers also read {} from k0s.yaml",
+                    dynamic::IN_BOTH.join(", ")
+                ))
+                .into_warning(),
+        );
     }
     let profiles = |config: &Value| config["spec"]["workerProfiles"].clone();
     if effects::worker_settings(old, false) != effects::worker_settings(new, false)
         || profiles(old) != profiles(new)
     {
-        notes.warn_all("workers read this only when they start; `muster restart` gets it to them");
+        findings
+            .add(Code::WorkersNeedRestart.about_cluster("workers read this only when they start"));
     }
 }
 
@@ -45,7 +54,7 @@ pub(super) fn plan(edit: &ConfigEdit, inputs: Inputs) -> Plan {
     match &edit.comparison {
         Known::Is(Comparison::Same) => {}
         Known::Is(Comparison::Differs) => {
-            check_effects(&edit.current, &edit.edited, &mut plan.notes);
+            check_effects(&edit.current, &edit.edited, &mut plan.findings);
             let id = ObjectId::of(&edit.edited);
             plan.objects
                 .push(ObjectPlan::new(id, ObjectAction::Update, ""));
@@ -53,15 +62,15 @@ pub(super) fn plan(edit: &ConfigEdit, inputs: Inputs) -> Plan {
             plan.phases
                 .extend(Phase::on_cluster(PhaseName::StoreConfig, vec![store]));
         }
-        Known::Is(Comparison::Rejected(why)) => plan
-            .notes
-            .refuse_all(format!("the API would refuse the edit: {why}")),
+        Known::Is(Comparison::Rejected(why)) => plan.findings.add(
+            Code::ObjectRejected.about_cluster(format!("the API would refuse the edit: {why}")),
+        ),
         Known::Absent => plan
-            .notes
-            .refuse_all("the dynamic configuration no longer exists"),
-        Known::Unknown(cause) => plan
-            .notes
-            .refuse_all(format!("the edit cannot be checked: {cause}")),
+            .findings
+            .add(Code::ObjectRejected.about_cluster("the dynamic configuration no longer exists")),
+        Known::Unknown(cause) => plan.findings.add(
+            Code::ObjectRejected.about_cluster(format!("the edit cannot be checked: {cause}")),
+        ),
     }
     plan
 }

@@ -1,6 +1,6 @@
 //! Which cluster each host belongs to. A cluster is known by its CA.
 
-use super::{Inputs, Notes};
+use super::{Code, Findings, Inputs};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::{config as k0s_config, token};
@@ -43,21 +43,21 @@ fn calls_listed_controller(
 }
 
 /// Refuses a reset or a rebuild of the hosts that are in a cluster other than the controllers'.
-pub(super) fn check_before_reset(inputs: Inputs, notes: &mut Notes) {
+pub(super) fn check_before_reset(inputs: Inputs, findings: &mut Findings) {
     let ours = cluster_id(inputs.observed);
     for (id, facts) in inputs.observed.reached() {
         let (host, Some(own)) = (&inputs.cluster[id], facts.cluster_id()) else {
             continue;
         };
         match &ours {
-            Some(ours) if own != *ours => notes.refuse(
+            Some(ours) if own != *ours => findings.add(Code::OtherCluster.about(
                 host,
                 "it belongs to another cluster: its CA is not the controllers'",
-            ),
-            None if !facts.is_controller() && !calls_listed_controller(facts, inputs) => notes.refuse(
+            )),
+            None if !facts.is_controller() && !calls_listed_controller(facts, inputs) => findings.add(Code::WipeUnknownCluster.about(
                 host,
                 "it has joined a cluster whose controllers the file does not list, and which may be in use",
-            ),
+            )),
             _ => {}
         }
     }

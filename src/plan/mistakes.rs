@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Inputs, Notes};
+use super::{Code, Findings, Inputs};
 use crate::config::Host;
 use crate::config::mistakes::Subject;
 use crate::facts::HostFacts;
@@ -44,6 +44,7 @@ fn is_in_use(subject: &Subject, inputs: Inputs, configs: &[Value]) -> bool {
                 .node_labels()
                 .contains(&(key.as_str(), value.as_str()))
         }),
+        Subject::Layout => false,
         Subject::Profile(name) => {
             is_no_new_flag(inputs, |flags| flags.text("profile") == Some(name))
                 && !configs.any(|config| k0s_config::profile_names(config).contains(&name.as_str()))
@@ -51,7 +52,7 @@ fn is_in_use(subject: &Subject, inputs: Inputs, configs: &[Value]) -> bool {
     }
 }
 
-pub(super) fn check(inputs: Inputs, notes: &mut Notes) {
+pub(super) fn check(inputs: Inputs, findings: &mut Findings) {
     let (mistakes, observed) = (&inputs.cluster.mistakes, inputs.observed);
     if mistakes.is_empty() {
         return;
@@ -70,11 +71,11 @@ pub(super) fn check(inputs: Inputs, notes: &mut Notes) {
     for mistake in mistakes {
         let (place, message) = (&mistake.place, &mistake.message);
         if is_in_use(&mistake.subject, inputs, &configs) {
-            notes.warn_all(format!(
+            findings.add(Code::MistakeInUse.about_cluster(format!(
                 "{place}: the cluster runs with this already, but {message}"
-            ));
+            )));
         } else {
-            notes.refuse_all(format!("{place}: {message}"));
+            findings.add(Code::Mistake.about_cluster(format!("{place}: {message}")));
         }
     }
 }

@@ -5,17 +5,19 @@ mod apply;
 mod approval;
 mod backup;
 mod cluster_step;
+mod code;
 mod describe;
 pub mod drain;
 mod edit;
 mod files;
+mod finding;
 mod hooks;
 mod identity;
 mod leadership;
 mod membership;
 mod mistakes;
 mod model;
-mod notes;
+
 pub mod ownership;
 mod phase;
 pub mod portable;
@@ -37,11 +39,12 @@ mod workload;
 pub use approval::Approval;
 pub use backup::ready_controller;
 pub use cluster_step::{ChartChange, ClusterStep, SaveKept};
+pub use code::Code;
 pub use files::{Bundle, Change, Commit, DigestRecord, RevisionNote, StagedFile, Staging};
+pub use finding::{Consents, Finding, Findings, Severity, Subject};
 pub use hooks::connect;
 pub use leadership::{Candidate, Component, Lead};
 pub use model::*;
-pub use notes::Notes;
 pub use phase::*;
 pub use reason::{Reason, ReasonKind};
 pub use request::*;
@@ -59,6 +62,7 @@ pub struct Inputs<'a> {
     pub cluster: &'a Cluster,
     pub observed: &'a Observed,
     pub history: &'a History,
+    pub consents: &'a Consents,
 }
 
 /// The controllers to lock. Two operators may list them differently, and reach them by other
@@ -93,7 +97,8 @@ pub fn make(request: &Request, inputs: Inputs) -> Plan {
         Command::Backup { path } => backup::plan(path, inputs),
         Command::EditConfig(edit) => edit::plan(edit, inputs),
     };
-    plan.notes.absorb(unset::check(request, inputs.cluster));
+    plan.findings.extend(unset::check(request, inputs.cluster));
+    plan.findings.grant(inputs.consents);
     plan.on_connect = connect(request, inputs.cluster);
     plan.recorded_on = recorders(&request.command, inputs);
     if request.command.takes_lock() {

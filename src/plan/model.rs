@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use super::{Cleanup, HostReset, HostTask, Notes, Phase, Reason, ReasonKind, WorkloadPlan};
+use super::{
+    Cleanup, Code, Findings, HostReset, HostTask, Phase, Reason, ReasonKind, WorkloadPlan,
+};
 use crate::config::{Cluster, Host, HostId, HostName};
 use crate::facts::objects::ObjectId;
 use crate::facts::{Destination, Observed};
@@ -328,7 +330,7 @@ pub struct Plan {
     pub worker_budget: usize,
     /// Why the API will be down for a time, if that cannot be avoided.
     pub outage: Option<String>,
-    pub notes: Notes,
+    pub findings: Findings,
     /// A plan with needs is a draft, to be made again once they are met.
     pub needs: Vec<Need>,
 
@@ -355,7 +357,7 @@ impl Plan {
             resets: Vec::new(),
             worker_budget: 0,
             outage: None,
-            notes: Notes::default(),
+            findings: Findings::default(),
             needs: Vec::new(),
             on_connect: Vec::new(),
             lock: None,
@@ -418,7 +420,13 @@ impl Plan {
                 ..
             }
         );
-        !self.notes.refusals.is_empty() && (self.notes.unreached || !ends_transactions)
+        self.findings.refuses() && (self.findings.lacks_host() || !ends_transactions)
+    }
+
+    /// Whether a host or an object is left as it is, for want of a fact.
+    pub(super) fn leaves_work_out(&self) -> bool {
+        let blocked = self.findings.blocked();
+        blocked.has(Code::HostBlocked) || blocked.has(Code::ObjectsUnknown)
     }
 
     pub fn changed(&self) -> impl Iterator<Item = &HostPlan> {

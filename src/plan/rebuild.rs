@@ -6,15 +6,16 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::finding::mistyped_mark;
 use super::{
-    Apply, ClusterStep, Inputs, Need, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Plan,
-    Reason, ReasonKind, Rebuild, Replan, SaveKept, Step, Then, Wave, Wipe, apply, reset,
+    Apply, ClusterStep, Code, Findings, Inputs, Need, ObjectAction, ObjectPlan, Phase, PhaseName,
+    Plan, Reason, ReasonKind, Rebuild, Replan, SaveKept, Severity, Step, Then, Wave, Wipe, apply,
+    reset,
 };
 use crate::config::{Host, HostId};
 use crate::facts::objects::{ObjectFacts, ObjectId, is_orphan};
 use crate::facts::resources::PersistentVolume;
 use crate::facts::{ControlPlane, HISTORY_DIR, HostFacts, Known, LARGE, Observed};
-use crate::text::some_of;
 
 /// What a rebuild would only send again: the binary, and uploads such as image bundles.
 fn cached(host: &Host, facts: &HostFacts) -> Vec<String> {
@@ -61,16 +62,13 @@ fn list_kept(observed: &Observed) -> Vec<ObjectPlan> {
     plans.into_values().collect()
 }
 
-fn warn_of_mismarked(observed: &Observed, notes: &mut Notes) {
-    if let Some(kept) = observed.objects.kept.value()
-        && !kept.mismarked.is_empty()
-    {
-        notes.warn_all(format!(
-            "{} will be deleted, despite a mark that looks like muster's. Only the annotation \
-             `muster/delete-strategy=orphan` keeps an object, and no label or other value does",
-            some_of(&kept.mismarked, 6)
-        ));
-    }
+fn refuse_mismarked(observed: &Observed, findings: &mut Findings) {
+    let kept = observed.objects.kept.value();
+    findings.extend(
+        kept.iter()
+            .flat_map(|kept| &kept.mismarked)
+            .map(mistyped_mark),
+    );
 }
 
 /// Whether an earlier rebuild has the CA in its file.
@@ -142,22 +140,21 @@ fn after_reset(inputs: Inputs, wipes: &BTreeMap<HostId, Wipe>) -> Observed {
 }
 
 /// The file is written even when empty: it also records that the old cluster has been asked.
-fn save_kept(rebuild: &Rebuild, observed: &Observed, notes: &mut Notes) -> Option<Phase> {
+fn save_kept(rebuild: &Rebuild, observed: &Observed, findings: &mut Findings) -> Option<Phase> {
     let objects = observed.control_plane.has_ready_api();
     let kept = &observed.local.kept;
     if !objects && kept.is_absent() && observed.joined_controllers().next().is_some() {
-        notes.refuse_all(
-            "the Kubernetes API does not answer, so objects annotated orphan cannot be saved. \
-             Bring it back with `muster apply`, or discard them with `muster reset`",
-        );
+        findings.add(Code::KeptObjectsUnknown.about_cluster(
+            "the Kubernetes API does not answer, so objects annotated orphan cannot be saved",
+        ));
     }
     if let Some(cause) = observed.objects.kept.cause()
         && objects
         && observed.objects.kept.was_asked()
     {
-        notes.refuse_all(format!(
-            "not every kind can be searched for objects annotated orphan: {cause}. Repair or delete the APIService or webhook behind it"
-        ));
+        findings.add(Code::KeptObjectsUnknown.about_cluster(format!(
+            "not every kind can be searched for objects annotated orphan: {cause}"
+        )));
     }
     let mut ca = None;
     if rebuild.keep_ca && !is_ca_saved(observed) {
@@ -186,7 +183,7 @@ fn spare_staged(stage: &Phase, wipes: &mut BTreeMap<HostId, Wipe>) {
 
 /// The file may have the only copy of an object until all else is done.
 fn delete_kept_file_last(rebuild: &Rebuild, plan: &mut Plan) {
-    if matches!(plan.then, Then::Done) && plan.notes.blocked.is_empty() {
+    if matches!(plan.then, Then::Done) && !plan.leaves_work_out() {
         let step = ClusterStep::DeleteKeptFile(rebuild.kept_file.clone());
         plan.phases
             .extend(Phase::on_cluster(PhaseName::CloseRun, vec![step]));
@@ -194,26 +191,26 @@ fn delete_kept_file_last(rebuild: &Rebuild, plan: &mut Plan) {
 }
 
 fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
-    let mut notes = Notes::default();
+    let mut findings = Findings::default();
     let mut wipes = reset::wipes(
         inputs,
         |host, facts| {
             let history = Vec::from_iter(host.role.is_controller().then(|| HISTORY_DIR.to_owned()));
             [rebuild.keep.clone(), cached(host, facts), history].concat()
         },
-        &mut notes,
+        &mut findings,
     );
-    if !notes.refusals.is_empty() {
+    if !findings.of(Severity::Refused).is_empty() {
         return Plan {
-            notes,
+            findings,
             ..Plan::empty(inputs.cluster)
         };
     }
     let volumes = kept_volumes(inputs.observed);
     wipes.values_mut().for_each(|wipe| wipe.spare(&volumes));
-    super::mistakes::check(inputs, &mut notes);
-    reset::name_stranded(inputs, &mut notes);
-    let save = save_kept(rebuild, inputs.observed, &mut notes);
+    super::mistakes::check(inputs, &mut findings);
+    reset::name_stranded(inputs, &mut findings);
+    let save = save_kept(rebuild, inputs.observed, &mut findings);
 
     let expected = after_reset(inputs, &wipes);
     let draft = apply::decide(
@@ -232,13 +229,13 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     phases.extend(reset::phases(inputs, &wipes, None));
 
     let mut plan = draft.to_plan();
-    plan.notes.absorb(notes);
+    plan.findings.extend(findings);
     plan.objects.extend(list_kept(inputs.observed));
     if !inputs.observed.objects.kept.was_asked() {
         plan.needs.push(Need::Orphans);
     }
     reset::summarise(inputs, &rebuild.keep, &wipes, &mut plan);
-    warn_of_mismarked(inputs.observed, &mut plan.notes);
+    refuse_mismarked(inputs.observed, &mut plan.findings);
     state_ca(rebuild, inputs.observed, &mut plan);
     delete_kept_file_last(rebuild, &mut plan);
     plan.precede_with(phases, Replan::HostsReset);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{HostTask, Plan, Replan, StagedFile, Step, Then};
+use super::{Consents, HostTask, Plan, Replan, StagedFile, Step, Then};
 use crate::config::select::Selector;
 use crate::config::{HookPoint, HostId};
 use crate::facts::Known;
@@ -101,14 +101,24 @@ impl Command {
 pub struct Request {
     pub command: Command,
     pub selector: Selector,
+    pub consents: Consents,
 }
 
 impl Request {
-    pub fn on_all_hosts(command: Command) -> Self {
+    pub fn new(command: Command, selector: Selector) -> Self {
         Self {
             command,
-            selector: Selector::default(),
+            selector,
+            consents: Consents::new(),
         }
+    }
+
+    pub fn on_all_hosts(command: Command) -> Self {
+        Self::new(command, Selector::default())
+    }
+
+    pub fn allowing(self, consents: Consents) -> Self {
+        Self { consents, ..self }
     }
 }
 

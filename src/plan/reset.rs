@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::membership::Unlisted;
 use super::{
-    Action, HostTask, Inputs, Need, Notes, Phase, PhaseName, Plan, Reason, ReasonKind, Schedule,
-    Step, Wipe, hooks, identity, volumes,
+    Action, Code, Findings, HostTask, Inputs, Need, Phase, PhaseName, Plan, Reason, ReasonKind,
+    Schedule, Step, Wipe, hooks, identity, volumes,
 };
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::{HostFacts, Known};
@@ -15,29 +15,29 @@ use crate::text::{count, some_of};
 pub(super) fn wipes(
     inputs: Inputs,
     keep: impl Fn(&Host, &HostFacts) -> Vec<String>,
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) -> BTreeMap<HostId, Wipe> {
-    identity::check_before_reset(inputs, notes);
+    identity::check_before_reset(inputs, findings);
     let mut wipes = BTreeMap::new();
     let mut machines = BTreeSet::new();
     for (id, known) in &inputs.observed.hosts {
         let host = &inputs.cluster[*id];
         match known {
-            _ if host.maintenance => notes.refuse(
+            _ if host.maintenance => findings.add(Code::HostInMaintenance.about(
                 host,
                 "it has `maintenance: true`, and a reset needs every host in the file",
-            ),
-            Known::Unknown(cause) => notes.refuse(
+            )),
+            Known::Unknown(cause) => findings.add(Code::HostUnreachable.about(
                 host,
                 format!("{cause}. A reset needs every host in the file"),
-            ),
+            )),
             Known::Is(facts) if facts.is_installed() && machines.insert(facts.identity()) => {
                 match Wipe::of(host, facts, &keep(host, facts)) {
                     Ok(mut wipe) => {
                         wipe.kills_api_server = facts.is_controller();
                         wipes.insert(*id, wipe);
                     }
-                    Err(problem) => notes.refuse(host, problem.to_string()),
+                    Err(problem) => findings.add(Code::UnsafeWipe.about(host, problem.to_string())),
                 }
             }
             Known::Is(_) | Known::Absent => {}
@@ -47,26 +47,32 @@ pub(super) fn wipes(
 }
 
 /// Names the parts of the cluster that the file lacks, which are left without the rest.
-pub(super) fn name_stranded(inputs: Inputs, notes: &mut Notes) {
+pub(super) fn name_stranded(inputs: Inputs, findings: &mut Findings) {
     let unlisted = Unlisted::find(inputs);
     for member in unlisted.members {
-        notes.warn_all(format!(
-            "the controller {} at {} is not in the config. It is not reset, and is stranded without the etcd members that are",
+        let problem = format!(
+            "the controller {} at {} is not in the config. It is not reset, and may lose its quorum with those that are",
             member.name,
             member.address()
-        ));
+        );
+        let has_quorum = inputs.observed.control_plane.has_ready_api();
+        findings.add(
+            Code::UnlistedMember
+                .about_cluster(problem)
+                .warning_unless(has_quorum),
+        );
     }
     if !unlisted.nodes.is_empty() {
-        notes.warn_all(format!(
-            "the config does not list {} of the cluster, which are not reset, and are stranded without its controllers: {}",
+        findings.add(Code::StrandNodes.about_cluster(format!(
+            "the config does not list {} of the cluster, which would be stranded without its controllers: {}",
             count(unlisted.nodes.len(), "node"),
             some_of(unlisted.nodes, 12)
-        ));
+        )));
     }
     if let Some(cause) = inputs.observed.nodes.cause() {
-        notes.warn_all(format!(
+        findings.add(Code::NodesUnknown.about_cluster(format!(
             "it is not known whether the cluster has hosts that the config does not list: {cause}"
-        ));
+        )).into_warning());
     }
 }
 
@@ -86,7 +92,7 @@ pub(super) fn ask_for_survivors(
 }
 
 /// Refuses a path to keep that no host has. It is most likely mistyped, and the right one would go.
-fn check_kept_paths(inputs: Inputs, keep: &[String], notes: &mut Notes) {
+fn check_kept_paths(inputs: Inputs, keep: &[String], findings: &mut Findings) {
     let answers = &inputs.observed.survivors;
     for path in keep {
         if !answers
@@ -94,14 +100,14 @@ fn check_kept_paths(inputs: Inputs, keep: &[String], notes: &mut Notes) {
             .filter_map(Known::value)
             .any(|found| found.contains(path))
         {
-            notes.refuse_all(format!(
+            findings.add(Code::KeepPathMissing.about_cluster(format!(
                 "--keep {path} keeps nothing, as no host has that path"
-            ));
+            )));
         }
     }
     for (id, answer) in answers {
         if let Some(cause) = answer.cause() {
-            notes.refuse_unreached(&inputs.cluster[*id], cause);
+            findings.add(Code::HostUnreachable.about(&inputs.cluster[*id], cause.to_string()));
         }
     }
 }
@@ -123,7 +129,7 @@ pub(super) fn summarise(
     }
     match ask_for_survivors(inputs, keep, wipes) {
         Some(need) => plan.needs.push(need),
-        None => check_kept_paths(inputs, keep, &mut plan.notes),
+        None => check_kept_paths(inputs, keep, &mut plan.findings),
     }
 }
 
@@ -179,7 +185,7 @@ pub(super) fn phases(
 
 pub(super) fn plan(keep: &[String], inputs: Inputs) -> Plan {
     let mut plan = Plan::empty(inputs.cluster);
-    let mut wipes = wipes(inputs, |_, _| keep.to_vec(), &mut plan.notes);
+    let mut wipes = wipes(inputs, |_, _| keep.to_vec(), &mut plan.findings);
     volumes::spare_in_reset(inputs, &mut wipes, &mut plan);
     for host in &mut plan.hosts {
         let entry = &inputs.cluster[host.id];
@@ -195,7 +201,7 @@ pub(super) fn plan(keep: &[String], inputs: Inputs) -> Plan {
         }
     }
     summarise(inputs, keep, &wipes, &mut plan);
-    name_stranded(inputs, &mut plan.notes);
+    name_stranded(inputs, &mut plan.findings);
     plan.phases = phases(inputs, &wipes, Some(Action::Remove));
     plan
 }

@@ -3,10 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Intent, Plan};
+use super::{Code, Consents, Intent, Plan};
 use crate::config::{Cluster, HostName, PreflightCheck};
 use crate::digest::Digest;
 use crate::facts::resources::WorkloadId;
@@ -27,6 +29,15 @@ pub struct Invocation {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skip_preflight: Vec<PreflightCheck>,
     pub intent: Intent,
+    #[serde(default, skip_serializing_if = "Consents::is_empty")]
+    pub allow: Consents,
+    /// Absent where the file decides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default_timeout: Option<Duration>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_wait: bool,
 }
 
 /// The content of the file that `plan --out` writes.
@@ -149,6 +160,24 @@ fn gaps(plan: &Value) -> BTreeSet<(WorkloadId, &'static str)> {
     gaps
 }
 
+/// The losses that a plan shows, by their codes, subjects and messages.
+fn losses(plan: &Value) -> BTreeSet<[&str; 3]> {
+    let findings = items(&plan["findings"]).filter(|finding| {
+        Code::deserialize(&finding["code"])
+            .is_ok_and(|code| Code::consents().any(|consent| consent == code))
+    });
+    findings
+        .map(|finding| {
+            [
+                &finding["code"],
+                &finding["subject"]["name"],
+                &finding["message"],
+            ]
+            .map(text)
+        })
+        .collect()
+}
+
 /// What a plan takes from a host. Clocks, free space and renewed certificates are left out.
 fn state(facts: &HostFacts) -> Value {
     let pki = format!("{}/pki/", facts.paths.data_dir);
@@ -253,15 +282,31 @@ impl Saved {
         )
     }
 
-    fn new_gaps(&self, now: &Self) -> Vec<String> {
-        if self.plan["workloads"].is_null() {
-            return Vec::new();
+    /// The losses, the gaps in services and the pace that the reviewer has not seen.
+    fn unseen(&self, now: &Self) -> Vec<String> {
+        let mut unseen = Vec::new();
+        let shown = losses(&self.plan);
+        for [code, subject, message] in losses(&now.plan) {
+            // A hop's finding is shown with its version before it.
+            if !shown
+                .iter()
+                .any(|old| old[..2] == [code, subject] && old[2].ends_with(message))
+            {
+                unseen.push(format!(
+                    "the saved plan did not show that {message} [{code}]"
+                ));
+            }
         }
-        let (shown, planned) = (gaps(&self.plan), gaps(&now.plan));
-        let unseen = planned.difference(&shown);
+        if !self.plan["workloads"].is_null() {
+            for (id, gap) in gaps(&now.plan).difference(&gaps(&self.plan)) {
+                unseen.push(format!("the saved plan did not show that {id} {gap}"));
+            }
+        }
+        let [shown, planned] = [self, now].map(|saved| saved.plan["workerBudget"].as_u64());
+        if planned > shown {
+            unseen.push("more workers would restart at once than the saved plan showed".to_owned());
+        }
         unseen
-            .map(|(id, gap)| format!("the saved plan did not show that {id} {gap}"))
-            .collect()
     }
 
     fn again(&self, cluster: &Cluster, observed: &Observed, plan: &Plan) -> Self {
@@ -296,7 +341,7 @@ impl Saved {
             for what in differing(&reviewed(&self.plan), &reviewed(&now.plan)) {
                 moved.push(format!("the plan for {what} is no longer the same"));
             }
-            moved.extend(self.new_gaps(&now));
+            moved.extend(self.unseen(&now));
         }
         moved
     }
@@ -306,7 +351,7 @@ impl Saved {
         let now = self.again(cluster, observed, plan);
         let shown = reviewed(&self.plan);
         let mut excess = self.moved_locally(&now);
-        excess.extend(self.new_gaps(&now));
+        excess.extend(self.unseen(&now));
         for (what, later) in reviewed(&now.plan) {
             if !later.does_nothing() && !shown.get(&what).is_some_and(|entry| entry.covers(&later))
             {

@@ -202,11 +202,7 @@ pub enum Step {
     },
     Validate(Box<Validation>),
     Sysinfo(Sysinfo),
-    ImportImages {
-        bundle: Bundle,
-        /// Whether a failure fails the step, or else is a warning.
-        is_binding: bool,
-    },
+    ImportImages(Bundle),
     /// Records what the running process has, where its stamp cannot say.
     NoteRevision {
         paths: InstallPaths,
@@ -317,7 +313,7 @@ impl Step {
             Self::Stage(_)
             | Self::ReadVersion { .. }
             | Self::NoteRevision { .. }
-            | Self::ImportImages { .. }
+            | Self::ImportImages(_)
             | Self::StageToken(_) => StepName::Stage,
             Self::Validate(_) | Self::Sysinfo(_) => StepName::Validate,
             Self::Gate(_) => StepName::Gate,
@@ -369,7 +365,7 @@ impl Step {
             | Self::ReadVersion { .. }
             | Self::Validate(_)
             | Self::Sysinfo(_)
-            | Self::ImportImages { .. }
+            | Self::ImportImages(_)
             | Self::NoteRevision { .. }
             | Self::Gate(_)
             | Self::Checks(_)
@@ -407,7 +403,7 @@ impl Step {
                 | Self::ReadVersion { .. }
                 | Self::Validate(_)
                 | Self::Sysinfo(_)
-                | Self::ImportImages { .. }
+                | Self::ImportImages(_)
                 | Self::Gate(_)
                 | Self::Drain(_)
                 | Self::AwaitDetach { .. }

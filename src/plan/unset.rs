@@ -1,7 +1,7 @@
 //! Refuses a command that would write or run the empty text in place of a variable that is not set.
 
-use super::{Command, Notes, Request};
-use crate::config::unset::{Unset, Usage};
+use super::{Code, Command, Findings, Request};
+use crate::config::unset::Usage;
 use crate::config::{Cluster, HookPoint};
 
 fn runs_hook(command: &Command, point: HookPoint, is_removed: bool) -> bool {
@@ -19,7 +19,7 @@ fn runs_hook(command: &Command, point: HookPoint, is_removed: bool) -> bool {
 }
 
 /// It takes no fact, as the `connect.after` hooks run before any is observed.
-pub fn check(request: &Request, cluster: &Cluster) -> Notes {
+pub fn check(request: &Request, cluster: &Cluster) -> Findings {
     let command = &request.command;
     let candidates = request.selector.candidates(&cluster.hosts);
     let converges = matches!(command, Command::Apply(_) | Command::Rebuild(_));
@@ -39,14 +39,13 @@ pub fn check(request: &Request, cluster: &Cluster) -> Notes {
         Usage::Host(_) => command.takes_lock(),
         Usage::Manifest | Usage::Settings => converges,
     };
-    let mut notes = Notes::default();
+    let mut findings = Findings::default();
     for variable in cluster.unset_in(is_used) {
-        notes.refuse_all(format!(
-            "{}: {}. {}",
+        findings.add(Code::UnsetVariable.about_cluster(format!(
+            "{}: {}",
             variable.place,
-            variable.problem(),
-            Unset::FIX
-        ));
+            variable.problem()
+        )));
     }
-    notes
+    findings
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Inputs, Need, Notes, Plan, Wipe};
+use super::{Code, Findings, Inputs, Need, Plan, Wipe};
 use crate::config::{Host, HostId};
 use crate::facts::keep_mark::KeepMark;
 use crate::facts::resources::PersistentVolume;
@@ -31,7 +31,12 @@ pub(super) fn describe(volume: &PersistentVolume) -> String {
 }
 
 /// Has the wipe spare the volumes that are marked, and refuses it for one whose mark is mistyped.
-pub(super) fn spare_marked(host: &Host, wipe: &mut Wipe, workloads: &Workloads, notes: &mut Notes) {
+pub(super) fn spare_marked(
+    host: &Host,
+    wipe: &mut Wipe,
+    workloads: &Workloads,
+    findings: &mut Findings,
+) {
     for volume in &workloads.volumes {
         if !volume
             .path()
@@ -41,20 +46,20 @@ pub(super) fn spare_marked(host: &Host, wipe: &mut Wipe, workloads: &Workloads, 
         }
         match mark(volume, workloads) {
             KeepMark::Orphan => wipe.spare([volume]),
-            KeepMark::Mistyped => notes.refuse(
+            KeepMark::Mistyped => findings.add(Code::MistypedKeepMark.about(
                 host,
                 format!(
                     "{} would be deleted, despite a mark that looks like muster's",
                     describe(volume)
                 ),
-            ),
+            )),
             KeepMark::None => {}
         }
     }
 }
 
 /// Without the API no mark can be read, so any directory that is not k0s's may be a marked volume.
-fn check_unknown_directories(inputs: Inputs, id: HostId, wipe: &Wipe, notes: &mut Notes) {
+fn check_unknown_directories(inputs: Inputs, id: HostId, wipe: &Wipe, findings: &mut Findings) {
     let mut unknown = Vec::from_iter(inputs.observed.survivors_on(id));
     unknown.retain(|path| {
         let name = path.strip_prefix(&format!("{}/", wipe.paths.data_dir));
@@ -67,13 +72,13 @@ fn check_unknown_directories(inputs: Inputs, id: HostId, wipe: &Wipe, notes: &mu
             && !holds_kept
     });
     if !unknown.is_empty() {
-        notes.refuse(
+        findings.add(Code::WipeUnknownVolumes.about(
             &inputs.cluster[id],
             format!(
                 "{} would be deleted, and without the API it is not known whether a marked volume is there",
                 some_of(unknown, 6)
             ),
-        );
+        ));
     }
 }
 
@@ -92,11 +97,11 @@ pub(super) fn spare_in_reset(inputs: Inputs, wipes: &mut BTreeMap<HostId, Wipe>,
             continue;
         }
         match &observed.workloads {
-            Known::Is(workloads) => spare_marked(host, wipe, workloads, &mut plan.notes),
+            Known::Is(workloads) => spare_marked(host, wipe, workloads, &mut plan.findings),
             unknown if !unknown.was_asked() && observed.control_plane.has_ready_api() => {
                 return plan.needs.push(Need::Workloads);
             }
-            _ => check_unknown_directories(inputs, *id, wipe, &mut plan.notes),
+            _ => check_unknown_directories(inputs, *id, wipe, &mut plan.findings),
         }
     }
 }

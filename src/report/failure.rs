@@ -150,20 +150,18 @@ pub fn text(error: &RunError) -> String {
             return each_labelled(&Vec::from_iter(problems.lines().map(str::to_owned)));
         }
         RunError::Blocked(work) => (
-            each_labelled(work),
-            "The rest of the plan is done. Fix the cause, and apply again.",
+            each_labelled(&work.lines()),
+            "The rest of the plan is done.",
         ),
-        RunError::Refused {
-            reasons,
-            unreached: true,
-        } => (
-            each_labelled(reasons),
+        RunError::Refused(refusals) if refusals.lacks_host() => (
+            each_labelled(&refusals.lines()),
             "No host was changed. To continue without a host, leave it out with --hosts '!HOST', or give it `maintenance: true`.",
         ),
-        RunError::Refused {
-            reasons,
-            unreached: false,
-        } => (each_labelled(reasons), "No host was changed."),
+        RunError::Refused(refusals) => (each_labelled(&refusals.lines()), "No host was changed."),
+        RunError::NotBegun(reason) => (
+            each_labelled(&Vec::from_iter(reason.lines().map(str::to_owned))),
+            "No host was changed.",
+        ),
         RunError::Moved(moved) => {
             let heading = labelled("the approved plan is out of date");
             (
@@ -193,13 +191,19 @@ fn failure_json(failure: &Failure) -> Value {
 pub fn json(error: &RunError) -> Vec<Value> {
     match error {
         RunError::Failed(failures) => failures.iter().map(failure_json).collect(),
-        RunError::Refused { reasons, .. }
-        | RunError::Moved(reasons)
-        | RunError::Blocked(reasons) => reasons
+        RunError::Refused(findings) | RunError::Blocked(findings) => {
+            let groups = findings.groups();
+            let entries = groups
+                .iter()
+                .map(|group| json!({"message": group.line(), "code": group.finding.code}));
+            entries.collect()
+        }
+        RunError::Moved(reasons) => reasons
             .iter()
             .map(|reason| json!({"message": reason}))
             .collect(),
         RunError::Locked { .. }
+        | RunError::NotBegun(_)
         | RunError::Incomplete(_)
         | RunError::Interrupted(_)
         | RunError::Stopped => {

@@ -113,10 +113,16 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         FILE.get_or_init(|| (file.path().to_owned(), file.reopen().unwrap()));
         Reporter::new(Mode::JsonSummary).events()(crate::event::Event::Warning {
+            code: crate::plan::Code::SlowDetach,
             host: None,
             message: "a test of the log".to_owned(),
         });
         let log = std::fs::read_to_string(file.path()).unwrap();
-        assert_eq!(log.matches("WARN  a test of the log\n").count(), 1, "{log}");
+        assert_eq!(
+            log.matches("WARN  a test of the log [slow-detach]\n")
+                .count(),
+            1,
+            "{log}"
+        );
     }
 }

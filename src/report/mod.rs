@@ -14,6 +14,7 @@ mod workloads;
 
 use std::io::{IsTerminal, Write};
 
+use crate::plan::{Findings, Severity};
 use console::{Term, style};
 
 pub use run::{Mode, Reporter};
@@ -60,6 +61,21 @@ pub fn err(text: impl std::fmt::Display) {
 pub fn warning(message: impl std::fmt::Display) {
     log::warning(&message.to_string());
     print_warning(message);
+}
+
+/// Prints a plan's notes and warnings.
+pub fn print_warnings(findings: &Findings) {
+    for line in findings.of(Severity::Note).lines() {
+        err(format!(
+            "{} {line}",
+            style("note:").yellow().bold().for_stderr()
+        ));
+    }
+    findings
+        .of(Severity::Warning)
+        .lines()
+        .iter()
+        .for_each(print_warning);
 }
 
 fn print_warning(message: impl std::fmt::Display) {

@@ -8,7 +8,9 @@ use console::style;
 use super::{steps, workloads};
 use crate::config::HostName;
 use crate::k0s::Role;
-use crate::plan::{Action, HopPlan, HostPlan, ObjectAction, ObjectPlan, Plan, Reason, Wave};
+use crate::plan::{
+    Action, Code, HopPlan, HostPlan, ObjectAction, ObjectPlan, Plan, Reason, Severity, Wave,
+};
 use crate::text::{count, some_of};
 
 const NAMES_SHOWN: usize = 6;
@@ -293,7 +295,7 @@ pub fn summary(plan: &Plan) -> String {
     if stale > 0 {
         parts.push(format!("{} waiting for --prune", count(stale, "file")));
     }
-    if !plan.notes.blocked.is_empty() {
+    if !plan.findings.blocked().is_empty() {
         parts.push("some work blocked".to_owned());
     }
     format!(
@@ -334,35 +336,58 @@ fn block_text(block: Block) -> Vec<String> {
     lines
 }
 
-fn notes_text(plan: &Plan, warnings: Vec<String>) -> Vec<String> {
+/// The severities that a plan shows, the gravest first. A plan that is refused is not shown.
+const SHOWN: [(Severity, &str); 4] = [
+    (Severity::NeedsConsent, "Needs consent"),
+    (Severity::Blocked, "Blocked"),
+    (Severity::Warning, "Warning"),
+    (Severity::Note, "Note"),
+];
+
+fn findings_text(plan: &Plan, least: Severity) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(why) = &plan.outage {
         lines.push(format!("{} {why}", style("outage:").red().bold()));
     }
-    for work in capped(plan.notes.blocked.lines()) {
-        lines.push(format!("{} {work}", style("blocked:").red().bold()));
-    }
-    for warning in capped(warnings) {
-        lines.push(format!("{} {warning}", style("warning:").yellow().bold()));
+    for (severity, label) in SHOWN.into_iter().filter(|(severity, _)| *severity >= least) {
+        let label = style(format!("{}:", label.to_lowercase())).bold();
+        let label = if severity > Severity::Warning {
+            label.red()
+        } else {
+            label.yellow()
+        };
+        for line in shown_lines(plan, severity) {
+            lines.push(format!("{label} {line}"));
+        }
     }
     lines
 }
 
+/// No loss is left out of a long list, whether or not it has been consented to.
+fn shown_lines(plan: &Plan, severity: Severity) -> Vec<String> {
+    let findings = plan.findings.of(severity);
+    if Code::consents().any(|code| findings.has(code)) {
+        findings.lines()
+    } else {
+        capped(findings.lines())
+    }
+}
+
 pub fn text(plan: &Plan, detail: Detail) -> String {
-    text_with(plan, detail, plan.notes.warnings.lines())
+    text_with(plan, detail, Severity::Note)
 }
 
 /// For a run, whose warnings go to standard error.
 pub(super) fn text_without_warnings(plan: &Plan, detail: Detail) -> String {
-    text_with(plan, detail, Vec::new())
+    text_with(plan, detail, Severity::Blocked)
 }
 
-fn text_with(plan: &Plan, detail: Detail, warnings: Vec<String>) -> String {
+fn text_with(plan: &Plan, detail: Detail, least: Severity) -> String {
     let mut paragraphs: Vec<Vec<String>> = blocks(plan).into_iter().map(block_text).collect();
     if detail == Detail::Steps {
         paragraphs.push(steps::lines(plan));
     }
-    paragraphs.push(notes_text(plan, warnings));
+    paragraphs.push(findings_text(plan, least));
     paragraphs.push(vec![style(summary(plan)).bold().to_string()]);
     paragraphs.retain(|lines| !lines.is_empty());
     let paragraphs: Vec<String> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
@@ -412,12 +437,9 @@ pub fn markdown(plan: &Plan, detail: Detail) -> String {
         format!("**{}**", summary(plan)),
     ];
     paragraphs.extend(plan.outage.iter().map(|why| format!("> **Outage:** {why}")));
-    for (label, messages) in [
-        ("Blocked", &plan.notes.blocked),
-        ("Warning", &plan.notes.warnings),
-    ] {
+    for (severity, label) in SHOWN {
         paragraphs.extend(
-            capped(messages.lines())
+            shown_lines(plan, severity)
                 .iter()
                 .map(|line| format!("> **{label}:** {}", escaped(line))),
         );

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::live::Live;
 use super::plan::{self, Detail};
-use super::{err, is_dumb, layout, log, out, print_warning, prose};
+use super::{err, is_dumb, layout, log, out, print_warning, print_warnings, prose};
 use crate::config::HostName;
 use crate::event::{Event, Events, Heading, HostResult, Outcome};
 use crate::plan::{FORMAT_VERSION, PhaseName, Plan};
@@ -99,8 +99,12 @@ fn line(event: &Event) -> Option<String> {
 
 fn warnings(event: &Event) -> Vec<String> {
     match event {
-        Event::Warning { host, message } => vec![about(host.as_ref(), message)],
-        Event::Plan { plan } => plan.notes.warnings.lines(),
+        Event::Warning {
+            host,
+            code,
+            message,
+        } => vec![format!("{} [{code}]", about(host.as_ref(), message))],
+        Event::Plan { plan } => plan.findings.warnings().lines(),
         _ => Vec::new(),
     }
 }
@@ -197,9 +201,7 @@ impl Reporter {
             text.clone(),
         ) != text
         {
-            for line in plan.notes.warnings.lines() {
-                print_warning(line);
-            }
+            print_warnings(&plan.findings);
             prose(text);
         }
     }
@@ -265,15 +267,9 @@ impl Reporter {
                     out(json);
                 }
             }
-            (_, Event::Warning { host, message }, _) => {
-                print_warning(about(host.as_ref(), message))
-            }
+            (_, Event::Warning { .. }, _) => warnings(event).iter().for_each(print_warning),
             (Mode::Text(detail), Event::Plan { plan }, _) => self.print_plan(plan, detail),
-            (Mode::Progress, Event::Plan { plan }, _) => {
-                for warning in plan.notes.warnings.lines() {
-                    print_warning(warning);
-                }
-            }
+            (Mode::Progress, Event::Plan { plan }, _) => print_warnings(&plan.findings),
             (Mode::Text(_) | Mode::Progress, _, Some(line)) => self.print_progress(event, line),
             _ => {}
         }

@@ -6,7 +6,7 @@ use super::layout;
 use crate::config::{HostId, HostName};
 use crate::facts::{HostFacts, Known, Observed, certificate};
 use crate::k0s::{Role, Version};
-use crate::plan::{Action, FORMAT_VERSION, HostPlan, Plan};
+use crate::plan::{Action, FORMAT_VERSION, Findings, HostPlan, Plan};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -32,6 +32,7 @@ struct Row {
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     format_version: u32,
+    findings: Findings,
     cluster: String,
     lock: Option<String>,
     hosts: Vec<Row>,
@@ -157,15 +158,16 @@ impl Status {
         }
         let mut shown_warnings = warnings.clone();
         for messages in [
-            &plan.notes.refusals,
-            &plan.notes.blocked,
-            &plan.notes.warnings,
+            &plan.findings.refusals(),
+            &plan.findings.blocked(),
+            &plan.findings.warnings(),
         ] {
             warnings.extend(messages.lines_by_address());
             shown_warnings.extend(messages.lines());
         }
         Self {
             format_version: FORMAT_VERSION,
+            findings: plan.findings.clone(),
             cluster: plan.cluster.clone(),
             lock: observed
                 .reached()
@@ -199,7 +201,7 @@ impl Status {
             .iter()
             .map(|warning| format!("\nwarning: {warning}"))
             .collect();
-        let notes = layout::wrap(&format!("Lock: {lock}{warnings}"), width);
-        format!("{table}\n\n{notes}")
+        let findings = layout::wrap(&format!("Lock: {lock}{warnings}"), width);
+        format!("{table}\n\n{findings}")
     }
 }

@@ -2,6 +2,7 @@
 
 mod contract;
 mod effects;
+mod findings;
 mod layout;
 mod planner;
 mod released;

@@ -17,7 +17,9 @@ use crate::facts::{
 use crate::host::answer;
 use crate::observe::local;
 use crate::plan::saved::Saved;
-use crate::plan::{self, Action, Apply, Command, History, Inputs, Plan, Recovery, Request, Step};
+use crate::plan::{
+    self, Action, Apply, Command, Consents, History, Inputs, Plan, Recovery, Request, Step,
+};
 use crate::render::ledger::Ledger;
 use crate::report::status::Status;
 
@@ -117,9 +119,10 @@ fn plan(cluster: &Cluster, observed: &Observed) -> Plan {
             cluster,
             observed,
             history: &History::default(),
+            consents: &Consents::new(),
         },
     );
-    assert_eq!(plan.notes.refusals.lines(), [""; 0]);
+    assert_eq!(plan.findings.refusals().lines(), [""; 0]);
     plan
 }
 

@@ -171,7 +171,7 @@ async fn sign(
 
 impl Identity {
     async fn obtain(&self, driver: &Driver, user: &str) -> Result<Credentials, RunError> {
-        let (key, request) = key_and_request(user, &self.group).map_err(RunError::refused)?;
+        let (key, request) = key_and_request(user, &self.group).map_err(RunError::not_begun)?;
         let name = format!("muster-{}", digest::nonce());
         let signing = sign(
             driver.api(),
@@ -184,7 +184,7 @@ impl Identity {
         let _ = driver.api().delete_signing_request(&name).await;
         let certificate = signed
             .ok_or(RunError::Stopped)?
-            .map_err(RunError::refused)?;
+            .map_err(RunError::not_begun)?;
         Ok(Credentials { certificate, key })
     }
 

@@ -76,10 +76,7 @@ async fn find_issuer(driver: &Driver) -> Result<Issuer<'_>, RunError> {
             )),
         }
     }
-    stopped.ok_or(RunError::Refused {
-        reasons,
-        unreached: false,
-    })
+    stopped.ok_or(RunError::NotBegun(reasons.join("\n")))
 }
 
 fn server(Issuer { host, facts, .. }: &Issuer) -> String {

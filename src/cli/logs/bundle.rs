@@ -101,17 +101,14 @@ async fn of_host(
 }
 
 async fn gather(driver: &Driver, args: &Args) -> Result<Vec<Entry>, Error> {
-    let request = Request {
-        command: Command::Apply(Apply::default()),
-        selector: args.hosts.selector(),
-    };
+    let request = Request::new(Command::Apply(Apply::default()), args.hosts.selector());
     let Planned { mut observed, plan } = driver.preview(&request).await?;
     for (_, facts) in observed.reached() {
         remember_variables(facts);
     }
     let status = status::make(driver, &mut observed, &plan).await?;
     let mut planned = report::plan::text(&plan, Detail::Steps);
-    for refusal in plan.notes.refusals.lines() {
+    for refusal in plan.findings.refusals().lines() {
         planned += &format!("\nrefused: {refusal}");
     }
     let runs = history::read(driver, RUNS).await;

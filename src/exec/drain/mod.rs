@@ -21,7 +21,7 @@ use super::probe;
 use crate::config::HostId;
 use crate::facts::{detached, marks};
 use crate::kube::{Api, ApiError};
-use crate::plan::StepName;
+use crate::plan::{Code, StepName};
 use crate::retry::Progress;
 use crate::text::count;
 
@@ -92,6 +92,7 @@ pub async fn await_detach(
         Err(StepError::GaveUp(late)) => {
             context.warn(
                 Some(host),
+                Code::SlowDetach,
                 format!("{late}; their pods may be slow to start elsewhere"),
             );
             Ok(())

@@ -7,7 +7,7 @@ use crate::exec::error::{StepError, patiently};
 use crate::facts::baseline::{Baseline, ReadyCount};
 use crate::facts::resources::WorkloadId;
 use crate::kube::ApiError;
-use crate::plan::{Shortfall, StepName, WorkloadWait};
+use crate::plan::{Code, Shortfall, StepName, WorkloadWait};
 use crate::retry::Progress;
 
 /// A workload that lacks pods.
@@ -104,7 +104,11 @@ async fn look(
         return Ok(Progress::Done);
     };
     if short.is_unschedulable && wait.shortfall == Shortfall::FailsIfScheduled {
-        context.warn(Some(host), short.description.as_str());
+        context.warn(
+            Some(host),
+            Code::WorkloadNotBack,
+            short.description.as_str(),
+        );
         workloads.retain(|one| one.workload != short.workload);
     }
     Ok(Progress::Waiting(short.description))
@@ -121,7 +125,7 @@ pub async fn await_workloads(
     });
     match waiting.await {
         Err(StepError::GaveUp(late)) if wait.shortfall == Shortfall::Warns => {
-            context.warn(Some(host), late.to_string())
+            context.fall_short(host, Code::WorkloadNotBack, late.to_string())
         }
         other => other?,
     }

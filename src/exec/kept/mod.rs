@@ -17,7 +17,7 @@ use crate::facts::objects::ObjectId;
 use crate::host::{Op, answer};
 use crate::kube::Objects;
 use crate::observe::local::{self, LocalError, at};
-use crate::plan::SaveKept;
+use crate::plan::{Code, SaveKept};
 use crate::text::{count, some_of};
 
 fn write(content: &impl Serialize, path: &Path) -> Result<(), LocalError> {
@@ -42,6 +42,7 @@ fn set_aside(context: &Context, objects: &[Value], beside: &Path) -> Result<(), 
     let problem = "differ between the cluster and an earlier rebuild's file";
     context.warn(
         None,
+        Code::CopiesSetAside,
         format!(
             "copies of {names} {problem}; those that are not restored are in {}",
             path.display()

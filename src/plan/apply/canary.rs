@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::objects::ObjectWork;
 use super::{Draft, HostDraft};
-use crate::plan::{Action, HostPlan, ReasonKind, Wave};
+use crate::plan::{Action, Code, HostPlan, ReasonKind, Wave};
 
 /// The changes that the host tries out. One that is down is asked less, so it proves nothing to
 /// the others.
@@ -61,16 +61,16 @@ pub(super) fn hold_the_rest(draft: &mut Draft) {
         };
         if !goes {
             hold(one);
-            draft.notes.warn(
+            draft.findings.add(Code::HeldForCanaries.about(
                 one.host,
                 "left for the next apply, as this one stops after the canaries",
-            );
+            ));
         }
     }
     if draft.objects.plans.iter().any(|object| object.is_change()) {
-        draft.notes.warn_all(
+        draft.findings.add(Code::HeldForCanaries.about_cluster(
             "the manifests are left for the next apply, as this one stops after the canaries",
-        );
+        ));
     }
     draft.objects = ObjectWork::default();
     super::dynamic::hold(draft);

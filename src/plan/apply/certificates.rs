@@ -6,6 +6,7 @@ use super::Draft;
 use super::maintenance::restart_command;
 use crate::config::Host;
 use crate::facts::certificate::{self, Certificate, Kind};
+use crate::plan::{Code, Finding};
 use crate::text::count;
 
 const WARNING_DAYS: i64 = 30;
@@ -19,26 +20,32 @@ fn needs_attention(certificate: &Certificate, now: i64) -> bool {
     certificate.days_left(now) < WARNING_DAYS && (certificate.kind != Kind::Kubelet || is_overdue)
 }
 
-fn warning(host: &Host, kind: Kind, days: i64) -> String {
+fn warning(host: &Host, kind: Kind, days: i64) -> Finding {
     let when = match days {
         ..0 => "has expired".to_owned(),
         0 => "expires within a day".to_owned(),
         _ => format!("expires in {}", count(days as usize, "day")),
     };
     let restart = format!("{} renews it", restart_command(host));
-    match kind {
-        Kind::Authority => format!(
-            "a CA certificate {when}. A restart renews no CA; follow k0s's procedure, {CA_PROCEDURE}"
+    let (what, fix) = match kind {
+        Kind::Authority => (
+            "a CA certificate",
+            format!("A restart renews no CA; follow k0s's procedure, {CA_PROCEDURE}"),
         ),
-        Kind::Component => format!("a certificate of k0s's {when}; {restart}"),
-        Kind::Foreign => format!(
-            "a certificate from your own CA {when}, and k0s does not renew it; replace it in k0s's pki directory, and restart"
+        Kind::Component => ("a certificate of k0s's", restart),
+        Kind::Foreign => (
+            "a certificate from your own CA",
+            "k0s does not renew it; replace it in k0s's pki directory, and restart".to_owned(),
         ),
-        Kind::Kubelet if days < 0 => format!(
-            "the kubelet's certificate {when}; remove the host with `reset: true`, and add it again"
+        Kind::Kubelet if days < 0 => (
+            "the kubelet's certificate",
+            "Remove the host with `reset: true`, and add it again".to_owned(),
         ),
-        Kind::Kubelet => format!("the kubelet's certificate {when}; {restart}"),
-    }
+        Kind::Kubelet => ("the kubelet's certificate", restart),
+    };
+    Code::CertificateExpiring
+        .about(host, format!("{what} {when}"))
+        .with_fix(fix)
 }
 
 pub(super) fn warn(draft: &mut Draft) {
@@ -55,7 +62,7 @@ pub(super) fn warn(draft: &mut Draft) {
         for (kind, days) in soonest {
             let is_renewable = kind == Kind::Component || (kind == Kind::Kubelet && days >= 0);
             if !(is_renewable && one.plan.action.restarts()) {
-                draft.notes.warn(one.host, warning(one.host, kind, days));
+                draft.findings.add(warning(one.host, kind, days));
             }
         }
     }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Draft;
 use crate::facts::Chart;
 use crate::k0s::config::{self as k0s_config, CHARTS};
-use crate::plan::{ChartChange, ClusterStep, Notes, Phase, PhaseName};
+use crate::plan::{ChartChange, ClusterStep, Code, Findings, Phase, PhaseName};
 use crate::render::DynamicEdit;
 
 /// k0s's own, for a chart that gives none.
@@ -37,6 +37,26 @@ fn changed_charts(edit: &DynamicEdit) -> Vec<&Value> {
 }
 
 impl Draft<'_> {
+    /// The charts to wait for: those of a new cluster, those that change, and those that Helm has
+    /// yet to finish with.
+    fn pending_charts<'e>(&self, edit: &'e DynamicEdit) -> Vec<&'e Value> {
+        let mut charts = changed_charts(edit);
+        if !self.answers_for_settings() || !self.inputs.cluster.options.wait {
+            return charts;
+        }
+        let is_known = self.inputs.observed.charts.value().is_some();
+        for chart in k0s_config::items(&edit.settings, CHARTS) {
+            let is_tried = self
+                .known_chart(text(chart, "name"))
+                .is_some_and(Chart::has_tried_its_values);
+            let is_listed = charts.iter().any(|listed| listed["name"] == chart["name"]);
+            if (edit.is_new || (is_known && !is_tried)) && !is_listed {
+                charts.push(chart);
+            }
+        }
+        charts
+    }
+
     fn runs_helm(&self) -> bool {
         !self
             .inputs
@@ -80,13 +100,13 @@ impl Draft<'_> {
         if !self.runs_helm() {
             return None;
         }
-        let charts = changed_charts(self.stored_edit()?).into_iter();
+        let charts = self.pending_charts(self.dynamic.as_ref()?).into_iter();
         let steps = charts.map(|chart| ClusterStep::AwaitChart(self.chart_change(chart)));
         Phase::on_cluster(PhaseName::AwaitCharts, steps.collect())
     }
 }
 
-pub(super) fn check(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
+pub(super) fn check(draft: &Draft, edit: &DynamicEdit, findings: &mut Findings) {
     let changed = changed_charts(edit);
     for chart in k0s_config::items(&edit.settings, CHARTS) {
         let name = text(chart, "name");
@@ -100,16 +120,9 @@ pub(super) fn check(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
         let failure = format!(
             "the chart {name} differs from the config until a change to it succeeds. Helm: {error}"
         );
-        // Work on some hosts, or on their systems, does not depend on it.
-        let is_this_runs = edit.is_followed
-            && !draft.inputs.observed.is_narrowed()
-            && !draft.request.intent.restart;
-        if !known.has_tried_its_values() {
-            notes.warn_all(format!("Helm has yet to finish with the chart {name}"));
-        } else if !error.is_empty() && is_this_runs {
-            notes.block_all(failure);
-        } else if !error.is_empty() {
-            notes.warn_all(failure);
+        if known.has_tried_its_values() && !error.is_empty() {
+            let finding = Code::ChartFailed.about_cluster(failure);
+            findings.add(finding.warning_unless(draft.answers_for_settings()));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::config::{Binary, Host};
 use crate::facts::{FileFact, HostFacts, LARGE};
 use crate::k0s::registries;
-use crate::plan::{DigestRecord, Intent, Notes, Prunable, Reason, ReasonKind};
+use crate::plan::{Code, DigestRecord, Findings, Intent, Prunable, Reason, ReasonKind};
 use crate::render::ledger::Ledger;
 use crate::render::{Desired, File, Kind, Source};
 
@@ -102,7 +102,7 @@ fn abandoned(
     facts: &HostFacts,
     ledger: &Ledger,
     intent: Intent,
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) -> FileWork {
     let in_file: BTreeSet<&str> = desired
         .files
@@ -127,33 +127,31 @@ fn abandoned(
             None
         };
         match kept_because {
-            Some(why) if intent.prunes(Prunable::Files) => notes.warn(
+            Some(why) if intent.prunes(Prunable::Files) => findings.add(Code::FileKept.about(
                 host,
                 format!("{path} is no longer in the config, and is kept: {why}"),
-            ),
+            )),
             Some(_) => {}
             None if intent.prunes(Prunable::Files) || is_derived(path) => {
                 work.prune.push(path.clone())
             }
             None if facts.in_effect.contains(path) => {
                 work.stale.push(path.clone());
-                let advice = "`--prune=files` deletes it";
-                notes.warn(
+
+                findings.add(Code::FileAbandoned.about(
                     host,
-                    format!("{path} is no longer in the config, and is still in effect; {advice}"),
-                );
+                    format!("{path} is no longer in the config, and is still in effect"),
+                ));
             }
-            None => notes.warn(
-                host,
-                format!("{path} is no longer in the config; `--prune` deletes it"),
-            ),
+            None => findings
+                .add(Code::FileAbandoned.about(host, format!("{path} is no longer in the config"))),
         }
     }
     work
 }
 
 /// The logins in a file of the host's own would be lost, and ours could never be taken away.
-fn check_kubelet_logins(host: &Host, facts: &HostFacts, ledger: &Ledger, notes: &mut Notes) {
+fn check_kubelet_logins(host: &Host, facts: &HostFacts, ledger: &Ledger, findings: &mut Findings) {
     let path = registries::kubelet_credentials_path(&host.flags.kubelet_dir());
     let is_wanted = host
         .files
@@ -161,10 +159,7 @@ fn check_kubelet_logins(host: &Host, facts: &HostFacts, ledger: &Ledger, notes: 
         .any(|file| file.is_derived && file.path == path);
     let is_ours = ledger.files.get(&path).is_some_and(|entry| !entry.replaced);
     if is_wanted && !is_ours && facts.files.contains_key(&path) {
-        notes.refuse(
-            host,
-            format!("`registries` would overwrite {path}; move its logins there, and delete it"),
-        );
+        findings.add(Code::BadUpload.about(host, format!("`registries` would overwrite {path}")));
     }
 }
 
@@ -173,14 +168,14 @@ pub(super) fn compare(
     desired: &Desired,
     facts: &HostFacts,
     intent: Intent,
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) -> FileWork {
     let ledger = Ledger::read(facts).unwrap_or_else(|error| {
-        notes.refuse(host, error.to_string());
+        findings.add(Code::DamagedState.about(host, error.to_string()));
         Ledger::default()
     });
-    let mut work = abandoned(host, desired, facts, &ledger, intent, notes);
-    check_kubelet_logins(host, facts, &ledger, notes);
+    let mut work = abandoned(host, desired, facts, &ledger, intent, findings);
+    check_kubelet_logins(host, facts, &ledger, findings);
     let mut next_ledger = ledger.clone().with(host, facts);
     for path in &work.prune {
         next_ledger.files.remove(path);

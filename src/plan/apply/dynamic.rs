@@ -14,7 +14,8 @@ use crate::k0s::requirements::FAIL_CGROUP_V1;
 use crate::k0s::{Version, dynamic};
 use crate::plan::reason::setting_changes;
 use crate::plan::{
-    ClusterStep, Inputs, Notes, ObjectAction, ObjectPlan, Phase, PhaseName, Reason, ReasonKind,
+    ClusterStep, Code, Findings, Inputs, ObjectAction, ObjectPlan, Phase, PhaseName, Reason,
+    ReasonKind,
 };
 use crate::render::{DynamicEdit, Timing};
 use crate::text::some_of;
@@ -60,7 +61,7 @@ pub(super) fn hold(draft: &mut Draft) {
     {
         edit.is_stored = false;
         let why = "the dynamic configuration is left for the next apply, as this one stops after the canaries";
-        draft.notes.warn_all(why);
+        draft.findings.add(Code::HeldForCanaries.about_cluster(why));
     }
 }
 
@@ -69,6 +70,15 @@ fn starts_controller(one: &HostDraft) -> bool {
 }
 
 impl Draft<'_> {
+    /// Whether the run is to leave the cluster-wide settings in effect. Work on some hosts, or on
+    /// their systems, does not depend on them.
+    pub(super) fn answers_for_settings(&self) -> bool {
+        self.dynamic.as_ref().is_some_and(|edit| edit.is_followed)
+            && !self.inputs.observed.is_narrowed()
+            && !self.request.intent.restart
+            && self.hosts.iter().all(|one| one.held.is_none())
+    }
+
     pub(super) fn stored_edit(&self) -> Option<&DynamicEdit> {
         self.dynamic.as_ref().filter(|edit| edit.is_stored)
     }
@@ -97,7 +107,7 @@ impl Draft<'_> {
 }
 
 /// Said once: the controllers' k0s.yaml is all that knows what the file used to set.
-fn dropped_settings(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
+fn dropped_settings(draft: &Draft, edit: &DynamicEdit, findings: &mut Findings) {
     let (file, stored) = (
         dynamic::settings(&edit.settings),
         dynamic::settings(&edit.after),
@@ -108,28 +118,27 @@ fn dropped_settings(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
         !dynamic::stays_in_the_file(path) && !file.contains_key(path) && stored.contains_key(path)
     });
     if !dropped.is_empty() {
-        notes.warn_all(format!(
-            "the dynamic configuration keeps settings that are no longer in the config: {}; `muster config edit` removes them",
+        findings.add(Code::SettingsAbandoned.about_cluster(format!(
+            "the dynamic configuration keeps settings that are no longer in the config: {}",
             some_of(dropped, 4)
-        ));
+        )));
     }
 }
 
-fn postponed(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
+fn postponed(draft: &Draft, edit: &DynamicEdit, findings: &mut Findings) {
     let paths = some_of(changes(edit).into_iter().map(|change| change.subject), 4);
     let until = if edit.is_followed {
         "an apply of every host"
     } else {
         "the next edit of the file's cluster-wide settings, which stores them all"
     };
-    notes.warn_all(format!(
+    findings.add(Code::SettingsDiffer.about_cluster(format!(
         "the dynamic configuration differs from the file in {paths}, and stays so until {until}"
-    ));
+    )));
     for one in draft.changed().filter(|one| one.host.role.runs_pods()) {
         if one.plan.action.starts_k0s() && edit.is_followed && edit.concerns(&one.host.flags) {
-            notes.refuse(
-                one.host,
-                "the API still serves its old worker profile; leave out --hosts",
+            findings.add(
+                Code::StaleProfile.about(one.host, "the API still serves its old worker profile"),
             );
         }
     }
@@ -148,18 +157,18 @@ fn is_needed_by_new_version(edit: &DynamicEdit) -> bool {
             .any(|change| change.subject.ends_with(FAIL_CGROUP_V1))
 }
 
-fn stored(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
+fn stored(draft: &Draft, edit: &DynamicEdit, findings: &mut Findings) {
     let mut controllers = draft
         .upgraded_controllers()
         .filter_map(|one| one.target.as_ref());
     if controllers.any(Target::changes_minor_version) && is_needed_by_new_version(edit) {
-        notes.refuse_all(format!(
+        findings.add(Code::EditBeforeUpgrade.about_cluster(format!(
             "the new version would start before the dynamic configuration has lost its old feature gates, \
-             or has `{FAIL_CGROUP_V1}`. Apply that edit first, with --k0s-version at the present version"
-        ));
+             or has `{FAIL_CGROUP_V1}`"
+        )));
     }
     for change in effects::fixed_changes(&edit.before, &edit.after) {
-        notes.refuse_fixed(change);
+        findings.add(change.into());
     }
     for host in draft
         .inputs
@@ -169,45 +178,52 @@ fn stored(draft: &Draft, edit: &DynamicEdit, notes: &mut Notes) {
         .filter(|host| host.maintenance)
     {
         if host.role.runs_pods() && edit.concerns(&host.flags) {
-            notes.warn(host, "it gets its new worker profile only when it starts; once it is back, `muster restart` it");
+            findings.add(
+                Code::WorkersNeedRestart
+                    .about(host, "it gets its new worker profile only when it starts"),
+            );
         }
     }
 }
 
-pub(super) fn check(draft: &Draft, notes: &mut Notes) {
+pub(super) fn check(draft: &Draft, findings: &mut Findings) {
     let (Some(edit), observed) = (&draft.dynamic, draft.inputs.observed) else {
         return;
     };
     if let Known::Unknown(cause) = &observed.cluster_config
         && observed.control_plane.has_ready_api()
     {
-        notes.block_all(format!(
+        findings.add(Code::ObjectsUnknown.about_cluster(format!(
             "the dynamic configuration is not compared with the file: {cause}"
-        ));
+        )));
     }
     if observed.cluster_config.value().is_none() || draft.purpose.hop().is_some() {
         return;
     }
     if edit.is_stored {
-        stored(draft, edit, notes);
+        stored(draft, edit, findings);
     } else if edit.before != edit.after {
-        postponed(draft, edit, notes);
+        postponed(draft, edit, findings);
     }
     for path in dynamic::left_out(&edit.before, &edit.settings) {
-        notes.warn_all(format!(
+        findings.add(Code::EditWithoutEffect.about_cluster(format!(
             "{path} is not stored: the API takes an `image` only with its `version`"
-        ));
+        )));
     }
     if let Some(cause) = observed.charts.cause() {
-        notes.warn_all(format!(
+        findings.add(Code::ChartsUnknown.about_cluster(format!(
             "whether the charts are installed is not known: {cause}"
-        ));
+        )));
     }
     if let Some(why) = &observed.config_failure {
-        notes.warn_all(format!(
-            "k0s does not follow the dynamic configuration as it is: {why}"
-        ));
+        findings.add(
+            Code::NotReconciled
+                .about_cluster(format!(
+                    "k0s does not follow the dynamic configuration as it is: {why}"
+                ))
+                .warning_unless(draft.answers_for_settings() && !edit.is_stored),
+        );
     }
-    dropped_settings(draft, edit, notes);
-    charts::check(draft, edit, notes);
+    dropped_settings(draft, edit, findings);
+    charts::check(draft, edit, findings);
 }

@@ -11,7 +11,9 @@ use crate::facts::resources::Node;
 use crate::facts::{Cause, HostFacts, Known};
 use crate::k0s::Version;
 use crate::plan::reason::differences;
-use crate::plan::{Action, HostPlan, Inputs, Intent, Notes, Reason, ReasonKind, hooks, membership};
+use crate::plan::{
+    Action, Code, Findings, HostPlan, Inputs, Intent, Reason, ReasonKind, hooks, membership,
+};
 use crate::render::revision::Revision;
 use crate::render::{self, ClusterInputs, HostInputs};
 use crate::text::some_of;
@@ -80,16 +82,14 @@ fn node_reasons(node: &Node, target: &Target) -> Vec<Reason> {
 }
 
 /// A kubelet registers its Node only when it starts.
-fn warn_of_missing_node(host: &Host, action: Action, notes: &mut Notes) {
+fn warn_of_missing_node(host: &Host, action: Action, findings: &mut Findings) {
     let remedy = if action.restarts() {
-        "the restart".to_owned()
+        "The restart".to_owned()
     } else {
         maintenance::restart_command(host)
     };
-    notes.warn(
-        host,
-        format!("its Node does not exist; {remedy} registers it again"),
-    );
+    let finding = Code::NodeMissing.about(host, "its Node does not exist");
+    findings.add(finding.with_fix(format!("{remedy} registers it again")));
 }
 
 impl<'a> Planner<'a, '_> {
@@ -98,7 +98,7 @@ impl<'a> Planner<'a, '_> {
         shared: &ClusterInputs,
         id: HostId,
         facts: &'f HostFacts,
-        notes: &mut Notes,
+        findings: &mut Findings,
     ) -> Target<'f> {
         let host = &shared.cluster[id];
         let inputs = HostInputs {
@@ -111,7 +111,7 @@ impl<'a> Planner<'a, '_> {
         let installed = if facts.joined() { facts.flags() } else { None };
         Target {
             facts,
-            files: disk::compare(host, &desired, facts, self.intent, notes),
+            files: disk::compare(host, &desired, facts, self.intent, findings),
             registered: Registration::of(installed.as_ref().unwrap_or(&desired.flags), host.role),
             desired,
             hop: self.hop,
@@ -121,7 +121,7 @@ impl<'a> Planner<'a, '_> {
     /// What a host runs with, if it differs only by how the first release read the file.
     fn as_started<'f>(&self, draft: &HostDraft, facts: &'f HostFacts) -> Option<Target<'f>> {
         let shared = self.first_reading.as_ref()?;
-        let (id, said_already) = (draft.host.id, &mut Notes::default());
+        let (id, said_already) = (draft.host.id, &mut Findings::default());
         let target = self.target(shared, id, facts, said_already);
         let reasons = process::compare(&shared.cluster[id], &target, shared, said_already);
         (reasons.is_empty() && self.requests(draft).is_empty()).then_some(target)
@@ -143,7 +143,7 @@ impl<'a> Planner<'a, '_> {
         &self,
         draft: &HostDraft,
         target: &Target,
-        notes: &mut Notes,
+        findings: &mut Findings,
     ) -> (Action, Vec<Reason>) {
         let host = draft.host;
         if !target.facts.joined() {
@@ -154,7 +154,7 @@ impl<'a> Planner<'a, '_> {
             };
             return (Action::Install, vec![Reason::new(ReasonKind::Absent, part)]);
         }
-        let mut reasons = process::compare(host, target, &self.shared, notes);
+        let mut reasons = process::compare(host, target, &self.shared, findings);
         // A host that restarts anyway needs no request, but a maintenance run does more than that.
         if reasons.is_empty() || self.maintenance.is_some() {
             reasons.extend(self.requests(draft));
@@ -187,46 +187,48 @@ impl<'a> Planner<'a, '_> {
         reasons
     }
 
-    fn take_part(&self, draft: &mut HostDraft, target: &mut Target, notes: &mut Notes) {
+    fn take_part(&self, draft: &mut HostDraft, target: &mut Target, findings: &mut Findings) {
         let Some(run) = &self.maintenance else { return };
         draft.part = run.part(draft, target.facts);
         match draft.part {
             Part::Due(_) => target.files.put.push(run.record()),
-            Part::Done if !self.inputs.history.has_restarted(draft.host.id) => notes.warn(
-                draft.host,
-                "done already, by the same command in an unfinished run",
-            ),
+            Part::Done if !self.inputs.history.has_restarted(draft.host.id) => {
+                findings.add(Code::RunResumed.about(
+                    draft.host,
+                    "done already, by the same command in an unfinished run",
+                ))
+            }
             Part::Done | Part::None => {}
         }
     }
 
-    fn converge(&self, draft: &mut HostDraft<'a>, facts: &'a HostFacts, notes: &mut Notes) {
+    fn converge(&self, draft: &mut HostDraft<'a>, facts: &'a HostFacts, findings: &mut Findings) {
         let host = draft.host;
-        let mut target = self.target(&self.shared, host.id, facts, notes);
+        let mut target = self.target(&self.shared, host.id, facts, findings);
         let node = target
             .desired
             .node
             .as_deref()
             .map(|name| self.inputs.observed.node(name));
         let live_node = node.as_ref().and_then(Known::value).copied();
-        preflight::check_host(host, &target, live_node, self.inputs.history, notes);
+        preflight::check_host(host, &target, live_node, self.inputs.history, findings);
 
-        self.take_part(draft, &mut target, notes);
-        let (mut action, mut reasons) = self.action(draft, &target, notes);
+        self.take_part(draft, &mut target, findings);
+        let (mut action, mut reasons) = self.action(draft, &target, findings);
         if action == Action::Upgrade && self.only_restarts {
-            notes.refuse(
+            findings.add(Code::RestartChangesVersion.about(
                 host,
                 "the file asks for another k0s version than it runs, and `restart` changes none",
-            );
+            ));
         }
         if action.restarts()
             && let Some(started) = self.as_started(draft, facts)
         {
             let subjects = some_of(reasons.iter().map(|reason| &reason.subject), 4);
-            notes.warn(
+            findings.add(Code::OldReading.about(
                 host,
                 format!("it runs with the config as an older muster read it, and gets the new values at its next restart: {subjects}"),
-            );
+            ));
             (action, reasons) = (Action::Write, started.files.reasons.clone());
             target = started;
         }
@@ -237,16 +239,16 @@ impl<'a> Planner<'a, '_> {
         }
         reasons.extend(self.leftovers(host, facts));
         if action == Action::Write
-            && let Some(why) = maintenance::reason_to_hold(draft, facts, live_node)
+            && let Some(finding) = maintenance::reason_to_hold(draft, facts, live_node)
         {
-            notes.warn(host, format!("left as it is, as {why}"));
+            findings.add(finding);
             draft.plan.skipped = true;
             reasons.clear();
         }
         let has_cluster = !self.inputs.observed.nodes.is_absent();
         let is_running = facts.joined() && facts.process.is_some();
         if has_cluster && is_running && node.is_some_and(|node| node.is_absent()) {
-            warn_of_missing_node(host, action, notes);
+            warn_of_missing_node(host, action, findings);
         }
         if reasons
             .iter()
@@ -279,7 +281,7 @@ impl<'a> Planner<'a, '_> {
     }
 
     /// Says whether the host is out of service, where it is, and whether it has to be drained.
-    fn locate(&self, draft: &mut HostDraft, notes: &mut Notes) {
+    fn locate(&self, draft: &mut HostDraft, findings: &mut Findings) {
         let Inputs {
             cluster, observed, ..
         } = self.inputs;
@@ -313,14 +315,12 @@ impl<'a> Planner<'a, '_> {
         let stops_k0s = plan.action.restarts() || plan.action == Action::Remove;
         plan.drain = cluster.options.drain.enabled && may_have_pods && stops_k0s;
         if plan.down && !plan.action.is_disruptive() && draft.target.is_some() {
-            notes.warn(
-                host,
-                "it matches the config, but is not healthy; see `muster status`",
-            );
+            findings
+                .add(Code::HostUnhealthy.about(host, "it matches the config, but is not healthy"));
         }
     }
 
-    pub fn host(&self, host: &'a Host, notes: &mut Notes) -> HostDraft<'a> {
+    pub fn host(&self, host: &'a Host, findings: &mut Findings) -> HostDraft<'a> {
         let observed = self.inputs.observed;
         let plan = HostPlan {
             skipped: !self.inputs.works_on(host.id),
@@ -340,47 +340,50 @@ impl<'a> Planner<'a, '_> {
         if draft.plan.skipped {
             draft.plan.node = membership::node_of(host, observed);
             if host.maintenance {
-                notes.warn(host, "skipped, as the file has `maintenance: true`");
+                findings.add(
+                    Code::HostSkipped.about(host, "skipped, as the file has `maintenance: true`"),
+                );
             } else if let Some(cause @ (Cause::Unreachable(_) | Cause::Failed(_))) = known.cause() {
-                notes.warn(host, format!("left out, and not reached: {cause}"));
+                findings.add(
+                    Code::HostUnreachable
+                        .about(host, format!("left out, and not reached: {cause}"))
+                        .into_warning(),
+                );
             }
         } else {
             match known {
                 Known::Is(facts) if !facts.systemd => {
-                    notes.refuse(
-                        host,
-                        "it does not run systemd, and muster manages no other init system",
-                    );
+                    findings.add(Code::NoSystemd.about(host, "it does not run systemd"));
                 }
                 _ if self.only_restarts && host.reset => {
                     draft.plan.skipped = true;
                     draft.plan.node = membership::node_of(host, observed);
-                    notes.warn(
+                    findings.add(Code::HostSkipped.about(
                         host,
                         "skipped, as it has `reset: true`, and `restart` removes no host",
-                    );
+                    ));
                 }
                 Known::Is(facts) if self.only_restarts && !facts.joined() => {
                     draft.plan.skipped = true;
-                    notes.block(
+                    findings.add(Code::NotInstalled.about(
                         host,
                         "it is not in the cluster, and `restart` installs no host",
-                    );
+                    ));
                 }
-                Known::Is(facts) if !host.reset => self.converge(&mut draft, facts, notes),
+                Known::Is(facts) if !host.reset => self.converge(&mut draft, facts, findings),
                 Known::Is(_) | Known::Absent => {
-                    removal::decide(&mut draft, observed, &self.node_owners, notes)
+                    removal::decide(&mut draft, observed, &self.node_owners, findings)
                 }
                 Known::Unknown(Cause::Unreachable(_)) if host.reset => {
-                    removal::decide(&mut draft, observed, &self.node_owners, notes)
+                    removal::decide(&mut draft, observed, &self.node_owners, findings)
                 }
                 Known::Unknown(cause) => {
                     draft.plan.node = membership::node_of(host, observed);
-                    notes.refuse_unreached(host, cause);
+                    findings.add(Code::HostUnreachable.about(host, cause.to_string()));
                 }
             }
         }
-        self.locate(&mut draft, notes);
+        self.locate(&mut draft, findings);
         draft
     }
 }

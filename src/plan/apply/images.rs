@@ -59,7 +59,7 @@ impl<'a> HostDraft<'a> {
 }
 
 impl Draft<'_> {
-    fn import_task(&self, draft: &HostDraft, is_binding: bool) -> Option<HostTask> {
+    fn import_task(&self, draft: &HostDraft) -> Option<HostTask> {
         let target = draft.importer()?;
         let bundles = target.new_bundles();
         let mut steps = Vec::new();
@@ -67,10 +67,9 @@ impl Draft<'_> {
             steps.extend(self.stage_step(draft.host, target, &bundles));
         }
         for file in &bundles {
-            steps.push(Step::ImportImages {
-                bundle: target.bundle(target.place(&file.path).staged),
-                is_binding,
-            });
+            steps.push(Step::ImportImages(
+                target.bundle(target.place(&file.path).staged),
+            ));
         }
         (!steps.is_empty()).then(|| HostTask::new(draft.host.id, steps))
     }
@@ -80,11 +79,8 @@ impl Draft<'_> {
         if self.upgraded_controllers().next().is_none() || self.purpose.hop().is_some() {
             return None;
         }
-        let is_binding = self.catches_up();
-        let tasks = self
-            .hosts
-            .iter()
-            .filter_map(|one| self.import_task(one, is_binding));
+
+        let tasks = self.hosts.iter().filter_map(|one| self.import_task(one));
         Phase::on_hosts(PhaseName::ImportImages, self.parallel(), tasks.collect())
     }
 
@@ -117,10 +113,7 @@ impl Draft<'_> {
                 environment: host.environment_for_downloads(),
                 ..Stage::of_one(file, place)
             }));
-            steps.push(Step::ImportImages {
-                bundle,
-                is_binding: true,
-            });
+            steps.push(Step::ImportImages(bundle));
         }
         (!steps.is_empty()).then(|| HostTask::new(host.id, steps))
     }

@@ -10,8 +10,8 @@ use crate::facts::baseline::Baseline;
 use crate::facts::resources::Node;
 use crate::facts::{HostFacts, Known, MAINTAINED, marks};
 use crate::plan::{
-    Apply, ClusterStep, Inputs, Need, Phase, PhaseName, Plan, Reason, ReasonKind, RunCommand, Step,
-    Then,
+    Apply, ClusterStep, Code, Finding, Inputs, Need, Phase, PhaseName, Plan, Reason, ReasonKind,
+    RunCommand, Severity, Step, Then,
 };
 use crate::render::{File, Kind};
 use crate::secret;
@@ -19,7 +19,7 @@ use crate::secret;
 /// Long enough to go on after a weekend, and too short to be taken for next week's run.
 const RESUMABLE_SECONDS: i64 = 5 * 86_400;
 
-const STILL_RUNS: &str = "the command of a maintenance run is still running; its output is in /var/lib/muster/command.log";
+const STILL_RUNS: &str = "the command of a maintenance run is still running";
 
 /// Whether a host's restart is a reboot.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -167,17 +167,21 @@ pub(super) fn reason_to_hold(
     draft: &HostDraft,
     facts: &HostFacts,
     node: Option<&Node>,
-) -> Option<String> {
+) -> Option<Finding> {
     let is_unproven = node.is_some_and(|node| {
         node.spec.unschedulable && marks::has_own_cordon(node) && Baseline::is_unproven(node)
     });
     if facts.runs_command {
-        Some(STILL_RUNS.to_owned())
+        Some(Code::CommandUnfinished.about(draft.host, format!("left as it is, as {STILL_RUNS}")))
     } else if is_unproven && draft.part != Part::Done {
-        Some(format!(
-            "it has not passed the pod check since a maintenance run's command. Run that again, or {}",
-            restart_command(draft.host)
-        ))
+        let problem =
+            "left as it is, as it has not passed the pod check since a maintenance run's command";
+        let fix = format!("Run that again, or {}", restart_command(draft.host));
+        Some(
+            Code::CommandUnfinished
+                .about(draft.host, problem)
+                .with_fix(fix),
+        )
     } else {
         None
     }
@@ -221,11 +225,15 @@ impl Draft<'_> {
             let is_busy = (one.target.as_ref()).is_some_and(|target| target.facts.runs_command);
             if !self.runs_command(one) {
                 if is_busy && one.plan.action.restarts() {
-                    self.notes.refuse(one.host, STILL_RUNS);
+                    self.findings.add(
+                        Code::CommandUnfinished
+                            .about(one.host, STILL_RUNS)
+                            .with_severity(Severity::Refused),
+                    );
                 }
             } else if one.plan.node.is_some() && !one.plan.drain {
-                self.notes
-                    .warn(one.host, "the command runs there with no drain");
+                self.findings
+                    .add(Code::NotDrained.about(one.host, "the command runs there with no drain"));
             }
         }
     }
@@ -234,7 +242,7 @@ impl Draft<'_> {
     pub(super) fn close_maintenance(&self, plan: &mut Plan) {
         let mut hosts: Vec<&HostDraft> = self.hosts.iter().collect();
         hosts.retain(|one| one.part != Part::None);
-        if hosts.is_empty() || !plan.notes.blocked.is_empty() {
+        if hosts.is_empty() || plan.leaves_work_out() {
             return;
         }
         // The first keeps its record to the last, so it has to be one that has a record.

@@ -40,10 +40,13 @@ use std::sync::Arc;
 
 use super::drain::Profiles;
 use super::quorum::Topology;
-use super::{Action, Apply, HostPlan, Inputs, Need, Notes, Plan, Replan, Wave, Wipe, WorkloadPlan};
+use super::{
+    Action, Apply, Findings, HostPlan, Inputs, Need, Plan, Replan, Wave, Wipe, WorkloadPlan,
+};
 use crate::config::{Host, HostId};
 use crate::facts::marks::Registration;
 use crate::facts::{HostFacts, Observed};
+use crate::plan::Code;
 use crate::render::{Addresses, ClusterInputs, Desired, DynamicEdit, profile};
 use disk::FileWork;
 use hops::Hop;
@@ -122,7 +125,7 @@ pub(super) struct Draft<'a> {
     topology: Topology,
     worker_budget: usize,
     outage: Option<String>,
-    notes: Notes,
+    findings: Findings,
     needs: Vec<Need>,
 }
 
@@ -161,13 +164,14 @@ fn cluster_inputs<'a>(
         cluster, observed, ..
     }: Inputs<'a>,
     dynamic: Option<DynamicEdit>,
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) -> ClusterInputs<'a> {
     // Going back from a dynamic configuration would lose what was edited in it.
     let stays_dynamic = !cluster.dynamic_config && runs_dynamic_config(observed);
     if stays_dynamic {
-        notes.warn_all(
-            "the controllers use a dynamic configuration, which stays on; say `dynamicConfig: true` in the file",
+        findings.add(
+            Code::StaysDynamic
+                .about_cluster("the controllers use a dynamic configuration, which stays on"),
         );
     }
     let dynamic_config = cluster.dynamic_config || stays_dynamic;
@@ -188,7 +192,7 @@ pub(super) fn decide<'a>(
     inputs: Inputs<'a>,
 ) -> Draft<'a> {
     let cluster = inputs.cluster;
-    let mut notes = Notes::default();
+    let mut findings = Findings::default();
     let mut needs = Vec::new();
     let only_restarts = request.intent.restart && purpose == Purpose::Apply;
     let bootstrap = if only_restarts {
@@ -196,18 +200,18 @@ pub(super) fn decide<'a>(
     } else {
         bootstrap_controller(inputs)
     };
-    let versions = versions::choose(inputs, purpose, &mut notes, &mut needs);
+    let versions = versions::choose(inputs, purpose, &mut findings, &mut needs);
     let dynamic = dynamic::edit(inputs, purpose, &versions);
     let first_read = cluster.as_first_read();
     let planner = host::Planner {
         inputs,
         intent: request.intent,
-        shared: cluster_inputs(inputs, dynamic.clone(), &mut notes),
+        shared: cluster_inputs(inputs, dynamic.clone(), &mut findings),
         first_reading: first_read.as_ref().map(|cluster| {
             cluster_inputs(
                 Inputs { cluster, ..inputs },
                 dynamic.clone(),
-                &mut Notes::default(),
+                &mut Findings::default(),
             )
         }),
         versions,
@@ -234,11 +238,11 @@ pub(super) fn decide<'a>(
         hosts: cluster
             .hosts
             .iter()
-            .map(|host| planner.host(host, &mut notes))
+            .map(|host| planner.host(host, &mut findings))
             .collect(),
         objects: match purpose {
             Purpose::Hop(_) => ObjectWork::default(),
-            _ => objects::decide(inputs, request.intent, &mut notes),
+            _ => objects::decide(inputs, request.intent, &mut findings),
         },
         hops: Vec::new(),
         workloads: Vec::new(),
@@ -254,7 +258,7 @@ pub(super) fn decide<'a>(
             .of(workers.count())
             .min(cluster.options.limit),
         outage: None,
-        notes,
+        findings,
         needs,
     };
     if let Some(path) = &request.restore
@@ -315,7 +319,7 @@ impl<'a> Draft<'a> {
             workloads: self.workloads.clone(),
             worker_budget: self.worker_budget,
             outage: self.outage.clone(),
-            notes: self.notes.clone(),
+            findings: self.findings.clone(),
             needs: self.needs.clone(),
             phases: self.phases(),
             cleanup: self.cleanup(),
@@ -328,7 +332,9 @@ impl<'a> Draft<'a> {
         let mut plan = self.to_plan();
         self.serve_profiles_first(&mut plan);
         self.restore_first(&mut plan);
-        if self.hops.is_empty() {
+        if self.hops.is_empty() && self.recovers_on_installed_version() {
+            self.recover_before_upgrade(&mut plan);
+        } else if self.hops.is_empty() {
             self.recover_quorum_first(&mut plan);
         } else {
             self.hop_first(&mut plan);

@@ -10,7 +10,9 @@ use serde_json::Value;
 use super::kept::Restoring;
 use crate::facts::objects::{Comparison, Inventory, ObjectFacts, ObjectId, is_orphan, owns, uid};
 use crate::facts::{Cause, Known};
-use crate::plan::{ClusterStep, Inputs, Intent, Notes, ObjectAction, ObjectPlan, Prunable};
+use crate::plan::{
+    ClusterStep, Code, Findings, Inputs, Intent, ObjectAction, ObjectPlan, Prunable,
+};
 use crate::text::some_of;
 
 /// A kind, or a namespace, may come from a definition applied a moment ago or from a Helm chart.
@@ -101,14 +103,16 @@ impl Unknowns {
 }
 
 impl<'a> ObjectWork<'a> {
-    fn manifests(&mut self, manifests: &'a [Value], facts: &ObjectFacts, notes: &mut Notes) {
+    fn manifests(&mut self, manifests: &'a [Value], facts: &ObjectFacts, findings: &mut Findings) {
         let empty = Inventory::new();
         let inventory = facts.inventory.value().unwrap_or(&empty);
         let mut unknowns = Unknowns::default();
         for (manifest, (id, known)) in manifests.iter().zip(&facts.manifests) {
             let (action, why) = match (known, facts.inventory.cause()) {
                 (Known::Is(Comparison::Rejected(why)), _) => {
-                    notes.refuse_all(format!("the API would refuse {id}: {why}"));
+                    findings.add(
+                        Code::ObjectRejected.about(id, format!("the API would refuse {id}: {why}")),
+                    );
                     continue;
                 }
                 (Known::Is(Comparison::Same), Some(_)) => continue,
@@ -131,7 +135,7 @@ impl<'a> ObjectWork<'a> {
         self.plans.sort_by_key(|plan| plan.id.rank());
         self.apply.sort_by_key(|(id, _)| id.rank());
         for line in unknowns.lines("cannot apply") {
-            notes.block_all(line);
+            findings.add(Code::ObjectsUnknown.about_cluster(line));
         }
     }
 
@@ -204,14 +208,18 @@ impl<'a> ObjectWork<'a> {
     }
 }
 
-pub(super) fn decide<'a>(inputs: Inputs<'a>, intent: Intent, notes: &mut Notes) -> ObjectWork<'a> {
+pub(super) fn decide<'a>(
+    inputs: Inputs<'a>,
+    intent: Intent,
+    findings: &mut Findings,
+) -> ObjectWork<'a> {
     let observed = inputs.observed;
     let mut work = ObjectWork::default();
     // Objects belong to no host, so a run that is narrowed to some leaves them alone.
     if observed.is_narrowed() {
         return work;
     }
-    work.manifests(&inputs.cluster.manifests, &observed.objects, notes);
+    work.manifests(&inputs.cluster.manifests, &observed.objects, findings);
     let mut unknown = work.abandoned(&observed.objects, intent);
     if let Some(cause) = observed.objects.inventory.cause()
         && (intent.prunes(Prunable::Objects) || observed.control_plane.has_ready_api())
@@ -221,11 +229,8 @@ pub(super) fn decide<'a>(inputs: Inputs<'a>, intent: Intent, notes: &mut Notes) 
         ));
     }
     for line in unknown {
-        if intent.prunes(Prunable::Objects) {
-            notes.block_all(line)
-        } else {
-            notes.warn_all(line)
-        }
+        let finding = Code::ObjectsUnknown.about_cluster(line);
+        findings.add(finding.warning_unless(intent.prunes(Prunable::Objects)));
     }
     work
 }

@@ -2,7 +2,9 @@
 //! into the API, so they are surely new only once all controllers are.
 
 use super::{Draft, HostDraft};
-use crate::plan::{Action, ClusterStep, Phase, PhaseName, Plan, ReasonKind, Replan, Step, Then};
+use crate::plan::{
+    Action, ClusterStep, Code, Phase, PhaseName, Plan, ReasonKind, Replan, Step, Then,
+};
 use crate::render::profile;
 
 impl HostDraft<'_> {
@@ -67,8 +69,9 @@ impl Draft<'_> {
         for one in &early {
             let when = if goes_on { "this run" } else { "a later apply" };
             let why = "once every controller serves its new worker profile";
-            plan.notes
-                .warn(one.host, format!("{when} restarts it again, {why}"));
+            plan.findings.add(
+                Code::RestartsAgain.about(one.host, format!("{when} restarts it again, {why}")),
+            );
         }
         if goes_on && !early.is_empty() {
             let last = plan.phases.pop_if(|phase| phase.name == PhaseName::Hooks);

@@ -7,8 +7,8 @@ use super::{Draft, HostDraft, restart};
 use crate::facts::{Cause, HostFacts};
 use crate::plan::quorum::Disruption;
 use crate::plan::{
-    Cleanup, HealthCheck, HostTask, Notes, Phase, PhaseName, Plan, Recovery, Replan, RollbackSteps,
-    Step, Wave, hooks,
+    Action, Cleanup, Code, Findings, HealthCheck, HostTask, Phase, PhaseName, Plan, Recovery,
+    Replan, RollbackSteps, Severity, Step, Wave, hooks,
 };
 
 fn returns_to_service(step: &Step) -> bool {
@@ -132,7 +132,7 @@ impl Draft<'_> {
     }
 
     /// A change that is back in service is not left open for want of a drain, but the plan says so.
-    fn warn_of_missing_drain(&self, task: &HostTask, notes: &mut Notes) {
+    fn warn_of_missing_drain(&self, task: &HostTask, findings: &mut Findings) {
         let (host, observed) = (&self.inputs.cluster[task.host], self.inputs.observed);
         let cause = observed.nodes.cause().or(observed.workloads.cause());
         let serves_first = task.steps.iter().any(returns_to_service);
@@ -141,9 +141,9 @@ impl Draft<'_> {
             && host.role.runs_pods()
             && self.inputs.cluster.options.drain.enabled
         {
-            notes.warn(host, format!(
+            findings.add(Code::RollbackUndrained.about(host, format!(
                 "if its open change fails, it is rolled back with no drain, since its pods cannot be listed: {cause}"
-            ));
+            )));
         }
     }
 
@@ -162,7 +162,7 @@ impl Draft<'_> {
         tasks.sort_by_key(|task| task.host);
         let mut cleanup = Cleanup::default();
         for task in &tasks {
-            self.warn_of_missing_drain(task, &mut plan.notes);
+            self.warn_of_missing_drain(task, &mut plan.findings);
             for step in &task.rollback_steps.before {
                 if let Step::Cordon { node } = step {
                     cleanup.release.push((task.host, node.clone()));
@@ -176,6 +176,15 @@ impl Draft<'_> {
                 ..cleanup
             };
         }
+    }
+
+    /// Whether the controllers come back on the versions that they have, and are upgraded only then:
+    /// one at a time, and after a backup. A version that cannot start any more takes a consent to skip.
+    pub(super) fn recovers_on_installed_version(&self) -> bool {
+        let mut down = self.in_wave(Wave::RecoverControllers);
+        self.recovers_quorum_first()
+            && !self.inputs.consents.contains(&Code::UpgradeWithoutBackup)
+            && down.any(|one| one.plan.action == Action::Upgrade)
     }
 
     pub(super) fn recover_quorum_first(&self, plan: &mut Plan) {
@@ -194,7 +203,11 @@ impl Draft<'_> {
             first.into_iter().flatten().collect(),
             Replan::QuorumRecovered,
         );
-        plan.notes.postpone_blocked();
+        // The unknown facts are asked for again.
+        plan.findings.map(|finding| match finding.severity {
+            Severity::Blocked => finding.into_warning(),
+            _ => finding,
+        });
         plan.cleanup.release.clear();
         plan.cleanup
             .tidy

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::HostDraft;
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::Observed;
-use crate::plan::{Action, Inputs, Notes, Reason, ReasonKind, Wipe, hooks, membership};
+use crate::plan::{Action, Code, Findings, Inputs, Reason, ReasonKind, Wipe, hooks, membership};
 
 /// The joined hosts, by the name that each one's kubelet has.
 #[derive(Default)]
@@ -53,7 +53,7 @@ pub(super) fn decide(
     draft: &mut HostDraft,
     observed: &Observed,
     owners: &NodeOwners,
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) {
     let host = draft.host;
     let mut statements = Vec::new();
@@ -76,16 +76,14 @@ pub(super) fn decide(
                 ));
                 draft.wipe = Some(wipe);
             }
-            Err(problem) => notes.refuse(host, problem.to_string()),
+            Err(problem) => findings.add(Code::UnsafeWipe.about(host, problem.to_string())),
         },
         Some(facts) if facts.owed_hooks.contains(&HookPoint::AfterReset) => {
             owed = hooks::owed_reasons(host, facts)
         }
         Some(_) => {}
-        None => notes.warn(
-            host,
-            "it cannot be reached, so it is not cleaned; wipe it before it comes back",
-        ),
+        None => findings
+            .add(Code::HostNotCleaned.about(host, "it cannot be reached, so it is not cleaned")),
     }
     let asked = statements
         .into_iter()

@@ -6,7 +6,7 @@ use super::{Draft, HostDraft, Target};
 use crate::config::tree;
 use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, DATA_SOURCE, Storage};
-use crate::plan::{HostTask, Phase, PhaseName, Plan, Replan, Wave};
+use crate::plan::{Code, HostTask, Phase, PhaseName, Plan, Replan, Wave};
 use crate::render::revision;
 
 impl Target<'_> {
@@ -48,23 +48,23 @@ impl<'a> Draft<'a> {
         if workers.is_empty() {
             return;
         }
-        let mut notes = Vec::new();
+        let mut stamps = Vec::new();
         for one in workers {
             let steps = one
                 .target
                 .as_ref()
                 .map(|target| target.mark_as_lacking(revision::RESTORED));
-            notes.extend(steps.map(|steps| HostTask::new(one.host.id, steps)));
-            plan.notes.warn(
+            stamps.extend(steps.map(|steps| HostTask::new(one.host.id, steps)));
+            plan.findings.add(Code::RestartsAgain.about(
                 one.host,
                 "once the controllers are restored, k0s restarts here with no drain, and its pods keep running",
-            );
+            ));
         }
         let creation = [PhaseName::Stage, PhaseName::Bootstrap, PhaseName::Join];
         plan.phases.retain(|phase| !creation.contains(&phase.name));
         let mut first = vec![
             self.stage_phase_for(self.in_wave(Wave::JoinControllers)),
-            Phase::on_hosts(PhaseName::Write, self.parallel(), notes),
+            Phase::on_hosts(PhaseName::Write, self.parallel(), stamps),
         ];
         first.extend(self.create(Vec::new()).into_iter().map(Some));
         plan.precede_with(first.into_iter().flatten().collect(), Replan::Restored);

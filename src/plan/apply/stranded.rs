@@ -7,7 +7,7 @@ use crate::facts::Workloads;
 use crate::facts::resources::{Node, PersistentVolume};
 use crate::plan::drain::Profiles;
 use crate::plan::drain::placement::{Pinning, Placement};
-use crate::plan::{Action, Inputs, Need, Notes, Wave, Wipe, volumes};
+use crate::plan::{Action, Code, Findings, Inputs, Need, Wave, Wipe, volumes};
 
 /// A host that is about to be wiped.
 struct Leaving<'a> {
@@ -43,7 +43,7 @@ impl Leaving<'_> {
         inputs: Inputs,
         workloads: &Workloads,
         staying: &BTreeMap<String, Node>,
-        notes: &mut Notes,
+        findings: &mut Findings,
     ) {
         let host = self.draft.host;
         // A volume that has never been claimed holds nothing.
@@ -54,17 +54,19 @@ impl Leaving<'_> {
         {
             let name = volumes::describe(volume);
             if self.deletes(volume, inputs) {
-                notes.refuse(host, format!("{name} would be deleted with it"));
+                findings.add(
+                    Code::DeleteVolumes.about(host, format!("{name} would be deleted with it")),
+                );
             } else if self.strands(volume, staying) {
-                notes.refuse(
+                findings.add(Code::StrandData.about(
                     host,
                     format!("{name} stays on it, where no pod could reach it"),
-                );
+                ));
             }
         }
     }
 
-    fn check_pods(&self, workloads: &Workloads, profiles: &Profiles, notes: &mut Notes) {
+    fn check_pods(&self, workloads: &Workloads, profiles: &Profiles, findings: &mut Findings) {
         let (host, Some(node)) = (self.draft.host, self.node) else {
             return;
         };
@@ -80,12 +82,12 @@ impl Leaving<'_> {
             match profile.pinning.get(name) {
                 Some(Pinning::Volume) => {}
                 Some(Pinning::Name | Pinning::NoRoom) => {
-                    notes.refuse(host, format!("{id} has a pod here that no other node can take"))
+                    findings.add(Code::StrandPods.about(host, format!("{id} has a pod here that no other node can take")))
                 }
-                None if profile.writes_to_host => notes.refuse(
+                None if profile.writes_to_host => findings.add(Code::StrandData.about(
                     host,
                     format!("{id} writes to this node's disk, and would start on another without that data"),
-                ),
+                )),
                 None => {}
             }
         }
@@ -110,7 +112,7 @@ fn ask_for_volumes(draft: &Draft, workloads: &Workloads) -> Option<Need> {
     )
 }
 
-fn check_losses(draft: &Draft, workloads: &Workloads, notes: &mut Notes) {
+fn check_losses(draft: &Draft, workloads: &Workloads, findings: &mut Findings) {
     let nodes = draft
         .inputs
         .observed
@@ -134,8 +136,8 @@ fn check_losses(draft: &Draft, workloads: &Workloads, notes: &mut Notes) {
             wipe,
             node: draft.node_of(one),
         };
-        leaving.check_volumes(draft.inputs, workloads, &staying, notes);
-        leaving.check_pods(workloads, &profiles, notes);
+        leaving.check_volumes(draft.inputs, workloads, &staying, findings);
+        leaving.check_pods(workloads, &profiles, findings);
     }
 }
 
@@ -151,10 +153,10 @@ pub(super) fn check(draft: &mut Draft) {
         }
         return;
     };
-    let mut notes = std::mem::take(&mut draft.notes);
+    let mut findings = std::mem::take(&mut draft.findings);
     for one in draft.hosts.iter_mut().filter(|one| one.loses_node()) {
         if let Some(wipe) = &mut one.wipe {
-            volumes::spare_marked(one.host, wipe, workloads, &mut notes);
+            volumes::spare_marked(one.host, wipe, workloads, &mut findings);
         }
     }
     draft.needs.extend(ask_for_volumes(draft, workloads));
@@ -164,9 +166,9 @@ pub(super) fn check(draft: &mut Draft) {
             .get(&one.host.id)
             .and_then(|found| found.cause())
         {
-            notes.refuse_unreached(one.host, cause);
+            findings.add(Code::HostUnreachable.about(one.host, cause.to_string()));
         }
     }
-    check_losses(draft, workloads, &mut notes);
-    draft.notes = notes;
+    check_losses(draft, workloads, &mut findings);
+    draft.findings = findings;
 }

@@ -4,10 +4,10 @@
 use super::{Draft, HostDraft};
 use crate::config::HostId;
 use crate::facts::{Cause, Known};
-use crate::plan::{Action, HostPlan, Notes, ReasonKind};
+use crate::plan::{Action, Code, Findings, HostPlan, ReasonKind};
 
-fn block(draft: &mut HostDraft, why: String, notes: &mut Notes) {
-    notes.block(draft.host, why);
+fn block(draft: &mut HostDraft, why: String, findings: &mut Findings) {
+    findings.add(Code::HostBlocked.about(draft.host, why));
     let old = std::mem::replace(&mut draft.plan, HostPlan::unchanged(draft.host));
     draft.plan.skipped = true;
     draft.plan.blocked = Some(old.action);
@@ -28,34 +28,34 @@ fn without_api(draft: &mut Draft) {
         .changed()
         .any(|one| draft.bootstrap == Some(one.host.id));
     if draft.recovers_quorum_first() {
-        draft.notes.warn_all("the API is down, so apply starts the controllers first, and plans the rest once they answer");
+        draft.findings.add(Code::ApiDown.about_cluster("the API is down, so apply starts the controllers first, and plans the rest once they answer").into_warning());
     } else if !creates
-        && !draft.notes.unreached
+        && !draft.findings.lacks_host()
         && draft.changed().any(|one| one.plan.action.is_disruptive())
     {
-        draft.notes.refuse_all(
+        draft.findings.add(Code::ApiDown.about_cluster(
             "the Kubernetes API does not answer: no controller is ready. Hosts are not added, drained or \
-             removed without it; `muster restart --hosts controller` may bring it back",
-        );
+             removed without it",
+        ));
     } else if !creates && draft.inputs.observed.nodes.cause().is_some() {
         for one in draft.hosts.iter_mut().filter(|one| is_to_leave(one)) {
             let why = "left as it is, since the Kubernetes API does not answer";
-            block(one, why.to_owned(), &mut draft.notes);
+            block(one, why.to_owned(), &mut draft.findings);
         }
     }
 }
 
 fn without_nodes(draft: &mut Draft, cause: &Cause) {
-    draft.notes.warn_all(format!(
+    draft.findings.add(Code::NodesUnknown.about_cluster(format!(
         "the Nodes cannot be listed, so their labels and taints are not compared: {cause}"
-    ));
+    )));
     for one in &mut draft.hosts {
         let is_due = one.plan.action.is_disruptive() || is_to_leave(one);
         if is_due && one.host.role.runs_pods() {
             block(
                 one,
                 format!("left as it is, since the Nodes cannot be listed: {cause}"),
-                &mut draft.notes,
+                &mut draft.findings,
             );
         }
     }
@@ -70,7 +70,7 @@ fn without_workloads(draft: &mut Draft, cause: &Cause) {
         block(
             one,
             format!("left as it is, since its pods and volumes cannot be listed: {cause}"),
-            &mut draft.notes,
+            &mut draft.findings,
         );
     }
 }
@@ -82,7 +82,7 @@ fn without_members(draft: &mut Draft) {
             block(
                 one,
                 "left as it is, since etcd's members cannot be listed".to_owned(),
-                &mut draft.notes,
+                &mut draft.findings,
             );
         }
     }
@@ -110,7 +110,11 @@ fn block_dependants(draft: &mut Draft, due_for_profile: &[HostId]) {
             }
             _ => continue,
         };
-        block(one, format!("left as it is, until {why}"), &mut draft.notes);
+        block(
+            one,
+            format!("left as it is, until {why}"),
+            &mut draft.findings,
+        );
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Purpose;
 use crate::config::{Binary, Host, HostId};
 use crate::k0s::Version;
-use crate::plan::{Inputs, Need, Notes};
+use crate::plan::{Code, Findings, Inputs, Need};
 
 /// The version that a host's own binary settles.
 fn own(
@@ -65,29 +65,29 @@ fn check(
     Inputs {
         cluster, observed, ..
     }: Inputs,
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) {
     let Some(facts) = observed.facts(host.id) else {
         return;
     };
     match (&host.binary, own, &cluster.version) {
-        (Binary::Existing, None, _) => notes.refuse(
+        (Binary::Existing, None, _) => findings.add(Code::BinaryVersion.about(
             host,
             "`useExistingK0s` is set, and the host has no k0s that runs",
-        ),
+        )),
         (_, Some(own), Some(pinned)) if own != pinned => {
-            notes.refuse(
+            findings.add(Code::BinaryVersion.about(
                 host,
                 format!("its k0s binary is {own}, and the version asked for is {pinned}"),
-            );
+            ));
         }
         (Binary::Local(path), None, None) if facts.joined() => {
             let path = path.display();
-            let advice = "set `spec.k0s.version` to see an upgrade here";
-            notes.warn(
+
+            findings.add(Code::VersionUnknown.about(
                 host,
-                format!("the version of {path} is not known until apply runs it; {advice}"),
-            );
+                format!("the version of {path} is not known until apply runs it"),
+            ));
         }
         _ => {}
     }
@@ -96,7 +96,7 @@ fn check(
 pub(super) fn choose(
     inputs: Inputs,
     purpose: Purpose,
-    notes: &mut Notes,
+    findings: &mut Findings,
     needs: &mut Vec<Need>,
 ) -> BTreeMap<HostId, Version> {
     let shared = shared(inputs, purpose, needs);
@@ -104,7 +104,7 @@ pub(super) fn choose(
     for host in &inputs.cluster.hosts {
         let own = own(host, inputs);
         if inputs.works_on(host.id) && !host.reset {
-            check(host, own.as_ref(), inputs, notes);
+            check(host, own.as_ref(), inputs, findings);
         }
         let otherwise = match host.binary {
             Binary::Download { .. } => &shared,

@@ -12,7 +12,7 @@ use crate::facts::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId};
 use crate::k0s::Role;
 use crate::plan::drain::placement::Placement;
 use crate::plan::drain::{DrainPlan, Fate, Profiles};
-use crate::plan::{Action, Need, Notes, Wave, WorkloadPlan};
+use crate::plan::{Action, Code, Findings, Need, Severity, Wave, WorkloadPlan};
 
 /// The pods that a drain would concern, by node.
 fn evictable<'a>(workloads: &'a Workloads, settings: &Drain) -> BTreeMap<&'a str, Vec<&'a Pod>> {
@@ -35,14 +35,17 @@ fn fate(drain: &DrainPlan, pod: &Pod) -> Fate {
     }
 }
 
-fn count_losses(draft: &mut HostDraft, drain: &DrainPlan, pods: &[&Pod], notes: &mut Notes) {
+fn count_losses(draft: &mut HostDraft, drain: &DrainPlan, pods: &[&Pod], findings: &mut Findings) {
     for pod in pods {
         let name = pod.metadata.full_name();
         let stays = fate(drain, pod) == Fate::Stay;
         draft.keeps_pods |= stays;
         draft.plan.pods += usize::from(!stays);
         if let Eligibility::Blocks(why) = pod.eligibility(&drain.settings) {
-            notes.warn(draft.host, format!("the drain will fail: pod {name} {why}"));
+            findings.add(Code::DrainForbidden.about(
+                draft.host,
+                format!("the drain would fail: pod {name} {why}"),
+            ));
         } else if !stays && pod.is_bare() {
             draft
                 .plan
@@ -63,7 +66,7 @@ fn warn_of_budgets(
     drain: &DrainPlan,
     pods: &[&Pod],
     budgets: &[DisruptionBudget],
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) {
     for budget in budgets.iter().filter(|budget| budget.is_impossible()) {
         let mut fates = pods
@@ -72,13 +75,13 @@ fn warn_of_budgets(
             .map(|pod| fate(drain, pod));
         if fates.any(|fate| fate > Fate::ReplaceFirst) {
             let name = budget.metadata.full_name();
-            notes.warn(
+            findings.add(Code::BudgetBlocksDrain.about(
                 draft.host,
                 format!(
                     "the disruption budget {name} allows no eviction even with all its pods healthy, so the \
-                     drain may time out, unless an operator relaxes that budget when the node is cordoned"
+                     drain may time out"
                 ),
-            );
+            ));
         }
     }
 }
@@ -164,13 +167,13 @@ impl Draft<'_> {
                 .value()
                 .is_none_or(|node| placement.admits_any(node, pods))
         {
-            count_losses(one, &drain, pods, &mut self.notes);
-            warn_of_budgets(one, &drain, pods, &workloads.budgets, &mut self.notes);
+            count_losses(one, &drain, pods, &mut self.findings);
+            warn_of_budgets(one, &drain, pods, &workloads.budgets, &mut self.findings);
         } else {
-            self.notes.warn(
+            self.findings.add(Code::NotDrained.about(
                 one.host,
                 "no other node could take its pods, so it is not drained",
-            );
+            ));
             one.plan.drain = false;
         }
         if drain.settings.strategy == DrainStrategy::Safe {
@@ -197,7 +200,8 @@ pub(super) fn annotate(draft: &mut Draft) {
     let Some(nodes) = observed.nodes.value() else {
         return;
     };
-    let rolls_out = draft.notes.refusals.is_empty() && draft.hosts.iter().any(|one| one.plan.drain);
+    let rolls_out = draft.findings.of(Severity::Refused).is_empty()
+        && draft.hosts.iter().any(|one| one.plan.drain);
     // The round that ends open transactions runs in spite of a refusal.
     if !rolls_out && !draft.may_drain_to_recover() {
         return;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::refusals::{check_refusals, set_text};
-use super::{Given, check, check_outlines};
+use super::{Given, check, check_outlines, codes};
 use crate::digest::Digest;
 use crate::facts::Archive;
 use crate::k0s::config::Database;
@@ -69,17 +69,17 @@ fn refusals() {
         (
             "another cluster's",
             |given| under_running_workers(given).cluster_id = Digest::of("other"),
-            "its CA is not the backup's",
+            "other-cluster h3 h4",
         ),
         (
             "no snapshot",
             |given| under_running_workers(given).database = None,
-            "has no etcd snapshot",
+            "backup-mismatch",
         ),
         (
             "of a single host",
             |given| under_running_workers(given).database = Some(Database::Sqlite),
-            "has no etcd snapshot",
+            "backup-mismatch",
         ),
         (
             "another network",
@@ -87,7 +87,7 @@ fn refusals() {
                 under_running_workers(given).config =
                     Some(json!({"spec": {"network": {"podCIDR": "10.1.0.0/16"}}}))
             },
-            "spec.network.podCIDR is 10.1.0.0/16 in the backup",
+            "backup-mismatch",
         ),
         (
             "with an external etcd",
@@ -100,7 +100,7 @@ fn refusals() {
                 );
                 back_up(given);
             },
-            "back that up yourself",
+            "backup-impossible",
         ),
     ]);
 }
@@ -115,7 +115,7 @@ fn data_that_lives_outside_is_said_to_be_lacking() {
                     on_sql(given);
                     back_up(given);
                 },
-                "certificates and no data",
+                "certificates-only",
             ),
             (
                 "before an upgrade",
@@ -123,7 +123,7 @@ fn data_that_lives_outside_is_said_to_be_lacking() {
                     on_sql(given);
                     given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
                 },
-                "back that up yourself before this upgrade",
+                "upgrade-without-backup",
             ),
             (
                 "in a restore",
@@ -132,12 +132,17 @@ fn data_that_lives_outside_is_said_to_be_lacking() {
                     given.start_bare();
                     given.restore(None);
                 },
-                "certificates and no data",
+                "backup-mismatch",
             ),
         ],
-        |plan, expected| match plan.notes.warnings.lines() {
-            lines if lines.concat().contains(expected) && !plan.is_refused() => Ok(()),
-            lines => Err(format!("{lines:?} {:?}", plan.notes.refusals.lines())),
+        |plan, expected| match codes(&plan.findings) {
+            found
+                if found.contains(&(*expected).to_owned())
+                    && plan.is_refused() == (*expected != "backup-mismatch") =>
+            {
+                Ok(())
+            }
+            _ => Err(format!("{:?}", plan.findings.lines())),
         },
     );
 }

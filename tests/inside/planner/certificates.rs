@@ -5,6 +5,7 @@ use crate::facts::InstallPaths;
 use crate::facts::certificate::Certificate;
 use crate::host::answer;
 use crate::inside::released;
+use crate::plan::{Code, Findings};
 
 const SERVER: &str = "/var/lib/k0s/pki/server.crt";
 const KUBELET: &str = "kubelet-certificate";
@@ -34,12 +35,12 @@ fn a_warning_comes_30_days_ahead_and_says_what_renews_the_certificate() {
             (
                 "the API server's",
                 |given| given.has_certificate(1, SERVER, 29),
-                "10.0.0.2: a certificate of k0s's expires in 29 days; `muster restart --hosts 10.0.0.2` renews it",
+                "10.0.0.2: a certificate of k0s's expires in 29 days. `muster restart --hosts 10.0.0.2` renews it",
             ),
             (
                 "one that has expired",
                 |given| given.has_certificate(1, SERVER, -1),
-                "10.0.0.2: a certificate of k0s's has expired; `muster restart --hosts 10.0.0.2` renews it",
+                "10.0.0.2: a certificate of k0s's has expired. `muster restart --hosts 10.0.0.2` renews it",
             ),
             (
                 "one that this run renews",
@@ -61,17 +62,18 @@ fn a_warning_comes_30_days_ahead_and_says_what_renews_the_certificate() {
             (
                 "the kubelet's",
                 |given| given.has_certificate(3, KUBELET, 29),
-                "10.0.0.4: the kubelet's certificate expires in 29 days; `muster restart --hosts 10.0.0.4` renews it",
+                "10.0.0.4: the kubelet's certificate expires in 29 days. `muster restart --hosts 10.0.0.4` renews it",
             ),
             (
                 "a kubelet that can no longer ask for one",
                 |given| given.has_certificate(3, KUBELET, -1),
-                "10.0.0.4: the kubelet's certificate has expired; remove the host with `reset: true`, and add it again",
+                "10.0.0.4: the kubelet's certificate has expired. Remove the host with `reset: true`, and add it again",
             ),
         ],
         |plan, expected| {
-            let mut lines = plan.notes.warnings.lines();
-            lines.retain(|line| line.contains("certificate"));
+            let mut warnings = Vec::from_iter(plan.findings.iter().cloned());
+            warnings.retain(|finding| finding.code == Code::CertificateExpiring);
+            let lines = Findings::from_iter(warnings).lines_by_address();
             if lines.concat() == *expected {
                 Ok(())
             } else {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Given, check_outlines, id, outline};
 use crate::facts::Known;
 use crate::facts::objects::Comparison;
-use crate::plan::{Command, ConfigEdit, Need, Rebuild, Step};
+use crate::plan::{Code, Command, ConfigEdit, Need, Rebuild, Step};
 
 pub fn rebuild() -> Command {
     Command::Rebuild(Rebuild {
@@ -51,6 +51,7 @@ fn other_commands() {
             "reset of a machine that is listed twice",
             |given| {
                 *given.facts(4) = given.facts(3).clone();
+                given.consents.insert(Code::StrandNodes);
                 given.command = Command::Reset { keep: Vec::new() };
             },
             &["reset h3: reset", "reset h0 h1 h2: reset"],
@@ -135,9 +136,10 @@ fn a_path_to_keep_that_no_host_has_is_refused_and_backups_are_listed() {
     }
     let plan = given.plan();
     assert_eq!(
-        plan.notes.refusals.lines(),
-        ["--keep /srv/cahce keeps nothing, as no host has that path"]
+        super::codes(&plan.findings.refusals()),
+        ["keep-path-missing"]
     );
+    assert!(plan.findings.lines()[0].contains("/srv/cahce"));
     assert_eq!(plan.resets[0].keeps, ["/srv/cache", "/srv/cahce", BACKUP]);
     assert_eq!(plan.resets[4].keeps, ["/srv/cache", "/srv/cahce"]);
 }

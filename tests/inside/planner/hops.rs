@@ -89,7 +89,7 @@ fn the_route() {
                 hops if hops == *expected && !plan.is_refused() => Ok(()),
                 hops => Err(format!(
                     "{hops} {:?} {:?}",
-                    plan.notes.refusals.lines(),
+                    plan.findings.refusals().lines(),
                     plan.needs
                 )),
             }
@@ -115,7 +115,7 @@ fn refusals() {
                 far(given);
                 given.stop(4);
             },
-            "a node that is down: h4",
+            "hop-blocked",
         ),
         (
             "a worker with bundles that is left out",
@@ -125,7 +125,7 @@ fn refusals() {
                     json!([{"src": "http://mirror/%v", "dstDir": "/var/lib/k0s/images"}]);
                 given.select(&[0, 1, 2, 3]);
             },
-            "10.0.0.5: it gets its images in bundles, and would be sent none",
+            "preflight-failed h4",
         ),
         (
             "its own k0s",
@@ -133,7 +133,7 @@ fn refusals() {
                 far(given);
                 *given.entry(1) = json!({"role": "controller", "ssh": {"address": "10.0.0.2"}, "useExistingK0s": true});
             },
-            "puts no k0s on 10.0.0.2",
+            "hop-unavailable",
         ),
         (
             "room for one binary of three",
@@ -141,7 +141,7 @@ fn refusals() {
                 far(given);
                 given.leave_free(0, "/", 1000);
             },
-            "k0s needs 1400 MiB",
+            "preflight-failed h0",
         ),
         (
             "no channel",
@@ -149,7 +149,7 @@ fn refusals() {
                 far(given);
                 given.observed.local.releases = Known::Unknown(failed());
             },
-            "a v1.34, and it broke. Pick one",
+            "hop-unavailable",
         ),
         (
             "no release",
@@ -157,7 +157,7 @@ fn refusals() {
                 far(given);
                 given.observed.local.releases = Known::Is(Vec::new());
             },
-            "the release channel has none",
+            "hop-unavailable",
         ),
         (
             "a URL of one version",
@@ -165,7 +165,7 @@ fn refusals() {
                 far(given);
                 given.entry(1)["k0sDownloadURL"] = "http://mirror/k0s".into();
             },
-            "10.0.0.2 would not download it",
+            "hop-unavailable",
         ),
         (
             "a canary",
@@ -173,7 +173,7 @@ fn refusals() {
                 far(given);
                 given.apply().intent.canary = true;
             },
-            "--canary does not go with",
+            "hop-blocked",
         ),
         (
             "a dead member",
@@ -181,7 +181,7 @@ fn refusals() {
                 far(given);
                 given.wipe(2);
             },
-            "its etcd member is down",
+            "hop-blocked h2",
         ),
         (
             "a controller left out",
@@ -189,7 +189,7 @@ fn refusals() {
                 far(given);
                 given.select(&[0, 1, 3, 4]);
             },
-            "more than one minor version apart",
+            "version-skew h0 h1 h3 h4",
         ),
         (
             "bundles for the last version only",
@@ -198,7 +198,7 @@ fn refusals() {
                 given.entry(3)["files"] =
                     json!([{"src": "http://mirror/b", "dstDir": "/var/lib/k0s/images"}]);
             },
-            "none for the system pods of v1.34.10+k0s.0",
+            "preflight-failed h3",
         ),
     ]);
 }
@@ -317,12 +317,12 @@ fn the_switch_for_cgroup_v1_does_not_wait() {
     given.runs(4, "v1.32.1+k0s.0");
     given.preflight(4).has_cgroup_v1 = true;
     given.entry(4)["installFlags"] = json!(["--ignore-pre-flight-checks"]);
-    let refusals = given.plan().notes.refusals.lines().concat();
+    let refusals = given.plan().findings.refusals().lines().concat();
     assert!(
         refusals.contains("on the way through v1.35.7+k0s.0"),
         "{refusals}"
     );
     given.config()["workerProfiles"] =
         json!([{"name": "default", "values": {"failCgroupV1": false}}]);
-    assert_eq!(given.plan().notes.refusals.lines(), [""; 0]);
+    assert_eq!(given.plan().findings.refusals().lines(), [""; 0]);
 }

@@ -1,6 +1,6 @@
 //! The steps of a maintenance run, and hosts with `maintenance: true`.
 
-use super::{Given, check, check_outlines, id};
+use super::{Given, check, check_outlines, codes, id};
 use crate::facts::{Known, MAINTAINED, marks};
 use crate::plan::{ClusterStep, Need, Plan, Step, Work};
 
@@ -182,8 +182,10 @@ fn a_controller_in_maintenance_counts_against_the_quorum() {
     given.cut_off(2);
     assert!(!given.plan().is_refused());
     given.change([1]);
-    let refusals = given.plan().notes.refusals.lines().concat();
-    assert!(refusals.contains("a quorum needs 2"), "{refusals}");
+    assert_eq!(
+        codes(&given.plan().findings.refusals()),
+        ["quorum-at-risk h1"]
+    );
 }
 
 #[test]
@@ -194,24 +196,12 @@ fn a_command_that_is_still_at_work_is_neither_cut_short_nor_given_pods() {
     given.hook(3, "apply.after");
     marks::cordon(given.node(3));
     let plan = given.plan();
-    assert!(
-        plan.phases.is_empty()
-            && plan
-                .notes
-                .warnings
-                .lines()
-                .concat()
-                .contains("still running")
-    );
+    assert!(plan.phases.is_empty());
+    assert_eq!(codes(&plan.findings.blocked()), ["command-unfinished h3"]);
     given.change([3]);
-    assert!(
-        given
-            .plan()
-            .notes
-            .refusals
-            .lines()
-            .concat()
-            .contains("still running")
+    assert_eq!(
+        codes(&given.plan().findings.refusals()),
+        ["command-unfinished h3"]
     );
     given.maintain(Some("patch"), true);
     assert!(!given.plan().is_refused());
@@ -222,6 +212,5 @@ fn a_command_with_no_drain_is_warned_of() {
     let mut given = Given::healthy();
     given.maintain(Some("patch"), false);
     given.stop(4);
-    let warnings = given.plan().notes.warnings.lines();
-    assert_eq!(warnings, ["10.0.0.5: the command runs there with no drain"]);
+    assert_eq!(codes(&given.plan().findings.warnings()), ["not-drained h4"]);
 }

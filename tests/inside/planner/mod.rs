@@ -21,18 +21,20 @@ mod unchanged;
 mod unknowns;
 mod unread_config;
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Value, json};
 
 use super::sim::{Sim, block_on};
-use crate::config::select::Selector;
+
 use crate::config::{Cluster, HostId, PreflightCheck};
 use crate::digest::Digest;
 use crate::facts::resources::Node;
 use crate::facts::{Archive, Cause, ControllerHealth, HostFacts, Known, Observed};
 use crate::k0s::config::Database;
 use crate::plan::{
-    self, Apply, ClusterStep, Command, History, Inputs, Intent, Need, Phase, Plan, Recovery,
-    Request, Rollback, Step, Then, Work,
+    self, Apply, ClusterStep, Code, Command, Consents, Findings, History, Inputs, Intent, Need,
+    Phase, Plan, Recovery, Request, Rollback, Step, Subject, Then, Work,
 };
 
 #[derive(Clone)]
@@ -42,6 +44,7 @@ pub struct Given {
     observed: Observed,
     command: Command,
     history: History,
+    consents: Consents,
     skipped: Vec<PreflightCheck>,
     /// The facts of the same hosts before k0s was installed.
     bare: Observed,
@@ -83,6 +86,7 @@ impl Given {
                 observed,
                 command,
                 history: History::default(),
+                consents: Consents::new(),
                 skipped: Vec::new(),
                 bare,
             }
@@ -97,16 +101,14 @@ impl Given {
     }
 
     fn plan(&self) -> Plan {
-        let request = Request {
-            command: self.command.clone(),
-            selector: Selector::default(),
-        };
+        let request = Request::on_all_hosts(self.command.clone());
         plan::make(
             &request,
             Inputs {
                 cluster: &self.cluster(),
                 observed: &self.observed,
                 history: &self.history,
+                consents: &self.consents,
             },
         )
     }
@@ -235,7 +237,7 @@ fn word(step: &Step) -> String {
             Step::ReadVersion { .. } => "read-version",
             Step::Validate(_) => "validate",
             Step::Sysinfo(_) => "sysinfo",
-            Step::ImportImages { .. } => "import",
+            Step::ImportImages(_) => "import",
             Step::NoteRevision { .. } => "note",
             Step::Gate(_) => "gate",
             Step::Checks(_) => "checks",
@@ -328,6 +330,23 @@ fn phase_lines(phase: &Phase) -> Vec<String> {
     ]
 }
 
+/// Each code that is found, with the hosts that it is about.
+fn codes(findings: &Findings) -> Vec<String> {
+    let mut hosts: BTreeMap<Code, BTreeSet<HostId>> = BTreeMap::new();
+    for finding in findings.iter() {
+        let about = hosts.entry(finding.code).or_default();
+        if let Subject::Host(id, _) = finding.subject {
+            about.insert(id);
+        }
+    }
+    let lines = hosts.iter().map(|(code, hosts)| {
+        hosts.iter().fold(code.to_string(), |line, id| {
+            format!("{line} h{}", id.position())
+        })
+    });
+    lines.collect()
+}
+
 /// What the plan's own round does, what it leaves out, and what follows.
 fn outline(plan: &Plan) -> Vec<String> {
     let mut lines: Vec<String> = plan
@@ -337,9 +356,7 @@ fn outline(plan: &Plan) -> Vec<String> {
         .flat_map(phase_lines)
         .collect();
     lines.extend(
-        plan.notes
-            .blocked
-            .lines()
+        codes(&plan.findings.blocked())
             .iter()
             .map(|line| format!("blocked: {line}")),
     );
@@ -385,7 +402,7 @@ fn check<Expected>(rows: &[Row<Expected>], judge: impl Fn(&Plan, &Expected) -> R
 #[track_caller]
 fn check_outlines(rows: &[Row<&[&str]>]) {
     check(rows, |plan, expected| match outline(plan) {
-        _ if plan.is_refused() => Err(format!("refused: {:?}", plan.notes.refusals.lines())),
+        _ if plan.is_refused() => Err(format!("refused: {:?}", plan.findings.refusals().lines())),
         lines if lines == **expected => Ok(()),
         lines => Err(format!("{lines:#?}")),
     });

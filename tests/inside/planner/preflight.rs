@@ -164,7 +164,7 @@ fn what_is_refused() {
                 given.start_bare();
                 given.block(3, 6443, silence());
             },
-            "10.0.0.4: it cannot reach the Kubernetes API at port 6443 of 10.0.0.1: no answer",
+            "preflight-failed h3",
         ),
         (
             "a rejected port that is served",
@@ -172,7 +172,7 @@ fn what_is_refused() {
                 given.wipe(4);
                 given.block(4, 8132, Reach::Refused);
             },
-            "konnectivity at port 8132 of 10.0.0.1: connection refused",
+            "preflight-failed h4",
         ),
         (
             "a new member that its peers cannot reach",
@@ -180,7 +180,7 @@ fn what_is_refused() {
                 given.wipe(2);
                 given.block(0, 2380, silence());
             },
-            "10.0.0.1: it cannot reach etcd at port 2380 of 10.0.0.3",
+            "preflight-failed h0",
         ),
         (
             "the kubelet's port",
@@ -188,7 +188,7 @@ fn what_is_refused() {
                 given.wipe(4);
                 given.listen(4, Some("127.0.0.1"), 10250);
             },
-            "the kubelet needs port 10250, and k3s listens on it",
+            "preflight-failed h4",
         ),
         (
             "etcd's port",
@@ -196,7 +196,7 @@ fn what_is_refused() {
                 given.start_bare();
                 given.listen(0, None, 2379);
             },
-            "etcd needs port 2379",
+            "preflight-failed h0",
         ),
         (
             "no room to install",
@@ -205,7 +205,7 @@ fn what_is_refused() {
                 given.preflight(4);
                 given.leave_free(4, "/var/lib/k0s", 1299);
             },
-            "1299 MiB free, and k0s needs 1300 MiB",
+            "preflight-failed h4",
         ),
         (
             "no room to upgrade",
@@ -214,17 +214,17 @@ fn what_is_refused() {
                 given.preflight(4);
                 given.leave_free(4, "/var/lib/k0s", 499);
             },
-            "(--skip-preflight=disk)",
+            "preflight-failed h4",
         ),
         (
             "cgroup v1",
             |given| given.on_cgroup_v1("v1.35.4"),
-            "the flag --ignore-pre-flight-checks and `failCgroupV1: false`",
+            "preflight-failed h3",
         ),
         (
             "cgroup v1 before k0s minded",
             |given| given.on_cgroup_v1("v1.35.3"),
-            "or give it `failCgroupV1: false`",
+            "preflight-failed h3",
         ),
         (
             "the flag alone, which the kubelet does not read",
@@ -232,12 +232,12 @@ fn what_is_refused() {
                 given.on_cgroup_v1("v1.35.4");
                 given.entry(3)["installFlags"] = json!(["--ignore-pre-flight-checks"]);
             },
-            "or give it `failCgroupV1: false`",
+            "preflight-failed h3",
         ),
         (
             "a version 2 drop-in",
             |given| given.with_drop_in("version = 2"),
-            DROP_IN,
+            "preflight-failed h3",
         ),
         (
             "the old plugin",
@@ -246,7 +246,7 @@ fn what_is_refused() {
                     "[plugins.'io.containerd.grpc.v1.cri'.registry]\nconfig_path = '/x'",
                 )
             },
-            DROP_IN,
+            "preflight-failed h3",
         ),
         (
             "one that is on its way",
@@ -254,7 +254,7 @@ fn what_is_refused() {
                 given.with_drop_in("version = 3");
                 given.entry(3)["files"] = json!([{"data": "version = 2", "dst": DROP_IN}]);
             },
-            DROP_IN,
+            "preflight-failed h3",
         ),
         (
             "a full etcd",
@@ -262,7 +262,7 @@ fn what_is_refused() {
                 given.change([3]);
                 given.health(1).is_full = true;
             },
-            "NOSPACE",
+            "etcd-full",
         ),
     ]);
 }
@@ -367,14 +367,14 @@ fn what_is_let_through() {
             ),
         ],
         |plan, warning: &&str| {
-            let warnings = plan.notes.warnings.lines().join("\n");
+            let warnings = plan.findings.warnings().lines().join("\n");
             if !plan.is_refused()
                 && warnings.contains(warning)
                 && warnings.is_empty() == warning.is_empty()
             {
                 Ok(())
             } else {
-                Err(format!("{:?} {warnings}", plan.notes.refusals.lines()))
+                Err(format!("{:?} {warnings}", plan.findings.refusals().lines()))
             }
         },
     );
@@ -415,8 +415,8 @@ fn a_joined_host_keeps_what_it_runs_with() {
     assert!(
         !given
             .plan()
-            .notes
-            .refusals
+            .findings
+            .refusals()
             .lines()
             .concat()
             .contains("the node's address")

@@ -8,7 +8,7 @@ use super::{Given, id};
 use crate::config::Cluster;
 use crate::facts::Known;
 use crate::inside::sim::{Sim, block_on};
-use crate::plan::{Action, Command, Plan, Rebuild};
+use crate::plan::{Action, Code, Command, Plan, Rebuild};
 
 impl Given {
     /// A controller and a worker, built from the file as `read` makes it.
@@ -35,7 +35,7 @@ fn first_release(cluster: Cluster) -> Cluster {
 }
 
 fn actions(plan: &Plan) -> Vec<Action> {
-    assert!(!plan.is_refused(), "{:?}", plan.notes.refusals.lines());
+    assert!(!plan.is_refused(), "{:?}", plan.findings.refusals().lines());
     let of = |host| {
         plan.hosts
             .iter()
@@ -47,7 +47,7 @@ fn actions(plan: &Plan) -> Vec<Action> {
 }
 
 fn warnings(plan: &Plan) -> String {
-    plan.notes.warnings.lines().join("\n")
+    plan.findings.warnings().lines().join("\n")
 }
 
 #[test]
@@ -116,8 +116,8 @@ fn a_mistake_that_runs_is_a_warning_and_a_new_one_is_refused() {
     assert!(
         given
             .plan()
-            .notes
-            .refusals
+            .findings
+            .refusals()
             .lines()
             .concat()
             .contains("did you mean `podCIDR`?")
@@ -127,22 +127,22 @@ fn a_mistake_that_runs_is_a_warning_and_a_new_one_is_refused() {
         (
             "a typo",
             |given| given.config()["api"]["prot"] = 1.into(),
-            "no key `prot`",
+            "mistake",
         ),
         (
             "a label",
             |given| given.entry(3)["installFlags"] = json!(["--labels=k8s.io/a=b"]),
-            "the kubelet refuses",
+            "mistake",
         ),
         (
             "a profile",
             |given| given.entry(3)["installFlags"] = json!(["--profile=big"]),
-            "has no `big`",
+            "mistake",
         ),
         (
             "a fixed key in other letter case",
             |given| given.config()["network"]["podcidr"] = "10.50.0.0/16".into(),
-            "podCIDR cannot change",
+            "fixed-setting",
         ),
     ]);
 }
@@ -190,7 +190,7 @@ fn the_dynamic_configuration_of_a_cluster_that_k0sctl_built_is_left_as_it_is() {
         Known::Is(json!({"spec": {"images": {"repository": "edited.example.com"}}}));
     let plan = given.plan();
     assert!(plan.objects.is_empty() && !actions(&plan)[1].restarts());
-    assert!(warnings(&plan).contains("differs from the file"));
+    assert!(plan.findings.has(Code::SettingsDiffer));
 }
 
 #[test]
@@ -205,7 +205,7 @@ fn the_kubelets_own_logins_are_not_overwritten() {
                 files["/usr/local/bin/k0s"].clone(),
             );
         },
-        "would overwrite /var/lib/k0s/kubelet/config.json",
+        "bad-upload h3",
     )]);
 }
 
@@ -228,8 +228,7 @@ fn a_single_host_says_which_settings_its_kubelet_does_not_get() {
     ] {
         let mut given = given.clone();
         given.entry(0)[key] = value.into();
-        let warnings = warnings(&given.plan());
-        let is_said = warnings.contains(&format!("`{key}` does not change its Node"));
-        assert_eq!(is_said, is_ignored, "{key}: {value}: {warnings}");
+        let is_said = given.plan().findings.blocked().has(Code::EditWithoutEffect);
+        assert_eq!(is_said, is_ignored, "{key}: {value}");
     }
 }

@@ -4,20 +4,20 @@ use serde_json::json;
 
 use super::commands::rebuild;
 use super::manifests::manifest;
-use super::{Given, Row, check, failed, id};
+use super::{Given, Row, check, codes, failed, id};
 use crate::facts::objects::Comparison;
 use crate::facts::{Cause, Known, Space};
 use crate::plan::{Command, ConfigEdit};
 
+/// Each row expects a code, with the hosts that it is about.
 #[track_caller]
 pub fn check_refusals(rows: &[Row<&str>]) {
     check(rows, |plan, expected| {
-        let refusals = plan.notes.refusals.lines();
-        let fits = plan.is_refused() && refusals.iter().any(|line| line.contains(expected));
-        if fits {
+        let refusals = plan.findings.refusals();
+        if plan.is_refused() && codes(&refusals).iter().any(|line| line == expected) {
             Ok(())
         } else {
-            Err(format!("{refusals:#?}"))
+            Err(format!("{:?} {:#?}", codes(&refusals), refusals.lines()))
         }
     });
 }
@@ -39,7 +39,7 @@ fn of_one_host() {
         (
             "unreachable",
             |given| given.cut_off(3),
-            "10.0.0.4: no route",
+            "host-unreachable h3",
         ),
         (
             "a login that fails is not a dead host",
@@ -50,17 +50,17 @@ fn of_one_host() {
                     .hosts
                     .insert(id(3), Known::Unknown(Cause::Failed("bad key".to_owned())));
             },
-            "10.0.0.4: bad key",
+            "host-unreachable h3",
         ),
         (
             "no systemd",
             |given| given.facts(3).systemd = false,
-            "does not run systemd",
+            "no-systemd h3",
         ),
         (
             "the role",
             |given| given.entry(1)["role"] = "controller+worker".into(),
-            "the role cannot change",
+            "immutable-setting h1",
         ),
         (
             "the data directory",
@@ -68,22 +68,22 @@ fn of_one_host() {
                 given.entry(3)["dataDir"] = "/srv/k0s".into();
                 given.facts(3).paths.data_dir = "/srv/k0s".into();
             },
-            "the data directory cannot change",
+            "immutable-setting h3",
         ),
         (
             "the kubelet's directory",
             |given| given.entry(3)["kubeletRootDir"] = "/srv/k".into(),
-            "the kubelet's directory cannot change",
+            "immutable-setting h3",
         ),
         (
             "the node name",
             |given| given.entry(3)["hostname"] = "other".into(),
-            "the node name cannot change",
+            "immutable-setting h3",
         ),
         (
             "the node's address",
             |given| given.entry(3)["privateAddress"] = "10.0.9.9".into(),
-            "the node's address cannot change",
+            "immutable-setting h3",
         ),
         (
             "the storage",
@@ -91,7 +91,7 @@ fn of_one_host() {
                 given.config()["storage"] =
                     json!({"type": "kine", "kine": {"dataSource": "mysql://db"}})
             },
-            "the storage cannot change",
+            "immutable-setting h0 h1 h2",
         ),
         (
             "the peer address",
@@ -104,7 +104,7 @@ fn of_one_host() {
                 );
                 given.entry(1)["privateAddress"] = "10.0.9.9".into();
             },
-            "etcd's peer address cannot change",
+            "immutable-setting h1",
         ),
         (
             "disk space",
@@ -116,17 +116,17 @@ fn of_one_host() {
                     free: 0,
                 }];
             },
-            "the disk under / has 0 MiB free",
+            "disk-full h3",
         ),
         (
             "half a reset",
             |given| given.facts(3).half_reset = true,
-            "was interrupted",
+            "half-reset h3",
         ),
         (
             "an interface",
             |given| given.entry(3)["privateInterface"] = "eth9".into(),
-            "`privateInterface: eth9` has no address",
+            "missing-interface h3",
         ),
         (
             "a drop-in",
@@ -136,7 +136,7 @@ fn of_one_host() {
                     "[Service]\nExecStart=/k0s worker --debug\n".into(),
                 ))
             },
-            "x.conf overrides ExecStart",
+            "unit-overridden h3",
         ),
         (
             "a pinned file",
@@ -144,19 +144,19 @@ fn of_one_host() {
                 given.entry(3)["files"] =
                     json!([{"data": "x", "dst": "/x", "sha256": "0".repeat(64)}])
             },
-            "does not match its `sha256`",
+            "bad-upload h3",
         ),
         (
             "a file of muster's",
             |given| {
                 given.entry(3)["files"] = json!([{"data": "x", "dst": "/etc/k0s/k0sworker.env"}])
             },
-            "would overwrite",
+            "bad-upload h3",
         ),
         (
             "a damaged state.json",
             |given| set_text(given, 3, "/var/lib/muster/state.json", "{"),
-            "state.json is damaged. Delete it",
+            "damaged-state h3",
         ),
         (
             "a newer state.json",
@@ -168,7 +168,7 @@ fn of_one_host() {
                     r#"{"formatVersion":2}"#,
                 )
             },
-            "a newer muster wrote",
+            "damaged-state h3",
         ),
     ]);
 }
@@ -182,7 +182,7 @@ fn of_identity() {
                 *given.facts(4) = given.facts(3).clone();
                 given.entry(4)["reset"] = true.into();
             },
-            "are the same machine",
+            "same-machine",
         ),
         (
             "or may keep",
@@ -193,7 +193,7 @@ fn of_identity() {
                 given.cut_off(3);
                 given.select(&[4]);
             },
-            "it has the address of 10.0.0.4",
+            "same-machine h4",
         ),
         (
             "a controller that would count twice",
@@ -202,7 +202,7 @@ fn of_identity() {
                 given.change([0]);
                 given.select(&[0]);
             },
-            "are the same machine",
+            "same-machine",
         ),
         (
             "a clone",
@@ -210,7 +210,7 @@ fn of_identity() {
                 given.facts(4).machine_id = given.facts(3).machine_id.clone();
                 given.change([4]);
             },
-            "shares its machine ID",
+            "shared-name h4",
         ),
         (
             "a node name",
@@ -218,7 +218,7 @@ fn of_identity() {
                 given.wipe(4);
                 given.facts(4).hostname = "h3".into();
             },
-            "shares the node name h3",
+            "shared-name h4",
         ),
         (
             "the node name of a host that is removed after the join",
@@ -227,7 +227,7 @@ fn of_identity() {
                 given.facts(4).hostname = "h3".into();
                 given.entry(3)["reset"] = true.into();
             },
-            "10.0.0.5: it would join as h3 while 10.0.0.4 still has that name",
+            "shared-name h4",
         ),
         (
             "or by a later run",
@@ -237,7 +237,7 @@ fn of_identity() {
                 given.entry(3)["reset"] = true.into();
                 given.select(&[4]);
             },
-            "it would join as h3 while",
+            "shared-name h4",
         ),
         (
             "the name of a controller that is removed after the join",
@@ -246,7 +246,7 @@ fn of_identity() {
                 given.facts(2).hostname = "h1".into();
                 given.entry(1)["reset"] = true.into();
             },
-            "it would join as h1 while",
+            "shared-name h2",
         ),
         (
             "a controller's name",
@@ -254,7 +254,7 @@ fn of_identity() {
                 given.wipe(2);
                 given.facts(2).hostname = "h1".into();
             },
-            "shares the host name h1",
+            "shared-name h2",
         ),
         (
             "a clock",
@@ -262,17 +262,17 @@ fn of_identity() {
                 given.facts(3).clock_offset += 90;
                 given.change([3]);
             },
-            "its clock is",
+            "clock-skew h3",
         ),
         (
             "another cluster",
             |given| set_text(given, 2, "/var/lib/k0s/pki/ca.crt", "other"),
-            "10.0.0.3: it belongs to another cluster",
+            "other-cluster h2",
         ),
         (
             "workers without their controllers",
             |given| (0..3).for_each(|host| given.wipe(host)),
-            "no controller in the file has",
+            "cluster-not-listed h3 h4",
         ),
         (
             "a controller that may have a cluster",
@@ -281,7 +281,7 @@ fn of_identity() {
                 given.cut_off(2);
                 given.select(&[0]);
             },
-            "no cluster is created",
+            "cluster-not-listed h2",
         ),
         (
             "nothing to join",
@@ -289,7 +289,7 @@ fn of_identity() {
                 given.start_bare();
                 given.select(&[3]);
             },
-            "no cluster for the selected hosts to join",
+            "no-cluster",
         ),
     ]);
 }
@@ -300,12 +300,12 @@ fn of_versions() {
         (
             "a downgrade",
             |given| given.spec["k0s"]["version"] = "v1.33.1+k0s.0".into(),
-            "cannot be downgraded",
+            "version-skew h0 h1 h2 h3 h4",
         ),
         (
             "a skipped minor",
             |given| given.spec["k0s"]["version"] = "v1.35.1+k0s.0".into(),
-            "skips a minor version",
+            "version-skew h0 h1 h2",
         ),
         (
             "controllers too far apart",
@@ -314,7 +314,7 @@ fn of_versions() {
                 given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
                 given.select(&[1]);
             },
-            "more than one minor version apart",
+            "version-skew h1",
         ),
         (
             "a kubelet ahead",
@@ -322,7 +322,7 @@ fn of_versions() {
                 given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
                 given.select(&[3]);
             },
-            "would be newer than a controller",
+            "version-skew h3",
         ),
         (
             "a kubelet behind",
@@ -331,7 +331,7 @@ fn of_versions() {
                 given.select(&[0, 1, 2]);
                 given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
             },
-            "more than 3 minor versions behind",
+            "version-skew h3",
         ),
         (
             "no k0s to use",
@@ -339,7 +339,7 @@ fn of_versions() {
                 given.wipe(4);
                 *given.entry(4) = json!({"role": "worker", "ssh": {"address": "10.0.0.5"}, "useExistingK0s": true});
             },
-            "has no k0s that runs",
+            "binary-version h4",
         ),
         (
             "the wrong k0s to use",
@@ -347,7 +347,7 @@ fn of_versions() {
                 *given.entry(4) = json!({"role": "worker", "ssh": {"address": "10.0.0.5"}, "useExistingK0s": true});
                 given.spec["k0s"]["version"] = "v1.33.5+k0s.0".into();
             },
-            "its k0s binary is v1.33.4+k0s.0",
+            "binary-version h4",
         ),
     ]);
 }
@@ -362,7 +362,7 @@ fn of_the_cluster() {
                 given.change([1]);
                 given.select(&[1]);
             },
-            "a quorum needs 2",
+            "quorum-at-risk h1",
         ),
         (
             "a removal without one",
@@ -371,7 +371,7 @@ fn of_the_cluster() {
                 given.entry(1)["reset"] = true.into();
                 given.select(&[1, 3, 4]);
             },
-            "a quorum needs 2",
+            "quorum-at-risk h1",
         ),
         (
             "a join while a member is down",
@@ -380,7 +380,7 @@ fn of_the_cluster() {
                 given.wipe(1);
                 given.select(&[1]);
             },
-            "accepts no new member",
+            "quorum-at-risk h1",
         ),
         (
             "a worker without the API",
@@ -388,7 +388,7 @@ fn of_the_cluster() {
                 given.lose_api();
                 given.change([3]);
             },
-            "Hosts are not added, drained or removed without it",
+            "api-down",
         ),
         (
             "a budget that is used up",
@@ -396,7 +396,7 @@ fn of_the_cluster() {
                 given.node(4).status.conditions.clear();
                 given.change([3]);
             },
-            "unavailable already: 10.0.0.5",
+            "worker-budget-spent",
         ),
         (
             "a profile that is not served",
@@ -405,7 +405,7 @@ fn of_the_cluster() {
                     json!([{"name": "default", "values": {"maxPods": 9}}]);
                 given.select(&[3]);
             },
-            "still serve its old worker profile",
+            "stale-profile h3",
         ),
         (
             "stranded workers",
@@ -413,7 +413,7 @@ fn of_the_cluster() {
                 given.entry(0)["reset"] = true.into();
                 given.select(&[0]);
             },
-            "through it alone",
+            "workers-left-out h0",
         ),
         (
             "SQLite",
@@ -421,17 +421,17 @@ fn of_the_cluster() {
                 given.start_bare();
                 given.config()["storage"] = json!({"type": "kine"});
             },
-            "serves one controller",
+            "mistake",
         ),
         (
             "a restore onto a cluster",
             |given| given.apply().restore = Some("backup.tar.gz".into()),
-            "this one exists",
+            "cluster-exists",
         ),
         (
             "a manifest",
             |given| manifest(given, "a", Known::Is(Comparison::Rejected("no".into()))),
-            "would refuse ConfigMap default/a: no",
+            "object-rejected",
         ),
     ]);
 }
@@ -445,7 +445,7 @@ fn of_other_commands() {
                 given.command = reset();
                 given.cut_off(4);
             },
-            "A reset needs every host",
+            "host-unreachable h4",
         ),
         (
             "a reset of a vital directory",
@@ -459,7 +459,7 @@ fn of_other_commands() {
                     .argv
                     .push("--data-dir=/var".into());
             },
-            "installed into /var",
+            "unsafe-wipe h3",
         ),
         (
             "a reset with a damaged state.json",
@@ -467,7 +467,7 @@ fn of_other_commands() {
                 given.command = reset();
                 set_text(given, 3, "/var/lib/muster/state.json", "");
             },
-            "Delete it",
+            "unsafe-wipe h3",
         ),
         (
             "a rebuild whose new cluster is refused",
@@ -475,7 +475,7 @@ fn of_other_commands() {
                 given.command = rebuild();
                 given.config()["storage"] = json!({"type": "kine"});
             },
-            "serves one controller",
+            "mistake",
         ),
         (
             "a rebuild that cannot save what is kept",
@@ -483,7 +483,7 @@ fn of_other_commands() {
                 given.command = rebuild();
                 given.lose_api();
             },
-            "cannot be saved",
+            "kept-objects-unknown",
         ),
         (
             "a backup without the API",
@@ -493,7 +493,7 @@ fn of_other_commands() {
                 };
                 given.lose_api();
             },
-            "no controller is ready",
+            "api-down",
         ),
         (
             "an edit that cannot be checked",
@@ -504,7 +504,7 @@ fn of_other_commands() {
                     comparison: Known::Unknown(failed()),
                 });
             },
-            "cannot be checked: it broke",
+            "object-rejected",
         ),
     ]);
 }

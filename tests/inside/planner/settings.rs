@@ -138,7 +138,7 @@ fn who_restarts() {
         if hosts == *expected && !plan.is_refused() {
             Ok(())
         } else {
-            Err(format!("{hosts:?} {:?}", plan.notes.refusals.lines()))
+            Err(format!("{hosts:?} {:?}", plan.findings.refusals().lines()))
         }
     });
 }
@@ -149,22 +149,22 @@ fn what_cannot_change() {
         (
             "services",
             |given| set(given, "network.serviceCIDR", "10.1.0.0/16"),
-            "from 10.96.0.0/12 to 10.1.0.0/16. `muster rebuild`",
+            "fixed-setting",
         ),
         (
             "pods",
             |given| set(given, "network.podCIDR", "10.1.0.0/16"),
-            "spec.network.podCIDR cannot change",
+            "fixed-setting",
         ),
         (
             "the provider",
             |given| set(given, "network.provider", "calico"),
-            "from kuberouter to calico",
+            "fixed-setting",
         ),
         (
             "the port",
             |given| set(given, "api.port", 6444),
-            "spec.api.port cannot change",
+            "fixed-setting",
         ),
         (
             "a key that is taken out",
@@ -185,7 +185,7 @@ fn what_cannot_change() {
                         .clear();
                 })
             },
-            "from calico to kuberouter",
+            "fixed-setting",
         ),
         (
             "SQLite's file",
@@ -203,7 +203,7 @@ fn what_cannot_change() {
                     json!({"type": "kine", "kine": {"dataSource": "sqlite:///ssd/db/state.db?mode=rwc"}}),
                 );
             },
-            "from /var/lib/k0s/db/state.db to /ssd/db/state.db",
+            "immutable-setting h0 h1 h2",
         ),
         (
             "an address that only `api.address` put in the certificate",
@@ -215,7 +215,7 @@ fn what_cannot_change() {
                     "spec: {api: {address: 203.0.113.1}}",
                 )
             },
-            "workers reach the API at 203.0.113.1",
+            "api-address-dropped",
         ),
         (
             "in the dynamic configuration",
@@ -226,7 +226,7 @@ fn what_cannot_change() {
                     comparison: Known::Is(Comparison::Differs),
                 })
             },
-            "spec.network.podCIDR cannot change",
+            "fixed-setting",
         ),
         (
             "workers ahead of their controllers",
@@ -234,7 +234,7 @@ fn what_cannot_change() {
                 set(given, "images.pause.version", "4");
                 given.select(&[3]);
             },
-            "select them too",
+            "stale-profile h3",
         ),
     ]);
 }

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use super::manifests::{abandon, manifest};
-use super::{Given, check, check_outlines, failed};
+use super::{Given, check, check_outlines, codes, failed};
 use crate::facts::objects::Comparison;
 use crate::facts::{Known, OpenTransaction};
-use crate::plan::{Command, Need, Step};
+use crate::plan::{Code, Command, Need, Step};
 
 const STAGE: &str = "stage h3: stage validate";
 const ROLL: &str = "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back";
@@ -28,7 +28,8 @@ fn what_is_blocked() {
             &[
                 "stage h1: stage validate",
                 "roll controllers h1: gate arm+commit restart health confirm | roll back",
-                "blocked: 10.0.0.4, 10.0.0.5: left as it is, since the Nodes cannot be listed: it broke",
+                "blocked: host-blocked h3 h4",
+                "blocked: nodes-unknown",
             ],
         ),
         (
@@ -37,7 +38,7 @@ fn what_is_blocked() {
                 given.facts(3).enabled = false;
                 given.observed.nodes = Known::Unknown(failed());
             },
-            &["write h3: write"],
+            &["write h3: write", "blocked: nodes-unknown"],
         ),
         (
             "the pods",
@@ -48,7 +49,7 @@ fn what_is_blocked() {
             &[
                 "stage h1: stage validate",
                 "roll controllers h1: gate arm+commit restart health confirm | roll back",
-                "blocked: 10.0.0.4: left as it is, since its pods and volumes cannot be listed: it broke",
+                "blocked: host-blocked h3",
             ],
         ),
         (
@@ -71,7 +72,7 @@ fn what_is_blocked() {
                 ROLL,
                 "manifests, list 1 object in the inventory, apply ConfigMap default/b, save the inventory",
                 STATUS,
-                "blocked: cannot apply ConfigMap default/a: it broke",
+                "blocked: objects-unknown",
             ],
         ),
         (
@@ -82,12 +83,7 @@ fn what_is_blocked() {
                 manifest(given, "b", Known::Is(Comparison::Same));
                 given.observed.objects.inventory = Known::Unknown(failed());
             },
-            &[
-                STAGE,
-                ROLL,
-                STATUS,
-                "blocked: cannot apply ConfigMap default/a: it broke",
-            ],
+            &[STAGE, ROLL, STATUS, "blocked: objects-unknown"],
         ),
         (
             "the inventory, with --prune",
@@ -95,7 +91,7 @@ fn what_is_blocked() {
                 given.observed.objects.inventory = Known::Unknown(failed());
                 given.apply().intent.prune = true;
             },
-            &["blocked: cannot tell which objects are no longer in the config: it broke"],
+            &["blocked: objects-unknown"],
         ),
         (
             "the objects to keep",
@@ -113,7 +109,7 @@ fn what_is_blocked() {
                 given.observed.objects.orphans = Known::Unknown(failed());
                 given.apply().intent.prune = true;
             },
-            &["blocked: cannot tell whether it is safe to prune ConfigMap default/a: it broke"],
+            &["blocked: objects-unknown"],
         ),
         (
             "a manifest, with --prune",
@@ -122,10 +118,7 @@ fn what_is_blocked() {
                 manifest(given, "user", Known::Unknown(failed()));
                 given.apply().intent.prune = true;
             },
-            &[
-                "blocked: cannot apply ConfigMap default/user: it broke",
-                "blocked: cannot tell whether it is safe to prune ConfigMap default/old: it broke",
-            ],
+            &["blocked: objects-unknown"],
         ),
         (
             "etcd's members",
@@ -133,11 +126,7 @@ fn what_is_blocked() {
                 given.entry(2)["reset"] = true.into();
                 given.observed.control_plane.members = None;
             },
-            &[
-                STAGE_PEERS,
-                WRITE_PEERS,
-                "blocked: 10.0.0.3: left as it is, since etcd's members cannot be listed",
-            ],
+            &[STAGE_PEERS, WRITE_PEERS, "blocked: host-blocked h2"],
         ),
         (
             "etcd's members, of which a dead controller may be one",
@@ -146,11 +135,7 @@ fn what_is_blocked() {
                 given.cut_off(2);
                 given.observed.control_plane.members = None;
             },
-            &[
-                STAGE_PEERS,
-                WRITE_PEERS,
-                "blocked: 10.0.0.3: left as it is, since etcd's members cannot be listed",
-            ],
+            &[STAGE_PEERS, WRITE_PEERS, "blocked: host-blocked h2"],
         ),
         (
             "the whole API, in which a dead host may have a Node",
@@ -159,7 +144,7 @@ fn what_is_blocked() {
                 given.cut_off(4);
                 given.lose_api();
             },
-            &["blocked: 10.0.0.5: left as it is, since the Kubernetes API does not answer"],
+            &["blocked: host-blocked h4"],
         ),
         (
             "the Nodes: no host goes before the new one has come",
@@ -171,8 +156,8 @@ fn what_is_blocked() {
             &[
                 STAGE_PEERS,
                 WRITE_PEERS,
-                "blocked: 10.0.0.5: left as it is, since the Nodes cannot be listed: it broke",
-                "blocked: 10.0.0.3: left as it is, until the new hosts can join",
+                "blocked: host-blocked h2 h4",
+                "blocked: nodes-unknown",
             ],
         ),
         (
@@ -182,10 +167,7 @@ fn what_is_blocked() {
                     json!([{"name": "default", "values": {"maxPods": 9}}]);
                 given.observed.workloads = Known::Unknown(failed());
             },
-            &[
-                "blocked: 10.0.0.4, 10.0.0.5: left as it is, since its pods and volumes cannot be listed: it broke",
-                "blocked: 10.0.0.1, 10.0.0.2, 10.0.0.3: left as it is, until the workers can take the new profile",
-            ],
+            &["blocked: host-blocked h0 h1 h2 h3 h4"],
         ),
         (
             "a host that is left out, and has yet to join",
@@ -209,7 +191,7 @@ fn what_is_blocked() {
                 manifest(given, "a", Known::Absent);
                 given.lose_api();
             },
-            &["blocked: cannot apply ConfigMap default/a: it broke"],
+            &["blocked: objects-unknown"],
         ),
         (
             "a host that is left out",
@@ -253,7 +235,7 @@ fn what_is_said() {
         (
             "a Node that the file lacks",
             |given| leave_out_of_the_file(given, 4),
-            &["the cluster has 1 node that the config does not list: h4"],
+            &["unlisted-nodes"],
         ),
         (
             "a running worker whose Node was deleted",
@@ -262,7 +244,7 @@ fn what_is_said() {
                     nodes.remove("h4");
                 }
             },
-            &["its Node does not exist; `muster restart --hosts 10.0.0.5` registers it again"],
+            &["node-missing h4"],
         ),
         (
             "an unreachable host's Node is its own",
@@ -288,7 +270,7 @@ fn what_is_said() {
         (
             "the inventory",
             |given| given.observed.objects.inventory = Known::Unknown(failed()),
-            &["cannot tell which objects are no longer in the config: it broke"],
+            &["objects-unknown"],
         ),
         (
             "what a reset strands",
@@ -296,10 +278,7 @@ fn what_is_said() {
                 leave_out_of_the_file(given, 2);
                 given.command = Command::Reset { keep: Vec::new() };
             },
-            &[
-                "stranded without its controllers: h3, h4",
-                "the controller h2 at 10.0.0.3 is not in the config",
-            ],
+            &["strand-nodes", "unlisted-member"],
         ),
         (
             "or that this is unknown",
@@ -307,20 +286,16 @@ fn what_is_said() {
                 given.lose_api();
                 given.command = Command::Reset { keep: Vec::new() };
             },
-            &["it is not known whether the cluster has hosts that the config does not list"],
+            &["nodes-unknown"],
         ),
     ];
     check(rows, |plan, expected| {
-        let warnings = plan.notes.warnings.lines();
-        let fits = warnings.len() == expected.len()
-            && warnings
-                .iter()
-                .zip(*expected)
-                .all(|(line, part)| line.contains(part));
-        if fits {
+        let mut found = codes(&plan.findings);
+        found.retain(|line| !line.starts_with("host-unreachable"));
+        if found == **expected {
             Ok(())
         } else {
-            Err(format!("{warnings:#?}"))
+            Err(format!("{found:?}"))
         }
     });
 }
@@ -330,10 +305,7 @@ fn an_unknown_dynamic_configuration_is_not_taken_to_be_right() {
     let mut given = super::Given::healthy();
     given.spec["k0s"]["dynamicConfig"] = true.into();
     given.observed.cluster_config = Known::Unknown(failed());
-    assert_eq!(
-        given.plan().notes.blocked.lines(),
-        ["the dynamic configuration is not compared with the file: it broke"]
-    );
+    assert_eq!(codes(&given.plan().findings.blocked()), ["objects-unknown"]);
 }
 
 /// h3 is back in service with a change that has yet to be confirmed.
@@ -377,7 +349,6 @@ fn a_rollback_that_cannot_drain_is_announced() {
     for fault in faults {
         let mut given = with_disarmed_change();
         fault(&mut given);
-        let warnings = given.plan().notes.warnings.lines().concat();
-        assert!(warnings.contains("rolled back with no drain"), "{warnings}");
+        assert!(given.plan().findings.has(Code::RollbackUndrained));
     }
 }

@@ -41,7 +41,7 @@ fn settings_that_nothing_else_gives_are_asked_for() {
                 given.give_no_config();
                 given.delete_config(1);
             },
-            "10.0.0.2: its settings are not known, as /etc/k0s/k0s.yaml is missing",
+            "settings-unknown h1",
         ),
         (
             "damaged",
@@ -49,7 +49,7 @@ fn settings_that_nothing_else_gives_are_asked_for() {
                 given.give_no_config();
                 set_text(given, 1, CONFIG, "spec: [");
             },
-            "/etc/k0s/k0s.yaml is not a YAML map",
+            "settings-unknown h1",
         ),
         (
             "another --config",
@@ -58,7 +58,7 @@ fn settings_that_nothing_else_gives_are_asked_for() {
                 given.entry(1)["installFlags"] = json!(["--config=/srv/k0s.yaml"]);
                 given.facts(1).paths.config = "/srv/k0s.yaml".into();
             },
-            "k0s reads /etc/k0s/k0s.yaml, and /srv/k0s.yaml is missing",
+            "settings-unknown h1",
         ),
         (
             "for a new controller to copy",
@@ -69,7 +69,7 @@ fn settings_that_nothing_else_gives_are_asked_for() {
                 given.wipe(2);
                 given.select(&[2]);
             },
-            "10.0.0.3: it has no settings to copy",
+            "settings-unknown h2",
         ),
         (
             "an edit that no controller's file can be compared with",
@@ -77,7 +77,7 @@ fn settings_that_nothing_else_gives_are_asked_for() {
                 given.config()["network"] = json!({"serviceCIDR": "10.200.0.0/16"});
                 (0..3).for_each(|host| given.delete_config(host));
             },
-            "its settings are not known",
+            "settings-unknown h0 h1 h2",
         ),
     ]);
 }
@@ -125,7 +125,7 @@ fn what_happens_where_they_are_given() {
     ];
     check(rows, |plan, expected| {
         let host = plan.hosts.iter().find(|host| host.id == id(1)).unwrap();
-        let refusals = plan.notes.refusals.lines();
+        let refusals = plan.findings.refusals().lines();
         if host.action == *expected && refusals.is_empty() {
             Ok(())
         } else {

@@ -43,7 +43,7 @@ use crate::config::{Cluster, tests::cluster};
 use crate::event::{Event, Events, RunError};
 use crate::exec::{Driver, Planned};
 use crate::host::{Holder, Machine};
-use crate::plan::{Apply, Approval, Command, Intent, Rebuild, Request};
+use crate::plan::{Apply, Approval, Command, Consents, Intent, Rebuild, Request};
 use crate::report::plan::Detail;
 use crate::report::{self, Mode, Reporter};
 use world::{Rng, World};
@@ -57,6 +57,7 @@ pub struct Sim {
     pub reading: fn(Cluster) -> Cluster,
     pub selector: Selector,
     pub intent: Intent,
+    pub consents: Consents,
     /// The command of a maintenance run.
     pub command: Option<String>,
     /// Entries of the file that lead to another entry's machine.
@@ -92,6 +93,7 @@ impl Sim {
             reading: |cluster| cluster,
             selector: Selector::default(),
             intent: Intent::default(),
+            consents: Consents::new(),
             command: None,
             aliases: BTreeMap::new(),
             runs: Mutex::default(),
@@ -180,6 +182,7 @@ impl Sim {
         Request {
             command,
             selector: self.selector.clone(),
+            consents: self.consents.clone(),
         }
     }
 

@@ -47,7 +47,7 @@ fn only_evict(plan: &mut Plan) {
 }
 
 fn ignore_refusals(plan: &mut Plan) {
-    plan.notes = Default::default();
+    plan.findings = Default::default();
 }
 
 struct Case {

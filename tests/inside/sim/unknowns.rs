@@ -44,7 +44,7 @@ fn workers_drain_while_objects_cannot_be_read() {
             sim.manifests.clear();
             fault(&mut sim);
             sim.set_env(1..=2, "A", "1");
-            let warnings = sim.look().await.plan.notes.warnings.lines().concat();
+            let warnings = sim.look().await.plan.findings.warnings().lines().concat();
             assert!(warnings.contains(cause), "{warnings}");
             sim.converge().await;
             assert_eq!(sim.world().windows, [[1], [2]]);

@@ -9,6 +9,7 @@ use crate::exec::error::StepError;
 use crate::facts::detached::{self, Origin};
 use crate::facts::resources::Pod;
 use crate::kube::ApiError;
+use crate::plan::Code;
 use crate::plan::drain::{Fate, Move, Obstacle};
 
 impl Departures<'_> {
@@ -31,6 +32,7 @@ impl Departures<'_> {
         };
         self.context.warn(
             Some(self.host),
+            Code::PodFallback,
             format!("{}: {obstacle}; so its pod here {outcome}", pod.workload()),
         );
         self.departure_mut(pod).obstacle = Some(obstacle);

@@ -1,5 +1,7 @@
 //! The file as it holds for one hop. Its edits go with the first hop, but for those that wait for the last.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::Hop;
@@ -8,6 +10,7 @@ use crate::facts::HostFacts;
 use crate::k0s::config::{PROFILES, items};
 use crate::k0s::requirements::{self, FAIL_CGROUP_V1};
 use crate::k0s::{config as k0s_config, table};
+use crate::plan::Wave;
 use crate::plan::apply::Draft;
 
 const IMAGES: &str = "/spec/images";
@@ -101,4 +104,27 @@ pub(super) fn narrowed(draft: &Draft, hop: &Hop) -> Cluster {
         }
     }
     cluster
+}
+
+/// The file for a start of the controllers that are down, each on the k0s that it has, and the oldest
+/// of those versions.
+pub(super) fn as_installed<'a>(draft: &Draft<'a>) -> Option<(Cluster, Hop<'a>)> {
+    let mut installed = Vec::new();
+    for one in draft.in_wave(Wave::RecoverControllers) {
+        let facts = draft.inputs.observed.facts(one.host.id)?;
+        let hop = Hop {
+            version: facts.version()?,
+            via: None,
+            hosts: BTreeSet::new(),
+            moves_controllers: false,
+        };
+        installed.push((hop, one.host.id, facts));
+    }
+    installed.sort_by(|(a, ..), (b, ..)| b.version.cmp(&a.version));
+    let mut cluster = narrowed(draft, &installed.last()?.0);
+    cluster.version = None;
+    for (hop, id, facts) in &installed {
+        hop.narrow_host(&mut cluster.hosts[id.position()], facts);
+    }
+    Some((cluster, installed.pop()?.0))
 }

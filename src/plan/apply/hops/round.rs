@@ -7,8 +7,8 @@ use crate::config::HostId;
 use crate::facts::{InstallPaths, Known, Observed};
 use crate::plan::apply::{Draft, Purpose, decide};
 use crate::plan::{
-    Apply, History, HopPlan, HostTask, Inputs, Intent, Phase, PhaseName, Plan, ReasonKind, Replan,
-    Step,
+    Apply, Code, Finding, History, HopPlan, HostTask, Inputs, Intent, Phase, PhaseName, Plan,
+    ReasonKind, Replan, Severity, Step, Wave,
 };
 
 impl Hop<'_> {
@@ -42,10 +42,27 @@ fn merged(tasks: Vec<HostTask>) -> Vec<HostTask> {
 
 /// Gives the whole upgrade's plan what stops a hop, what that interrupts, and the facts that it needs.
 fn answer_for(plan: &mut Plan, hop: &Hop, round: &Plan) {
-    let mut notes = round.notes.clone();
-    notes.refuse_blocked();
-    plan.notes
-        .refuse_too(notes, &format!("on the way through {}", hop.version));
+    for finding in round.findings.iter() {
+        let severity = match (finding.severity, finding.code) {
+            // The later hops cannot go without the work.
+            (_, Code::HostBlocked) => Severity::Refused,
+            (Severity::NeedsConsent | Severity::Refused, _) => finding.severity,
+            _ => continue,
+        };
+        let is_known = plan.findings.iter().any(|known| {
+            known.severity == severity
+                && known.subject == finding.subject
+                && known.message.ends_with(&finding.message)
+        });
+        if !is_known {
+            let message = format!("on the way through {}: {}", hop.version, finding.message);
+            plan.findings.add(Finding {
+                severity,
+                message,
+                ..finding.clone()
+            });
+        }
+    }
     if plan.outage.is_none() {
         plan.outage.clone_from(&round.outage);
     }
@@ -98,6 +115,37 @@ impl Draft<'_> {
         history: &History,
         then: impl FnOnce(&Draft),
     ) {
+        let inputs = Inputs {
+            cluster: &file::narrowed(self, hop),
+            observed,
+            history,
+            ..self.inputs
+        };
+        self.on_the_way(hop.version.minor, inputs, then);
+    }
+
+    /// Puts in place of the phases a start of the controllers on the versions that they have.
+    pub(in crate::plan::apply) fn recover_before_upgrade(&self, plan: &mut Plan) {
+        let Some((cluster, oldest)) = file::as_installed(self) else {
+            return;
+        };
+        let mut observed = self.inputs.observed.clone();
+        observed.selected = self
+            .in_wave(Wave::RecoverControllers)
+            .map(|one| one.host.id)
+            .collect();
+        let inputs = Inputs {
+            cluster: &cluster,
+            observed: &observed,
+            ..self.inputs
+        };
+        self.on_the_way(oldest.version.minor, inputs, |draft| {
+            answer_for(plan, &oldest, &draft.to_plan());
+            draft.recover_quorum_first(plan);
+        });
+    }
+
+    fn on_the_way(&self, minor: u32, inputs: Inputs, then: impl FnOnce(&Draft)) {
         let request = Apply {
             // For a controller that has the version already, and has not come up on it.
             intent: Intent {
@@ -107,12 +155,7 @@ impl Draft<'_> {
             run: None,
             ..self.request.clone()
         };
-        let inputs = Inputs {
-            cluster: &file::narrowed(self, hop),
-            observed,
-            history,
-        };
-        then(&decide(&request, Purpose::Hop(hop.version.minor), inputs));
+        then(&decide(&request, Purpose::Hop(minor), inputs));
     }
 
     /// A hop's phases, with `staging` before its own, and then the images that it brings to every node.
@@ -163,6 +206,7 @@ impl Draft<'_> {
             cluster,
             observed,
             history,
+            ..
         } = self.inputs;
         plan.hops = self.hops.iter().map(|hop| self.describe_hop(hop)).collect();
         let facts = self.facts_before_hops();

@@ -10,10 +10,8 @@ use crate::config::{Binary, HostId};
 use crate::k0s::Version;
 use crate::k0s::requirements::KUBELET_LAG;
 use crate::plan::apply::{Draft, HostDraft, Purpose};
-use crate::plan::{Need, Notes, membership};
+use crate::plan::{Code, Findings, Need, membership};
 use crate::text::some_of;
-
-const LIST_IT: &str = "list it under `spec.options.upgrade.via`";
 
 /// The versions of the hosts that can take a hop.
 #[derive(Default)]
@@ -99,7 +97,7 @@ fn from_channel(draft: &Draft, minor: u32) -> Result<Version, Obstacle> {
         None => "the release channel has none".to_owned(),
     };
     Err(Obstacle::Refusal(format!(
-        "the upgrade goes through a v1.{minor}, and {cause}. Pick one, and {LIST_IT}"
+        "the upgrade goes through a v1.{minor}, and {cause}"
     )))
 }
 
@@ -113,8 +111,7 @@ fn lacks_binary(draft: &Draft, minor: u32, hosts: &[HostId]) -> Obstacle {
     }
     let names = hosts.map(|host| &host.name);
     Obstacle::Refusal(format!(
-        "the upgrade goes through a v1.{minor}, and {} would not download it. To send it, {LIST_IT} with \
-         its `k0sBinaryPath`",
+        "the upgrade goes through a v1.{minor}, and {} would not download it",
         some_of(names, 6)
     ))
 }
@@ -180,25 +177,24 @@ fn dead_members<'d>(draft: &'d Draft) -> impl Iterator<Item = &'d HostDraft<'d>>
     })
 }
 
-fn refuse_what_cannot_wait(draft: &Draft, notes: &mut Notes) {
+fn refuse_what_cannot_wait(draft: &Draft, findings: &mut Findings) {
     if draft.request.intent.canary {
-        notes.refuse_all(
+        findings.add(Code::HopBlocked.about_cluster(
             "--canary does not go with an upgrade across several minor versions, as every controller \
-             has to take each. Upgrade by one, with --k0s-version",
-        );
+             has to take each",
+        ));
     }
     for one in dead_members(draft) {
-        notes.refuse(
+        findings.add(Code::HopBlocked.about(
             one.host,
-            "its etcd member is down, and the members change only after the last hop. Apply with \
-             the cluster's present version first",
-        );
+            "its etcd member is down, and the members change only after the last hop",
+        ));
     }
     let first = draft.hops.first().map(|hop| &hop.version);
     if let Some(version) = first.filter(|version| draft.inputs.history.has_hopped_to(version)) {
-        notes.refuse_all(format!(
-            "not every host is still up on {version}; see `muster status`"
-        ));
+        findings.add(
+            Code::HopBlocked.about_cluster(format!("not every host is still up on {version}")),
+        );
     }
 }
 
@@ -215,22 +211,22 @@ pub(in crate::plan::apply) fn find(draft: &mut Draft) {
     let running = Running::of(draft);
     let takers = running.takers(last.unwrap_or_default());
 
-    let mut notes = std::mem::take(&mut draft.notes);
+    let mut findings = std::mem::take(&mut draft.findings);
     let mut hops = Vec::new();
     let needed = takers.len();
     for (minor, hosts) in takers {
         match hop(draft, &running, minor, hosts) {
             Ok(hop) => hops.push(hop),
-            Err(Obstacle::Refusal(why)) => notes.refuse_all(why),
+            Err(Obstacle::Refusal(why)) => findings.add(Code::HopUnavailable.about_cluster(why)),
             Err(Obstacle::AskTheChannel) if draft.needs.contains(&Need::Releases) => {}
             Err(Obstacle::AskTheChannel) => draft.needs.push(Need::Releases),
         }
     }
     if needed > 0 && hops.len() == needed {
         draft.hops = hops;
-        refuse_what_cannot_wait(draft, &mut notes);
+        refuse_what_cannot_wait(draft, &mut findings);
     }
-    draft.notes = notes;
+    draft.findings = findings;
     // The others do not restart safely while a member is down, so its replacement cannot wait.
     if draft.catches_up() && dead_members(draft).next().is_none() {
         for one in &mut draft.hosts {

@@ -5,9 +5,9 @@ use crate::k0s::config::Database;
 use crate::k0s::dynamic;
 use crate::k0s::effects::{self, FixedChange};
 use crate::plan::apply::{Draft, Target};
-use crate::plan::{Notes, Replan, backup};
+use crate::plan::{Code, Findings, Inputs, Replan, backup};
 
-fn data(archive: &Archive, target: &Target, notes: &mut Notes) {
+fn data(archive: &Archive, target: &Target, findings: &mut Findings) {
     let desired = &target.desired;
     let config = match &desired.k0s_yaml {
         Some(k0s_yaml) => &k0s_yaml.value,
@@ -15,17 +15,17 @@ fn data(archive: &Archive, target: &Target, notes: &mut Notes) {
     };
     match (Database::of(config, desired.role), archive.database) {
         (needed, found) if needed == found && needed.is_some() => {}
-        (Some(needed), _) => notes.refuse_all(format!(
+        (Some(needed), _) => findings.add(Code::BackupMismatch.about_cluster(format!(
             "the backup has no {}, so the cluster would come back empty",
             needed.name()
-        )),
-        (None, Some(found)) => notes.refuse_all(format!(
+        ))),
+        (None, Some(found)) => findings.add(Code::BackupMismatch.about_cluster(format!(
             "the backup's {} cannot be restored into the storage that the file names",
             found.name()
-        )),
-        (None, None) => notes.warn_all(
+        ))),
+        (None, None) => findings.add(Code::BackupMismatch.about_cluster(
             "the backup holds certificates and no data; the cluster starts with whatever its database has",
-        ),
+        ).into_warning()),
     }
     // The backup's Nodes and Services have their addresses from these.
     let changes = archive
@@ -36,19 +36,19 @@ fn data(archive: &Archive, target: &Target, notes: &mut Notes) {
         let is_used =
             !desired.flags.is_on("enable-dynamic-config") || dynamic::stays_in_the_file(&path);
         if path.starts_with("spec.network") && is_used {
-            notes.refuse_all(format!(
+            findings.add(Code::BackupMismatch.about_cluster(format!(
                 "{path} is {from} in the backup, and {to} in the file"
-            ));
+            )));
         }
     }
 }
 
-fn restore(draft: &Draft, notes: &mut Notes) {
+fn restore(draft: &Draft, findings: &mut Findings) {
     let is_done = draft.inputs.history.has(Replan::Restored);
-    if draft.bootstrap.is_none() && !notes.unreached && !is_done {
-        notes.refuse_all(
-            "--restore-from restores into a new cluster, and this one exists. `muster rebuild --restore-from` \
-             replaces it, and `muster apply` finishes an interrupted restore",
+    if draft.bootstrap.is_none() && !findings.lacks_host() && !is_done {
+        findings.add(
+            Code::ClusterExists
+                .about_cluster("--restore-from restores into a new cluster, and this one exists"),
         );
     }
     let Some(archive) = &draft.inputs.observed.local.archive else {
@@ -59,26 +59,42 @@ fn restore(draft: &Draft, notes: &mut Notes) {
         .iter()
         .find(|one| Some(one.host.id) == draft.bootstrap);
     if let Some(target) = bootstrap.and_then(|one| one.target.as_ref()) {
-        data(archive, target, notes);
+        data(archive, target, findings);
     }
 }
 
-fn before_upgrade(draft: &Draft, notes: &mut Notes) {
-    match backup::ready_controller(draft.inputs.cluster, draft.inputs.observed) {
-        None => notes.warn_all("no backup is taken before the upgrade, as no controller is ready"),
-        Some((_, facts)) => {
-            if let Some(lack) = backup::lack(facts) {
-                notes.warn_all(format!("{lack} before this upgrade"));
-            }
+fn before_upgrade(draft: &Draft, findings: &mut Findings) {
+    let Inputs {
+        cluster, observed, ..
+    } = draft.inputs;
+    let ready = backup::ready_controller(cluster, observed);
+    let lack = match ready.or(observed.joined_controllers().next()) {
+        Some((_, facts)) if backup::lack(facts).is_some() => backup::lack(facts),
+        _ if ready.is_none() && !draft.recovers_on_installed_version() => {
+            Some("no controller is ready to take one")
         }
-    }
+        _ => None,
+    };
+    let mut targets = draft
+        .upgraded_controllers()
+        .filter_map(|one| one.target.as_ref());
+    let code = if targets.any(Target::changes_minor_version) {
+        Code::UpgradeWithoutBackup
+    } else {
+        Code::NoBackup
+    };
+    findings.extend(lack.map(|lack| {
+        code.about_cluster(format!(
+            "the upgrade would have no backup of the data: {lack}"
+        ))
+    }));
 }
 
-pub(super) fn check(draft: &Draft, notes: &mut Notes) {
+pub(super) fn check(draft: &Draft, findings: &mut Findings) {
     if draft.request.restore.is_some() {
-        restore(draft, notes);
+        restore(draft, findings);
     }
     if draft.wants_backup() {
-        before_upgrade(draft, notes);
+        before_upgrade(draft, findings);
     }
 }

@@ -2,31 +2,36 @@
 
 use crate::config::HostName;
 use crate::facts::{HostFacts, Observed};
-use crate::k0s::Role;
-use crate::k0s::config::{self as k0s_config, Database};
+use crate::k0s::config as k0s_config;
 use crate::plan::apply::Draft;
 use crate::plan::membership::Unlisted;
-use crate::plan::{Action, HostPlan, Notes, Wave};
+use crate::plan::{Action, Code, Findings, HostPlan, Wave};
 use crate::text::{count, some_of};
 
 /// What is in the cluster and not in the file is reported, and never touched.
-fn unlisted(draft: &Draft, notes: &mut Notes) {
+fn unlisted(draft: &Draft, findings: &mut Findings) {
     let Unlisted { nodes, members } = Unlisted::find(draft.inputs);
     if !nodes.is_empty() && !draft.inputs.observed.is_narrowed() {
         let number = count(nodes.len(), "node");
-        notes.warn_all(format!(
+        findings.add(Code::UnlistedNodes.about_cluster(format!(
             "the cluster has {number} that the config does not list: {}",
             some_of(nodes, 6)
-        ));
+        )));
     }
     for member in members {
         let named = format!("{} at {}", member.name, member.address());
-        notes.warn_all(format!("etcd has a member that the config does not list: {named}. To remove it, list it with `reset: true`"));
+        findings.add(
+            Code::UnlistedMember
+                .about_cluster(format!(
+                    "etcd has a member that the config does not list: {named}"
+                ))
+                .into_warning(),
+        );
     }
 }
 
 /// Changes that need a host that this run leaves out.
-fn left_out(draft: &Draft, notes: &mut Notes) {
+fn left_out(draft: &Draft, findings: &mut Findings) {
     let cluster = draft.inputs.cluster;
     let left_out: Vec<_> = draft
         .hosts
@@ -41,7 +46,9 @@ fn left_out(draft: &Draft, notes: &mut Notes) {
     {
         let is_removed = one.plan.action == Action::Remove;
         if is_removed && one.host.role.is_controller() && strands_workers {
-            notes.refuse(one.host, "workers may reach the API through it alone; leave none out, by --hosts or for maintenance, so that they are moved first");
+            findings.add(
+                Code::WorkersLeftOut.about(one.host, "workers may reach the API through it alone"),
+            );
         }
     }
 }
@@ -51,7 +58,7 @@ fn is_in_cluster(plan: &HostPlan, observed: &Observed) -> bool {
     observed.node(node).value().is_some() || observed.facts(plan.id).is_some_and(HostFacts::joined)
 }
 
-fn budget(draft: &Draft, notes: &mut Notes) {
+fn budget(draft: &Draft, findings: &mut Findings) {
     let plans = draft.hosts.iter().map(|one| &one.plan);
     let out = plans.filter(|plan| {
         !plan.role.is_controller()
@@ -63,47 +70,31 @@ fn budget(draft: &Draft, notes: &mut Notes) {
     if out.len() >= draft.worker_budget
         && draft.in_wave(Wave::RollWorkers).any(|one| !one.plan.down)
     {
-        notes.refuse_all(format!(
-            "the budget of {} is used up by those that are unavailable already: {}. \
-             Repair or remove them, or raise `spec.options.concurrency.workerDisruptionCount`",
+        findings.add(Code::WorkerBudgetSpent.about_cluster(format!(
+            "the budget of {} is used up by those that are unavailable already: {}",
             count(draft.worker_budget, "worker"),
             some_of(out, 6)
-        ));
-    }
-}
-
-fn storage(draft: &Draft, notes: &mut Notes) {
-    let cluster = draft.inputs.cluster;
-    let is_sqlite = Database::of(cluster.config(), Role::Controller) == Some(Database::Sqlite);
-    if is_sqlite && cluster.controllers().filter(|host| !host.reset).count() > 1 {
-        notes.refuse_all(
-            "kine on SQLite serves one controller; use etcd, or give kine a shared `dataSource`",
-        );
+        )));
     }
 }
 
 /// Only the controllers may restart, as that is how etcd gets a larger quota.
-fn full_etcd(draft: &Draft, notes: &mut Notes) {
+fn full_etcd(draft: &Draft, findings: &mut Findings) {
     if !draft.inputs.observed.control_plane.is_full() {
         return;
     }
-    let problem = "etcd has the alarm NOSPACE, and accepts no writes. Compact and defragment it, or raise its \
-                   `quota-backend-bytes`; then run `etcdctl alarm disarm`";
+    let finding = Code::EtcdFull.about_cluster("etcd has the alarm NOSPACE, and accepts no writes");
     let writes = draft.changed().any(|one| {
         let only_restarts = one.host.role.is_controller() && one.plan.action == Action::Restart;
         one.plan.action.is_disruptive() && (!only_restarts || one.plan.drain)
     });
-    if writes {
-        notes.refuse_all(problem);
-    } else {
-        notes.warn_all(problem);
-    }
+    findings.add(finding.warning_unless(writes));
 }
 
-pub(super) fn check(draft: &Draft, notes: &mut Notes) {
-    unlisted(draft, notes);
-    left_out(draft, notes);
-    budget(draft, notes);
-    storage(draft, notes);
-    full_etcd(draft, notes);
+pub(super) fn check(draft: &Draft, findings: &mut Findings) {
+    unlisted(draft, findings);
+    left_out(draft, findings);
+    budget(draft, findings);
+
+    full_etcd(draft, findings);
 }

@@ -2,7 +2,7 @@
 
 use crate::plan::apply::{Draft, HostDraft};
 use crate::plan::quorum::{Disruption, Quorum, Topology, Verdict};
-use crate::plan::{Action, Wave, membership};
+use crate::plan::{Action, Code, Wave, membership};
 
 /// A controller's part in the quorum when its action begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +47,7 @@ fn play(draft: &HostDraft, seat: Seat, topology: Topology, quorum: &mut Quorum) 
 }
 
 pub(super) fn check(draft: &mut Draft) {
-    if draft.bootstrap.is_some() || draft.notes.unreached {
+    if draft.bootstrap.is_some() || draft.findings.lacks_host() {
         return;
     }
     let observed = draft.inputs.observed;
@@ -85,11 +85,8 @@ pub(super) fn check(draft: &mut Draft) {
             Verdict::Safe => {}
             Verdict::Outage(why) => draft.outage = Some(why),
             Verdict::Unsafe(why) => {
-                let advice =
-                    "Bring the controller that is down back first, or remove it with `reset: true`";
-                draft.notes.refuse(
-                    one.host,
-                    format!("it cannot be changed now: {why}. {advice}"),
+                draft.findings.add(
+                    Code::QuorumAtRisk.about(one.host, format!("it cannot be changed now: {why}")),
                 );
             }
         }

@@ -8,7 +8,7 @@ use crate::facts::{HostFacts, STATE_DIR, Space};
 use crate::k0s::config::{self as k0s_config, PEER_ADDRESS, Storage};
 use crate::k0s::{Flags, Role};
 use crate::plan::apply::Target;
-use crate::plan::{History, Notes};
+use crate::plan::{Code, Finding, Findings, History};
 use crate::render::{Desired, File, Kind, Source};
 use crate::systemd::Unit;
 use crate::text::some_of;
@@ -21,15 +21,14 @@ const REJOIN: &str = "Remove the host with `reset: true` and its old settings, t
 const MIGRATE: &str = "Build a new cluster and move the workloads to it";
 
 /// Collects the settings that would change, and cannot on an installed host.
-#[derive(Default)]
-struct Immutable(Vec<String>);
+struct Immutable<'a>(&'a Host, Vec<Finding>);
 
-impl Immutable {
-    fn compare(&mut self, what: &str, old: &str, new: &str, advice: &str) {
+impl Immutable<'_> {
+    fn compare(&mut self, what: &str, old: &str, new: &str, fix: &str) {
         if old != new {
-            self.0.push(format!(
-                "{what} cannot change in place from {old} to {new}. {advice}"
-            ));
+            let problem = format!("{what} cannot change in place from {old} to {new}");
+            self.1
+                .push(Code::ImmutableSetting.about(self.0, problem).with_fix(fix));
         }
     }
 }
@@ -38,11 +37,15 @@ fn first_node_ip(flags: &Flags) -> Option<&str> {
     flags.kubelet_arg("--node-ip")?.split(',').next()
 }
 
-fn immutable(Target { facts, desired, .. }: &Target, node: Option<&Node>) -> Vec<String> {
+fn immutable(
+    host: &Host,
+    Target { facts, desired, .. }: &Target,
+    node: Option<&Node>,
+) -> Vec<Finding> {
     let Some(flags) = facts.flags() else {
         return Vec::new();
     };
-    let mut found = Immutable::default();
+    let mut found = Immutable(host, Vec::new());
     if facts.joined() || facts.is_controller() != desired.role.is_controller() {
         found.compare(
             "the role",
@@ -59,7 +62,7 @@ fn immutable(Target { facts, desired, .. }: &Target, node: Option<&Node>) -> Vec
             desired.flags.data_dir(),
             REJOIN,
         );
-        return found.0;
+        return found.1;
     }
     if let Some(name) = &desired.node {
         found.compare("the node name", &facts.node_name(&flags), name, REJOIN);
@@ -102,7 +105,7 @@ fn immutable(Target { facts, desired, .. }: &Target, node: Option<&Node>) -> Vec
             found.compare("etcd's peer address", old, new, REJOIN);
         }
     }
-    found.0
+    found.1
 }
 
 pub(super) fn size(file: &File) -> u64 {
@@ -160,7 +163,11 @@ fn missing_interface(host: &Host, facts: &HostFacts) -> Option<String> {
     ))
 }
 
-fn overridden_command(host: &Host, Target { facts, desired, .. }: &Target, notes: &mut Notes) {
+fn overridden_command(
+    host: &Host,
+    Target { facts, desired, .. }: &Target,
+    findings: &mut Findings,
+) {
     let version = desired.version.as_ref();
     for (path, text) in &facts.drop_ins {
         let Some(argv) = Unit::parse(text).argv else {
@@ -168,13 +175,18 @@ fn overridden_command(host: &Host, Target { facts, desired, .. }: &Target, notes
         };
         let theirs = Flags::from_argv(argv.get(1..).unwrap_or_default(), version);
         if theirs.meaning(version) == desired.flags.meaning(version) {
-            notes.warn(
-                host,
-                format!("{path} overrides ExecStart, so a change of flags will be refused"),
+            findings.add(
+                Code::UnitOverridden
+                    .about(
+                        host,
+                        format!("{path} overrides ExecStart, so a change of flags will be refused"),
+                    )
+                    .into_warning(),
             );
         } else {
-            let effect = "so the file's flags would have no effect. Remove that line";
-            notes.refuse(host, format!("{path} overrides ExecStart, {effect}"));
+            let problem =
+                format!("{path} overrides ExecStart, so the file's flags would have no effect");
+            findings.add(Code::UnitOverridden.about(host, problem));
         }
     }
 }
@@ -194,7 +206,7 @@ fn key_for_other_address(host: &Host, facts: &HostFacts, in_use: &str) -> Option
 }
 
 /// A `single` host that was installed without a kubelet argument is left without.
-fn ignored_on_single(host: &Host, target: &Target, node: Option<&Node>, notes: &mut Notes) {
+fn ignored_on_single(host: &Host, target: &Target, node: Option<&Node>, findings: &mut Findings) {
     let Target { facts, desired, .. } = target;
     if host.role != Role::Single || !facts.joined() {
         return;
@@ -212,8 +224,11 @@ fn ignored_on_single(host: &Host, target: &Target, node: Option<&Node>, notes: &
         keys.extend(key_for_other_address(host, facts, in_use));
     }
     for key in keys {
-        notes.warn(host, format!(
-            "`{key}` does not change its Node, as this `single` host was installed without it; `muster rebuild` applies it"
+        findings.add(Code::EditWithoutEffect.about(
+            host,
+            format!(
+                "`{key}` does not change its Node, as this `single` host was installed without it"
+            ),
         ));
     }
 }
@@ -248,30 +263,31 @@ pub(in crate::plan::apply) fn check(
     target: &Target,
     node: Option<&Node>,
     history: &History,
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) {
     let unstaged = target
         .files
         .put
         .iter()
         .filter(|file| !history.has_staged(host.id, &target.place(&file.path), file));
-    let mut problems = immutable(target, node);
-    problems.extend(lack_of_space(
-        target.facts,
-        &unstaged.collect::<Vec<&File>>(),
-    ));
-    problems.extend(missing_interface(host, target.facts));
-    problems.extend(bad_uploads(host, &target.desired));
-    if target.facts.half_reset {
-        let advice = "run the same `muster reset` or `muster rebuild` again to finish it. After a restore, \
-                      reset this host alone, with a config that lists no other";
-        problems.push(format!(
-            "a reset or a restore of this host was interrupted; {advice}"
-        ));
+    findings.extend(immutable(host, target, node));
+    for problem in lack_of_space(target.facts, &unstaged.collect::<Vec<&File>>()) {
+        findings.add(Code::DiskFull.about(host, problem));
     }
-    for problem in problems {
-        notes.refuse(host, problem);
+    if let Some(problem) = missing_interface(host, target.facts) {
+        findings.add(Code::MissingInterface.about(host, problem));
     }
-    overridden_command(host, target, notes);
-    ignored_on_single(host, target, node, notes);
+    for problem in bad_uploads(host, &target.desired) {
+        findings.add(Code::BadUpload.about(host, problem));
+    }
+    let facts = target.facts;
+    if facts.half_reset {
+        findings
+            .add(Code::HalfReset.about(host, "a reset or a restore of this host was interrupted"));
+    } else if facts.has_etcd_data && !(facts.has_ca_key && facts.cluster_id().is_some()) {
+        findings
+            .add(Code::CaMissing.about(host, "it has a cluster's data, and not that cluster's CA"));
+    }
+    overridden_command(host, target, findings);
+    ignored_on_single(host, target, node, findings);
 }

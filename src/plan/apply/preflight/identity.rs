@@ -7,23 +7,20 @@ use crate::config::Host;
 use crate::facts::{HostFacts, Observed};
 use crate::plan::apply::{Draft, HostDraft};
 use crate::plan::identity::cluster_id;
-use crate::plan::{Action, Notes, Wave};
+use crate::plan::{Action, Code, Finding, Findings, Wave};
 use crate::text::some_of;
 
 /// Beyond this, a certificate made on one host may not yet be valid on another.
 const MAX_SKEW_SECONDS: i64 = 30;
 
 /// A problem with a host that is left alone is only a warning.
-fn complain(draft: &HostDraft, problem: impl Into<String>, notes: &mut Notes) {
-    if draft.plan.action.starts_k0s() {
-        notes.refuse(draft.host, problem);
-    } else {
-        notes.warn(draft.host, problem);
-    }
+fn complaint(code: Code, draft: &HostDraft, problem: String) -> Finding {
+    code.about(draft.host, problem)
+        .warning_unless(draft.plan.action.starts_k0s())
 }
 
 /// Refuses hosts of another cluster, and a second cluster beside one that exists or may.
-fn one_cluster(draft: &Draft, notes: &mut Notes) {
+fn one_cluster(draft: &Draft, findings: &mut Findings) {
     let cluster = draft.inputs.cluster;
     let observed = draft.inputs.observed;
     let backup = observed.local.archive.as_ref();
@@ -39,19 +36,18 @@ fn one_cluster(draft: &Draft, notes: &mut Notes) {
             continue;
         }
         match (&ours, facts.cluster_id()) {
-            (Some(ours), Some(own)) if own != *ours => notes.refuse(
+            (Some(ours), Some(own)) if own != *ours => findings.add(Code::OtherCluster.about(
                 &cluster[id],
-                format!("it belongs to another cluster: its CA is not the {owner}. Remove it from that cluster first"),
-            ),
-            (None, _) if draft.bootstrap.is_some() => notes.refuse(
+                format!("it belongs to another cluster: its CA is not the {owner}"),
+            )),
+            (None, _) if draft.bootstrap.is_some() => findings.add(Code::ClusterNotListed.about(
                 &cluster[id],
-                "it has joined a cluster, and no controller in the file has. List a controller of that \
-                 cluster, bring them back with `muster apply --restore-from`, or start over with `muster rebuild`",
-            ),
+                "it has joined a cluster, and no controller in the file has",
+            )),
             _ => {}
         }
     }
-    if notes.unreached {
+    if findings.lacks_host() {
         return;
     }
     if draft.bootstrap.is_some() {
@@ -59,22 +55,22 @@ fn one_cluster(draft: &Draft, notes: &mut Notes) {
             .controllers()
             .filter(|host| observed.facts(host.id).is_none())
         {
-            notes.refuse(host, "no cluster is created while this controller, which may have one, cannot be reached");
+            findings.add(Code::ClusterNotListed.about(host, "no cluster is created while this controller, which may have one, cannot be reached"));
         }
     } else if ours.is_none()
         && draft
             .changed()
             .any(|one| one.plan.action == Action::Install)
     {
-        notes.refuse_all(
-            "there is no cluster for the selected hosts to join; select a controller too",
+        findings.add(
+            Code::NoCluster.about_cluster("there is no cluster for the selected hosts to join"),
         );
     }
 }
 
 /// One machine under two entries would be changed twice, or wiped for one while the other keeps it,
 /// and a controller would count twice towards the quorum.
-fn each_machine_once(draft: &Draft, notes: &mut Notes) {
+fn each_machine_once(draft: &Draft, findings: &mut Findings) {
     let observed = draft.inputs.observed;
     let mut machines: BTreeMap<[&str; 3], Vec<&HostDraft>> = BTreeMap::new();
     for one in &draft.hosts {
@@ -87,21 +83,21 @@ fn each_machine_once(draft: &Draft, notes: &mut Notes) {
         .any(|one| one.host.role.is_controller() && one.plan.action.is_disruptive());
     for entries in machines.into_values().filter(|entries| entries.len() > 1) {
         let names = some_of(entries.iter().map(|one| &one.host.name), 6);
-        let problem = format!("{names} are the same machine; list each machine once");
+        let problem = format!("{names} are the same machine");
         let matters = entries.iter().any(|one| {
             one.plan.action != Action::None
                 || (one.host.role.is_controller() && disturbs_controllers)
         });
-        if matters {
-            notes.refuse_all(problem)
-        } else {
-            notes.warn_all(problem)
-        }
+        findings.add(
+            Code::SameMachine
+                .about_cluster(problem)
+                .warning_unless(matters),
+        );
     }
 }
 
 /// An entry that could not be reached has no identity, and is recognised by its addresses.
-fn no_kept_machine_wiped(draft: &Draft, notes: &mut Notes) {
+fn no_kept_machine_wiped(draft: &Draft, findings: &mut Findings) {
     let observed = draft.inputs.observed;
     let entries = draft.inputs.cluster.hosts.iter();
     let unreached: Vec<&Host> = entries
@@ -119,7 +115,7 @@ fn no_kept_machine_wiped(draft: &Draft, notes: &mut Notes) {
                 "it has the address of {}, so the two may be the same machine",
                 kept.name
             );
-            notes.refuse(one.host, format!("{problem}; list each machine once"));
+            findings.add(Code::SameMachine.about(one.host, problem));
         }
     }
 }
@@ -133,7 +129,7 @@ enum Unique<'a> {
     MachineId(&'a str),
 }
 
-fn no_clones(draft: &Draft, notes: &mut Notes) {
+fn no_clones(draft: &Draft, findings: &mut Findings) {
     let mut holders: BTreeMap<Unique, BTreeMap<[&str; 3], &HostDraft>> = BTreeMap::new();
     for one in draft.hosts.iter().filter(|one| !one.host.reset) {
         let Some(facts) = draft.inputs.observed.facts(one.host.id) else {
@@ -156,17 +152,19 @@ fn no_clones(draft: &Draft, notes: &mut Notes) {
     {
         let problem = match key {
             Unique::ControllerName(name) => {
-                format!("the host name {name} with another controller; give each its own")
+                format!("the host name {name} with another controller")
             }
             Unique::NodeName(name) => {
-                format!("the node name {name} with another host; set `hostname`")
+                format!("the node name {name} with another host")
             }
-            Unique::MachineId(_) => {
-                "its machine ID with another host; renew /etc/machine-id".to_owned()
-            }
+            Unique::MachineId(_) => "its machine ID with another host".to_owned(),
         };
         for one in machines.into_values() {
-            complain(one, format!("it shares {problem}"), notes);
+            findings.add(complaint(
+                Code::SharedName,
+                one,
+                format!("it shares {problem}"),
+            ));
         }
     }
 }
@@ -190,7 +188,7 @@ fn outlasts_joins(one: &HostDraft, observed: &Observed) -> bool {
 }
 
 /// A removal goes by name, so it would drain and delete what the new host has registered.
-fn no_name_taken_over(draft: &Draft, notes: &mut Notes) {
+fn no_name_taken_over(draft: &Draft, findings: &mut Findings) {
     let observed = draft.inputs.observed;
     let mut leaving: BTreeMap<Unique, &Host> = BTreeMap::new();
     for one in draft
@@ -209,19 +207,24 @@ fn no_name_taken_over(draft: &Draft, notes: &mut Notes) {
         let names = names_in_cluster(one, observed);
         let taken = names.iter().find_map(|name| leaving.get_key_value(name));
         if let Some((Unique::NodeName(name) | Unique::ControllerName(name), old)) = taken {
-            notes.refuse(
-                one.host,
-                format!(
-                    "it would join as {name} while {} still has that name. Give it another name, or \
-                     remove the old host in an apply of its own first",
-                    old.name
-                ),
+            findings.add(
+                Code::SharedName
+                    .about(
+                        one.host,
+                        format!(
+                            "it would join as {name} while {} still has that name",
+                            old.name
+                        ),
+                    )
+                    .with_fix(
+                        "Give it another name, or remove the old host in an apply of its own first",
+                    ),
             );
         }
     }
 }
 
-fn clocks_agree(draft: &Draft, notes: &mut Notes) {
+fn clocks_agree(draft: &Draft, findings: &mut Findings) {
     let observed = draft.inputs.observed;
     let mut offsets: Vec<i64> = observed
         .reached()
@@ -234,20 +237,17 @@ fn clocks_agree(draft: &Draft, notes: &mut Notes) {
             .facts(one.host.id)
             .map_or(0, |facts| (facts.clock_offset - median).abs());
         if off > MAX_SKEW_SECONDS {
-            complain(
-                one,
-                format!("its clock is {off}s off the other hosts'; turn on time synchronisation"),
-                notes,
-            );
+            let problem = format!("its clock is {off}s off the other hosts'");
+            findings.add(complaint(Code::ClockSkew, one, problem));
         }
     }
 }
 
-pub(super) fn check(draft: &Draft, notes: &mut Notes) {
-    one_cluster(draft, notes);
-    each_machine_once(draft, notes);
-    no_kept_machine_wiped(draft, notes);
-    no_clones(draft, notes);
-    no_name_taken_over(draft, notes);
-    clocks_agree(draft, notes);
+pub(super) fn check(draft: &Draft, findings: &mut Findings) {
+    one_cluster(draft, findings);
+    each_machine_once(draft, findings);
+    no_kept_machine_wiped(draft, findings);
+    no_clones(draft, findings);
+    no_name_taken_over(draft, findings);
+    clocks_agree(draft, findings);
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::host::{MIB, size};
-use super::verdict::Finding;
+use super::verdict::Problem;
 use crate::config::PreflightCheck;
 use crate::facts::{Listener, LocalFacts, PreflightFacts};
 use crate::k0s::ports::{self, Port};
 use crate::k0s::{Role, config as k0s_config, requirements};
 use crate::plan::apply::{Draft, HostDraft, Target};
-use crate::plan::{Action, Need, Notes};
+use crate::plan::{Action, Findings, Need};
 use crate::render::{Kind, Source, profile};
 
 struct Machine<'a> {
@@ -45,7 +45,7 @@ fn is_in_the_way(listener: &Listener, port: &Port) -> bool {
 }
 
 impl Machine<'_> {
-    fn cgroups(&self) -> Option<Finding> {
+    fn cgroups(&self) -> Option<Problem> {
         let desired = &self.target.desired;
         let version = desired.version.as_ref()?;
         let profile = self.profile.as_ref().unwrap_or_default();
@@ -53,11 +53,11 @@ impl Machine<'_> {
         if !self.facts.has_cgroup_v1 || !desired.role.runs_pods() || lacking.is_empty() {
             return None;
         }
-        Some(Finding {
+        Some(Problem {
             check: PreflightCheck::Cgroups,
-            problem: format!(
-                "k0s {version} runs no worker on cgroup v1. Boot the host with \
-                 systemd.unified_cgroup_hierarchy=1, or give it {}",
+            problem: format!("k0s {version} runs no worker on cgroup v1"),
+            fix: format!(
+                "Boot the host with systemd.unified_cgroup_hierarchy=1, or give it {}",
                 lacking.join(" and ")
             ),
             doubt: self
@@ -98,7 +98,7 @@ impl Machine<'_> {
         texts
     }
 
-    fn containerd(&self, local: &LocalFacts, needs: &mut Vec<Need>) -> Option<Finding> {
+    fn containerd(&self, local: &LocalFacts, needs: &mut Vec<Need>) -> Option<Problem> {
         let desired = &self.target.desired;
         let version = desired.version.as_ref()?;
         if !desired.role.runs_pods() || !requirements::has_containerd_2(version) {
@@ -114,11 +114,13 @@ impl Machine<'_> {
         } else {
             self.host.hook_doubt()
         };
-        Some(Finding {
+        Some(Problem {
             check: PreflightCheck::Containerd,
             problem: format!(
-                "k0s {version} has containerd 2, and accepts no drop-in for containerd 1. Put a \
-                 version 3 of {} under `files`, without the plugin io.containerd.grpc.v1.cri",
+                "k0s {version} has containerd 2, and accepts no drop-in for containerd 1"
+            ),
+            fix: format!(
+                "Put a version 3 of {} under `files`, without the plugin io.containerd.grpc.v1.cri",
                 Vec::from_iter(old.into_keys()).join(" and ")
             ),
             doubt,
@@ -140,22 +142,23 @@ impl Machine<'_> {
         ports
     }
 
-    fn port(&self, port: &Port) -> Option<Finding> {
+    fn port(&self, port: &Port) -> Option<Problem> {
         let mut listeners = self.facts.listeners.iter();
         let listener = listeners.find(|listener| is_in_the_way(listener, port))?;
-        Some(Finding {
+        Some(Problem {
             check: PreflightCheck::Ports,
             problem: format!(
-                "{} needs port {}, and {} listens on it. Stop that, or move it to another port",
+                "{} needs port {}, and {} listens on it",
                 port.server.name(),
                 port.number,
                 listener.program.as_deref().unwrap_or("another program")
             ),
+            fix: "Stop that, or move it to another port".to_owned(),
             doubt: self.host.hook_doubt(),
         })
     }
 
-    fn disk(&self, draft: &Draft) -> Option<Finding> {
+    fn disk(&self, draft: &Draft) -> Option<Problem> {
         let id = self.host.host.id;
         let Target {
             facts,
@@ -190,17 +193,23 @@ impl Machine<'_> {
         }
         let needed = room + to_stage / MIB;
         let free = space.free / MIB;
-        (free < needed).then(|| Finding {
+        (free < needed).then(|| Problem {
             check: PreflightCheck::Disk,
             problem: format!(
-                "the disk under {data_dir} has {free} MiB free, and k0s needs {needed} MiB. Make room there"
+                "the disk under {data_dir} has {free} MiB free, and k0s needs {needed} MiB"
             ),
+            fix: "Make room there".to_owned(),
             doubt: self.host.hook_doubt(),
         })
     }
 }
 
-pub(super) fn check(draft: &Draft, host: &HostDraft, notes: &mut Notes, needs: &mut Vec<Need>) {
+pub(super) fn check(
+    draft: &Draft,
+    host: &HostDraft,
+    findings: &mut Findings,
+    needs: &mut Vec<Need>,
+) {
     let (Some(target), Some(facts)) = (&host.target, draft.preflight_of(host.host)) else {
         return;
     };
@@ -213,16 +222,16 @@ pub(super) fn check(draft: &Draft, host: &HostDraft, notes: &mut Notes, needs: &
             .cluster_settings()
             .map(|config| k0s_config::worker_profile(config, name).clone()),
     };
-    let mut findings = Vec::from_iter(machine.cgroups());
-    findings.extend(machine.containerd(&draft.inputs.observed.local, needs));
-    findings.extend(
+    let mut problems = Vec::from_iter(machine.cgroups());
+    problems.extend(machine.containerd(&draft.inputs.observed.local, needs));
+    problems.extend(
         machine
             .own_ports()
             .iter()
             .filter_map(|port| machine.port(port)),
     );
-    findings.extend(machine.disk(draft));
-    for finding in findings {
-        draft.report(host.host, finding, notes);
+    problems.extend(machine.disk(draft));
+    for found in problems {
+        draft.report(host.host, found, findings);
     }
 }

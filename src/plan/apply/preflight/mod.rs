@@ -20,10 +20,10 @@ use std::collections::BTreeMap;
 use super::{Draft, Purpose};
 use crate::config::HostId;
 use crate::facts::Destination;
-use crate::plan::{Need, Notes, Replan, mistakes};
+use crate::plan::{Code, Findings, Need, Replan, mistakes};
 
 /// Asks the hosts that are about to get a version, and those that have to reach them.
-fn check_machines(draft: &Draft, notes: &mut Notes) -> Vec<Need> {
+fn check_machines(draft: &Draft, findings: &mut Findings) -> Vec<Need> {
     // A rebuild has asked before its first deletion, and a refusal now would leave no cluster.
     if draft.inputs.history.has(Replan::HostsReset) {
         return Vec::new();
@@ -33,19 +33,20 @@ fn check_machines(draft: &Draft, notes: &mut Notes) -> Vec<Need> {
     let mut needs = Vec::new();
     for one in draft.hosts.iter().filter(|one| one.gets_version()) {
         asked.insert(one.host.id, Vec::new());
-        machine::check(draft, one, notes, &mut needs);
+        machine::check(draft, one, findings, &mut needs);
     }
     for route in &routes {
         asked
             .entry(route.from.host.id)
             .or_default()
             .push(route.to.clone());
-        network::check(draft, route, notes);
+        network::check(draft, route, findings);
     }
     let answers = &draft.inputs.observed.preflight;
     for id in asked.keys() {
         if let Some(cause) = answers.get(id).and_then(|answer| answer.cause()) {
-            notes.refuse(&draft.inputs.cluster[*id], cause.to_string());
+            findings
+                .add(Code::HostUnreachable.about(&draft.inputs.cluster[*id], cause.to_string()));
         }
     }
     asked.retain(|id, _| !answers.contains_key(id));
@@ -57,20 +58,20 @@ fn check_machines(draft: &Draft, notes: &mut Notes) -> Vec<Need> {
 
 /// The checks that need every host's action.
 pub(super) fn check(draft: &mut Draft) {
-    let mut notes = std::mem::take(&mut draft.notes);
-    skew::check(draft, &mut notes);
-    identity::check(draft, &mut notes);
-    cluster::check(draft, &mut notes);
+    let mut findings = std::mem::take(&mut draft.findings);
+    skew::check(draft, &mut findings);
+    identity::check(draft, &mut findings);
+    cluster::check(draft, &mut findings);
     // A rebuild does this by the cluster that it replaces.
     if draft.purpose == Purpose::Apply {
-        mistakes::check(draft.inputs, &mut notes);
+        mistakes::check(draft.inputs, &mut findings);
     }
-    settings::check(draft, &mut notes);
-    super::dynamic::check(draft, &mut notes);
-    backups::check(draft, &mut notes);
-    let mut needs = check_machines(draft, &mut notes);
-    needs.extend(upgrade::check(draft, &mut notes));
+    settings::check(draft, &mut findings);
+    super::dynamic::check(draft, &mut findings);
+    backups::check(draft, &mut findings);
+    let mut needs = check_machines(draft, &mut findings);
+    needs.extend(upgrade::check(draft, &mut findings));
     draft.needs.extend(needs);
-    draft.notes = notes;
+    draft.findings = findings;
     controllers::check(draft);
 }

@@ -4,13 +4,13 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::verdict::Finding;
+use super::verdict::Problem;
 use crate::config::PreflightCheck;
 use crate::facts::{Destination, HostFacts, Reach};
 use crate::k0s::config as k0s_config;
 use crate::k0s::ports::{self, Port, Server};
 use crate::plan::apply::{Draft, HostDraft};
-use crate::plan::{Action, Notes, ReasonKind};
+use crate::plan::{Action, Code, Findings, ReasonKind};
 use crate::render;
 
 /// A connection that one host will have to make.
@@ -151,30 +151,31 @@ pub(super) fn routes<'a>(draft: &'a Draft<'a>) -> Vec<Route<'a>> {
     routes
 }
 
-pub(super) fn check(draft: &Draft, route: &Route, notes: &mut Notes) {
+pub(super) fn check(draft: &Draft, route: &Route, findings: &mut Findings) {
     let host = route.from.host;
     let Some(facts) = draft.preflight_of(host) else {
         return;
     };
     let cause = match facts.connections.get(&route.to) {
         None => {
-            return notes.warn(
+            return findings.add(Code::PreflightDoubt.about(
                 host,
                 "its network is not checked, as that takes bash or busybox",
-            );
+            ));
         }
         Some(Reach::Failed(cause)) => cause,
         Some(Reach::Refused) if route.is_served => "connection refused",
         Some(Reach::Refused | Reach::Connected) => return,
     };
-    let finding = Finding {
+    let found = Problem {
         check: PreflightCheck::Network,
         problem: format!(
-            "it cannot reach {} at {}: {cause}. Let it through the firewalls on the way",
+            "it cannot reach {} at {}: {cause}",
             route.server.name(),
             route.to
         ),
+        fix: "Let it through the firewalls on the way".to_owned(),
         doubt: route.doubt,
     };
-    draft.report(host, finding, notes);
+    draft.report(host, found, findings);
 }

@@ -9,8 +9,8 @@ use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS};
 use crate::k0s::dynamic;
 use crate::k0s::effects;
-use crate::plan::Notes;
 use crate::plan::apply::{Draft, Target, model_controller};
+use crate::plan::{Code, Findings};
 use crate::render::profile::Served;
 use crate::render::revision::{self, Revision};
 use crate::text::some_of;
@@ -26,7 +26,7 @@ fn runs_already(draft: &Draft) -> bool {
 }
 
 /// A value that any controller has is no change, which leaves a way back from a half-done edit.
-fn fixed_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
+fn fixed_keys(draft: &Draft, new: &Value, findings: &mut Findings) {
     let mut targets = draft.changed().filter_map(|one| one.target.as_ref());
     if !targets.any(|target| target.desired.k0s_yaml.is_some()) || runs_already(draft) {
         return;
@@ -44,27 +44,27 @@ fn fixed_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
             || dynamic::stays_in_the_file(&change.path)
             || draft.dynamic.as_ref().is_some_and(|edit| edit.is_new)
         {
-            notes.refuse_fixed(change);
+            findings.add(change.into());
         }
     }
 }
 
-fn unknown_keys(draft: &Draft, new: &Value, notes: &mut Notes) {
+fn unknown_keys(draft: &Draft, new: &Value, findings: &mut Findings) {
     let Some(old) = draft.served.configs().next().map(k0s_config::settings) else {
         return;
     };
     let mut edited = k0s_config::settings(new);
     edited.retain(|path, value| effects::of(path).is_none() && old.get(path) != Some(value));
     if !edited.is_empty() && !draft.dynamic_config {
-        notes.warn_all(format!(
+        findings.add(Code::UnknownSetting.about_cluster(format!(
             "muster does not know what {} affects, so the workers restart too",
             some_of(edited.into_keys(), 4)
-        ));
+        )));
     }
 }
 
 /// A worker reads its profile from whichever controller leads, so all of them need the new one first.
-fn controllers_left_out(draft: &Draft, new: &Value, notes: &mut Notes) {
+fn controllers_left_out(draft: &Draft, new: &Value, findings: &mut Findings) {
     let left_out = draft.hosts.iter().filter(|one| {
         one.plan.skipped && !one.host.reset && !one.host.uploads(one.host.flags.config_path())
     });
@@ -77,16 +77,16 @@ fn controllers_left_out(draft: &Draft, new: &Value, notes: &mut Notes) {
             && !one.host.role.is_controller()
             && served.iter().any(|old| profile(old) != profile(new))
         {
-            notes.refuse(
+            findings.add(Code::StaleProfile.about(
                 one.host,
-                "the controllers still serve its old worker profile; select them too",
-            );
+                "the controllers still serve its old worker profile",
+            ));
         }
     }
 }
 
 /// Without `api.address`, the controllers' certificates lose an address that is not their own.
-fn dropped_address(draft: &Draft, new: &Value, notes: &mut Notes) {
+fn dropped_address(draft: &Draft, new: &Value, findings: &mut Findings) {
     if k0s_config::text(new, API_ADDRESS).is_some() || k0s_config::external_url(new).is_some() {
         return;
     }
@@ -113,10 +113,9 @@ fn dropped_address(draft: &Draft, new: &Value, notes: &mut Notes) {
             .iter()
             .any(|host| !host.role.is_controller());
         if !is_served && has_workers {
-            notes.refuse_all(format!(
-                "workers reach the API at {address}, which spec.api.address no longer names. \
-                 Give it another address, or list this one in spec.api.sans"
-            ));
+            findings.add(Code::ApiAddressDropped.about_cluster(format!(
+                "workers reach the API at {address}, which spec.api.address no longer names"
+            )));
         }
     }
 }
@@ -128,7 +127,7 @@ fn is_vouched_for(target: &Target) -> bool {
 }
 
 /// A k0s.yaml that cannot be read is replaced only by settings that are known to fit the cluster.
-fn unreadable_files(draft: &Draft, notes: &mut Notes) {
+fn unreadable_files(draft: &Draft, findings: &mut Findings) {
     let model = model_controller(draft.inputs.observed).map(HostFacts::settings);
     let none_is_known = model.as_ref().and_then(|settings| settings.cause());
     let is_given = draft.inputs.cluster.k0s_config.is_some();
@@ -146,26 +145,27 @@ fn unreadable_files(draft: &Draft, notes: &mut Notes) {
                 && !is_vouched_for(target)
             {
                 let path = &target.desired.paths.config;
-                notes.refuse(one.host, format!(
-                    "its settings are not known, as {cause}. Put the k0s.yaml that it started with at {path} \
-                     (an empty file for k0s's defaults), or leave the host out with --hosts"
-                ));
+                findings.add(Code::SettingsUnknown.about(one.host, format!(
+                    "its settings are not known, as {cause}"
+                )).with_fix(format!(
+                    "Put the k0s.yaml that it started with at {path} (an empty file for k0s's defaults), or leave the host out with --hosts"
+                )));
             }
         } else if !is_given && let Some(cause) = none_is_known {
-            notes.refuse(one.host, format!(
-                "it has no settings to copy, as on the other controllers {cause}. Restore that file, or \
-                 give `spec.k0s.config`"
+            findings.add(Code::SettingsUnknown.about(
+                one.host,
+                format!("it has no settings to copy, as on the other controllers {cause}"),
             ));
         }
     }
 }
 
-pub(super) fn check(draft: &Draft, notes: &mut Notes) {
-    unreadable_files(draft, notes);
+pub(super) fn check(draft: &Draft, findings: &mut Findings) {
+    unreadable_files(draft, findings);
     if let Some(new) = &draft.inputs.cluster.k0s_config {
-        fixed_keys(draft, new, notes);
-        dropped_address(draft, new, notes);
-        unknown_keys(draft, new, notes);
-        controllers_left_out(draft, new, notes);
+        fixed_keys(draft, new, findings);
+        dropped_address(draft, new, findings);
+        unknown_keys(draft, new, findings);
+        controllers_left_out(draft, new, findings);
     }
 }

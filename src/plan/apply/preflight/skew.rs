@@ -5,7 +5,7 @@ use crate::facts::Observed;
 use crate::k0s::Version;
 use crate::k0s::requirements::KUBELET_LAG;
 use crate::plan::apply::{Draft, HostDraft};
-use crate::plan::{Action, Intent, Notes};
+use crate::plan::{Action, Code, Finding, Findings, Intent};
 
 /// One host's version before the run and after it.
 struct Move<'a> {
@@ -61,24 +61,28 @@ impl<'a> Move<'a> {
         })
     }
 
+    fn refusal(&self, problem: impl Into<String>, fix: impl Into<String>) -> Finding {
+        Code::VersionSkew.about(self.host, problem).with_fix(fix)
+    }
+
     /// Why the host may not take this step at once.
-    fn own_problem(&self, intent: Intent) -> Option<String> {
+    fn own_problem(&self, intent: Intent) -> Option<Finding> {
         let (Some(from), to, true) = (&self.from, &self.to, self.moves) else {
             return None;
         };
         if to < from && !intent.allow_downgrade {
-            return Some(format!(
-                "k0s cannot be downgraded from {from} to {to}. To go back, reset the cluster and \
-                 apply {to} with --restore-from and a backup that was taken on it"
+            return Some(self.refusal(
+                format!("k0s cannot be downgraded from {from} to {to}"),
+                format!("To go back, reset the cluster and apply {to} with --restore-from and a backup that was taken on it"),
             ));
         }
         if self.host.role.is_controller() && to.major == from.major && to.minor > from.minor + 1 {
             let steps: Vec<String> = (from.minor + 1..to.minor)
                 .map(|minor| format!("v{}.{minor}", from.major))
                 .collect();
-            return Some(format!(
-                "{from} to {to} skips a minor version. Upgrade to the newest {} first",
-                steps.join(", then ")
+            return Some(self.refusal(
+                format!("{from} to {to} skips a minor version"),
+                format!("Upgrade to the newest {} first", steps.join(", then ")),
             ));
         }
         None
@@ -94,22 +98,26 @@ impl<'a> Move<'a> {
     }
 
     /// Why the host may not run beside the controllers.
-    fn skew_problem(&self, controllers: &Controllers) -> Option<String> {
+    fn skew_problem(&self, controllers: &Controllers) -> Option<Finding> {
         if self.host.role.is_controller() {
             let too_far = self.moves && controllers.highest > controllers.lowest_ever + 1;
-            return too_far
-                .then(|| "the controllers would be more than one minor version apart".to_owned());
+            return too_far.then(|| {
+                Code::VersionSkew.about(
+                    self.host,
+                    "the controllers would be more than one minor version apart",
+                )
+            });
         }
         if self.moves && self.to.minor > controllers.lowest {
-            return Some(format!(
-                "{} would be newer than a controller. Upgrade all the controllers first",
-                self.to
+            return Some(self.refusal(
+                format!("{} would be newer than a controller", self.to),
+                "Upgrade all the controllers first",
             ));
         }
         if self.lags(controllers) {
-            return Some(format!(
-                "its kubelet would be more than {KUBELET_LAG} minor versions behind the controllers. \
-                 Upgrade it to their present version first"
+            return Some(self.refusal(
+                format!("its kubelet would be more than {KUBELET_LAG} minor versions behind the controllers"),
+                "Upgrade it to their present version first",
             ));
         }
         None
@@ -135,7 +143,7 @@ fn controllers(draft: &Draft, moves: &[Move]) -> Option<Controllers> {
     })
 }
 
-pub(super) fn check(draft: &Draft, notes: &mut Notes) {
+pub(super) fn check(draft: &Draft, findings: &mut Findings) {
     let staying = draft
         .hosts
         .iter()
@@ -145,11 +153,7 @@ pub(super) fn check(draft: &Draft, notes: &mut Notes) {
         return;
     };
     for one in &moves {
-        if let Some(problem) = one
-            .own_problem(draft.request.intent)
-            .or_else(|| one.skew_problem(&controllers))
-        {
-            notes.refuse(one.host, problem);
-        }
+        let own = one.own_problem(draft.request.intent);
+        findings.extend(own.or_else(|| one.skew_problem(&controllers)));
     }
 }

@@ -3,13 +3,13 @@
 use crate::config::{HookPoint, Host, PreflightCheck};
 use crate::facts::PreflightFacts;
 use crate::plan::apply::{Draft, HostDraft};
-use crate::plan::{Action, Notes};
+use crate::plan::{Action, Code, Findings};
 
 /// What one check found wrong with one host.
-pub(super) struct Finding {
+pub(super) struct Problem {
     pub check: PreflightCheck,
-    /// With its fix.
     pub problem: String,
+    pub fix: String,
     /// Why it may do no harm, if so.
     pub doubt: Option<&'static str>,
 }
@@ -48,16 +48,23 @@ impl Draft<'_> {
         options.skipped_preflight.contains(&check)
     }
 
-    pub(super) fn report(&self, host: &Host, finding: Finding, notes: &mut Notes) {
-        let Finding {
+    pub(super) fn report(&self, host: &Host, found: Problem, findings: &mut Findings) {
+        let Problem {
             check,
             problem,
+            fix,
             doubt,
-        } = finding;
-        match doubt {
-            _ if self.skips(check) => {}
-            Some(doubt) => notes.warn(host, format!("{problem}. The run continues, as {doubt}")),
-            None => notes.refuse(host, format!("{problem} (--skip-preflight={check})")),
+        } = found;
+        if self.skips(check) {
+            return;
         }
+        findings.add(match doubt {
+            Some(doubt) => Code::PreflightDoubt
+                .about(host, format!("{problem}. The run continues, as {doubt}"))
+                .with_fix(fix),
+            None => Code::PreflightFailed
+                .about(host, problem)
+                .with_fix(format!("{fix} (--skip-preflight={check})")),
+        });
     }
 }

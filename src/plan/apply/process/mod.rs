@@ -11,7 +11,7 @@ use crate::config::Host;
 use crate::facts::{FileFact, HostFacts, Process};
 use crate::k0s::{flags, token};
 use crate::plan::reason::differences;
-use crate::plan::{Notes, Reason, ReasonKind};
+use crate::plan::{Code, Findings, Reason, ReasonKind};
 use crate::render::revision::{self, Revision};
 use crate::render::{ClusterInputs, Desired, File, Kind, environment};
 use crate::secret;
@@ -117,15 +117,15 @@ impl Running<'_> {
         ))
     }
 
-    fn environment(&self, host: &Host, notes: &mut Notes) -> Vec<Reason> {
+    fn environment(&self, host: &Host, findings: &mut Findings) -> Vec<Reason> {
         let Target { facts, desired, .. } = self.target;
         let mut running = environment::running(facts, &desired.environment);
         let mut expected = desired.environment.clone();
         for (variable, path) in overridden(desired, facts) {
-            notes.warn(
+            findings.add(Code::EditWithoutEffect.about(
                 host,
                 format!("{path} overrides `{variable}`, so the file's value has no effect"),
-            );
+            ));
             expected.remove(&variable);
             running.remove(&variable);
         }
@@ -245,7 +245,7 @@ pub(super) fn compare(
     host: &Host,
     target: &Target,
     shared: &ClusterInputs,
-    notes: &mut Notes,
+    findings: &mut Findings,
 ) -> Vec<Reason> {
     let facts = target.facts;
     let mut reasons = installed(target);
@@ -280,8 +280,8 @@ pub(super) fn compare(
         reasons.extend(running.binary());
     }
     reasons.extend(running.binary_path());
-    reasons.extend(running.environment(host, notes));
-    reasons.extend(running.settings(host, shared, notes));
+    reasons.extend(running.environment(host, findings));
+    reasons.extend(running.settings(host, shared, findings));
     reasons.extend(running.restore());
     reasons.extend(running.certificate());
     reasons.extend(running.uploads());

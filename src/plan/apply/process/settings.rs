@@ -5,7 +5,7 @@ use crate::config::Host;
 use crate::k0s::dynamic;
 use crate::plan::apply::Target;
 use crate::plan::reason::setting_changes;
-use crate::plan::{Notes, Reason, ReasonKind};
+use crate::plan::{Code, Findings, Reason, ReasonKind};
 use crate::render::profile::{self, Served};
 use crate::render::{ClusterInputs, DynamicEdit, ServedMarks, revision};
 
@@ -21,7 +21,7 @@ impl Running<'_> {
         &self,
         host: &Host,
         shared: &ClusterInputs,
-        notes: &mut Notes,
+        findings: &mut Findings,
     ) -> Option<Vec<Reason>> {
         let Target { facts, desired, .. } = self.target;
         let (k0s_yaml, file) = (
@@ -43,7 +43,7 @@ impl Running<'_> {
                 "it may have started without the file's feature gates or konnectivity settings";
             reasons.push(Reason::new(ReasonKind::Config, statement));
         } else if !is_edited && self.stamp.is_none() && reasons.iter().any(adds_shared_setting) {
-            notes.warn(host, "k0sctl left `featureGates` or `konnectivity` out of its k0s.yaml; it gets them at its next restart");
+            findings.add(Code::OldReading.about(host, "k0sctl left `featureGates` or `konnectivity` out of its k0s.yaml; it gets them at its next restart"));
             reasons.retain(|reason| !adds_shared_setting(reason));
         }
         Some(reasons)
@@ -127,10 +127,10 @@ impl Running<'_> {
         &self,
         host: &Host,
         shared: &ClusterInputs,
-        notes: &mut Notes,
+        findings: &mut Findings,
     ) -> Vec<Reason> {
         let mut reasons = Vec::new();
-        let settings = self.settings_read_at_start(host, shared, notes);
+        let settings = self.settings_read_at_start(host, shared, findings);
         reasons.extend(settings.unwrap_or_else(|| self.config()));
         if host.role.runs_pods() && shared.cluster.k0s_config.is_some() {
             reasons.extend(self.profile(shared));
