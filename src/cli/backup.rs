@@ -43,8 +43,9 @@ impl Args {
 
     /// By way of a private file, so that nothing is printed of an archive that is not whole.
     async fn print(&self, session: &Session) -> Result<(), Error> {
-        let directory = local::scratch_directory()?;
-        let path = directory.path().join("backup.tar.gz");
+        let path = local::scratch_file()?;
+        // A backup overwrites nothing, so only the name is kept.
+        std::fs::remove_file(&path).map_err(Error::io(path.display()))?;
         self.save(session, &path).await?;
         let copied = std::fs::File::open(&path)
             .and_then(|mut file| io::copy(&mut file, &mut io::stdout().lock()));

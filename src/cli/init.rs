@@ -78,6 +78,16 @@ fn from_ssh_config(path: &Path) -> Result<Vec<Entry>, Error> {
 fn from_ansible(path: &Path) -> Result<Vec<Entry>, Error> {
     let mut warnings = Vec::new();
     let found = inventory::ansible(&read(path)?, &mut warnings);
+    let beside = ["group_vars", "host_vars"].map(|name| path.with_file_name(name));
+    for directory in beside
+        .iter()
+        .filter(|directory| path != Path::new(STDIN) && directory.is_dir())
+    {
+        warnings.push(format!(
+            "{} is not read; check each host's user, port and key",
+            directory.display()
+        ));
+    }
     for warning in warnings {
         report::warning(warning);
     }
@@ -99,6 +109,14 @@ fn entries(args: &Args) -> Result<Vec<Entry>, Error> {
     }
     if let Some(path) = &args.from_ansible {
         entries.extend(from_ansible(path)?);
+        let names_controller = entries
+            .iter()
+            .any(|entry| entry.role.is_some_and(Role::is_controller));
+        if !names_controller && entries.len() > 1 && args.controller_count.is_none() {
+            report::warning(
+                "no group is named for controllers, so the roles were guessed; check them",
+            );
+        }
     }
     let names_a_file = args.from_ssh_config.is_some() || args.from_ansible.is_some();
     if !names_a_file && !std::io::stdin().is_terminal() {

@@ -208,7 +208,7 @@ pub struct Rollout {
     /// Do not drain nodes before they restart
     #[arg(long)]
     pub no_drain: bool,
-    /// Do not wait for new nodes to be Ready
+    /// Do not wait for new nodes to be Ready, nor for a new cluster's charts
     #[arg(long)]
     pub no_wait: bool,
     /// Taint a node once it is drained

@@ -18,9 +18,12 @@ pub struct Args {
     /// Reboot each host, and not only k0s
     #[arg(long)]
     reboot: bool,
-    /// Reboot only a host that asks for it, by /run/reboot-required or `needs-restarting -r`
+    /// Reboot only a host that needs it, as for a new kernel, or that cannot tell
     #[arg(long, conflicts_with = "reboot")]
     reboot_if_needed: bool,
+    /// Skip the hosts that an unfinished run has done, or with =false do them again; needed after six hours
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    resume: Option<bool>,
 }
 
 /// An empty one is most likely a variable that was not set.
@@ -39,11 +42,13 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         run,
         reboot,
         reboot_if_needed,
+        resume,
     } = args;
     let intent = Intent {
         restart: true,
         reboot,
         reboot_if_needed,
+        resume,
         ..Intent::default()
     };
     apply::converge(

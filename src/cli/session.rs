@@ -73,6 +73,7 @@ async fn with_session<T>(
         &cluster,
         |usage| matches!(usage, Usage::Connection(id) if !cluster[id].maintenance),
     )?;
+    host::check_known_hosts().map_err(Error::Usage)?;
     let machines = host::machines(&cluster.hosts);
     let mut driver = Driver::new(cluster, machines, reporter.events());
     driver.origin = Some(global.origin.clone());

@@ -91,6 +91,10 @@ impl<'a> Document<'a> {
                     &place,
                     "`${` is not closed on this line; write `$$` for a dollar sign",
                 ),
+                NoteKind::Nested => found.error(
+                    &place,
+                    "a default is plain text or one `$NAME`; no `${` or longer expression can be nested in it",
+                ),
                 NoteKind::Required { name, message } => {
                     let problem = format!("`${name}` is required, and has no value: {message}");
                     found.error(&place, problem.trim_end_matches([':', ' ']));
@@ -134,7 +138,22 @@ pub fn is_cluster(api_version: &str, kind: &str) -> bool {
 }
 
 pub fn is_k0s_config(api_version: &str, kind: &str) -> bool {
-    api_version.starts_with("k0s.k0sproject.io/") && kind.eq_ignore_ascii_case("ClusterConfig")
+    let kinds = ["ClusterConfig", "Cluster"];
+    api_version.starts_with("k0s.k0sproject.io/")
+        && kinds.iter().any(|known| kind.eq_ignore_ascii_case(known))
+}
+
+/// Whether a document that would be applied as a manifest is more likely a mistyped k0s.yaml.
+fn is_near_k0s_config(api_version: &str, kind: &str) -> bool {
+    let group = api_version
+        .split('/')
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
+    let is_near = |text: &str, known: &str| strsim::damerau_levenshtein(text, known) <= 2;
+    let is_config = is_near(&kind.to_lowercase(), "clusterconfig");
+    is_near(&group, "k0s.k0sproject.io")
+        || (is_config && (group.contains("k0s") || !group.contains('.')))
 }
 
 #[derive(Default)]
@@ -171,6 +190,10 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
                 );
             }
             (api, kind) if is_k0s_config(api, kind) => sorted.configs.push(root),
+            (api, kind) if is_near_k0s_config(api, kind) => found.error(
+                &root.place,
+                "expected `apiVersion: k0s.k0sproject.io/v1beta1` and `kind: ClusterConfig`",
+            ),
             _ => manifest(root, &mut sorted.manifests, found),
         }
     }
@@ -220,6 +243,8 @@ fn check_fleet(hosts: &[(Host, &Node)], list: &Node, complete: bool, found: &mut
                     .iter()
                     .map(|name| format!("the hostname {name}")),
             );
+            let addresses = host.private_address.iter().flat_map(|pair| pair.split(','));
+            identities.extend(addresses.map(|address| format!("the private address {address}")));
         }
         for identity in identities {
             if let Some(first) = seen.insert(identity.clone(), &node.place) {

@@ -97,7 +97,7 @@ pub(super) fn build(
             let Some(point) = HookPoint::named(&name) else {
                 let hint = did_you_mean(&name, HookPoint::ALL.map(HookPoint::name), "");
                 let place = &node.at(&action).at(&stage).place;
-                found.warn(place, format!("no hook `{name}` is ever run{hint}"));
+                found.error(place, format!("no hook `{name}` is ever run{hint}"));
                 continue;
             };
             let commands = commands.unwrap_or_default();

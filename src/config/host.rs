@@ -11,7 +11,7 @@ use super::{
     host_flags, limits, uploads,
 };
 use crate::k0s::flags::clean_path;
-use crate::k0s::{Role, Version, release};
+use crate::k0s::{Role, Version, labels, release};
 use crate::secret;
 use crate::text::did_you_mean;
 
@@ -203,11 +203,10 @@ pub fn build(
         );
     }
     let hostname = trimmed(&raw.hostname);
-    if hostname.as_ref().is_some_and(|name| {
-        !name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
-    }) {
+    if hostname
+        .as_ref()
+        .is_some_and(|name| !labels::is_node_name(name))
+    {
         found.error(
             &node.at("hostname").place,
             "`hostname` holds only letters, digits, dots and dashes",

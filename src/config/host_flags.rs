@@ -22,6 +22,17 @@ fn unquoted(value: &str, item: &str) -> Option<String> {
     Some(word)
 }
 
+/// The name of a flag that stands in the unquoted value of another, unless that one takes flags.
+fn second_flag<'a>(name: &str, value: Option<&'a str>, item: &str) -> Option<&'a str> {
+    if name == "env" || name.contains("args") || item.trim_end().ends_with(['"', '\'']) {
+        return None;
+    }
+    let word = value?
+        .split_whitespace()
+        .find(|word| word.starts_with("--"))?;
+    word.split('=').next()
+}
+
 /// What a host's flags come to.
 pub struct Read {
     /// A flag can change it.
@@ -89,6 +100,9 @@ impl Reader<'_> {
             (_, Some(Kind::Args)) => return self.validate_nested_args(name, value, node),
             ("disable-components", _) => self.validate_components(value, node),
             ("taints", _) => self.validate_taints(value, node),
+            ("cri-socket", _) if !value.starts_with("remote:") && !value.starts_with("docker:") => {
+                self.found.error(&node.place, "`--cri-socket` starts with the type of the runtime, as in remote:unix:///run/crio/crio.sock");
+            }
             ("logging", _) => self.validate_logging(value, node),
             _ => {}
         }
@@ -153,6 +167,12 @@ impl Reader<'_> {
             Ok(parts) => parts,
             Err(error) => return self.found.error(&node.place, error.to_string()),
         };
+        if let Some(second) = second_flag(&name, value.as_deref(), item) {
+            let problem = format!(
+                "`{second}` would be part of the value of `--{name}`; give it an item of its own, or quote the value"
+            );
+            return self.found.error(&node.place, problem);
+        }
         match name.as_str() {
             "env" => match value.as_deref().and_then(|value| value.split_once('=')) {
                 Some((name, written)) => {

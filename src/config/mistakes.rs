@@ -3,11 +3,13 @@
 
 use std::net::IpAddr;
 
+use serde_json::Value;
+
 use super::diagnostic::{Diagnostic, Findings, Place};
 use super::k0s_yaml::Layers;
 use super::tree::{self, Node};
 use super::{Cluster, Host, HostId};
-use crate::k0s::config::Database;
+use crate::k0s::config::{Database, VRRP_INSTANCES};
 use crate::k0s::schema::{self, Problem, Range};
 use crate::k0s::{Role, config as k0s_config, labels, table};
 use crate::text::did_you_mean;
@@ -20,6 +22,8 @@ pub enum Subject {
     HostInRange(HostId, Range),
     Label(String, String),
     Profile(String),
+    /// One `unicastSourceIP` for several controllers.
+    UnicastSource,
     /// No cluster works with it, whatever its version.
     Layout,
 }
@@ -50,6 +54,13 @@ fn flag_with<'a>(host: &'a Node, text: &str) -> &'a Place {
     &item.unwrap_or(flags).place
 }
 
+/// Not so for `0.0.0.0`, which is each host's own.
+fn is_one_address(address: &str) -> bool {
+    !address
+        .parse::<IpAddr>()
+        .is_ok_and(|ip| ip.is_unspecified())
+}
+
 struct Search<'a> {
     cluster: &'a Cluster,
     layers: &'a Layers<'a>,
@@ -71,12 +82,9 @@ impl Search<'_> {
         }
     }
 
-    /// Whether the pinned version is in the table, and the controllers get this k0s.yaml.
+    /// Whether the version, if one is pinned, is in the table, and the controllers get this k0s.yaml.
     fn knows_settings(&self) -> bool {
-        let mut controllers = self.cluster.controllers();
-        self.cluster.version.as_ref().is_some_and(table::describes)
-            && self.cluster.k0s_config.is_some()
-            && !controllers.any(|host| host.uploads(host.flags.config_path()))
+        self.cluster.version.as_ref().is_none_or(table::describes) && self.cluster.gives_settings()
     }
 
     fn settings(&mut self) {
@@ -124,11 +132,59 @@ impl Search<'_> {
         {
             problems.push(("/spec/storage", "kine on SQLite serves one controller; use etcd, or give kine a shared `dataSource`"));
         }
-        for (pointer, message) in problems {
-            let path = Vec::from_iter(pointer.split('/').skip(1).map(str::to_owned));
-            if let Some(place) = self.layers.place_of(&path) {
-                self.report(true, place, message.to_owned(), Subject::Layout);
+        let is_on = |pointer: &str| config.pointer(pointer) == Some(&Value::Bool(true));
+        if controllers.iter().any(|host| host.role == Role::Single) {
+            for (pointer, message) in [
+                (
+                    "/spec/network/nodeLocalLoadBalancing/enabled",
+                    "k0s has no `nodeLocalLoadBalancing` on a `single` host",
+                ),
+                (
+                    "/spec/network/controlPlaneLoadBalancing/enabled",
+                    "k0s has no `controlPlaneLoadBalancing` on a `single` host",
+                ),
+            ] {
+                if is_on(pointer) {
+                    problems.push((pointer, message));
+                }
             }
+        }
+        if controllers.len() > 1
+            && is_on("/spec/api/onlyBindToAddress")
+            && k0s_config::text(config, k0s_config::API_ADDRESS).is_some_and(is_one_address)
+        {
+            problems.push((
+                k0s_config::API_ADDRESS,
+                "with `onlyBindToAddress`, every controller would listen on this one address. Leave it out, and each gets its own `privateAddress`",
+            ));
+        }
+        for (pointer, message) in problems {
+            self.report_at(pointer, message, Subject::Layout);
+        }
+        for (position, instance) in k0s_config::items(config, VRRP_INSTANCES).iter().enumerate() {
+            if controllers.len() > 1
+                && is_on("/spec/network/controlPlaneLoadBalancing/enabled")
+                && instance["unicastSourceIP"].is_string()
+            {
+                let message = "every controller would get this `unicastSourceIP`. Give each its own k0s.yaml, under `files` with `dst: /etc/k0s/k0s.yaml`, or leave unicast out";
+                self.report_at(
+                    &format!("{VRRP_INSTANCES}/{position}/unicastSourceIP"),
+                    message,
+                    Subject::UnicastSource,
+                );
+            }
+        }
+    }
+
+    fn report_at(&mut self, pointer: &str, message: &str, subject: Subject) {
+        let path = Vec::from_iter(pointer.split('/').skip(1).map(str::to_owned));
+        if let Some(place) = self.layers.place_of(&path) {
+            self.report(
+                self.cluster.gives_settings(),
+                place,
+                message.to_owned(),
+                subject,
+            );
         }
     }
 

@@ -34,7 +34,7 @@ pub mod unset;
 mod uploads;
 mod via;
 
-pub use diagnostic::{Diagnostic, Invalid};
+pub use diagnostic::{Diagnostic, Invalid, Place};
 pub use hooks::HookPoint;
 pub use host_name::HostName;
 pub use model::*;

@@ -45,12 +45,24 @@ impl Cluster {
         self.k0s_config.as_ref().unwrap_or(&Value::Null)
     }
 
+    /// Whether the controllers get their k0s.yaml from `spec.k0s.config`.
+    pub fn gives_settings(&self) -> bool {
+        let mut controllers = self.controllers();
+        self.k0s_config.is_some() && !controllers.any(|host| host.uploads(host.flags.config_path()))
+    }
+
     pub fn schema_target(&self) -> schema::Target<'_> {
         let mut gates = self
             .controllers()
             .flat_map(|host| host.flags.pairs("feature-gates"));
         schema::Target {
             version: self.version.as_ref(),
+            is_single: self.controllers().any(|host| host.role == Role::Single),
+            has_manager_arguments: self.controllers().any(|host| {
+                host.flags
+                    .text("kube-controller-manager-extra-args")
+                    .is_some()
+            }),
             allows_ipv6_alone: gates
                 .any(|(name, value)| name == "IPv6SingleStack" && value != "false"),
         }

@@ -48,7 +48,8 @@ pub struct Drain {
     /// Absent for each pod's own.
     pub grace_period: Option<Duration>,
     pub timeout: Duration,
-    pub force: bool,
+    /// Whether pods without a controller may be deleted; absent where that takes a consent.
+    pub force: Option<bool>,
     pub ignore_daemon_sets: bool,
     pub delete_empty_dir_data: bool,
     pub pod_selector: Option<String>,
@@ -151,12 +152,12 @@ fn nonzero(number: Option<u32>) -> Option<usize> {
     }
 }
 
-/// `None` stands for each pod's own, which the file asks for with a negative duration.
+/// `None` stands for each pod's own, which the file may also ask for with a negative duration.
 fn grace_period(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Duration> {
     if text.is_some_and(|text| text.starts_with('-')) {
         return None;
     }
-    Some(duration(text, node, found).unwrap_or(Duration::from_secs(120)))
+    duration(text, node, found)
 }
 
 fn strategy(text: Option<&str>, node: &Node, found: &mut Findings) -> DrainStrategy {
@@ -180,7 +181,7 @@ fn drain(raw: file::Drain, node: &Node, found: &mut Findings) -> Drain {
         strategy: strategy(raw.strategy.as_deref(), node.at("strategy"), found),
         grace_period: grace_period(raw.grace_period.as_deref(), node.at("gracePeriod"), found),
         timeout: timeout.unwrap_or(Duration::from_secs(300)),
-        force: raw.force.unwrap_or(true),
+        force: raw.force,
         ignore_daemon_sets: raw.ignore_daemon_sets.unwrap_or(true),
         delete_empty_dir_data: raw.delete_empty_dir_data.unwrap_or(true),
         pod_selector: raw.pod_selector.filter(|selector| !selector.is_empty()),

@@ -110,10 +110,11 @@ pub fn build(
     let mut without_mirrors = Vec::new();
     for (name, raw) in raw {
         let (at, raw) = (node.at(&name), raw.unwrap_or_default());
-        if raw.mirrors.is_none() {
+        let registry = registry(&raw, directory, at, found);
+        // containerd offers a registry's password to each of its mirrors.
+        if raw.mirrors.is_none() && registry.login.is_none() {
             without_mirrors.push(name.to_lowercase());
         }
-        let registry = registry(&raw, directory, at, found);
         if name == ANY && registry.login.is_some() {
             found.error(
                 &at.place,

@@ -39,10 +39,9 @@ pub enum NoteKind {
     Required { name: String, message: String },
     /// No `}` closes the `${` on its line.
     Unclosed,
+    /// A default holds a variable and more, which k0sctl leaves as text.
+    Nested,
 }
-
-/// Expressions that are nested deeper are not told apart, which bounds the recursion.
-const MAX_DEPTH: usize = 8;
 
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 
@@ -61,7 +60,9 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
             let (expansion, remaining) = expand(after, variable);
             out.text.push_str(&expansion.text);
             out.marked.push_str(&expansion.text);
-            out.values.extend(expansion.values);
+            if expansion.is_value {
+                out.values.push(expansion.text);
+            }
             if !in_comment && let Some(kind) = expansion.note {
                 if matches!(kind, NoteKind::Unset(_)) {
                     out.marked += &format!("{MARKER}{unset}{MARKER}");
@@ -90,8 +91,8 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
 struct Expansion {
     text: String,
     note: Option<NoteKind>,
-    /// The parts of `text` that came from the environment.
-    values: Vec<String>,
+    /// Whether `text` came from the environment.
+    is_value: bool,
 }
 
 impl Expansion {
@@ -104,7 +105,7 @@ impl Expansion {
 
     fn value(value: String) -> Self {
         Self {
-            values: vec![value.clone()],
+            is_value: true,
             ..Self::literal(value)
         }
     }
@@ -142,20 +143,6 @@ fn split_name(text: &str) -> (&str, &str) {
     text.split_at(end.unwrap_or(text.len()))
 }
 
-/// Splits at the `}` that closes the `${` before `text`. Expressions may be nested in it.
-fn split_at_closing_brace(text: &str) -> Option<(&str, &str)> {
-    let mut depth = 0;
-    for (at, c) in text.char_indices() {
-        match c {
-            '{' if text[..at].ends_with('$') && depth < MAX_DEPTH => depth += 1,
-            '}' if depth == 0 => return Some((&text[..at], &text[at + 1..])),
-            '}' => depth -= 1,
-            _ => {}
-        }
-    }
-    None
-}
-
 /// Expands what follows one `$`, and returns the text after it.
 fn expand<'a>(text: &'a str, variable: Lookup) -> (Expansion, &'a str) {
     if let Some(rest) = text.strip_prefix('$') {
@@ -167,7 +154,7 @@ fn expand<'a>(text: &'a str, variable: Lookup) -> (Expansion, &'a str) {
             (name, rest) => (Expansion::of_variable(name, variable), rest),
         };
     };
-    let Some((inside, rest)) = split_at_closing_brace(braced) else {
+    let Some((inside, rest)) = braced.split_once('}') else {
         // Nothing later on this line can close a brace either.
         let unclosed = Expansion {
             text: format!("${text}"),
@@ -183,6 +170,10 @@ fn expand_braces(inside: &str, variable: Lookup) -> Expansion {
     let (name, operation) = split_name(inside);
     if name.is_empty() {
         return Expansion::literal(format!("${{{inside}}}"));
+    }
+    // Its `}` closes the inner expression, so the rest would stay even if the default is not used.
+    if operation.contains("${") {
+        return Expansion::noted(NoteKind::Nested);
     }
     let empty_is_unset = operation.starts_with(':');
     let operation = operation.strip_prefix(':').unwrap_or(operation);
@@ -208,20 +199,16 @@ fn expand_braces(inside: &str, variable: Lookup) -> Expansion {
     Expansion::of_variable(name, variable)
 }
 
-/// Expands the `word` of `${NAME:-word}`, which may have expressions of its own.
+/// The `word` of `${NAME:-word}` is one `$OTHER`, or else literal.
 fn expand_operand(word: &str, variable: Lookup) -> Expansion {
-    let mut whole = Expansion::default();
-    let mut rest = word;
-    while let Some((before, after)) = rest.split_once('$') {
-        let (part, remaining) = expand(after, variable);
-        whole.text += before;
-        whole.text += &part.text;
-        whole.values.extend(part.values);
-        whole.note = whole.note.or(part.note);
-        rest = remaining;
+    match word.strip_prefix('$').map(split_name) {
+        Some((name, "")) if !name.is_empty() => Expansion::of_variable(name, variable),
+
+        Some((name, _)) if name.starts_with(char::is_uppercase) => {
+            Expansion::noted(NoteKind::Nested)
+        }
+        _ => Expansion::literal(word),
     }
-    whole.text += rest;
-    whole
 }
 
 #[cfg(test)]
@@ -247,12 +234,16 @@ mod tests {
     }
 
     #[test]
-    fn a_default_may_hold_expressions() {
-        let done = run("${U:-${V}/cache} ${U:-$V/cache} ${U-${W-${V}}} ${V:-${U}} ${V+${V}!}");
-        assert_eq!(done.text, "v/cache v/cache v v v!");
-        assert_eq!(done.notes, []);
-        let unset = run("${U:-${W}/cache}").notes;
-        assert_eq!(unset[0].kind, NoteKind::Unset("W".into()));
+    fn a_default_that_holds_a_variable_and_more_is_noted() {
+        for text in [
+            "${U:-${V}/cache}",
+            "${V:-${U}}",
+            "${U:-$V/cache}",
+            "${V+${V}!}",
+        ] {
+            assert_eq!(run(text).notes[0].kind, NoteKind::Nested, "{text}");
+        }
+        assert_eq!(run("${U:-pa$word} ${U:-$1$x}").text, "pa$word $1$x");
     }
 
     #[test]

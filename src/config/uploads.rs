@@ -100,11 +100,17 @@ fn describe(path: PathBuf, base: &Path) -> Result<LocalFile, String> {
     })
 }
 
-/// A bare 644 is decimal, and would give the owner no right to read.
+/// A bare 644 is decimal, and would give the owner no right to read. So is 400, which is 0620. A number
+/// that could be read both ways is taken only where its decimal reading is a usual mode.
 fn is_meant_as_octal(number: u32, node: &Node) -> bool {
+    const USUAL: [u32; 13] = [
+        0o400, 0o440, 0o444, 0o500, 0o550, 0o555, 0o640, 0o644, 0o660, 0o664, 0o711, 0o755, 0o777,
+    ];
     let owner_can_read = number & 0o400 != 0;
     let has_leading_zero = node.text().is_some_and(|text| text.starts_with('0'));
-    owner_can_read && (number <= 0o777 || has_leading_zero)
+    let is_only_decimal = number.to_string().contains(['8', '9']);
+    owner_can_read
+        && (has_leading_zero || (number <= 0o777 && (is_only_decimal || USUAL.contains(&number))))
 }
 
 fn mode(raw: Option<&file::Mode>, node: &Node, found: &mut Findings) -> Option<u32> {
@@ -259,6 +265,12 @@ fn entry(
         found.error(
             &node.at("deleteStrategy").place,
             "`deleteStrategy` is `orphan` or `delete`",
+        );
+    }
+    if given(&raw.dst).is_some_and(|dst| dst.ends_with('/')) {
+        found.error(
+            &node.at("dst").place,
+            "`dst` names the file itself; for a directory, write `dstDir`",
         );
     }
     let payloads = payloads(raw, node, local, found);

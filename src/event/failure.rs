@@ -25,6 +25,8 @@ pub enum HostState {
     Unconfirmed {
         restarted: bool,
     },
+    /// Healthy on its new files. The run was stopped in a hook or a wait that follows.
+    Confirmed,
     /// A maintenance run's command has been there, and it still runs pods.
     NotRestarted,
     /// The same, but it gets no pods, for this reason.
@@ -48,6 +50,7 @@ impl HostState {
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Unchanged => Outcome::Untouched,
+            Self::Confirmed => Outcome::Done,
             Self::RolledBack | Self::StillDown => Outcome::RolledBack,
             _ => Outcome::Failed,
         }

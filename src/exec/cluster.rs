@@ -170,9 +170,11 @@ impl Running<'_> {
             ClusterStep::StoreConfig(config) => {
                 dynamic_config::replace(&context.api, config).await?
             }
-            ClusterStep::StoreSettings { settings, patience } => {
-                dynamic_config::store(context, settings, *patience).await?
-            }
+            ClusterStep::StoreSettings {
+                overlay,
+                lead,
+                patience,
+            } => dynamic_config::store(context, overlay, lead.as_deref(), *patience).await?,
             ClusterStep::AwaitChart(change) => {
                 context
                     .until_stopped(dynamic_config::await_chart(context, change))

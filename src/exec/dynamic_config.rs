@@ -7,10 +7,11 @@ use tokio::time::Instant;
 
 use super::context::Context;
 use super::error::{StepError, patiently};
+use super::leadership;
 use crate::facts::Chart;
-use crate::k0s::dynamic;
+use crate::k0s::overlay::Overlay;
 use crate::kube::{Api, ApiError, Reconciled};
-use crate::plan::ChartChange;
+use crate::plan::{ChartChange, Lead};
 use crate::retry::{self, Progress};
 
 /// The configuration before and after a write.
@@ -75,6 +76,10 @@ impl Edit {
     fn taken_back_from(&self, live: &Value) -> Value {
         let mut config = live.clone();
         config["spec"] = reverted(&live["spec"], &self.before["spec"], &self.after["spec"]);
+        let [before, after] =
+            [&self.before, &self.after].map(|config| &config["metadata"]["annotations"]);
+        config["metadata"]["annotations"] =
+            reverted(&live["metadata"]["annotations"], before, after);
         config
     }
 }
@@ -101,23 +106,32 @@ async fn verdict(api: &Api, stored: &Value) -> Result<Progress, StepError> {
     }
 }
 
-/// With `patience`, settings that k0s refuses are taken back.
+/// With `patience`, settings are taken back if k0s refuses them, or if nothing can lead with them.
 pub async fn store(
     context: &Context,
-    settings: &Value,
+    overlay: &Overlay,
+    lead: Option<&Lead>,
     patience: Option<Duration>,
 ) -> Result<(), StepError> {
     let api = &context.api;
-    let changed = edit(api, |live| dynamic::overlaid(live, settings)).await?;
+    let changed = edit(api, |live| overlay.recorded_in(live)).await?;
     let (Some(changed), Some(patience)) = (changed, patience) else {
         return Ok(());
     };
-    let outcome = retry::until(
+    if changed.before["spec"] == changed.after["spec"] {
+        return Ok(());
+    }
+    let mut outcome = retry::until(
         patience,
         async || patiently(verdict(api, &changed.after).await),
         |state| context.note(None, state),
     )
     .await;
+    if let (Ok(()), Some(lead)) = (&outcome, lead) {
+        outcome = leadership::prove(context, lead)
+            .await
+            .map_err(|error| StepError::NotReconciled(error.to_string()));
+    }
     if let Err(StepError::NotReconciled(why)) = &outcome
         && let Err(source) = edit(api, |live| changed.taken_back_from(live)).await
     {

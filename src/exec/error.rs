@@ -10,8 +10,9 @@ use crate::host::HostError;
 
 use crate::kube::ApiError;
 use crate::observe::local::LocalError;
-use crate::plan::StepName;
+use crate::plan::{Code, StepName};
 use crate::retry::{GaveUp, Progress};
+use crate::text::some_of;
 
 /// What a step saw. The task adds the host, and the state that it is left in.
 #[derive(Debug, thiserror::Error)]
@@ -38,19 +39,22 @@ pub enum StepError {
     #[error("check {number} failed: {source}")]
     Check { number: usize, source: HostError },
     #[error(
-        "k0s refuses the new settings, so the dynamic configuration has its old ones again: {0}"
+        "the new settings do not work, so the dynamic configuration has its old ones again: {0}"
     )]
     NotReconciled(String),
     #[error(
-        "k0s refuses the new settings: {why}. They could not be rolled back, and are still in the dynamic configuration: {source}"
+        "the new settings do not work: {why}. They could not be rolled back, and are still in the dynamic configuration: {source}"
     )]
     NotTakenBack { why: String, source: ApiError },
     #[error("the chart {name} failed. Helm: {message}")]
     Chart { name: String, message: String },
     #[error("no controller is ready to run the checks")]
     NoChecker,
-    #[error("{workload} would be interrupted, which the plan did not show: {why}")]
+    #[error(
+        "{workload} would be interrupted, which the plan did not show: {why}. To accept that, add `--allow {consent}`"
+    )]
     UnplannedInterruption {
+        consent: Code,
         workload: Box<WorkloadId>,
         why: String,
     },
@@ -62,6 +66,10 @@ pub enum StepError {
          --ignore-pre-flight-checks (--skip-preflight=sysinfo)"
     )]
     Unfit(String),
+    #[error("after the hooks, {0}")]
+    Preflight(String),
+    #[error("{} would be deleted, despite a mark that looks like muster's", some_of(.0, 6))]
+    Mismarked(Vec<ObjectId>),
     #[error("{0}")]
     NotCached(String),
     #[error("`k0sBinaryPath` does not print a k0s version")]

@@ -271,8 +271,8 @@ pub async fn prove(context: &Context, host: HostId, check: &HealthCheck) -> Resu
     Ok(())
 }
 
-/// A rollback may leave the old process running, and systemd counts that one's exits of months ago.
-pub async fn prove_rolled_back(
+/// For a process that may be old, as after a rollback. systemd counts its exits of months ago too.
+pub async fn prove_as_it_runs(
     context: &Context,
     host: HostId,
     check: &HealthCheck,

@@ -62,7 +62,9 @@ fn matching(journal: &str, signs: &[&str]) -> Vec<String> {
 pub async fn explain(context: &Context, host: HostId, step: &Step) -> Vec<String> {
     let paths = match step {
         Step::Restart(paths) | Step::Reboot(paths) => paths.clone(),
-        Step::HandOver(check) | Step::AwaitHealth(check) => check.paths.clone(),
+        Step::HandOver(check) | Step::AwaitHealth(check) | Step::AwaitRecovery(check) => {
+            check.paths.clone()
+        }
         Step::Lead(lead) => lead.paths.clone(),
         _ => return Vec::new(),
     };

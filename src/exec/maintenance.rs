@@ -7,6 +7,7 @@ use super::error::StepError;
 use super::pods;
 use crate::config::HostId;
 use crate::digest;
+use crate::facts::Known;
 use crate::host::{HostError, Op, answer};
 use crate::plan::{RunCommand, StepName};
 use crate::retry;
@@ -31,11 +32,15 @@ pub async fn run(context: &Context, host: HostId, command: &RunCommand) -> Resul
 }
 
 pub async fn is_reboot_pending(context: &Context, host: HostId) -> Result<bool, StepError> {
-    let is_pending = answer::is_yes(&context.run(host, Op::RebootPending).await?);
-    if is_pending {
-        context.note(Some(host), "it asks for a reboot");
-    }
-    Ok(is_pending)
+    let why = match answer::reboot_pending(&context.run(host, Op::RebootPending).await?) {
+        Known::Is(false) => return Ok(false),
+        Known::Is(true) => "it asks for a reboot",
+        Known::Absent | Known::Unknown(_) => {
+            "it cannot tell whether it needs a reboot, so it gets one"
+        }
+    };
+    context.note(Some(host), why);
+    Ok(true)
 }
 
 /// While the others lose their records, the first host's says that none is due.

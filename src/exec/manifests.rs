@@ -1,13 +1,15 @@
 //! Applies and prunes objects, and keeps the inventory in step with that.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::context::Context;
 use super::error::StepError;
-use crate::facts::objects::{Inventory, ObjectId, is_orphan, owners, owns, uid};
+use crate::facts::objects::{
+    Inventory, Listing, ObjectId, Origin, is_mismarked, is_orphan, owners, owns, uid,
+};
 use crate::kube::{self, ApiError, Objects};
 use crate::plan::ownership;
 use crate::retry::{self, Progress};
@@ -115,13 +117,29 @@ impl<'a> Applier<'a> {
     ) -> Result<(), StepError> {
         self.inventory = self.objects.inventory().await?.unwrap_or_default();
         self.inventory.retain(|id, _| !forget.contains(id));
+        let listed: BTreeMap<_, Origin> = self
+            .inventory
+            .iter()
+            .map(|(id, listing)| (id.key(), listing.origin))
+            .collect();
         for id in add {
             let settled = self
                 .objects
                 .locate(id)
                 .await?
                 .map_or_else(|| id.clone(), |location| location.id);
-            self.inventory.insert(settled, String::new());
+            let origin = match listed.get(&settled.key()) {
+                Some(origin) => *origin,
+                None if self.objects.get(&settled).await?.is_some() => Origin::Adopted,
+                None => Origin::Created,
+            };
+            self.inventory.insert(
+                settled,
+                Listing {
+                    uid: String::new(),
+                    origin,
+                },
+            );
         }
         self.save_inventory().await
     }
@@ -133,10 +151,15 @@ impl<'a> Applier<'a> {
     ) -> Result<(), StepError> {
         let Applied { id, uid } = self.apply(manifest, patience).await?;
         let keys = [ObjectId::of(manifest).key(), id.key()];
-        self.inventory
-            .retain(|listed, _| listed.name != id.name || !keys.contains(&listed.key()));
+        let earlier = self.inventory.extract_if(.., |listed, _| {
+            listed.name == id.name && keys.contains(&listed.key())
+        });
+        let origin = earlier
+            .last()
+            .map(|(_, listing)| listing.origin)
+            .unwrap_or_default();
         self.context.note(None, format!("applied {id}"));
-        self.inventory.insert(id, uid);
+        self.inventory.insert(id, Listing { uid, origin });
         Ok(())
     }
 
@@ -170,7 +193,7 @@ impl<'a> Applier<'a> {
         if uid(&live) != planned_uid {
             return Ok(Pruned::Replaced);
         }
-        if is_orphan(&live) {
+        if is_orphan(&live) || is_mismarked(&live) {
             return Ok(Pruned::Orphaned);
         }
         for orphan in orphans.iter_mut().filter(|orphan| owns(&live, orphan)) {
@@ -182,7 +205,7 @@ impl<'a> Applier<'a> {
 
     pub async fn prune(&mut self, objects: &[(ObjectId, String)]) -> Result<(), StepError> {
         // Listed again, as the plan may be as old as a whole rollout.
-        let mut orphans = self.objects.orphans().await?;
+        let mut orphans = self.objects.marked().await?;
         for (id, planned_uid) in objects {
             self.context.may_proceed().await?;
             let pruned = self.delete(id, planned_uid, &mut orphans).await?;

@@ -213,7 +213,7 @@ pub async fn take_baseline(
     }
     let starts_pods = starts_pods(context, host, name).await?;
     let mut pods = api.pods_on(name, None).await?;
-    pods.retain(|pod| pod.is_active() && !probe::is_probe(pod));
+    pods.retain(|pod| pod.is_active() && !pod.is_probe());
     let edited = api.edit_node(name, |node| {
         let capacity = node.pod_capacity().unwrap_or(0);
         Baseline::edit(node, |baseline| {

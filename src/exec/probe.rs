@@ -17,8 +17,6 @@ use crate::k0s;
 use crate::kube::{Api, ApiError};
 use crate::secret;
 
-const NAMESPACE: &str = "kube-system";
-const LABEL: &str = "muster/probe";
 /// A pod that starts takes less, so its events are not asked for sooner, or more often.
 const EVENTS_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -32,12 +30,8 @@ pub enum Sign {
     Bad(String),
 }
 
-pub fn is_probe(pod: &Pod) -> bool {
-    pod.metadata.namespace == NAMESPACE && pod.metadata.labels.contains_key(LABEL)
-}
-
 pub async fn delete_all(api: &Api, pods: &[Pod]) -> Result<(), ApiError> {
-    for pod in pods.iter().filter(|pod| is_probe(pod)) {
+    for pod in pods.iter().filter(|pod| pod.is_probe()) {
         api.delete_pod_now(pod).await?;
     }
     Ok(())
@@ -47,7 +41,7 @@ fn manifest(name: &str, node: &str, image: &str) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": name, "labels": {LABEL: "1"}},
+        "metadata": {"name": name, "labels": {(Pod::PROBE_LABEL): "1"}},
         "spec": {
             "nodeName": node,
             "tolerations": [{"operator": "Exists"}],
@@ -124,7 +118,7 @@ impl<'a> Probe<'a> {
         match self
             .context
             .api
-            .create_pod(NAMESPACE, &manifest(&name, self.node, &image))
+            .create_pod(Pod::PROBE_NAMESPACE, &manifest(&name, self.node, &image))
             .await
         {
             Ok(()) => self.name = Some(name),
@@ -139,7 +133,7 @@ impl<'a> Probe<'a> {
         let api = &self.context.api;
         let pod = pods
             .iter()
-            .find(|pod| is_probe(pod) && Some(&pod.metadata.name) == self.name.as_ref());
+            .find(|pod| pod.is_probe() && Some(&pod.metadata.name) == self.name.as_ref());
         let may_ask = Instant::now() >= self.next_request;
         match pod {
             _ if matches!(self.last, Sign::Good) => {}

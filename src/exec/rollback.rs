@@ -134,6 +134,9 @@ impl Running<'_> {
 /// Returns the state that the host is left in.
 pub async fn after_failure(running: &mut Running<'_>, step: &Step, error: &StepError) -> HostState {
     let is_stopped = matches!(error, StepError::Stopped);
+    if is_stopped && running.is_confirmed {
+        return HostState::Confirmed;
+    }
     // Nothing has spoken against the change, so it is left for the next run to judge.
     if let Some(open) = &running.transaction
         && (matches!(step, Step::Recover { .. }) || (is_stopped && open.disarmed))

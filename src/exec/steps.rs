@@ -6,11 +6,14 @@ use super::task::Running;
 use super::transaction::Transaction;
 use super::{backup, checks, drain, gate, health, leadership, maintenance, pods, rollback};
 use crate::config::HostId;
-use crate::facts::marks;
 use crate::facts::resources::Node;
+use crate::facts::{Destination, marks};
 use crate::host::{Op, answer};
 use crate::k0s::requirements;
-use crate::plan::{Bundle, Code, Commit, Hook, NodeUpdate, Step, StepName, Sysinfo, Wipe};
+use crate::observe;
+use crate::plan::{
+    Bundle, Code, Commit, Hook, NodeUpdate, Requirement, Step, StepName, Sysinfo, Wipe, requirement,
+};
 
 async fn hook(context: &Context, host: HostId, hook: &Hook) -> Result<(), StepError> {
     let point = hook.point;
@@ -57,6 +60,52 @@ async fn sysinfo(context: &Context, host: HostId, check: &Sysinfo) -> Result<(),
         Code::PreflightDoubt,
         format!("{error}. It is asked again after the hooks"),
     );
+    Ok(())
+}
+
+async fn unmet(
+    context: &Context,
+    host: HostId,
+    requirement: &Requirement,
+) -> Result<Option<String>, StepError> {
+    let preflight = async |host: HostId, destinations: Vec<Destination>| {
+        observe::ask(
+            &*context.machines[&host],
+            &Op::Preflight(destinations),
+            answer::preflight,
+        )
+        .await
+    };
+    Ok(match requirement {
+        Requirement::Port(port) => {
+            requirement::taken_port(port, &preflight(host, Vec::new()).await?)
+        }
+        Requirement::Route(route) => {
+            let facts = preflight(route.from, vec![route.to.clone()]).await?;
+            route
+                .problem(&facts)
+                .map(|problem| format!("{} {problem}", context.name(route.from)))
+        }
+        Requirement::Room { paths, mebibytes } => {
+            let facts = observe::host(&*context.machines[&host], paths, Vec::new()).await?;
+            requirement::lack_of_room(&facts, &paths.data_dir, *mebibytes)
+        }
+    })
+}
+
+async fn recheck(
+    context: &Context,
+    host: HostId,
+    requirements: &[Requirement],
+) -> Result<(), StepError> {
+    for requirement in requirements {
+        if let Some(problem) = unmet(context, host, requirement).await? {
+            return Err(StepError::Preflight(format!(
+                "{problem} (--skip-preflight={})",
+                requirement.check()
+            )));
+        }
+    }
     Ok(())
 }
 
@@ -241,6 +290,13 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
             context.hand_overs.add(host);
         }
         Step::AwaitHealth(check) => health::prove(context, host, check).await?,
+        Step::AwaitRecovery(check) => health::prove_as_it_runs(context, host, check).await?,
+        Step::Recheck(requirements) => {
+            running
+                .keep_open_during(recheck(context, host, requirements))
+                .await?
+        }
+        Step::MoveBackups(step) => backup::hand_over(context, host, step).await?,
         Step::Lead(lead) => {
             running
                 .keep_open_during(leadership::prove(context, lead))
@@ -257,6 +313,7 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
             running.transaction = None;
             running.is_out_of_service = false;
             running.has_run_command = false;
+            running.is_confirmed = true;
         }
         Step::UpdateNode(update) => update_node(context, host, update).await?,
         Step::Uncordon { node } => uncordon(context, host, node, |_| {}).await?,
@@ -275,8 +332,8 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
             paths,
             into: None,
             hop,
-            ..
-        } => backup::leave_on_host(context, host, paths, hop.clone()).await?,
+            database,
+        } => backup::leave_on_host(context, host, paths, *database, hop.clone()).await?,
         Step::Recover {
             transaction,
             recovery,

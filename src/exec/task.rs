@@ -28,6 +28,7 @@ pub struct Running<'a> {
     /// From the start of a maintenance run's command until the restart is confirmed.
     pub has_run_command: bool,
     pub is_reboot_pending: bool,
+    pub is_confirmed: bool,
     has_changed: bool,
 }
 
@@ -132,6 +133,7 @@ pub async fn run_and_tell(
         is_out_of_service: false,
         has_run_command: false,
         is_reboot_pending: false,
+        is_confirmed: false,
         has_changed: false,
     }
     .run_steps(on_failure)

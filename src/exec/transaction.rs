@@ -227,7 +227,7 @@ impl Transaction {
         let Some(check) = health else {
             return HostState::StillDown;
         };
-        match health::prove_rolled_back(context, self.host, check).await {
+        match health::prove_as_it_runs(context, self.host, check).await {
             Ok(()) => HostState::RolledBack,
             Err(error) => HostState::RollbackFailed(error.to_string()),
         }

@@ -46,6 +46,16 @@ impl<T> Known<T> {
     }
 }
 
+impl<T> Known<Known<T>> {
+    pub fn flatten(self) -> Known<T> {
+        match self {
+            Self::Is(inner) => inner,
+            Self::Absent => Known::Absent,
+            Self::Unknown(cause) => Known::Unknown(cause),
+        }
+    }
+}
+
 impl<T> Default for Known<T> {
     fn default() -> Self {
         Self::Unknown(Cause::NotAsked)

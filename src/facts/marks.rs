@@ -54,15 +54,26 @@ fn release_taint(node: &mut Node) {
 
 /// Lifts all that a rollout put on the node.
 pub fn release(node: &mut Node) {
-    if node.metadata.annotations.remove(CORDONED).is_some() {
+    if has_own_cordon(node) {
         node.spec.unschedulable = false;
     }
+    node.metadata.annotations.remove(CORDONED);
     release_taint(node);
     node.remove_taint(&pending().id());
 }
 
+/// The note outlives a cordon that someone has lifted by hand. A later one is then theirs, and the
+/// API lists it under another manager than the note.
 pub fn has_own_cordon(node: &Node) -> bool {
-    node.metadata.annotations.contains_key(CORDONED)
+    let mut managers = node
+        .metadata
+        .managed_fields
+        .iter()
+        .map(|manager| &manager.fields_v1);
+    let is_theirs = managers.any(|fields| {
+        fields.spec.unschedulable.is_some() && fields.metadata.annotations.cordoned.is_none()
+    });
+    node.metadata.annotations.contains_key(CORDONED) && !is_theirs
 }
 
 /// Whether the node is cordoned, and not by muster.

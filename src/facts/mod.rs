@@ -63,10 +63,12 @@ pub struct Observed {
     pub deprecated_apis: Known<BTreeSet<DeprecatedApi>>,
     /// Of the hosts that a plan has asked about.
     pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
-    /// Whether each host that was asked wants a reboot.
+    /// Whether each host that was asked needs a reboot. It is absent where the host cannot tell.
     pub reboots: BTreeMap<HostId, Known<bool>>,
     /// Those that each host has of the paths that a plan has asked about, and its backups.
     pub survivors: BTreeMap<HostId, Known<Vec<String>>>,
+    /// The files on hosts that a plan has asked for, by their paths.
+    pub host_texts: BTreeMap<(HostId, String), Known<String>>,
 }
 
 impl Observed {

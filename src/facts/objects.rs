@@ -95,6 +95,18 @@ impl ObjectId {
         }
     }
 
+    /// Whether deleting it loses data that its manifest does not hold.
+    pub fn holds_data(&self) -> bool {
+        let kinds = [
+            "Namespace",
+            "CustomResourceDefinition",
+            "PersistentVolume",
+            "PersistentVolumeClaim",
+            "Secret",
+        ];
+        kinds.contains(&self.kind.as_str())
+    }
+
     /// Whether it sends the API's requests to a server, which may not run yet.
     pub fn is_interceptor(&self) -> bool {
         let kinds = [
@@ -184,8 +196,27 @@ pub fn prerequisites(object: &Value) -> Vec<ObjectId> {
     needed
 }
 
-/// Each object that muster applied, with the UID it had.
-pub type Inventory = BTreeMap<ObjectId, String>;
+/// How an object came into the inventory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Origin {
+    Created,
+    /// It was there before muster applied it.
+    Adopted,
+    /// The inventory does not say.
+    #[default]
+    Unknown,
+}
+
+/// What the inventory has on one object.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Listing {
+    /// Empty until it has been applied.
+    pub uid: String,
+    pub origin: Origin,
+}
+
+/// Each object that muster applied.
+pub type Inventory = BTreeMap<ObjectId, Listing>;
 
 pub fn owners(object: &Value) -> impl Iterator<Item = &Value> {
     object["metadata"]["ownerReferences"]
@@ -223,7 +254,7 @@ pub struct ObjectFacts {
     pub inventory: Known<Inventory>,
     /// The inventory's objects that are no longer in the config.
     pub abandoned: Vec<(ObjectId, Known<Value>)>,
-    /// Every object annotated to be kept; looked for only when something is abandoned.
+    /// Every object with the annotation that keeps it, or something like that; looked for only when something is abandoned.
     pub orphans: Known<Vec<Value>>,
     /// The same with their prerequisites; looked for only by a rebuild.
     pub kept: Known<Kept>,

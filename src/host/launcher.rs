@@ -68,8 +68,20 @@ fn announced(script: &str) -> String {
 }
 
 impl Session {
-    /// Sends the script, and reads up to its marker. A failed write shows as a missing marker.
-    async fn has_started(&mut self, input: &str) -> bool {
+    /// sudo-rs 0.2.5 and older read ahead of the password, so the script waits until the shell asks for it.
+    async fn has_started(&mut self, password: Option<&str>, script: &str) -> bool {
+        if let Some(password) = password
+            && !self
+                .is_answered(&format!("{password}\n"), scripts::LISTENING)
+                .await
+        {
+            return false;
+        }
+        self.is_answered(script, STARTED).await
+    }
+
+    /// Sends `input`, and reads up to `marker`. A failed write shows as a missing marker.
+    async fn is_answered(&mut self, input: &str, marker: &str) -> bool {
         let _ = self.stdin.write_all(input.as_bytes()).await;
         let mut line = Vec::new();
         while self
@@ -78,7 +90,7 @@ impl Session {
             .await
             .is_ok_and(|n| n > 0)
         {
-            if line.trim_ascii() == STARTED.as_bytes() {
+            if line.trim_ascii() == marker.as_bytes() {
                 return true;
             }
             line.clear();
@@ -101,7 +113,12 @@ impl Launcher {
         }
     }
 
-    async fn launch(&self, escalation: Escalation, input: &str) -> Result<Launch, HostError> {
+    async fn launch(
+        &self,
+        escalation: Escalation,
+        password: Option<&str>,
+        input: &str,
+    ) -> Result<Launch, HostError> {
         let Process {
             stdin,
             stdout,
@@ -112,7 +129,7 @@ impl Launcher {
             stdout: BufReader::new(stdout),
             exit,
         };
-        match timeout(START_TIMEOUT, session.has_started(input)).await {
+        match timeout(START_TIMEOUT, session.has_started(password, input)).await {
             Ok(true) => Ok(Launch::Started(session)),
             Ok(false) => {
                 let exit = timeout(START_TIMEOUT, session.exit)
@@ -137,15 +154,15 @@ impl Launcher {
         } else {
             ""
         };
-        let mut input = scripts::framed(&format!("{check}{}", announced(script)));
-        if escalation == Escalation::SudoWithPassword {
-            let Some(password) = self.password.get().await else {
-                let why = "sudo wants a password, and there is no terminal or MUSTER_SUDO_PASSWORD";
-                return Ok(Launch::Refused(1, why.to_owned()));
-            };
-            input = format!("{password}\n{input}");
+        let input = scripts::framed(&format!("{check}{}", announced(script)));
+        if escalation != Escalation::SudoWithPassword {
+            return self.launch(escalation, None, &input).await;
         }
-        self.launch(escalation, &input).await
+        let Some(password) = self.password.get().await else {
+            let why = "sudo wants a password, and there is no terminal or MUSTER_SUDO_PASSWORD";
+            return Ok(Launch::Refused(1, why.to_owned()));
+        };
+        self.launch(escalation, Some(password), &input).await
     }
 
     /// sudo would take the script for a second attempt and wait for a third, so a password is tried
@@ -223,7 +240,11 @@ impl Launcher {
 
     pub async fn start_as_user(&self, script: &str) -> Result<Session, HostError> {
         match self
-            .launch(Escalation::Direct, &scripts::framed(&announced(script)))
+            .launch(
+                Escalation::Direct,
+                None,
+                &scripts::framed(&announced(script)),
+            )
             .await?
         {
             Launch::Started(session) => Ok(session),

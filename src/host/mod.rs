@@ -25,6 +25,7 @@ use async_trait::async_trait;
 pub use error::HostError;
 pub use https::{Request, Response, crypto};
 pub use ops::{LogQuery, Op, Payload, Transfer, Verdict};
+pub use ssh::known_hosts::check_named_file as check_known_hosts;
 
 use crate::config::{Connection, Host, HostId};
 use crate::facts::Endpoint;

@@ -9,7 +9,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::timeout;
 
 use super::HostError;
-use super::ssh::settings;
+use super::ssh::{known_hosts, settings};
 use super::transport::{self, Exit, Process, Stream, Transport};
 use crate::config::Login;
 
@@ -95,6 +95,10 @@ impl OpenSsh {
 
     async fn log_in(&self) -> Result<Vec<String>, HostError> {
         let mut arguments = settings::arguments(&self.login, self.config_path.as_deref());
+        // Of two values for one option, ssh takes the first.
+        if let Some(path) = known_hosts::named_file() {
+            arguments.insert(0, format!("-oUserKnownHostsFile=\"{}\"", path.display()));
+        }
         let mut options = vec![
             "BatchMode=yes",
             "ConnectTimeout=15",
@@ -108,8 +112,13 @@ impl OpenSsh {
                 .get_or_init(async || command.to_owned())
                 .await;
         }
-        if settings.get("stricthostkeychecking") == Some("ask") {
-            options.push("StrictHostKeyChecking=accept-new");
+        match settings.get("stricthostkeychecking") {
+            Some("ask") => options.push("StrictHostKeyChecking=accept-new"),
+            Some("false" | "no" | "off") => tracing::warn!(
+                "the host key of {} is not checked, as StrictHostKeyChecking is off",
+                self.login.address
+            ),
+            _ => {}
         }
         arguments.extend(options.iter().map(|option| format!("-o{option}")));
         let alone = [

@@ -117,7 +117,7 @@ pub enum Op {
         lines: String,
         opens: bool,
     },
-    /// Whether the host asks for a reboot. Changes nothing.
+    /// Whether the host needs a reboot, if it can tell. Changes nothing.
     RebootPending,
     /// Runs a command as root. It prints how that ended, and so does not fail with it.
     Exec {
@@ -214,12 +214,22 @@ pub enum Op {
     OweHook(HookPoint),
     /// Takes away the record that a hook is owed.
     HookPassed(HookPoint),
-    /// Streams an archive into a local file, or without one leaves it on the host and prints where.
+    /// Streams an archive into a local file.
     Backup {
         paths: InstallPaths,
-        into: Option<PathBuf>,
-        /// Gives the one on the host a second name, which the next backup does not take.
+        into: PathBuf,
+        /// Whether the host's copy waits for `KeepBackup`.
+        stays: bool,
+    },
+    /// Puts that copy in the place of the last backup on the host, and prints where.
+    KeepBackup {
+        /// Gives it a second name, which the next backup does not take.
         hop: Option<String>,
+    },
+    /// Streams a file into a local one. Changes nothing.
+    Send {
+        path: String,
+        into: PathBuf,
     },
     ImportImages(Bundle),
     Restore {
@@ -272,6 +282,8 @@ impl Op {
             Self::OweHook(_) => "recording that the hook is pending",
             Self::HookPassed(_) => "recording that the hook passed",
             Self::Backup { .. } => "k0s backup",
+            Self::KeepBackup { .. } => "keeping the backup",
+            Self::Send { .. } => "reading a backup",
             Self::ImportImages(_) => "importing images",
             Self::Restore { .. } => "k0s restore",
             Self::Kubectl { .. } => "k0s kubectl",
@@ -299,6 +311,7 @@ impl Op {
                 | Self::Exec { .. }
                 | Self::Backup { .. }
                 | Self::ImportImages(_)
+                | Self::Send { .. }
         )
     }
 
@@ -332,12 +345,14 @@ impl Op {
             | Self::Restart { .. }
             | Self::Reboot { .. }
             | Self::Disarm { .. }
+            | Self::KeepBackup { .. }
             | Self::EndTransaction { .. }
             | Self::CreateToken { .. } => 300,
             Self::Hook { .. }
             | Self::ImportImages(_)
             | Self::Backup { .. }
             | Self::Restore { .. }
+            | Self::Send { .. }
             | Self::Reset(_) => 3600,
             Self::Stage(_) | Self::Exec { .. } | Self::Run { .. } => 4 * 3600,
         })

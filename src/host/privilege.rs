@@ -2,7 +2,7 @@
 
 use tokio::sync::OnceCell;
 
-use super::scripts::LOADER;
+use super::scripts::{ANNOUNCING_LOADER, LOADER};
 
 /// `-k` makes sudo read the password every time, so the line is never left for the script.
 const SUDO_WITH_PASSWORD: &str = "sudo -S -k -p ''";
@@ -31,7 +31,7 @@ impl Escalation {
             Self::Direct => LOADER.to_owned(),
             Self::Sudo => format!("sudo -n {LOADER}"),
             Self::Doas => format!("doas -n {LOADER}"),
-            Self::SudoWithPassword => format!("{SUDO_WITH_PASSWORD} {LOADER}"),
+            Self::SudoWithPassword => format!("{SUDO_WITH_PASSWORD} {ANNOUNCING_LOADER}"),
         }
     }
 }

@@ -360,11 +360,16 @@ pub fn for_op(op: &Op) -> String {
             .set("architecture", &bundle.architecture)
             .set("discard", bundle.is_discarded)
             .finish(template!("scripts/import.sh")),
-        Op::Backup { paths, into, hop } => script
+        Op::Backup { paths, stays, .. } => script
             .paths(paths)
-            .set("hop", hop.as_deref().unwrap_or_default())
-            .set("stream", into.is_some())
+            .set("stays", stays)
             .finish(template!("scripts/backup.sh")),
+        Op::KeepBackup { hop } => script
+            .set("hop", hop.as_deref().unwrap_or_default())
+            .finish(template!("scripts/keep-backup.sh")),
+        Op::Send { path, .. } => script
+            .set("path", path)
+            .finish(template!("scripts/send.sh")),
         Op::Restore { paths, archive } => script
             .paths(paths)
             .set("archive", archive)
@@ -414,6 +419,12 @@ pub fn for_bridge(address: &str, port: u16) -> String {
 /// What the login shell is given. It means the same to sh, bash, fish and tcsh. `head` may read
 /// ahead, so a script's own input has to wait until the script has started.
 pub const LOADER: &str = r#"sh -c 'read -r n && eval "$(head -c "$n")"'"#;
+
+/// What [`ANNOUNCING_LOADER`] prints before it reads anything.
+pub const LISTENING: &str = "muster-listening";
+/// The same as [`LOADER`], for a script that is not sent until it is asked for.
+pub const ANNOUNCING_LOADER: &str =
+    r#"sh -c 'echo; echo muster-listening; read -r n && eval "$(head -c "$n")"'"#;
 
 /// A script as [`LOADER`] reads it. The braces make one that is cut short a syntax error.
 pub fn framed(script: &str) -> String {

@@ -89,10 +89,7 @@ impl Shell {
 
 async fn collect(op: &Op, mut stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>, HostError> {
     let mut output = Vec::new();
-    if let Op::Backup {
-        into: Some(path), ..
-    } = op
-    {
+    if let Op::Backup { into: path, .. } | Op::Send { into: path, .. } = op {
         let mut file = tokio::fs::File::create(path)
             .await
             .map_err(|e| HostError::local(path, e))?;

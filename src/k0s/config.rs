@@ -74,6 +74,7 @@ pub const PEER_ADDRESS: &str = "/spec/storage/etcd/peerAddress";
 pub const EXTERNAL_ADDRESS: &str = "/spec/api/externalAddress";
 pub const SANS: &str = "/spec/api/sans";
 pub const PROFILES: &str = "/spec/workerProfiles";
+pub const VRRP_INSTANCES: &str = "/spec/network/controlPlaneLoadBalancing/keepalived/vrrpInstances";
 pub const CHARTS: &str = "/spec/extensions/helm/charts";
 
 /// What the stamp's mark covers where the configuration is dynamic. Stored stamps fix this list;

@@ -26,7 +26,7 @@ pub const IN_BOTH: [&str; 3] = [
 ];
 
 /// The lists whose entries are told apart by their `name`.
-const NAMED_LISTS: [&str; 3] = [
+pub(super) const NAMED_LISTS: [&str; 3] = [
     "spec.extensions.helm.charts",
     "spec.extensions.helm.repositories",
     "spec.workerProfiles",

@@ -24,6 +24,16 @@ fn is_word(text: &str, inside: &str) -> bool {
         && text.chars().all(|c| is_end(c) || inside.contains(c))
 }
 
+/// Whether the API takes a Node of this name. The kubelet puts it in lower case.
+pub fn is_node_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && part.trim_matches('-') == part
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    name.len() <= 253 && name.split('.').all(is_part)
+}
+
 pub fn is_dns_label(text: &str) -> bool {
     is_word(text, "-") && !text.contains(char::is_uppercase)
 }

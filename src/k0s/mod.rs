@@ -3,8 +3,10 @@
 pub mod config;
 pub mod dynamic;
 pub mod effects;
+pub mod encryption;
 pub mod flags;
 pub mod labels;
+pub mod overlay;
 pub mod ports;
 pub mod registries;
 pub mod release;

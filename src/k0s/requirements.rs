@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{CONTAINERD_DROP_INS, Flags, Role, Version};
+use super::{CONTAINERD_DROP_INS, Flags, Role, Version, config};
 
 pub const IGNORE_FLAG: &str = "ignore-pre-flight-checks";
 pub const FAIL_CGROUP_V1: &str = "failCgroupV1";
@@ -42,6 +42,27 @@ pub fn lacks_for_cgroup_v1(version: &Version, flags: &Flags, profile: &Value) ->
         lacking.push("`failCgroupV1: false` in its worker profile");
     }
     lacking
+}
+
+/// Whether it is a v1.33 whose etcd is older than 3.5.26. v1.34 has etcd 3.6, which may bring back
+/// the members that such a one has removed.
+pub fn has_etcd_unfit_for_3_6(version: &Version) -> bool {
+    version.line() == (1, 33)
+        && "v1.33.8+k0s.1"
+            .parse()
+            .is_ok_and(|first: Version| *version < first)
+}
+
+/// Whether the controller manager gets a dual-stack cluster's IPv6 range first. From v1.36 the
+/// primary family comes first.
+pub fn puts_ipv6_range_first(version: &Version, config: &Value) -> bool {
+    let family = config::text(config, "/spec/network/primaryAddressFamily");
+    let address = config::text(config, config::EXTERNAL_ADDRESS)
+        .or(config::text(config, config::API_ADDRESS));
+    let is_ipv6 = address.is_some_and(|address| {
+        address.starts_with('[') || address.parse::<std::net::Ipv6Addr>().is_ok()
+    });
+    version.line() < (1, 36) || family.map_or(is_ipv6, |family| family == "IPv6")
 }
 
 pub fn has_containerd_2(version: &Version) -> bool {

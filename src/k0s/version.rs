@@ -72,6 +72,10 @@ impl FromStr for Version {
         let text = text.strip_prefix('v').unwrap_or(text);
         let (rest, mut build) = split_suffix(text, '+')?;
         let (rest, pre) = split_suffix(rest, '-')?;
+        // An image's tag has a dash for the plus.
+        if build.is_none() && pre.as_ref().is_some_and(|pre| pre.contains("k0s.")) {
+            return Err(NotAVersion);
+        }
         let mut numbers: Vec<u32> = Vec::new();
         for number in rest.split('.') {
             numbers.push(number.parse().map_err(|_| NotAVersion)?);

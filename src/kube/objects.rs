@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::{Api, ApiError, JSON, Page, encode, get, with_body};
-use crate::facts::objects::{Inventory, MANAGER, ObjectId, uid};
+use crate::facts::objects::{Inventory, Listing, MANAGER, ObjectId, Origin, uid};
 
 const INVENTORY: &str = "/api/v1/namespaces/kube-system/configmaps/muster-inventory";
 const INVENTORY_FORMAT: u32 = 1;
@@ -66,6 +66,14 @@ impl Resource {
     }
 }
 
+/// The keys of the inventory that list the objects of each origin. Either may be missing.
+const ORIGINS: [(&str, Origin); 2] = [("created", Origin::Created), ("adopted", Origin::Adopted)];
+
+fn parse_list<T: serde::de::DeserializeOwned>(text: &Value) -> Result<Vec<T>, ApiError> {
+    serde_json::from_str(text.as_str().unwrap_or_default())
+        .map_err(|error| ApiError::DamagedInventory(error.to_string()))
+}
+
 fn parse_inventory(map: &Value) -> Result<Inventory, ApiError> {
     let version = map["data"]["formatVersion"]
         .as_str()
@@ -79,12 +87,28 @@ fn parse_inventory(map: &Value) -> Result<Inventory, ApiError> {
             ));
         }
     }
-    match serde_json::from_str::<Vec<(ObjectId, String)>>(
-        map["data"]["objects"].as_str().unwrap_or_default(),
-    ) {
-        Ok(entries) => Ok(entries.into_iter().collect()),
-        Err(error) => Err(ApiError::DamagedInventory(error.to_string())),
+    let entries: Vec<(ObjectId, String)> = parse_list(&map["data"]["objects"])?;
+    let listings = entries.into_iter().map(|(id, uid)| {
+        (
+            id,
+            Listing {
+                uid,
+                origin: Origin::Unknown,
+            },
+        )
+    });
+    let mut inventory: Inventory = listings.collect();
+    for (key, origin) in ORIGINS
+        .into_iter()
+        .filter(|(key, _)| !map["data"][key].is_null())
+    {
+        for id in parse_list::<ObjectId>(&map["data"][key])? {
+            inventory
+                .entry(id)
+                .and_modify(|listing| listing.origin = origin);
+        }
     }
+    Ok(inventory)
 }
 
 /// The API with what discovery has found so far.
@@ -209,13 +233,24 @@ impl<'a> Objects<'a> {
         if inventory.is_empty() {
             return self.api.delete(INVENTORY, None).await;
         }
-        let objects = json!(Vec::from_iter(inventory)).to_string();
-        let map = json!({
+        let objects = json!(Vec::from_iter(
+            inventory.iter().map(|(id, listing)| (id, &listing.uid))
+        ))
+        .to_string();
+        let mut map = json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": "muster-inventory"},
             "data": {"formatVersion": INVENTORY_FORMAT.to_string(), "objects": objects},
         });
+        for (key, origin) in ORIGINS {
+            let listed = inventory
+                .iter()
+                .filter(|(_, listing)| listing.origin == origin);
+            map["data"][key] = json!(Vec::from_iter(listed.map(|(id, _)| id)))
+                .to_string()
+                .into();
+        }
         self.apply(INVENTORY, &map).await.map(drop)
     }
 }

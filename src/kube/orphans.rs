@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::objects::{Resource, prefix};
 use super::{ApiError, Objects, get};
-use crate::facts::objects::{Kept, ObjectId, is_mismarked, is_orphan, is_remade_by, prerequisites};
+use crate::facts::keep_mark::KeepMark;
+use crate::facts::objects::{Kept, ObjectId, is_orphan, is_remade_by, prerequisites};
 
 const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
@@ -69,9 +70,10 @@ impl Objects<'_> {
         Ok(found)
     }
 
-    /// Every object in the cluster that is annotated to be kept.
-    pub async fn orphans(&self) -> Result<Vec<Value>, ApiError> {
-        self.find(is_orphan).await
+    /// Every object in the cluster that is annotated to be kept, or seems meant to be.
+    pub async fn marked(&self) -> Result<Vec<Value>, ApiError> {
+        self.find(|object| KeepMark::of_object(object) != KeepMark::None)
+            .await
     }
 
     /// One kind that cannot be listed is an error.
@@ -101,9 +103,8 @@ impl Objects<'_> {
 
     /// The objects annotated orphan, as they are stored, and those that they cannot do without.
     pub async fn kept(&self) -> Result<Kept, ApiError> {
-        let marked = self.find(|object| is_orphan(object) || is_mismarked(object));
         let (orphans, mismarked): (Vec<Value>, Vec<Value>) =
-            marked.await?.into_iter().partition(is_orphan);
+            self.marked().await?.into_iter().partition(is_orphan);
         let objects = self.with_prerequisites(&orphans).await?;
         let mut mismarked: Vec<ObjectId> = mismarked.iter().map(ObjectId::of).collect();
         mismarked.retain(|id| !objects.iter().any(|kept| ObjectId::of(kept) == *id));

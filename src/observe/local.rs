@@ -219,8 +219,9 @@ pub fn read_kept(path: &Path) -> Result<Option<KeptObjects>, LocalError> {
         .ok_or_else(|| at(path)(io::Error::other(problem)))
 }
 
-/// A directory that only its owner can enter, and that goes when it is dropped.
-pub fn scratch_directory() -> Result<tempfile::TempDir, LocalError> {
-    let parent = cache("scratch")?;
-    tempfile::tempdir_in(&parent).map_err(at(&parent))
+/// A file for an archive with the cluster's keys. Only its owner can read it, and it goes when it is dropped.
+pub fn scratch_file() -> Result<tempfile::TempPath, LocalError> {
+    let directory = cache("scratch")?;
+    let file = tempfile::NamedTempFile::new_in(&directory).map_err(at(&directory))?;
+    Ok(file.into_temp_path())
 }

@@ -323,6 +323,7 @@ impl Observer<'_> {
             preflight: BTreeMap::new(),
             reboots: BTreeMap::new(),
             survivors: BTreeMap::new(),
+            host_texts: BTreeMap::new(),
         };
         observed.selected = selection::select(selector, self.cluster, Some(&observed))?;
         Ok(observed)
@@ -337,13 +338,27 @@ impl Observer<'_> {
             }
             Need::Preflight(hosts) => observed.preflight.extend(self.ask_preflight(hosts).await),
             Need::Reboots(hosts) => {
-                let answers = self.ask_each(hosts, &Op::RebootPending, answer::is_yes);
-                observed.reboots.extend(answers.await)
+                let answers = self.ask_each(hosts, &Op::RebootPending, answer::reboot_pending);
+                observed.reboots.extend(
+                    answers
+                        .await
+                        .into_iter()
+                        .map(|(id, answer)| (id, answer.flatten())),
+                )
             }
             Need::Survivors { hosts, paths } => {
                 let op = Op::Survivors(paths.clone());
                 let answers = self.ask_each(hosts, &op, answer::paths);
                 observed.survivors.extend(answers.await)
+            }
+            Need::HostText(host, path) => {
+                let op = Op::Read(vec![path.clone()]);
+                let asked = ask(&*self.machines[host], &op, |said| {
+                    answer::texts(said).pop().map(|(_, text)| text)
+                });
+                observed
+                    .host_texts
+                    .insert((*host, path.clone()), answered(asked.await));
             }
             Need::LocalText(path) => {
                 observed

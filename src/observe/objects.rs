@@ -149,17 +149,17 @@ pub(super) async fn observe(api: &Api, manifests: &[Value]) -> ObjectFacts {
     let inventory = known(inventory);
     let in_file: BTreeSet<_> = manifests.iter().map(|(id, _)| id.key()).collect();
     let mut abandoned = Vec::new();
-    for (id, listed_uid) in inventory.value().into_iter().flatten() {
+    for (id, listing) in inventory.value().into_iter().flatten() {
         if !in_file.contains(&id.key()) {
             abandoned.push((
                 id.clone(),
-                known(listed_object(&objects, id, listed_uid).await),
+                known(listed_object(&objects, id, &listing.uid).await),
             ));
         }
     }
     let mut orphans = Known::default();
     if abandoned.iter().any(|(_, live)| live.value().is_some()) {
-        orphans = known(objects.orphans().await.map(Some));
+        orphans = known(objects.marked().await.map(Some));
     }
     ObjectFacts {
         manifests,

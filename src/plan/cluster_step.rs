@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::StepName;
+use super::{Lead, StepName};
 use crate::config::HostId;
 use crate::facts::InstallPaths;
 use crate::facts::objects::ObjectId;
+use crate::k0s::overlay::Overlay;
 
 /// What a rebuild saves before it deletes anything.
 #[derive(Clone)]
@@ -87,9 +88,10 @@ pub enum ClusterStep {
         limit: usize,
     },
     StoreConfig(Value),
-    /// Lays these over the dynamic configuration. With `patience`, it waits for k0s's verdict.
+    /// Edits the dynamic configuration. With `patience`, it waits for k0s's verdict and for the `lead`.
     StoreSettings {
-        settings: Value,
+        overlay: Overlay,
+        lead: Option<Box<Lead>>,
         patience: Option<Duration>,
     },
     AwaitChart(ChartChange),

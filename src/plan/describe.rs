@@ -173,7 +173,15 @@ impl fmt::Display for Step {
                 "let the next hosts begin once k0s has started {}",
                 some_of(&check.components, NAMES_SHOWN)
             ),
-            Self::AwaitHealth(check) => check.fmt(f),
+            Self::Recheck(_) => {
+                f.write_str("repeat the preflight checks, now that the hooks have run")
+            }
+            Self::MoveBackups(step) => write!(
+                f,
+                "move {} to a controller that stays",
+                count(step.archives.len(), "backup")
+            ),
+            Self::AwaitHealth(check) | Self::AwaitRecovery(check) => check.fmt(f),
             Self::Lead(lead) => {
                 let names = lead.components.iter().map(|component| component.name);
                 write!(f, "have {} lead, and stay up", some_of(names, NAMES_SHOWN))
@@ -193,7 +201,9 @@ impl fmt::Display for Step {
             Self::Backup {
                 into: Some(path), ..
             } => write!(f, "save a backup as {}", path.display()),
-            Self::Backup { into: None, .. } => f.write_str("leave a backup on the host"),
+            Self::Backup { into: None, .. } => {
+                f.write_str("take and check a backup, and leave it on the host")
+            }
             Self::Recover { recovery, .. } => f.write_str(match recovery {
                 Recovery::RollBack => "roll back the open change",
                 Recovery::KeepIfHealthy { .. } => {

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::{Code, Findings, Inputs};
-use crate::config::Host;
-use crate::config::mistakes::Subject;
+use crate::config::mistakes::{Mistake, Subject};
+use crate::config::{Cluster, Host, Place};
 use crate::facts::HostFacts;
-use crate::k0s::{Flags, config as k0s_config, schema};
+use crate::k0s::{Flags, Version, config as k0s_config, schema, table};
 
 fn workers(inputs: Inputs<'_>) -> impl Iterator<Item = &Host> {
     let hosts = inputs.cluster.hosts.iter();
@@ -25,11 +25,22 @@ fn is_no_new_flag(inputs: Inputs, has: impl Fn(&Flags) -> bool) -> bool {
         || !workers(inputs).any(|host| inputs.works_on(host.id) && has(&host.flags))
 }
 
-fn is_in_use(subject: &Subject, inputs: Inputs, configs: &[Value]) -> bool {
+fn is_in_use(
+    subject: &Subject,
+    inputs: Inputs,
+    version: Option<&Version>,
+    configs: &[Value],
+) -> bool {
     let mut configs = configs.iter();
     match subject {
         Subject::Setting(problem) => configs.any(|config| {
-            let problems = schema::problems(config, inputs.cluster.schema_target());
+            let problems = schema::problems(
+                config,
+                schema::Target {
+                    version,
+                    ..inputs.cluster.schema_target()
+                },
+            );
             problems.iter().any(|old| old.is_like(problem))
         }),
         Subject::ChartValues(values) => configs
@@ -45,6 +56,16 @@ fn is_in_use(subject: &Subject, inputs: Inputs, configs: &[Value]) -> bool {
                 .contains(&(key.as_str(), value.as_str()))
         }),
         Subject::Layout => false,
+        Subject::UnicastSource => {
+            let mut instances =
+                configs.flat_map(|config| k0s_config::items(config, k0s_config::VRRP_INSTANCES));
+            inputs.observed.joined_controllers().count() > 1
+                && instances.clone().next().is_some()
+                && instances.all(|instance| {
+                    k0s_config::items(inputs.cluster.config(), k0s_config::VRRP_INSTANCES)
+                        .contains(instance)
+                })
+        }
         Subject::Profile(name) => {
             is_no_new_flag(inputs, |flags| flags.text("profile") == Some(name))
                 && !configs.any(|config| k0s_config::profile_names(config).contains(&name.as_str()))
@@ -52,8 +73,39 @@ fn is_in_use(subject: &Subject, inputs: Inputs, configs: &[Value]) -> bool {
     }
 }
 
-pub(super) fn check(inputs: Inputs, findings: &mut Findings) {
-    let (mistakes, observed) = (&inputs.cluster.mistakes, inputs.observed);
+/// The file's mistakes on `version`. Where the file names none, its k0s.yaml was read with no version in mind.
+fn on_version(cluster: &Cluster, version: Option<&Version>) -> Vec<Mistake> {
+    let mut mistakes = cluster.mistakes.clone();
+    if cluster.version.is_some() || version.is_none() || !cluster.gives_settings() {
+        return mistakes;
+    }
+    let mut problems = schema::problems(
+        cluster.config(),
+        schema::Target {
+            version,
+            ..cluster.schema_target()
+        },
+    );
+    mistakes.retain(|mistake| match &mistake.subject {
+        Subject::Setting(known) => {
+            problems
+                .extract_if(.., |problem| problem.path == known.path)
+                .count()
+                > 0
+        }
+        _ => true,
+    });
+    mistakes.extend(problems.into_iter().map(|problem| Mistake {
+        place: Place::file(&problem.path.join(".")),
+        message: problem.message.clone(),
+        subject: Subject::Setting(problem),
+    }));
+    mistakes
+}
+
+/// `version` is the one that the controllers are going to run.
+pub(super) fn check(inputs: Inputs, version: Option<&Version>, findings: &mut Findings) {
+    let (mistakes, observed) = (&on_version(inputs.cluster, version), inputs.observed);
     if mistakes.is_empty() {
         return;
     }
@@ -70,12 +122,19 @@ pub(super) fn check(inputs: Inputs, findings: &mut Findings) {
     configs.extend(in_backup.map(schema::normalised));
     for mistake in mistakes {
         let (place, message) = (&mistake.place, &mistake.message);
-        if is_in_use(&mistake.subject, inputs, &configs) {
+        if is_in_use(&mistake.subject, inputs, version, &configs) {
             findings.add(Code::MistakeInUse.about_cluster(format!(
                 "{place}: the cluster runs with this already, but {message}"
             )));
         } else {
-            findings.add(Code::Mistake.about_cluster(format!("{place}: {message}")));
+            // A version that the table lacks may have settings that muster does not know.
+            let is_sure =
+                version.is_none_or(table::describes) || matches!(mistake.subject, Subject::Layout);
+            findings.add(
+                Code::Mistake
+                    .about_cluster(format!("{place}: {message}"))
+                    .warning_unless(is_sure),
+            );
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
 use super::{
-    Cleanup, Code, Findings, HostReset, HostTask, Phase, Reason, ReasonKind, WorkloadPlan,
+    Cleanup, Code, Findings, HostReset, HostTask, Phase, Reason, ReasonKind, Severity, WorkloadPlan,
 };
 use crate::config::{Cluster, Host, HostId, HostName};
 use crate::facts::objects::ObjectId;
@@ -290,6 +290,7 @@ pub enum Need {
         paths: Vec<String>,
     },
     LocalText(PathBuf),
+    HostText(HostId, String),
     LatestVersion,
     /// Every release of the channel.
     Releases,
@@ -385,7 +386,14 @@ impl Plan {
         self.changed().next().is_some()
             || self.objects.iter().any(ObjectPlan::is_change)
             || !self.resets.is_empty()
+            || self.has_settings_drift()
             || self.hosts.iter().any(|host| !host.stale_files.is_empty())
+    }
+
+    /// Whether the dynamic configuration differs from the file, and a run on all hosts leaves it so.
+    pub fn has_settings_drift(&self) -> bool {
+        let warnings = self.findings.of(Severity::Warning);
+        warnings.has(Code::SettingsDiffer) || warnings.has(Code::SettingsAbandoned)
     }
 
     /// Whether the hosts' `pods` and `losses` are known, which they are not while the API is down.

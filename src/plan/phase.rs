@@ -58,6 +58,8 @@ pub enum PhaseName {
     AwaitReady,
     #[serde(rename = "wait for status")]
     AwaitStatus,
+    #[serde(rename = "wait for unhealthy hosts")]
+    AwaitRecovery,
     #[serde(rename = "save kept objects")]
     SaveKept,
     Reset,

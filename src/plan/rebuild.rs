@@ -208,7 +208,7 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     }
     let volumes = kept_volumes(inputs.observed);
     wipes.values_mut().for_each(|wipe| wipe.spare(&volumes));
-    super::mistakes::check(inputs, &mut findings);
+
     reset::name_stranded(inputs, &mut findings);
     let save = save_kept(rebuild, inputs.observed, &mut findings);
 
@@ -221,6 +221,7 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
             ..inputs
         },
     );
+    super::mistakes::check(inputs, draft.version(), &mut findings);
     let stage = draft.stage_phase();
     if let Some(stage) = &stage {
         spare_staged(stage, &mut wipes);

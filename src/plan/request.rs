@@ -24,6 +24,10 @@ pub struct Intent {
     pub reboot: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reboot_if_needed: bool,
+    /// Whether a maintenance run skips the hosts that an unfinished one has done; absent where
+    /// that run's age decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resume: Option<bool>,
     pub prune: bool,
     /// Narrows `prune` to one kind.
     #[serde(skip_serializing_if = "Option::is_none")]

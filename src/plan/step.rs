@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::drain::DrainPlan;
 use super::quorum::Gate;
-use super::{Bundle, Commit, Lead, RevisionNote, StagedFile, Staging, StepName, Wipe};
+use super::{Bundle, Commit, Lead, Requirement, RevisionNote, StagedFile, Staging, StepName, Wipe};
 use crate::config::{Environment, HookPoint, HostId, Taint};
 use crate::digest::Digest;
 use crate::facts::marks::Registration;
@@ -177,6 +177,15 @@ pub struct NodeUpdate {
     pub version: Option<Version>,
 }
 
+/// Takes a leaving controller's backups, which hold the cluster's keys, to one that stays.
+#[derive(Clone)]
+pub struct MoveBackups {
+    pub to: HostId,
+    pub paths: InstallPaths,
+    /// Each one's path here and there.
+    pub archives: Vec<(String, String)>,
+}
+
 /// How an earlier run's open transaction ends.
 #[derive(Clone)]
 pub enum Recovery {
@@ -202,6 +211,8 @@ pub enum Step {
     },
     Validate(Box<Validation>),
     Sysinfo(Sysinfo),
+    /// Asks again what a hook may have changed.
+    Recheck(Vec<Requirement>),
     ImportImages(Bundle),
     /// Records what the running process has, where its stamp cannot say.
     NoteRevision {
@@ -273,6 +284,8 @@ pub enum Step {
     /// overlaps this one need not wait for the rest of the task.
     HandOver(Box<HealthCheck>),
     AwaitHealth(Box<HealthCheck>),
+    /// The same for a host that this run has not restarted.
+    AwaitRecovery(Box<HealthCheck>),
     Lead(Lead),
     AwaitPods(PodCheck),
     /// Takes the timer away, which must not restart a host that is back in service.
@@ -292,7 +305,8 @@ pub enum Step {
     DeleteNode(String),
     /// Deletes autopilot's record of a controller.
     DeleteControlNode(String),
-    /// Takes a backup into a local file, or without one leaves it on the host.
+    MoveBackups(MoveBackups),
+    /// Takes a backup and checks it. It goes into a local file, or without one stays on the host.
     Backup {
         paths: InstallPaths,
         into: Option<PathBuf>,
@@ -315,7 +329,7 @@ impl Step {
             | Self::NoteRevision { .. }
             | Self::ImportImages(_)
             | Self::StageToken(_) => StepName::Stage,
-            Self::Validate(_) | Self::Sysinfo(_) => StepName::Validate,
+            Self::Validate(_) | Self::Sysinfo(_) | Self::Recheck(_) => StepName::Validate,
             Self::Gate(_) => StepName::Gate,
             Self::Checks(_) => StepName::Checks,
             Self::Soak { .. } => StepName::Soak,
@@ -335,14 +349,14 @@ impl Step {
             Self::Commit { .. } => StepName::Commit,
             Self::Restore { .. } => StepName::Restore,
             Self::WithdrawProfile(_) | Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
-            Self::HandOver(_) | Self::AwaitHealth(_) => StepName::Health,
+            Self::HandOver(_) | Self::AwaitHealth(_) | Self::AwaitRecovery(_) => StepName::Health,
             Self::Lead(_) => StepName::Lead,
             Self::Disarm | Self::Confirm => StepName::Confirm,
             Self::UpdateNode(_) => StepName::UpdateNode,
             Self::LeaveEtcd { .. } => StepName::LeaveEtcd,
             Self::Reset(_) => StepName::Reset,
             Self::DeleteNode(_) | Self::DeleteControlNode(_) => StepName::DeleteNode,
-            Self::Backup { .. } => StepName::Backup,
+            Self::Backup { .. } | Self::MoveBackups(_) => StepName::Backup,
             Self::Recover { .. } => StepName::Recover,
         }
     }
@@ -390,6 +404,9 @@ impl Step {
             | Self::Reboot(_)
             | Self::HandOver(_)
             | Self::Lead(_)
+            | Self::AwaitRecovery(_)
+            | Self::Recheck(_)
+            | Self::MoveBackups(_)
             | Self::AwaitHealth(_)
             | Self::Backup { .. } => false,
         }
@@ -408,6 +425,7 @@ impl Step {
                 | Self::Drain(_)
                 | Self::AwaitDetach { .. }
                 | Self::TakeBaseline { .. }
+                | Self::AwaitRecovery(_)
                 | Self::Backup { .. }
         )
     }

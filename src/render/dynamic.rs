@@ -1,5 +1,7 @@
 //! What the file asks of the configuration in the API.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::k0s_yaml::HEADER;
@@ -7,6 +9,7 @@ use super::profile::{self, Served};
 use super::revision;
 use crate::config::Cluster;
 use crate::facts::{HostFacts, Known, Observed};
+use crate::k0s::overlay::{self, Overlay, Path};
 use crate::k0s::{Flags, config as k0s_config, dynamic};
 
 /// k0sctl and the first release left the API to `config edit`, so a file of that time may be out of
@@ -32,8 +35,7 @@ pub struct ServedMarks {
 /// The dynamic configuration, before and after a run.
 #[derive(Clone, Default)]
 pub struct DynamicEdit {
-    /// The file's settings that live in the API.
-    pub settings: Value,
+    pub overlay: Overlay,
     pub before: Value,
     pub after: Value,
     /// Whether the API is to have the file's settings.
@@ -64,10 +66,39 @@ fn served(config: &Value, flags: &Flags) -> String {
     revision::mark((values, settings, exists))
 }
 
+/// The settings in the API that the file gave, and no longer gives. Until they are on record there,
+/// the controllers' k0s.yaml tells what the file gave.
+fn abandoned(
+    live: &Value,
+    settings: &Value,
+    controllers: &[&HostFacts],
+    cluster: &Cluster,
+) -> BTreeSet<Path> {
+    let mut given = overlay::recorded(live);
+    for facts in controllers {
+        let is_followed = facts
+            .text(&facts.paths.config)
+            .is_some_and(|text| text.contains(FOLLOWED));
+        if is_followed && overlay::recorded(live).is_empty() {
+            let on_disk = facts.k0s_config().unwrap_or_default();
+            given.extend(overlay::paths(&dynamic::cluster_wide(
+                &on_disk,
+                cluster.version.as_ref(),
+            )));
+        }
+    }
+    &(&given & &overlay::paths(live)) - &overlay::paths(settings)
+}
+
 impl DynamicEdit {
     /// `None` unless the file asks for a dynamic configuration, and gives settings. `store` is
-    /// absent for a run that may not store them.
-    pub fn new(cluster: &Cluster, observed: &Observed, store: Option<Timing>) -> Option<Self> {
+    /// absent for a run that may not store them. One that `prunes` makes the API follow the file.
+    pub fn new(
+        cluster: &Cluster,
+        observed: &Observed,
+        store: Option<Timing>,
+        prunes: bool,
+    ) -> Option<Self> {
         if !cluster.dynamic_config {
             return None;
         }
@@ -79,12 +110,20 @@ impl DynamicEdit {
             .collect();
         let is_unedited = |facts: &&HostFacts| has_never_been_followed(facts, &settings, cluster);
         let is_new = observed.cluster_config.is_absent();
-        let is_followed = is_new || controllers.is_empty() || !controllers.iter().all(is_unedited);
+        let prunes = prunes && store.is_some();
+        let mut overlay = Overlay {
+            settings: settings.clone(),
+            prunes,
+            ..Overlay::default()
+        };
+        let is_followed =
+            is_new || prunes || controllers.is_empty() || !controllers.iter().all(is_unedited);
         let (before, after) = match &observed.cluster_config {
             Known::Is(live) => {
                 let version = controllers.iter().find_map(|facts| facts.version());
                 let live = dynamic::with_telemetry_spelt_out(live, version.as_ref());
-                (live.clone(), dynamic::overlaid(&live, &settings))
+                overlay.abandoned = abandoned(&live, &settings, &controllers, cluster);
+                (live.clone(), overlay.applied_to(&live))
             }
             Known::Absent => {
                 let on_disk = controllers.iter().find_map(|facts| facts.k0s_config());
@@ -92,14 +131,20 @@ impl DynamicEdit {
             }
             Known::Unknown(_) => Default::default(),
         };
+        // A setting that the API has already still has to go on record, if there is a record.
+        let recorded = overlay::recorded(&before);
+        let is_unrecorded = !overlay.abandoned.is_subset(&recorded)
+            || (!recorded.is_empty() && !overlay::paths(&settings).is_subset(&recorded));
         Some(Self {
-            is_stored: store.is_some() && is_followed && (is_new || before != after),
+            is_stored: store.is_some()
+                && is_followed
+                && (is_new || before != after || is_unrecorded),
             timing: if is_new {
                 Timing::AfterControllers
             } else {
                 store.unwrap_or_default()
             },
-            settings,
+            overlay,
             before,
             after,
             is_followed,

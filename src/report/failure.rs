@@ -19,6 +19,7 @@ fn state_word(state: &HostState) -> &'static str {
         HostState::NotRolledBack => "not-undone",
         HostState::NotJoined => "not-joined",
         HostState::Unconfirmed { .. }
+        | HostState::Confirmed
         | HostState::NotRestarted
         | HostState::LeftDrained(_)
         | HostState::Partway => "partway",
@@ -51,6 +52,9 @@ fn state_sentence(failure: &Failure) -> String {
             "the command may have changed it; k0s was not restarted, and it is back in service"
         }
         HostState::LeftDrained(why) => return format!("it stays drained, because {why}"),
+        HostState::Confirmed => {
+            "its change is confirmed; the next run finishes the hooks and waits that follow it"
+        }
         HostState::Partway => "the work is partly done",
     };
     sentence.to_owned()

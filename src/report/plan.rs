@@ -295,6 +295,9 @@ pub fn summary(plan: &Plan) -> String {
     if stale > 0 {
         parts.push(format!("{} waiting for --prune", count(stale, "file")));
     }
+    if plan.has_settings_drift() {
+        parts.push("settings waiting for --prune".to_owned());
+    }
     if !plan.findings.blocked().is_empty() {
         parts.push("some work blocked".to_owned());
     }

@@ -5,12 +5,9 @@
 printf '%s\n' "$boundary"
 section host
 [ -e /sys/fs/cgroup/cgroup.controllers ] || [ ! -d /sys/fs/cgroup/memory ] || echo cgroup-v1=yes
-if [ -e $units/k0scontroller.service ] || [ -e $units/k0sworker.service ]; then
-  echo service=yes
-else
-  section listeners
-  ss -ltnp 2>/dev/null || :
-fi
+if [ -e $units/k0scontroller.service ] || [ -e $units/k0sworker.service ]; then echo service=yes; fi
+section listeners
+ss -ltnp 2>/dev/null || :
 for path in /etc/k0s/containerd.d/*.toml; do
   [ -f "$path" ] || continue
   section "drop-in $path"

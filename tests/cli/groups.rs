@@ -225,7 +225,7 @@ fn a_mistake_in_groups_names_its_line() {
     );
     let said = desk.fails("validate");
     for words in [
-        ":5:5: warning: no host is in `workers`; did you mean `worker`?",
+        ":5:5: error: no host is in `workers`; did you mean `worker`?",
         ":5:30: error: `ssh.address` belongs to a host",
         ":6:5: error: a group's name",
         ":6:31: error: ",

@@ -4,6 +4,8 @@ use serde_json::Value;
 
 use super::Desk;
 
+const GUESSED: &str = "no group is named for controllers, so the roles were guessed; check them";
+
 #[test]
 fn init_takes_from_an_inventory_only_the_cluster() {
     let hosts = |inventory: &str| {
@@ -56,11 +58,36 @@ fn init_takes_from_an_inventory_only_the_cluster() {
         ),
         ("[masters]\na\n[nodes]\nb\n", "a controller, b worker", ""),
         ("[masters]\na\n[pis]\nb\n", "a controller, b worker", ""),
-        ("[servers]\na\nb\n", "a controller, b worker", ""),
+        ("[servers]\na\nb\n", "a controller, b worker", GUESSED),
+        (
+            "[initial_controller]\na\n[additional_controllers]\nb\n[workers]\nc\n",
+            "a controller, b controller, c worker",
+            "",
+        ),
+        (
+            "[cp]\na\n[workers]\nb\t# spare\n",
+            "a controller, b worker",
+            "",
+        ),
+        (
+            "[control]\nlocalhost ansible_connection=local\n[masters]\na\n[workers]\nb\n",
+            "a controller, b worker",
+            "localhost",
+        ),
+        (
+            "[masters]\na\n[workers]\nr[1:2]n[1:2]\n",
+            "a controller, r1n1 worker, r1n2 worker, r2n1 worker, r2n2 worker",
+            "",
+        ),
+        (
+            "[masters]\na\n[workers]\nb\n[k8s]\nmasters\n[all:vars]\nmotd=it's ours\n",
+            "a controller, b worker",
+            "masters",
+        ),
         (
             "all:\n  children:\n    k8s_cluster: {hosts: {a: , b: }}\n    nas: {hosts: {c: }}\n",
             "a controller, b worker",
-            "c",
+            GUESSED,
         ),
     ] {
         assert_eq!(

@@ -45,7 +45,7 @@ fn a_mistake_has_its_line_and_is_a_warning_for_an_unknown_version() {
     for (version, status, severity) in [
         ("v1.34.3", 1, "error"),
         ("v1.40.0", 0, "warning"),
-        ("''", 0, "warning"),
+        ("''", 1, "error"),
     ] {
         let spec = format!(
             "{CONTROLLER}  k0s: {{version: {version}, config: {{spec: {{network: {{provider: typo}}}}}}}}\n{config}"
@@ -358,7 +358,7 @@ fn only_the_address_that_the_cluster_uses_has_to_be_outside_its_ranges() {
 }
 
 #[test]
-fn a_login_does_not_take_a_registry_off_the_mirror_of_all() {
+fn a_registry_with_a_login_does_not_offer_it_to_the_mirror_of_all() {
     let desk = Desk::new();
     let registries = "  options: {registries: {'*': {mirrors: ['m:443']}, m: {username: a, password: b}, r: {username: c, password: d}}}\n";
     desk.write(
@@ -368,10 +368,7 @@ fn a_login_does_not_take_a_registry_off_the_mirror_of_all() {
     desk.ok("render --out r");
     let hosts: Value =
         toml::from_str(&desk.read("r/192.0.2.2/etc/k0s/registries/r/hosts.toml")).unwrap();
-    assert_eq!(
-        hosts["host"]["https://m:443"]["header"]["Authorization"],
-        "Basic YTpi"
-    );
+    assert_eq!(hosts["host"]["https://m:443"], Value::Null);
     assert_eq!(
         hosts["host"]["https://r"]["header"]["Authorization"],
         "Basic Yzpk"

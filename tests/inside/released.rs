@@ -77,6 +77,7 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
     Observed {
         deprecated_apis: Default::default(),
         reboots: Default::default(),
+        host_texts: Default::default(),
         survivors: Default::default(),
         preflight: Default::default(),
         hosts: facts.collect(),
@@ -97,7 +98,7 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
         ),
         objects: ObjectFacts {
             manifests: vec![(id.clone(), Known::Is(Comparison::Same))],
-            inventory: Known::Is([(id, String::new())].into()),
+            inventory: Known::Is([(id, Default::default())].into()),
             ..ObjectFacts::absent(&[])
         },
         config_failure: None,

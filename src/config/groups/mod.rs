@@ -118,7 +118,13 @@ pub fn flatten(root: &Node, found: &mut Findings) -> Node {
     }
     for group in unused.iter().filter(|group| !is_implied(&group.key)) {
         let hint = did_you_mean(&group.key, Role::ALL.map(Role::name), "");
-        found.warn(&group.place, format!("no host is in `{}`{hint}", group.key));
+        let problem = format!("no host is in `{}`{hint}", group.key);
+        // Its settings are then meant for the hosts of a role, which would go without them.
+        if hint.is_empty() {
+            found.warn(&group.place, problem);
+        } else {
+            found.error(&group.place, problem);
+        }
     }
     flat
 }

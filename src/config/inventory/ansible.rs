@@ -18,19 +18,34 @@ struct Ansible {
     group_variables: BTreeMap<String, Variables>,
 }
 
-/// `node[01:03]` as its three names.
-fn expand_range(name: &str) -> Result<Vec<String>, String> {
-    if let Some((head, rest)) = name.split_once('[')
-        && let Some((range, tail)) = rest.split_once(']')
+/// A pattern that stands for more hosts is a mistake.
+const MOST_NAMES: usize = 10_000;
+
+/// `node[01:03]` as its three names. Each further range multiplies them.
+fn expand_ranges(pattern: &str) -> Result<Vec<String>, String> {
+    let mut names = vec![String::new()];
+    let mut rest = pattern;
+    while let Some((head, inside)) = rest.split_once('[')
+        && let Some((range, tail)) = inside.split_once(']')
     {
         let Some(numbers) = numbers_in(range) else {
             return Err(format!(
-                "`{name}`: only ranges of numbers, such as [01:20], are understood"
+                "`{pattern}`: only ranges of numbers, such as [01:20], are understood"
             ));
         };
-        return Ok(numbers.iter().map(|n| format!("{head}{n}{tail}")).collect());
+        if names.len() * numbers.len() > MOST_NAMES {
+            return Err(format!(
+                "`{pattern}` stands for more than {MOST_NAMES} hosts"
+            ));
+        }
+        let each = names.iter().flat_map(|name| {
+            numbers
+                .iter()
+                .map(move |number| format!("{name}{head}{number}"))
+        });
+        (names, rest) = (each.collect(), tail);
     }
-    Ok(vec![name.to_owned()])
+    Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
 /// The numbers of `01:03`, each as wide as the first.
@@ -110,7 +125,7 @@ impl Ansible {
         group: &str,
         variables: &Variables,
     ) -> Result<(), String> {
-        for name in expand_range(pattern)? {
+        for name in expand_ranges(pattern)? {
             self.add_to_group(&name, group);
             match self.hosts.iter_mut().find(|(known, _)| *known == name) {
                 Some((_, known)) => known.extend(variables.clone()),
@@ -129,13 +144,19 @@ impl Ansible {
                 section = name;
                 continue;
             }
-            let words = shlex::split(line).unwrap_or_default();
+            let (group, kind) = section.split_once(':').unwrap_or((section, ""));
+            let words = shlex::split(line);
+            if kind == "vars" {
+                // The value is the rest of the line, and need not be quoted.
+                let line = words.map_or(line.to_owned(), |words| words.join(" "));
+                self.add_group_variables(group, ini_variables(&[line]));
+                continue;
+            }
+            let words = words.unwrap_or_default();
             let Some((first, rest)) = words.split_first() else {
                 return Err(format!("line {number} has an unbalanced quote"));
             };
-            let (group, kind) = section.split_once(':').unwrap_or((section, ""));
             match kind {
-                "vars" => self.add_group_variables(group, ini_variables(&[words.join(" ")])),
                 "children" => self.add_to_group(first, group),
                 _ => self
                     .add_host(first, group, &ini_variables(rest))
@@ -175,6 +196,12 @@ impl Ansible {
             }
         }
         groups
+    }
+
+    /// Whether a name is that of a group, written where `:children` was meant.
+    fn is_group(&self, name: &str, own: &Variables) -> bool {
+        let mut members = self.parents.iter();
+        own.is_empty() && members.any(|(member, groups)| member != name && groups.contains(name))
     }
 
     fn entry(
@@ -240,10 +267,18 @@ pub fn ansible(text: &str, warnings: &mut Vec<String>) -> Result<Vec<Entry>, Str
     }
     let mut hosts = Vec::new();
     for (name, variables) in &inventory.hosts {
+        if inventory.is_group(name, variables) {
+            warnings.push(format!("left out, as it is the name of a group: {name}"));
+            continue;
+        }
         let mut doubts = Vec::new();
         hosts.push(Listed {
             name,
             groups: inventory.groups_of(name),
+            is_local: name == "localhost"
+                || variables
+                    .get("ansible_connection")
+                    .is_some_and(|how| how == "local"),
             entry: inventory.entry(name, variables, &mut doubts),
             doubts,
         });

@@ -14,7 +14,20 @@ const BASTIONS: [&str; 6] = [
     "jumphosts",
 ];
 
-const CONTROLLERS: [&str; 7] = [
+/// Words that tell the controller which creates the cluster from those that join it.
+const ORDINALS: [&str; 8] = [
+    "additional",
+    "bootstrap",
+    "first",
+    "init",
+    "initial",
+    "other",
+    "primary",
+    "secondary",
+];
+const CONTROLLERS: [&str; 9] = [
+    "cp",
+    "cps",
     "control",
     "controller",
     "controllers",
@@ -40,6 +53,8 @@ struct Naming {
 pub struct Listed<'a> {
     pub name: &'a str,
     pub groups: Vec<&'a str>,
+    /// Whether it is the machine that Ansible runs on.
+    pub is_local: bool,
     pub entry: Result<Entry, String>,
     pub doubts: Vec<String>,
 }
@@ -55,9 +70,14 @@ fn bare(group: &str) -> String {
 
 impl Listed<'_> {
     fn is_in(&self, names: &[&str]) -> bool {
-        self.groups
-            .iter()
-            .any(|group| names.contains(&bare(group).as_str()))
+        self.groups.iter().any(|group| {
+            let name = bare(group);
+            let mut rests = ORDINALS
+                .iter()
+                .filter_map(|word| name.strip_prefix(word).or(name.strip_suffix(word)));
+            names.contains(&name.as_str())
+                || rests.any(|rest| !rest.is_empty() && names.contains(&rest))
+        })
     }
 
     /// Where a group is plainly that of the controllers, others that sound like it, such as
@@ -88,6 +108,17 @@ impl Listed<'_> {
         suggested_role(&names).or(by_name)
     }
 
+    /// Ansible calls the machine that it runs on the control node, and inventories often group it so.
+    fn is_ansibles_own(&self) -> bool {
+        self.is_local
+            && self.groups.iter().all(|group| {
+                matches!(
+                    *group,
+                    "control" | "ansible_control" | "local" | "ungrouped"
+                )
+            })
+    }
+
     fn is_bastion(&self) -> bool {
         let is_called_so = BASTIONS.contains(&bare(self.name).as_str()) || self.is_in(&BASTIONS);
         is_called_so && suggested_role(&self.groups).is_none()
@@ -100,6 +131,14 @@ impl Listed<'_> {
 }
 
 pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<Entry>, String> {
+    let mut left_out = Vec::new();
+    if !hosts.iter().all(Listed::is_ansibles_own) {
+        left_out.extend(
+            hosts
+                .extract_if(.., |host| host.is_ansibles_own())
+                .map(|host| host.name),
+        );
+    }
     let mut bastions = hosts
         .extract_if(.., |host| host.is_bastion())
         .collect::<Vec<Listed>>()
@@ -123,7 +162,7 @@ pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<En
     // `k8s_cluster`, or a distribution's name alone.
     let is_in_cluster = |host: &Listed| host.is_in(&["cluster", ""]);
     let names_cluster = hosts.iter().any(is_in_cluster);
-    let mut left_out: Vec<&str> = bastions.map(|host| host.name).collect();
+    left_out.extend(bastions.map(|host| host.name));
     let mut entries = Vec::new();
     for host in hosts {
         let role = host.role(Naming {

@@ -51,7 +51,8 @@ pub fn address(text: &str) -> Result<Entry, String> {
 fn lines(text: &str) -> Vec<(usize, &str)> {
     let mut lines = Vec::new();
     for (index, line) in text.lines().enumerate() {
-        let line = line.split(" #").next().unwrap_or(line).trim();
+        let comment = line.find(" #").into_iter().chain(line.find("\t#")).min();
+        let line = line[..comment.unwrap_or(line.len())].trim();
         if !line.is_empty() && !line.starts_with(['#', ';']) {
             lines.push((index + 1, line));
         }

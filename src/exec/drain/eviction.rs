@@ -39,6 +39,16 @@ fn may_pass(error: &ApiError) -> bool {
     matches!(error, ApiError::Budget(_)) || error.is(403) || error.is(409) || error.is_transient()
 }
 
+/// How long a pod has to stop: its own time, unless the file sets one for all.
+pub fn grace_period(pod: &Pod, settings: &Drain) -> Duration {
+    // The sum with a moment must not overflow.
+    let own = pod
+        .spec
+        .termination_grace_period_seconds
+        .min(u32::MAX.into());
+    settings.grace_period.unwrap_or(Duration::from_secs(own))
+}
+
 pub async fn ask(api: &Api, pod: &Pod, settings: &Drain) -> Result<Answer, ApiError> {
     let result = api.evict(pod, settings.grace_period).await;
     let at = Instant::now();
@@ -52,6 +62,13 @@ pub async fn ask(api: &Api, pod: &Pod, settings: &Drain) -> Result<Answer, ApiEr
 impl Answer {
     pub fn is_evicted(&self) -> bool {
         matches!(self, Self::Evicted { .. })
+    }
+
+    pub fn evicted_at(&self) -> Option<Instant> {
+        match self {
+            Self::Evicted { at } => Some(*at),
+            Self::NotAsked | Self::Refused { .. } => None,
+        }
     }
 
     pub fn is_refused_by_budget(&self) -> bool {
@@ -77,7 +94,7 @@ impl Answer {
         let Some(limit) = settings.skip_wait_after else {
             return false;
         };
-        let grace = settings.grace_period.unwrap_or_default();
+        let grace = grace_period(pod, settings);
         let was_evicted_long_ago =
             matches!(self, Self::Evicted { at } if at.elapsed() > limit + grace);
         was_evicted_long_ago || overdue_by(pod).is_some_and(|late| late > limit)

@@ -56,7 +56,11 @@ pub async fn save(context: &Context, save: &SaveKept) -> Result<(), StepError> {
     let mut kept = local::read_kept(&save.file)?.unwrap_or_default();
     if save.objects {
         let objects = Objects::new(&context.api);
-        let rivals = kept.add(&objects.cluster_uid().await?, objects.kept().await?.objects);
+        let found = objects.kept().await?;
+        if !found.mismarked.is_empty() {
+            return Err(StepError::Mismarked(found.mismarked));
+        }
+        let rivals = kept.add(&objects.cluster_uid().await?, found.objects);
         if !rivals.is_empty() {
             set_aside(context, &rivals, &save.file)?;
         }

@@ -18,6 +18,8 @@ mod workload;
 
 use std::collections::BTreeMap;
 
+use serde::de::IgnoredAny;
+
 pub use node::Node;
 pub use pod::{Eligibility, Pod};
 pub use selector::Selector;
@@ -37,6 +39,27 @@ fields! {
         pub labels: Labels,
         pub annotations: BTreeMap<String, String>,
         pub owner_references: Vec<Owner>,
+        pub managed_fields: Vec<Manager>,
+    }
+    // Of the fields that each manager has set, only those of a cordon are read.
+    Manager { pub fields_v1: ManagedFields }
+    ManagedFields {
+        #[serde(rename = "f:metadata")]
+        pub metadata: ManagedMetadata,
+        #[serde(rename = "f:spec")]
+        pub spec: ManagedSpec,
+    }
+    ManagedMetadata {
+        #[serde(rename = "f:annotations")]
+        pub annotations: ManagedAnnotations,
+    }
+    ManagedAnnotations {
+        #[serde(rename = "f:muster/cordoned")]
+        pub cordoned: Option<IgnoredAny>,
+    }
+    ManagedSpec {
+        #[serde(rename = "f:unschedulable")]
+        pub unschedulable: Option<IgnoredAny>,
     }
     Owner { pub kind: String, pub name: String, pub uid: String, pub controller: bool }
     Condition {

@@ -13,7 +13,10 @@ use crate::k0s::Version;
 fields! {
     Node { pub metadata: Metadata, pub spec: NodeSpec, pub status: NodeStatus }
     // Taints stay whole, as an edit writes the list back.
-    NodeSpec { pub unschedulable: bool, pub taints: Vec<Value> }
+    NodeSpec { pub unschedulable: bool, pub taints: Vec<Value>,
+        #[serde(rename = "podCIDRs")]
+        pub pod_ranges: Vec<String>,
+    }
     NodeStatus {
         pub conditions: Vec<Condition>,
         pub addresses: Vec<NodeAddress>,

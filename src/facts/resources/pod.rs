@@ -27,6 +27,8 @@ fields! {
     PodSpec {
         pub node_name: String,
         pub restart_policy: String,
+        pub termination_grace_period_seconds: u64,
+        pub init_containers: Vec<Container>,
         pub node_selector: Labels,
         pub affinity: Affinity,
         pub tolerations: Vec<Toleration>,
@@ -56,7 +58,7 @@ fields! {
         #[serde(flatten)]
         pub other_source: BTreeMap<String, IgnoredAny>,
     }
-    ClaimSource { pub claim_name: String }
+    ClaimSource { pub claim_name: String, pub read_only: bool }
 
     PodStatus {
         pub phase: String,
@@ -101,6 +103,9 @@ impl Volume {
 }
 
 impl Pod {
+    pub const PROBE_NAMESPACE: &str = "kube-system";
+    pub const PROBE_LABEL: &str = "muster/probe";
+
     pub fn controller(&self) -> Option<&Owner> {
         self.metadata
             .owner_references
@@ -198,16 +203,35 @@ impl Pod {
         self.spec.volumes.iter().any(|volume| volume.is("emptyDir"))
     }
 
-    pub fn writes_host_path(&self) -> bool {
-        let mounts = self
+    fn writes_to(&self, volume: &Volume) -> bool {
+        let containers = self
             .spec
             .containers
             .iter()
-            .flat_map(|one| &one.volume_mounts);
-        mounts.filter(|mount| !mount.read_only).any(|mount| {
-            let mut volumes = self.spec.volumes.iter();
-            volumes.any(|volume| volume.name == mount.name && volume.is("hostPath"))
-        })
+            .chain(&self.spec.init_containers);
+        let mut mounts = containers.flat_map(|container| &container.volume_mounts);
+        mounts.any(|mount| mount.name == volume.name && !mount.read_only)
+    }
+
+    pub fn writes_host_path(&self) -> bool {
+        let mut volumes = self.spec.volumes.iter();
+        volumes.any(|volume| volume.is("hostPath") && self.writes_to(volume))
+    }
+
+    /// Whether the claim is attached read-only. A container's own `readOnly` is only a bind mount,
+    /// over a file system that the node has mounted for writing.
+    pub fn only_reads(&self, claim: &str) -> bool {
+        let volumes = self.spec.volumes.iter();
+        let sources = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        sources
+            .filter(|source| source.claim_name == claim)
+            .all(|source| source.read_only)
+    }
+
+    /// Whether it is muster's own, from the pod check.
+    pub fn is_probe(&self) -> bool {
+        self.metadata.namespace == Self::PROBE_NAMESPACE
+            && self.metadata.labels.contains_key(Self::PROBE_LABEL)
     }
 
     pub fn claim_names(&self) -> impl Iterator<Item = &str> {
@@ -228,7 +252,7 @@ impl Pod {
             Eligibility::Evictable
         } else if self.has_empty_dir() && !drain.delete_empty_dir_data {
             Eligibility::Blocks("has emptyDir data, and `deleteEmptyDirData` is false")
-        } else if self.is_bare() && !drain.force {
+        } else if self.is_bare() && drain.force == Some(false) {
             Eligibility::Blocks("has no controller to replace it, and `force` is false")
         } else {
             Eligibility::Evictable

@@ -1,7 +1,7 @@
 //! Claims, and the volumes behind them.
 
 use super::selector::NodeSelector;
-use super::{Metadata, Node};
+use super::{Metadata, Node, Pod};
 use crate::k0s::flags::clean_path;
 
 fields! {
@@ -21,12 +21,11 @@ fields! {
 }
 
 impl Claim {
-    /// Whether pods on two nodes may use it at once.
-    pub fn is_shareable(&self) -> bool {
-        self.spec
-            .access_modes
-            .iter()
-            .any(|mode| mode.ends_with("Many"))
+    /// Whether copies of `pod` on two nodes may use it at once. The modes say what the volume can
+    /// do, and do not keep a pod from writing.
+    pub fn is_shareable_by(&self, pod: &Pod) -> bool {
+        let has = |mode: &str| self.spec.access_modes.iter().any(|own| own == mode);
+        has("ReadWriteMany") || (has("ReadOnlyMany") && pod.only_reads(&self.metadata.name))
     }
 }
 

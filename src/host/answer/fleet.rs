@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use crate::facts::{Execution, Journal, LogLine};
+use crate::facts::{Execution, Journal, Known, LogLine};
 use crate::history::Stored;
 use crate::host::sections::Sections;
 
-pub fn is_yes(output: &[u8]) -> bool {
-    output.trim_ascii() == b"yes"
+pub fn reboot_pending(output: &[u8]) -> Known<bool> {
+    match output.trim_ascii() {
+        b"yes" => Known::Is(true),
+        b"no" => Known::Is(false),
+        _ => Known::Absent,
+    }
 }
 
 /// The answer to `Op::Exec`; `None` if it is not whole.

@@ -5,7 +5,7 @@ mod preflight;
 
 use std::collections::BTreeMap;
 
-pub use fleet::{execution, history, is_yes, logs};
+pub use fleet::{execution, history, logs, reboot_pending};
 pub use preflight::preflight;
 
 use super::sections::Sections;

@@ -122,6 +122,29 @@ fn same_key_type(a: &Algorithm, b: &Algorithm) -> bool {
     a == b || (a.clone().is_rsa() && b.clone().is_rsa())
 }
 
+const VARIABLE: &str = "SSH_KNOWN_HOSTS";
+
+/// The known_hosts file that the environment names, if it names one.
+pub fn named_file() -> Option<PathBuf> {
+    std::env::var_os(VARIABLE)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
+}
+
+/// Fails if that file cannot be read, as every host would then pass for a new one.
+pub fn check_named_file() -> Result<(), String> {
+    let Some(path) = named_file() else {
+        return Ok(());
+    };
+    let read = std::fs::read(&path).map(drop);
+    read.map_err(|error| {
+        format!(
+            "{VARIABLE}: {}: {error}. To start with no key, make an empty file there",
+            path.display()
+        )
+    })
+}
+
 fn read_or_empty(path: &Path) -> String {
     let bytes = std::fs::read(path).unwrap_or_default();
     String::from_utf8_lossy(&bytes).into_owned()
@@ -203,7 +226,7 @@ impl Trust {
             Some("false" | "no" | "off") => Strictness::AcceptChanged,
             _ => Strictness::AcceptNew,
         };
-        let own: Vec<PathBuf> = match std::env::var_os("SSH_KNOWN_HOSTS") {
+        let own: Vec<PathBuf> = match std::env::var_os(VARIABLE) {
             // k0sctl's way of turning the check off.
             Some(path) if path.is_empty() => {
                 strictness = Strictness::AcceptChanged;
@@ -361,6 +384,10 @@ impl Trust {
 
     fn record(&self, key: &KeyData, fingerprint: &str) -> Result<(), String> {
         let Some(path) = &self.record_in else {
+            tracing::warn!(
+                "the host key of {} is not checked, as no known_hosts file is in use",
+                self.name
+            );
             return Ok(());
         };
         let name = if self.hash_name {

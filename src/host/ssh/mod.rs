@@ -2,7 +2,7 @@
 
 mod auth;
 mod dial;
-mod known_hosts;
+pub(super) mod known_hosts;
 mod proposal;
 mod revoked;
 pub mod settings;

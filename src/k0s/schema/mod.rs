@@ -134,6 +134,10 @@ pub struct Target<'a> {
     pub version: Option<&'a Version>,
     /// Whether the controllers have the feature gate `IPv6SingleStack`.
     pub allows_ipv6_alone: bool,
+    /// Whether the storage is kine unless it is said.
+    pub is_single: bool,
+    /// Whether a flag gives the controller manager arguments, which k0s.yaml does not show.
+    pub has_manager_arguments: bool,
 }
 
 /// The mistakes in a configuration whose keys are [`normalised`].

@@ -6,14 +6,17 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::{Problem, Target};
-use crate::k0s::config::{CHARTS, EXTERNAL_ADDRESS, PROFILES, items, text};
+use crate::k0s::config::{
+    CHARTS, DATA_SOURCE, EXTERNAL_ADDRESS, PROFILES, VRRP_INSTANCES, items, text,
+};
 use crate::k0s::labels::is_dns_label;
 
 const POD_CIDR: &str = "/spec/network/podCIDR";
 const SERVICE_CIDR: &str = "/spec/network/serviceCIDR";
 const DUAL_STACK: &str = "/spec/network/dualStack";
 const EXTERNAL_ETCD: &str = "/spec/storage/etcd/externalCluster";
-const VRRP_INSTANCES: &str = "/spec/network/controlPlaneLoadBalancing/keepalived/vrrpInstances";
+/// The controller manager gives a node at most this many bits more than the cluster's IPv6 range has.
+const MOST_NODE_BITS: u8 = 16;
 
 /// Addresses that the cluster hands out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +142,81 @@ impl Rules<'_> {
         }
     }
 
+    /// k0s gives each node a /117 of an IPv6 pod range, and before v1.34 a /110 of a dual-stack one.
+    fn node_ranges(&mut self) {
+        let arguments = &self.config["spec"]["controllerManager"]["extraArgs"];
+        if self.target.has_manager_arguments || arguments["allocate-node-cidrs"] == "false" {
+            return;
+        }
+        let key = if is_dual_stack(self.config) {
+            "node-cidr-mask-size-ipv6"
+        } else {
+            "node-cidr-mask-size"
+        };
+        let default: u8 = match self.target.version {
+            Some(version) if version.line() < (1, 34) && !is_dual_stack(self.config) => return,
+            Some(version) if version.line() < (1, 34) => 110,
+            _ => 117,
+        };
+        let given = arguments[key].as_str().and_then(|size| size.parse().ok());
+        let size = given.unwrap_or(default);
+        for range in ranges(self.config) {
+            let prefix = range.network.prefix_len();
+            if range.is_for_pods
+                && range.network.addr().is_ipv6()
+                && !(prefix..=prefix + MOST_NODE_BITS).contains(&size)
+            {
+                let message = format!(
+                    "each node gets a /{size} of `{}`, which has to be at most {MOST_NODE_BITS} bits longer than its /{prefix}; \
+                     set `{key}` under `controllerManager.extraArgs`",
+                    range.key()
+                );
+                self.report(range.pointer, message);
+            }
+        }
+    }
+
+    /// k0s reads `kine` only with that type, and the storage can never change.
+    fn storage(&mut self) {
+        let is_untyped = text(self.config, "/spec/storage/type").is_none();
+        if is_untyped && !self.target.is_single && text(self.config, DATA_SOURCE).is_some() {
+            self.report(
+                "/spec/storage/kine",
+                "`kine` has no effect without `type: kine`, and the storage would be etcd",
+            );
+        }
+    }
+
+    /// k0s puts two dashes before each name itself.
+    fn extra_args(&mut self) {
+        for at in [
+            "/spec/api/extraArgs",
+            "/spec/controllerManager/extraArgs",
+            "/spec/scheduler/extraArgs",
+            "/spec/storage/etcd/extraArgs",
+            "/spec/storage/kine/extraArgs",
+            "/spec/network/kubeProxy/extraArgs",
+            "/spec/network/kuberouter/extraArgs",
+        ] {
+            let arguments = self.config.pointer(at).and_then(Value::as_object);
+            for key in arguments
+                .into_iter()
+                .flat_map(|map| map.keys())
+                .filter(|key| key.starts_with('-'))
+            {
+                let name = key
+                    .trim_start_matches('-')
+                    .split(['=', ' '])
+                    .next()
+                    .unwrap_or_default();
+                self.report(
+                    &format!("{at}/{}", key.replace('/', "~1")),
+                    format!("write `{name}` without dashes, which k0s adds"),
+                );
+            }
+        }
+    }
+
     fn load_balancing(&mut self) {
         let node_local = "/spec/network/nodeLocalLoadBalancing/enabled";
         if self.config.pointer(node_local) == Some(&Value::Bool(true))
@@ -221,6 +299,14 @@ impl Rules<'_> {
     fn charts(&mut self) {
         self.unique_names(CHARTS);
         for (position, chart) in items(self.config, CHARTS).iter().enumerate() {
+            if chart["timeout"]
+                .as_i64()
+                .is_some_and(|nanoseconds| (1..1_000_000_000).contains(&nanoseconds))
+            {
+                let problem =
+                    "k0s reads a bare `timeout` as nanoseconds; give its unit, as in 600s";
+                self.report(&format!("{CHARTS}/{position}/timeout"), problem);
+            }
             if text(chart, "/name").is_some_and(|name| !is_release_name(name)) {
                 let problem =
                     "a release's name has at most 53 lower-case letters, digits, dots and dashes";
@@ -239,6 +325,9 @@ pub(super) fn check(config: &Value, target: Target) -> Vec<Problem> {
     rules.overlaps();
     rules.families();
     rules.dual_stack();
+    rules.node_ranges();
+    rules.storage();
+    rules.extra_args();
     rules.load_balancing();
     rules.external_etcd();
     rules.profiles();

@@ -41,11 +41,16 @@ impl Draft<'_> {
     /// yet to finish with.
     fn pending_charts<'e>(&self, edit: &'e DynamicEdit) -> Vec<&'e Value> {
         let mut charts = changed_charts(edit);
-        if !self.answers_for_settings() || !self.inputs.cluster.options.wait {
+        // Helm waits for a chart's pods, and those need a node that is Ready.
+        let has_nodes = self
+            .hosts
+            .iter()
+            .any(|one| one.host.role.runs_pods() && !one.host.reset);
+        if !self.answers_for_settings() || !self.inputs.cluster.options.wait || !has_nodes {
             return charts;
         }
         let is_known = self.inputs.observed.charts.value().is_some();
-        for chart in k0s_config::items(&edit.settings, CHARTS) {
+        for chart in k0s_config::items(&edit.overlay.settings, CHARTS) {
             let is_tried = self
                 .known_chart(text(chart, "name"))
                 .is_some_and(Chart::has_tried_its_values);
@@ -108,7 +113,7 @@ impl Draft<'_> {
 
 pub(super) fn check(draft: &Draft, edit: &DynamicEdit, findings: &mut Findings) {
     let changed = changed_charts(edit);
-    for chart in k0s_config::items(&edit.settings, CHARTS) {
+    for chart in k0s_config::items(&edit.overlay.settings, CHARTS) {
         let name = text(chart, "name");
         if changed.iter().any(|chart| text(chart, "name") == name) {
             continue;

@@ -14,13 +14,13 @@ use crate::k0s::requirements::FAIL_CGROUP_V1;
 use crate::k0s::{Version, dynamic};
 use crate::plan::reason::setting_changes;
 use crate::plan::{
-    ClusterStep, Code, Findings, Inputs, ObjectAction, ObjectPlan, Phase, PhaseName, Reason,
-    ReasonKind,
+    ClusterStep, Code, Finding, Findings, Inputs, Intent, ObjectAction, ObjectPlan, Phase,
+    PhaseName, Prunable, Reason, ReasonKind, Severity,
 };
 use crate::render::{DynamicEdit, Timing};
 use crate::text::some_of;
 
-fn changes(edit: &DynamicEdit) -> Vec<Reason> {
+pub(super) fn changes(edit: &DynamicEdit) -> Vec<Reason> {
     setting_changes(
         &dynamic::settings(&edit.before),
         &dynamic::settings(&edit.after),
@@ -31,6 +31,7 @@ fn changes(edit: &DynamicEdit) -> Vec<Reason> {
 /// hop, as the file is written for the last version.
 pub(super) fn edit(
     inputs: Inputs,
+    intent: Intent,
     purpose: Purpose,
     versions: &BTreeMap<HostId, Version>,
 ) -> Option<DynamicEdit> {
@@ -46,7 +47,12 @@ pub(super) fn edit(
     } else {
         Timing::BeforeControllers
     };
-    DynamicEdit::new(inputs.cluster, inputs.observed, may_store.then_some(timing))
+    DynamicEdit::new(
+        inputs.cluster,
+        inputs.observed,
+        may_store.then_some(timing),
+        intent.prunes(Prunable::Objects),
+    )
 }
 
 /// A run that stops after its canaries stores the settings only if a canary needs them.
@@ -99,42 +105,43 @@ impl Draft<'_> {
             return None;
         }
         let step = ClusterStep::StoreSettings {
-            settings: edit.settings.clone(),
+            overlay: edit.overlay.clone(),
+            lead: self.lead_under(edit).map(Box::new),
             patience: (!edit.is_new).then_some(self.inputs.cluster.options.health_timeout),
         };
         Phase::on_cluster(PhaseName::StoreConfig, vec![step])
     }
 }
 
-/// Said once: the controllers' k0s.yaml is all that knows what the file used to set.
-fn dropped_settings(draft: &Draft, edit: &DynamicEdit, findings: &mut Findings) {
-    let (file, stored) = (
-        dynamic::settings(&edit.settings),
-        dynamic::settings(&edit.after),
-    );
-    let on_disk = draft.served.configs().next().map(dynamic::settings);
-    let mut dropped: Vec<String> = on_disk.unwrap_or_default().into_keys().collect();
-    dropped.retain(|path| {
-        !dynamic::stays_in_the_file(path) && !file.contains_key(path) && stored.contains_key(path)
-    });
-    if !dropped.is_empty() {
-        findings.add(Code::SettingsAbandoned.about_cluster(format!(
-            "the dynamic configuration keeps settings that are no longer in the config: {}",
-            some_of(dropped, 4)
-        )));
+/// It counts as drift, but for a run that does not deal with the cluster's settings.
+fn drift(draft: &Draft, finding: Finding) -> Finding {
+    if draft.inputs.observed.is_narrowed() || draft.request.intent.restart {
+        finding.with_severity(Severity::Note)
+    } else {
+        finding
+    }
+}
+
+fn abandoned(draft: &Draft, edit: &DynamicEdit, findings: &mut Findings) {
+    let overlay = &edit.overlay;
+    if !overlay.abandoned.is_empty() && !overlay.prunes {
+        let paths = some_of(overlay.abandoned.iter().map(|path| path.join(".")), 4);
+        let problem = format!(
+            "the dynamic configuration keeps settings that are no longer in the config: {paths}"
+        );
+        findings.add(drift(draft, Code::SettingsAbandoned.about_cluster(problem)));
     }
 }
 
 fn postponed(draft: &Draft, edit: &DynamicEdit, findings: &mut Findings) {
     let paths = some_of(changes(edit).into_iter().map(|change| change.subject), 4);
-    let until = if edit.is_followed {
-        "an apply of every host"
-    } else {
-        "the next edit of the file's cluster-wide settings, which stores them all"
-    };
-    findings.add(Code::SettingsDiffer.about_cluster(format!(
-        "the dynamic configuration differs from the file in {paths}, and stays so until {until}"
-    )));
+    let mut finding = Code::SettingsDiffer.about_cluster(format!(
+        "the dynamic configuration differs from the file in {paths}"
+    ));
+    if !edit.is_followed {
+        finding = finding.with_fix("Correct the file if the cluster is right. Its next edit of a cluster-wide setting stores them all, and so does `--prune=objects`");
+    }
+    findings.add(drift(draft, finding));
     for one in draft.changed().filter(|one| one.host.role.runs_pods()) {
         if one.plan.action.starts_k0s() && edit.is_followed && edit.concerns(&one.host.flags) {
             findings.add(
@@ -205,7 +212,7 @@ pub(super) fn check(draft: &Draft, findings: &mut Findings) {
     } else if edit.before != edit.after {
         postponed(draft, edit, findings);
     }
-    for path in dynamic::left_out(&edit.before, &edit.settings) {
+    for path in dynamic::left_out(&edit.before, &edit.overlay.settings) {
         findings.add(Code::EditWithoutEffect.about_cluster(format!(
             "{path} is not stored: the API takes an `image` only with its `version`"
         )));
@@ -224,6 +231,6 @@ pub(super) fn check(draft: &Draft, findings: &mut Findings) {
                 .warning_unless(draft.answers_for_settings() && !edit.is_stored),
         );
     }
-    dropped_settings(draft, edit, findings);
+    abandoned(draft, edit, findings);
     charts::check(draft, edit, findings);
 }

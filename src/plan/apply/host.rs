@@ -281,7 +281,7 @@ impl<'a> Planner<'a, '_> {
     }
 
     /// Says whether the host is out of service, where it is, and whether it has to be drained.
-    fn locate(&self, draft: &mut HostDraft, findings: &mut Findings) {
+    fn locate(&self, draft: &mut HostDraft) {
         let Inputs {
             cluster, observed, ..
         } = self.inputs;
@@ -314,10 +314,6 @@ impl<'a> Planner<'a, '_> {
         };
         let stops_k0s = plan.action.restarts() || plan.action == Action::Remove;
         plan.drain = cluster.options.drain.enabled && may_have_pods && stops_k0s;
-        if plan.down && !plan.action.is_disruptive() && draft.target.is_some() {
-            findings
-                .add(Code::HostUnhealthy.about(host, "it matches the config, but is not healthy"));
-        }
     }
 
     pub fn host(&self, host: &'a Host, findings: &mut Findings) -> HostDraft<'a> {
@@ -383,7 +379,7 @@ impl<'a> Planner<'a, '_> {
                 }
             }
         }
-        self.locate(&mut draft, findings);
+        self.locate(&mut draft);
         draft
     }
 }

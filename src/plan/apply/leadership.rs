@@ -1,13 +1,14 @@
 //! Which controllers have to be seen to lead, and when.
 
-use super::{Draft, HostDraft};
+use super::{Draft, HostDraft, dynamic};
 use crate::facts::HostFacts;
 use crate::k0s::effects::is_under;
 use crate::plan::leadership::has_own_arguments;
 use crate::plan::{
     Action, Candidate, Component, HostTask, Lead, Phase, PhaseName, Reason, ReasonKind, Schedule,
-    Step, Wave,
+    Step, Wave, ready_controller,
 };
+use crate::render::DynamicEdit;
 
 /// The sections of k0s.yaml that neither the controller manager nor the scheduler is given.
 const OTHER_SETTINGS: [&str; 8] = [
@@ -73,6 +74,22 @@ impl Draft<'_> {
             timeout: self.inputs.cluster.options.health_timeout,
         };
         (!lead.components.is_empty()).then_some(lead)
+    }
+
+    /// A dynamic configuration reaches every controller at once, so one that is ready stands for them.
+    pub(super) fn lead_under(&self, edit: &DynamicEdit) -> Option<Lead> {
+        if edit.is_new || !dynamic::changes(edit).iter().any(concerns_leaders) {
+            return None;
+        }
+        let (id, facts) = ready_controller(self.inputs.cluster, self.inputs.observed)?;
+        let draft = self.hosts.iter().find(|one| one.host.id == id)?;
+        let mut config = edit.after.clone();
+        config["spec"]["storage"] =
+            facts.k0s_config().unwrap_or_default()["spec"]["storage"].take();
+        Some(Lead {
+            components: Component::all(draft.host.role, &facts.flags()?, &config),
+            ..self.lead(draft, Some(facts))?
+        })
     }
 
     /// For a canary among the controllers, before its change is confirmed.

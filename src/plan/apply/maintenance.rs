@@ -3,8 +3,10 @@
 //! Its work leaves nothing that the file could be compared with, so each host's restart commits a
 //! record. A run that was stopped goes on with the hosts that have none, and its end removes them all.
 
+use std::collections::BTreeSet;
+
 use super::{Draft, HostDraft, Target};
-use crate::config::Host;
+use crate::config::{Host, HostId};
 use crate::digest::Digest;
 use crate::facts::baseline::Baseline;
 use crate::facts::resources::Node;
@@ -15,9 +17,13 @@ use crate::plan::{
 };
 use crate::render::{File, Kind};
 use crate::secret;
+use crate::text::count;
 
 /// Long enough to go on after a weekend, and too short to be taken for next week's run.
 const RESUMABLE_SECONDS: i64 = 5 * 86_400;
+
+/// After a longer pause there may be new packages, and the operator says whether a run goes on.
+const LONGEST_PAUSE_SECONDS: i64 = 6 * 3600;
 
 const STILL_RUNS: &str = "the command of a maintenance run is still running";
 
@@ -39,6 +45,12 @@ pub(super) enum Part {
     /// A run that was stopped has been here.
     Done,
     Due(Reboot),
+}
+
+impl Part {
+    pub fn is_due(self) -> bool {
+        matches!(self, Self::Due(_))
+    }
 }
 
 fn selection(inputs: Inputs) -> String {
@@ -68,6 +80,10 @@ fn completion(inputs: Inputs) -> String {
     format!("complete {}\n", selection(inputs))
 }
 
+fn record_age(facts: &HostFacts) -> Option<i64> {
+    Some(facts.now - facts.files.get(MAINTAINED)?.modified)
+}
+
 /// One maintenance run.
 pub(super) struct Run<'a> {
     request: &'a Apply,
@@ -88,7 +104,7 @@ impl<'a> Run<'a> {
         let (hosts, completion) = (inputs.observed.reached(), completion(inputs));
         run.is_complete = hosts
             .filter(|(id, _)| inputs.works_on(*id))
-            .filter_map(|(_, facts)| run.record_on(facts))
+            .filter_map(|(id, facts)| run.record_on(id, facts))
             .any(|text| text.ends_with(&completion));
         Some(run)
     }
@@ -98,10 +114,40 @@ impl<'a> Run<'a> {
         format!("1 {}\n", self.id)
     }
 
-    fn record_on<'f>(&self, facts: &'f HostFacts) -> Option<&'f str> {
+    /// The host's record of this run, if it has one that counts.
+    fn record_on<'f>(&self, host: HostId, facts: &'f HostFacts) -> Option<&'f str> {
+        let starts_over =
+            self.request.intent.resume == Some(false) && !self.inputs.history.has_restarted(host);
         let text = facts.text(MAINTAINED)?;
-        let age = facts.now - facts.files.get(MAINTAINED)?.modified;
-        (age < RESUMABLE_SECONDS && text.starts_with(&self.first_line())).then_some(text)
+        (!starts_over
+            && record_age(facts)? < RESUMABLE_SECONDS
+            && text.starts_with(&self.first_line()))
+        .then_some(text)
+    }
+
+    /// Refuses to go on unasked with a run that has had a long pause, between two hosts or since the last.
+    pub fn staleness(&self) -> Option<Finding> {
+        if self.request.intent.resume.is_some() || !self.inputs.history.is_empty() {
+            return None;
+        }
+        let hosts = self.inputs.observed.reached();
+        let done = hosts.filter(|(id, facts)| {
+            self.inputs.works_on(*id) && self.record_on(*id, facts).is_some()
+        });
+        let ages: BTreeSet<i64> = done
+            .filter_map(|(_, facts)| record_age(facts))
+            .chain([0])
+            .collect();
+        let longest = ages
+            .iter()
+            .zip(ages.iter().skip(1))
+            .map(|(newer, older)| older - newer)
+            .max()?;
+        let problem = format!(
+            "the same command was left unfinished, and {} have passed since it did some of the hosts",
+            count((ages.last()? / 3600) as usize, "hour")
+        );
+        (longest > LONGEST_PAUSE_SECONDS).then(|| Code::StaleRun.about_cluster(problem))
     }
 
     /// The file that marks a host as done. A rollback takes it away again.
@@ -115,7 +161,7 @@ impl<'a> Run<'a> {
             _ if intent.reboot => Reboot::Yes,
             _ if !intent.reboot_if_needed => Reboot::No,
             _ if self.request.run.is_some() => Reboot::IfPending,
-            Some(Known::Is(true)) => Reboot::Yes,
+            Some(Known::Is(true) | Known::Absent) => Reboot::Yes,
             Some(Known::Is(false)) => Reboot::No,
             _ => Reboot::IfPending,
         }
@@ -124,7 +170,7 @@ impl<'a> Run<'a> {
     pub fn part(&self, draft: &HostDraft, facts: &HostFacts) -> Part {
         if !facts.joined() {
             Part::None
-        } else if self.is_complete || self.record_on(facts).is_some() {
+        } else if self.is_complete || self.record_on(draft.host.id, facts).is_some() {
             Part::Done
         } else {
             Part::Due(self.reboot(draft))
@@ -137,7 +183,7 @@ impl<'a> Run<'a> {
         statements.extend(
             match reboot {
                 Reboot::Yes if self.request.intent.reboot => Some("a reboot was asked for"),
-                Reboot::Yes => Some("the host asks for a reboot"),
+                Reboot::Yes => Some("the host asks for a reboot, or cannot tell"),
                 Reboot::IfPending => Some("the host is rebooted if it asks for that by then"),
                 Reboot::No if statements.is_empty() => Some("a restart was asked for"),
                 Reboot::No => None,
@@ -203,7 +249,7 @@ impl HostDraft<'_> {
 
 impl Draft<'_> {
     pub(super) fn runs_command(&self, draft: &HostDraft) -> bool {
-        self.request.run.is_some() && matches!(draft.part, Part::Due(_))
+        self.request.run.is_some() && draft.part.is_due()
     }
 
     pub(super) fn command(&self, draft: &HostDraft, target: &Target) -> Option<Step> {
@@ -215,7 +261,11 @@ impl Draft<'_> {
             environment: draft.host.environment.clone(),
             node: self.checked_node(draft).cloned(),
             run: identity(self.request, self.inputs)?,
-            passed_since: target.facts.now - RESUMABLE_SECONDS,
+            passed_since: match self.request.intent.resume {
+                Some(true) => target.facts.now - RESUMABLE_SECONDS,
+                None => target.facts.now - LONGEST_PAUSE_SECONDS,
+                Some(false) => target.facts.now + 1,
+            },
         }))
     }
 

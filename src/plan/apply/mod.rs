@@ -13,6 +13,7 @@ mod health;
 mod hops;
 mod host;
 mod images;
+mod interruptions;
 mod kept;
 mod leadership;
 mod maintenance;
@@ -27,6 +28,7 @@ mod removal;
 mod restart;
 mod restore;
 mod safeguards;
+mod settle;
 mod stage;
 mod stamp;
 mod stranded;
@@ -35,17 +37,20 @@ mod unknowns;
 mod versions;
 mod workloads;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::drain::Profiles;
 use super::quorum::Topology;
 use super::{
-    Action, Apply, Findings, HostPlan, Inputs, Need, Plan, Replan, Wave, Wipe, WorkloadPlan,
+    Action, Apply, Findings, HostPlan, Inputs, Need, Plan, Replan, Requirement, Wave, Wipe,
+    WorkloadPlan,
 };
 use crate::config::{Host, HostId};
 use crate::facts::marks::Registration;
 use crate::facts::{HostFacts, Observed};
+use crate::k0s::Version;
 use crate::plan::Code;
 use crate::render::{Addresses, ClusterInputs, Desired, DynamicEdit, profile};
 use disk::FileWork;
@@ -124,6 +129,8 @@ pub(super) struct Draft<'a> {
     served: profile::Profiles,
     topology: Topology,
     worker_budget: usize,
+    /// What each host has to meet once its hooks have run.
+    rechecks: BTreeMap<HostId, Vec<Requirement>>,
     outage: Option<String>,
     findings: Findings,
     needs: Vec<Need>,
@@ -201,7 +208,7 @@ pub(super) fn decide<'a>(
         bootstrap_controller(inputs)
     };
     let versions = versions::choose(inputs, purpose, &mut findings, &mut needs);
-    let dynamic = dynamic::edit(inputs, purpose, &versions);
+    let dynamic = dynamic::edit(inputs, request.intent, purpose, &versions);
     let first_read = cluster.as_first_read();
     let planner = host::Planner {
         inputs,
@@ -221,6 +228,12 @@ pub(super) fn decide<'a>(
         node_owners: removal::NodeOwners::of(inputs),
         maintenance: maintenance::Run::of(request, inputs),
     };
+    findings.extend(
+        planner
+            .maintenance
+            .as_ref()
+            .and_then(maintenance::Run::staleness),
+    );
     needs.extend(
         planner
             .maintenance
@@ -257,6 +270,7 @@ pub(super) fn decide<'a>(
             .budget
             .of(workers.count())
             .min(cluster.options.limit),
+        rechecks: BTreeMap::new(),
         outage: None,
         findings,
         needs,
@@ -287,6 +301,15 @@ impl<'a> Draft<'a> {
         self.hosts
             .iter()
             .filter(|one| one.plan.action != Action::None)
+    }
+
+    /// The k0s that the controllers are going to run, if that is known.
+    pub(super) fn version(&self) -> Option<&Version> {
+        let mut controllers = self
+            .hosts
+            .iter()
+            .filter(|one| one.host.role.is_controller());
+        controllers.find_map(|one| one.plan.version.as_ref())
     }
 
     fn upgraded_controllers(&self) -> impl Iterator<Item = &HostDraft<'a>> {
@@ -342,6 +365,7 @@ impl<'a> Draft<'a> {
         self.read_versions_first(&mut plan);
         self.end_transactions_first(&mut plan);
         self.close_maintenance(&mut plan);
+        self.await_the_unhealthy(&mut plan);
         plan
     }
 }

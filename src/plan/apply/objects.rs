@@ -8,8 +8,11 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::kept::Restoring;
-use crate::facts::objects::{Comparison, Inventory, ObjectFacts, ObjectId, is_orphan, owns, uid};
+use crate::facts::objects::{
+    Comparison, Inventory, ObjectFacts, ObjectId, Origin, is_orphan, owns, uid,
+};
 use crate::facts::{Cause, Known};
+use crate::plan::finding::mistyped_mark;
 use crate::plan::{
     ClusterStep, Code, Findings, Inputs, Intent, ObjectAction, ObjectPlan, Prunable,
 };
@@ -41,10 +44,22 @@ fn contains(object: &Value, other: &ObjectId) -> bool {
     }
 }
 
-fn fate(object: &Value, staying: &[ObjectId], intent: Intent) -> ObjectPlan {
+/// Why an object that has left the file is never pruned, if it is not.
+fn reason_to_keep(object: &Value, origin: Origin) -> Option<&'static str> {
+    match origin {
+        _ if is_orphan(object) => Some("it is annotated orphan"),
+        Origin::Adopted => Some("the cluster had it before muster"),
+        Origin::Unknown if ObjectId::of(object).holds_data() => {
+            Some("it holds data, and muster may only have adopted it")
+        }
+        Origin::Created | Origin::Unknown => None,
+    }
+}
+
+fn fate(object: &Value, origin: Origin, staying: &[ObjectId], intent: Intent) -> ObjectPlan {
     let id = ObjectId::of(object);
-    if is_orphan(object) {
-        ObjectPlan::new(id, ObjectAction::Keep, "it is annotated orphan")
+    if let Some(why) = reason_to_keep(object, origin) {
+        ObjectPlan::new(id, ObjectAction::Keep, why)
     } else if let Some(other) = staying.iter().find(|other| contains(object, other)) {
         ObjectPlan::new(id, ObjectAction::Keep, format!("it holds {other}"))
     } else if intent.prunes(Prunable::Objects) {
@@ -80,6 +95,11 @@ fn kept_children<'a>(
         }
     }
     plans
+}
+
+/// Whether deleting `object` deletes `other`.
+fn takes_along(object: &Value, other: &Value) -> bool {
+    uid(object) == uid(other) || owns(object, other) || contains(object, &ObjectId::of(other))
 }
 
 /// Objects that cannot be dealt with, by the cause.
@@ -140,10 +160,31 @@ impl<'a> ObjectWork<'a> {
     }
 
     /// Returns what cannot be told about the objects that are no longer in the config.
-    fn abandoned(&mut self, facts: &ObjectFacts, intent: Intent) -> Vec<String> {
-        let orphans = facts.orphans.value().map_or(&[][..], Vec::as_slice);
-        let in_file = facts.manifests.iter().map(|(id, _)| id.clone());
-        let staying: Vec<ObjectId> = orphans.iter().map(ObjectId::of).chain(in_file).collect();
+    fn abandoned(
+        &mut self,
+        facts: &ObjectFacts,
+        intent: Intent,
+        findings: &mut Findings,
+    ) -> Vec<String> {
+        let marked = facts.orphans.value().into_iter().flatten().cloned();
+        let (orphans, mismarked): (Vec<Value>, Vec<Value>) = marked.partition(is_orphan);
+        let origin = |id: &ObjectId| {
+            let listing = facts
+                .inventory
+                .value()
+                .and_then(|inventory| inventory.get(id));
+            listing.map(|listing| listing.origin).unwrap_or_default()
+        };
+        let mut staying: Vec<ObjectId> = orphans.iter().map(ObjectId::of).collect();
+        staying.extend(facts.manifests.iter().map(|(id, _)| id.clone()));
+        for (id, live) in &facts.abandoned {
+            if live
+                .value()
+                .is_some_and(|object| reason_to_keep(object, origin(id)).is_some())
+            {
+                staying.push(id.clone());
+            }
+        }
         let mut listed: BTreeSet<&str> = facts
             .abandoned
             .iter()
@@ -165,12 +206,14 @@ impl<'a> ObjectWork<'a> {
                 }
                 (Known::Unknown(cause), _) | (_, Some(cause)) => unknowns.add(id, cause),
                 (Known::Is(object), None) => {
-                    let plan = fate(object, &staying, intent);
+                    let plan = fate(object, origin(id), &staying, intent);
                     if plan.action == ObjectAction::Delete {
+                        let lost = mismarked.iter().filter(|other| takes_along(object, other));
+                        findings.extend(lost.map(|other| mistyped_mark(&ObjectId::of(other))));
                         self.prune.push((plan.id.clone(), uid(object).to_owned()));
                     }
                     plans.push(plan);
-                    plans.extend(kept_children(object, orphans, &mut listed));
+                    plans.extend(kept_children(object, &orphans, &mut listed));
                 }
             }
         }
@@ -220,7 +263,7 @@ pub(super) fn decide<'a>(
         return work;
     }
     work.manifests(&inputs.cluster.manifests, &observed.objects, findings);
-    let mut unknown = work.abandoned(&observed.objects, intent);
+    let mut unknown = work.abandoned(&observed.objects, intent, findings);
     if let Some(cause) = observed.objects.inventory.cause()
         && (intent.prunes(Prunable::Objects) || observed.control_plane.has_ready_api())
     {

@@ -308,7 +308,16 @@ impl Draft<'_> {
     }
 
     pub(super) fn cleanup(&self) -> Cleanup {
-        let makes_tokens = self.changed().any(|one| one.plan.action == Action::Install);
+        // A controller makes the join tokens, and takes the backups of one that leaves.
+        let uses_controllers = self.changed().any(|one| {
+            one.plan.action == Action::Install
+                || self
+                    .inputs
+                    .observed
+                    .backups_on(one.host.id)
+                    .next()
+                    .is_some()
+        });
         let drains = self
             .changed()
             .any(|one| one.plan.drain || self.checks_pods(one));
@@ -322,7 +331,7 @@ impl Draft<'_> {
         {
             let is_touched = plan.action != Action::None
                 || held.is_some()
-                || (makes_tokens && self.inputs.cluster.serves_runs(host));
+                || (uses_controllers && self.inputs.cluster.serves_runs(host));
             if is_touched
                 && plan.action != Action::Remove
                 && self.inputs.observed.facts(host.id).is_some()

@@ -8,6 +8,7 @@ use super::safeguards::Residents;
 use super::{Draft, HostDraft, Target};
 use crate::config::{HookPoint, Host};
 use crate::facts::marks::Registration;
+use crate::facts::resources::Node;
 use crate::k0s::Version;
 use crate::plan::quorum::Disruption;
 use crate::plan::{
@@ -65,7 +66,7 @@ impl Draft<'_> {
             check.timeout += BOOT_TIME;
         }
         if let Some(node) = &mut check.node {
-            node.ready = options.wait || draft.plan.drain;
+            node.ready = options.wait || self.node_of(draft).is_some_and(Node::is_ready);
             if draft.plan.action == Action::Upgrade {
                 node.version = target.desired.version.as_ref().map(Version::kubernetes);
             }
@@ -209,7 +210,7 @@ impl Draft<'_> {
         if draft.defers_hook() {
             steps.extend(hooks::step(draft.host, HookPoint::BeforeApply));
         }
-        steps.extend(self.sysinfo_when_committed(draft));
+        steps.extend(self.preflight_when_committed(draft));
         steps.extend(self.withdraw_profile(draft));
         let paths = target.desired.paths.clone();
         steps.push(if reboots {

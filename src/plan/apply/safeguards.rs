@@ -68,14 +68,12 @@ impl Draft<'_> {
         })
     }
 
-    /// A node that is not Ready runs no pods, as in a cluster with no network plugin yet. Nor is
-    /// there anything to prove where Ready is not waited for.
+    /// A node that is not Ready runs no pods, as in a cluster with no network plugin yet.
     pub(super) fn checks_pods(&self, draft: &HostDraft) -> bool {
         let options = &self.inputs.cluster.options;
         options.pod_check
             && draft.plan.action.restarts()
             && !draft.plan.down
-            && (options.wait || draft.plan.drain)
             && self.node_of(draft).is_some_and(Node::is_ready)
     }
 

@@ -13,8 +13,9 @@ use crate::facts::marks::Registration;
 use crate::k0s::{Version, config as k0s_config};
 use crate::plan::quorum::{Disruption, Gate};
 use crate::plan::{
-    Action, Change, Commit, HealthCheck, HostTask, JoinToken, NodeUpdate, ReasonKind, RevisionNote,
-    Rollback, RollbackSteps, Shortfall, Step, hooks, membership,
+    Action, Change, Code, Commit, HealthCheck, HostTask, Inputs, JoinToken, MoveBackups,
+    NodeUpdate, ReasonKind, RevisionNote, Rollback, RollbackSteps, Shortfall, Step, hooks,
+    membership,
 };
 use crate::render::{self, File, Kind};
 
@@ -221,7 +222,7 @@ impl Draft<'_> {
         });
         steps.extend(hooks::step(host, HookPoint::BeforeApply));
         steps.extend(hooks::step(host, HookPoint::BeforeInstall));
-        steps.extend(self.sysinfo_when_committed(draft));
+        steps.extend(self.preflight_when_committed(draft));
         if is_bootstrap && let Some(archive) = &self.request.restore {
             steps.push(Step::Restore {
                 paths: paths.clone(),
@@ -250,6 +251,33 @@ impl Draft<'_> {
         draft.task(steps, Rollback::KeepInstalled)
     }
 
+    /// Each gets the name of the host that it comes from, so that it replaces none.
+    fn move_backups(&self, draft: &HostDraft) -> Option<MoveBackups> {
+        let Inputs {
+            cluster, observed, ..
+        } = self.inputs;
+        let from = observed.facts(draft.host.id)?.hostname.replace('/', "-");
+        let backups = observed.backups_on(draft.host.id);
+        let archives = Vec::from_iter(backups.map(|path| {
+            (
+                path.clone(),
+                path.replace(".tar.gz", &format!(".from-{from}.tar.gz")),
+            )
+        }));
+        let mut staying = cluster.serving_controllers();
+        let (to, facts) = staying.find_map(|host| {
+            let facts = observed
+                .facts(host.id)
+                .filter(|facts| facts.joined() || self.inputs.works_on(host.id))?;
+            Some((host.id, facts))
+        })?;
+        (!archives.is_empty()).then(|| MoveBackups {
+            to,
+            paths: facts.paths.clone(),
+            archives,
+        })
+    }
+
     /// Each step can be repeated, and what is left to do shows the next time the host is observed.
     fn remove(&self, draft: &HostDraft) -> HostTask {
         let host = draft.host;
@@ -257,9 +285,23 @@ impl Draft<'_> {
         let mut steps = Vec::from_iter(self.checks(draft));
         steps.extend(self.drain(draft));
         if draft.plan.drain {
-            steps.extend(self.await_workloads(draft, Shortfall::FailsIfScheduled));
+            let may_strand = self.inputs.consents.contains(&Code::StrandPods)
+                || self.inputs.consents.contains(&Code::StrandData);
+            let shortfall = if may_strand {
+                Shortfall::FailsIfScheduled
+            } else {
+                Shortfall::Fails
+            };
+            steps.extend(self.await_workloads(draft, shortfall));
         }
         steps.extend(self.await_detach(draft));
+        let backups = self.move_backups(draft);
+        let mut wipe = draft.wipe.clone();
+        if let (Some(backups), Some(wipe)) = (backups, &mut wipe) {
+            wipe.files
+                .extend(backups.archives.iter().map(|(here, _)| here.clone()));
+            steps.push(Step::MoveBackups(backups));
+        }
         if draft.wipe.is_some() {
             steps.extend(hooks::step(host, HookPoint::BeforeReset));
         }
@@ -278,7 +320,7 @@ impl Draft<'_> {
                 .clone()
                 .map(|member| Step::LeaveEtcd { member }),
         );
-        steps.extend(draft.wipe.clone().map(Step::Reset));
+        steps.extend(wipe.map(Step::Reset));
         // After the kubelet has stopped, or it would register again.
         steps.extend(draft.plan.node.clone().map(Step::DeleteNode));
         if host.role.is_controller() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::maintenance::Reboot;
-use super::{Draft, HostDraft};
+use super::{Draft, HostDraft, interruptions};
 use crate::config::{Drain, DrainStrategy};
 use crate::facts::Workloads;
 use crate::facts::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId};
@@ -28,10 +28,12 @@ fn evictable<'a>(workloads: &'a Workloads, settings: &Drain) -> BTreeMap<&'a str
     by_node
 }
 
+/// What the drain itself does to a pod.
 fn fate(drain: &DrainPlan, pod: &Pod) -> Fate {
-    match drain.settings.strategy {
-        DrainStrategy::Evict => Fate::Evict,
-        DrainStrategy::Safe => drain.decide(pod, None).fate,
+    match (drain.settings.strategy, drain.decide(pod, None)) {
+        (DrainStrategy::Evict, _) => Fate::Evict,
+        (DrainStrategy::Safe, decision) if decision.stays => Fate::Stay,
+        (DrainStrategy::Safe, decision) => decision.fate,
     }
 }
 
@@ -129,7 +131,7 @@ fn fates(draft: &HostDraft, drain: &DrainPlan, pods: &[&Pod]) -> Vec<WorkloadPla
 impl Draft<'_> {
     /// Kubernetes supports no new minor version of the kubelet under running pods, and the command
     /// of a maintenance run may do anything to them.
-    fn keeps_containers(&self, draft: &HostDraft) -> bool {
+    pub(super) fn keeps_containers(&self, draft: &HostDraft) -> bool {
         let Some(target) = &draft.target else {
             return false;
         };
@@ -142,6 +144,9 @@ impl Draft<'_> {
             node: node.to_owned(),
             settings: self.inputs.cluster.options.drain.clone(),
             keeps_containers: self.keeps_containers(draft),
+            is_final: draft.plan.action == Action::Remove,
+            may_delete_bare_pods: self.inputs.cluster.options.drain.force == Some(true)
+                || self.inputs.consents.contains(&Code::DeleteBarePods),
             profiles: self.profiles.clone(),
         }
     }
@@ -162,46 +167,66 @@ impl Draft<'_> {
         let gets_company = workers_join && !self.hosts[index].host.role.is_controller();
         let node = self.inputs.observed.node(&name);
         let one = &mut self.hosts[index];
-        if gets_company
+        let has_room = gets_company
             || node
                 .value()
-                .is_none_or(|node| placement.admits_any(node, pods))
-        {
+                .is_none_or(|node| placement.admits_any(node, pods));
+        if one.plan.drain && has_room {
             count_losses(one, &drain, pods, &mut self.findings);
             warn_of_budgets(one, &drain, pods, &workloads.budgets, &mut self.findings);
-        } else {
+        } else if one.plan.drain {
             self.findings.add(Code::NotDrained.about(
                 one.host,
                 "no other node could take its pods, so it is not drained",
             ));
             one.plan.drain = false;
         }
+        let one = &self.hosts[index];
+        let mut findings = interruptions::deleted_bare_pods(one, &drain, pods);
+        findings.extend(self.broken_budgets(one, &drain, pods, workloads));
         if drain.settings.strategy == DrainStrategy::Safe {
-            self.workloads.extend(fates(one, &drain, pods));
+            let plans = fates(one, &drain, pods);
+            findings.extend(self.avoidable_interruptions(one, &drain, &plans));
+            self.workloads.extend(plans);
         }
+        self.findings.extend(findings);
     }
 
-    /// A workload is interrupted only if the plan says so, and under a saved plan only if that did.
+    /// A workload is interrupted only if the plan says that it is. To fall back on that takes a consent,
+    /// and under a saved plan one for this workload.
     fn allow_interruptions(&mut self) {
         let approved = self.request.approved_interruptions.as_ref();
+        let has_consent = self.inputs.consents.contains(&Code::InterruptWorkloads);
         let profiles = Arc::make_mut(&mut self.profiles);
         for workload in &mut self.workloads {
-            if approved.is_some_and(|approved| !approved.contains(&workload.id)) {
+            let is_approved = approved.is_none_or(|approved| approved.contains(&workload.id));
+            if !has_consent || !is_approved {
                 workload.fallbacks.remove(&Fate::Interrupt);
-            } else if workload.may_be_interrupted() {
+            }
+            if is_approved && workload.may_be_interrupted() {
                 profiles.allow_interruption(&workload.id);
             }
         }
+    }
+
+    fn disturbs_pods(&self, draft: &HostDraft) -> bool {
+        draft.plan.drain || self.stops_undrained(draft)
     }
 }
 
 pub(super) fn annotate(draft: &mut Draft) {
     let observed = draft.inputs.observed;
+    if observed.nodes.cause().is_some()
+        || (observed.workloads.was_asked() && observed.workloads.cause().is_some())
+    {
+        let unseen = draft.unseen_interruptions();
+        draft.findings.extend(unseen);
+    }
     let Some(nodes) = observed.nodes.value() else {
         return;
     };
     let rolls_out = draft.findings.of(Severity::Refused).is_empty()
-        && draft.hosts.iter().any(|one| one.plan.drain);
+        && draft.hosts.iter().any(|one| draft.disturbs_pods(one));
     // The round that ends open transactions runs in spite of a refusal.
     if !rolls_out && !draft.may_drain_to_recover() {
         return;
@@ -222,7 +247,7 @@ pub(super) fn annotate(draft: &mut Draft) {
     draft.profiles = Arc::new(Profiles::new(workloads, nodes, &placement));
     let by_node = evictable(workloads, &draft.inputs.cluster.options.drain);
     for index in 0..draft.hosts.len() {
-        if draft.hosts[index].plan.drain {
+        if draft.disturbs_pods(&draft.hosts[index]) {
             draft.annotate_host(index, &by_node, &placement, workloads, workers_join);
         }
     }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::placement::Pinning;
 use super::profile::Surge;
 use super::{DrainPlan, Profile};
 use crate::facts::resources::Pod;
@@ -50,6 +51,8 @@ pub struct Decision {
     pub why: &'static str,
     /// Whether the pod is away until its node is back.
     pub is_stranded: bool,
+    /// Whether it is left on its node, though its containers may stop there.
+    pub stays: bool,
 }
 
 impl Decision {
@@ -64,6 +67,7 @@ fn moves(fate: Fate, why: &'static str) -> Decision {
         fate,
         why,
         is_stranded: false,
+        stays: fate == Fate::Stay,
     }
 }
 
@@ -79,19 +83,24 @@ impl DrainPlan {
     }
 
     fn without_place(&self, profile: &Profile, why: &'static str) -> Decision {
-        match self.stay_or_interrupt(why).fate {
-            Fate::Stay => moves(Fate::Stay, why),
-            _ if profile.ready > 1 => Decision {
-                fate: Fate::Evict,
-                why,
-                is_stranded: true,
-            },
-            fate => Decision {
-                fate,
-                why,
-                is_stranded: true,
-            },
+        let fate = match self.stay_or_interrupt(why).fate {
+            Fate::Stay => return moves(Fate::Stay, why),
+            _ if profile.ready > 1 => Fate::Evict,
+            fate => fate,
+        };
+        Decision {
+            is_stranded: true,
+            ..moves(fate, why)
         }
+    }
+
+    /// Whether an eviction would start the pod on another node, without the data that it has here.
+    fn would_leave_its_data(&self, profile: &Profile) -> bool {
+        let returns = profile
+            .pinning
+            .get(&self.node)
+            .is_some_and(|why| *why != Pinning::NoRoom);
+        profile.writes_to_host && !returns && !self.is_final
     }
 
     fn without_copy(&self, profile: &Profile, why: &'static str) -> Decision {
@@ -113,6 +122,12 @@ impl DrainPlan {
         if self.keeps_containers && (profile.is_degraded || is_broken) {
             return moves(Fate::Stay, "not all of its pods are Ready");
         }
+        if self.would_leave_its_data(profile) {
+            return Decision {
+                stays: true,
+                ..self.stay_or_interrupt("it writes to this node's disk")
+            };
+        }
         if is_broken {
             return moves(Fate::Evict, "it is not Ready");
         }
@@ -125,9 +140,7 @@ impl DrainPlan {
         if let Some(pinning) = profile.pinning.get(&self.node) {
             return self.without_place(profile, pinning.reason());
         }
-        if self.keeps_containers && profile.writes_to_host {
-            return moves(Fate::Stay, "it writes to this node's disk");
-        }
+
         match (obstacle, profile.surge) {
             (Some(Obstacle::NoPlace(_)), _) => {
                 self.without_place(profile, "no other node can take it")

@@ -24,5 +24,9 @@ pub struct DrainPlan {
     pub settings: Drain,
     /// Whether containers run on through what follows the drain.
     pub keeps_containers: bool,
+    /// Whether the node is removed afterwards.
+    pub is_final: bool,
+    /// Whether the operator has accepted the end of pods that no controller replaces.
+    pub may_delete_bare_pods: bool,
     pub profiles: Arc<Profiles>,
 }

@@ -6,6 +6,7 @@
 use super::profile::Surge;
 use super::{Decision, DrainPlan, Fate, Obstacle, Profile};
 use crate::facts::resources::Pod;
+use crate::plan::Code;
 
 const RETURNED: &str = "it tolerates the cordon, and came back to this node";
 
@@ -98,8 +99,8 @@ pub enum Move {
     FallBack(Obstacle),
     /// In words that follow "waiting for".
     Wait(String),
-    /// It would be interrupted, and the plan has not shown that.
-    Refuse,
+    /// It would be interrupted or deleted for good, and this consent has not been given for it.
+    Refuse(Code),
 }
 
 fn replace(now: &Situation, profile: &Profile) -> Move {
@@ -135,10 +136,18 @@ impl DrainPlan {
         let profile = self.profiles.of(&now.pod.workload());
         let next = match now.decision.fate {
             Fate::Stay => Move::Leave,
+            _ if now.decision.stays => Move::Leave,
             _ if now.is_just_relabelled => {
                 Move::Wait("Kubernetes to count its pods again".to_owned())
             }
-            Fate::Interrupt if now.pod.is_replica() && !profile.may_be_interrupted => Move::Refuse,
+            Fate::Interrupt if now.pod.is_replica() && !profile.may_be_interrupted => {
+                Move::Refuse(Code::InterruptWorkloads)
+            }
+            Fate::Interrupt
+                if now.pod.is_bare() && !now.pod.is_probe() && !self.may_delete_bare_pods =>
+            {
+                Move::Refuse(Code::DeleteBarePods)
+            }
             _ if now.decision.goes_last() && now.others_are_moving => {
                 Move::Wait("the node's other pods to move".to_owned())
             }

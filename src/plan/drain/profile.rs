@@ -38,6 +38,16 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Whether it would serve on while `node` is down, if another node had room for its pods.
+    pub fn could_stay_up(&self, node: &str) -> bool {
+        let is_bound = self
+            .pinning
+            .get(node)
+            .is_some_and(|why| *why != Pinning::NoRoom);
+        let has_cover = self.ready > 1 || matches!(self.surge, Surge::UpTo(_));
+        has_cover && !is_bound && !self.writes_to_host && !self.is_stalled
+    }
+
     /// Whether the pod is still as unready as it, or its whole workload, was before the run. Nothing
     /// waits for such a pod.
     pub fn is_broken(&self, pod: &Pod) -> bool {
@@ -180,7 +190,7 @@ impl<'a> Index<'a> {
     }
 
     fn has_exclusive_volume(&self, pod: &'a Pod) -> bool {
-        self.claims(pod).any(|claim| !claim.is_shareable())
+        self.claims(pod).any(|claim| !claim.is_shareable_by(pod))
             || pod.spec.volumes.iter().any(|volume| volume.is_disk())
     }
 

@@ -5,6 +5,7 @@ mod on_a_lab_host {
     use std::sync::Arc;
 
     use crate::digest::Digest;
+    use crate::facts::Known;
     use crate::history::LIMIT;
     use crate::host::{Op, Payload, Verdict, answer};
     use crate::inside::contract::Rig;
@@ -212,11 +213,30 @@ mod on_a_lab_host {
 
         let answers = |script: &str| rig.write("/usr/bin/needs-restarting", script, 0o755);
         answers("exit 0");
-        assert!(!answer::is_yes(&host.ok(Op::RebootPending).await));
+        assert_eq!(
+            answer::reboot_pending(&host.ok(Op::RebootPending).await).value(),
+            Some(&false)
+        );
         answers("echo Reboot is required; exit 1");
-        assert!(answer::is_yes(&host.ok(Op::RebootPending).await));
+        assert_eq!(
+            answer::reboot_pending(&host.ok(Op::RebootPending).await).value(),
+            Some(&true)
+        );
         answers("echo Traceback >&2; exit 1");
         host.fails(Op::RebootPending, "Traceback").await;
+
+        let needs_reboot = async || answer::reboot_pending(&host.ok(Op::RebootPending).await);
+        rig.sh("rm /usr/bin/needs-restarting; mkdir -p /boot; touch /boot/vmlinuz-$(uname -r) /boot/vmlinuz-1.0");
+        assert_eq!(needs_reboot().await, Known::Is(false));
+        rig.sh("touch /boot/vmlinuz-99.1.0-2-amd64");
+        assert_eq!(needs_reboot().await, Known::Is(true));
+        rig.write("/usr/bin/dnf", "echo No such command: $1; exit 1", 0o755);
+        assert_eq!(needs_reboot().await, Known::Is(true));
+        rig.sh("rm /boot/vmlinuz-*");
+        rig.write("/usr/bin/systemd-detect-virt", "exit 1", 0o755);
+        assert_eq!(needs_reboot().await, Known::Absent);
+        rig.write("/usr/bin/dnf", "[ \"$*\" != 'needs-restarting -r' ]", 0o755);
+        assert_eq!(needs_reboot().await, Known::Is(true));
     }
 
     #[tokio::test(flavor = "multi_thread")]

@@ -107,7 +107,7 @@ fn fate(given: &Given) -> String {
 fn each_pod_gets_the_first_fate_that_fits() {
     type Row = (&'static str, fn(&mut Scene), [&'static str; 2]);
     const STUCK: [&str; 2] = ["stay", "interrupt"];
-    const DOUBLED: [&str; 2] = ["replaceFirst/stay", "replaceFirst/interrupt"];
+    const DOUBLED: [&str; 2] = ["replaceFirst/stay", "replaceFirst"];
     let rows: &[Row] = &[
         ("one replica", |_| {}, DOUBLED),
         (
@@ -210,6 +210,23 @@ fn each_pod_gets_the_first_fate_that_fits() {
             STUCK,
         ),
         (
+            "one that many may read, and that it writes to",
+            |scene| {
+                scene.claim("ReadWriteOnce", json!({}));
+                scene.objects["claims"][0]["spec"]["accessModes"] =
+                    json!(["ReadWriteOnce", "ReadOnlyMany"]);
+            },
+            STUCK,
+        ),
+        (
+            "or only reads",
+            |scene| {
+                scene.claim("ReadOnlyMany", json!({}));
+                scene.pod["volumes"][0]["persistentVolumeClaim"]["readOnly"] = true.into();
+            },
+            DOUBLED,
+        ),
+        (
             "a shared volume",
             |scene| scene.claim("ReadWriteMany", json!({})),
             DOUBLED,
@@ -222,7 +239,7 @@ fn each_pod_gets_the_first_fate_that_fits() {
         (
             "data in a host's directory",
             |scene| scene.pod = json!({"volumes": [{"name": "v", "hostPath": {}}], "containers": [{"volumeMounts": [{"name": "v"}]}]}),
-            ["stay", "replaceFirst/interrupt"],
+            STUCK,
         ),
         (
             "a host's directory that it only reads",
@@ -262,7 +279,7 @@ fn each_pod_gets_the_first_fate_that_fits() {
         (
             "partly broken",
             |scene| (scene.replicas, scene.unready) = (2, 1),
-            ["stay", "replaceFirst/interrupt"],
+            ["stay", "replaceFirst"],
         ),
     ];
     let mut given = Given::healthy();
@@ -286,7 +303,7 @@ fn containers_survive_a_patch_release_and_nothing_harsher() {
     let rows: &[Row] = &[
         (
             "a patch release",
-            |given| given.spec["k0s"]["version"] = "v1.33.5+k0s.0".into(),
+            |given| given.spec["k0s"]["version"] = "v1.33.10+k0s.0".into(),
             "stay",
         ),
         (

@@ -12,7 +12,7 @@ use crate::plan::drain::Fate;
 use crate::plan::{Need, Step};
 use crate::render::Source;
 
-/// From v1.33.4 to v1.36.3, with a channel that has every version on the way.
+/// From v1.33.9 to v1.36.3, with a channel that has every version on the way.
 fn far(given: &mut Given) {
     given.spec["k0s"]["version"] = "v1.36.3+k0s.0".into();
     let releases =
@@ -57,7 +57,7 @@ fn the_route() {
                     given.spec["k0s"]["version"] = "v1.34.3".into();
                     given.runs(4, "v1.30.1+k0s.0");
                 },
-                "v1.33.4 0+1",
+                "v1.33.9 0+1",
             ),
             (
                 "a controller that has not come up",
@@ -65,7 +65,7 @@ fn the_route() {
                     far(given);
                     given.stop(0);
                 },
-                "v1.33.4 1+0, v1.34.10 3+0, v1.35.7 3+0",
+                "v1.33.9 1+0, v1.34.10 3+0, v1.35.7 3+0",
             ),
             (
                 "one minor",

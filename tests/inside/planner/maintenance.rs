@@ -105,9 +105,27 @@ fn only_the_same_run_goes_on_where_one_was_stopped() {
                 "the same command",
                 |given| {
                     given.maintain(Some("patch"), true);
-                    given.has_been_through(3, 3 * DAY, false);
+                    given.has_been_through(3, DAY / 12, false);
                 },
                 vec![4],
+            ),
+            (
+                "days later, and told to resume",
+                |given| {
+                    given.maintain(Some("patch"), true);
+                    given.has_been_through(3, 3 * DAY, false);
+                    given.apply().intent.resume = Some(true);
+                },
+                vec![4],
+            ),
+            (
+                "days later, and told not to",
+                |given| {
+                    given.maintain(Some("patch"), true);
+                    given.has_been_through(3, 3 * DAY, false);
+                    given.apply().intent.resume = Some(false);
+                },
+                vec![3, 4],
             ),
             (
                 "a week later",
@@ -150,6 +168,14 @@ fn only_the_same_run_goes_on_where_one_was_stopped() {
             found => Err(format!("{found:?}")),
         },
     );
+}
+
+#[test]
+fn after_some_hours_the_operator_says_whether_a_run_goes_on() {
+    let mut given = Given::healthy();
+    given.maintain(Some("patch"), true);
+    given.has_been_through(3, DAY / 2, false);
+    assert_eq!(codes(&given.plan().findings.refusals()), ["stale-run"]);
 }
 
 #[test]

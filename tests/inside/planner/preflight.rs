@@ -66,7 +66,7 @@ impl Given {
     /// Every host goes up one minor version, to `version`.
     fn upgrade_to(&mut self, version: &str) {
         let minor: u32 = version[3..5].parse().unwrap();
-        (0..5).for_each(|host| self.runs(host, &format!("v1.{}.1+k0s.0", minor - 1)));
+        (0..5).for_each(|host| self.runs(host, &format!("v1.{}.9+k0s.0", minor - 1)));
         self.spec["k0s"]["version"] = version.into();
     }
 
@@ -287,7 +287,7 @@ fn what_is_let_through() {
                     (0..3).for_each(|host| given.hook(host, "install.before"));
                     given.block(3, 6443, silence());
                 },
-                "a hook runs first",
+                "asked again after the hook",
             ),
             (
                 "a load balancer with nothing behind it",

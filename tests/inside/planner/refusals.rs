@@ -345,7 +345,7 @@ fn of_versions() {
             "the wrong k0s to use",
             |given| {
                 *given.entry(4) = json!({"role": "worker", "ssh": {"address": "10.0.0.5"}, "useExistingK0s": true});
-                given.spec["k0s"]["version"] = "v1.33.5+k0s.0".into();
+                given.spec["k0s"]["version"] = "v1.33.10+k0s.0".into();
             },
             "binary-version h4",
         ),

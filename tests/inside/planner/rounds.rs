@@ -83,7 +83,7 @@ fn rounds() {
                 given.history.record(&first);
                 given.observed.local.versions.insert(
                     crate::digest::Digest::of("new"),
-                    "v1.33.5+k0s.0".parse().unwrap(),
+                    "v1.33.10+k0s.0".parse().unwrap(),
                 );
             },
             &[

@@ -103,7 +103,7 @@ fn safeguards() {
         (
             "the canaries of an upgrade: a worker needs every controller first",
             |given| {
-                given.spec["k0s"]["version"] = "v1.33.5+k0s.0".into();
+                given.spec["k0s"]["version"] = "v1.33.10+k0s.0".into();
                 given.apply().intent.canary = true;
             },
             &[

@@ -107,28 +107,9 @@ fn who_restarts() {
             ALL,
         ),
         (
-            "an unknown key, with no version to hold it to",
-            |given| {
-                given.spec["k0s"]["version"].take();
-                set(given, "network.invented", true)
-            },
-            ALL,
-        ),
-        (
             "an address that leaves the old one served",
             |given| set(given, "api.address", "10.0.0.2"),
             CONTROLLERS,
-        ),
-        (
-            "one that does not",
-            |given| {
-                set(
-                    given,
-                    "api",
-                    json!({"address": "10.0.0.2", "onlyBindToAddress": true}),
-                )
-            },
-            ALL,
         ),
     ];
     check(rows, |plan, expected| {

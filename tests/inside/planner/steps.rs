@@ -141,7 +141,7 @@ fn upgrades() {
         (
             "a patch can, and the gate is asked again after a hook",
             |given| {
-                given.spec["k0s"]["version"] = "v1.33.5+k0s.0".into();
+                given.spec["k0s"]["version"] = "v1.33.10+k0s.0".into();
                 given.spec["options"]["rollout"]["backupBeforeUpgrade"] = false.into();
                 given.select(&[1]);
                 given.hook(1, "upgrade.before");
@@ -149,7 +149,7 @@ fn upgrades() {
             },
             &[
                 "stage h1: stage validate sysinfo",
-                "roll controllers h1: gate upgrade.before gate arm+commit sysinfo restart health lead confirm owed:upgrade.after | roll back",
+                "roll controllers h1: gate upgrade.before gate arm+commit sysinfo recheck restart health lead confirm owed:upgrade.after | roll back",
             ],
         ),
     ]);
@@ -262,7 +262,7 @@ fn installs() {
             },
             &[
                 "stage h0: stage validate sysinfo",
-                "bootstrap the cluster h0: commit apply.before install.before sysinfo restore restart health confirm owed:install.after | keep",
+                "bootstrap the cluster h0: commit apply.before install.before sysinfo recheck restore restart health confirm owed:install.after | keep",
             ],
         ),
         (

@@ -13,6 +13,7 @@ const ROLL: &str = "roll workers h3: cordon drain baseline arm+commit restart he
 /// The controllers that stay get a k0s.yaml without the address of one that goes.
 const STAGE_PEERS: &str = "stage h0 h1: stage";
 const WRITE_PEERS: &str = "write h0 h1: write";
+const RECOVERY: &str = "wait for unhealthy hosts h0 h1 h2: recovery";
 const STATUS: &str = "wait for status";
 
 #[test]
@@ -144,7 +145,7 @@ fn what_is_blocked() {
                 given.cut_off(4);
                 given.lose_api();
             },
-            &["blocked: host-blocked h4"],
+            &[RECOVERY, "blocked: host-blocked h4"],
         ),
         (
             "the Nodes: no host goes before the new one has come",
@@ -191,7 +192,7 @@ fn what_is_blocked() {
                 manifest(given, "a", Known::Absent);
                 given.lose_api();
             },
-            &["blocked: objects-unknown"],
+            &[RECOVERY, "blocked: objects-unknown"],
         ),
         (
             "a host that is left out",
@@ -244,7 +245,7 @@ fn what_is_said() {
                     nodes.remove("h4");
                 }
             },
-            &["node-missing h4"],
+            &["host-unhealthy h4", "node-missing h4"],
         ),
         (
             "an unreachable host's Node is its own",

@@ -163,9 +163,7 @@ impl World {
             .taken_ports
             .iter()
             .map(|port| format!("LISTEN 0 9 *:{port} *:* users:((\"busybox\"))\n"));
-        if host.service().is_none() {
-            out += &section("listeners", &listeners.collect::<String>());
-        }
+        out += &section("listeners", &listeners.collect::<String>());
         for (path, file) in &host.files {
             if path.starts_with("/etc/k0s/containerd.d/") && path.ends_with(".toml") {
                 out += &section(&format!("drop-in {path}"), &file.text);

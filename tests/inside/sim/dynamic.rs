@@ -11,6 +11,7 @@ use crate::k0s::config::{CHARTS, items};
 #[derive(Default)]
 pub struct DynamicConfig {
     spec: Option<Value>,
+    annotations: Value,
     revision: usize,
     /// How many lists of the charts come before Helm has ended its try.
     helm_delay: usize,
@@ -22,7 +23,7 @@ pub struct DynamicConfig {
 
 impl DynamicConfig {
     fn object(&self) -> Value {
-        json!({"metadata": {"resourceVersion": self.revision.to_string()}, "spec": self.spec})
+        json!({"metadata": {"resourceVersion": self.revision.to_string(), "annotations": self.annotations}, "spec": self.spec})
     }
 
     fn chart(&self, chart: &Value) -> Value {
@@ -46,10 +47,11 @@ impl DynamicConfig {
         let answer = if request.path.contains("/clusterconfigs/") {
             if request.method == "PUT" {
                 let mut sent: Value = serde_json::from_str(&request.body).unwrap();
-                if sent["metadata"] != self.object()["metadata"] {
+                if sent["metadata"]["resourceVersion"] != self.revision.to_string() {
                     return Some((409, json!({"message": "the object has been modified"})));
                 }
                 self.spec = Some(sent["spec"].take());
+                self.annotations = sent["metadata"]["annotations"].take();
                 (self.revision, self.helm_delay) = (self.revision + 1, 3);
                 if self.loses_answers {
                     return Some((504, json!({})));

@@ -51,7 +51,7 @@ fn an_owed_hook_is_forgotten_with_a_rollback_or_with_its_entry() {
         sim.spec["hosts"][1]["hooks"]["upgrade"]["after"] = json!([FAILING]);
         sim.selector = crate::config::select::Selector::new(&["10.0.0.2".to_owned()]);
         let before = sim.spec.clone();
-        sim.spec["k0s"]["version"] = "v1.33.5+k0s.0".into();
+        sim.spec["k0s"]["version"] = "v1.33.10+k0s.0".into();
         let upgraded = sim.spec.clone();
         sim.set_env([1], "BAD", "1");
         assert!(

@@ -9,14 +9,14 @@ use super::rounds::save;
 use super::versions::{DaemonSet, minor};
 use super::world::{Fault, address};
 use super::{Sim, block_on, config_map, run_case};
-use crate::plan::Approval;
+use crate::plan::{Approval, Code};
 use crate::report::failure;
 use crate::report::plan::{Detail, text};
 
 const CLUSTER: [&str; 5] = ["controller", "controller", "controller", "worker", "worker"];
 
 fn version(minor: u32) -> String {
-    format!("v1.{minor}.5+k0s.0")
+    format!("v1.{minor}.9+k0s.0")
 }
 
 /// A cluster on `from`, with a file that says `to`.
@@ -206,11 +206,11 @@ fn what_a_later_version_would_refuse_is_found_before_the_first_hop() {
     let cases: [Case; 3] = [
         (
             |sim| drop(sim.world().served.insert(version(33), version(30))),
-            "the version asked for is v1.33.5",
+            "the version asked for is v1.33.9",
         ),
         (
             |sim| drop(sim.world().served.insert(version(35), version(30))),
-            "the version asked for is v1.35.5",
+            "the version asked for is v1.35.9",
         ),
         (
             |sim| sim.world().hosts[4].has_cgroup_v1 = true,
@@ -234,7 +234,7 @@ fn what_a_later_version_would_refuse_is_found_before_the_first_hop() {
 #[test]
 fn the_plan_shows_the_hops_and_what_they_remove_and_a_saved_one_binds_them() {
     block_on(async {
-        let sim = behind(&CLUSTER, 30, 34).await;
+        let mut sim = behind(&CLUSTER, 30, 34).await;
         let metric = |group: &str, removed: &str| {
             format!(
                 "apiserver_requested_deprecated_apis{{group=\"{group}\",removed_release=\"{removed}\",resource=\"things\",subresource=\"\",version=\"v1beta3\"}} 1\n"
@@ -244,17 +244,19 @@ fn the_plan_shows_the_hops_and_what_they_remove_and_a_saved_one_binds_them() {
             metric("gone.k8s.io", "1.32") + &metric("later.k8s.io", "1.35") + &metric("", "");
         let shown = text(&sim.look().await.plan, Detail::Changes);
         for line in [
-            "~ k0s v1.31.5+k0s.0: 3 controllers\n",
-            "~ k0s v1.33.5+k0s.0: 3 controllers, then 2 workers that would fall too far behind (h3 (10.0.0.4), h4 (10.0.0.5))\n",
-            "~ k0s: v1.30.5+k0s.0 -> v1.34.5+k0s.0",
+            "~ k0s v1.31.9+k0s.0: 3 controllers\n",
+            "~ k0s v1.33.9+k0s.0: 3 controllers, then 2 workers that would fall too far behind (h3 (10.0.0.4), h4 (10.0.0.5))\n",
+            "~ k0s: v1.30.9+k0s.0 -> v1.34.9+k0s.0",
             "v1.32 no longer serves things.v1beta3.gone.k8s.io, which",
         ] {
             assert!(shown.contains(line), "{shown}");
         }
         assert!(!shown.contains("later.k8s.io"), "{shown}");
 
+        assert!(sim.failure().await.contains("[remove-apis]"));
+        sim.consents.insert(Code::RemoveApis);
         let saved = save(&sim).await;
-        let other = json!(saved).to_string().replace("v1.32.5", "v1.32.4");
+        let other = json!(saved).to_string().replace("v1.32.9", "v1.32.4");
         let other = serde_json::from_str(&other).unwrap();
         let error = sim
             .run(sim.apply_command(), Approval::Saved(&other))
@@ -262,7 +264,7 @@ fn the_plan_shows_the_hops_and_what_they_remove_and_a_saved_one_binds_them() {
             .unwrap_err();
         assert!(
             failure::text(&error)
-                .contains("host 10.0.0.1 to k0s v1.32.5+k0s.0 is no longer the same")
+                .contains("host 10.0.0.1 to k0s v1.32.9+k0s.0 is no longer the same")
         );
         sim.run(sim.apply_command(), Approval::Saved(&saved))
             .await

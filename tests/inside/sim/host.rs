@@ -75,6 +75,7 @@ pub struct Host {
     /// Until k0s starts again. Its etcd member and its API server work on.
     pub has_lost_scheduler: bool,
     pub has_cgroup_v1: bool,
+    pub cuts_backups_short: bool,
     /// The ports that another program listens on.
     pub taken_ports: Vec<u16>,
     /// The bundles that containerd has loaded, by their text.

@@ -104,6 +104,7 @@ impl Machine for Link {
                 | Op::Sysinfo { .. }
                 | Op::Fetch { .. }
                 | Op::Read(_)
+                | Op::Send { .. }
                 | Op::Survivors(_)
                 | Op::RebootPending
                 | Op::Kubectl { .. }

@@ -121,7 +121,7 @@ fn a_host_that_the_command_broke_gets_no_pods_and_holds_the_run_until_it_is_mend
             (sim.intent, sim.command) = (intent, Some(command.clone()));
             assert!(sim.failure().await.contains("a new pod does not start"));
             (sim.intent, sim.command) = Default::default();
-            sim.apply().await.unwrap();
+            assert!(sim.failure().await.contains("[command-unfinished]"));
             assert!(is_cordoned(&sim));
             assert_eq!(runs(&sim), [0, 1, 0, 0]);
         }

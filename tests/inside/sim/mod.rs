@@ -88,7 +88,7 @@ impl Sim {
         let hosts: Value = roles.iter().enumerate().map(host).collect();
         Self {
             world: Arc::new(Mutex::new(World::new(Rng(seed), roles.len()))),
-            spec: json!({"hosts": hosts, "k0s": {"version": "v1.33.4+k0s.0", "config": {"spec": {"api": {"port": 6443}}}}}),
+            spec: json!({"hosts": hosts, "k0s": {"version": "v1.33.9+k0s.0", "config": {"spec": {"api": {"port": 6443}}}}}),
             manifests: Vec::new(),
             reading: |cluster| cluster,
             selector: Selector::default(),

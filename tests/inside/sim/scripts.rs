@@ -19,6 +19,7 @@ use crate::host::{Op, Payload, Transfer, Verdict};
 use crate::plan::{Change, Commit, RunCommand, Wipe};
 use crate::systemd::{self, Unit};
 
+const NEW_BACKUP: &str = "/var/lib/muster/.muster-backup";
 const KUBELET_CONF: &str = "/var/lib/k0s/kubelet.conf";
 
 fn archive() -> Vec<u8> {
@@ -497,26 +498,31 @@ impl World {
                 environment,
             } => return host.run_hook(command, environment),
             Op::HookPassed(point) => drop(host.files.remove(&format!("{STATE}/owed.{point}"))),
-            Op::Backup {
-                into: Some(path), ..
-            } => {
+            Op::Backup { into, stays, .. } => {
                 self.require_api(i)?;
-                std::fs::write(path, archive()).unwrap();
-            }
-            Op::ImportImages(bundle) => host.import(bundle)?,
-            Op::Backup {
-                into: None, hop, ..
-            } => {
-                self.require_api(i)?;
-                let version = self.hosts[i].process.as_ref().unwrap().version().to_owned();
-                for name in ["upgrade", hop.as_deref().unwrap_or("upgrade")] {
-                    self.hosts[i].write(&format!("{STATE}/before-{name}.tar.gz"), &version, 0o600);
+                let host = &mut self.hosts[i];
+                let mut archive = archive();
+                archive.truncate(archive.len() - usize::from(host.cuts_backups_short) * 20);
+                std::fs::write(into, archive).unwrap();
+                if *stays {
+                    let version = host.process.as_ref().unwrap().version().to_owned();
+                    host.write(NEW_BACKUP, &version, 0o600);
                 }
-                return Ok(format!(
+            }
+            Op::KeepBackup { hop } => {
+                let last = format!("{STATE}/before-upgrade.tar.gz");
+                let text = host.text(NEW_BACKUP).or(host.text(&last))?;
+                let path = format!(
                     "{STATE}/before-{}.tar.gz",
                     hop.as_deref().unwrap_or("upgrade")
-                ));
+                );
+                host.files.remove(NEW_BACKUP);
+                host.write(&last, &text, 0o600);
+                host.write(&path, &text, 0o600);
+                return Ok(path);
             }
+            Op::Send { path, into } => std::fs::write(into, host.text(path)?).unwrap(),
+            Op::ImportImages(bundle) => host.import(bundle)?,
             Op::Restore { archive, .. } => self.restore(i, archive)?,
             Op::Kubectl { arguments, .. } => {
                 self.require_api(i)?;
@@ -532,7 +538,7 @@ impl World {
             Op::RebootPending if host.files.contains_key(REBOOT_REQUIRED) => {
                 return Ok("yes\n".to_owned());
             }
-            Op::RebootPending => {}
+            Op::RebootPending => return Ok("no\n".to_owned()),
             Op::Run { command, attempt } => return self.run_command(i, command, attempt),
             Op::MaintenanceComplete(line) => {
                 let text = host.text(MAINTAINED).unwrap_or_default() + line;

@@ -47,7 +47,7 @@ fn an_install_needs_a_filled_cache_and_no_server(lab: &Lab) {
     }
     lab.on(1, "systemctl stop page");
 
-    online(&["apply", "--k0s-version", "v1.33.5"]).fails(&["muster fetch"]);
+    online(&["apply", "--k0s-version", "v1.33.13"]).fails(&["muster fetch"]);
     assert_eq!(lab.pids(), ["0", "0"]);
     lab.create();
     lab.deploy(1, 0);

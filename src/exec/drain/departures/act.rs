@@ -27,6 +27,9 @@ impl Departures<'_> {
             .forget_detached(&pod.metadata.uid);
         let outcome = match self.plan.decide(pod, Some(&obstacle)).fate {
             Fate::Stay => "stays",
+            Fate::Interrupt if !self.plan.profiles.of(&pod.workload()).may_be_interrupted => {
+                "is handed back"
+            }
             Fate::Interrupt => "is interrupted",
             Fate::Evict | Fate::ReplaceFirst => "is evicted",
         };
@@ -102,12 +105,13 @@ impl Departures<'_> {
                     self.decision(pod).goes_last(),
                     format!("{}: waiting for {what}", pod.workload()),
                 )),
-                Move::Refuse => {
+                Move::Refuse(consent) => {
                     let obstacle = self.departure(pod).and_then(|one| one.obstacle.as_ref());
                     let why =
                         obstacle.map_or(self.decision(pod).why.to_owned(), Obstacle::to_string);
                     return Err(StepError::UnplannedInterruption {
                         workload: Box::new(pod.workload()),
+                        consent,
                         why,
                     });
                 }

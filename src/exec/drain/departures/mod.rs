@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::eviction::Answer;
+use super::eviction::{self, Answer};
 use crate::config::{DrainStrategy, HostId};
 use crate::exec::context::Context;
 use crate::exec::error::StepError;
@@ -17,7 +17,7 @@ use crate::facts::baseline::{Baseline, ReadyCount};
 use crate::facts::resources::{Eligibility, Pod, WorkloadId};
 use crate::kube::ApiError;
 use crate::plan::StepName;
-use crate::plan::drain::{Decision, DrainPlan, Fate, Move, Obstacle};
+use crate::plan::drain::{Decision, DrainPlan, Move, Obstacle};
 use crate::retry::{GaveUp, Progress};
 use crate::text::{count, some_of};
 
@@ -43,6 +43,8 @@ struct Departures<'a> {
     began: Instant,
     /// When it last evicted a pod, or had an older drain to wait for.
     progress_at: Instant,
+    /// When the last of the pods that are stopping has had its grace period. The timeout counts from then.
+    grace_ends: Instant,
 }
 
 fn replicated<'p>(pods: impl Iterator<Item = &'p Pod>) -> BTreeSet<WorkloadId> {
@@ -97,7 +99,7 @@ impl Departures<'_> {
         self.is_safe()
             && pod.is_active()
             && !self.is_leaving(pod)
-            && (self.decision(pod).fate == Fate::Stay || (is_broken && is_refused))
+            && (self.decision(pod).stays || (is_broken && is_refused))
     }
 
     /// The workloads that have to get their pods back.
@@ -237,6 +239,7 @@ impl Departures<'_> {
         } else {
             self.began
         };
+        let since = since.max(self.grace_ends);
         let after = self.plan.settings.timeout;
         match progress {
             Progress::Waiting(what) if since.elapsed() >= after => Err(GaveUp {
@@ -252,6 +255,15 @@ impl Departures<'_> {
         let pods = self.remaining().await?;
         self.check_settings(&pods)?;
         self.publish_due(&pods);
+        for pod in pods.iter().filter(|pod| pod.is_terminating()) {
+            let Some(departure) = self.departure(pod) else {
+                continue;
+            };
+            let since = departure.answer.evicted_at().unwrap_or(self.began);
+            self.grace_ends = self
+                .grace_ends
+                .max(since + eviction::grace_period(pod, &self.plan.settings));
+        }
         if self.context.drains.ledger().is_behind_another(self.host) {
             self.progress_at = Instant::now();
         }
@@ -295,6 +307,7 @@ pub async fn empty(
         residents: BTreeSet::new(),
         drained: Drained::Empty,
         progress_at: Instant::now(),
+        grace_ends: Instant::now(),
     };
     // A round is never cut short, as the ledger would then hold moves that were not made.
     context

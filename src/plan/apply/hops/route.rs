@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Hop;
 use crate::config::{Binary, HostId};
 use crate::k0s::Version;
-use crate::k0s::requirements::KUBELET_LAG;
+use crate::k0s::requirements::{KUBELET_LAG, has_etcd_unfit_for_3_6};
 use crate::plan::apply::{Draft, HostDraft, Purpose};
 use crate::plan::{Code, Findings, Need, membership};
 use crate::text::some_of;
@@ -168,6 +168,72 @@ fn hop<'a>(
     }
 }
 
+/// Has the controllers that would leave v1.33 with an old etcd go through a newer v1.33 first. Where
+/// none can be had the route stays as it is, and the upgrade takes a consent.
+fn add_hop_for_etcd<'a>(
+    draft: &Draft<'a>,
+    running: &Running,
+    hops: &mut Vec<Hop<'a>>,
+) -> Option<Need> {
+    let (cluster, observed) = (draft.inputs.cluster, draft.inputs.observed);
+    let mut unfit = running.controllers.clone();
+    unfit.retain(|_, version| has_etcd_unfit_for_3_6(version));
+    // Once one has v1.34, the way back is closed.
+    let has_left = running
+        .controllers
+        .values()
+        .any(|version| version.minor > 33);
+    let is_waived =
+        draft.inputs.consents.contains(&Code::UpgradeOldEtcd) || draft.request.intent.canary;
+    if unfit.is_empty() || has_left || is_waived || !draft.topology.has_etcd {
+        return None;
+    }
+    let via = cluster
+        .options
+        .via
+        .iter()
+        .find(|via| via.version.minor == 33);
+    let begun = running
+        .controllers
+        .values()
+        .max()
+        .filter(|version| !has_etcd_unfit_for_3_6(version));
+    let version = match begun.max(via.map(|via| &via.version)) {
+        Some(version) => version.clone(),
+        None if !unfit
+            .keys()
+            .all(|id| cluster[*id].binary.names_the_version()) =>
+        {
+            return None;
+        }
+        None => match from_channel(draft, 33) {
+            Ok(version) => version,
+            Err(Obstacle::AskTheChannel) => return Some(Need::Releases),
+            Err(Obstacle::Refusal(_)) => return None,
+        },
+    };
+    let position = hops.iter().position(|hop| hop.version.minor == 33);
+    let mut hop = Hop {
+        via: via.filter(|via| via.version == version),
+        version,
+        hosts: position
+            .map(|at| hops[at].hosts.clone())
+            .unwrap_or_default(),
+        moves_controllers: true,
+    };
+    hop.hosts.extend(unfit.into_keys());
+    let has_binary = |id: &HostId| {
+        observed
+            .facts(*id)
+            .is_some_and(|facts| hop.binary_for(&cluster[*id], facts).is_some())
+    };
+    if !has_etcd_unfit_for_3_6(&hop.version) && hop.hosts.iter().all(has_binary) {
+        hops.retain(|other| other.version.minor != 33);
+        hops.insert(0, hop);
+    }
+    None
+}
+
 /// The controllers that etcd still lists, and that are removed or join again.
 fn dead_members<'d>(draft: &'d Draft) -> impl Iterator<Item = &'d HostDraft<'d>> {
     draft.changed().filter(|one| {
@@ -222,7 +288,13 @@ pub(in crate::plan::apply) fn find(draft: &mut Draft) {
             Err(Obstacle::AskTheChannel) => draft.needs.push(Need::Releases),
         }
     }
-    if needed > 0 && hops.len() == needed {
+    let is_whole = hops.len() == needed;
+    if is_whole && last > Some(33) {
+        draft
+            .needs
+            .extend(add_hop_for_etcd(draft, &running, &mut hops));
+    }
+    if is_whole && !hops.is_empty() {
         draft.hops = hops;
         refuse_what_cannot_wait(draft, &mut findings);
     }

@@ -6,7 +6,7 @@ use crate::config::{Content, Host};
 use crate::facts::resources::Node;
 use crate::facts::{HostFacts, STATE_DIR, Space};
 use crate::k0s::config::{self as k0s_config, PEER_ADDRESS, Storage};
-use crate::k0s::{Flags, Role};
+use crate::k0s::{Flags, Role, labels};
 use crate::plan::apply::Target;
 use crate::plan::{Code, Finding, Findings, History};
 use crate::render::{Desired, File, Kind, Source};
@@ -281,6 +281,14 @@ pub(in crate::plan::apply) fn check(
         findings.add(Code::BadUpload.about(host, problem));
     }
     let facts = target.facts;
+    if let Some(name) = &target.desired.node
+        && !facts.joined()
+        && !labels::is_node_name(name)
+    {
+        let finding = Code::Mistake.about(host, format!("the API refuses a Node called {name}"));
+        findings
+            .add(finding.with_fix("Set `hostname` to a name of letters, digits, dots and dashes"));
+    }
     if facts.half_reset {
         findings
             .add(Code::HalfReset.about(host, "a reset or a restore of this host was interrupted"));

@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::host::{MIB, size};
 use super::verdict::Problem;
 use crate::config::PreflightCheck;
-use crate::facts::{Listener, LocalFacts, PreflightFacts};
+use crate::facts::{LocalFacts, PreflightFacts};
 use crate::k0s::ports::{self, Port};
 use crate::k0s::{Role, config as k0s_config, requirements};
 use crate::plan::apply::{Draft, HostDraft, Target};
-use crate::plan::{Action, Findings, Need};
-use crate::render::{Kind, Source, profile};
+use crate::plan::{Action, Findings, Need, Requirement, requirement};
+use crate::render::{Desired, Kind, Source, profile};
 
 struct Machine<'a> {
     host: &'a HostDraft<'a>,
@@ -23,6 +23,11 @@ struct Machine<'a> {
 }
 
 impl Draft<'_> {
+    fn worker_profile(&self, desired: &Desired) -> Option<Value> {
+        let name = profile::name(&desired.flags);
+        Some(k0s_config::worker_profile(self.cluster_settings()?, name).clone())
+    }
+
     /// The settings that hold for the whole cluster; `None` where k0s.yaml is one of the `files`.
     pub(super) fn cluster_settings(&self) -> Option<&Value> {
         if let Some(live) = self.inputs.observed.cluster_config.value() {
@@ -36,12 +41,50 @@ impl Draft<'_> {
     }
 }
 
-fn is_in_the_way(listener: &Listener, port: &Port) -> bool {
-    let overlaps = match (listener.address, port.address) {
-        (Some(theirs), Some(ours)) => theirs == ours || ours.is_unspecified(),
-        _ => true,
+/// The ports that k0s is going to listen on.
+fn own_ports(desired: &Desired, profile: &Value) -> Vec<Port> {
+    let mut ports = Vec::new();
+    if let Some(k0s_yaml) = &desired.k0s_yaml {
+        ports = ports::of_controller(desired.role, &desired.flags, &k0s_yaml.value);
+    }
+    if desired.role.runs_pods() {
+        ports.push(ports::of_kubelet(&desired.flags, profile));
+    }
+    ports
+}
+
+/// The MiB that k0s needs, beside its staged files.
+fn room(host: &HostDraft) -> u64 {
+    match host.plan.action {
+        Action::Install => requirements::room(host.host.role),
+        // For the programs that the new version unpacks.
+        _ => requirements::room(Role::Controller),
+    }
+}
+
+/// What a host with hooks is asked again once they have run.
+pub(super) fn rechecks(draft: &Draft, host: &HostDraft) -> Vec<Requirement> {
+    let (Some(Target { facts, desired, .. }), true) = (&host.target, host.is_prepared_by_hook())
+    else {
+        return Vec::new();
     };
-    listener.port == port.number && overlaps
+    let mut all = Vec::new();
+    // The ports and the room of a k0s that is there already are its own.
+    if facts.argv().is_none() {
+        let profile = draft.worker_profile(desired).unwrap_or_default();
+        all.extend(
+            own_ports(desired, &profile)
+                .into_iter()
+                .map(Requirement::Port),
+        );
+    }
+    if facts.argv().is_none() || host.plan.action == Action::Upgrade {
+        all.push(Requirement::Room {
+            paths: desired.paths.clone(),
+            mebibytes: room(host),
+        });
+    }
+    all
 }
 
 impl Machine<'_> {
@@ -127,32 +170,13 @@ impl Machine<'_> {
         })
     }
 
-    fn own_ports(&self) -> Vec<Port> {
-        let desired = &self.target.desired;
-        let mut ports = Vec::new();
-        if let Some(k0s_yaml) = &desired.k0s_yaml {
-            ports = ports::of_controller(desired.role, &desired.flags, &k0s_yaml.value);
-        }
-        if desired.role.runs_pods() {
-            ports.push(ports::of_kubelet(
-                &desired.flags,
-                self.profile.as_ref().unwrap_or_default(),
-            ));
-        }
-        ports
-    }
-
     fn port(&self, port: &Port) -> Option<Problem> {
-        let mut listeners = self.facts.listeners.iter();
-        let listener = listeners.find(|listener| is_in_the_way(listener, port))?;
+        if self.facts.has_service {
+            return None;
+        }
         Some(Problem {
             check: PreflightCheck::Ports,
-            problem: format!(
-                "{} needs port {}, and {} listens on it",
-                port.server.name(),
-                port.number,
-                listener.program.as_deref().unwrap_or("another program")
-            ),
+            problem: requirement::taken_port(port, self.facts)?,
             fix: "Stop that, or move it to another port".to_owned(),
             doubt: self.host.hook_doubt(),
         })
@@ -166,13 +190,10 @@ impl Machine<'_> {
             files,
             ..
         } = self.target;
-        let room = match self.host.plan.action {
-            // What an earlier install has used of the room cannot be told.
-            Action::Install if self.facts.has_service => return None,
-            Action::Install => requirements::room(desired.role),
-            // For the programs that the new version unpacks.
-            _ => requirements::room(Role::Controller),
-        };
+        // What an earlier install has used of the room cannot be told.
+        if self.host.plan.action == Action::Install && self.facts.has_service {
+            return None;
+        }
         let data_dir = &desired.paths.data_dir;
         let space = facts.space_at(data_dir)?;
         let mut to_stage = 0;
@@ -191,13 +212,9 @@ impl Machine<'_> {
                 to_stage += size(file) * (1 + hops.count() as u64);
             }
         }
-        let needed = room + to_stage / MIB;
-        let free = space.free / MIB;
-        (free < needed).then(|| Problem {
+        Some(Problem {
             check: PreflightCheck::Disk,
-            problem: format!(
-                "the disk under {data_dir} has {free} MiB free, and k0s needs {needed} MiB"
-            ),
+            problem: requirement::lack_of_room(facts, data_dir, room(self.host) + to_stage / MIB)?,
             fix: "Make room there".to_owned(),
             doubt: self.host.hook_doubt(),
         })
@@ -213,22 +230,22 @@ pub(super) fn check(
     let (Some(target), Some(facts)) = (&host.target, draft.preflight_of(host.host)) else {
         return;
     };
-    let name = profile::name(&target.desired.flags);
+
     let machine = Machine {
         host,
         target,
         facts,
-        profile: draft
-            .cluster_settings()
-            .map(|config| k0s_config::worker_profile(config, name).clone()),
+        profile: draft.worker_profile(&target.desired),
     };
     let mut problems = Vec::from_iter(machine.cgroups());
     problems.extend(machine.containerd(&draft.inputs.observed.local, needs));
     problems.extend(
-        machine
-            .own_ports()
-            .iter()
-            .filter_map(|port| machine.port(port)),
+        own_ports(
+            &target.desired,
+            machine.profile.as_ref().unwrap_or_default(),
+        )
+        .iter()
+        .filter_map(|port| machine.port(port)),
     );
     problems.extend(machine.disk(draft));
     for found in problems {

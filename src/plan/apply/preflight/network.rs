@@ -5,22 +5,22 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::verdict::Problem;
-use crate::config::PreflightCheck;
-use crate::facts::{Destination, HostFacts, Reach};
+use crate::config::{HostId, PreflightCheck};
+use crate::facts::{Destination, HostFacts};
 use crate::k0s::config as k0s_config;
 use crate::k0s::ports::{self, Port, Server};
 use crate::plan::apply::{Draft, HostDraft};
+use crate::plan::requirement::Route;
 use crate::plan::{Action, Code, Findings, ReasonKind};
 use crate::render;
 
-/// A connection that one host will have to make.
-pub(super) struct Route<'a> {
-    pub from: &'a HostDraft<'a>,
-    pub to: Destination,
-    server: Server,
-    /// Whether it is served already. Until then, a refusal shows that the way is open.
-    is_served: bool,
+/// A route, and what may change whether it works.
+pub(super) struct Probe<'a> {
+    pub route: Route,
+    from: &'a HostDraft<'a>,
     doubt: Option<&'static str>,
+    /// The host before whose start it is tried again, where a hook or a file may open it by then.
+    pub is_asked_again_by: Option<HostId>,
 }
 
 /// A controller that stays, as it is going to listen.
@@ -93,32 +93,60 @@ impl<'a> Controller<'a> {
         }
     }
 
-    fn route(&self, from: &'a HostDraft<'a>, port: &Port) -> Option<Route<'a>> {
-        let to = self.destination(port)?;
-        let environment = &from.host.environment;
-        let doubt = if !self.is_serving && !self.facts.has_address(&to.address) {
+    /// Why a route may work for k0s and not for a plain connection. etcd's members call each other
+    /// directly, and one that is cut off costs a quorum.
+    fn lasting_doubt(&self, from: &HostDraft, route: &Route) -> Option<&'static str> {
+        let mut variables = from.host.environment.keys();
+        if route.server == Server::EtcdPeers {
+            None
+        } else if !self.is_serving && !self.facts.has_address(&route.to.address) {
             Some("that address may answer only once a controller runs behind it")
-        } else if environment
-            .keys()
-            .any(|name| name.eq_ignore_ascii_case("HTTPS_PROXY"))
-        {
+        } else if variables.any(|name| name.eq_ignore_ascii_case("HTTPS_PROXY")) {
             Some("it may go through its proxy")
-        } else if to.address.parse::<IpAddr>().is_err() && from.host.uploads("/etc/hosts") {
-            Some("its `files` may give that name an address")
+        } else {
+            None
+        }
+    }
+
+    fn probe(&self, draft: &Draft, from: &'a HostDraft<'a>, port: &Port) -> Option<Probe<'a>> {
+        let route = Route {
+            from: from.host.id,
+            to: self.destination(port)?,
+            server: port.server,
+            is_served: self.is_serving,
+        };
+        let is_named = route.to.address.parse::<IpAddr>().is_err();
+        let passing_doubt = if is_named && from.host.uploads("/etc/hosts") {
+            Some("its `files` may give that name an address, and it is asked again after them")
         } else {
             from.hook_doubt().or(self.draft.hook_doubt())
         };
-        Some(Route {
+        let lasting_doubt = self.lasting_doubt(from, &route);
+        let installed = [from, self.draft]
+            .into_iter()
+            .filter(|one| one.plan.action == Action::Install);
+        let last = installed.max_by_key(|one| {
+            (
+                one.plan.wave(),
+                draft.bootstrap != Some(one.host.id),
+                one.host.id,
+            )
+        });
+        let is_asked_again = passing_doubt.is_some() && lasting_doubt.is_none();
+        Some(Probe {
+            route,
             from,
-            to,
-            server: port.server,
-            is_served: self.is_serving,
-            doubt,
+            doubt: lasting_doubt.or(passing_doubt),
+            is_asked_again_by: if is_asked_again {
+                last.map(|one| one.host.id)
+            } else {
+                None
+            },
         })
     }
 }
 
-pub(super) fn routes<'a>(draft: &'a Draft<'a>) -> Vec<Route<'a>> {
+pub(super) fn probes<'a>(draft: &'a Draft<'a>) -> Vec<Probe<'a>> {
     let joins = draft
         .changed()
         .any(|one| one.plan.action == Action::Install);
@@ -130,9 +158,9 @@ pub(super) fn routes<'a>(draft: &'a Draft<'a>) -> Vec<Route<'a>> {
         .iter()
         .filter_map(|one| Controller::of(draft, one));
     let controllers: Vec<Controller> = controllers.collect();
-    let mut routes = Vec::new();
+    let mut probes = Vec::new();
     for from in draft.hosts.iter().filter(|one| one.target.is_some()) {
-        let mut own: Vec<Route> = Vec::new();
+        let mut own: Vec<Probe> = Vec::new();
         for controller in controllers
             .iter()
             .filter(|one| one.draft.host.id != from.host.id)
@@ -141,41 +169,33 @@ pub(super) fn routes<'a>(draft: &'a Draft<'a>) -> Vec<Route<'a>> {
                 .ports
                 .iter()
                 .filter(|port| controller.is_needed_by(from, port.server));
-            own.extend(needed.filter_map(|port| controller.route(from, port)));
+            own.extend(needed.filter_map(|port| controller.probe(draft, from, port)));
         }
         // A load balancer stands for every controller.
-        own.sort_by_key(|route| (route.to.clone(), !route.is_served));
-        own.dedup_by_key(|route| route.to.clone());
-        routes.append(&mut own);
+        own.sort_by_key(|probe| (probe.route.to.clone(), !probe.route.is_served));
+        own.dedup_by_key(|probe| probe.route.to.clone());
+        probes.append(&mut own);
     }
-    routes
+    probes
 }
 
-pub(super) fn check(draft: &Draft, route: &Route, findings: &mut Findings) {
-    let host = route.from.host;
+pub(super) fn check(draft: &Draft, probe: &Probe, findings: &mut Findings) {
+    let host = probe.from.host;
     let Some(facts) = draft.preflight_of(host) else {
         return;
     };
-    let cause = match facts.connections.get(&route.to) {
-        None => {
-            return findings.add(Code::PreflightDoubt.about(
-                host,
-                "its network is not checked, as that takes bash or busybox",
-            ));
-        }
-        Some(Reach::Failed(cause)) => cause,
-        Some(Reach::Refused) if route.is_served => "connection refused",
-        Some(Reach::Refused | Reach::Connected) => return,
+    if !facts.connections.contains_key(&probe.route.to) {
+        let problem = "its network is not checked, as that takes bash or busybox";
+        return findings.add(Code::PreflightDoubt.about(host, problem));
+    }
+    let Some(problem) = probe.route.problem(facts) else {
+        return;
     };
     let found = Problem {
         check: PreflightCheck::Network,
-        problem: format!(
-            "it cannot reach {} at {}: {cause}",
-            route.server.name(),
-            route.to
-        ),
+        problem: format!("it {problem}"),
         fix: "Let it through the firewalls on the way".to_owned(),
-        doubt: route.doubt,
+        doubt: probe.doubt,
     };
     draft.report(host, found, findings);
 }

@@ -61,7 +61,20 @@ impl Draft<'_> {
         Some(Step::Sysinfo(sysinfo))
     }
 
-    pub(in crate::plan::apply) fn sysinfo_when_committed(&self, draft: &HostDraft) -> Option<Step> {
+    /// The checks that are made again between the hooks and the start of k0s.
+    pub(in crate::plan::apply) fn preflight_when_committed(&self, draft: &HostDraft) -> Vec<Step> {
+        let recheck = self
+            .rechecks
+            .get(&draft.host.id)
+            .cloned()
+            .map(Step::Recheck);
+        self.sysinfo_when_committed(draft)
+            .into_iter()
+            .chain(recheck)
+            .collect()
+    }
+
+    fn sysinfo_when_committed(&self, draft: &HostDraft) -> Option<Step> {
         let target = draft.target.as_ref()?;
         if !draft.is_prepared_by_hook() && probes_of_changing_files(target).is_empty() {
             return None;

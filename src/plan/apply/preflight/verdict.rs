@@ -34,7 +34,7 @@ impl HostDraft<'_> {
     /// Hooks often open a firewall, mount a disk or stop a service.
     pub(super) fn hook_doubt(&self) -> Option<&'static str> {
         self.is_prepared_by_hook()
-            .then_some("a hook runs first, and may fix that")
+            .then_some("a hook may fix that, and it is asked again after the hook")
     }
 }
 

@@ -207,7 +207,7 @@ pub async fn preflight_finds_listeners_drop_ins_and_open_ports(rig: &impl Rig) {
 
     Host::installed(rig).await;
     let facts = ask().await;
-    assert!(facts.has_service && facts.listeners.is_empty());
+    assert!(facts.has_service && facts.listeners.contains(&server));
     rig.write("/etc/hosts", "", 0o644);
     let sysinfo = Op::Sysinfo {
         binary: BINARY.to_owned(),

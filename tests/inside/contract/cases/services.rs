@@ -208,10 +208,17 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
     host.tidy().await;
     assert!(rig.valid_tokens() == 0 && !host.facts(&[]).await.has_tokens);
 
+    let archive = tempfile::NamedTempFile::new().unwrap();
+    let into = archive.path().to_owned();
+    host.twice(Op::Backup {
+        paths: paths.clone(),
+        into: into.clone(),
+        stays: true,
+    })
+    .await;
+    assert!(rig.file("/var/lib/muster/before-upgrade.tar.gz").is_none());
     let left = host
-        .twice(Op::Backup {
-            paths: paths.clone(),
-            into: None,
+        .twice(Op::KeepBackup {
             hop: Some("v1.35".to_owned()),
         })
         .await;
@@ -222,11 +229,43 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
                 .is_some()
         );
     }
-    let archive = tempfile::NamedTempFile::new().unwrap();
+    rig.write(OTHER, "an archive", 0o600);
+    host.twice(Op::Send {
+        path: OTHER.to_owned(),
+        into: into.clone(),
+    })
+    .await;
+    assert_eq!(std::fs::read(&into).unwrap(), b"an archive");
+    let listed = answer::paths(
+        &host
+            .ok(Op::Survivors(vec!["/var/lib/k0s/".to_owned()]))
+            .await,
+    );
+    assert!(
+        listed.contains(&"/var/lib/k0s/pki".to_owned()),
+        "{listed:?}"
+    );
+
+    let has_scheduler = async || {
+        let health = host
+            .ok(Op::Health {
+                paths: paths.clone(),
+                exits: false,
+            })
+            .await;
+        answer::health(&health)
+            .components
+            .contains_key("kube-scheduler")
+    };
+    while !has_scheduler().await {}
+    let process = rig.process();
+    host.twice(Op::StopComponent("kube-scheduler")).await;
+    assert!(!has_scheduler().await && rig.process() == process);
+
     let backup = Op::Backup {
         paths: paths.clone(),
-        into: Some(archive.path().to_owned()),
-        hop: None,
+        into,
+        stays: false,
     };
     let _ = timeout(Duration::from_millis(50), host.0.run(&backup)).await;
     host.0.cancel().await.unwrap();
@@ -269,9 +308,15 @@ pub async fn a_command_runs_once_in_an_attempt_and_not_again_once_it_has_passed(
         )
     };
     let runs = || rig.file("/log").unwrap().0.lines().count();
-    assert!(!answer::is_yes(&host.ok(Op::RebootPending).await));
+    assert_eq!(
+        answer::reboot_pending(&host.ok(Op::RebootPending).await).value(),
+        Some(&false)
+    );
     host.fails(run("first"), "exit status 1").await;
-    assert!(answer::is_yes(&host.ok(Op::RebootPending).await));
+    assert_eq!(
+        answer::reboot_pending(&host.ok(Op::RebootPending).await).value(),
+        Some(&true)
+    );
     rig.write("/srv/fine", "", 0o644);
     host.fails(run("first"), "exit status 1").await;
     assert_eq!(runs(), 1);

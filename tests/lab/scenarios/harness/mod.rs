@@ -16,7 +16,7 @@ pub use ran::Ran;
 
 pub const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/lab");
 pub const NEW: &str = "v1.34.3+k0s.0";
-pub const OLD: &str = "v1.33.4+k0s.0";
+pub const OLD: &str = "v1.33.12+k0s.0";
 /// The first that refuses cgroup v1.
 pub const NEXT: &str = "v1.35.4+k0s.0";
 /// The components that would pull an image.

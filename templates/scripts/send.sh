@@ -1,0 +1,4 @@
+# Streams a file. Writes nothing.
+. ./common.sh
+
+cat "$path"
