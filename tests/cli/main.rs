@@ -6,6 +6,7 @@ mod edits;
 mod groups;
 mod inventories;
 mod manual;
+mod misreads;
 mod mistakes;
 mod released;
 

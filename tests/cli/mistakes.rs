@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::{Desk, corpus};
 
-const HEAD: &str = "apiVersion: k0sctl.k0sproject.io/v1beta1\nkind: Cluster\nspec:\n";
-const CONTROLLER: &str = "  hosts:\n  - {role: controller, ssh: {address: 192.0.2.1}}\n";
+pub const HEAD: &str = "apiVersion: k0sctl.k0sproject.io/v1beta1\nkind: Cluster\nspec:\n";
+pub const CONTROLLER: &str = "  hosts:\n  - {role: controller, ssh: {address: 192.0.2.1}}\n";
 
 /// The exit status of `validate`, and what it says on standard error.
 fn validate(spec: &str) -> (i32, String) {
@@ -14,7 +14,7 @@ fn validate(spec: &str) -> (i32, String) {
 }
 
 #[track_caller]
-fn check(spec: &str, status: i32, words: &str) {
+pub fn check(spec: &str, status: i32, words: &str) {
     let (code, said) = validate(spec);
     assert!(
         code == status && said.contains(words) && said.is_empty() == words.is_empty(),
@@ -22,7 +22,7 @@ fn check(spec: &str, status: i32, words: &str) {
     );
 }
 
-fn with_worker(settings: &str, k0s: &str) -> String {
+pub fn with_worker(settings: &str, k0s: &str) -> String {
     format!(
         "{CONTROLLER}  - {{role: worker, ssh: {{address: 192.0.2.2}}, {settings}}}\n  k0s: {{{k0s}}}\n"
     )

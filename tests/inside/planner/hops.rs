@@ -9,7 +9,7 @@ use super::{Given, check, failed, id};
 use crate::config::PreflightCheck;
 use crate::facts::Known;
 use crate::plan::drain::Fate;
-use crate::plan::{Need, Step};
+use crate::plan::{Code, Need, Step};
 use crate::render::Source;
 
 /// From v1.33.9 to v1.36.3, with a channel that has every version on the way.
@@ -104,6 +104,29 @@ fn the_channel_is_asked_only_for_what_the_list_lacks() {
     assert!(given.plan().needs.contains(&Need::Releases));
     given.spec["options"]["upgrade"]["via"] = json!(["v1.34.1"]);
     assert!(!given.plan().needs.contains(&Need::Releases));
+}
+
+#[test]
+fn the_pod_ranges_of_a_dual_stack_cluster_keep_their_order() {
+    let mut given = Given::healthy();
+    let dual_stack =
+        json!({"enabled": true, "IPv6podCIDR": "fd00::/108", "IPv6serviceCIDR": "fd01::/108"});
+    given.config()["network"]["dualStack"] = dual_stack;
+    (0..5).for_each(|host| given.runs(host, "v1.35.4+k0s.0"));
+    given.node(3).spec.pod_ranges = vec!["fd00::/117".into(), "10.244.0.0/24".into()];
+    given.spec["k0s"]["version"] = "v1.36.3+k0s.0".into();
+    let findings = given.plan().findings;
+    assert!(findings.has(Code::PodRangesSwapped));
+    assert!(
+        findings
+            .lines()
+            .concat()
+            .contains("cluster-cidr: fd00::/108,10.244.0.0/16")
+    );
+
+    given.config()["controllerManager"]["extraArgs"]["cluster-cidr"] =
+        "fd00::/108,10.244.0.0/16".into();
+    assert!(!given.plan().findings.has(Code::PodRangesSwapped));
 }
 
 #[test]

@@ -424,6 +424,22 @@ fn of_the_cluster() {
             "mistake",
         ),
         (
+            "a mistake for the version that runs, with none in the file",
+            |given| {
+                given.spec["k0s"]["version"].take();
+                given.config()["scheduler"]["rawArgs"] = json!(["--v=2"]);
+            },
+            "mistake",
+        ),
+        (
+            "a host's own name",
+            |given| {
+                given.wipe(4);
+                given.facts(4).hostname = "web_1".into();
+            },
+            "mistake h4",
+        ),
+        (
             "a restore onto a cluster",
             |given| given.apply().restore = Some("backup.tar.gz".into()),
             "cluster-exists",

@@ -58,8 +58,14 @@ impl World {
         let has_started_for_good = |open: &Transaction| {
             open.delay.is_none() && open.before.is_some() && open.before != running
         };
+        let uses_kine = host
+            .text("/etc/k0s/k0s.yaml")
+            .is_ok_and(|text| text.contains("type: kine"));
         let switches = [
-            ("etcd", host.joined && service == "k0scontroller"),
+            (
+                "etcd",
+                host.joined && service == "k0scontroller" && !uses_kine,
+            ),
             ("ca-key", host.files.contains_key("/var/lib/k0s/pki/ca.key")),
             ("enabled", host.service().is_some()),
             ("staged", !host.hidden_files().is_empty()),

@@ -7,6 +7,7 @@ use crate::config::select::Selector;
 use crate::digest::Digest;
 use crate::host::Request;
 use crate::k0s::config::{CHARTS, items};
+use crate::plan::Code;
 
 #[derive(Default)]
 pub struct DynamicConfig {
@@ -230,5 +231,25 @@ fn what_a_new_version_needs_at_its_start_is_stored_in_a_run_of_its_own() {
         sim.settings()["workerProfiles"][0]["values"]["failCgroupV1"] = false.into();
         sim.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
         assert!(sim.failure().await.contains("Apply that edit first"));
+    });
+}
+
+#[test]
+fn a_setting_that_leaves_the_file_is_drift_until_it_is_pruned() {
+    block_on(async {
+        let mut sim = Sim::dynamic().await;
+        sim.settings()["network"]["kubeProxy"]["mode"] = "ipvs".into();
+        sim.converge().await;
+        sim.settings()["network"].take();
+        for _ in 0..2 {
+            sim.apply().await.unwrap();
+            let plan = sim.look().await.plan;
+            assert!(plan.findings.has(Code::SettingsAbandoned) && plan.has_settings_drift());
+            assert_eq!(sim.stored()["network"]["kubeProxy"]["mode"], "ipvs");
+        }
+        sim.intent.prune = true;
+        sim.converge().await;
+        assert_eq!(sim.stored()["network"], Value::Null);
+        assert_eq!(sim.stored()["scheduler"]["extraArgs"]["v"], "3");
     });
 }

@@ -210,7 +210,11 @@ impl Host {
             return Ok(());
         }
         self.process.as_ref().ok_or("containerd does not run")?;
-        self.images.insert(self.text(&bundle.staged)?);
+        let text = self.text(&bundle.staged)?;
+        if text == "damaged" {
+            return Err("unexpected EOF".to_owned());
+        }
+        self.images.insert(text);
         if bundle.is_discarded {
             self.files.remove(&bundle.staged);
         }

@@ -3,6 +3,7 @@
 
 mod answers;
 mod api;
+mod consents;
 mod creation;
 mod dynamic;
 mod edits;
@@ -12,8 +13,10 @@ mod hooks;
 mod hops;
 mod host;
 mod link;
+mod losses;
 mod maintenance;
 mod objects;
+mod outcomes;
 mod output;
 mod pod_api;
 mod pods;
@@ -211,7 +214,9 @@ impl Sim {
         let kept = staying
             .map(|host| self.machine_of(host.id.position()))
             .collect();
-        let killed = self.world().begin_run(&driver, &holder, command, kept);
+        let killed = self
+            .world()
+            .begin_run(&driver, &holder, &self.request(command.clone()), kept);
         let result = tokio::select! {
             biased;
             () = killed.notified() => Err(RunError::Stopped),

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::api::index;
+use super::losses::Volume;
 use super::pods::{App, NewPods, Pod};
 use super::world::World;
 use crate::host::Request;
@@ -85,6 +86,11 @@ impl World {
         if app.is_probed {
             object["spec"]["containers"] = json!([{"readinessProbe": {}}]);
         }
+        object["spec"]["terminationGracePeriodSeconds"] = app.flush.as_secs().max(30).into();
+        if app.writes_to_host {
+            object["spec"]["volumes"] = json!([{"name": "data", "hostPath": {}}]);
+            object["spec"]["initContainers"] = json!([{"volumeMounts": [{"name": "data"}]}]);
+        }
         if let Some(node) = app.pin {
             object["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node});
         }
@@ -131,7 +137,7 @@ impl World {
         json!({"metadata": {"resourceVersion": self.watch.events.len().to_string()}, "items": Vec::from_iter(self.watch.pods.values())})
     }
 
-    fn evict(&mut self, name: &str) -> (u16, Value) {
+    fn evict(&mut self, name: &str, eviction: &Value) -> (u16, Value) {
         let Some(pod) = self.pods.get(name) else {
             return (404, json!({}));
         };
@@ -163,7 +169,13 @@ impl World {
             "a pod went while the proxies could not hear of it",
         );
         self.judge_loss(|other, _| other == name, false);
-        let stop_time = Duration::from_millis(self.rng.below(1500) as u64);
+        self.judge_eviction(
+            name,
+            eviction["deleteOptions"]["gracePeriodSeconds"].as_u64(),
+        );
+        let flush = self.apps.get(&self.pods[name].app).map(|app| app.flush);
+        let stop_time =
+            flush.unwrap_or_default() + Duration::from_millis(self.rng.below(1500) as u64);
         self.pods.get_mut(name).unwrap().gone_at = Some(Instant::now() + stop_time);
         self.evictions += 1;
         (201, json!({}))
@@ -253,7 +265,7 @@ impl World {
             request.method.as_str(),
             &path.split('/').collect::<Vec<&str>>()[..],
         ) {
-            ("POST", [.., name, "eviction"]) => return Some(self.evict(name)),
+            ("POST", [.., name, "eviction"]) => return Some(self.evict(name, &body())),
             ("POST", [.., "pods"]) => return Some(self.create_probe(&body())),
             ("PATCH", [.., "pods", name]) => return Some(self.patch_pod(name, &body())),
             ("DELETE", [.., "pods", name]) => json!({"deleted": self.pods.remove(*name).is_some()}),
@@ -270,13 +282,8 @@ impl World {
                 items(served.map(|(name, _)| json!({"metadata": metadata(name), "spec": {"selector": {"app": name}}})))
             }
             ("GET", [.., "endpointslices"]) => self.endpoints(parameter(query, "service-name%3D")?),
-            (
-                "GET",
-                [
-                    ..,
-                    "networkpolicies" | "persistentvolumeclaims" | "persistentvolumes",
-                ],
-            ) => json!({"items": []}),
+            ("GET", [.., "persistentvolumes"]) => items(self.volumes.iter().map(Volume::object)),
+            ("GET", [.., "networkpolicies" | "persistentvolumeclaims"]) => json!({"items": []}),
             _ => return None,
         };
         Some((200, found))

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::api::index;
 use super::world::World;
+use crate::plan::Code;
 
 /// How long proxies take to learn of a Ready pod.
 const PROXY_LAG: Duration = Duration::from_secs(1);
@@ -40,6 +41,10 @@ pub struct App {
     pub is_probed: bool,
     /// Whether the test expects a gap in its service.
     pub may_have_gap: bool,
+    /// How long its pods take to stop, and have as their grace period.
+    pub flush: Duration,
+    /// Whether its data is on a `hostPath`.
+    pub writes_to_host: bool,
 }
 
 impl App {
@@ -55,6 +60,8 @@ impl App {
             pin: None,
             is_probed: true,
             may_have_gap: false,
+            flush: Duration::ZERO,
+            writes_to_host: false,
         }
     }
 
@@ -308,7 +315,11 @@ impl World {
                 _ if is_brief => app.floor().min(app.replicas.saturating_sub(number)),
                 _ => app.floor(),
             };
-            let is_excused = app.may_have_gap || self.has_crashed || (is_brief && !app.is_probed);
+            let is_excused = app.may_have_gap
+                || self.may_lose(Code::InterruptWorkloads)
+                || self.may_lose(Code::StrandPods)
+                || self.has_crashed
+                || (is_brief && !app.is_probed);
             self.require(
                 is_excused || left >= floor,
                 &format!("{name} lost too many pods"),
@@ -337,6 +348,8 @@ impl World {
                 && app.pin.is_none()
                 && (app.replicas > 1 || app.max_surge > 0)
                 && !app.may_have_gap
+                && !app.writes_to_host
+                && !self.may_lose(Code::InterruptWorkloads)
         })
     }
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::pods::{App, NewPods};
+use super::losses::IN_DATA_DIR;
+use super::pods::{App, NewPods, Pod};
 use super::{Sim, block_on};
-use crate::config::DrainStrategy;
 use crate::config::select::Selector;
+use crate::config::{Drain, DrainStrategy};
 use crate::plan::{Command, HostTask, Plan, Rollback, Rolling, Schedule, Step, Work};
 
 fn tasks(plan: &mut Plan) -> impl Iterator<Item = &mut HostTask> {
@@ -38,12 +39,16 @@ fn rolling(plan: &mut Plan) -> &mut Rolling {
     found.unwrap()
 }
 
-fn only_evict(plan: &mut Plan) {
+fn edit_drains(plan: &mut Plan, edit: fn(&mut Drain)) {
     for step in tasks(plan).flat_map(|task| &mut task.steps) {
         if let Step::Drain(drain) = step {
-            drain.settings.strategy = DrainStrategy::Evict;
+            edit(&mut drain.settings);
         }
     }
+}
+
+fn only_evict(plan: &mut Plan) {
+    edit_drains(plan, |drain| drain.strategy = DrainStrategy::Evict);
 }
 
 fn ignore_refusals(plan: &mut Plan) {
@@ -216,6 +221,70 @@ fn each_promise_breaks_without_its_guard() {
                 sim.spec["hosts"][alias]["reset"] = true.into();
             },
             remove_guard: ignore_refusals,
+            ..APPLY
+        },
+        Case {
+            promise: "a host of another cluster was wiped",
+            arrange: |sim| sim.give_another_ca(2),
+            command: Sim::reset_command,
+            remove_guard: ignore_refusals,
+            ..APPLY
+        },
+        Case {
+            promise: "a volume was deleted without consent",
+            arrange: |sim| {
+                sim.world().add_volume(3, IN_DATA_DIR, json!({}));
+                sim.remove(3);
+            },
+            remove_guard: ignore_refusals,
+            ..APPLY
+        },
+        Case {
+            promise: "a bare pod was deleted without consent",
+            arrange: |sim| {
+                sim.world()
+                    .pods
+                    .insert("lonely".to_owned(), Pod::bare("h3"));
+                sim.remove(3);
+            },
+            remove_guard: |plan| {
+                ignore_refusals(plan);
+                only_evict(plan);
+            },
+            ..APPLY
+        },
+        Case {
+            promise: "a pod was moved off its data",
+            arrange: |sim| {
+                let app = App {
+                    writes_to_host: true,
+                    may_have_gap: true,
+                    ..App::new("Deployment", 1)
+                };
+                sim.world().run_app("files", app);
+                sim.reboot("h3");
+            },
+            remove_guard: only_evict,
+            ..APPLY
+        },
+        Case {
+            promise: "a pod was killed while it flushed",
+            arrange: |sim| {
+                let flush = Duration::from_secs(150);
+                sim.world().run_app(
+                    "slow",
+                    App {
+                        flush,
+                        ..App::new("StatefulSet", 4)
+                    },
+                );
+                sim.reboot("h3");
+            },
+            remove_guard: |plan| {
+                edit_drains(plan, |drain| {
+                    drain.grace_period = Some(Duration::from_secs(120))
+                })
+            },
             ..APPLY
         },
         Case {

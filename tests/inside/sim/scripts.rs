@@ -321,6 +321,7 @@ impl World {
                 .retain(|path, _| !path.contains("/owed.") || path.ends_with("/owed.reset.after"));
             (host.half_reset, host.tokens) = (false, Vec::new());
         }
+        self.judge_wipe(i);
         if self
             .members
             .iter()

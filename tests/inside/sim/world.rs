@@ -10,13 +10,14 @@ use tokio::time::Instant;
 
 use super::elections::Election;
 use super::host::{BINARY, Host};
+use super::losses::{self, Volume};
 use super::objects::Objects;
 use super::pod_api::Watch;
 use super::pods::{App, Pod};
 use super::versions::DaemonSet;
 use crate::exec::{Driver, Stop};
 use crate::host::{Holder, Verdict};
-use crate::plan::Command;
+use crate::plan::{Command, Consents, Request};
 
 /// SplitMix64.
 pub struct Rng(pub u64);
@@ -88,6 +89,8 @@ pub struct Run {
     needs_lock: bool,
     stop: Stop,
     pub budget: usize,
+    /// The losses that the operator has accepted, by flag or in the file.
+    pub consents: Consents,
     /// The machines that the file keeps; `None` for a command that resets them all.
     kept: Option<BTreeSet<usize>>,
     has_bad_config: bool,
@@ -108,6 +111,7 @@ pub struct World {
     pub members: Vec<usize>,
     pub nodes: BTreeMap<String, Value>,
     pub pods: BTreeMap<String, Pod>,
+    pub volumes: Vec<Volume>,
     pub objects: Objects,
     /// By the component's name.
     pub elections: BTreeMap<String, Election>,
@@ -158,6 +162,7 @@ impl World {
             members: Vec::new(),
             nodes: BTreeMap::new(),
             pods: BTreeMap::new(),
+            volumes: Vec::new(),
             objects: Objects::default(),
             elections: BTreeMap::new(),
             apps: BTreeMap::new(),
@@ -196,10 +201,10 @@ impl World {
         &mut self,
         driver: &Driver,
         holder: &Holder,
-        command: &Command,
+        request: &Request,
         kept: BTreeSet<usize>,
     ) -> Arc<Notify> {
-        let cluster = &driver.cluster;
+        let (cluster, command) = (&driver.cluster, &request.command);
         self.run = Some(Run {
             id: holder.run.clone(),
             has_locked: false,
@@ -209,6 +214,7 @@ impl World {
                 .options
                 .budget
                 .of(cluster.hosts.len() - cluster.controllers().count()),
+            consents: losses::accepted(request, &cluster.options),
             kept: matches!(command, Command::Apply(_)).then_some(kept),
             has_bad_config: cluster.config().to_string().contains("not a range"),
             has_lost_quorum: false,
@@ -358,6 +364,7 @@ impl World {
     pub fn judge_reset(&mut self, i: usize) {
         let Some(run) = &self.run else { return };
         let (kept, has_bad_config) = (run.kept.clone(), run.has_bad_config);
+        self.judge_cluster_of(i);
         self.require(
             !has_bad_config,
             "a host was wiped for a k0s.yaml that k0s refuses",

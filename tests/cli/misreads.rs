@@ -1,0 +1,119 @@
+//! Values that look right, and that k0s or a host would take for something else.
+
+use super::Desk;
+use super::mistakes::{CONTROLLER, HEAD, check, with_worker};
+
+const VERSION: &str = "version: v1.34.3";
+
+#[test]
+fn a_hosts_value_is_right_or_is_an_error() {
+    for (wrong, words, right) in [
+        (
+            "installFlags: [--data-dir=/srv/k0s --debug]",
+            "`--debug` would be part",
+            "installFlags: ['--kubelet-extra-args=--v=2 --max-pods=9']",
+        ),
+        (
+            "installFlags: [--cri-socket=/run/crio.sock]",
+            "remote:",
+            "installFlags: ['--cri-socket=remote:/run/crio.sock']",
+        ),
+        (
+            "files: [{data: x, dst: /x, perm: 400}]",
+            "a mode is octal",
+            "files: [{data: x, dst: /x, perm: 420}, {data: x, dst: /y, perm: 493}]",
+        ),
+        (
+            "files: [{data: x, dst: /etc/app/}]",
+            "`dstDir`",
+            "files: [{data: x, dstDir: /etc/app/, name: x}]",
+        ),
+        (
+            "hostname: web_1",
+            "`hostname` holds only",
+            "hostname: Web-1.example",
+        ),
+        (
+            "dataDir: '${A:-${B}/cache}'",
+            "nested",
+            "dataDir: '${A:-/srv/cache}'",
+        ),
+        (
+            "hooks: {apply: {befor: [x]}}",
+            "did you mean `apply.before`",
+            "hooks: {apply: {before: [x]}}",
+        ),
+    ] {
+        check(&with_worker(wrong, VERSION), 1, words);
+        check(&with_worker(right, VERSION), 0, "");
+    }
+    let same = "  - {role: controller, privateAddress: 10.0.0.9, ssh: {address: 192.0.2.N}}\n";
+    let hosts = ["2", "3"].map(|last| same.replace('N', last)).concat();
+    check(
+        &format!("{CONTROLLER}{hosts}"),
+        1,
+        "the private address 10.0.0.9",
+    );
+    check(
+        &with_worker("os: x", "version: v1.34.3-k0s.0"),
+        1,
+        "v1.34.3-k0s.0",
+    );
+}
+
+#[test]
+fn a_setting_that_cannot_work_on_these_hosts_is_an_error() {
+    let three = ["1", "2", "3"]
+        .map(|last| format!("  - {{role: controller, ssh: {{address: 192.0.2.{last}}}}}\n"))
+        .concat();
+    let single = "  - {role: single, ssh: {address: 192.0.2.1}}\n";
+    let unicast = "network: {controlPlaneLoadBalancing: {enabled: true, keepalived: {vrrpInstances: \
+        [{virtualIPs: [192.0.2.9/24], authPass: a, unicastSourceIP: 192.0.2.1, unicastPeers: [192.0.2.2]}]}}}";
+    for (hosts, settings, words) in [
+        (
+            &*three,
+            "storage: {type: kine}",
+            "SQLite serves one controller",
+        ),
+        (
+            &three,
+            "api: {address: 192.0.2.1, onlyBindToAddress: true}",
+            "each gets its own",
+        ),
+        (&three, unicast, "Give each its own"),
+        (
+            single,
+            "network: {nodeLocalLoadBalancing: {enabled: true}}",
+            "on a `single` host",
+        ),
+    ] {
+        let k0s = format!("  k0s: {{{VERSION}, config: {{spec: {{{settings}}}}}}}\n");
+        check(&format!("  hosts:\n{hosts}{k0s}"), 1, words);
+        check(&format!("{CONTROLLER}{k0s}"), 0, "");
+    }
+}
+
+#[test]
+fn a_k0s_yaml_of_the_older_kind_is_read_and_a_mistyped_one_is_an_error() {
+    let desk = Desk::new();
+    let write = |head: &str| {
+        let document = format!("{head}\nspec: {{network: {{provider: calico}}}}\n");
+        desk.write(
+            "k0sctl.yaml",
+            &format!("{HEAD}{CONTROLLER}  k0s: {{{VERSION}}}\n---\n{document}"),
+        );
+    };
+    write("apiVersion: k0s.k0sproject.io/v1beta1\nkind: Cluster");
+    desk.ok("render --out r");
+    assert!(desk.read("r/192.0.2.1/etc/k0s/k0s.yaml").contains("calico"));
+    for head in [
+        "apiVersion: k0s.k0sprojects.io/v1beta1\nkind: ClusterConfig",
+        "apiVersion: k0s.k0sproject.io/v1beta1\nkind: ClusterConfg",
+    ] {
+        write(head);
+        assert!(
+            desk.fails("validate")
+                .contains("expected `apiVersion: k0s.k0sproject.io/v1beta1`")
+        );
+    }
+}
