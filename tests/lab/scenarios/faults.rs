@@ -52,13 +52,13 @@ fn refusals_come_before_any_restart(lab: &Lab) {
             &|spec| spec["k0s"]["config"]["spec"]["nonsense"] = true.into(),
             &["k0sctl.yaml:", "no key `nonsense`"],
         );
-        // Without a version, only k0s can tell.
+        // Without a version, it is held to the one that runs.
         refused(
             &|spec| {
                 spec["k0s"]["version"].take();
                 spec["k0s"]["config"]["spec"]["nonsense"] = true.into();
             },
-            &["k0s refuses k0s.yaml", "nonsense"],
+            &["[mistake]", "nonsense"],
         );
         refused(
             &|spec| spec["hosts"][3]["dataDir"] = "/srv/k0s".into(),

@@ -17,6 +17,7 @@ mod hooks;
 mod interruption;
 mod kept;
 mod lifecycle;
+mod losses;
 mod manual;
 mod objects;
 mod production;
@@ -57,6 +58,7 @@ fn main() -> std::process::ExitCode {
         site::suite(),
         skew::suite(),
         kept::suite(),
+        losses::suite(),
         hooks::suite(),
         ssh::suite(),
         adoption::suite(),

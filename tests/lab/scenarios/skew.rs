@@ -40,8 +40,10 @@ fn a_skipped_minor_is_refused(lab: &Lab) {
 
 fn a_host_of_another_cluster_is_refused(lab: &Lab) {
     let before = lab.snapshot();
-    lab.muster(&["apply"])
-        .fails(&[&address(2), "belongs to another cluster"]);
+    for command in ["apply", "reset", "rebuild"] {
+        lab.muster(&[command, "--force"])
+            .fails(&[&address(2), "[other-cluster]"]);
+    }
     assert_eq!(lab.snapshot(), before);
 }
 

@@ -63,19 +63,21 @@ fn h1(more: Value) -> Value {
 
 pub fn suite() -> Suite {
     crate::suite!(
-        set_up: key_files_agents_and_passphrases_log_in,
-        user_certificates_log_in,
-        ssh_config_and_bastions_are_followed,
-        sixty_hosts_are_reached_behind_one_bastion,
-        the_ssh_program_and_localhost_work,
-        any_login_shell_and_way_to_root_works,
-        host_keys_are_checked_as_openssh_does,
-        entries_without_a_port_and_lists_of_revoked_keys_count,
-        a_hop_that_asks_a_question_fails_at_once,
-        a_server_with_only_nist_curves_is_reached,
-        a_fido_key_is_passed_over,
-        banners_and_a_proxy_commands_errors_are_shown,
-        sudo_may_speak_any_language,
+            set_up: key_files_agents_and_passphrases_log_in,
+            user_certificates_log_in,
+            ssh_config_and_bastions_are_followed,
+            sixty_hosts_are_reached_behind_one_bastion,
+            the_ssh_program_and_localhost_work,
+            any_login_shell_and_way_to_root_works,
+            host_keys_are_checked_as_openssh_does,
+            entries_without_a_port_and_lists_of_revoked_keys_count,
+            a_hop_that_asks_a_question_fails_at_once,
+            a_server_with_only_nist_curves_is_reached,
+            a_fido_key_is_passed_over,
+            banners_and_a_proxy_commands_errors_are_shown,
+            sudo_may_speak_any_language,
+    a_sudo_that_reads_ahead_of_the_password_gets_the_script,
+    the_named_known_hosts_file_binds_both_clients,
     )
 }
 
@@ -499,4 +501,42 @@ fn sudo_may_speak_any_language(lab: &Lab) {
     client
         .plan("export MUSTER_SUDO_PASSWORD=wrong-one", ssh)
         .fails(&["sudo refuses", "Kennwort"]);
+}
+
+/// As sudo-rs 0.2.5 does.
+fn a_sudo_that_reads_ahead_of_the_password_gets_the_script(lab: &Lab) {
+    let client = fresh(lab);
+    lab.on(
+        3,
+        r#"useradd -m greedy; cp -r /root/.ssh ~greedy; chown -R greedy ~greedy
+        echo greedy:secret | chpasswd; echo 'greedy ALL=(ALL) ALL' >/etc/sudoers.d/greedy
+        printf '%s\n' '#!/bin/bash' '[ "$1" = -S ] || exec /usr/bin/sudo "$@"' \
+          'sleep 1; password=$(dd bs=1M count=1 2>/dev/null | sed -n 1p)' \
+          'exec /usr/bin/sudo "$@" < <(exec 2>&-; echo "$password"; cat)' >/usr/local/bin/sudo
+        chmod 755 /usr/local/bin/sudo"#,
+    );
+    let login = h1(json!({"address": "10.77.0.13", "user": "greedy"}));
+    let ran = client.plan("export MUSTER_SUDO_PASSWORD=secret", login);
+    lab.on(3, "rm /usr/local/bin/sudo");
+    ran.ok();
+}
+
+fn the_named_known_hosts_file_binds_both_clients(lab: &Lab) {
+    let client = fresh(lab);
+    client.sh(r#"echo "10.77.0.11 $(cat other1.pub)" >wrong; ssh-keyscan 10.77.0.11 >right"#);
+    for transport in ["ssh", "openSSH"] {
+        let plan = |file: &str| {
+            let host = json!({transport: h1(json!({"user": "root"}))});
+            client.plan_all(&format!("export SSH_KNOWN_HOSTS={file}"), vec![host])
+        };
+        plan("wrong").fails(&["[host-unreachable]"]);
+        plan("mistyped").fails(&["SSH_KNOWN_HOSTS: mistyped"]);
+        plan("right").ok();
+    }
+    let unchecked = client.plan("export SSH_KNOWN_HOSTS=", h1(json!({}))).ok();
+    assert!(
+        unchecked.err.contains("is not checked"),
+        "{}",
+        unchecked.err
+    );
 }

@@ -10,13 +10,14 @@ const CONFIG: &str = "/apis/k0s.k0sproject.io/v1beta1/namespaces/kube-system/clu
 
 pub fn suite() -> Suite {
     crate::suite!(
-        set_up: k0s_gives_the_corpus_its_verdicts,
-        a_profile_and_a_chart_land_in_one_apply_and_an_edit_survives,
-        only_those_restart_that_must,
-        a_chart_that_fails_is_reported_with_helms_message,
-        settings_that_k0s_refuses_are_taken_back,
-        an_upgrade_and_an_edit_go_together,
-    )
+            set_up: k0s_gives_the_corpus_its_verdicts,
+            a_profile_and_a_chart_land_in_one_apply_and_an_edit_survives,
+            only_those_restart_that_must,
+            a_chart_that_fails_is_reported_with_helms_message,
+            settings_that_k0s_refuses_are_taken_back,
+            a_setting_that_leaves_the_file_is_drift_until_it_is_pruned,
+    an_upgrade_and_an_edit_go_together,
+        )
 }
 
 fn set(lab: &Lab, change: impl FnOnce(&mut Value)) {
@@ -53,7 +54,7 @@ fn set_up() -> Lab {
     });
     set_values(&lab, "text: hello\n");
     lab.create();
-    eventually("the chart is installed", || greeting(&lab) == "hello");
+    assert_eq!(greeting(&lab), "hello");
     lab
 }
 
@@ -195,4 +196,27 @@ fn an_upgrade_and_an_edit_go_together(lab: &Lab) {
         "--kube-api-burst=99"
     );
     lab.assert_tidy();
+}
+
+fn a_setting_that_leaves_the_file_is_drift_until_it_is_pruned(lab: &Lab) {
+    let is_in_force = || {
+        lab.on(1, "pgrep -af '[k]ube-scheduler' || true")
+            .contains("--kube-api-qps=77")
+    };
+    lab.restoring_the_file(|| {
+        set(lab, |config| {
+            config["scheduler"]["extraArgs"]["kube-api-qps"] = "77".into()
+        });
+        lab.apply();
+        eventually("the setting is in force", is_in_force);
+    });
+    for _ in 0..2 {
+        lab.muster(&["apply"]).ok();
+        let plan = lab.muster(&["plan", "--detailed-exitcode"]);
+        assert!(plan.code == 2 && (plan.out + &plan.err).contains("[settings-abandoned]"));
+    }
+    assert!(is_in_force());
+    lab.muster(&["apply", "--prune"]).ok();
+    eventually("the setting is gone", || !is_in_force());
+    lab.assert_converged();
 }

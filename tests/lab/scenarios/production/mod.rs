@@ -2,7 +2,9 @@
 
 mod balancing;
 mod dynamic;
+mod endurance;
 mod external;
+mod leadership;
 mod networking;
 mod vm;
 
@@ -16,6 +18,8 @@ pub fn suites() -> Vec<Suite> {
         networking::suite(),
         balancing::suite(),
         dynamic::suite(),
+        endurance::suite(),
+        leadership::suite(),
         external::suite(),
         vm::suite(),
     ]
