@@ -3,6 +3,7 @@
 use super::Error;
 use super::options::Files;
 use crate::config::Invalid;
+use crate::config::mistakes::Mistake;
 use crate::report;
 use crate::text::count;
 
@@ -14,13 +15,16 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<(), Error> {
     let cluster = args.files.load()?;
-    if !cluster.mistakes.is_empty() {
-        let errors = cluster
-            .mistakes
-            .iter()
-            .map(|mistake| mistake.diagnostic(true));
-        return Err(Invalid(errors.collect()).into());
+    // A file with no version describes whatever runs, and only a plan can tell if that has the overlap.
+    let is_fatal = |mistake: &Mistake| cluster.version.is_some() || !mistake.is_overlap();
+    let diagnostics = cluster
+        .mistakes
+        .iter()
+        .map(|mistake| mistake.diagnostic(is_fatal(mistake)));
+    if cluster.mistakes.iter().any(is_fatal) {
+        return Err(Invalid(diagnostics.collect()).into());
     }
+    diagnostics.for_each(report::err);
     let controllers = cluster
         .hosts
         .iter()

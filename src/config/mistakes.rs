@@ -37,6 +37,14 @@ pub struct Mistake {
 }
 
 impl Mistake {
+    /// Whether a cluster starts with it, and so may be running with it.
+    pub fn is_overlap(&self) -> bool {
+        match &self.subject {
+            Subject::Setting(problem) => problem.is_overlap,
+            subject => matches!(subject, Subject::HostInRange(..)),
+        }
+    }
+
     pub fn diagnostic(&self, fatal: bool) -> Diagnostic {
         Diagnostic {
             place: self.place.clone(),

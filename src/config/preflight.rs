@@ -15,6 +15,7 @@ pub enum PreflightCheck {
     Daemonsets,
     Disk,
     Images,
+    Leadership,
     Network,
     Ports,
     Sysinfo,

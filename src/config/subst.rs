@@ -63,7 +63,11 @@ pub fn substitute(input: &str, variable: Lookup) -> Substituted {
             if expansion.is_value {
                 out.values.push(expansion.text);
             }
-            if !in_comment && let Some(kind) = expansion.note {
+            // Only the parser can tell a comment from a line of a text, so it judges an unset variable.
+            let note = expansion
+                .note
+                .filter(|kind| !in_comment || matches!(kind, NoteKind::Unset(_)));
+            if let Some(kind) = note {
                 if matches!(kind, NoteKind::Unset(_)) {
                     out.marked += &format!("{MARKER}{unset}{MARKER}");
                     unset += 1;
@@ -265,7 +269,7 @@ mod tests {
 
     #[test]
     fn notes_and_lines_point_into_the_input() {
-        let done = run("$TWO\né $1\n# $U\n${V");
+        let done = run("$TWO\né $1\n# ${U\n${V");
         assert_eq!(done.lines, [1, 1, 2, 3, 4]);
         let unset = Note {
             line: 2,

@@ -33,6 +33,10 @@ pub enum StepError {
     CrashLoop(String),
     #[error("{0} exits each time that it leads")]
     CannotLead(&'static str),
+    #[error(
+        "{0} is led by {1}, which this run cannot stop. Stop k0s there, or do without the proof with --skip-preflight=leadership"
+    )]
+    LedByOutsider(&'static str, String),
     /// What shows that a node runs no pods.
     #[error("{0}")]
     RunsNoPods(String),

@@ -46,6 +46,8 @@ struct Proof<'a> {
     age: f64,
     exits: usize,
     term: Option<Term>,
+    /// At the last look, if a controller that is no candidate held the Lease.
+    outsider: Option<Tenure>,
     handed_over: Option<Instant>,
 }
 
@@ -134,9 +136,32 @@ impl Proof<'_> {
         };
     }
 
-    async fn look_at_lease(&mut self, lease: &(String, String)) -> Result<Progress, ApiError> {
+    /// Whether the holder is no candidate. One that is dead loses the Lease, and one that renews it never will.
+    fn is_held_outside(&mut self, tenure: &Tenure) -> Result<bool, StepError> {
+        let (holder, before) = (&tenure.holder_identity, self.outsider.take());
+        let mut candidates = self.lead.others.iter().chain([&self.lead.leader]);
+        if holder.is_empty() || candidates.any(|candidate| candidate.is(holder)) {
+            return Ok(false);
+        }
+        if before.is_some_and(|old| {
+            old.holder_identity == *holder && old.renew_time != tenure.renew_time
+        }) {
+            let hostname = holder
+                .rsplit_once('_')
+                .map_or(&**holder, |(hostname, _)| hostname);
+            return Err(StepError::LedByOutsider(
+                self.component.name,
+                hostname.to_owned(),
+            ));
+        }
+        self.outsider = Some(tenure.clone());
+        Ok(true)
+    }
+
+    async fn look_at_lease(&mut self, lease: &(String, String)) -> Result<Progress, StepError> {
         let tenure = self.context.api.tenure(lease).await?;
         let holder = tenure.holder_identity.clone();
+        let is_held_outside = self.is_held_outside(&tenure)?;
         self.follow(tenure);
         match &self.term {
             Some(term) if term.renewed - term.began >= TERM => return Ok(Progress::Done),
@@ -148,7 +173,7 @@ impl Proof<'_> {
         let is_due = self
             .handed_over
             .is_none_or(|at| at.elapsed() >= HAND_OVER_INTERVAL);
-        if is_due && self.age >= CANDIDATE_SECONDS {
+        if is_due && !is_held_outside && self.age >= CANDIDATE_SECONDS {
             self.hand_over().await?;
         }
         Ok(match holder.rsplit_once('_') {
@@ -191,6 +216,7 @@ pub async fn prove(context: &Context, lead: &Lead) -> Result<(), StepError> {
         age: 0.0,
         term: None,
         exits: 0,
+        outsider: None,
         handed_over: None,
     });
     try_join_all(proofs.map(Proof::run)).await.map(drop)

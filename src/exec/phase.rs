@@ -12,7 +12,7 @@ use super::context::Context;
 use super::{cluster, rolling, task};
 use crate::config::HostId;
 use crate::event::{Event, Failure, Heading};
-use crate::plan::{HostTask, Phase, Schedule, Start, Work};
+use crate::plan::{HostTask, Phase, Schedule, Start, Step, Work};
 
 /// What overlapping phases know of each other.
 #[derive(Default)]
@@ -65,12 +65,17 @@ async fn in_order(context: &Context, tasks: &[HostTask]) -> Vec<Failure> {
     Vec::new()
 }
 
-/// etcd's leader may be another than when the plan was made.
+/// etcd's leader may be another than when the plan was made. One that proves a change keeps its place.
 async fn leader_last(context: &Context, tasks: &[HostTask]) -> Vec<Failure> {
     let mut waiting: Vec<&HostTask> = tasks.iter().collect();
     while !waiting.is_empty() {
-        let leader_is_next =
-            waiting.len() > 1 && context.api.control_plane().await.is_leader(waiting[0].host);
+        let proves = waiting[0]
+            .steps
+            .iter()
+            .any(|step| matches!(step, Step::Lead(_)));
+        let leader_is_next = waiting.len() > 1
+            && !proves
+            && context.api.control_plane().await.is_leader(waiting[0].host);
         let next = waiting.remove(usize::from(leader_is_next));
         if let Err(failure) = task::run(context, next).await {
             return vec![failure];

@@ -300,7 +300,8 @@ pub async fn run(running: &mut Running<'_>, step: &Step) -> Result<(), StepError
         Step::Lead(lead) => {
             running
                 .keep_open_during(leadership::prove(context, lead))
-                .await?
+                .await?;
+            context.run(host, Op::HasLed).await?;
         }
         Step::AwaitPods(check) => {
             running

@@ -116,6 +116,8 @@ pub struct HostFacts {
     pub runs_command: bool,
     /// Hooks whose step has happened, and that have not passed since.
     pub owed_hooks: BTreeSet<HookPoint>,
+    /// Whether its controller manager and scheduler have yet to lead with their present settings.
+    pub owes_lead: bool,
     pub has_debris: bool,
     pub has_tokens: bool,
     /// A reset or a restore was cut short.

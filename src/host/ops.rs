@@ -214,6 +214,8 @@ pub enum Op {
     OweHook(HookPoint),
     /// Takes away the record that a hook is owed.
     HookPassed(HookPoint),
+    /// Takes away the record that a controller has yet to lead.
+    HasLed,
     /// Streams an archive into a local file.
     Backup {
         paths: InstallPaths,
@@ -281,6 +283,7 @@ impl Op {
             }
             Self::OweHook(_) => "recording that the hook is pending",
             Self::HookPassed(_) => "recording that the hook passed",
+            Self::HasLed => "recording that it has led",
             Self::Backup { .. } => "k0s backup",
             Self::KeepBackup { .. } => "keeping the backup",
             Self::Send { .. } => "reading a backup",
@@ -326,6 +329,7 @@ impl Op {
             | Self::MaintenanceComplete(_)
             | Self::ForgetMaintenance
             | Self::OweHook(_)
+            | Self::HasLed
             | Self::HookPassed(_) => 20,
             Self::Check { limit, .. } => limit.as_secs() + 20,
             Self::Observe { .. }

@@ -353,7 +353,10 @@ pub fn for_op(op: &Op) -> String {
             .finish(template!("scripts/owe-hook.sh")),
         Op::HookPassed(point) => script
             .set("point", point)
-            .finish(template!("scripts/hook-passed.sh")),
+            .finish(template!("scripts/passed.sh")),
+        Op::HasLed => script
+            .set("point", "lead")
+            .finish(template!("scripts/passed.sh")),
         Op::ImportImages(bundle) => script
             .paths(&bundle.paths)
             .set("bundle", &bundle.staged)

@@ -70,6 +70,9 @@ codes! {
     BreakBudgets: NeedsConsent,
         "Containers stop under more pods than a disruption budget allows, and no eviction asks it.",
         "Add replicas on other nodes, or relax the budget";
+    CutGracePeriod: NeedsConsent,
+        "A pod stays on its `hostPath` through a reboot, and asks for longer to stop than the 90 s that a shutdown gives.",
+        "Pin it to its node with a `nodeSelector`, so that it can be evicted and comes back";
     DeleteBarePods: NeedsConsent,
         "A drain deletes a pod that no controller replaces.",
         "Let it finish, or run it from a Deployment or a Job";

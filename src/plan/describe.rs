@@ -182,6 +182,9 @@ impl fmt::Display for Step {
                 count(step.archives.len(), "backup")
             ),
             Self::AwaitHealth(check) | Self::AwaitRecovery(check) => check.fmt(f),
+            Self::Lead(lead) if lead.components.is_empty() => {
+                f.write_str("forget the proof that it owes")
+            }
             Self::Lead(lead) => {
                 let names = lead.components.iter().map(|component| component.name);
                 write!(f, "have {} lead, and stay up", some_of(names, NAMES_SHOWN))

@@ -113,6 +113,7 @@ fn host_after_reset(host: &Host, facts: &mut HostFacts, wipe: &Wipe) {
     facts.noted_revision = None;
     facts.open_transaction = None;
     facts.owed_hooks.clear();
+    facts.owes_lead = false;
     facts.enabled = false;
     facts.timer_armed = false;
     facts.has_debris = false;

@@ -37,7 +37,9 @@ pub fn check(request: &Request, cluster: &Cluster) -> Findings {
         }
         // A reset goes by the entry's paths.
         Usage::Host(_) => command.takes_lock(),
-        Usage::Manifest | Usage::Settings => converges,
+        // A run on some hosts leaves the objects alone.
+        Usage::Manifest => converges && candidates.len() == cluster.hosts.len(),
+        Usage::Settings => converges,
     };
     let mut findings = Findings::default();
     for variable in cluster.unset_in(is_used) {

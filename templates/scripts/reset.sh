@@ -172,7 +172,7 @@ systemctl reset-failed "$service" 2>/dev/null || :
 rm -rf $transaction /run/muster/revision $state/tokens $state/undone $state/backup.new
 rm -f $state/maintained $state/command $state/command.log
 wipe $state/history
-rm -f $state/owed.install.after $state/owed.upgrade.after $state/owed.restart.after
+rm -f $state/owed.install.after $state/owed.upgrade.after $state/owed.restart.after $state/owed.lead
 [ -n "$staged" ] || rm -f $state/staged
 # The digests spare a rebuild from reading a kept binary again.
 [ -e "$binary" ] || [ -n "$staged" ] || rm -rf $state/digests

@@ -57,7 +57,7 @@ fn a_hosts_value_is_right_or_is_an_error() {
     check(
         &with_worker("os: x", "version: v1.34.3-k0s.0"),
         1,
-        "v1.34.3-k0s.0",
+        "not a k0s version",
     );
 }
 
@@ -116,4 +116,26 @@ fn a_k0s_yaml_of_the_older_kind_is_read_and_a_mistyped_one_is_an_error() {
                 .contains("expected `apiVersion: k0s.k0sproject.io/v1beta1`")
         );
     }
+}
+
+#[test]
+fn with_no_version_only_an_overlap_is_left_to_the_plan() {
+    let config = |network: &str| {
+        format!("{CONTROLLER}  k0s: {{config: {{spec: {{network: {{{network}}}}}}}}}\n")
+    };
+    check(
+        &config("podCIDR: 10.96.0.0/16"),
+        0,
+        "warning: `podCIDR` 10.96.0.0/16 overlaps",
+    );
+    check(&config("provider: typo"), 1, "error: ");
+}
+
+#[test]
+fn a_line_of_a_text_is_no_comment() {
+    let file = "files:\n    - dst: /x\n      data: |\n        #a$UNSET\n";
+    let host =
+        format!("{CONTROLLER}  - role: worker\n    ssh: {{address: 192.0.2.2}}\n    # $UNSET\n");
+    check(&host, 0, "");
+    check(&format!("{host}    {file}"), 0, "`$UNSET` is not set");
 }

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use serde::de::IgnoredAny;
 
 use super::selector::{HOSTNAME_LABEL, NodeSelector, Selector, has_all};
+use super::storage::Directory;
 use super::{Condition, Labels, Metadata, Node, Owner, WorkloadId};
 use crate::config::{Drain, Taint};
 use crate::facts::detached::{self, HASH_LABEL};
+use crate::k0s::flags::clean_path;
 
 /// The volume types that name a disk, which one node at a time can write to.
 const DISKS: [&str; 9] = [
@@ -55,6 +57,7 @@ fields! {
     Volume {
         pub name: String,
         pub persistent_volume_claim: Option<ClaimSource>,
+pub host_path: Option<Directory>,
         #[serde(flatten)]
         pub other_source: BTreeMap<String, IgnoredAny>,
     }
@@ -213,9 +216,14 @@ impl Pod {
         mounts.any(|mount| mount.name == volume.name && !mount.read_only)
     }
 
-    pub fn writes_host_path(&self) -> bool {
-        let mut volumes = self.spec.volumes.iter();
-        volumes.any(|volume| volume.is("hostPath") && self.writes_to(volume))
+    /// The directories of its host that it writes to.
+    pub fn written_host_paths(&self) -> impl Iterator<Item = String> {
+        let written = self
+            .spec
+            .volumes
+            .iter()
+            .filter(|volume| self.writes_to(volume));
+        written.filter_map(|volume| Some(clean_path(&volume.host_path.as_ref()?.path)))
     }
 
     /// Whether the claim is attached read-only. A container's own `readOnly` is only a bind mount,

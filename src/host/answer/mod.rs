@@ -274,6 +274,7 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         timer_armed: host.has("timer"),
         runs_command: host.has("command"),
         owed_hooks: owed.filter_map(HookPoint::named).collect(),
+        owes_lead: host.has("owed.lead"),
         has_debris: host.has("staged") || host.has("timer"),
         has_tokens: host.has("tokens"),
         half_reset: host.has("resetting"),

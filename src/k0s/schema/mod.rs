@@ -103,6 +103,8 @@ pub struct Problem {
     pub path: Vec<String>,
     /// It quotes no value that could be a secret.
     pub message: String,
+    /// Whether it is two ranges that overlap, with which a cluster still starts.
+    pub is_overlap: bool,
     value: Value,
 }
 
@@ -115,6 +117,7 @@ impl Problem {
                 .map(|step| step.replace("~1", "/"))
                 .collect(),
             message: message.into(),
+            is_overlap: false,
             value: value.clone(),
         }
     }

@@ -97,7 +97,11 @@ impl Rules<'_> {
                         services
                     };
                     let message = format!("`{}` {a} overlaps `{}` {b}", pods.key(), services.key());
-                    self.report(given.pointer, message);
+                    let value = self.config.pointer(given.pointer).unwrap_or_default();
+                    self.found.push(Problem {
+                        is_overlap: true,
+                        ..Problem::new(given.pointer, value, message)
+                    });
                 }
             }
         }

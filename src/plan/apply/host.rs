@@ -184,6 +184,11 @@ impl<'a> Planner<'a, '_> {
             reasons.push(Reason::new(ReasonKind::Leftover, statement));
         }
         reasons.extend(hooks::owed_reasons(host, facts));
+        if facts.owes_lead {
+            let statement =
+                "its controller manager and scheduler have yet to show that they can lead";
+            reasons.push(Reason::new(ReasonKind::Leftover, statement));
+        }
         reasons
     }
 

@@ -1,6 +1,7 @@
 //! The interruptions that take a consent: those that room on another node would avoid, those that
 //! break a disruption budget, and the end of a pod that nothing replaces.
 
+use super::maintenance::Reboot;
 use super::{Draft, HostDraft};
 use crate::config::DrainStrategy;
 use crate::facts::Workloads;
@@ -8,6 +9,9 @@ use crate::facts::resources::Pod;
 use crate::plan::drain::placement::Pinning;
 use crate::plan::drain::{DrainPlan, Fate};
 use crate::plan::{Action, Code, Finding, WorkloadPlan};
+
+/// How long systemd waits between SIGTERM and SIGKILL, by default.
+const SHUTDOWN_SECONDS: u64 = 90;
 
 impl Draft<'_> {
     /// A lone node has no other to move its pods to, which is a plain limit.
@@ -154,6 +158,42 @@ pub(super) fn deleted_bare_pods(
                 drain.node
             ),
         )
+    });
+    findings.collect()
+}
+
+/// A pod that a drain leaves on its data is ended by the host's shutdown, which knows no grace period.
+pub(super) fn cut_grace_periods(
+    draft: &HostDraft,
+    drain: &DrainPlan,
+    pods: &[&Pod],
+) -> Vec<Finding> {
+    if draft.reboot() == Reboot::No
+        || !draft.plan.drain
+        || drain.settings.strategy != DrainStrategy::Safe
+    {
+        return Vec::new();
+    }
+    let cut_short = pods.iter().filter(|pod| {
+        let seconds = drain
+            .settings
+            .grace_period
+            .map_or(pod.spec.termination_grace_period_seconds, |period| {
+                period.as_secs()
+            });
+        seconds > SHUTDOWN_SECONDS
+            && pod.is_active()
+            && !pod.is_of_daemon_set()
+            && !pod.is_static()
+            && drain.decide(pod, None).stays
+    });
+    let findings = cut_short.map(|pod| {
+        let id = pod.workload();
+        let problem = format!(
+            "{id} stays on {}, whose shutdown would kill it before its grace period ends",
+            drain.node
+        );
+        Code::CutGracePeriod.about(&id, problem)
     });
     findings.collect()
 }

@@ -1,14 +1,18 @@
 //! Which controllers have to be seen to lead, and when.
+//!
+//! A controller gets a record with its new files, which only its proof removes. So a proof that has
+//! failed, or was interrupted, is not forgotten where the change cannot be rolled back.
 
-use super::{Draft, HostDraft, dynamic};
-use crate::facts::HostFacts;
+use super::{Draft, HostDraft, Target, dynamic};
+use crate::config::{HostId, PreflightCheck};
+use crate::facts::{HostFacts, STATE_DIR};
 use crate::k0s::effects::is_under;
 use crate::plan::leadership::has_own_arguments;
 use crate::plan::{
-    Action, Candidate, Component, HostTask, Lead, Phase, PhaseName, Reason, ReasonKind, Schedule,
-    Step, Wave, ready_controller,
+    Candidate, Component, HostTask, Lead, Phase, PhaseName, Reason, ReasonKind, Schedule, Step,
+    Wave, ready_controller,
 };
-use crate::render::DynamicEdit;
+use crate::render::{DynamicEdit, File, Kind};
 
 /// The sections of k0s.yaml that neither the controller manager nor the scheduler is given.
 const OTHER_SETTINGS: [&str; 8] = [
@@ -42,6 +46,53 @@ pub(super) fn concerns_leaders(reason: &Reason) -> bool {
     }
 }
 
+impl HostDraft<'_> {
+    pub(super) fn owes_lead(&self) -> bool {
+        !self.plan.skipped
+            && self
+                .target
+                .as_ref()
+                .is_some_and(|target| target.facts.owes_lead)
+    }
+
+    /// Whether it has to lead before its restart is confirmed.
+    fn leads_in_rollout(&self) -> bool {
+        let is_canary = self.plan.canary && self.plan.reasons.iter().any(concerns_leaders);
+        self.plan.wave() == Wave::RollControllers && (is_canary || self.owes_lead())
+    }
+
+    /// Whether a controller that is new, or was down, starts with settings that none has led with.
+    fn is_unproven(&self) -> bool {
+        match (self.plan.wave(), &self.target) {
+            (Wave::RecoverControllers, _) => self.plan.reasons.iter().any(concerns_leaders),
+            (Wave::JoinControllers, Some(Target { desired, .. })) => {
+                let k0s_yaml = desired.k0s_yaml.as_ref();
+                k0s_yaml.is_some_and(|k0s_yaml| has_own_arguments(&desired.flags, &k0s_yaml.value))
+            }
+            _ => false,
+        }
+    }
+}
+
+/// Adds the record to the files of each controller that is going to be proved.
+pub(super) fn record_proofs(draft: &mut Draft) {
+    let first = draft.first_unproven();
+    for index in 0..draft.hosts.len() {
+        let one = &draft.hosts[index];
+        let is_due = one.leads_in_rollout() || Some(one.host.id) == first;
+        if is_due
+            && draft.lead(one, None).is_some()
+            && let Some(target) = &mut draft.hosts[index].target
+        {
+            let path = format!("{STATE_DIR}/owed.lead");
+            target
+                .files
+                .put
+                .push(File::text(Kind::Upkeep, &path, 0o600, "1\n"));
+        }
+    }
+}
+
 impl Draft<'_> {
     fn candidate(&self, draft: &HostDraft) -> Option<Candidate> {
         let facts = self.inputs.observed.facts(draft.host.id)?;
@@ -64,8 +115,14 @@ impl Draft<'_> {
                 (&desired.paths, desired.flags.clone(), config)
             }
         };
-        let components = Component::all(draft.host.role, &flags, &config.unwrap_or_default());
-        let others = self.hosts.iter().filter(|one| one.host.id != draft.host.id);
+        let mut components = Component::all(draft.host.role, &flags, &config.unwrap_or_default());
+        if self.skips(PreflightCheck::Leadership) {
+            components.clear();
+        }
+        let others = self
+            .hosts
+            .iter()
+            .filter(|one| one.host.id != draft.host.id && !one.host.maintenance);
         let lead = Lead {
             leader: self.candidate(draft)?,
             paths: paths.clone(),
@@ -73,12 +130,15 @@ impl Draft<'_> {
             others: others.filter_map(|one| self.candidate(one)).collect(),
             timeout: self.inputs.cluster.options.health_timeout,
         };
-        (!lead.components.is_empty()).then_some(lead)
+        (!lead.components.is_empty() || draft.owes_lead()).then_some(lead)
     }
 
     /// A dynamic configuration reaches every controller at once, so one that is ready stands for them.
     pub(super) fn lead_under(&self, edit: &DynamicEdit) -> Option<Lead> {
-        if edit.is_new || !dynamic::changes(edit).iter().any(concerns_leaders) {
+        if edit.is_new
+            || self.skips(PreflightCheck::Leadership)
+            || !dynamic::changes(edit).iter().any(concerns_leaders)
+        {
             return None;
         }
         let (id, facts) = ready_controller(self.inputs.cluster, self.inputs.observed)?;
@@ -92,37 +152,32 @@ impl Draft<'_> {
         })
     }
 
-    /// For a canary among the controllers, before its change is confirmed.
-    pub(super) fn lead_as_canary(&self, draft: &HostDraft) -> Option<Step> {
-        if !draft.plan.canary || !draft.plan.reasons.iter().any(concerns_leaders) {
-            return None;
-        }
-        self.lead(draft, None).map(Step::Lead)
+    pub(super) fn lead_in_rollout(&self, draft: &HostDraft) -> Option<Step> {
+        let lead = draft.leads_in_rollout().then(|| self.lead(draft, None))?;
+        lead.map(Step::Lead)
     }
 
-    /// Whether a controller that is no canary starts with settings that none has led with.
-    fn is_unproven(&self, draft: &HostDraft) -> bool {
-        let Some(target) = &draft.target else {
-            return false;
-        };
-        match draft.plan.wave() {
-            Wave::RecoverControllers => draft.plan.reasons.iter().any(concerns_leaders),
-            _ if draft.plan.action == Action::Install => {
-                let k0s_yaml = target.desired.k0s_yaml.as_ref();
-                k0s_yaml.is_some_and(|k0s_yaml| {
-                    has_own_arguments(&target.desired.flags, &k0s_yaml.value)
-                })
-            }
-            _ => false,
-        }
+    /// Controllers that are new or were down start together, or without a rollback. One stands for all.
+    fn first_unproven(&self) -> Option<HostId> {
+        Some(self.hosts.iter().find(|one| one.is_unproven())?.host.id)
     }
 
-    /// Controllers that are new or were down start together, or without a rollback. One of them is
-    /// proved once all are up, and before any that works is changed or removed.
+    /// The proofs of the controllers in these waves, once all are up, and before any that works is
+    /// changed or removed.
     pub(super) fn lead_after(&self, waves: &[Wave]) -> Option<Phase> {
-        let mut started = waves.iter().flat_map(|wave| self.in_wave(*wave));
-        let first = started.find(|one| self.is_unproven(one))?;
-        let task = HostTask::new(first.host.id, vec![Step::Lead(self.lead(first, None)?)]);
-        Phase::on_hosts(PhaseName::ProveLeaders, Schedule::OneAtATime, vec![task])
+        let first = self.first_unproven();
+        let hosts = waves.iter().flat_map(|wave| self.in_wave(*wave));
+        let due = hosts.filter(|one| one.owes_lead() || Some(one.host.id) == first);
+        let tasks = due.filter_map(|one| {
+            Some(HostTask::new(
+                one.host.id,
+                vec![Step::Lead(self.lead(one, None)?)],
+            ))
+        });
+        Phase::on_hosts(
+            PhaseName::ProveLeaders,
+            Schedule::OneAtATime,
+            tasks.collect(),
+        )
     }
 }

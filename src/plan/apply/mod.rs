@@ -289,6 +289,7 @@ pub(super) fn decide<'a>(
     order::arrange(&mut draft);
     canary::pick(&mut draft);
     canary::hold_the_rest(&mut draft);
+    leadership::record_proofs(&mut draft);
     stranded::check(&mut draft);
     workloads::annotate(&mut draft);
     draft.check_commands();

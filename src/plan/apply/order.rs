@@ -7,11 +7,13 @@ use crate::plan::Wave;
 pub(super) fn arrange(draft: &mut Draft) {
     let observed = draft.inputs.observed;
     let plane = &observed.control_plane;
+
     draft.hosts.sort_by_cached_key(|one| {
         let plan = &one.plan;
         let wave = plan.wave();
         let goes_later = match wave {
             Wave::JoinControllers => draft.bootstrap != Some(plan.id),
+
             // So that there is one election and not several.
             Wave::RollControllers => plane.is_leader(plan.id),
             Wave::RollWorkers => !plan.down,
@@ -29,6 +31,7 @@ pub(super) fn arrange(draft: &mut Draft) {
             .as_deref()
             .and_then(|name| observed.node(name).value().copied());
         let is_begun = wave == Wave::RollWorkers && node.is_some_and(marks::has_own_cordon);
-        (wave, goes_later, !is_begun, zone, plan.id)
+        let owes_lead = wave == Wave::RollControllers && one.owes_lead();
+        (wave, !owes_lead, goes_later, !is_begun, zone, plan.id)
     });
 }

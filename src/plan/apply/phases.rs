@@ -70,7 +70,7 @@ impl Draft<'_> {
                     PhaseName::JoinControllers,
                     Schedule::OneAtATime,
                 ),
-                self.lead_after(&[Wave::RecoverControllers, Wave::JoinControllers]),
+                self.lead_after(&[Wave::Write, Wave::RecoverControllers, Wave::JoinControllers]),
                 self.taint_pending(),
                 self.await_profiles(
                     self.in_wave(Wave::RollControllers).filter(|one| {

@@ -8,7 +8,7 @@ use crate::facts::{Cause, HostFacts};
 use crate::plan::quorum::Disruption;
 use crate::plan::{
     Action, Cleanup, Code, Findings, HealthCheck, HostTask, Phase, PhaseName, Plan, Recovery,
-    Replan, RollbackSteps, Severity, Step, Wave, hooks,
+    Replan, RollbackSteps, Severity, Step, Wave, backup, hooks,
 };
 
 fn returns_to_service(step: &Step) -> bool {
@@ -53,8 +53,7 @@ impl Draft<'_> {
             .as_ref()
             .filter(|name| observed.node(name).value().is_some());
         let mut proof = Vec::new();
-        // What the change was is no longer known.
-        if !is_in_service {
+        if facts.owes_lead {
             proof.extend(self.lead(draft, Some(facts)).map(Step::Lead));
         }
         if self.inputs.cluster.options.pod_check && !is_in_service {
@@ -179,11 +178,16 @@ impl Draft<'_> {
     }
 
     /// Whether the controllers come back on the versions that they have, and are upgraded only then:
-    /// one at a time, and after a backup. A version that cannot start any more takes a consent to skip.
+    /// one at a time, and after a backup. For a version that cannot start any more, the operator waives that backup.
     pub(super) fn recovers_on_installed_version(&self) -> bool {
         let mut down = self.in_wave(Wave::RecoverControllers);
+        // Where k0s can take no backup, every upgrade has this consent, and it says nothing more.
+        let mut controllers = self.inputs.observed.joined_controllers();
+        let is_waived = self.inputs.consents.contains(&Code::UpgradeWithoutBackup)
+            && (!self.inputs.cluster.options.backup_before_upgrade
+                || controllers.all(|(_, facts)| backup::lack(facts).is_none()));
         self.recovers_quorum_first()
-            && !self.inputs.consents.contains(&Code::UpgradeWithoutBackup)
+            && !is_waived
             && down.any(|one| one.plan.action == Action::Upgrade)
     }
 

@@ -220,7 +220,7 @@ impl Draft<'_> {
         });
         let trial = self.trial(draft, &check);
         steps.push(Step::AwaitHealth(check));
-        steps.extend(self.lead_as_canary(draft));
+        steps.extend(self.lead_in_rollout(draft));
         steps.extend(
             self.checked_node(draft)
                 .map(|node| self.await_pods(node, Residents::MustReturn)),

@@ -7,29 +7,36 @@ use crate::facts::Workloads;
 use crate::facts::resources::{Node, PersistentVolume};
 use crate::plan::drain::Profiles;
 use crate::plan::drain::placement::{Pinning, Placement};
-use crate::plan::{Action, Code, Findings, Inputs, Need, Wave, Wipe, volumes};
+use crate::plan::{Action, Code, Findings, Inputs, Need, Wave, volumes};
 
-/// A host that is about to be wiped.
+/// A host that is about to be removed.
 struct Leaving<'a> {
     draft: &'a HostDraft<'a>,
-    wipe: &'a Wipe,
     node: Option<&'a Node>,
 }
 
-impl HostDraft<'_> {
-    /// Whether it is wiped, and may have pods' data.
-    pub(super) fn loses_node(&self) -> bool {
-        self.plan.action == Action::Remove && self.wipe.is_some() && self.host.role.runs_pods()
+impl Draft<'_> {
+    /// Whether it is removed with its pods' data. One that is dead and is not wiped has nothing more to lose.
+    fn loses_node(&self, draft: &HostDraft) -> bool {
+        let is_alive = draft.wipe.is_some() || self.node_of(draft).is_some_and(Node::is_ready);
+        draft.plan.action == Action::Remove && draft.host.role.runs_pods() && is_alive
     }
 }
 
 impl Leaving<'_> {
+    fn wipes(&self, path: &str) -> bool {
+        self.draft
+            .wipe
+            .as_ref()
+            .is_some_and(|wipe| wipe.deletes(path))
+    }
+
     fn deletes(&self, volume: &PersistentVolume, inputs: Inputs) -> bool {
         let found = inputs.observed.survivors_on(self.draft.host.id);
         self.node.is_none_or(|node| volume.is_reachable_from(node))
             && volume
                 .path()
-                .is_some_and(|path| self.wipe.deletes(&path) && found.contains(&path))
+                .is_some_and(|path| self.wipes(&path) && found.contains(&path))
     }
 
     fn strands(&self, volume: &PersistentVolume, staying: &BTreeMap<String, Node>) -> bool {
@@ -77,8 +84,19 @@ impl Leaving<'_> {
             .filter(|pod| pod.spec.node_name == *name && pod.is_active());
         let replicas =
             pods.filter(|pod| pod.is_replica() && !pod.is_of_daemon_set() && !pod.is_static());
-        for id in BTreeSet::from_iter(replicas.map(|pod| pod.workload())) {
+        for pod in replicas {
+            let id = pod.workload();
             let profile = profiles.of(&id);
+            for path in pod.written_host_paths().filter(|path| self.wipes(path)) {
+                findings.add(
+                    Code::DeleteVolumes
+                        .about(
+                            host,
+                            format!("{path}, which {id} writes to, would be deleted with it"),
+                        )
+                        .with_fix("Move the data first"),
+                );
+            }
             match profile.pinning.get(name) {
                 Some(Pinning::Volume) => {}
                 Some(Pinning::Name | Pinning::NoRoom) => {
@@ -129,11 +147,9 @@ fn check_losses(draft: &Draft, workloads: &Workloads, findings: &mut Findings) {
     }
     let grows = draft.in_wave(Wave::JoinWorkers).next().is_some();
     let profiles = Profiles::new(workloads, &nodes, &Placement::new(&staying, grows));
-    for one in draft.hosts.iter().filter(|one| one.loses_node()) {
-        let Some(wipe) = &one.wipe else { continue };
+    for one in draft.hosts.iter().filter(|one| draft.loses_node(one)) {
         let leaving = Leaving {
             draft: one,
-            wipe,
             node: draft.node_of(one),
         };
         leaving.check_volumes(draft.inputs, workloads, &staying, findings);
@@ -144,7 +160,8 @@ fn check_losses(draft: &Draft, workloads: &Workloads, findings: &mut Findings) {
 /// Spares the marked volumes, and names what is lost all the same.
 pub(super) fn check(draft: &mut Draft) {
     let observed = draft.inputs.observed;
-    if draft.hosts.iter().all(|one| one.wipe.is_none()) || !observed.control_plane.has_ready_api() {
+    let is_concerned = |one: &HostDraft| one.wipe.is_some() || draft.loses_node(one);
+    if !draft.hosts.iter().any(is_concerned) || !observed.control_plane.has_ready_api() {
         return;
     }
     let Some(workloads) = observed.workloads.value() else {
@@ -154,7 +171,11 @@ pub(super) fn check(draft: &mut Draft) {
         return;
     };
     let mut findings = std::mem::take(&mut draft.findings);
-    for one in draft.hosts.iter_mut().filter(|one| one.loses_node()) {
+    for one in draft
+        .hosts
+        .iter_mut()
+        .filter(|one| one.host.role.runs_pods())
+    {
         if let Some(wipe) = &mut one.wipe {
             volumes::spare_marked(one.host, wipe, workloads, &mut findings);
         }

@@ -285,8 +285,10 @@ impl Draft<'_> {
         let mut steps = Vec::from_iter(self.checks(draft));
         steps.extend(self.drain(draft));
         if draft.plan.drain {
-            let may_strand = self.inputs.consents.contains(&Code::StrandPods)
-                || self.inputs.consents.contains(&Code::StrandData);
+            let losses = [Code::DeleteVolumes, Code::StrandData, Code::StrandPods];
+            let may_strand = losses
+                .iter()
+                .any(|code| self.inputs.consents.contains(code));
             let shortfall = if may_strand {
                 Shortfall::FailsIfScheduled
             } else {

@@ -184,6 +184,7 @@ impl Draft<'_> {
         let one = &self.hosts[index];
         let mut findings = interruptions::deleted_bare_pods(one, &drain, pods);
         findings.extend(self.broken_budgets(one, &drain, pods, workloads));
+        findings.extend(interruptions::cut_grace_periods(one, &drain, pods));
         if drain.settings.strategy == DrainStrategy::Safe {
             let plans = fates(one, &drain, pods);
             findings.extend(self.avoidable_interruptions(one, &drain, &plans));

@@ -227,7 +227,7 @@ impl<'a> Index<'a> {
     }
 
     fn writes_to_host(&self, pod: &'a Pod) -> bool {
-        pod.writes_host_path()
+        pod.written_host_paths().next().is_some()
             || self
                 .volumes(pod)
                 .iter()

@@ -1,6 +1,7 @@
 //! Each consent: without it no step runs, and with it the run goes through.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -56,7 +57,21 @@ fn encrypt(sim: &mut Sim, providers: &[&str]) {
         json!({"encryption-provider-config": "/etc/keys.yaml"});
 }
 
-const CASES: [Case; 14] = [
+const CASES: [Case; 15] = [
+    Case {
+        code: Code::CutGracePeriod,
+        arrange: |sim| {
+            let app = App {
+                writes_to_host: true,
+                may_have_gap: true,
+                flush: Duration::from_secs(150),
+                ..App::new("Deployment", 1)
+            };
+            sim.world().run_app("files", app);
+            sim.reboot("h1");
+        },
+        ..APPLY
+    },
     Case {
         code: Code::BreakBudgets,
         arrange: reboot_without_room,

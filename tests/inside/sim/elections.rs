@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::world::World;
 use super::{Sim, block_on};
+use crate::config::PreflightCheck;
 
 /// k0s starts a component again after this long.
 const RESPAWN: Duration = Duration::from_secs(5);
@@ -144,5 +145,50 @@ fn a_new_cluster_whose_controller_manager_cannot_lead_is_no_success() {
             error.contains("lead: kube-controller-manager exits"),
             "{error}"
         );
+    });
+}
+
+#[test]
+fn a_proof_that_fails_with_no_way_back_is_owed_until_it_passes() {
+    block_on(async {
+        let mut sim = Sim::running(3, 0).await;
+        sim.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+        sim.spec["k0s"]["config"]["spec"]["controllerManager"] = json!({"extraArgs": {FATAL: "8"}});
+        for _ in 0..3 {
+            assert!(
+                sim.failure()
+                    .await
+                    .contains("lead: kube-controller-manager exits")
+            );
+            assert_eq!(has_setting(&sim), [false, true, false]);
+        }
+        sim.take_starts();
+        sim.spec["k0s"]["config"]["spec"]["controllerManager"] = json!({});
+        sim.converge().await;
+        assert_eq!(sim.take_starts(), [1, 2, 0]);
+    });
+}
+
+#[test]
+fn a_leader_that_is_put_aside_is_not_stopped_and_the_proof_can_be_skipped() {
+    block_on(async {
+        let mut sim = Sim::running(3, 0).await;
+        sim.spec["hosts"][0]["maintenance"] = true.into();
+        sim.spec["k0s"]["config"]["spec"]["scheduler"] = json!({"extraArgs": {"v": "2"}});
+        assert!(sim.failure().await.contains("is led by h0"));
+        assert!(
+            sim.world()
+                .elections
+                .values()
+                .all(|election| !election.respawns.contains_key(&0))
+        );
+        sim.reading = |mut cluster| {
+            cluster
+                .options
+                .skipped_preflight
+                .insert(PreflightCheck::Leadership);
+            cluster
+        };
+        sim.converge().await;
     });
 }

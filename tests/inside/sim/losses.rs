@@ -201,6 +201,50 @@ fn every_wipe_spares_a_marked_volume_and_is_refused_for_a_mistyped_mark() {
 }
 
 #[test]
+fn a_volume_that_is_in_use_goes_with_the_one_consent_that_the_plan_names() {
+    block_on(async {
+        let mut sim = Sim::running(1, 2).await;
+        sim.world().add_volume(1, IN_DATA_DIR, json!({}));
+        let app = App {
+            has_claim: true,
+            pin: Some("h1"),
+            ..App::new("StatefulSet", 1)
+        };
+        sim.world().run_app("database", app);
+        sim.remove(1);
+        sim.consents.insert(Code::DeleteVolumes);
+        sim.apply().await.unwrap();
+        assert!(!sim.world().hosts[1].joined);
+    });
+}
+
+#[test]
+fn a_pods_own_directory_counts_as_a_volume_though_its_host_does_not_answer() {
+    block_on(async {
+        let mut sim = Sim::running(1, 2).await;
+        sim.world().run_app(
+            "files",
+            App {
+                writes_to_host: true,
+                ..App::new("Deployment", 1)
+            },
+        );
+        sim.remove(1);
+        let error = sim.refusal(sim.apply_command()).await;
+        assert!(
+            error.contains("/var/lib/k0s/files") && error.contains("[delete-volumes]"),
+            "{error}"
+        );
+        sim.world().hosts[1].cut_until = Some(Instant::now() + Duration::from_secs(9999));
+        assert!(
+            sim.refusal(sim.apply_command())
+                .await
+                .contains("[strand-data]")
+        );
+    });
+}
+
+#[test]
 fn a_rebuild_is_refused_for_an_object_with_a_mistyped_mark() {
     block_on(async {
         let sim = Sim::running(1, 1).await;

@@ -88,10 +88,13 @@ impl World {
         }
         object["spec"]["terminationGracePeriodSeconds"] = app.flush.as_secs().max(30).into();
         if app.writes_to_host {
-            object["spec"]["volumes"] = json!([{"name": "data", "hostPath": {}}]);
+            object["spec"]["volumes"] =
+                json!([{"name": "data", "hostPath": {"path": "/var/lib/k0s/files"}}]);
             object["spec"]["initContainers"] = json!([{"volumeMounts": [{"name": "data"}]}]);
         }
-        if let Some(node) = app.pin {
+        if app.has_claim {
+            object["spec"]["volumes"] = json!([{"persistentVolumeClaim": {"claimName": "data"}}]);
+        } else if let Some(node) = app.pin {
             object["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node});
         }
         object
@@ -283,7 +286,12 @@ impl World {
             }
             ("GET", [.., "endpointslices"]) => self.endpoints(parameter(query, "service-name%3D")?),
             ("GET", [.., "persistentvolumes"]) => items(self.volumes.iter().map(Volume::object)),
-            ("GET", [.., "networkpolicies" | "persistentvolumeclaims"]) => json!({"items": []}),
+            ("GET", [.., "persistentvolumeclaims"]) => items(
+                self.volumes
+                    .iter()
+                    .map(|_| json!({"metadata": metadata("data"), "spec": {"volumeName": "disk"}})),
+            ),
+            ("GET", [.., "networkpolicies"]) => json!({"items": []}),
             _ => return None,
         };
         Some((200, found))

@@ -45,6 +45,8 @@ pub struct App {
     pub flush: Duration,
     /// Whether its data is on a `hostPath`.
     pub writes_to_host: bool,
+    /// Whether it is its claim, and not its spec, that ties it to the node `pin`.
+    pub has_claim: bool,
 }
 
 impl App {
@@ -62,6 +64,7 @@ impl App {
             may_have_gap: false,
             flush: Duration::ZERO,
             writes_to_host: false,
+            has_claim: false,
         }
     }
 
@@ -318,6 +321,7 @@ impl World {
             let is_excused = app.may_have_gap
                 || self.may_lose(Code::InterruptWorkloads)
                 || self.may_lose(Code::StrandPods)
+                || (app.has_claim && self.may_lose(Code::DeleteVolumes))
                 || self.has_crashed
                 || (is_brief && !app.is_probed);
             self.require(

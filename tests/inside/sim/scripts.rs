@@ -498,6 +498,7 @@ impl World {
                 command,
                 environment,
             } => return host.run_hook(command, environment),
+            Op::HasLed => drop(host.files.remove(&format!("{STATE}/owed.lead"))),
             Op::HookPassed(point) => drop(host.files.remove(&format!("{STATE}/owed.{point}"))),
             Op::Backup { into, stays, .. } => {
                 self.require_api(i)?;

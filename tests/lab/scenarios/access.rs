@@ -77,7 +77,7 @@ pub fn the_command_in_the_warning_renews_a_certificate(lab: &Lab) {
     crate::harness::eventually("the API server has read it", || days_served() == 9);
 
     let said = lab.muster(&["plan", "--detailed-exitcode"]).ok().out;
-    let (_, rest) = said.split_once(" days; `muster ").expect(&said);
+    let (_, rest) = said.split_once(" days. `muster ").expect(&said);
     let command = rest.split('`').next().unwrap();
     lab.muster(&Vec::from_iter(command.split(' '))).ok();
     assert!(days_served() > 360);

@@ -11,7 +11,7 @@ pub fn suite() -> Suite {
         a_value_in_a_hook_is_masked_in_its_output,
         a_backup_goes_to_standard_output,
         a_saved_plan_binds_the_pace,
-        a_mistyped_mark_stops_a_rebuild,
+
         a_restart_removes_and_upgrades_nothing,
         a_removal_deletes_a_volume_only_with_consent_and_never_a_marked_one,
     )
@@ -87,16 +87,6 @@ fn a_saved_plan_binds_the_pace(lab: &Lab) {
         moments.lines().is_sorted(),
         "the hooks overlapped: {moments}"
     );
-}
-
-fn a_mistyped_mark_stops_a_rebuild(lab: &Lab) {
-    lab.kubectl("create configmap precious");
-    lab.kubectl("annotate configmap precious muster/delete_strategy=orphan");
-    let pids = lab.pids();
-    lab.muster(&["rebuild", "--force"])
-        .fails(&["default/precious", "[mistyped-keep-mark]"]);
-    assert_eq!(lab.pids(), pids);
-    lab.kubectl("delete configmap precious");
 }
 
 fn a_restart_removes_and_upgrades_nothing(lab: &Lab) {

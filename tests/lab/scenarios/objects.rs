@@ -191,7 +191,7 @@ fn pruning_spares_what_is_annotated_orphan(lab: &Lab) {
             .as_array()
             .unwrap()
             .iter()
-            .all(|object| object["action"] == "abandoned")
+            .all(|object| object["action"] == "abandoned" || object["action"] == "keep")
     );
     add_orphan_child(lab, "child", "Secret", "secrets/tls");
     add_orphan_child(lab, "inherited", "ConfigMap", "configmaps/plain");

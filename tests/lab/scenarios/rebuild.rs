@@ -14,7 +14,7 @@ pub fn suite() -> Suite {
     crate::suite!(
         set_up: a_rebuild_with_a_bad_k0s_yaml_leaves_the_old_cluster_running,
         a_dry_run_of_each_command_changes_nothing,
-        mistyped_marks_and_paths_are_warned_of,
+        mistyped_marks_and_paths_are_refused,
         a_machine_that_the_file_keeps_is_never_wiped,
         a_damaged_state_file_says_how_to_go_on,
         a_file_that_has_left_the_config_stays_until_it_is_pruned,
@@ -59,14 +59,10 @@ fn a_rebuild_with_a_bad_k0s_yaml_leaves_the_old_cluster_running(lab: &Lab) {
     lab.kubectl("create configmap survivor");
     let pids = lab.pids();
     lab.restoring_the_file(|| {
-        // Without a version, only k0s can tell.
         lab.edit(|spec| spec["k0s"]["version"] = serde_json::Value::Null);
         lab.edit(|spec| spec["k0s"]["config"]["spec"]["network"]["podCIDR"] = "not a range".into());
-        lab.muster(&["rebuild", "--force"]).fails(&[
-            "k0s refuses k0s.yaml",
-            "podCIDR",
-            "nothing was changed",
-        ]);
+        lab.muster(&["rebuild", "--force"])
+            .fails(&["podCIDR", "[mistake]"]);
     });
     assert_eq!(lab.pids(), pids);
     lab.kubectl("get configmap survivor");
@@ -109,35 +105,38 @@ fn a_dry_run_of_each_command_changes_nothing(lab: &Lab) {
     assert_eq!(lab.snapshot(), before);
 }
 
-fn mistyped_marks_and_paths_are_warned_of(lab: &Lab) {
-    for (name, verb, value) in [
-        ("labelled", "label", "orphan"),
-        ("misspelt", "annotate", "Orphaned"),
-        ("right", "annotate", "orphan"),
+fn mistyped_marks_and_paths_are_refused(lab: &Lab) {
+    for (name, verb, mark) in [
+        ("labelled", "label", "delete-strategy=orphan"),
+        ("underscored", "annotate", "delete_strategy=orphan"),
+        ("misspelt", "annotate", "delete-strategy=Orphaned"),
+        ("right", "annotate", "delete-strategy=orphan"),
     ] {
         lab.kubectl(&format!("create configmap {name}"));
-        lab.kubectl(&format!(
-            "{verb} configmap {name} muster/delete-strategy={value}"
-        ));
+        lab.kubectl(&format!("{verb} configmap {name} muster/{mark}"));
     }
     let backup = "/var/lib/muster/before-upgrade.tar.gz";
     lab.on(1, &format!("touch {backup}"));
     let keep = ["--keep=/var/lib/k0s/images", "--keep=/var/lib/k0s/imagse"];
-    let ran = lab
-        .muster(&[&["rebuild", "--dry-run"], &keep[..]].concat())
-        .ok();
-    let shown = ran.out + &ran.err;
-    for expected in [
-        "ConfigMap default/labelled, ConfigMap default/misspelt will be deleted",
-        "ConfigMap default/right is kept",
-        "--keep /var/lib/k0s/imagse keeps nothing",
-        &format!("keep {backup}"),
-    ] {
+    let pids = lab.pids();
+    let refused = lab
+        .muster(&["rebuild", "--force", keep[0], keep[1]])
+        .fails(&[
+            "default/labelled",
+            "default/misspelt",
+            "imagse",
+            "[keep-path-missing]",
+        ]);
+    assert_eq!(refused.err.matches("[mistyped-keep-mark]").count(), 3);
+    assert_eq!(lab.pids(), pids);
+
+    lab.kubectl("delete configmap labelled underscored misspelt");
+    let shown = lab.muster(&["rebuild", "--dry-run", keep[0]]).ok().out;
+    for expected in ["ConfigMap default/right is kept", &format!("keep {backup}")] {
         assert!(shown.contains(expected), "{shown}");
     }
-    assert!(!shown.contains("images keeps nothing"), "{shown}");
     lab.on(1, &format!("rm {backup}"));
-    lab.kubectl("delete configmap labelled misspelt right");
+    lab.kubectl("delete configmap right");
 }
 
 fn a_machine_that_the_file_keeps_is_never_wiped(lab: &Lab) {

@@ -43,6 +43,9 @@ pub async fn a_hook_gets_its_variables_and_can_be_cancelled(rig: &impl Rig) {
         [HookPoint::AfterInstall].into()
     );
     host.twice(Op::HookPassed(HookPoint::AfterInstall)).await;
+    rig.write("/var/lib/muster/owed.lead", "1\n", 0o600);
+    host.twice(Op::HasLed).await;
+    assert_eq!(rig.file("/var/lib/muster/owed.lead"), None);
     assert!(host.facts(&[]).await.owed_hooks.is_empty());
 }
 

@@ -21,12 +21,12 @@ fn set_up() -> Lab {
 }
 
 /// One replica on the second host, which runs `script` with `volume` at /data.
-fn deploy(lab: &Lab, name: &str, script: &str, volume: Value) {
+fn deploy(lab: &Lab, name: &str, script: &str, grace: u32, volume: Value) {
     let container = json!({"name": "main", "image": "lab.invalid/idle:1", "imagePullPolicy": "Never",
         "command": ["/bin/busybox", "sh", "-c", script], "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
     let (labels, pod) = (
         json!({"app": name}),
-        json!({"containers": [container], "volumes": [volume], "terminationGracePeriodSeconds": 200}),
+        json!({"containers": [container], "volumes": [volume], "terminationGracePeriodSeconds": grace}),
     );
     lab.kubectl("cordon h3");
     lab.kubectl_apply(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
@@ -52,9 +52,17 @@ fn a_pod_has_its_whole_grace_period_to_flush(lab: &Lab) {
         lab,
         "slow",
         script,
+        200,
         json!({"name": "data", "persistentVolumeClaim": {"claimName": "flush"}}),
     );
-    lab.muster(&["restart", "--hosts", "h2", "--reboot"]).ok();
+    let reboot = ["restart", "--hosts", "h2", "--reboot"];
+    lab.muster(&reboot).fails(&["[cut-grace-period]"]);
+    lab.kubectl(r#"patch deployment slow -p {"spec":{"template":{"spec":{"nodeSelector":{"kubernetes.io/hostname":"h2"}}}}}"#);
+    lab.kubectl("rollout status --timeout=120s deployment/slow");
+    lab.kubectl("delete pods -l app=slow --grace-period=1");
+    lab.kubectl("rollout status --timeout=120s deployment/slow");
+    lab.on(2, "test ! -e /srv/flush/log");
+    lab.muster(&reboot).ok();
     assert_eq!(lab.on(2, "cat /srv/flush/log"), "flushed");
     lab.kubectl("delete deployment slow");
     lab.kubectl("delete pods -l app=slow --grace-period=1");
@@ -66,6 +74,7 @@ fn a_pod_returns_to_its_host_path(lab: &Lab) {
         lab,
         "files",
         script,
+        30,
         json!({"name": "data", "hostPath": {"path": "/srv/files"}}),
     );
     lab.muster(&["restart", "--hosts", "h2", "--reboot"]).ok();

@@ -1,4 +1,4 @@
-# Takes away the record that a hook is owed.
+# Takes away the record that a hook, or a controller's proof, is owed.
 . ./common.sh
 
 rm -f "$state/owed.$point"
