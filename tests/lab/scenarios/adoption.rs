@@ -167,11 +167,8 @@ fn a_drop_in_that_overrules_the_file_is_named(lab: &Lab) {
         "[Service]\nUnsetEnvironment=A\n",
     );
     lab.on(2, "systemctl daemon-reload");
-    assert!(
-        lab.plan()["warnings"]
-            .to_string()
-            .contains("theirs.conf overrides `A`")
-    );
+    lab.muster(&["apply"])
+        .fails(&["theirs.conf overrides `A`", "[edit-without-effect]"]);
     write(
         lab,
         2,
