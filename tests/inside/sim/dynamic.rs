@@ -48,7 +48,9 @@ impl DynamicConfig {
         let answer = if request.path.contains("/clusterconfigs/") {
             if request.method == "PUT" {
                 let mut sent: Value = serde_json::from_str(&request.body).unwrap();
-                if sent["metadata"]["resourceVersion"] != self.revision.to_string() {
+                if sent["metadata"]["resourceVersion"]
+                    != self.object()["metadata"]["resourceVersion"]
+                {
                     return Some((409, json!({"message": "the object has been modified"})));
                 }
                 self.spec = Some(sent["spec"].take());
