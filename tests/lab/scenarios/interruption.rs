@@ -65,6 +65,14 @@ fn a_kill_at_any_step_is_finished_with_one_restart(lab: &Lab) {
         );
         lab.assert_tidy();
     }
+    // A kubelet whose only API server has restarted may miss new pods for minutes, and the next
+    // scenario's drain would time out.
+    for host in 2..=3 {
+        lab.on(host, "systemctl restart k0sworker");
+        eventually("the kubelet runs", || {
+            lab.try_on(host, "pgrep -x kubelet").code == 0
+        });
+    }
 }
 
 fn ctrl_c_finishes_the_host_in_flight(lab: &Lab) {
