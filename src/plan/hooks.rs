@@ -28,12 +28,21 @@ pub(super) fn step(host: &Host, point: HookPoint) -> Option<Step> {
         .then(|| hook(host, point, false))
 }
 
-/// The record that makes a hook owed. It holds its format version.
+/// The record that makes a hook or a proof owed. It holds its format version.
+pub(super) fn owed_record(name: &str) -> File {
+    File::text(
+        Kind::Upkeep,
+        &format!("{STATE_DIR}/owed.{name}"),
+        0o600,
+        "1\n",
+    )
+}
+
+/// The hook's record, if the host has that hook.
 pub(super) fn record(host: &Host, point: HookPoint) -> Option<File> {
-    let path = format!("{STATE_DIR}/owed.{point}");
     host.hooks
         .contains_key(&point)
-        .then(|| File::text(Kind::Upkeep, &path, 0o600, "1\n"))
+        .then(|| owed_record(point.name()))
 }
 
 /// The step for a hook that is owed, or will be by then. One that is no longer in the config only loses its record.

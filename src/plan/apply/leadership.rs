@@ -5,14 +5,14 @@
 
 use super::{Draft, HostDraft, Target, dynamic};
 use crate::config::{HostId, PreflightCheck};
-use crate::facts::{HostFacts, STATE_DIR};
+use crate::facts::HostFacts;
 use crate::k0s::effects::is_under;
 use crate::plan::leadership::has_own_arguments;
 use crate::plan::{
     Candidate, Component, HostTask, Lead, Phase, PhaseName, Reason, ReasonKind, Schedule, Step,
-    Wave, ready_controller,
+    Wave, hooks, ready_controller,
 };
-use crate::render::{DynamicEdit, File, Kind};
+use crate::render::DynamicEdit;
 
 /// The sections of k0s.yaml that neither the controller manager nor the scheduler is given.
 const OTHER_SETTINGS: [&str; 8] = [
@@ -84,11 +84,7 @@ pub(super) fn record_proofs(draft: &mut Draft) {
             && draft.lead(one, None).is_some()
             && let Some(target) = &mut draft.hosts[index].target
         {
-            let path = format!("{STATE_DIR}/owed.lead");
-            target
-                .files
-                .put
-                .push(File::text(Kind::Upkeep, &path, 0o600, "1\n"));
+            target.files.put.push(hooks::owed_record("lead"));
         }
     }
 }
