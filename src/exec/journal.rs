@@ -2,7 +2,7 @@
 
 use super::context::Context;
 use crate::config::HostId;
-use crate::host::Op;
+use crate::host::{Op, answer};
 use crate::plan::Step;
 use crate::secret;
 
@@ -37,10 +37,10 @@ fn without_digits(line: &str) -> String {
 }
 
 /// The last few distinct lines that hold one of `signs`.
-fn matching(journal: &str, signs: &[&str]) -> Vec<String> {
+fn matching(journal: &[String], signs: &[&str]) -> Vec<String> {
     let mut lines: Vec<String> = Vec::new();
     for line in journal
-        .lines()
+        .iter()
         .rev()
         .filter(|line| signs.iter().any(|sign| line.contains(sign)))
     {
@@ -72,7 +72,7 @@ pub async fn explain(context: &Context, host: HostId, step: &Step) -> Vec<String
         .run(&Op::Journal { paths })
         .await
         .unwrap_or_default();
-    let journal = String::from_utf8_lossy(&output);
+    let journal = answer::journal(&output);
     SIGNS
         .iter()
         .map(|signs| matching(&journal, signs))

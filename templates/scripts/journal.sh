@@ -1,7 +1,10 @@
-# Prints the service's journal since the restart of the open transaction. A component that rejects a
-# flag follows the error with pages of usage.
+# Prints the service's journal since the restart of the open transaction, as JSON. A component that
+# rejects a flag follows the error with pages of usage.
 . ./common.sh
 
 since=$(stat -c %y $transaction/restarted 2>/dev/null | cut -c1-26)
-# The old process complains as it stops, so the lines begin where systemd starts the new one.
-journalctl --unit "$service" --since "${since:--6min}" --output cat --no-pager --quiet | sed -n '/^Start[ei]/,$p' | tail -n 3000
+# The old process complains as it stops. Its lines are known by its invocation ID, and not by their
+# place: journald files the lines of two processes in no fixed order.
+first_line $transaction/restarted
+journalctl --unit "$service" --since "${since:--6min}" --output json --all --no-pager --quiet |
+  grep -v "INVOCATION_ID\" *: *\"${line:-none}\"" | tail -n 3000

@@ -1,8 +1,6 @@
 //! Reads the answers of the operations that look after a fleet from day to day.
 
-use std::time::Duration;
-
-use crate::facts::{Execution, Journal, Known, LogLine};
+use crate::facts::{Execution, Known};
 use crate::history::Stored;
 use crate::host::sections::Sections;
 
@@ -33,41 +31,5 @@ pub fn history(output: &[u8]) -> Option<Stored> {
     Some(Stored {
         files: sections.each("run"),
         running: lock.split_once(' ').map(|(run, _)| run.to_owned()),
-    })
-}
-
-/// Reads `1735457893.123456 host k0s[12]: message`.
-fn log_line(line: &str) -> Option<LogLine> {
-    let (time, rest) = line.split_once(' ')?;
-    let (seconds, micros) = time.split_once('.')?;
-    let (_source, message) = rest.split_once(": ")?;
-    Some(LogLine {
-        time: Duration::from_secs(seconds.parse().ok()?)
-            + Duration::from_micros(micros.parse().ok()?),
-        message: message.to_owned(),
-    })
-}
-
-/// The answer to `Op::Logs`; `None` if it is not whole.
-pub fn logs(output: &[u8]) -> Option<Journal> {
-    let text = String::from_utf8_lossy(output);
-    let mut rows = text.lines();
-    let (now, hostname) = rows.next()?.split_once(' ')?;
-    let mut lines: Vec<LogLine> = Vec::new();
-    for row in rows {
-        match (log_line(row), lines.last_mut()) {
-            (Some(line), _) => lines.push(line),
-            // A message of several lines goes on indented.
-            (None, Some(last)) if row.starts_with(' ') => {
-                last.message += &format!(" {}", row.trim_start());
-            }
-            (None, _) => {}
-        }
-    }
-    lines.reverse();
-    Some(Journal {
-        now: now.parse().ok()?,
-        hostname: hostname.to_owned(),
-        lines,
     })
 }

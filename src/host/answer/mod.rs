@@ -1,11 +1,13 @@
 //! Reads what the scripts print.
 
 mod fleet;
+mod journal;
 mod preflight;
 
 use std::collections::BTreeMap;
 
-pub use fleet::{execution, history, logs, reboot_pending};
+pub use fleet::{execution, history, reboot_pending};
+pub use journal::{journal, logs};
 pub use preflight::preflight;
 
 use super::sections::Sections;

@@ -263,7 +263,7 @@ mod on_a_lab_host {
     }
 
     #[tokio::test(flavor = "multi_thread")]
-    async fn the_history_keeps_to_its_limit_and_the_journal_to_this_restart() {
+    async fn the_history_keeps_to_its_limit() {
         let rig = LabHost::boot("history");
         let host = Host::installed(&rig).await;
         let record = |name: &str, opens| Op::Record {
@@ -281,6 +281,23 @@ mod on_a_lab_host {
             rig.sh("ls /var/lib/muster/history"),
             "1.rollout.jsonl\n3.other.jsonl\n4.other.jsonl"
         );
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_journal_has_all_that_the_new_process_says_and_nothing_of_the_old() {
+        let rig = LabHost::boot("journal");
+        let host = Host::installed(&rig).await;
+        // The old process complains as it stops. systemd's `Started` is held back, as on a busy host,
+        // where it may reach the journal after the new process's first lines.
+        let drop_in = "[Service]\nExecStop=/bin/sh -c 'echo complaint; sleep 1'\n\
+            ExecStartPost=/usr/bin/printf 'not \\\\377 text\\\\n'\nSyslogLevel=notice\nLogLevelMax=notice\n";
+        rig.sh("mkdir /etc/systemd/system/k0sworker.service.d");
+        rig.write(
+            "/etc/systemd/system/k0sworker.service.d/journal.conf",
+            drop_in,
+            0o644,
+        );
+        rig.sh("systemctl daemon-reload");
 
         let paths = wipe().paths;
         host.commit("t", Vec::new(), None).await.unwrap();
@@ -289,9 +306,10 @@ mod on_a_lab_host {
             transaction: "t".to_owned(),
         })
         .await;
-        rig.sh("until [ $(journalctl -u k0sworker -o cat | grep -c ^starting) = 2 ]; do sleep 0.1; done");
-        let journal = String::from_utf8(host.ok(Op::Journal { paths }).await).unwrap();
-        assert_eq!(journal.matches("starting").count(), 1, "{journal}");
+        rig.sh("until [ $(journalctl -u k0sworker -o cat | grep -ac -e ^starting -e ^complaint -e text$) = 4 ]; do sleep 0.1; done");
+        let mut messages = answer::journal(&host.ok(Op::Journal { paths }).await);
+        messages.sort();
+        assert_eq!(messages, ["not \u{fffd} text", "starting"]);
     }
 
     #[tokio::test(flavor = "multi_thread")]

@@ -389,7 +389,10 @@ impl World {
             Op::Preflight(destinations) => return Ok(self.preflight(i, destinations)),
             Op::Sysinfo { binary, .. } => return host.sysinfo(binary),
             Op::Journal { .. } => {
-                return Ok("starting\nError: BAD is set\nError: BAD is set\n".to_owned());
+                let messages = ["starting", "Error: BAD is set", "Error: BAD is set"];
+                return Ok(messages
+                    .map(|text| format!("{{\"MESSAGE\":\"{text}\"}}\n"))
+                    .concat());
             }
             Op::Read(paths) => {
                 let texts = paths

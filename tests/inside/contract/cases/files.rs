@@ -1,5 +1,7 @@
 //! Looking, staging, validating and writing.
 
+use std::time::Duration;
+
 use super::*;
 
 pub async fn looking_describes_files_and_changes_nothing(rig: &impl Rig) {
@@ -51,11 +53,16 @@ pub async fn looking_describes_files_and_changes_nothing(rig: &impl Rig) {
         Some(facts.process.as_ref().unwrap().instance.clone())
     );
     assert!(facts.enabled && facts.is_installed() && facts.disk_version().is_some());
-    assert!(
-        String::from_utf8(host.ok(Op::Journal { paths: paths() }).await)
-            .unwrap()
-            .contains("starting")
-    );
+    // journald may be a moment behind.
+    let started = async {
+        let journal = || host.ok(Op::Journal { paths: paths() });
+        while !answer::journal(&journal().await).contains(&"starting".to_owned()) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), started)
+        .await
+        .unwrap();
 }
 
 pub async fn staging_touches_no_live_file(rig: &impl Rig) {
