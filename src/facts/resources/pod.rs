@@ -189,11 +189,22 @@ impl Pod {
             .then_some(&scheduled.message)
     }
 
-    /// What keeps a container from running, or else the phase.
-    pub fn state(&self) -> &str {
-        let mut containers = self.status.container_statuses.iter();
-        let waiting = containers.find_map(|container| container.state.waiting.as_ref());
-        waiting.map_or(&self.status.phase, |waiting| &waiting.reason)
+    /// What keeps the pod from running, or else its phase. `Pending` alone would not say whether the
+    /// scheduler or a kubelet is late.
+    pub fn state(&self) -> String {
+        let (node, containers) = (&self.spec.node_name, &self.status.container_statuses);
+        let waiting = containers
+            .iter()
+            .find_map(|container| container.state.waiting.as_ref());
+        if let Some(waiting) = waiting {
+            waiting.reason.clone()
+        } else if node.is_empty() {
+            "not scheduled".to_owned()
+        } else if self.status.phase == "Pending" && containers.is_empty() {
+            format!("no word from the kubelet of {node}")
+        } else {
+            self.status.phase.clone()
+        }
     }
 
     /// Whether a kubelet that starts calls it not Ready until it has probed it.
@@ -298,5 +309,27 @@ impl Pod {
                 .selects(&other.metadata.labels)
                 .then_some(&term.topology_key)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Pod;
+
+    #[test]
+    fn the_state_says_who_is_late() {
+        let pulling = json!([{"state": {"waiting": {"reason": "ErrImagePull"}}}]);
+        for (node, phase, containers, state) in [
+            ("", "Pending", json!([]), "not scheduled"),
+            ("h3", "Pending", json!([]), "no word from the kubelet of h3"),
+            ("h3", "Pending", pulling, "ErrImagePull"),
+            ("h3", "Running", json!([{}]), "Running"),
+        ] {
+            let status = json!({"phase": phase, "containerStatuses": containers});
+            let pod = json!({"spec": {"nodeName": node}, "status": status});
+            assert_eq!(serde_json::from_value::<Pod>(pod).unwrap().state(), state);
+        }
     }
 }

@@ -65,8 +65,8 @@ fn a_kill_at_any_step_is_finished_with_one_restart(lab: &Lab) {
         );
         lab.assert_tidy();
     }
-    // A kubelet whose only API server has restarted may miss new pods for minutes, and the next
-    // scenario's drain would time out.
+    // A kubelet whose only API server has restarted backs off and misses new pods, which would hold
+    // up the next scenario's drain.
     for host in 2..=3 {
         lab.on(host, "systemctl restart k0sworker");
         eventually("the kubelet runs", || {
