@@ -33,7 +33,7 @@ impl Short {
             description += &format!(
                 "; pod {}: {}",
                 pod.metadata.name,
-                pod.unschedulable().unwrap_or(pod.state())
+                pod.unschedulable().unwrap_or(&pod.state())
             );
         }
         Self {
