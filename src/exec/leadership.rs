@@ -146,9 +146,7 @@ impl Proof<'_> {
         if before.is_some_and(|old| {
             old.holder_identity == *holder && old.renew_time != tenure.renew_time
         }) {
-            let hostname = holder
-                .rsplit_once('_')
-                .map_or(&**holder, |(hostname, _)| hostname);
+            let hostname = Candidate::hostname_of(holder).unwrap_or(holder);
             return Err(StepError::LedByOutsider(
                 self.component.name,
                 hostname.to_owned(),
@@ -176,8 +174,8 @@ impl Proof<'_> {
         if is_due && !is_held_outside && self.age >= CANDIDATE_SECONDS {
             self.hand_over().await?;
         }
-        Ok(match holder.rsplit_once('_') {
-            Some((hostname, _)) => self.waiting(&format!("to take the lead from {hostname}")),
+        Ok(match Candidate::hostname_of(&holder) {
+            Some(hostname) => self.waiting(&format!("to take the lead from {hostname}")),
             None => self.waiting("to take the lead"),
         })
     }

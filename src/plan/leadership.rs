@@ -33,9 +33,13 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// The hostname in the identity of a Lease's holder.
+    pub fn hostname_of(holder: &str) -> Option<&str> {
+        holder.rsplit_once('_').map(|(hostname, _)| hostname)
+    }
+
     pub fn is(&self, holder: &str) -> bool {
-        let hostname = holder.rsplit_once('_').map(|(hostname, _)| hostname);
-        hostname.is_some_and(|name| name.eq_ignore_ascii_case(&self.hostname))
+        Self::hostname_of(holder).is_some_and(|name| name.eq_ignore_ascii_case(&self.hostname))
     }
 }
 

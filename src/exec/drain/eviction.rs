@@ -39,16 +39,6 @@ fn may_pass(error: &ApiError) -> bool {
     matches!(error, ApiError::Budget(_)) || error.is(403) || error.is(409) || error.is_transient()
 }
 
-/// How long a pod has to stop: its own time, unless the file sets one for all.
-pub fn grace_period(pod: &Pod, settings: &Drain) -> Duration {
-    // The sum with a moment must not overflow.
-    let own = pod
-        .spec
-        .termination_grace_period_seconds
-        .min(u32::MAX.into());
-    settings.grace_period.unwrap_or(Duration::from_secs(own))
-}
-
 pub async fn ask(api: &Api, pod: &Pod, settings: &Drain) -> Result<Answer, ApiError> {
     let result = api.evict(pod, settings.grace_period).await;
     let at = Instant::now();
@@ -94,7 +84,7 @@ impl Answer {
         let Some(limit) = settings.skip_wait_after else {
             return false;
         };
-        let grace = grace_period(pod, settings);
+        let grace = pod.grace_period(settings);
         let was_evicted_long_ago =
             matches!(self, Self::Evicted { at } if at.elapsed() > limit + grace);
         was_evicted_long_ago || overdue_by(pod).is_some_and(|late| late > limit)

@@ -1,6 +1,7 @@
 //! Pods: whose they are, where they may run, and how they are doing.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::de::IgnoredAny;
 
@@ -205,6 +206,16 @@ impl Pod {
         } else {
             self.status.phase.clone()
         }
+    }
+
+    /// How long it has to stop: its own time, unless the file sets one for all.
+    pub fn grace_period(&self, settings: &Drain) -> Duration {
+        // The sum with a moment must not overflow.
+        let own = self
+            .spec
+            .termination_grace_period_seconds
+            .min(u32::MAX.into());
+        settings.grace_period.unwrap_or(Duration::from_secs(own))
     }
 
     /// Whether a kubelet that starts calls it not Ready until it has probed it.

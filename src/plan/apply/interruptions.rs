@@ -175,13 +175,7 @@ pub(super) fn cut_grace_periods(
         return Vec::new();
     }
     let cut_short = pods.iter().filter(|pod| {
-        let seconds = drain
-            .settings
-            .grace_period
-            .map_or(pod.spec.termination_grace_period_seconds, |period| {
-                period.as_secs()
-            });
-        seconds > SHUTDOWN_SECONDS
+        pod.grace_period(&drain.settings).as_secs() > SHUTDOWN_SECONDS
             && pod.is_active()
             && !pod.is_of_daemon_set()
             && !pod.is_static()

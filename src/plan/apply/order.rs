@@ -7,13 +7,11 @@ use crate::plan::Wave;
 pub(super) fn arrange(draft: &mut Draft) {
     let observed = draft.inputs.observed;
     let plane = &observed.control_plane;
-
     draft.hosts.sort_by_cached_key(|one| {
         let plan = &one.plan;
         let wave = plan.wave();
         let goes_later = match wave {
             Wave::JoinControllers => draft.bootstrap != Some(plan.id),
-
             // So that there is one election and not several.
             Wave::RollControllers => plane.is_leader(plan.id),
             Wave::RollWorkers => !plan.down,

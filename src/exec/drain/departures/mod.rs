@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::eviction::{self, Answer};
+use super::eviction::Answer;
 use crate::config::{DrainStrategy, HostId};
 use crate::exec::context::Context;
 use crate::exec::error::StepError;
@@ -262,7 +262,7 @@ impl Departures<'_> {
             let since = departure.answer.evicted_at().unwrap_or(self.began);
             self.grace_ends = self
                 .grace_ends
-                .max(since + eviction::grace_period(pod, &self.plan.settings));
+                .max(since + pod.grace_period(&self.plan.settings));
         }
         if self.context.drains.ledger().is_behind_another(self.host) {
             self.progress_at = Instant::now();
