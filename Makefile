@@ -3,25 +3,31 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 LAB_CARGO := CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER='$(AS_ROOT) env' cargo
 SCRIPTS := .ci/run tests/lab/lab tests/lab/demo tests/lab/*.sh tests/lab/image/host-setup tests/lab/image/kube-program templates/scripts/*.sh
 
-.PHONY: demo test unit lab lab-production bench lint build man
+.PHONY: demo test unit lab lab-core lab-rest lab-prepare lab-production bench lint build man
 
 demo: build
 	$(AS_ROOT) tests/lab/demo
 
-test: unit lab
+# The lab waits much of the time, and the simulation takes what processor time it leaves.
+test: build
+	$(MAKE) --jobs 2 unit lab-core
 
 unit: build
 	nice -n 19 cargo test --locked --lib --test cli -- --skip on_a_lab_host
 
-lab: build
+lab-prepare: build
 	$(AS_ROOT) tests/lab/lab prepare
 	@echo "The lab runs $(if $(K0S),real k0s: $(K0S),the k0s stand-in)."
-	$(LAB_CARGO) test --locked --lib -- on_a_lab_host::$(ONLY)
-	$(LAB_CARGO) test --locked --test lab -- $(ONLY)
 
-lab-production: build
+lab-core: lab-prepare
+	$(LAB_CARGO) test --locked --test lab -- --core
+
+lab lab-rest: lab-prepare
+	$(LAB_CARGO) test --locked --lib -- on_a_lab_host::$(ONLY)
+	$(LAB_CARGO) test --locked --test lab -- $(if $(filter lab-rest,$@),--rest) $(ONLY)
+
+lab-production: lab-prepare
 	$(if $(K0S),,$(error this needs real k0s: K0S=<path>))
-	$(AS_ROOT) tests/lab/lab prepare
 	$(LAB_CARGO) test --locked --test lab -- --production $(ONLY)
 
 bench: build

@@ -35,14 +35,22 @@ mod sudo;
 mod traffic;
 mod watch;
 
+/// The suites of `make test`.
+const CORE: [&str; 5] = ["faults", "lifecycle", "converge", "single", "bare"];
+
 /// The longest come first, so that the labs that run side by side end together.
 fn main() -> std::process::ExitCode {
     let mut filters: Vec<String> = std::env::args().skip(1).collect();
-    if filters.first().is_some_and(|first| first == "--production") {
-        filters.remove(0);
+    let is_part = filters.first().is_some_and(|first| first.starts_with("--"));
+    let part = if is_part {
+        filters.remove(0)
+    } else {
+        String::new()
+    };
+    if part == "--production" {
         return runner::run(production::suites(), &filters, 1);
     }
-    let suites = vec![
+    let mut suites = vec![
         manual::guides::suite(),
         services::suite(),
         canary::suite(),
@@ -66,6 +74,12 @@ fn main() -> std::process::ExitCode {
         single::suite(),
         bare::suite(),
     ];
+    match part.as_str() {
+        "--core" => suites.retain(|suite| CORE.contains(&suite.name)),
+        "--rest" => suites.retain(|suite| !CORE.contains(&suite.name)),
+        "" => {}
+        other => panic!("{other} is no part of the lab"),
+    }
     // Two cores carry three labs, as each spends much of its time waiting.
     runner::run(suites, &filters, 3)
 }
