@@ -1,43 +1,19 @@
 //! The systemd unit, its drop-in and its environment file.
 
-use std::sync::LazyLock;
-
-use minijinja::{Environment as Templates, context};
-
 use super::revision::{self, Revision};
 use super::{Desired, File, Kind};
 use crate::config::Environment;
 use crate::facts::HostFacts;
 use crate::systemd;
 
-static TEMPLATES: LazyLock<Templates<'static>> = LazyLock::new(|| {
-    let mut templates = Templates::empty();
-    for (name, text) in [
-        ("unit", include_str!("../../templates/k0s.service")),
-        ("drop-in", include_str!("../../templates/env.conf")),
-        ("environment", include_str!("../../templates/k0s.env")),
-    ] {
-        templates
-            .add_template(name, text)
-            .expect("the templates are valid");
-    }
-    templates
-});
-
-fn fill(name: &str, values: minijinja::Value) -> String {
-    let filled = TEMPLATES
-        .get_template(name)
-        .and_then(|template| template.render(values));
-    filled.expect("the templates are valid") + "\n"
-}
-
 fn unit(desired: &Desired) -> String {
     let binary = desired.paths.binary();
     let mut argv = vec![binary.to_owned(), desired.role.command().to_owned()];
     argv.extend(desired.flags.argv());
-    fill(
-        "unit",
-        context!(binary => systemd::escape_path(binary), command => systemd::command_line(&argv)),
+    format!(
+        include_str!("../../templates/k0s.service"),
+        binary = systemd::escape_path(binary),
+        command = systemd::command_line(&argv)
     )
 }
 
@@ -47,7 +23,10 @@ fn environment(variables: &Environment, stamp: &Revision) -> String {
         .map(|(name, value)| systemd::assignment(name, value))
         .collect();
     lines.push(systemd::assignment(revision::VARIABLE, &stamp.to_string()));
-    fill("environment", context!(assignments => lines.join("\n")))
+    format!(
+        include_str!("../../templates/k0s.env"),
+        assignments = lines.join("\n")
+    )
 }
 
 /// The environment file that a host has now, with another stamp.
@@ -66,7 +45,10 @@ pub fn restamped(facts: &HostFacts, stamp: &Revision) -> Option<File> {
 pub(super) fn files(desired: &Desired) -> [File; 3] {
     let service = desired.paths.service;
     let environment_path = systemd::environment_path(service);
-    let drop_in = fill("drop-in", context!(path => environment_path.clone()));
+    let drop_in = format!(
+        include_str!("../../templates/env.conf"),
+        path = environment_path
+    );
     [
         File::text(
             Kind::Service,
