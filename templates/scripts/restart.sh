@@ -1,6 +1,15 @@
 # Restarts the service or the host, at most once in a transaction.
 . ./common.sh
 
+# Restarts the timer's count every 2 s until its input ends, and passes that input on. The timer is
+# for the new process, so it must not run out while the old one stops.
+rearm_until_the_end() {
+  until timeout 2 cat; do
+    [ $? != 127 ] || exec cat
+    rearm
+  done
+}
+
 exclusive
 first_line $transaction/id
 [ "${line#* }" = "$id" ] || fail "the host has already rolled back this change"
@@ -14,6 +23,7 @@ if [ "$what" = host ]; then
 else
   systemctl reset-failed "$service" 2>/dev/null || :
   rearm
-  systemctl restart "$service"
+  outcome=$({ systemctl restart "$service" || echo failed; } | rearm_until_the_end)
   rearm
+  [ -z "$outcome" ] || fail "$service has not been restarted"
 fi

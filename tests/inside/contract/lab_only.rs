@@ -9,7 +9,7 @@ mod on_a_lab_host {
     use crate::history::LIMIT;
     use crate::host::{Op, Payload, Verdict, answer};
     use crate::inside::contract::Rig;
-    use crate::inside::contract::cases::{ENV, Host, run_command, transfer, wipe};
+    use crate::inside::contract::cases::{ENV, Host, restart, run_command, transfer, wipe};
     use crate::inside::contract::lab_host::{LabHost, connect};
     use crate::inside::released;
     use crate::plan::{Change, StagedFile, Wipe};
@@ -260,6 +260,24 @@ mod on_a_lab_host {
             assert_eq!(rig.sh(&format!("pgrep -cx {name} || :")).trim(), left);
             rig.sh("systemctl stop held || :; systemctl reset-failed");
         }
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn the_timer_does_not_run_out_during_a_slow_stop() {
+        let rig = LabHost::boot("slow stop");
+        let host = Host::installed(&rig).await;
+        rig.sh("for unit in k0scontroller k0sworker; do mkdir -p /run/systemd/system/$unit.service.d; \
+                printf '[Service]\\nExecStop=/bin/sleep 14\\n' >/run/systemd/system/$unit.service.d/slow.conf; done; \
+                systemctl daemon-reload");
+        let place = StagedFile::beside(ENV);
+        host.stage_at(&place, "A=2\n").await;
+        let timer = Some(std::time::Duration::from_secs(10));
+        host.commit("t", vec![Change::Put(place)], timer)
+            .await
+            .unwrap();
+        host.ok(restart("t")).await;
+        assert!(!host.end("t", Verdict::Confirm).await, "it was rolled back");
+        assert_eq!(rig.file(ENV).unwrap().0, "A=2\n");
     }
 
     #[tokio::test(flavor = "multi_thread")]

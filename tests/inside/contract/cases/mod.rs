@@ -100,7 +100,7 @@ pub fn run_command(command: &str, attempt: &str) -> Op {
     }
 }
 
-fn restart(transaction: &str) -> Op {
+pub fn restart(transaction: &str) -> Op {
     Op::Restart {
         paths: paths(),
         transaction: transaction.to_owned(),
