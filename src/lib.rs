@@ -14,13 +14,17 @@ mod text; // counts, lists and durations in words
 
 mod digest; // SHA-256
 
-mod secret; // masking
+mod mask; // which values are masked, and how
+
+mod secret; // the values seen so far, and --no-redact
 
 mod k0s; // what we know of k0s: versions, flags, k0s.yaml, releases
 
 mod systemd; // unit syntax
 
 mod config; // text to a validated Cluster; patch; inventories
+
+mod k8s; // Kubernetes as data and rules: resources, our marks on them, field ownership
 
 mod facts; // what was observed of hosts and the cluster, as plain data
 
@@ -38,7 +42,7 @@ mod prompt; // questions to the operator
 
 mod host; // typed operations, their scripts, and the transports
 
-mod kube; // the Kubernetes API and etcd
+mod api; // the Kubernetes API and etcd
 
 mod observe; // hosts and the cluster to facts
 

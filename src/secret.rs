@@ -1,42 +1,21 @@
 //! Keeps secrets out of what is shown.
 //!
-//! Nothing tells us which of a user's values are secret, so free-form values are hidden unless
-//! their shape shows them harmless. Hidden values are also remembered, and scrubbed from text that
-//! comes back from hosts. Credentials in a URL or a data source name are known by their shape, and
-//! are masked in all output, whatever key they stood under.
+//! Values that `mask` hides are remembered, and scrubbed from text that comes back from hosts. This
+//! is the one place that knows of `--no-redact`, so nothing that plans may use it.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, RwLock};
 
-use regex_lite::{Captures, Regex};
+use regex_lite::Regex;
 
-pub const MASK: &str = "***";
+use crate::mask::{self, MASK, Masked, harmless};
 
 /// Scrubbing shorter values would shred ordinary words.
 const SHORTEST: usize = 6;
 
 static KNOWN: RwLock<BTreeSet<String>> = RwLock::new(BTreeSet::new());
 static REVEALED: AtomicBool = AtomicBool::new(false);
-
-/// The `@` of an image's digest ends no password.
-const DIGEST: &str = "@sha256:";
-
-/// The group `secret` of each is a credential. None takes in an unescaped `"` or half of an escape,
-/// so JSON stays JSON.
-static CREDENTIALS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
-    [
-        // `scheme://user:password@`, where the password may hold `/` and `@`, and `scheme://token@`.
-        r#"://?(?<secret>[^\s"\\/:]*:(?:[^\s"\\]|\\["\\])*|[^\s"\\/]+)@"#,
-        // MySQL's `user:password@tcp(host)`.
-        r#"[\w.%-]:(?<secret>(?:[^\s"\\/]|\\["\\])+)@(?:tcp|unix)?[(/]"#,
-        r#"(?i)[?&;][\w.-]*(?:pass|pwd|secret|token|key|sig|credential)[\w.-]*=(?<secret>[^\s"\\&;`]+)"#,
-        // The keywords of PostgreSQL and ODBC.
-        r#"(?i)\b(?:password|pwd)=(?<secret>'[^'"\\\n]*'|[^\s"\\&;`]+)"#,
-    ]
-    .map(|pattern| Regex::new(pattern).expect("the patterns are valid"))
-});
 
 /// A bootstrap token, a JSON web token, and a join token of k0s's.
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
@@ -53,57 +32,6 @@ pub fn is_revealed() -> bool {
     REVEALED.load(Ordering::Relaxed)
 }
 
-/// Whether a value is a switch, a quantity or an address.
-pub fn harmless(value: &str) -> bool {
-    value.split(',').all(is_harmless_entry)
-}
-
-/// `value`, `name=value` or `name<value`. The whole entry is shown, so the name has to be only a name.
-fn is_harmless_entry(entry: &str) -> bool {
-    match entry.split_once(['=', '<']) {
-        Some((name, value)) => is_name(name.trim_start_matches(' ')) && is_harmless_value(value),
-        None => entry.is_empty() || is_harmless_value(entry),
-    }
-}
-
-fn is_name(text: &str) -> bool {
-    text.chars()
-        .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
-}
-
-fn is_harmless_value(value: &str) -> bool {
-    matches!(value, "true" | "false") || is_quantity(value) || is_address(value)
-}
-
-/// A short number with a short unit, such as `500Mi`.
-fn is_quantity(value: &str) -> bool {
-    let number = value.trim_end_matches(|c: char| c.is_ascii_alphabetic() || c == '%');
-    let unit = &value[number.len()..];
-    number.len() <= 5 && unit.len() <= 2 && number.parse::<f64>().is_ok()
-}
-
-/// An IP address, or a range of them.
-fn is_address(value: &str) -> bool {
-    let (address, prefix) = value.split_once('/').unwrap_or((value, "0"));
-    address.parse::<IpAddr>().is_ok() && prefix.parse::<u8>().is_ok()
-}
-
-/// The credentials in a text, and of `user:password` the password alone too.
-fn credentials(text: &str) -> Vec<&str> {
-    let mut found = Vec::new();
-    for piece in text
-        .split(DIGEST)
-        .filter(|piece| piece.contains(['@', '=']))
-    {
-        for one in CREDENTIALS.iter().flat_map(|one| one.captures_iter(piece)) {
-            let secret = one.name("secret").map_or("", |secret| secret.as_str());
-            found.push(secret);
-            found.extend(secret.split_once(':').map(|(_, password)| password));
-        }
-    }
-    found
-}
-
 fn note<'a>(parts: impl IntoIterator<Item = &'a str>) {
     let mut known = KNOWN.write().expect("no writer panics");
     for part in parts {
@@ -117,7 +45,7 @@ fn note<'a>(parts: impl IntoIterator<Item = &'a str>) {
 
 /// Notes only the credentials in a value that is otherwise shown, for `scrub`.
 pub fn remember_credentials(value: &str) {
-    note(credentials(value));
+    note(mask::credentials_in(value));
 }
 
 /// Notes a value, and the parts of it that a program might print alone, for `scrub`.
@@ -134,91 +62,27 @@ pub fn remember(value: &str) {
     }
 }
 
-fn mask_match(found: &Captures) -> String {
-    let whole = found.get(0).expect("a match has a whole");
-    let mut text = whole.as_str().to_owned();
-    if let Some(secret) = found.name("secret") {
-        text.replace_range(
-            secret.start() - whole.start()..secret.end() - whole.start(),
-            MASK,
-        );
-    }
-    text
-}
-
-/// Far quicker than the patterns, which matters for a journal.
-fn may_hold_credentials(piece: &str) -> bool {
-    const KEYS: [&str; 7] = ["pass", "pwd", "secret", "token", "key", "sig", "credential"];
-    let lower = piece.to_ascii_lowercase();
-    piece.contains('@') || (piece.contains('=') && KEYS.iter().any(|key| lower.contains(key)))
-}
-
-fn mask_piece(piece: &str) -> String {
-    let mut piece = piece.to_owned();
-    if may_hold_credentials(&piece) && !is_revealed() {
-        for pattern in CREDENTIALS.iter() {
-            piece = pattern.replace_all(&piece, mask_match).into_owned();
-        }
-    }
-    piece
-}
-
 /// Any text, without the credentials of the URLs and data source names in it.
 pub fn mask_credentials(text: &str) -> String {
-    let mask_line = |line: &str| Vec::from_iter(line.split(DIGEST).map(mask_piece)).join(DIGEST);
-    text.split_inclusive('\n').map(mask_line).collect()
-}
-
-/// A value that is never shown.
-pub fn hide(value: &str) -> String {
     if is_revealed() {
-        value.to_owned()
+        text.to_owned()
     } else {
-        MASK.to_owned()
+        mask::without_credentials(text)
     }
 }
 
-/// A free-form value, shown only if it is harmless.
-pub fn guard(value: &str) -> String {
-    if harmless(value) {
-        value.to_owned()
-    } else {
-        hide(value)
-    }
-}
-
-/// The name of the program that a shell command starts, and no more of it.
-pub fn program(command: &str) -> String {
-    let command = command.trim();
-    let (first, rest) = command
-        .split_once(char::is_whitespace)
-        .unwrap_or((command, ""));
-    match (is_name(first), rest) {
-        (false, _) => MASK.to_owned(),
-        (true, "") => first.to_owned(),
-        (true, _) => format!("{first} {MASK}"),
-    }
-}
-
-/// A shell command, whose arguments are free-form.
-pub fn command(command: &str) -> String {
-    if is_revealed() {
-        command.replace(char::is_control, " ")
-    } else {
-        program(command)
-    }
+/// The text as it is to be shown.
+pub fn show(text: &Masked) -> &str {
+    if is_revealed() { text.clear() } else { text }
 }
 
 /// A URL without its credentials and its query, which are remembered.
 pub fn url(url: &str) -> String {
     remember_credentials(url);
-    match url.split_once('?') {
-        Some((address, query)) if !query.is_empty() && !query.contains('@') => {
-            remember(query);
-            format!("{}?{}", mask_credentials(address), hide(query))
-        }
-        _ => mask_credentials(url),
+    if let Some((_, query)) = mask::split_query(url) {
+        remember(query);
     }
+    show(&Masked::url(url)).to_owned()
 }
 
 /// Text from elsewhere, with every remembered value masked and no terminal control codes.

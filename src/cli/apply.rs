@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::options::{Hosts, NewCluster, Prune, Rollout, Target};
+use super::options::{ConnectArgs, Draining, Hosts, NewCluster, Prune, Rollout};
 use super::{Error, Global, plan, session};
 use crate::config::Cluster;
 use crate::observe::local;
@@ -13,9 +13,11 @@ use crate::report;
 #[derive(clap::Args, Default)]
 pub struct Args {
     #[command(flatten)]
-    pub target: Target,
+    pub target: ConnectArgs,
     #[command(flatten)]
     pub hosts: Hosts,
+    #[command(flatten)]
+    pub draining: Draining,
     #[command(flatten)]
     pub rollout: Rollout,
     #[command(flatten)]
@@ -40,7 +42,7 @@ pub struct Args {
 }
 
 /// The command line, with what a saved plan stands for filled in.
-struct Invocation {
+struct ResolvedArgs {
     args: Args,
     intent: Intent,
     saved: Option<Saved>,
@@ -57,7 +59,7 @@ fn bind_pace(args: &mut Args, saved: &saved::Invocation) -> Result<(), Error> {
     for (flag, differs) in [
         (
             "--concurrency",
-            target.concurrency.is_some() && target.concurrency != saved.concurrency,
+            target.concurrency.limit.is_some() && target.concurrency.limit != saved.concurrency,
         ),
         (
             "--default-timeout",
@@ -71,24 +73,24 @@ fn bind_pace(args: &mut Args, saved: &saved::Invocation) -> Result<(), Error> {
             )));
         }
     }
-    target.concurrency = saved.concurrency;
+    target.concurrency.limit = saved.concurrency;
     target.default_timeout = saved.default_timeout;
     args.rollout.no_wait = saved.no_wait;
     Ok(())
 }
 
-impl Invocation {
+impl ResolvedArgs {
     fn load(&mut self) -> Result<Cluster, Error> {
         let args = &mut self.args;
         if let Some(path) = &args.plan {
             let saved = self.saved.insert(read_saved(path)?).invocation.clone();
             bind_pace(args, &saved)?;
-            if args.target.files.config.is_empty() {
-                args.target.files.config = saved.config;
+            if args.target.files.paths.config.is_empty() {
+                args.target.files.paths.config = saved.config;
             }
             args.hosts.hosts = saved.hosts;
             args.target.files.k0s_version = saved.k0s_version;
-            args.rollout.no_drain = saved.no_drain;
+            args.draining.no_drain = saved.no_drain;
             args.rollout
                 .preflight
                 .skip_preflight
@@ -96,10 +98,10 @@ impl Invocation {
             self.intent = saved.intent;
             args.rollout.allow.allow = Vec::from_iter(saved.allow);
         }
-        if !args.target.dry_run {
+        if !args.rollout.dry_run.is_on {
             args.new_cluster.check()?;
         }
-        args.rollout.load(&args.target)
+        Ok(args.draining.laid_over(args.rollout.load(&args.target)?))
     }
 
     fn request(&self) -> Request {
@@ -137,14 +139,14 @@ fn warn_of_unfinished_rebuild(cluster: &Cluster) {
 /// Applies with `intent`, or on a dry run shows the plan.
 pub async fn converge(args: Args, intent: Intent, global: &Global) -> Result<(), Error> {
     let output = args.rollout.output;
-    let mut invocation = Invocation {
+    let mut invocation = ResolvedArgs {
         args,
         intent,
         saved: None,
     };
     let cluster = invocation.load();
     let request = invocation.request();
-    if invocation.args.target.dry_run {
+    if invocation.args.rollout.dry_run.is_on {
         let planned = session::look(cluster?, global, async |session| {
             plan::preview(session, &request).await
         })

@@ -3,17 +3,19 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use super::options::{Allow, Target};
+use super::options::{Allow, DryRun, Fleet};
 use super::session::Session;
 use super::{Error, Global, plan, session};
 use crate::observe::{local, unix_time};
 use crate::plan::{Approval, Command, PhaseName, Request};
-use crate::report::{self, Mode};
+use crate::report::{self, OutputMode};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: Fleet,
+    #[command(flatten)]
+    dry_run: DryRun,
     /// The archive to write, or - for standard output [default: k0s_backup_<unix time>.tar.gz]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -91,10 +93,10 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     }
     session::change(
         args.target.load(),
-        Mode::Progress,
+        OutputMode::Progress,
         global,
         async |session| {
-            if args.target.dry_run {
+            if args.dry_run.is_on {
                 args.preview(session, &path).await
             } else if is_standard_output(&path) {
                 args.print(session).await

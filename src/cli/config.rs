@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::fleet::controllers;
-use super::options::Target;
+use super::global;
+use super::options::{ConfigPaths, DryRun, k0sctl_switch};
 use super::session::{self, Session};
 use super::{Error, Global, plan};
 use crate::config::{HostId, tree};
@@ -16,18 +17,22 @@ use crate::plan::{Approval, Command as Change, ConfigEdit, Request, ready_contro
 use crate::{observe, prompt, report, secret};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum ConfigCommand {
     /// Edit the dynamic configuration in $VISUAL or $EDITOR
     #[command(after_help = "Example:\n  EDITOR=nano muster config edit")]
+    #[command(args = global::flags(), arg = k0sctl_switch("force"))]
     Edit {
         #[command(flatten)]
-        target: Target,
+        target: ConfigPaths,
+        #[command(flatten)]
+        dry_run: DryRun,
     },
     /// Show whether k0s accepted the changes to the dynamic configuration
     #[command(after_help = "Example:\n  muster config status -o wide")]
+    #[command(args = global::flags(), arg = k0sctl_switch("force"))]
     Status {
         #[command(flatten)]
-        target: Target,
+        target: ConfigPaths,
         /// A format that `kubectl get` knows
         #[arg(short, long, value_name = "FORMAT")]
         output: Option<String>,
@@ -66,7 +71,7 @@ fn run_editor(path: &Path) -> Result<(), Error> {
 /// Returns what to tell the operator.
 async fn store(
     session: &Session,
-    target: &Target,
+    dry_run: DryRun,
     current: &Value,
     path: &Path,
 ) -> Result<&'static str, Error> {
@@ -87,7 +92,7 @@ async fn store(
         return Ok("No changes.");
     }
     report::print_warnings(&plan.findings);
-    if target.dry_run {
+    if dry_run.is_on {
         return Ok("The edit would be accepted.");
     }
     driver
@@ -96,7 +101,7 @@ async fn store(
     Ok("Stored. `muster config status` shows whether k0s accepts it.")
 }
 
-async fn edit(session: &Session, target: &Target) -> Result<(), Error> {
+async fn edit(session: &Session, dry_run: DryRun) -> Result<(), Error> {
     find_ready(session).await?;
     let Some(mut current) = session
         .driver
@@ -119,7 +124,7 @@ async fn edit(session: &Session, target: &Target) -> Result<(), Error> {
     let file = file.map_err(Error::io("a temporary file"))?;
     std::fs::write(file.path(), tree::to_yaml(&current)).map_err(Error::io("a temporary file"))?;
     run_editor(file.path())?;
-    let stored = store(session, target, &current, file.path()).await;
+    let stored = store(session, dry_run, &current, file.path()).await;
     if stored.is_err()
         && let Ok((_, path)) = file.keep()
     {
@@ -137,7 +142,7 @@ async fn status(session: &Session, format: Option<String>) -> Result<(), Error> 
         paths: InstallPaths::of(controller),
         arguments,
     };
-    let asking = host::persist(session.driver.machine(controller.id), &op);
+    let asking = host::run_with_retries(session.driver.machine(controller.id), &op);
     let answer = session.driver.stop().unless_requested(asking).await;
     match answer.ok_or(RunError::Stopped)? {
         Ok(events) if events.is_empty() => report::out("No recent events."),
@@ -149,15 +154,15 @@ async fn status(session: &Session, format: Option<String>) -> Result<(), Error> 
     Ok(())
 }
 
-pub async fn run(command: Command, global: &Global) -> Result<(), Error> {
+pub async fn run(command: ConfigCommand, global: &Global) -> Result<(), Error> {
     match command {
-        Command::Edit { target } => {
+        ConfigCommand::Edit { target, dry_run } => {
             session::look(target.load()?, global, async |session| {
-                edit(session, &target).await
+                edit(session, dry_run).await
             })
             .await
         }
-        Command::Status { target, output } => {
+        ConfigCommand::Status { target, output } => {
             session::look(target.load()?, global, async |session| {
                 status(session, output).await
             })

@@ -2,14 +2,14 @@
 
 use futures::{StreamExt, stream};
 
-use super::options::{Hosts, Target, TextOrJson};
+use super::options::{DryRun, Fleet, Hosts, TextOrJson};
 use super::{Error, Global, fleet, session};
 use crate::config::unset::Usage;
 use crate::config::{Host, HostId};
 use crate::event::RunError;
 use crate::exec::Driver;
 use crate::facts::Execution;
-use crate::history::{Group, Named, Record};
+use crate::history::{HostGroup, Named, Record};
 use crate::host::{HostError, Machine, Op, answer};
 use crate::report;
 use crate::report::execution::{self, Answer, NoResult};
@@ -18,7 +18,9 @@ use crate::text::some_of;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: Fleet,
+    #[command(flatten)]
+    dry_run: DryRun,
     #[command(flatten)]
     hosts: Hosts,
     /// The result's format
@@ -86,7 +88,7 @@ async fn run_on(
     command: &str,
     output: TextOrJson,
 ) -> Result<(), RunError> {
-    let group = Group {
+    let group = HostGroup {
         action: "exec".to_owned(),
         changes: Vec::new(),
         hosts: hosts.iter().map(|host| Named::of(&host.name)).collect(),
@@ -121,7 +123,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         let driver = &session.driver;
         let hosts = fleet::pick(driver, &args.hosts.selector()).await?;
         session.reporter.clear();
-        if args.target.dry_run {
+        if args.dry_run.is_on {
             let names = some_of(hosts.iter().map(|host| driver.name(host.id)), usize::MAX);
             report::prose(format!("The command would run on {names}."));
             return Ok(());

@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use serde_json::json;
 
-use super::options::{Target, TextOrJson};
+use super::options::{ConfigPaths, TextOrJson};
 use super::{Error, Global, fleet, session};
 use crate::event::RunError;
 use crate::exec::Driver;
@@ -16,7 +16,7 @@ use crate::{observe, report};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: ConfigPaths,
     /// How many of the latest runs to show
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20)]
     last: u16,

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::Error;
-use crate::config::inventory::{self, Entry};
-use crate::config::source::Source;
-use crate::config::{self, Context, file, tree};
+use crate::config::inventory::{self, InventoryHost};
+use crate::config::source::SourceText;
+use crate::config::{self, LoadContext, file, tree};
 use crate::k0s::Role;
 use crate::report;
 use crate::text::indent;
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     from_ssh_config: Option<PathBuf>,
     /// Read hosts from an Ansible inventory, in INI or YAML
-    #[arg(long, value_name = "FILE", alias = "from-inventory")]
+    #[arg(long, value_name = "FILE")]
     from_ansible: Option<PathBuf>,
     /// How many of the hosts are controllers [default: those whose name or group says so, or 1]
     #[arg(short = 'C', long, value_name = "N")]
@@ -47,9 +47,9 @@ const STDIN: &str = "-";
 
 fn read(path: &Path) -> Result<String, Error> {
     let source = if path == Path::new(STDIN) {
-        Source::from_reader("<stdin>".to_owned(), None, std::io::stdin())?
+        SourceText::from_reader("<stdin>".to_owned(), None, std::io::stdin())?
     } else {
-        Source::read(path)?
+        SourceText::read(path)?
     };
     Ok(source.text)
 }
@@ -63,7 +63,10 @@ fn unusable(path: &Path, problem: &str) -> Error {
 }
 
 /// A file that an option names has to yield a host.
-fn require_hosts(path: &Path, found: Result<Vec<Entry>, String>) -> Result<Vec<Entry>, Error> {
+fn require_hosts(
+    path: &Path,
+    found: Result<Vec<InventoryHost>, String>,
+) -> Result<Vec<InventoryHost>, Error> {
     match found {
         Ok(entries) if entries.is_empty() => Err(unusable(path, "it names no host")),
         Ok(entries) => Ok(entries),
@@ -71,11 +74,11 @@ fn require_hosts(path: &Path, found: Result<Vec<Entry>, String>) -> Result<Vec<E
     }
 }
 
-fn from_ssh_config(path: &Path) -> Result<Vec<Entry>, Error> {
+fn from_ssh_config(path: &Path) -> Result<Vec<InventoryHost>, Error> {
     require_hosts(path, inventory::ssh_config(&read(path)?))
 }
 
-fn from_ansible(path: &Path) -> Result<Vec<Entry>, Error> {
+fn from_ansible(path: &Path) -> Result<Vec<InventoryHost>, Error> {
     let mut warnings = Vec::new();
     let found = inventory::ansible(&read(path)?, &mut warnings);
     let beside = ["group_vars", "host_vars"].map(|name| path.with_file_name(name));
@@ -94,12 +97,12 @@ fn from_ansible(path: &Path) -> Result<Vec<Entry>, Error> {
     require_hosts(path, found)
 }
 
-fn from_pipe() -> Result<Vec<Entry>, Error> {
+fn from_pipe() -> Result<Vec<InventoryHost>, Error> {
     let path = Path::new(STDIN);
     inventory::addresses(&read(path)?).map_err(|problem| unusable(path, &problem))
 }
 
-fn entries(args: &Args) -> Result<Vec<Entry>, Error> {
+fn entries(args: &Args) -> Result<Vec<InventoryHost>, Error> {
     let mut entries = Vec::new();
     for address in &args.addresses {
         entries.push(inventory::address(address).map_err(Error::Usage)?);
@@ -124,9 +127,9 @@ fn entries(args: &Args) -> Result<Vec<Entry>, Error> {
     }
     if entries.is_empty() {
         for address in ["10.0.0.1", "10.0.0.2"] {
-            entries.push(Entry {
+            entries.push(InventoryHost {
                 address: address.to_owned(),
-                ..Entry::default()
+                ..InventoryHost::default()
             });
         }
     }
@@ -134,7 +137,7 @@ fn entries(args: &Args) -> Result<Vec<Entry>, Error> {
 }
 
 /// Those that are called controllers are the first to be made one, and those called workers the last.
-fn controller_rank(entry: &Entry) -> u8 {
+fn controller_rank(entry: &InventoryHost) -> u8 {
     match entry.role {
         Some(Role::Controller | Role::ControllerWorker | Role::Single) => 0,
         None => 1,
@@ -143,7 +146,7 @@ fn controller_rank(entry: &Entry) -> u8 {
 }
 
 /// The role of each entry, in the same order.
-fn assign_roles(entries: &[Entry], controller_count: Option<usize>) -> Vec<Role> {
+fn assign_roles(entries: &[InventoryHost], controller_count: Option<usize>) -> Vec<Role> {
     let named = entries
         .iter()
         .filter(|entry| entry.role.is_some_and(Role::is_controller))
@@ -168,7 +171,7 @@ fn scalar(text: &str) -> String {
 }
 
 /// The keys of an `ssh` section.
-fn login(entry: &Entry, args: &Args) -> String {
+fn login(entry: &InventoryHost, args: &Args) -> String {
     let mut lines = vec![format!("address: {}", scalar(&entry.address))];
     if let Some(user) = entry.user.as_ref().or(args.user.as_ref()) {
         lines.push(format!("user: {}", scalar(user)));
@@ -191,7 +194,7 @@ fn login(entry: &Entry, args: &Args) -> String {
     indent(&lines.join("\n"), "  ")
 }
 
-fn host(entry: &Entry, role: Role, args: &Args) -> String {
+fn host(entry: &InventoryHost, role: Role, args: &Args) -> String {
     let mut text = format!("ssh:\n{}", login(entry, args));
     if let Some(address) = &entry.private_address {
         text += &format!("\nprivateAddress: {}", scalar(address));
@@ -218,8 +221,8 @@ pub fn run(args: &Args) -> Result<(), Error> {
             indent(include_str!("../../templates/k0s.yaml"), "      ")
         );
     }
-    let source = Source::from_reader("the new file".to_owned(), None, text.as_bytes())?;
-    config::load(&[source], &Context::from_environment(None))?;
+    let source = SourceText::from_reader("the new file".to_owned(), None, text.as_bytes())?;
+    config::load(&[source], &LoadContext::from_environment(None))?;
     report::out_unmasked(&text);
     Ok(())
 }

@@ -8,35 +8,52 @@ use clap::builder::FalseyValueParser;
 use super::kubeconfig::file::Current;
 use super::{Error, kubeconfig};
 use crate::config::select::Selector;
-use crate::config::{self, Cluster, Context, PreflightCheck, Taint, source};
+use crate::config::{self, Cluster, LoadContext, PreflightCheck, Taint, source};
 use crate::exec::Driver;
 use crate::k0s::Version;
 use crate::plan::{Code, Consents, Intent, Prunable};
-use crate::report::{self, Mode};
+use crate::report::{self, OutputMode};
 use crate::text::some_of;
 
 // A doc comment on one of these structs would replace the help of the commands that use it.
 
 #[derive(clap::Args, Clone, Default)]
-pub struct Files {
+pub struct ConfigPaths {
     /// A file, directory or glob, or - for standard input; may be repeated [default: k0sctl.yaml]
     #[arg(short, long, value_name = "PATH")]
     pub config: Vec<String>,
+}
+
+impl ConfigPaths {
+    pub fn load(&self) -> Result<Cluster, Error> {
+        Files {
+            paths: self.clone(),
+            k0s_version: None,
+        }
+        .load()
+    }
+}
+
+// The config, for a command that the k0s version matters to.
+#[derive(clap::Args, Clone, Default)]
+pub struct Files {
+    #[command(flatten)]
+    pub paths: ConfigPaths,
     /// Use this k0s version, whatever the file says
     #[arg(long, value_name = "VERSION")]
     pub k0s_version: Option<Version>,
 }
 
 impl Files {
-    pub fn context(&self) -> Context<'static> {
-        Context::from_environment(self.k0s_version.clone())
+    pub fn context(&self) -> LoadContext<'static> {
+        LoadContext::from_environment(self.k0s_version.clone())
     }
 
     pub fn load(&self) -> Result<Cluster, Error> {
-        self.load_from(&source::read_all(&self.config)?)
+        self.load_from(&source::read_all(&self.paths.config)?)
     }
 
-    pub fn load_from(&self, sources: &[source::Source]) -> Result<Cluster, Error> {
+    pub fn load_from(&self, sources: &[source::SourceText]) -> Result<Cluster, Error> {
         let loaded = config::load(sources, &self.context())?;
         for warning in &loaded.warnings {
             report::err(warning);
@@ -45,33 +62,82 @@ impl Files {
     }
 }
 
-// The arguments of every command that connects to hosts.
-#[derive(clap::Args, Clone, Default)]
-pub struct Target {
-    #[command(flatten)]
-    pub files: Files,
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Concurrency {
     /// Hosts to work on at once [default: 30]
-    #[arg(long, value_name = "N")]
-    pub concurrency: Option<usize>,
-    /// Do not ask for confirmation
-    #[arg(long)]
-    pub force: bool,
-    /// Show what would be done, and do nothing
-    #[arg(long, env = "DRY_RUN", value_parser = FalseyValueParser::new(), hide_env_values = true)]
-    pub dry_run: bool,
-    #[arg(long, hide = true, value_parser = humantime::parse_duration)]
-    pub default_timeout: Option<Duration>,
-    #[arg(long, hide = true, value_parser = humantime::parse_duration)]
-    pub retry_interval: Option<Duration>,
+    #[arg(id = "concurrency", long, value_name = "N")]
+    pub limit: Option<usize>,
 }
 
-impl Target {
+impl Concurrency {
     /// As in k0sctl, a zero leaves the file's setting.
-    pub fn load(&self) -> Result<Cluster, Error> {
-        let mut cluster = self.files.load()?;
-        if let Some(limit @ 1..) = self.concurrency {
+    pub fn laid_over(self, mut cluster: Cluster) -> Cluster {
+        if let Some(limit @ 1..) = self.limit {
             cluster.options.limit = limit;
         }
+        cluster
+    }
+}
+
+// The config, for a command that works on many hosts as they are.
+#[derive(clap::Args, Clone, Default)]
+pub struct Fleet {
+    #[command(flatten)]
+    paths: ConfigPaths,
+    #[command(flatten)]
+    concurrency: Concurrency,
+}
+
+impl Fleet {
+    pub fn load(&self) -> Result<Cluster, Error> {
+        Ok(self.concurrency.laid_over(self.paths.load()?))
+    }
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct DryRun {
+    /// Show what would be done, and do nothing
+    #[arg(id = "dry_run", long = "dry-run", env = "DRY_RUN", value_parser = FalseyValueParser::new(), hide_env_values = true)]
+    pub is_on: bool,
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Force {
+    /// Do not ask for confirmation
+    #[arg(id = "force", long)]
+    pub is_on: bool,
+}
+
+/// A switch that k0sctl's command of the same name has, and that has no effect here.
+pub fn k0sctl_switch(name: &'static str) -> clap::Arg {
+    clap::Arg::new(name)
+        .long(name)
+        .hide(true)
+        .action(clap::ArgAction::SetTrue)
+}
+
+/// Such a flag with a duration.
+pub fn k0sctl_duration(name: &'static str) -> clap::Arg {
+    clap::Arg::new(name)
+        .long(name)
+        .hide(true)
+        .value_parser(humantime::parse_duration)
+}
+
+// The config, for a command that plans to bring hosts in line with it.
+#[derive(clap::Args, Clone, Default)]
+pub struct ConnectArgs {
+    #[command(flatten)]
+    pub files: Files,
+    #[command(flatten)]
+    pub concurrency: Concurrency,
+    #[arg(long, hide = true, value_parser = humantime::parse_duration)]
+    pub default_timeout: Option<Duration>,
+}
+
+impl ConnectArgs {
+    pub fn load(&self) -> Result<Cluster, Error> {
+        let mut cluster = self.concurrency.laid_over(self.files.load()?);
         if let Some(timeout) = self.default_timeout
             && !timeout.is_zero()
         {
@@ -141,11 +207,11 @@ fn consent(text: &str) -> Result<Code, String> {
     })
 }
 
-/// Lays `--no-drain`, `--no-wait` and `--skip-preflight` over the file's options, alike for a plan and a run.
-pub fn waive(cluster: &mut Cluster, no_drain: bool, no_wait: bool, preflight: &Preflight) {
+/// Lays `--no-wait` and `--skip-preflight` over the file's options, alike for a plan and a run.
+pub fn waive(cluster: &mut Cluster, no_wait: bool, preflight: &Preflight) {
     let options = &mut cluster.options;
     options.wait &= !no_wait;
-    options.drain.enabled &= !no_drain;
+
     options.skipped_preflight.extend(&preflight.skip_preflight);
 }
 
@@ -191,10 +257,10 @@ impl Output {
         }
     }
 
-    pub fn mode(self) -> Result<Mode, Error> {
+    pub fn mode(self) -> Result<OutputMode, Error> {
         match self.format {
-            Format::Text => Ok(Mode::Text(self.detail())),
-            Format::Json => Ok(Mode::Json),
+            Format::Text => Ok(OutputMode::Text(self.detail())),
+            Format::Json => Ok(OutputMode::Json),
             Format::Markdown => Err(Error::usage(
                 "-o markdown is for a plan, and goes with --dry-run",
             )),
@@ -202,18 +268,34 @@ impl Output {
     }
 }
 
-// How a rollout goes, for every command that makes one.
+// How nodes are drained, for a command that restarts them.
 #[derive(clap::Args, Clone, Default)]
-pub struct Rollout {
+pub struct Draining {
     /// Do not drain nodes before they restart
     #[arg(long)]
     pub no_drain: bool,
+    /// Taint a node once it is drained
+    #[arg(long, value_name = "KEY=VALUE:EFFECT")]
+    evict_taint: Option<Taint>,
+}
+
+impl Draining {
+    pub fn laid_over(&self, mut cluster: Cluster) -> Cluster {
+        let options = &mut cluster.options;
+        options.drain.enabled &= !self.no_drain;
+        options.evict_taint = self.evict_taint.clone().or(options.evict_taint.take());
+        cluster
+    }
+}
+
+// How a rollout goes, for every command that makes one.
+#[derive(clap::Args, Clone, Default)]
+pub struct Rollout {
+    #[command(flatten)]
+    pub dry_run: DryRun,
     /// Do not wait for new nodes to be Ready, nor for a new cluster's charts
     #[arg(long)]
     pub no_wait: bool,
-    /// Taint a node once it is drained
-    #[arg(long, value_name = "KEY=VALUE:EFFECT")]
-    pub evict_taint: Option<Taint>,
     /// Hosts that receive large files at once [default: 5]
     #[arg(long, value_name = "N")]
     pub concurrent_uploads: Option<usize>,
@@ -226,15 +308,11 @@ pub struct Rollout {
 }
 
 impl Rollout {
-    pub fn load(&self, target: &Target) -> Result<Cluster, Error> {
+    pub fn load(&self, target: &ConnectArgs) -> Result<Cluster, Error> {
         let mut cluster = target.load()?;
-        waive(&mut cluster, self.no_drain, self.no_wait, &self.preflight);
-        let options = &mut cluster.options;
-        if let Some(taint) = &self.evict_taint {
-            options.evict_taint = Some(taint.clone());
-        }
+        waive(&mut cluster, self.no_wait, &self.preflight);
         if let Some(uploads @ 1..) = self.concurrent_uploads {
-            options.uploads = uploads;
+            cluster.options.uploads = uploads;
         }
         Ok(cluster)
     }

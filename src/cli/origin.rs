@@ -4,7 +4,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
 
 use crate::history::Origin;
-use crate::secret::{self, MASK};
+use crate::mask::{self, MASK};
 
 /// The person behind a CI job or a sudo comes before the account.
 const USER_VARIABLES: [&str; 5] = [
@@ -33,7 +33,7 @@ pub fn machine() -> String {
 fn masked(id: &str, value: &str) -> String {
     match (id, value.split_once(['=', ' '])) {
         _ if PLAIN.split(' ').any(|plain| plain == id) => value.to_owned(),
-        ("run" | "command", _) => secret::program(value),
+        ("run" | "command", _) => mask::program(value),
         ("add_flag" | "remove_flag" | "env" | "set" | "unset", Some((name, _))) => {
             format!("{name}={MASK}")
         }
@@ -65,16 +65,16 @@ fn words_of(arg: &Arg, matches: &ArgMatches) -> Vec<String> {
 /// The command line in its long form, masked whether or not `--no-redact` is on it.
 fn command_line(command: &Command, matches: &ArgMatches) -> Vec<String> {
     let mut words = vec![command.get_name().to_owned()];
-    if let Some((name, inner)) = matches.subcommand()
-        && let Some(subcommand) = command.find_subcommand(name)
-    {
-        words.extend(command_line(subcommand, inner));
-        return words;
-    }
+
     for arg in command.get_arguments() {
         if matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine) {
             words.extend(words_of(arg, matches));
         }
+    }
+    if let Some((name, inner)) = matches.subcommand()
+        && let Some(subcommand) = command.find_subcommand(name)
+    {
+        words.extend(command_line(subcommand, inner));
     }
     words
 }
@@ -107,7 +107,7 @@ mod tests {
             ),
             ("apply --prune -c a.yaml", "apply --config=a.yaml --prune"),
         ] {
-            let command = crate::cli::command();
+            let command = <crate::cli::Cli as clap::CommandFactory>::command();
             let words = shlex::split(&format!("muster {typed}")).unwrap();
             let matches = command.clone().get_matches_from(words);
             assert_eq!(

@@ -5,11 +5,11 @@ use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::options::{Format, Hosts, Rollout, Target};
+use super::options::{ConnectArgs, Draining, Format, Hosts, Rollout};
 use super::{Error, Global, apply, session};
-use crate::config::patch::{self, Edit, Scope, effect};
+use crate::config::patch::{self, Edit, PatchScope, effect};
 use crate::config::select::NoMatch;
-use crate::config::source::{self, Source};
+use crate::config::source::{self, SourceText};
 use crate::config::{self, Cluster, HostId, Invalid, Loaded};
 use crate::observe::local;
 use crate::plan::selection;
@@ -47,9 +47,11 @@ pub struct Args {
     #[arg(long)]
     apply: bool,
     #[command(flatten)]
-    target: Target,
+    target: ConnectArgs,
     #[command(flatten)]
     hosts: Hosts,
+    #[command(flatten)]
+    draining: Draining,
     #[command(flatten)]
     rollout: Rollout,
 }
@@ -90,7 +92,7 @@ impl Edits {
 }
 
 /// Locks the directories of the files. A file's own lock would be lost when it is replaced.
-fn lock(sources: &[Source]) -> Result<Vec<File>, Error> {
+fn lock(sources: &[SourceText]) -> Result<Vec<File>, Error> {
     let mut directories = BTreeSet::new();
     for source in sources {
         let path = source.path.as_ref().ok_or_else(|| {
@@ -124,7 +126,7 @@ fn replace(path: &Path, content: &[u8]) -> std::io::Result<()> {
     })
 }
 
-fn edit(sources: &mut [Source], edits: &[Edit], scope: &Scope) -> Result<(), Invalid> {
+fn edit(sources: &mut [SourceText], edits: &[Edit], scope: &PatchScope) -> Result<(), Invalid> {
     let texts: Vec<&str> = sources.iter().map(|source| source.text.as_str()).collect();
     let edited = patch::apply(&texts, edits, scope)
         .map_err(|(file, error)| Invalid::file(&sources[file].name, error.to_string()))?;
@@ -145,8 +147,8 @@ async fn pick_live(
         return Ok(None);
     }
     let files = &args.target.files;
-    let mut sources = source::read_all(&files.config)?;
-    edit(&mut sources, general, &Scope::default())?;
+    let mut sources = source::read_all(&files.paths.config)?;
+    edit(&mut sources, general, &PatchScope::default())?;
     let context = files.context();
     let cluster = config::load(&sources, &context)?.cluster;
     let offline = selection::select(&selector, &cluster, None);
@@ -224,24 +226,28 @@ fn patch_file(
     live: Option<BTreeSet<HostId>>,
 ) -> Result<(), Error> {
     let files = &args.target.files;
-    let _locks = lock(&source::read_all(&files.config)?)?;
-    let original = source::read_all(&files.config)?;
+    let _locks = lock(&source::read_all(&files.paths.config)?)?;
+    let original = source::read_all(&files.paths.config)?;
     let context = files.context();
     let mut sources = original.clone();
     // Loading notes the secrets that the diff has to mask. The file may be invalid, if this edit mends it.
     let before = config::load(&sources, &context).ok();
-    edit(&mut sources, general, &Scope::default())?;
+    edit(&mut sources, general, &PatchScope::default())?;
     if !of_hosts.is_empty() {
         let cluster = config::load(&sources, &context)?.cluster;
         let picked = match live {
             Some(picked) => picked,
             None => selection::select(&args.hosts.selector(), &cluster, None)?,
         };
-        let scope = Scope::of(&args.hosts.selector(), &picked, &cluster);
+        let scope = PatchScope::of(&args.hosts.selector(), &picked, &cluster);
         let mut host_by_host = sources.clone();
         edit(&mut sources, of_hosts, &scope)?;
         if !cluster.groups.is_empty() {
-            edit(&mut host_by_host, of_hosts, &Scope::of_hosts(scope.hosts))?;
+            edit(
+                &mut host_by_host,
+                of_hosts,
+                &PatchScope::of_hosts(scope.hosts),
+            )?;
             let [edited, meant] = [&sources, &host_by_host].map(|all| config::load(all, &context));
             if let (Ok(edited), Ok(meant)) = (edited, meant) {
                 check_effect(&edited.cluster, &meant.cluster, &picked, of_hosts)?;
@@ -255,7 +261,7 @@ fn patch_file(
             report::err("The result would be invalid, so the file is left as it is.")
         })?;
     // An apply gives the warnings itself.
-    if !args.apply || args.target.dry_run {
+    if !args.apply || args.rollout.dry_run.is_on {
         for warning in &loaded.warnings {
             report::err(warning);
         }
@@ -266,7 +272,7 @@ fn patch_file(
     } else {
         report::out
     };
-    let mut changed: Vec<(&Source, &Source)> = original.iter().zip(&sources).collect();
+    let mut changed: Vec<(&SourceText, &SourceText)> = original.iter().zip(&sources).collect();
     changed.retain(|(old, new)| old.text != new.text);
     if changed.is_empty() {
         print(format!(
@@ -277,7 +283,7 @@ fn patch_file(
     for (old, new) in changed {
         print(patch::diff::unified(&new.name, &old.text, &new.text));
         if let Some(path) = &new.path
-            && !args.target.dry_run
+            && !args.rollout.dry_run.is_on
         {
             replace(path, &new.bytes()).map_err(Error::io(&new.name))?;
         }
@@ -296,27 +302,18 @@ pub async fn run(mut args: Args, global: &Global) -> Result<(), Error> {
     args.rollout.output.mode()?;
     let live = pick_live(&args, &general, global).await?;
     patch_file(&args, &general, &of_hosts, live)?;
-    let Args {
-        apply,
-        target,
-        mut hosts,
-        rollout,
-        ..
-    } = args;
-    if !apply || target.dry_run {
+    if !args.apply || args.rollout.dry_run.is_on {
         return Ok(());
     }
     if !general.is_empty() {
-        hosts.hosts.clear();
+        args.hosts.hosts.clear();
     }
-    apply::run(
-        apply::Args {
-            target,
-            hosts,
-            rollout,
-            ..apply::Args::default()
-        },
-        global,
-    )
-    .await
+    let args = apply::Args {
+        target: args.target,
+        hosts: args.hosts,
+        draining: args.draining,
+        rollout: args.rollout,
+        ..apply::Args::default()
+    };
+    apply::run(args, global).await
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::options::{Allow, Format, Hosts, Output, Preflight, Prune, Target, waive};
+use super::options::{Allow, ConnectArgs, Format, Hosts, Output, Preflight, Prune, waive};
 use super::session::{self, Session};
 use super::{Error, Global};
 use crate::event::RunError;
@@ -17,7 +17,7 @@ use crate::{digest, report};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: ConnectArgs,
     #[command(flatten)]
     hosts: Hosts,
     #[command(flatten)]
@@ -70,6 +70,7 @@ pub fn check_consents(plan: &Plan) -> Result<(), Error> {
 
 /// Fails, after printing it, if the plan lacks a consent or leaves out blocked work.
 pub fn print(plan: &Plan, output: Output) -> Result<(), Error> {
+    let plan = &*report::shown(plan);
     match output.format {
         Format::Text => report::prose(report::plan::text(plan, output.detail())),
         Format::Json => report::out(format!("{:#}", json!(plan))),
@@ -90,7 +91,8 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         ));
     }
     let mut cluster = args.target.load()?;
-    waive(&mut cluster, args.no_drain, args.no_wait, &args.preflight);
+    cluster.options.drain.enabled &= !args.no_drain;
+    waive(&mut cluster, args.no_wait, &args.preflight);
     let intent = Intent {
         canary: args.canary,
         ..args.prune.intent()
@@ -104,14 +106,14 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         consents: args.allow.consents(),
     };
     let invocation = Invocation {
-        config: args.target.files.config,
+        config: args.target.files.paths.config,
         hosts: args.hosts.hosts,
         k0s_version: args.target.files.k0s_version,
         no_drain: args.no_drain,
         skip_preflight: args.preflight.skip_preflight,
         intent,
         allow: args.allow.consents(),
-        concurrency: args.target.concurrency,
+        concurrency: args.target.concurrency.limit,
         default_timeout: args.target.default_timeout,
         no_wait: args.no_wait,
     };

@@ -1,18 +1,20 @@
 //! `muster rebuild`: reset and apply, under one confirmation and one lock.
 
-use super::options::{Format, NewCluster, Rollout, Target};
+use super::options::{ConnectArgs, Force, Format, NewCluster, Rollout};
 use super::reset::{self, Keep};
 use super::session::{self, Session};
 use super::{Error, Global, plan};
 use crate::config::Cluster;
 use crate::observe::local;
 use crate::plan::{Command, Plan, Rebuild, Request};
-use crate::report::Mode;
+use crate::report::OutputMode;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: ConnectArgs,
+    #[command(flatten)]
+    force: Force,
     #[command(flatten)]
     keep: Keep,
     /// Keep the cluster's CA, so that existing kubeconfigs go on working
@@ -55,25 +57,30 @@ impl Args {
 
     async fn run(&self, session: &Session) -> Result<(), Error> {
         let request = self.request(&session.driver.cluster)?;
-        reset::run_confirmed(session, &request, &self.target, "Rebuild").await?;
+        reset::run_confirmed(session, &request, self.force, "Rebuild").await?;
         self.new_cluster.write_kubeconfig(&session.driver).await
     }
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     let output = args.rollout.output;
-    if !args.target.dry_run {
+    if !args.rollout.dry_run.is_on {
         return session::change(args.load(), output.mode()?, global, async |session| {
             args.run(session).await
         })
         .await;
     }
     if output.format == Format::Json {
-        return session::change(args.load(), Mode::JsonSummary, global, async |session| {
-            let plan = args.preview(session).await?;
-            session.reporter.add_to_summary(&plan);
-            plan::check_consents(&plan)
-        })
+        return session::change(
+            args.load(),
+            OutputMode::JsonSummary,
+            global,
+            async |session| {
+                let plan = args.preview(session).await?;
+                session.reporter.add_to_summary(&plan);
+                plan::check_consents(&plan)
+            },
+        )
         .await;
     }
     let plan = session::look(args.load()?, global, async |session| {

@@ -10,8 +10,8 @@ use crate::config::patch::flat;
 use crate::config::{self, Cluster, Host, Invalid, source};
 use crate::facts::LocalFacts;
 use crate::observe::local;
-use crate::render::profile::Profiles;
-use crate::render::{self, Addresses, ClusterInputs, File, HostInputs, Kind, Source};
+use crate::render::worker_profiles::WorkerProfiles;
+use crate::render::{self, Addresses, ClusterInputs, File, FileKind, HostInputs, Source};
 use crate::report;
 
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ fn write_hosts(cluster: &Cluster, out: &Path) -> Result<(), Error> {
         addresses: Addresses::new(cluster, &Default::default()),
         dynamic_config: cluster.dynamic_config,
         dynamic: None,
-        profiles: Profiles::default(),
+        profiles: WorkerProfiles::default(),
         joined_controller: None,
     };
     let bootstrap = cluster.serving_controllers().next().map(|host| host.id);
@@ -84,7 +84,7 @@ fn write_hosts(cluster: &Cluster, out: &Path) -> Result<(), Error> {
             is_bootstrap: bootstrap == Some(host.id),
         };
         for file in render::host(&shared, &inputs).files.iter().filter(|file| {
-            matches!(file.kind, Kind::Service | Kind::Config) || is_derived(host, file)
+            matches!(file.kind, FileKind::Service | FileKind::Config) || is_derived(host, file)
         }) {
             write(&root, file)?;
         }
@@ -110,7 +110,7 @@ fn is_alike(a: &Host, b: &Host) -> bool {
 }
 
 fn print_for_k0sctl(files: &Files) -> Result<(), Error> {
-    let mut sources = source::read_all(&files.config)?;
+    let mut sources = source::read_all(&files.paths.config)?;
     let cluster = files.load_from(&sources)?;
     let texts: Vec<&str> = sources.iter().map(|source| source.text.as_str()).collect();
     let flat = flat::for_k0sctl(&texts)

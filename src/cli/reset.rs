@@ -1,6 +1,6 @@
 //! `muster reset`, and the question that it shares with `rebuild`.
 
-use super::options::{Allow, Format, Output, Target};
+use super::options::{Allow, DryRun, Fleet, Force, Format, Output};
 use super::session::{self, Session};
 use super::{Error, Global, plan};
 use crate::k0s::flags::clean_path;
@@ -20,7 +20,11 @@ pub struct Keep {
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: Fleet,
+    #[command(flatten)]
+    force: Force,
+    #[command(flatten)]
+    dry_run: DryRun,
     #[command(flatten)]
     keep: Keep,
     #[command(flatten)]
@@ -66,12 +70,12 @@ async fn confirm(session: &Session, plan: &Plan, verb: &str) -> Result<(), Error
 pub async fn run_confirmed(
     session: &Session,
     request: &Request,
-    target: &Target,
+    force: Force,
     verb: &str,
 ) -> Result<usize, Error> {
     let first = session.driver.prepare(request, Approval::Unlimited).await?;
     let shown = first.resets.clone();
-    if !shown.is_empty() && !target.force {
+    if !shown.is_empty() && !force.is_on {
         confirm(session, &first, verb).await?;
     }
     session
@@ -93,7 +97,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         keep: args.keep.keep,
     })
     .allowing(args.allow.consents());
-    if args.target.dry_run {
+    if args.dry_run.is_on {
         let plan = session::look(args.target.load()?, global, async |session| {
             preview(session, &request).await
         })
@@ -110,7 +114,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         args.output.mode()?,
         global,
         async |session| {
-            hosts = run_confirmed(session, &request, &args.target, "Reset").await?;
+            hosts = run_confirmed(session, &request, args.force, "Reset").await?;
             Ok(())
         },
     )

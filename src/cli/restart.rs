@@ -1,15 +1,17 @@
 //! `muster restart`: an apply in which the selected hosts restart whether or not they changed.
 
-use super::options::{Hosts, Rollout, Target};
+use super::options::{ConnectArgs, Draining, Hosts, Rollout};
 use super::{Error, Global, apply};
 use crate::plan::Intent;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: ConnectArgs,
     #[command(flatten)]
     hosts: Hosts,
+    #[command(flatten)]
+    draining: Draining,
     #[command(flatten)]
     rollout: Rollout,
     /// Run this shell command as root on each host, while it is fully drained
@@ -35,32 +37,20 @@ fn command(text: &str) -> Result<String, &'static str> {
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
-    let Args {
-        target,
-        hosts,
-        rollout,
-        run,
-        reboot,
-        reboot_if_needed,
-        resume,
-    } = args;
     let intent = Intent {
         restart: true,
-        reboot,
-        reboot_if_needed,
-        resume,
+        reboot: args.reboot,
+        reboot_if_needed: args.reboot_if_needed,
+        resume: args.resume,
         ..Intent::default()
     };
-    apply::converge(
-        apply::Args {
-            target,
-            hosts,
-            rollout,
-            run,
-            ..apply::Args::default()
-        },
-        intent,
-        global,
-    )
-    .await
+    let args = apply::Args {
+        target: args.target,
+        hosts: args.hosts,
+        draining: args.draining,
+        rollout: args.rollout,
+        run: args.run,
+        ..apply::Args::default()
+    };
+    apply::converge(args, intent, global).await
 }

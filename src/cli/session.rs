@@ -13,7 +13,7 @@ use crate::config::{Cluster, Invalid};
 use crate::exec::{Driver, Stop};
 use crate::host::{self, Holder};
 use crate::observe::local;
-use crate::report::{self, Mode, Reporter};
+use crate::report::{self, OutputMode, Reporter};
 
 /// One command's connection to a cluster.
 pub struct Session {
@@ -81,7 +81,7 @@ async fn with_session<T>(
     watch_signals(
         driver.stop().clone(),
         timeout,
-        reporter.mode() != Mode::Quiet,
+        reporter.mode() != OutputMode::Quiet,
     )
     .map_err(Error::io("watching for signals"))?;
     let result = work(&Session {
@@ -99,13 +99,13 @@ pub async fn look<T>(
     global: &Global,
     work: impl AsyncFnOnce(&Session) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    with_session(Ok(cluster), &Reporter::new(Mode::Quiet), global, work).await
+    with_session(Ok(cluster), &Reporter::new(OutputMode::Quiet), global, work).await
 }
 
 /// For a command that changes hosts: it keeps a log, and ends with a summary even if the file is bad.
 pub async fn change(
     cluster: Result<Cluster, Error>,
-    mode: Mode,
+    mode: OutputMode,
     global: &Global,
     work: impl AsyncFnOnce(&Session) -> Result<(), Error>,
 ) -> Result<(), Error> {

@@ -13,27 +13,39 @@ fn all_arguments(command: &Command) -> Vec<&Arg> {
 
 /// What the name in an argument stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum ArgumentKind {
     /// A long option that takes no value.
     Switch,
-    /// A long option that takes one.
+    /// A long option that takes one, and only after `=`.
+    OptionallyValued,
+    /// A long option that needs a value.
     Valued,
     Short,
     Unknown,
 }
 
-fn kind_of(name: &str, known: &[&Arg]) -> Kind {
+fn kind_of(name: &str, known: &[&Arg]) -> ArgumentKind {
     match known.iter().find(|option| option.get_long() == Some(name)) {
-        Some(option) if option.get_action().takes_values() => Kind::Valued,
-        Some(_) => Kind::Switch,
-        None if name.len() == 1 => Kind::Short,
-        None => Kind::Unknown,
+        Some(option) if option.is_require_equals_set() => ArgumentKind::OptionallyValued,
+        Some(option) if option.get_action().takes_values() => ArgumentKind::Valued,
+        Some(_) => ArgumentKind::Switch,
+        None if name.len() == 1 => ArgumentKind::Short,
+        None => ArgumentKind::Unknown,
     }
 }
 
-/// The same arguments, spelt as clap expects them.
-pub fn normalise(arguments: Vec<OsString>, command: &Command) -> Vec<OsString> {
-    let known = all_arguments(command);
+/// Keeps the environment from turning these switches on.
+fn without_variables(command: Command, switches: &[String]) -> Command {
+    let is_off = |arg: &Arg| switches.iter().any(|name| arg.get_long() == Some(name));
+    command
+        .mut_args(|arg| if is_off(&arg) { arg.env(None) } else { arg })
+        .mut_subcommands(|inner| without_variables(inner, switches))
+}
+
+/// The arguments as clap expects them, and the command that reads them so.
+pub fn normalise(arguments: Vec<OsString>, command: Command) -> (Vec<OsString>, Command) {
+    let known = all_arguments(&command);
+    let mut turned_off = Vec::new();
     let mut result = Vec::new();
     let mut expects_value = false;
     let mut arguments = arguments.into_iter();
@@ -53,14 +65,20 @@ pub fn normalise(arguments: Vec<OsString>, command: &Command) -> Vec<OsString> {
         let (name, assignment) = text.split_at(text.find('=').unwrap_or(text.len()));
         let name = name.trim_start_matches('-');
         let kind = kind_of(name, &known);
-        expects_value = kind == Kind::Valued && assignment.is_empty();
+        expects_value = kind == ArgumentKind::Valued && assignment.is_empty();
         match (kind, assignment) {
-            (Kind::Switch, "=false" | "=0") => {}
-            (Kind::Switch, "=true" | "=1") => result.push(format!("--{name}").into()),
-            (Kind::Switch | Kind::Valued, _) => result.push(format!("--{name}{assignment}").into()),
-            (Kind::Short, _) => result.push(format!("-{name}{assignment}").into()),
-            (Kind::Unknown, _) => result.push(argument),
+            (ArgumentKind::Switch, "=false" | "=False" | "=FALSE" | "=f" | "=F" | "=0") => {
+                turned_off.push(name.to_owned())
+            }
+            (ArgumentKind::Switch, "=true" | "=True" | "=TRUE" | "=t" | "=T" | "=1") => {
+                result.push(format!("--{name}").into())
+            }
+            (ArgumentKind::Switch | ArgumentKind::OptionallyValued | ArgumentKind::Valued, _) => {
+                result.push(format!("--{name}{assignment}").into())
+            }
+            (ArgumentKind::Short, _) => result.push(format!("-{name}{assignment}").into()),
+            (ArgumentKind::Unknown, _) => result.push(argument),
         }
     }
-    result
+    (result, without_variables(command, &turned_off))
 }

@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::diagnostic::{Findings, Place};
+use super::diagnostic::{Diagnostics, Place};
 use super::k0s_yaml::Layers;
-use super::source::Source;
+use super::source::SourceText;
 use super::subst::{self, NoteKind};
-use super::tree::{self, Body, Node};
+use super::tree::{self, Body, YamlNode};
 use super::unset::{self, Unset};
+use super::uploads::LocalFiles;
 use super::{
-    Cluster, Context, Host, HostId, airgap, file, groups, host, host_flags, mistakes, options,
+    Cluster, Host, HostId, LoadContext, airgap, file, groups, host, host_flags, mistakes, options,
     proxy, registries, shape, unready,
 };
 use crate::digest::Digest;
@@ -22,24 +23,8 @@ use crate::secret;
 const MAX_HOSTS: usize = 10_000;
 
 pub struct Document<'a> {
-    source: &'a Source,
-    root: Node,
-}
-
-fn remember_credentials(node: &Node) {
-    match &node.body {
-        Body::Scalar(..) => secret::remember_credentials(node.text().unwrap_or_default()),
-        Body::List(items) => {
-            for item in items {
-                remember_credentials(item);
-            }
-        }
-        Body::Map(entries) => {
-            for entry in entries {
-                remember_credentials(&entry.value);
-            }
-        }
-    }
+    source: &'a SourceText,
+    root: YamlNode,
 }
 
 /// What became of the variables of all the sources.
@@ -67,10 +52,10 @@ impl Variables {
 
 impl<'a> Document<'a> {
     pub fn all_in(
-        source: &'a Source,
-        context: &Context,
+        source: &'a SourceText,
+        context: &LoadContext,
         variables: &mut Variables,
-        found: &mut Findings,
+        found: &mut Diagnostics,
     ) -> Vec<Self> {
         if unready::check_envelope(source, found) {
             return Vec::new();
@@ -119,17 +104,15 @@ impl<'a> Document<'a> {
             .inspect_err(|(place, message)| found.error(place, message))
             .unwrap_or_default();
         for root in &roots {
-            remember_credentials(root);
+            for scalar in root.scalars() {
+                secret::remember_credentials(scalar.text().unwrap_or_default());
+            }
             unready::check_values(root, found);
         }
         roots
             .into_iter()
             .map(|root| Self { source, root })
             .collect()
-    }
-
-    fn field(&self, key: &str) -> &str {
-        self.root.get(key).and_then(Node::text).unwrap_or_default()
     }
 }
 
@@ -159,15 +142,15 @@ fn is_near_k0s_config(api_version: &str, kind: &str) -> bool {
 #[derive(Default)]
 struct Sorted<'a> {
     cluster: Option<&'a Document<'a>>,
-    configs: Vec<&'a Node>,
+    configs: Vec<&'a YamlNode>,
     manifests: Vec<Value>,
 }
 
-fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
+fn sort<'a>(documents: &'a [Document<'a>], found: &mut Diagnostics) -> Sorted<'a> {
     let mut sorted = Sorted::default();
     for document in documents {
         let root = &document.root;
-        match (document.field("apiVersion"), document.field("kind")) {
+        match (root.text_at("apiVersion"), root.text_at("kind")) {
             ("", _) | (_, "") => {
                 found.error(&root.place, "every document needs `apiVersion` and `kind`")
             }
@@ -200,7 +183,7 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Findings) -> Sorted<'a> {
     sorted
 }
 
-fn manifest(node: &Node, all: &mut Vec<Value>, found: &mut Findings) {
+fn manifest(node: &YamlNode, all: &mut Vec<Value>, found: &mut Diagnostics) {
     let value = node.to_value();
     let is_list = value["kind"]
         .as_str()
@@ -233,7 +216,12 @@ fn manifest(node: &Node, all: &mut Vec<Value>, found: &mut Findings) {
     all.push(value);
 }
 
-fn check_fleet(hosts: &[(Host, &Node)], list: &Node, complete: bool, found: &mut Findings) {
+fn check_fleet(
+    hosts: &[(Host, &YamlNode)],
+    list: &YamlNode,
+    complete: bool,
+    found: &mut Diagnostics,
+) {
     let mut seen: BTreeMap<String, &Place> = BTreeMap::new();
     for (host, node) in hosts {
         let mut identities = vec![format!("the host {}", host.name)];
@@ -278,12 +266,22 @@ fn check_fleet(hosts: &[(Host, &Node)], list: &Node, complete: bool, found: &mut
     }
 }
 
+fn take_hosts(root: &mut YamlNode) -> Vec<YamlNode> {
+    match root.get_mut("spec").and_then(|spec| spec.get_mut("hosts")) {
+        Some(YamlNode {
+            body: Body::List(hosts),
+            ..
+        }) => std::mem::take(hosts),
+        _ => Vec::new(),
+    }
+}
+
 pub fn build(
-    sources: &[Source],
+    sources: &[SourceText],
     documents: &[Document],
     variables: Variables,
-    context: &Context,
-    found: &mut Findings,
+    context: &LoadContext,
+    found: &mut Diagnostics,
 ) -> Option<Cluster> {
     let sorted = sort(documents, found);
     let Some(document) = sorted.cluster else {
@@ -299,8 +297,11 @@ pub fn build(
         }
         return None;
     };
-    let root = groups::flatten(&document.root, found);
-    let conformed = shape::conform(&root, &file::schema(), found);
+    let mut root = groups::flatten(&document.root, found);
+    // Hosts are read one by one, so that what they share is never in memory once for each.
+    let entries = take_hosts(&mut root);
+    let schema = file::schema();
+    let conformed = shape::conform(&root, &schema, found);
     let raw = serde_json::from_value::<file::File>(conformed);
     let raw = raw
         .inspect_err(|e| found.error(&document.root.place, e.to_string()))
@@ -309,9 +310,9 @@ pub fn build(
         raw.metadata.unwrap_or_default(),
         raw.spec.unwrap_or_default(),
     );
-    let (raw_k0s, raw_hosts) = (spec.k0s.unwrap_or_default(), spec.hosts.unwrap_or_default());
+    let raw_k0s = spec.k0s.unwrap_or_default();
     let at = root.at("spec");
-    if raw_hosts.len() > MAX_HOSTS {
+    if entries.len() > MAX_HOSTS {
         found.error(
             &at.at("hosts").place,
             format!("more hosts than the limit of {MAX_HOSTS}"),
@@ -342,12 +343,18 @@ pub fn build(
     for group in groups.values().flatten() {
         host_flags::note_secrets(group, at);
     }
-    let listed = raw_hosts.len();
-    let mut shared = host::Shared::new(document.source.directory(), version.as_ref());
-    let mut hosts: Vec<(Host, &Node)> = Vec::new();
-    for (position, raw) in raw_hosts.into_iter().enumerate() {
-        let node = at.at("hosts").item(position);
-        if let Some(host) = host::build(HostId::at(position), raw, node, &mut shared, found) {
+
+    let mut local = LocalFiles::new(document.source.directory());
+    let mut hosts: Vec<(Host, &YamlNode)> = Vec::new();
+    for (position, node) in entries.iter().enumerate() {
+        let raw =
+            serde_json::from_value::<Option<file::Host>>(shape::conform_host(node, &schema, found));
+        let raw = raw
+            .inspect_err(|error| found.error(&node.place, error.to_string()))
+            .ok()?
+            .unwrap_or_default();
+        let id = HostId::at(position);
+        if let Some(host) = host::build(id, raw, node, version.as_ref(), &mut local, found) {
             hosts.push((host, node));
         }
     }
@@ -367,13 +374,14 @@ pub fn build(
             "`airgap` needs `spec.k0s.version`",
         );
     }
+    let mut registry_files = registries::RegistryFiles::new(&registries);
     for (host, node) in &mut hosts {
-        registries::add_files(host, &registries, node, found);
+        registry_files.add_to(host, node, found);
         if is_airgapped {
             airgap::supply(host);
         }
     }
-    check_fleet(&hosts, at.at("hosts"), hosts.len() == listed, found);
+    check_fleet(&hosts, at.at("hosts"), hosts.len() == entries.len(), found);
 
     let mut everything: Vec<Value> = documents
         .iter()
@@ -389,7 +397,7 @@ pub fn build(
         .any(|(host, _)| host.flags.is_on("enable-dynamic-config"));
     let layers = Layers::new(at.below(&["k0s", "config"]), &sorted.configs, found);
     let k0s_config = layers.config();
-    let (hosts, nodes): (Vec<Host>, Vec<&Node>) = hosts.into_iter().unzip();
+    let (hosts, nodes): (Vec<Host>, Vec<&YamlNode>) = hosts.into_iter().unzip();
     let mut cluster = Cluster {
         name: metadata
             .name
@@ -402,13 +410,11 @@ pub fn build(
         version: version.clone(),
         prerelease: raw_k0s.version_channel.as_deref() == Some("latest"),
         dynamic_config: flagged || raw_k0s.dynamic_config == Some(true),
-        written_config: layers
-            .as_written()
-            .filter(|written| Some(written) != k0s_config.as_ref()),
+
         k0s_config,
         mistakes: Vec::new(),
         unset: Vec::new(),
-        options: options::build(raw_options, options_at, &mut shared.local_files, found),
+        options: options::build(raw_options, options_at, &mut local, found),
         hosts,
         groups: groups.into_keys().collect(),
         manifests: sorted.manifests,

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::diagnostic::Findings;
-use super::tree::Node;
+use super::diagnostic::Diagnostics;
+use super::tree::YamlNode;
 use super::{Connection, Login, expand_home, file};
 
-pub fn build(raw: &mut file::Host, node: &Node, found: &mut Findings) -> Option<Connection> {
+pub fn build(raw: &mut file::Host, node: &YamlNode, found: &mut Diagnostics) -> Option<Connection> {
     if raw.win_rm.is_some() || raw.os.as_deref() == Some("windows") {
         found.error(
             &node.at("winRM").place,
@@ -35,28 +35,19 @@ pub fn build(raw: &mut file::Host, node: &Node, found: &mut Findings) -> Option<
     }
 }
 
-fn open_ssh(raw: file::OpenSsh, node: &Node, found: &mut Findings) -> Option<Connection> {
-    let file::OpenSsh {
-        address,
-        user,
-        port,
-        key_path,
-        config_path,
-        options,
-        disable_multiplexing,
-    } = raw;
+fn open_ssh(raw: file::OpenSsh, node: &YamlNode, found: &mut Diagnostics) -> Option<Connection> {
     let ssh = file::Ssh {
-        address,
-        user,
-        port,
-        key_path,
-        options,
+        address: raw.address,
+        user: raw.user,
+        port: raw.port,
+        key_path: raw.key_path,
+        options: raw.options,
         ..file::Ssh::default()
     };
     Some(Connection::OpenSsh {
         login: login(ssh, node, found)?,
-        config_path: config_path.as_deref().map(expand_home),
-        multiplex: disable_multiplexing != Some(true),
+        config_path: raw.config_path.as_deref().map(expand_home),
+        multiplex: raw.disable_multiplexing != Some(true),
     })
 }
 
@@ -69,7 +60,7 @@ fn is_name(text: &str, extra: &str) -> bool {
     plain && !text.starts_with(['-', '.'])
 }
 
-fn login(raw: file::Ssh, node: &Node, found: &mut Findings) -> Option<Login> {
+fn login(raw: file::Ssh, node: &YamlNode, found: &mut Diagnostics) -> Option<Login> {
     let address = raw.address.unwrap_or_default();
     let address = address.trim().trim_matches(['[', ']']).to_owned();
     if address.is_empty() {

@@ -63,9 +63,9 @@ impl Invalid {
 
 /// The diagnostics collected so far, so that one run reports them all.
 #[derive(Default)]
-pub struct Findings(Vec<Diagnostic>);
+pub struct Diagnostics(Vec<Diagnostic>);
 
-impl Findings {
+impl Diagnostics {
     pub fn error(&mut self, place: &Place, message: impl Into<String>) {
         self.0.push(Diagnostic {
             place: place.clone(),

@@ -256,7 +256,7 @@ section! {
         pub limit: Option<u32>,
         /// The share of workers that may be unavailable at once.
         pub worker_disruption_percent: Option<u32>,
-        /// The same as a number of workers. Not known to k0sctl.
+        /// How many workers may be unavailable at once, as a number. Not known to k0sctl.
         pub worker_disruption_count: Option<u32>,
         /// Hosts that receive files at once.
         pub uploads: Option<u32>,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use super::diagnostic::Findings;
+use super::diagnostic::Diagnostics;
 use super::file;
-use super::tree::Node;
+use super::tree::YamlNode;
 use crate::text::did_you_mean;
 
 /// When a hook runs.
@@ -87,8 +87,8 @@ impl fmt::Display for HookPoint {
 
 pub(super) fn build(
     raw: BTreeMap<String, Option<file::HookStages>>,
-    node: &Node,
-    found: &mut Findings,
+    node: &YamlNode,
+    found: &mut Diagnostics,
 ) -> BTreeMap<HookPoint, Vec<String>> {
     let mut hooks = BTreeMap::new();
     for (action, stages) in raw {

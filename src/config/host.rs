@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::diagnostic::Findings;
-use super::tree::Node;
+use super::diagnostic::Diagnostics;
+use super::tree::YamlNode;
 use super::{
     Binary, Connection, Environment, Host, HostId, HostName, connection, expand_home, file, hooks,
     host_flags, limits, uploads,
@@ -15,23 +15,8 @@ use crate::k0s::{Role, Version, labels, release};
 use crate::secret;
 use crate::text::did_you_mean;
 
-/// What all the hosts of a file have in common.
-pub struct Shared<'a> {
-    pub version: Option<&'a Version>,
-    pub local_files: uploads::LocalFiles<'a>,
-}
-
-impl<'a> Shared<'a> {
-    pub fn new(directory: &'a Path, version: Option<&'a Version>) -> Self {
-        Self {
-            version,
-            local_files: uploads::LocalFiles::new(directory),
-        }
-    }
-}
-
 /// Checks a path on a host. Scripts list paths one a line, and reset deletes below some of them.
-pub fn host_path(path: &str, what: &str, node: &Node, found: &mut Findings) -> String {
+pub fn host_path(path: &str, what: &str, node: &YamlNode, found: &mut Diagnostics) -> String {
     let clean = clean_path(path);
     if !clean.starts_with('/') || clean == "/" || clean.split('/').any(|step| step == "..") {
         found.error(
@@ -52,8 +37,8 @@ pub fn add_variable(
     environment: &mut Environment,
     name: &str,
     value: &str,
-    node: &Node,
-    found: &mut Findings,
+    node: &YamlNode,
+    found: &mut Diagnostics,
 ) {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     if !plain || name.starts_with(|c: char| c.is_ascii_digit()) || name.is_empty() {
@@ -87,8 +72,8 @@ pub fn is_unsendable(c: char) -> bool {
 
 fn environment(
     raw: Option<BTreeMap<String, Option<String>>>,
-    node: &Node,
-    found: &mut Findings,
+    node: &YamlNode,
+    found: &mut Diagnostics,
 ) -> Environment {
     let mut environment = Environment::new();
     for (name, value) in raw.unwrap_or_default() {
@@ -103,7 +88,7 @@ fn environment(
     environment
 }
 
-fn role(raw: &file::Host, node: &Node, found: &mut Findings) -> Option<Role> {
+fn role(raw: &file::Host, node: &YamlNode, found: &mut Diagnostics) -> Option<Role> {
     let name = raw.role.as_deref().unwrap_or_default();
     let role = Role::named(name);
     if role.is_none() {
@@ -115,7 +100,7 @@ fn role(raw: &file::Host, node: &Node, found: &mut Findings) -> Option<Role> {
     role
 }
 
-fn check_os(raw: &file::Host, node: &Node, found: &mut Findings) {
+fn check_os(raw: &file::Host, node: &YamlNode, found: &mut Diagnostics) {
     const WITHOUT_SYSTEMD: [&str; 8] = [
         "alpine",
         "artix",
@@ -135,7 +120,7 @@ fn check_os(raw: &file::Host, node: &Node, found: &mut Findings) {
 }
 
 /// The `k0sBinaryPath` of the entry at `node`.
-pub fn local_binary(path: &str, node: &Node, found: &mut Findings) -> PathBuf {
+pub fn local_binary(path: &str, node: &YamlNode, found: &mut Diagnostics) -> PathBuf {
     let path = expand_home(path);
     if !path.is_file() {
         found.error(
@@ -146,7 +131,7 @@ pub fn local_binary(path: &str, node: &Node, found: &mut Findings) -> PathBuf {
     path
 }
 
-fn binary(raw: &file::Host, node: &Node, found: &mut Findings) -> Binary {
+fn binary(raw: &file::Host, node: &YamlNode, found: &mut Diagnostics) -> Binary {
     let path = uploads::given(&raw.k0s_binary_path);
     let url = uploads::given(&raw.k0s_download_url);
     let upload = raw.upload_binary == Some(true);
@@ -178,18 +163,19 @@ fn trimmed(text: &Option<String>) -> Option<String> {
 pub fn build(
     id: HostId,
     mut raw: file::Host,
-    node: &Node,
-    shared: &mut Shared,
-    found: &mut Findings,
+    node: &YamlNode,
+    version: Option<&Version>,
+    local: &mut uploads::LocalFiles,
+    found: &mut Diagnostics,
 ) -> Option<Host> {
     let connection = connection::build(&mut raw, node, found);
     let role = role(&raw, node, found);
     let mut variables = environment(raw.environment.take(), node.at("environment"), found);
     let flags =
-        role.map(|role| host_flags::build(&raw, role, &mut variables, node, shared.version, found));
+        role.map(|role| host_flags::build(&raw, role, &mut variables, node, version, found));
 
-    if let Some(read) = &flags {
-        limits::check_service(&read.flags, &variables, node, found);
+    if let Some((_, flags)) = &flags {
+        limits::check_service(flags, &variables, node, found);
     }
 
     let private_address = trimmed(&raw.private_address);
@@ -248,7 +234,7 @@ pub fn build(
         raw.files.take().unwrap_or_default(),
         node.at("files"),
         &home,
-        &mut shared.local_files,
+        local,
         found,
     );
     let hooks = hooks::build(
@@ -257,7 +243,7 @@ pub fn build(
         found,
     );
 
-    let (connection, read) = (connection?, flags?);
+    let (connection, (role, flags)) = (connection?, flags?);
     let name = match &connection {
         Connection::Ssh(login) | Connection::OpenSsh { login, .. } => {
             HostName::new(&login.address, login.port)
@@ -268,13 +254,13 @@ pub fn build(
         id,
         name,
         connection,
-        role: read.role,
+        role,
         groups: raw.groups.unwrap_or_default(),
         reset: raw.reset == Some(true),
         maintenance: raw.maintenance == Some(true),
-        flags: read.flags,
+        flags,
         environment: variables,
-        quoted_environment: read.quoted,
+
         download_environment,
         binary,
         install_path,

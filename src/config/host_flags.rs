@@ -1,11 +1,11 @@
 //! A host's `installFlags`, together with the fields that stand for flags.
 
-use super::diagnostic::Findings;
+use super::diagnostic::Diagnostics;
 use super::host::{add_variable, host_path, is_unsendable};
-use super::tree::Node;
+use super::tree::YamlNode;
 use super::{Environment, Taint, file};
 use crate::k0s::flags::{self, split_item};
-use crate::k0s::table::{self, Kind};
+use crate::k0s::table::{self, FlagKind};
 use crate::k0s::{Flags, Role, Version};
 use crate::secret;
 
@@ -33,27 +33,17 @@ fn second_flag<'a>(name: &str, value: Option<&'a str>, item: &str) -> Option<&'a
     word.split('=').next()
 }
 
-/// What a host's flags come to.
-pub struct Read {
-    /// A flag can change it.
-    pub role: Role,
-    pub flags: Flags,
-    /// The variables that have lost their quotes, with them.
-    pub quoted: Environment,
-}
-
 /// Collects one host's flags, and validates each against the role and the k0s version.
-struct Reader<'a> {
+struct FlagReader<'a> {
     role: Role,
     version: Option<&'a Version>,
     flags: Flags,
-    quoted: Environment,
-    found: &'a mut Findings,
+    found: &'a mut Diagnostics,
 }
 
-impl Reader<'_> {
+impl FlagReader<'_> {
     /// What the table rejects is an error only where the table describes the pinned version.
-    fn report_rejection(&mut self, node: &Node, problem: String) {
+    fn report_rejection(&mut self, node: &YamlNode, problem: String) {
         if self.version.is_some_and(table::describes) {
             self.found.error(&node.place, problem);
         } else {
@@ -61,12 +51,12 @@ impl Reader<'_> {
         }
     }
 
-    fn add(&mut self, name: &str, value: Option<&str>, node: &Node) {
+    fn add(&mut self, name: &str, value: Option<&str>, node: &YamlNode) {
         let value = value.map(|value| self.validate_value(name, value, node));
         if let Some(problem) = table::reject_flag(name, self.role, self.version) {
             self.report_rejection(node, problem);
         }
-        if table::kind(name) == Some(Kind::Args) && self.flags.pairs(name).next().is_some() {
+        if table::kind(name) == Some(FlagKind::Args) && self.flags.pairs(name).next().is_some() {
             self.found.warn(
                 &node.place,
                 format!("this `--{name}` replaces the earlier one; k0s does not merge them"),
@@ -78,7 +68,7 @@ impl Reader<'_> {
     }
 
     /// Returns the value as k0s is to get it.
-    fn validate_value(&mut self, name: &str, value: &str, node: &Node) -> String {
+    fn validate_value(&mut self, name: &str, value: &str, node: &YamlNode) -> String {
         if value.contains(is_unsendable) {
             self.found.error(
                 &node.place,
@@ -94,10 +84,10 @@ impl Reader<'_> {
             value
         };
         match (name, table::kind(name)) {
-            (_, Some(Kind::Path)) => {
+            (_, Some(FlagKind::Path)) => {
                 return host_path(value, &format!("`--{name}`"), node, self.found);
             }
-            (_, Some(Kind::Args)) => return self.validate_nested_args(name, value, node),
+            (_, Some(FlagKind::Args)) => return self.validate_nested_args(name, value, node),
             ("disable-components", _) => self.validate_components(value, node),
             ("taints", _) => self.validate_taints(value, node),
             ("cri-socket", _) if !value.starts_with("remote:") && !value.starts_with("docker:") => {
@@ -109,7 +99,7 @@ impl Reader<'_> {
         value.to_owned()
     }
 
-    fn validate_components(&mut self, value: &str, node: &Node) {
+    fn validate_components(&mut self, value: &str, node: &YamlNode) {
         for component in flags::entries(value) {
             if let Some(problem) = table::reject_component(component, self.version) {
                 self.report_rejection(node, problem);
@@ -117,7 +107,7 @@ impl Reader<'_> {
         }
     }
 
-    fn validate_taints(&mut self, value: &str, node: &Node) {
+    fn validate_taints(&mut self, value: &str, node: &YamlNode) {
         for taint in flags::entries(value) {
             if let Err(error) = taint.parse::<Taint>() {
                 self.found.error(&node.place, error.to_string());
@@ -126,7 +116,7 @@ impl Reader<'_> {
         }
     }
 
-    fn validate_logging(&mut self, value: &str, node: &Node) {
+    fn validate_logging(&mut self, value: &str, node: &YamlNode) {
         if self.version.is_some_and(|version| version.line() < (1, 31)) {
             return;
         }
@@ -142,7 +132,7 @@ impl Reader<'_> {
     }
 
     /// Returns the arguments as k0s is to get them.
-    fn validate_nested_args(&mut self, name: &str, value: &str, node: &Node) -> String {
+    fn validate_nested_args(&mut self, name: &str, value: &str, node: &YamlNode) -> String {
         let has_stray_word = value
             .split_whitespace()
             .any(|word| !word.trim_start_matches(['"', '\'']).starts_with('-'));
@@ -162,7 +152,7 @@ impl Reader<'_> {
         value.to_owned()
     }
 
-    fn add_item(&mut self, item: &str, environment: &mut Environment, node: &Node) {
+    fn add_item(&mut self, item: &str, environment: &mut Environment, node: &YamlNode) {
         let (name, value) = match split_item(item) {
             Ok(parts) => parts,
             Err(error) => return self.found.error(&node.place, error.to_string()),
@@ -177,10 +167,7 @@ impl Reader<'_> {
             "env" => match value.as_deref().and_then(|value| value.split_once('=')) {
                 Some((name, written)) => {
                     let value = unquoted(written, item);
-                    self.quoted.remove(name);
-                    if value.is_some() {
-                        self.quoted.insert(name.to_owned(), written.to_owned());
-                    }
+
                     add_variable(
                         environment,
                         name,
@@ -202,19 +189,20 @@ impl Reader<'_> {
     }
 }
 
+/// Returns the host's role, which a flag can change, and its flags.
 pub fn build(
     raw: &file::Host,
     role: Role,
     environment: &mut Environment,
-    node: &Node,
+    node: &YamlNode,
     version: Option<&Version>,
-    found: &mut Findings,
-) -> Read {
-    let mut reader = Reader {
+    found: &mut Diagnostics,
+) -> (Role, Flags) {
+    let mut reader = FlagReader {
         role,
         version,
         flags: Flags::default(),
-        quoted: Environment::new(),
+
         found,
     };
     for (key, name, value) in [
@@ -236,8 +224,7 @@ pub fn build(
             reader.add_item(item, &mut from_flags, node.at("installFlags").item(i));
         }
     }
-    let mut quoted = reader.quoted;
-    quoted.retain(|name, _| from_flags.contains_key(name) && !environment.contains_key(name));
+
     // `environment` wins, as the drop-in that k0sctl writes does over the unit.
     from_flags.append(environment);
     *environment = from_flags;
@@ -264,16 +251,12 @@ pub fn build(
         );
     }
     remember_secrets(&flags, version);
-    Read {
-        role: actual,
-        flags,
-        quoted,
-    }
+    (actual, flags)
 }
 
 /// For a group's flags, which no host may end up with.
-pub fn note_secrets(raw: &file::Host, node: &Node) {
-    let (environment, found) = (&mut Environment::new(), &mut Findings::default());
+pub fn note_secrets(raw: &file::Host, node: &YamlNode) {
+    let (environment, found) = (&mut Environment::new(), &mut Diagnostics::default());
     build(raw, Role::ControllerWorker, environment, node, None, found);
 }
 

@@ -25,7 +25,7 @@ impl HostName {
         Self { address, own: None }
     }
 
-    /// The same host, with the name that it or its Node goes by.
+    /// Adds the name that the host or its Node goes by.
     pub fn called(&self, own: &str) -> Self {
         Self {
             address: self.address.clone(),

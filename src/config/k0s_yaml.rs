@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::diagnostic::{Findings, Place};
-use super::tree::{Body, Node};
+use super::diagnostic::{Diagnostics, Place};
+use super::tree::{Body, YamlNode};
 use crate::k0s::{config as k0s_config, schema};
 use crate::secret;
 
 /// Each is merged over those before it.
-pub struct Layers<'a>(Vec<&'a Node>);
+pub struct Layers<'a>(Vec<&'a YamlNode>);
 
-fn check_layer(node: &Node, found: &mut Findings) {
+fn check_layer(node: &YamlNode, found: &mut Diagnostics) {
     let Some(spec) = node.get("spec") else { return };
     if let Some(sans) = spec.below(&["api", "sans"])
         && !sans.is_null()
@@ -35,7 +35,7 @@ fn check_layer(node: &Node, found: &mut Findings) {
 }
 
 /// How far `path` leads into a layer, and where that is.
-fn trace<'a>(layer: &'a Node, path: &[String]) -> (usize, &'a Place) {
+fn trace<'a>(layer: &'a YamlNode, path: &[String]) -> (usize, &'a Place) {
     let (mut node, mut place) = (layer, &layer.place);
     for (depth, step) in path.iter().enumerate() {
         let mut entries = node.entries().iter();
@@ -56,7 +56,11 @@ fn trace<'a>(layer: &'a Node, path: &[String]) -> (usize, &'a Place) {
 }
 
 impl<'a> Layers<'a> {
-    pub fn new(inline: Option<&'a Node>, documents: &[&'a Node], found: &mut Findings) -> Self {
+    pub fn new(
+        inline: Option<&'a YamlNode>,
+        documents: &[&'a YamlNode],
+        found: &mut Diagnostics,
+    ) -> Self {
         let inline = inline.filter(|node| node.is_map());
         let layers = Self(
             inline
@@ -75,21 +79,12 @@ impl<'a> Layers<'a> {
         layers
     }
 
-    fn merged(&self, read: fn(&Value) -> Value) -> Option<Value> {
+    pub fn config(&self) -> Option<Value> {
         let mut config = json!({});
         for layer in &self.0 {
-            k0s_config::merge(&mut config, &read(&layer.to_value()));
+            k0s_config::merge(&mut config, &schema::normalised(&layer.to_value()));
         }
         (config != json!({})).then_some(config)
-    }
-
-    pub fn config(&self) -> Option<Value> {
-        self.merged(schema::normalised)
-    }
-
-    /// With its keys in the user's letter case.
-    pub fn as_written(&self) -> Option<Value> {
-        self.merged(Value::clone)
     }
 
     /// Where the setting at `path` is given, or else its nearest relative.

@@ -2,8 +2,8 @@
 //! find that out only at its restart.
 
 use super::Environment;
-use super::diagnostic::Findings;
-use super::tree::Node;
+use super::diagnostic::Diagnostics;
+use super::tree::YamlNode;
 use crate::k0s::Flags;
 
 const KIB: usize = 1024;
@@ -19,7 +19,7 @@ const ALL_NAMES: usize = 96 * KIB;
 const COMMAND_LINE: usize = 250 * KIB;
 
 /// Checks one argument, or one `NAME=value`, of this many bytes.
-pub fn check_string(what: &str, length: usize, node: &Node, found: &mut Findings) {
+pub fn check_string(what: &str, length: usize, node: &YamlNode, found: &mut Diagnostics) {
     if length >= ONE_STRING {
         let problem = format!(
             "{what} takes {length} bytes, and Linux starts no program with more than {}; put it under `files`",
@@ -30,14 +30,19 @@ pub fn check_string(what: &str, length: usize, node: &Node, found: &mut Findings
 }
 
 /// Checks a list of commands, each of which is one argument of a shell.
-pub fn check_commands(commands: &[String], list: &Node, found: &mut Findings) {
+pub fn check_commands(commands: &[String], list: &YamlNode, found: &mut Diagnostics) {
     for (position, command) in commands.iter().enumerate() {
         check_string("this command", command.len(), list.item(position), found);
     }
 }
 
 /// Checks all that a host's k0s is started with.
-pub fn check_service(flags: &Flags, environment: &Environment, host: &Node, found: &mut Findings) {
+pub fn check_service(
+    flags: &Flags,
+    environment: &Environment,
+    host: &YamlNode,
+    found: &mut Diagnostics,
+) {
     let (flags_at, variables_at) = (host.at("installFlags"), host.at("environment"));
     let mut arguments = 0;
     for argument in flags.argv() {

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::diagnostic::{Diagnostic, Findings, Place};
+use super::diagnostic::{Diagnostic, Diagnostics, Place};
 use super::k0s_yaml::Layers;
-use super::tree::{self, Node};
+use super::tree::{self, YamlNode};
 use super::{Cluster, Host, HostId};
 use crate::k0s::config::{Database, VRRP_INSTANCES};
 use crate::k0s::schema::{self, Problem, Range};
@@ -16,7 +16,7 @@ use crate::text::did_you_mean;
 
 /// What a mistake is about, so that it can be looked for on the hosts.
 #[derive(Clone, Debug)]
-pub enum Subject {
+pub enum MistakeSubject {
     Setting(Problem),
     ChartValues(String),
     HostInRange(HostId, Range),
@@ -33,15 +33,15 @@ pub enum Subject {
 pub struct Mistake {
     pub place: Place,
     pub message: String,
-    pub subject: Subject,
+    pub subject: MistakeSubject,
 }
 
 impl Mistake {
     /// Whether a cluster starts with it, and so may be running with it.
     pub fn is_overlap(&self) -> bool {
         match &self.subject {
-            Subject::Setting(problem) => problem.is_overlap,
-            subject => matches!(subject, Subject::HostInRange(..)),
+            MistakeSubject::Setting(problem) => problem.is_overlap,
+            subject => matches!(subject, MistakeSubject::HostInRange(..)),
         }
     }
 
@@ -55,7 +55,7 @@ impl Mistake {
 }
 
 /// The item of `installFlags` that holds `text`.
-fn flag_with<'a>(host: &'a Node, text: &str) -> &'a Place {
+fn flag_with<'a>(host: &'a YamlNode, text: &str) -> &'a Place {
     let flags = host.at("installFlags");
     let mut items = flags.items().iter();
     let item = items.rfind(|item| item.text().is_some_and(|item| item.contains(text)));
@@ -72,12 +72,12 @@ fn is_one_address(address: &str) -> bool {
 struct Search<'a> {
     cluster: &'a Cluster,
     layers: &'a Layers<'a>,
-    found: &'a mut Findings,
+    found: &'a mut Diagnostics,
     mistakes: Vec<Mistake>,
 }
 
 impl Search<'_> {
-    fn report(&mut self, is_sure: bool, place: &Place, message: String, subject: Subject) {
+    fn report(&mut self, is_sure: bool, place: &Place, message: String, subject: MistakeSubject) {
         let is_listed = |known: &Mistake| known.place == *place && known.message == message;
         if !is_sure {
             self.found.warn(place, message);
@@ -104,7 +104,7 @@ impl Search<'_> {
                     self.knows_settings(),
                     place,
                     message,
-                    Subject::Setting(problem),
+                    MistakeSubject::Setting(problem),
                 );
             }
         }
@@ -125,7 +125,7 @@ impl Search<'_> {
                     self.knows_settings(),
                     place,
                     message,
-                    Subject::ChartValues(values.to_owned()),
+                    MistakeSubject::ChartValues(values.to_owned()),
                 );
             }
         }
@@ -167,7 +167,7 @@ impl Search<'_> {
             ));
         }
         for (pointer, message) in problems {
-            self.report_at(pointer, message, Subject::Layout);
+            self.report_at(pointer, message, MistakeSubject::Layout);
         }
         for (position, instance) in k0s_config::items(config, VRRP_INSTANCES).iter().enumerate() {
             if controllers.len() > 1
@@ -178,13 +178,13 @@ impl Search<'_> {
                 self.report_at(
                     &format!("{VRRP_INSTANCES}/{position}/unicastSourceIP"),
                     message,
-                    Subject::UnicastSource,
+                    MistakeSubject::UnicastSource,
                 );
             }
         }
     }
 
-    fn report_at(&mut self, pointer: &str, message: &str, subject: Subject) {
+    fn report_at(&mut self, pointer: &str, message: &str, subject: MistakeSubject) {
         let path = Vec::from_iter(pointer.split('/').skip(1).map(str::to_owned));
         if let Some(place) = self.layers.place_of(&path) {
             self.report(
@@ -196,7 +196,7 @@ impl Search<'_> {
         }
     }
 
-    fn address(&mut self, host: &Host, node: &Node) {
+    fn address(&mut self, host: &Host, node: &YamlNode) {
         let config = self.cluster.config();
         if self.cluster.k0s_config.is_none() {
             return;
@@ -227,24 +227,24 @@ impl Search<'_> {
                         is_sure,
                         &node.place,
                         message,
-                        Subject::HostInRange(host.id, range),
+                        MistakeSubject::HostInRange(host.id, range),
                     );
                 }
             }
         }
     }
 
-    fn labels(&mut self, host: &Host, node: &Node) {
+    fn labels(&mut self, host: &Host, node: &YamlNode) {
         let is_sure = self.cluster.version.as_ref().is_none_or(table::describes);
         for (key, value) in host.flags.node_labels() {
             if let Some(message) = labels::refusal(key, value) {
-                let subject = Subject::Label(key.to_owned(), value.to_owned());
+                let subject = MistakeSubject::Label(key.to_owned(), value.to_owned());
                 self.report(is_sure, flag_with(node, key), message, subject);
             }
         }
     }
 
-    fn profile(&mut self, host: &Host, node: &Node) {
+    fn profile(&mut self, host: &Host, node: &YamlNode) {
         let cluster = self.cluster;
         let known = k0s_config::profile_names(cluster.config());
         let Some(name) = host
@@ -270,7 +270,7 @@ impl Search<'_> {
             is_sure,
             flag_with(node, "--profile"),
             message,
-            Subject::Profile(name.to_owned()),
+            MistakeSubject::Profile(name.to_owned()),
         );
     }
 }
@@ -278,9 +278,9 @@ impl Search<'_> {
 /// Those that are not sure, as with a version that the table lacks, go into `found` as warnings.
 pub fn find(
     cluster: &Cluster,
-    nodes: &[&Node],
+    nodes: &[&YamlNode],
     layers: &Layers,
-    found: &mut Findings,
+    found: &mut Diagnostics,
 ) -> Vec<Mistake> {
     let mut search = Search {
         cluster,

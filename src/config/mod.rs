@@ -40,19 +40,19 @@ pub use host_name::HostName;
 pub use model::*;
 pub use options::{Drain, DrainStrategy, Options, Taint};
 pub use preflight::PreflightCheck;
-use source::Source;
+use source::SourceText;
 pub use via::Via;
 
 use crate::k0s::Version;
 
 /// What a load depends on besides the files.
-pub struct Context<'a> {
+pub struct LoadContext<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     /// Overrides `spec.k0s.version`.
     pub version: Option<Version>,
 }
 
-impl Context<'_> {
+impl LoadContext<'_> {
     pub fn from_environment(version: Option<Version>) -> Self {
         Self {
             variable: &|name| std::env::var(name).ok(),
@@ -67,8 +67,8 @@ pub struct Loaded {
     pub warnings: Vec<Diagnostic>,
 }
 
-fn read(sources: &[Source], context: &Context) -> Result<Loaded, Invalid> {
-    let mut found = diagnostic::Findings::default();
+fn read(sources: &[SourceText], context: &LoadContext) -> Result<Loaded, Invalid> {
+    let mut found = diagnostic::Diagnostics::default();
     let mut documents = Vec::new();
     let mut variables = cluster::Variables::default();
     for source in sources {
@@ -99,18 +99,18 @@ fn errors(attempt: &Result<Loaded, Invalid>) -> Vec<&str> {
         .err()
         .into_iter()
         .flat_map(|invalid| &invalid.0);
-    all.filter(|one| one.fatal)
-        .map(|one| one.message.as_str())
+    all.filter(|diagnostic| diagnostic.fatal)
+        .map(|diagnostic| diagnostic.message.as_str())
         .collect()
 }
 
-pub fn load(sources: &[Source], context: &Context) -> Result<Loaded, Invalid> {
+pub fn load(sources: &[SourceText], context: &LoadContext) -> Result<Loaded, Invalid> {
     let attempt = read(sources, context);
     if attempt.is_ok() {
         return attempt;
     }
     // Spaces that only look plain cause errors which say nothing of them.
-    let mut found = diagnostic::Findings::default();
+    let mut found = diagnostic::Diagnostics::default();
     for (position, source) in sources.iter().enumerate() {
         let Some(plain) = unready::with_plain_spaces(source) else {
             continue;

@@ -28,8 +28,7 @@ pub struct Cluster {
     pub dynamic_config: bool,
     /// k0s.yaml before each controller's additions. Without one, controllers keep what they have.
     pub k0s_config: Option<Value>,
-    /// The same with its keys as they are written, if that is in other letter case.
-    pub written_config: Option<Value>,
+
     pub mistakes: Vec<Mistake>,
     pub unset: Vec<Unset>,
     pub options: Options,
@@ -51,11 +50,11 @@ impl Cluster {
         self.k0s_config.is_some() && !controllers.any(|host| host.uploads(host.flags.config_path()))
     }
 
-    pub fn schema_target(&self) -> schema::Target<'_> {
+    pub fn schema_target(&self) -> schema::SchemaTarget<'_> {
         let mut gates = self
             .controllers()
             .flat_map(|host| host.flags.pairs("feature-gates"));
-        schema::Target {
+        schema::SchemaTarget {
             version: self.version.as_ref(),
             is_single: self.controllers().any(|host| host.role == Role::Single),
             has_manager_arguments: self.controllers().any(|host| {
@@ -66,23 +65,6 @@ impl Cluster {
             allows_ipv6_alone: gates
                 .any(|(name, value)| name == "IPv6SingleStack" && value != "false"),
         }
-    }
-
-    /// The file as the first release read it, if that differs. Hosts may run with that reading.
-    pub fn as_first_read(&self) -> Option<Self> {
-        let has_quotes = self
-            .hosts
-            .iter()
-            .any(|host| !host.quoted_environment.is_empty());
-        if !has_quotes && self.written_config.is_none() {
-            return None;
-        }
-        let mut first = self.clone();
-        first.k0s_config = first.written_config.take().or(first.k0s_config);
-        for host in &mut first.hosts {
-            host.environment.append(&mut host.quoted_environment);
-        }
-        Some(first)
     }
 
     /// The variables without a value that are used in one of these ways.
@@ -99,7 +81,8 @@ impl Cluster {
     /// checks. One in maintenance is left alone, unless there is no other.
     pub fn serves_runs(&self, host: &Host) -> bool {
         let mut controllers = self.controllers();
-        host.role.is_controller() && (!host.maintenance || controllers.all(|one| one.maintenance))
+        host.role.is_controller()
+            && (!host.maintenance || controllers.all(|other| other.maintenance))
     }
 
     /// Those of them that the file does not remove.
@@ -146,8 +129,7 @@ pub struct Host {
     /// The user's flags, and those that the host's fields stand for.
     pub flags: Flags,
     pub environment: Environment,
-    /// The variables of `--env NAME="value"`, with their quotes.
-    pub quoted_environment: Environment,
+
     pub download_environment: Environment,
     pub binary: Binary,
     pub install_path: Option<String>,

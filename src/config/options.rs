@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::diagnostic::Findings;
-use super::tree::Node;
-use super::uploads::LocalFiles;
+use super::diagnostic::Diagnostics;
+use super::tree::YamlNode;
+use super::uploads::{LocalFiles, given};
 use super::{PreflightCheck, Via, file, via};
 
 /// How a rollout proceeds, with every default filled in.
@@ -120,7 +120,7 @@ impl std::str::FromStr for Taint {
 /// Deadlines are sums of these, and must not overflow.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
-fn duration(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Duration> {
+fn duration(text: Option<&str>, node: &YamlNode, found: &mut Diagnostics) -> Option<Duration> {
     let text = text?;
     if let Ok(seconds @ 1..) = text.parse::<u64>()
         && seconds <= LONGEST.as_secs()
@@ -153,14 +153,14 @@ fn nonzero(number: Option<u32>) -> Option<usize> {
 }
 
 /// `None` stands for each pod's own, which the file may also ask for with a negative duration.
-fn grace_period(text: Option<&str>, node: &Node, found: &mut Findings) -> Option<Duration> {
+fn grace_period(text: Option<&str>, node: &YamlNode, found: &mut Diagnostics) -> Option<Duration> {
     if text.is_some_and(|text| text.starts_with('-')) {
         return None;
     }
     duration(text, node, found)
 }
 
-fn strategy(text: Option<&str>, node: &Node, found: &mut Findings) -> DrainStrategy {
+fn strategy(text: Option<&str>, node: &YamlNode, found: &mut Diagnostics) -> DrainStrategy {
     match text {
         None | Some("" | "safe") => {}
         Some("evict") => return DrainStrategy::Evict,
@@ -169,7 +169,7 @@ fn strategy(text: Option<&str>, node: &Node, found: &mut Findings) -> DrainStrat
     DrainStrategy::Safe
 }
 
-fn drain(raw: file::Drain, node: &Node, found: &mut Findings) -> Drain {
+fn drain(raw: file::Drain, node: &YamlNode, found: &mut Diagnostics) -> Drain {
     let timeout = duration(raw.timeout.as_deref(), node.at("timeout"), found);
     let skip_wait_after = duration(
         raw.skip_wait_for_delete_timeout.as_deref(),
@@ -189,7 +189,7 @@ fn drain(raw: file::Drain, node: &Node, found: &mut Findings) -> Drain {
     }
 }
 
-fn budget(raw: &file::Concurrency, node: &Node, found: &mut Findings) -> Budget {
+fn budget(raw: &file::Concurrency, node: &YamlNode, found: &mut Diagnostics) -> Budget {
     let count = nonzero(raw.worker_disruption_count);
     let percent = nonzero(raw.worker_disruption_percent);
     let problem = match (count, percent) {
@@ -202,32 +202,23 @@ fn budget(raw: &file::Concurrency, node: &Node, found: &mut Findings) -> Budget 
     Budget::Count(1)
 }
 
-fn evict_taint(raw: &file::EvictTaint, node: &Node, found: &mut Findings) -> Option<Taint> {
+fn evict_taint(raw: &file::EvictTaint, node: &YamlNode, found: &mut Diagnostics) -> Option<Taint> {
     if raw.enabled != Some(true) {
         return None;
     }
-    let pair = match raw.taint.as_deref() {
-        None | Some("") => "k0sctl.k0sproject.io/evict=true",
-        Some(pair) => pair,
-    };
-    let effect = match raw.effect.as_deref() {
-        None | Some("") => "NoExecute",
-        Some(effect) => effect,
-    };
-    match format!("{pair}:{effect}").parse::<Taint>() {
-        Ok(taint) => Some(taint),
-        Err(error) => {
-            found.error(&node.place, error.to_string());
-            None
-        }
-    }
+    let pair = given(&raw.taint).unwrap_or("k0sctl.k0sproject.io/evict=true");
+    let effect = given(&raw.effect).unwrap_or("NoExecute");
+    let taint = format!("{pair}:{effect}").parse::<Taint>();
+    taint
+        .inspect_err(|error| found.error(&node.place, error.to_string()))
+        .ok()
 }
 
 pub(super) fn build(
     raw: file::Options,
-    node: &Node,
+    node: &YamlNode,
     local: &mut LocalFiles,
-    found: &mut Findings,
+    found: &mut Diagnostics,
 ) -> Options {
     let listed = raw.upgrade.unwrap_or_default().via.unwrap_or_default();
     let concurrency = raw.concurrency.unwrap_or_default();

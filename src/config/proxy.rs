@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::diagnostic::Findings;
-use super::tree::Node;
+use super::diagnostic::Diagnostics;
+use super::tree::YamlNode;
 use super::{Cluster, Host};
 use crate::k0s::{config as k0s_config, schema};
 
@@ -57,7 +57,7 @@ fn destinations(cluster: &Cluster) -> Vec<String> {
         .collect()
 }
 
-pub fn check(cluster: &Cluster, nodes: &[&Node], found: &mut Findings) {
+pub fn check(cluster: &Cluster, nodes: &[&YamlNode], found: &mut Diagnostics) {
     let destinations = destinations(cluster);
     for (host, node) in cluster
         .hosts

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use http::Uri;
 
-use super::diagnostic::Findings;
-use super::source::Source;
-use super::tree::Node;
+use super::diagnostic::Diagnostics;
+use super::source::SourceText;
+use super::tree::YamlNode;
 use super::uploads::given;
 use super::{Content, Host, Upload, expand_home, file};
 use crate::k0s::CONTAINERD_CONFIG;
@@ -21,7 +21,7 @@ fn is_host(text: &str) -> bool {
     is_plain && !text.starts_with('.') && text.parse::<http::uri::Authority>().is_ok()
 }
 
-fn mirror(text: &str, node: &Node, found: &mut Findings) -> Option<Mirror> {
+fn mirror(text: &str, node: &YamlNode, found: &mut Diagnostics) -> Option<Mirror> {
     let text = text.trim().trim_end_matches('/');
     let url = if text.contains("://") {
         text.to_owned()
@@ -48,12 +48,12 @@ fn mirror(text: &str, node: &Node, found: &mut Findings) -> Option<Mirror> {
     })
 }
 
-fn ca(text: &str, directory: &Path, node: &Node, found: &mut Findings) -> Option<String> {
+fn ca(text: &str, directory: &Path, node: &YamlNode, found: &mut Diagnostics) -> Option<String> {
     const PEM: &str = "-----BEGIN CERTIFICATE-----";
     let pem = if text.contains("-----BEGIN") {
         text.to_owned()
     } else {
-        let source = Source::read(&directory.join(expand_home(text)));
+        let source = SourceText::read(&directory.join(expand_home(text)));
         source
             .inspect_err(|error| found.error(&node.place, error.to_string()))
             .ok()?
@@ -68,7 +68,11 @@ fn ca(text: &str, directory: &Path, node: &Node, found: &mut Findings) -> Option
     Some(format!("{}\n", pem.replace("\r\n", "\n").trim()))
 }
 
-fn login(raw: &file::Registry, node: &Node, found: &mut Findings) -> Option<(String, String)> {
+fn login(
+    raw: &file::Registry,
+    node: &YamlNode,
+    found: &mut Diagnostics,
+) -> Option<(String, String)> {
     match (given(&raw.username), given(&raw.password)) {
         (Some(user), Some(password)) if !user.contains(':') => {
             secret::remember(password);
@@ -83,7 +87,12 @@ fn login(raw: &file::Registry, node: &Node, found: &mut Findings) -> Option<(Str
     None
 }
 
-fn registry(raw: &file::Registry, directory: &Path, node: &Node, found: &mut Findings) -> Registry {
+fn registry(
+    raw: &file::Registry,
+    directory: &Path,
+    node: &YamlNode,
+    found: &mut Diagnostics,
+) -> Registry {
     let mut mirrors: Vec<Mirror> = Vec::new();
     for (position, text) in raw.mirrors.iter().flatten().enumerate() {
         let parsed = mirror(text, node.at("mirrors").item(position), found);
@@ -103,8 +112,8 @@ fn registry(raw: &file::Registry, directory: &Path, node: &Node, found: &mut Fin
 pub fn build(
     raw: BTreeMap<String, Option<file::Registry>>,
     directory: &Path,
-    node: &Node,
-    found: &mut Findings,
+    node: &YamlNode,
+    found: &mut Diagnostics,
 ) -> Registries {
     let mut all = Registries::new();
     let mut without_mirrors = Vec::new();
@@ -136,34 +145,59 @@ pub fn build(
     all
 }
 
-pub fn add_files(host: &mut Host, all: &Registries, node: &Node, found: &mut Findings) {
-    if all.is_empty() || !host.role.runs_pods() {
-        return;
+/// The files that the registries come to, made once for all the hosts that get the same.
+pub struct RegistryFiles<'a> {
+    all: &'a Registries,
+    by_kubelet_dir: BTreeMap<String, Vec<(String, Content)>>,
+}
+
+impl<'a> RegistryFiles<'a> {
+    pub fn new(all: &'a Registries) -> Self {
+        Self {
+            all,
+            by_kubelet_dir: BTreeMap::new(),
+        }
     }
-    if host.flags.text("cri-socket").is_some() {
-        return found.warn(
-            &node.place,
-            "`registries` does not reach this host's own container runtime",
-        );
+
+    fn of(&mut self, host: &Host) -> Vec<(String, Content)> {
+        let files = self
+            .by_kubelet_dir
+            .entry(host.flags.kubelet_dir())
+            .or_insert_with_key(|directory| {
+                let texts = registries::files(self.all, directory).into_iter();
+                let files = texts.map(|(path, text)| (path, Content::Inline(text.into())));
+                files
+                    .chain([(registries::DROP_IN.to_owned(), Content::RegistriesDropIn)])
+                    .collect()
+            });
+        files.clone()
     }
-    if host.uploads(CONTAINERD_CONFIG) {
-        let problem = format!(
-            "`registries` holds here only if {CONTAINERD_CONFIG} imports {}",
-            registries::DROP_IN
-        );
-        found.warn(&node.place, problem);
-    }
-    let texts = registries::files(all, &host.flags.kubelet_dir()).into_iter();
-    let files = texts.map(|(path, text)| (path, Content::Inline(text.into())));
-    for (path, content) in
-        files.chain([(registries::DROP_IN.to_owned(), Content::RegistriesDropIn)])
-    {
-        if host.uploads(&path) {
-            found.error(
-                &node.at("files").place,
-                format!("`registries` writes {path} too; keep one of the two"),
+
+    pub fn add_to(&mut self, host: &mut Host, node: &YamlNode, found: &mut Diagnostics) {
+        if self.all.is_empty() || !host.role.runs_pods() {
+            return;
+        }
+        if host.flags.text("cri-socket").is_some() {
+            return found.warn(
+                &node.place,
+                "`registries` does not reach this host's own container runtime",
             );
         }
-        host.files.push(Upload::derived(path, content));
+        if host.uploads(CONTAINERD_CONFIG) {
+            let problem = format!(
+                "`registries` holds here only if {CONTAINERD_CONFIG} imports {}",
+                registries::DROP_IN
+            );
+            found.warn(&node.place, problem);
+        }
+        for (path, content) in self.of(host) {
+            if host.uploads(&path) {
+                found.error(
+                    &node.at("files").place,
+                    format!("`registries` writes {path} too; keep one of the two"),
+                );
+            }
+            host.files.push(Upload::derived(path, content));
+        }
     }
 }

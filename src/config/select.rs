@@ -7,12 +7,12 @@ use super::{Host, HostId, groups};
 /// The terms of `--hosts`. Without any that adds a host, it starts from all of them.
 #[derive(Clone, Debug, Default)]
 pub struct Selector {
-    included: Vec<Term>,
-    excluded: Vec<Term>,
+    included: Vec<SelectorTerm>,
+    excluded: Vec<SelectorTerm>,
 }
 
 #[derive(Clone, Debug)]
-enum Term {
+enum SelectorTerm {
     /// A name, an address, a role, a group or a glob, in lower case.
     Name(String),
     Label {
@@ -67,7 +67,7 @@ fn has_name(host: &Host, traits: &Traits, term: &str) -> bool {
     })
 }
 
-impl Term {
+impl SelectorTerm {
     fn parse(text: &str) -> Self {
         match text.split_once('=') {
             Some((key, value)) => Self::Label {
@@ -125,18 +125,18 @@ impl Selector {
         let mut selector = Self::default();
         for text in terms.iter().map(|text| text.trim()) {
             if let Some(rest) = text.strip_prefix('!') {
-                selector.excluded.push(Term::parse(rest));
+                selector.excluded.push(SelectorTerm::parse(rest));
             } else if text.contains("!=") {
                 let label = text.replacen("!=", "=", 1);
-                selector.excluded.push(Term::parse(&label));
+                selector.excluded.push(SelectorTerm::parse(&label));
             } else {
-                selector.included.push(Term::parse(text));
+                selector.included.push(SelectorTerm::parse(text));
             }
         }
         selector
     }
 
-    fn terms(&self) -> impl Iterator<Item = &Term> {
+    fn terms(&self) -> impl Iterator<Item = &SelectorTerm> {
         self.included.iter().chain(&self.excluded)
     }
 
@@ -149,8 +149,8 @@ impl Selector {
             return Some(vec![groups::ALL]);
         }
         let names = self.included.iter().map(|term| match term {
-            Term::Name(name) => Some(name.as_str()),
-            Term::Label { .. } => None,
+            SelectorTerm::Name(name) => Some(name.as_str()),
+            SelectorTerm::Label { .. } => None,
         });
         names.collect()
     }

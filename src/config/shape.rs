@@ -3,36 +3,45 @@
 
 use serde_json::{Map, Number, Value};
 
-use super::diagnostic::Findings;
-use super::tree::{Body, Entry, Node};
+use super::diagnostic::Diagnostics;
+use super::tree::{Body, MapEntry, YamlNode};
 use crate::text::did_you_mean;
 
 /// A faulty value is reported, and left out of the result.
-pub fn conform(node: &Node, schema: &Value, found: &mut Findings) -> Value {
-    let mut checker = Checker {
+pub fn conform(node: &YamlNode, schema: &Value, found: &mut Diagnostics) -> Value {
+    let mut checker = ShapeChecker {
         root: schema,
         found,
     };
     checker.check(node, schema, "the document")
 }
 
-struct Checker<'a> {
+struct ShapeChecker<'a> {
     root: &'a Value,
-    found: &'a mut Findings,
+    found: &'a mut Diagnostics,
+}
+
+/// Conforms one entry of `spec.hosts`.
+pub fn conform_host(node: &YamlNode, schema: &Value, found: &mut Diagnostics) -> Value {
+    let mut checker = ShapeChecker {
+        root: schema,
+        found,
+    };
+    checker.check(node, &schema["$defs"]["Host"], "each item of `hosts`")
 }
 
 fn types(schema: &Value) -> Vec<&str> {
     crate::k0s::config::strings(schema, "/type")
 }
 
-fn type_of(node: &Node) -> &'static str {
+fn type_of(node: &YamlNode) -> &'static str {
     match &node.body {
         Body::Map(_) => "object",
         Body::List(_) => "array",
         Body::Scalar(Value::Null, _) => "null",
         Body::Scalar(Value::Bool(_), _) => "boolean",
         Body::Scalar(Value::Number(number), _) if !number.is_f64() => "integer",
-        Body::Scalar(..) => "string",
+        Body::Scalar(..) | Body::Text(_) => "string",
     }
 }
 
@@ -81,7 +90,7 @@ fn known_keys(schema: &Value) -> Vec<&str> {
 /// Faulty list items become blank ones, so that the others keep their positions.
 fn blank_faulty_items(key: &str, items: &mut [Value]) {
     let blank = match key {
-        "hosts" | "files" => Value::from(Map::new()),
+        "files" => Value::from(Map::new()),
         _ => Value::from(""),
     };
     for item in items {
@@ -91,7 +100,7 @@ fn blank_faulty_items(key: &str, items: &mut [Value]) {
     }
 }
 
-impl<'a> Checker<'a> {
+impl<'a> ShapeChecker<'a> {
     fn alternatives(&self, schema: &'a Value) -> Vec<&'a Value> {
         if let Some(reference) = schema["$ref"].as_str() {
             let target = self.root.pointer(reference.trim_start_matches('#'));
@@ -106,7 +115,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn check(&mut self, node: &Node, schema: &'a Value, name: &str) -> Value {
+    fn check(&mut self, node: &YamlNode, schema: &'a Value, name: &str) -> Value {
         let choices = self.alternatives(schema);
         let takes_anything = choices.iter().any(|choice| types(choice).is_empty());
         if takes_anything {
@@ -138,7 +147,13 @@ impl<'a> Checker<'a> {
         Value::Null
     }
 
-    fn check_integer(&mut self, node: &Node, number: &Number, schema: &Value, name: &str) -> Value {
+    fn check_integer(
+        &mut self,
+        node: &YamlNode,
+        number: &Number,
+        schema: &Value,
+        name: &str,
+    ) -> Value {
         let most = schema["maximum"].as_u64().unwrap_or(u32::MAX.into());
         if number.as_u64().is_some_and(|number| number <= most) {
             return node.to_value();
@@ -148,7 +163,7 @@ impl<'a> Checker<'a> {
         Value::Null
     }
 
-    fn check_list(&mut self, items: &[Node], schema: &'a Value, name: &str) -> Value {
+    fn check_list(&mut self, items: &[YamlNode], schema: &'a Value, name: &str) -> Value {
         let name = format!("each item of {name}");
         items
             .iter()
@@ -156,9 +171,9 @@ impl<'a> Checker<'a> {
             .collect()
     }
 
-    fn check_map(&mut self, entries: &[Entry], schema: &'a Value) -> Value {
+    fn check_map(&mut self, entries: &[MapEntry], schema: &'a Value) -> Value {
         let mut map = Map::new();
-        for Entry { key, place, value } in entries {
+        for MapEntry { key, place, value } in entries {
             let of_key = schema["properties"]
                 .get(key)
                 .unwrap_or(&schema["additionalProperties"]);

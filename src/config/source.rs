@@ -11,7 +11,7 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// One file's text, with its line ends as they were.
 #[derive(Clone)]
-pub struct Source {
+pub struct SourceText {
     pub name: String,
     /// Absent for standard input.
     pub path: Option<PathBuf>,
@@ -20,7 +20,7 @@ pub struct Source {
     has_byte_order_mark: bool,
 }
 
-impl Source {
+impl SourceText {
     pub fn read(path: &Path) -> Result<Self, Invalid> {
         let name = path.display().to_string();
         let file = std::fs::File::open(path)
@@ -78,41 +78,33 @@ impl Source {
 }
 
 fn decode(bytes: &[u8]) -> Result<(String, &'static Encoding), String> {
-    // YAML's rule for a file without a byte order mark: its first character is ASCII.
-    let unmarked = match bytes {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-            return Err("is UTF-32; save it as UTF-8".to_owned());
+    let (text, encoding, is_damaged) = UTF_8.decode(bytes);
+    match text.split_once(['\u{fffd}', '\0']) {
+        Some((before, _)) if is_damaged || text.contains('\0') => {
+            let line = before.split('\n').count();
+            Err(format!(
+                "line {line} is not {}; save the file as UTF-8",
+                encoding.name()
+            ))
         }
-        [1..=255, 0, ..] => UTF_16LE,
-        [0, 1..=255, ..] => UTF_16BE,
-        _ => UTF_8,
-    };
-    let (text, encoding, is_damaged) = unmarked.decode(bytes);
-    if !is_damaged {
-        return Ok((text.trim_start_matches('\u{feff}').to_owned(), encoding));
+        _ => Ok((text.into_owned(), encoding)),
     }
-    if encoding != UTF_8 {
-        return Err("is damaged UTF-16; save it as UTF-8".to_owned());
-    }
-    let valid = &bytes[..Encoding::utf8_valid_up_to(bytes)];
-    let line = valid.split(|&byte| byte == b'\n').count();
-    Err(format!("line {line} is not UTF-8; save the file as UTF-8"))
 }
 
 /// Reads what each `--config` names: a file, a directory, a glob, or `-` for standard input.
-pub fn read_all(arguments: &[String]) -> Result<Vec<Source>, Invalid> {
+pub fn read_all(arguments: &[String]) -> Result<Vec<SourceText>, Invalid> {
     if arguments.is_empty() {
         let mut defaults = ["k0sctl.yaml", "k0sctl.yml"].into_iter().map(Path::new);
         let Some(path) = defaults.find(|path| path.exists()) else {
             let advice = "not found here; name a file with --config, or run `muster init`";
             return Err(Invalid::file("k0sctl.yaml", advice));
         };
-        return Ok(vec![Source::read(path)?]);
+        return Ok(vec![SourceText::read(path)?]);
     }
-    let mut sources: Vec<Source> = Vec::new();
+    let mut sources: Vec<SourceText> = Vec::new();
     for argument in arguments {
         if argument == "-" {
-            sources.push(Source::from_reader(
+            sources.push(SourceText::from_reader(
                 "<stdin>".to_owned(),
                 None,
                 std::io::stdin(),
@@ -124,7 +116,7 @@ pub fn read_all(arguments: &[String]) -> Result<Vec<Source>, Invalid> {
                 .iter()
                 .any(|source| source.path.as_ref() == Some(&path))
             {
-                sources.push(Source::read(&path)?);
+                sources.push(SourceText::read(&path)?);
             }
         }
     }

@@ -7,7 +7,7 @@ pub struct Substituted {
     /// For each line of `text`, the line of the input that it came from.
     pub lines: Vec<usize>,
     pub notes: Vec<Note>,
-    /// The same text, with a marker for each variable that is not set. It holds that variable's
+    /// The text with a marker for each variable that is not set. That holds that variable's
     /// position among them.
     pub marked: String,
     /// What the variables were replaced by.

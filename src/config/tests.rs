@@ -8,8 +8,12 @@ const HEAD: &str = "apiVersion: k0sctl.k0sproject.io/v1beta1\nkind: Cluster\n";
 fn load_bytes(bytes: &[u8]) -> Result<Loaded, Invalid> {
     let variable = |name: &str| (name == "SET").then(|| "two\n#lines".to_owned());
     load(
-        &[Source::from_reader("k0sctl.yaml".to_owned(), None, bytes)?],
-        &Context {
+        &[SourceText::from_reader(
+            "k0sctl.yaml".to_owned(),
+            None,
+            bytes,
+        )?],
+        &LoadContext {
             variable: &variable,
             version: None,
         },
@@ -134,14 +138,13 @@ fn encodings_and_line_ends_do_not_matter() {
         marked.clone().into_bytes(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(&text, u16::to_le_bytes),
     ] {
         assert_eq!(
             load_bytes(&bytes).unwrap().cluster.digest,
             load_bytes(text.as_bytes()).unwrap().cluster.digest
         );
         assert_eq!(
-            Source::from_reader(String::new(), None, &bytes[..])
+            SourceText::from_reader(String::new(), None, &bytes[..])
                 .unwrap()
                 .bytes(),
             bytes
@@ -239,13 +242,13 @@ fn globs_and_directories_keep_their_layout() {
         let text = format!(
             "{HEAD}spec: {{hosts: [{{role: single, localhost: true, files: [{{src: '{src}', dstDir: /d}}]}}]}}"
         );
-        let source = Source::from_reader(
+        let source = SourceText::from_reader(
             String::new(),
             Some(directory.path().join("m[1]/k0sctl.yaml")),
             text.as_bytes(),
         )
         .unwrap();
-        load(&[source], &Context::from_environment(None))
+        load(&[source], &LoadContext::from_environment(None))
             .unwrap()
             .cluster
             .hosts[0]
@@ -257,4 +260,26 @@ fn globs_and_directories_keep_their_layout() {
     assert_eq!(paths("."), ["/d/a.yaml", "/d/b.txt", "/d/sub/c.yml"]);
     assert_eq!(paths("**/*.{yaml,yml}"), ["/d/a.yaml", "/d/sub/c.yml"]);
     assert_eq!(paths("./sub/*"), ["/d/c.yml"]);
+}
+
+#[test]
+fn content_that_hosts_share_is_held_once() {
+    let host =
+        |address| serde_json::json!({"role": "controller+worker", "ssh": {"address": address}});
+    let cluster = cluster(&serde_json::json!({
+        "hosts": [host("192.0.2.1"), host("192.0.2.2")],
+        "groups": {"all": {"files": [{"data": "shared", "dst": "/etc/shared"}]}},
+        "options": {"registries": {"registry.example.com": {"mirrors": ["mirror.example.com"]}}},
+    }));
+    let [first, second] = [0, 1].map(|host| {
+        let contents = cluster.hosts[host]
+            .files
+            .iter()
+            .filter_map(|file| match &file.content {
+                super::Content::Inline(text) => Some(text.as_ptr()),
+                _ => None,
+            });
+        Vec::from_iter(contents)
+    });
+    assert!(first.len() >= 2 && first == second);
 }

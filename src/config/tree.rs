@@ -15,29 +15,31 @@ const MAX_NODES: usize = 2_000_000;
 
 /// A YAML value and its position in the file.
 #[derive(Clone)]
-pub struct Node {
+pub struct YamlNode {
     pub place: Place,
     pub body: Body,
 }
 
-/// What a [`Node`] holds, with aliases and merge keys resolved.
+/// What a [`YamlNode`] holds, with aliases and merge keys resolved.
 #[derive(Clone)]
 pub enum Body {
-    /// A scalar, and its text as written where it is not a string: `1.30` is not `1.3`.
+    /// Any scalar but a string, and its text as written: `1.30` is not `1.3`.
     Scalar(Value, String),
-    List(Vec<Node>),
-    Map(Vec<Entry>),
+    /// A string. A group's may be large, and is shared by all its hosts.
+    Text(Arc<str>),
+    List(Vec<YamlNode>),
+    Map(Vec<MapEntry>),
 }
 
 /// One key of a map, the key's position, and its value.
 #[derive(Clone)]
-pub struct Entry {
+pub struct MapEntry {
     pub key: String,
     pub place: Place,
-    pub value: Node,
+    pub value: YamlNode,
 }
 
-impl Node {
+impl YamlNode {
     pub fn empty_map(place: &Place) -> Self {
         Self {
             place: place.clone(),
@@ -48,7 +50,7 @@ impl Node {
     pub fn string(text: String, place: &Place) -> Self {
         Self {
             place: place.clone(),
-            body: Body::Scalar(text.into(), String::new()),
+            body: Body::Text(text.into()),
         }
     }
 
@@ -57,7 +59,7 @@ impl Node {
     }
 
     /// Empty for anything but a map.
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[MapEntry] {
         match &self.body {
             Body::Map(entries) => entries,
             _ => &[],
@@ -127,15 +129,38 @@ impl Node {
 
     pub fn text(&self) -> Option<&str> {
         match &self.body {
-            Body::Scalar(Value::String(text), _)
-            | Body::Scalar(Value::Bool(_) | Value::Number(_), text) => Some(text),
+            Body::Text(text) => Some(text),
+            Body::Scalar(Value::Bool(_) | Value::Number(_), text) => Some(text),
             _ => None,
+        }
+    }
+
+    /// The text under `key`; empty if there is none.
+    pub fn text_at(&self, key: &str) -> &str {
+        self.get(key).and_then(Self::text).unwrap_or_default()
+    }
+
+    /// Every value in it that is neither a list nor a map, in the order of the file.
+    pub fn scalars(&self) -> Vec<&Self> {
+        match &self.body {
+            Body::Scalar(..) | Body::Text(_) => vec![self],
+            Body::List(items) => items.iter().flat_map(Self::scalars).collect(),
+            Body::Map(map) => map.iter().flat_map(|entry| entry.value.scalars()).collect(),
+        }
+    }
+
+    /// Its text, with no copy made of a string.
+    pub fn shared_text(&self) -> Option<Arc<str>> {
+        match &self.body {
+            Body::Text(text) => Some(text.clone()),
+            _ => self.text().map(Arc::from),
         }
     }
 
     pub fn to_value(&self) -> Value {
         match &self.body {
             Body::Scalar(value, _) => value.clone(),
+            Body::Text(text) => (**text).into(),
             Body::List(items) => items.iter().map(Self::to_value).collect(),
             Body::Map(entries) => entries
                 .iter()
@@ -223,13 +248,13 @@ impl<'de> Deserialize<'de> for Parsed {
 }
 
 /// The text that was parsed, and the way back from its lines to the file's.
-struct Origin<'a> {
+struct TextOrigin<'a> {
     file: Arc<str>,
     text: &'a str,
     lines: &'a [usize],
 }
 
-impl Origin<'_> {
+impl TextOrigin<'_> {
     fn place(&self, at: Location) -> Place {
         let in_text = at.line() as usize;
         let in_file = self
@@ -248,11 +273,10 @@ impl Origin<'_> {
         self.text.get(start..start + at.span().byte_len()? as usize)
     }
 
-    fn node(&self, parsed: Spanned<Parsed>) -> Node {
+    fn node(&self, parsed: Spanned<Parsed>) -> YamlNode {
         let body = match parsed.value {
-            Parsed::Scalar(value @ (Value::String(_) | Value::Null)) => {
-                Body::Scalar(value, String::new())
-            }
+            Parsed::Scalar(Value::String(text)) => Body::Text(text.into()),
+            Parsed::Scalar(Value::Null) => Body::Scalar(Value::Null, String::new()),
             Parsed::Scalar(value) => {
                 let written = match self.written(parsed.defined) {
                     Some(written) => written.to_owned(),
@@ -260,7 +284,9 @@ impl Origin<'_> {
                 };
                 Body::Scalar(value, written)
             }
-            Parsed::Oversized => Body::Scalar(self.written(parsed.defined).into(), String::new()),
+            Parsed::Oversized => {
+                Body::Text(self.written(parsed.defined).unwrap_or_default().into())
+            }
             Parsed::List(items) => {
                 Body::List(items.into_iter().map(|item| self.node(item)).collect())
             }
@@ -271,14 +297,14 @@ impl Origin<'_> {
                     .collect(),
             ),
         };
-        Node {
+        YamlNode {
             place: self.place(parsed.defined),
             body,
         }
     }
 
-    fn entry(&self, key: Spanned<String>, value: Spanned<Parsed>) -> Entry {
-        Entry {
+    fn entry(&self, key: Spanned<String>, value: Spanned<Parsed>) -> MapEntry {
+        MapEntry {
             place: self.place(key.defined),
             key: key.value,
             value: self.node(value),
@@ -307,8 +333,8 @@ fn options() -> serde_saphyr::Options {
 }
 
 /// Parses every document. `lines` maps the lines of `text` back to those of the file.
-pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<Node>, (Place, String)> {
-    let origin = Origin {
+pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<YamlNode>, (Place, String)> {
+    let origin = TextOrigin {
         file: file.into(),
         text,
         lines,
@@ -316,7 +342,7 @@ pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<Node>, (Plac
     match serde_saphyr::from_str_multiple_with_options::<Spanned<Parsed>, Vec<_>>(text, options()) {
         Ok(documents) => Ok(documents
             .into_iter()
-            .map(|one| origin.node(one))
+            .map(|document| origin.node(document))
             .filter(|node| !node.is_null())
             .collect()),
         Err(error) => {
@@ -334,7 +360,7 @@ pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<Node>, (Plac
 /// The first document of a text, as plain data.
 pub fn value(text: &str) -> Option<Value> {
     let documents = parse("", text, &[]).ok()?;
-    Some(documents.first().map_or(Value::Null, Node::to_value))
+    Some(documents.first().map_or(Value::Null, YamlNode::to_value))
 }
 
 /// Data as YAML, with no long line folded.

@@ -1,8 +1,8 @@
 //! Files that are not fit to be read yet: still encrypted, or pasted from a web page.
 
-use super::diagnostic::{Findings, Place};
-use super::source::Source;
-use super::tree::{Body, Node};
+use super::diagnostic::{Diagnostics, Place};
+use super::source::SourceText;
+use super::tree::YamlNode;
 use crate::text::some_of;
 
 const SOPS_VALUE: &str = "ENC[AES256_GCM,";
@@ -20,7 +20,7 @@ fn advice(command: &str) -> String {
 }
 
 /// Returns whether the file is encrypted as a whole.
-pub fn check_envelope(source: &Source, found: &mut Findings) -> bool {
+pub fn check_envelope(source: &SourceText, found: &mut Diagnostics) -> bool {
     let text = source.text.trim_start();
     let envelope = ENVELOPES.iter().find(|(start, _)| text.starts_with(start));
     if let Some((_, command)) = envelope {
@@ -29,26 +29,17 @@ pub fn check_envelope(source: &Source, found: &mut Findings) -> bool {
     envelope.is_some()
 }
 
-fn first_encrypted(node: &Node) -> Option<&Node> {
-    match &node.body {
-        Body::Scalar(..) => node.text()?.starts_with(SOPS_VALUE).then_some(node),
-        Body::List(items) => items.iter().find_map(first_encrypted),
-        Body::Map(entries) => entries
-            .iter()
-            .find_map(|entry| first_encrypted(&entry.value)),
-    }
+fn is_encrypted(node: &&YamlNode) -> bool {
+    node.text().is_some_and(|text| text.starts_with(SOPS_VALUE))
 }
 
 /// A custom resource may hold such values for an operator to decrypt, so it is not checked.
-pub fn check_values(document: &Node, found: &mut Findings) {
-    let api_version = document
-        .get("apiVersion")
-        .and_then(Node::text)
-        .unwrap_or_default();
+pub fn check_values(document: &YamlNode, found: &mut Diagnostics) {
+    let api_version = document.text_at("apiVersion");
     let is_plain_text = api_version == "v1"
         || api_version.contains(".k0sproject.io/")
         || api_version.starts_with(SOPS_VALUE);
-    if is_plain_text && let Some(node) = first_encrypted(document) {
+    if is_plain_text && let Some(node) = document.scalars().into_iter().find(is_encrypted) {
         found.error(&node.place, advice(SOPS));
     }
 }
@@ -59,7 +50,7 @@ fn is_false_space(c: char) -> bool {
 }
 
 /// The file as it looks, if that is not what it holds.
-pub fn with_plain_spaces(source: &Source) -> Option<Source> {
+pub fn with_plain_spaces(source: &SourceText) -> Option<SourceText> {
     let visible = source
         .text
         .replace(|c: char| is_false_space(c) && !c.is_whitespace(), "");
@@ -68,7 +59,7 @@ pub fn with_plain_spaces(source: &Source) -> Option<Source> {
     (plain.text != source.text).then_some(plain)
 }
 
-pub fn report_false_spaces(source: &Source, found: &mut Findings) {
+pub fn report_false_spaces(source: &SourceText, found: &mut Diagnostics) {
     let mut places: Vec<Place> = Vec::new();
     for (line, text) in (1..).zip(source.text.lines()) {
         let before_comment = text.split('#').next().unwrap_or_default();

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use super::diagnostic::{Diagnostic, Findings, Place};
-use super::tree::{Body, Node};
+use super::diagnostic::{Diagnostic, Diagnostics, Place};
+use super::tree::{Body, YamlNode};
 use super::{HookPoint, HostId, cluster, groups, subst};
 
 /// What a value of the file is for.
@@ -53,7 +53,7 @@ impl Unset {
 }
 
 /// Gives `usage` to each variable whose marker is in `node`.
-fn note(node: &Node, usage: Usage, unset: &mut [Unset]) {
+fn note(node: &YamlNode, usage: Usage, unset: &mut [Unset]) {
     let mut note_text = |text: &str| {
         for number in subst::markers_in(text) {
             if let Some(variable) = unset.get_mut(number) {
@@ -62,7 +62,7 @@ fn note(node: &Node, usage: Usage, unset: &mut [Unset]) {
         }
     };
     match &node.body {
-        Body::Scalar(..) => note_text(node.text().unwrap_or_default()),
+        Body::Scalar(..) | Body::Text(_) => note_text(node.text().unwrap_or_default()),
         Body::List(items) => items.iter().for_each(|item| note(item, usage, unset)),
         Body::Map(entries) => {
             node.keys().for_each(note_text);
@@ -73,7 +73,7 @@ fn note(node: &Node, usage: Usage, unset: &mut [Unset]) {
     }
 }
 
-fn note_hooks(id: HostId, hooks: &Node, unset: &mut [Unset]) {
+fn note_hooks(id: HostId, hooks: &YamlNode, unset: &mut [Unset]) {
     for action in hooks.entries() {
         for stage in action.value.entries() {
             let point = HookPoint::named(&format!("{}.{}", action.key, stage.key));
@@ -83,7 +83,7 @@ fn note_hooks(id: HostId, hooks: &Node, unset: &mut [Unset]) {
     }
 }
 
-fn note_host(id: HostId, host: &Node, unset: &mut [Unset]) {
+fn note_host(id: HostId, host: &YamlNode, unset: &mut [Unset]) {
     for entry in host.entries() {
         match entry.key.as_str() {
             "ssh" | "openSSH" | "localhost" => note(&entry.value, Usage::Connection(id), unset),
@@ -94,8 +94,8 @@ fn note_host(id: HostId, host: &Node, unset: &mut [Unset]) {
     }
 }
 
-fn note_cluster(root: &Node, unset: &mut [Unset]) {
-    let root = groups::flatten(root, &mut Findings::default());
+fn note_cluster(root: &YamlNode, unset: &mut [Unset]) {
+    let root = groups::flatten(root, &mut Diagnostics::default());
     for (position, host) in root.at("spec").at("hosts").items().iter().enumerate() {
         note_host(HostId::at(position), host, unset);
     }
@@ -108,7 +108,7 @@ fn note_cluster(root: &Node, unset: &mut [Unset]) {
 
 /// Finds the usages of a source's variables in its `marked` documents, which are absent if the
 /// markers have broken the YAML. Drops the variables that nothing uses.
-pub(super) fn trace(mut unset: Vec<Unset>, marked: Option<Vec<Node>>) -> Vec<Unset> {
+pub(super) fn trace(mut unset: Vec<Unset>, marked: Option<Vec<YamlNode>>) -> Vec<Unset> {
     let Some(documents) = marked else {
         for variable in &mut unset {
             variable.usages.insert(Usage::Settings);
@@ -116,8 +116,7 @@ pub(super) fn trace(mut unset: Vec<Unset>, marked: Option<Vec<Node>>) -> Vec<Uns
         return unset;
     };
     for root in &documents {
-        let [api_version, kind] = ["apiVersion", "kind"]
-            .map(|key| root.get(key).and_then(Node::text).unwrap_or_default());
+        let (api_version, kind) = (root.text_at("apiVersion"), root.text_at("kind"));
         if cluster::is_cluster(api_version, kind) {
             note_cluster(root, &mut unset);
         } else if cluster::is_k0s_config(api_version, kind) {

@@ -3,27 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::diagnostic::Findings;
+use super::diagnostic::Diagnostics;
 use super::host::host_path;
 use super::source::{is_glob, matching_files};
-use super::tree::Node;
+use super::tree::YamlNode;
 use super::{Content, Upload, expand_home, file};
 use crate::digest::Digest;
 use crate::secret;
 
-#[derive(Clone)]
-struct LocalFile {
-    path: PathBuf,
-    /// Its path below `dstDir`.
-    relative: String,
-    mode: u32,
-}
-
 /// Expands each `src` once, however many hosts name it.
 pub struct LocalFiles<'a> {
     directory: &'a Path,
-    seen: BTreeMap<String, Result<Vec<LocalFile>, String>>,
+    seen: BTreeMap<String, Result<Vec<UploadItem>, String>>,
+    /// Every `data` so far.
+    inline: BTreeSet<Arc<str>>,
 }
 
 impl<'a> LocalFiles<'a> {
@@ -31,10 +26,21 @@ impl<'a> LocalFiles<'a> {
         Self {
             directory,
             seen: BTreeMap::new(),
+            inline: BTreeSet::new(),
         }
     }
 
-    fn find(&mut self, src: &str) -> Result<Vec<LocalFile>, String> {
+    /// The one copy of an entry's `data`, which is remembered as a secret.
+    fn share(&mut self, data: Arc<str>) -> Arc<str> {
+        if let Some(known) = self.inline.get(&data) {
+            return known.clone();
+        }
+        secret::remember(&data);
+        self.inline.insert(data.clone());
+        data
+    }
+
+    fn find(&mut self, src: &str) -> Result<Vec<UploadItem>, String> {
         self.seen
             .entry(src.to_owned())
             .or_insert_with(|| expand(self.directory, src))
@@ -56,7 +62,7 @@ fn files_below(base: &Path, pattern: &Path) -> Result<Vec<PathBuf>, String> {
 }
 
 /// The files that a `src` stands for, be it a directory, one file or a glob.
-fn expand(directory: &Path, src: &str) -> Result<Vec<LocalFile>, String> {
+fn expand(directory: &Path, src: &str) -> Result<Vec<UploadItem>, String> {
     let src = expand_home(src);
     let whole = absolute(directory, &src)?;
     let base;
@@ -88,21 +94,21 @@ fn expand(directory: &Path, src: &str) -> Result<Vec<LocalFile>, String> {
         .collect()
 }
 
-fn describe(path: PathBuf, base: &Path) -> Result<LocalFile, String> {
+fn describe(path: PathBuf, base: &Path) -> Result<UploadItem, String> {
     let metadata = path
         .metadata()
         .map_err(|e| format!("{} cannot be read: {e}", path.display()))?;
     let relative = path.strip_prefix(base).unwrap_or(&path);
-    Ok(LocalFile {
-        mode: metadata.permissions().mode() & 0o777,
-        relative: relative.to_string_lossy().into_owned(),
-        path,
+    Ok(UploadItem {
+        mode: Some(metadata.permissions().mode() & 0o777),
+        name: relative.to_string_lossy().into_owned(),
+        content: Content::Local(path),
     })
 }
 
 /// A bare 644 is decimal, and would give the owner no right to read. So is 400, which is 0620. A number
 /// that could be read both ways is taken only where its decimal reading is a usual mode.
-fn is_meant_as_octal(number: u32, node: &Node) -> bool {
+fn is_meant_as_octal(number: u32, node: &YamlNode) -> bool {
     const USUAL: [u32; 13] = [
         0o400, 0o440, 0o444, 0o500, 0o550, 0o555, 0o640, 0o644, 0o660, 0o664, 0o711, 0o755, 0o777,
     ];
@@ -113,7 +119,7 @@ fn is_meant_as_octal(number: u32, node: &Node) -> bool {
         && (has_leading_zero || (number <= 0o777 && (is_only_decimal || USUAL.contains(&number))))
 }
 
-fn mode(raw: Option<&file::Mode>, node: &Node, found: &mut Findings) -> Option<u32> {
+fn mode(raw: Option<&file::Mode>, node: &YamlNode, found: &mut Diagnostics) -> Option<u32> {
     let mode = match raw? {
         file::Mode::Digits(digits) => u32::from_str_radix(digits, 8).ok(),
         file::Mode::Number(number) if is_meant_as_octal(*number, node) => Some(*number),
@@ -131,7 +137,7 @@ pub fn given(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 
-fn sha256(raw: &file::Upload, node: &Node, found: &mut Findings) -> Option<Digest> {
+fn sha256(raw: &file::Upload, node: &YamlNode, found: &mut Diagnostics) -> Option<Digest> {
     let digest = Digest::parse(given(&raw.sha256)?.trim());
     if digest.is_none() {
         found.error(
@@ -142,7 +148,7 @@ fn sha256(raw: &file::Upload, node: &Node, found: &mut Findings) -> Option<Diges
     digest
 }
 
-pub fn check_url(url: &str, node: &Node, found: &mut Findings) {
+pub fn check_url(url: &str, node: &YamlNode, found: &mut Diagnostics) {
     secret::url(url);
     if !url.contains("://") || url.starts_with('-') || url.contains(char::is_control) {
         found.error(
@@ -153,7 +159,8 @@ pub fn check_url(url: &str, node: &Node, found: &mut Findings) {
 }
 
 /// One file of a `files` entry, before its destination is known.
-struct Payload {
+#[derive(Clone)]
+struct UploadItem {
     /// Its name below `dstDir`.
     name: String,
     content: Content,
@@ -161,7 +168,7 @@ struct Payload {
     mode: Option<u32>,
 }
 
-impl Payload {
+impl UploadItem {
     fn download(url: &str) -> Self {
         let path = url.split(['?', '#']).next().unwrap_or_default();
         let name = path.rsplit('/').next().unwrap_or_default();
@@ -171,31 +178,25 @@ impl Payload {
             mode: None,
         }
     }
-
-    fn local(file: LocalFile) -> Self {
-        Self {
-            name: file.relative,
-            content: Content::Local(file.path),
-            mode: Some(file.mode),
-        }
-    }
 }
 
 fn payloads(
     raw: &file::Upload,
-    node: &Node,
+    node: &YamlNode,
     local: &mut LocalFiles,
-    found: &mut Findings,
-) -> Vec<Payload> {
+    found: &mut Diagnostics,
+) -> Vec<UploadItem> {
     let src_node = node.at("src");
-    if let Some(data) = given(&raw.data) {
+    if given(&raw.data).is_some()
+        && let Some(data) = node.at("data").shared_text()
+    {
         if raw.src.is_some() {
             found.warn(&src_node.place, "an entry with `data` does not use `src`");
         }
-        secret::remember(data);
-        return vec![Payload {
+
+        return vec![UploadItem {
             name: raw.name.clone().unwrap_or_default(),
-            content: Content::Inline(data.into()),
+            content: Content::Inline(local.share(data)),
             mode: None,
         }];
     }
@@ -209,9 +210,9 @@ fn payloads(
 /// What a path, a glob or a URL stands for.
 pub fn contents(
     src: &str,
-    node: &Node,
+    node: &YamlNode,
     local: &mut LocalFiles,
-    found: &mut Findings,
+    found: &mut Diagnostics,
 ) -> Vec<Content> {
     let payloads = sources(src, node, local, found);
     payloads
@@ -222,21 +223,18 @@ pub fn contents(
 
 fn sources(
     src: &str,
-    src_node: &Node,
+    src_node: &YamlNode,
     local: &mut LocalFiles,
-    found: &mut Findings,
-) -> Vec<Payload> {
+    found: &mut Diagnostics,
+) -> Vec<UploadItem> {
     if src.contains("://") {
         check_url(src, src_node, found);
-        return vec![Payload::download(src)];
+        return vec![UploadItem::download(src)];
     }
-    match local.find(src) {
-        Ok(files) => files.into_iter().map(Payload::local).collect(),
-        Err(problem) => {
-            found.error(&src_node.place, problem);
-            Vec::new()
-        }
-    }
+    local
+        .find(src)
+        .inspect_err(|problem| found.error(&src_node.place, problem))
+        .unwrap_or_default()
 }
 
 fn destination(raw: &file::Upload, name: &str) -> Option<String> {
@@ -250,10 +248,10 @@ fn destination(raw: &file::Upload, name: &str) -> Option<String> {
 
 fn entry(
     raw: &file::Upload,
-    node: &Node,
+    node: &YamlNode,
     home: &str,
     local: &mut LocalFiles,
-    found: &mut Findings,
+    found: &mut Diagnostics,
 ) -> Vec<Upload> {
     let file_mode = mode(raw.perm.as_ref(), node.at("perm"), found);
     let directory_mode = mode(raw.dir_perm.as_ref(), node.at("dirPerm"), found);
@@ -314,10 +312,10 @@ fn entry(
 
 pub fn build(
     raw: Vec<file::Upload>,
-    list: &Node,
+    list: &YamlNode,
     home: &str,
     local: &mut LocalFiles,
-    found: &mut Findings,
+    found: &mut Diagnostics,
 ) -> Vec<Upload> {
     let mut uploads = Vec::new();
     let mut taken = BTreeSet::new();

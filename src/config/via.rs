@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::diagnostic::Findings;
-use super::tree::Node;
+use super::diagnostic::Diagnostics;
+use super::tree::YamlNode;
 use super::uploads::{self, LocalFiles};
 use super::{Content, file, host};
 use crate::k0s::Version;
@@ -17,7 +17,12 @@ pub struct Via {
     pub images: Vec<Content>,
 }
 
-fn entry(raw: file::Via, node: &Node, local: &mut LocalFiles, found: &mut Findings) -> Option<Via> {
+fn entry(
+    raw: file::Via,
+    node: &YamlNode,
+    local: &mut LocalFiles,
+    found: &mut Diagnostics,
+) -> Option<Via> {
     let raw = match raw {
         file::Via::Release(release) => release,
         file::Via::Version(version) => file::Release {
@@ -41,9 +46,9 @@ fn entry(raw: file::Via, node: &Node, local: &mut LocalFiles, found: &mut Findin
 
 pub(super) fn build(
     raw: Vec<file::Via>,
-    list: &Node,
+    list: &YamlNode,
     local: &mut LocalFiles,
-    found: &mut Findings,
+    found: &mut Diagnostics,
 ) -> Vec<Via> {
     let mut all: Vec<Via> = Vec::new();
     for (position, raw) in raw.into_iter().enumerate() {

@@ -1,71 +1,9 @@
 //! How a run fails: what was seen, and the state that each host was left in.
 
-use super::Outcome;
 use crate::config::HostName;
+use crate::plan::policy::failure::{FailureKind, HostState};
 use crate::plan::{Findings, StepName};
 use crate::text::{count, lines};
-
-/// The state of a host whose task failed, as the steps that ran left it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum HostState {
-    Unchanged,
-    /// On its previous files, and healthy.
-    RolledBack,
-    /// On its previous files, and down as it was before.
-    StillDown,
-    /// The previous files could not be restored, or did not bring it back, for this reason.
-    RollbackFailed(String),
-    /// Out of reach, with its rollback timer armed.
-    LeftToTimer,
-    /// On the new minor version, which may already have changed the data.
-    NotRolledBack,
-    /// With its files in place, and not part of the cluster.
-    NotJoined,
-    /// With the new files, in a transaction that is now for another run to end.
-    Unconfirmed {
-        restarted: bool,
-    },
-    /// Healthy on its new files. The run was stopped in a hook or a wait that follows.
-    Confirmed,
-    /// A maintenance run's command has been there, and it still runs pods.
-    NotRestarted,
-    /// The same, but it gets no pods, for this reason.
-    LeftDrained(String),
-    /// Changed in part, in a state that the same command carries on from.
-    Partway,
-}
-
-impl HostState {
-    /// Whether pods should be kept off the host.
-    pub fn is_unfit(&self) -> bool {
-        matches!(
-            self,
-            Self::RollbackFailed(_)
-                | Self::LeftToTimer
-                | Self::NotRolledBack
-                | Self::LeftDrained(_)
-        )
-    }
-
-    pub fn outcome(&self) -> Outcome {
-        match self {
-            Self::Unchanged => Outcome::Untouched,
-            Self::Confirmed => Outcome::Done,
-            Self::RolledBack | Self::StillDown => Outcome::RolledBack,
-            _ => Outcome::Failed,
-        }
-    }
-}
-
-/// Whose doing a failure is, which decides what the operator should do next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureKind {
-    Stopped,
-    LockLost,
-    ApiUnavailable,
-    /// The step's own.
-    Step,
-}
 
 /// One step that failed.
 #[derive(Clone, Debug)]
@@ -102,7 +40,7 @@ pub enum RunError {
     /// A command that makes no plan has not got through on every host.
     #[error("{0}")]
     Incomplete(String),
-    /// The same, only because it was stopped.
+    /// Such a command has not got through, only because it was stopped.
     #[error("{0}")]
     Interrupted(String),
     #[error("the run was stopped")]
@@ -114,7 +52,7 @@ impl RunError {
         Self::NotBegun(reason.to_string())
     }
 
-    /// The same error, where it is no longer true that nothing was changed.
+    /// Rewords the error for a run that has changed something by now.
     pub fn after_changes(self, step: StepName) -> Self {
         let message = match &self {
             Self::Failed(_) | Self::Blocked(_) => return self,

@@ -8,7 +8,9 @@ use std::sync::atomic::AtomicU64;
 
 use serde::Serialize;
 
-pub use failure::{Failure, FailureKind, HostState, RunError};
+pub use failure::{Failure, RunError};
+
+pub use crate::plan::policy::failure::{FailureKind, HostState};
 
 use crate::config::HostName;
 use crate::plan::{Action, Code, PhaseName, Plan, StepName};
@@ -23,6 +25,18 @@ pub enum Outcome {
     #[serde(rename = "undone")]
     RolledBack,
     Failed,
+}
+
+impl Outcome {
+    /// That of a task which has failed, and has left its host in `state`.
+    pub fn of(state: &HostState) -> Self {
+        match state {
+            HostState::Unchanged => Self::Untouched,
+            HostState::Confirmed => Self::Done,
+            HostState::RolledBack | HostState::StillDown => Self::RolledBack,
+            _ => Self::Failed,
+        }
+    }
 }
 
 impl fmt::Display for Outcome {

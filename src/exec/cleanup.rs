@@ -3,14 +3,17 @@
 
 use futures::{StreamExt, stream};
 
-use super::context::Context;
-use super::drain;
+use super::steps::drain;
+use crate::api::ApiError;
 use crate::config::HostId;
-use crate::event::{Failure, FailureKind, HostState};
-use crate::facts::baseline::Baseline;
-use crate::facts::{InstallPaths, marks};
+use crate::event::Failure;
+use crate::exec::context::Context;
+use crate::facts::InstallPaths;
 use crate::host::{HostError, Op};
-use crate::kube::ApiError;
+use crate::k8s::baseline::Baseline;
+use crate::k8s::marks;
+use crate::k8s::resources::NodeName;
+use crate::plan::policy::failure::{self, BaselineFate};
 use crate::plan::{Cleanup, Code};
 use crate::retry;
 
@@ -31,40 +34,38 @@ async fn tidy(context: &Context, host: HostId, paths: &InstallPaths) {
     }
 }
 
-/// The baseline is kept while the next run may need it: for a change that is still open, or for
-/// workloads that a run which was cut short has not seen back.
-async fn keeps_baseline(context: &Context, node: &str, failure: Option<&Failure>) -> bool {
-    match failure.map(|failure| (&failure.state, failure.kind)) {
-        Some((HostState::Unconfirmed { .. } | HostState::LeftToTimer, _)) => true,
-        Some((_, FailureKind::Step)) => false,
-        _ => !drain::are_back(context, node).await,
-    }
-}
-
-async fn restore(context: &Context, node: &str, failure: Option<&Failure>) -> Result<(), ApiError> {
+async fn restore(
+    context: &Context,
+    node: &NodeName,
+    failure: Option<&Failure>,
+) -> Result<(), ApiError> {
+    let failure = failure.map(|failure| (&failure.state, failure.kind));
     let reclaimed = drain::reclaim(&context.api, node).await;
-    let keeps_baseline = reclaimed.is_err() || keeps_baseline(context, node, failure).await;
+    let may_ask = reclaimed.is_ok()
+        && failure::release(failure, false).baseline == BaselineFate::KeptUnlessBack;
+    let are_back = may_ask && drain::are_back(context, node).await;
     let edited = context.api.edit_node(node, |node| {
-        if Baseline::is_unproven(node) {
-            return;
-        }
-        if !failure.is_some_and(|failure| failure.state.is_unfit()) {
+        let release = failure::release(failure, Baseline::is_unproven(node));
+        if release.lifts_marks {
             marks::release(node);
         }
-        if !keeps_baseline {
-            Baseline::remove(node);
+        match release.baseline {
+            // The baseline is what leads the next run to a pod that is still detached.
+            BaselineFate::Removed if reclaimed.is_ok() => Baseline::remove(node),
+            BaselineFate::KeptUnlessBack if are_back => Baseline::remove(node),
+            _ => {}
         }
     });
     edited.await.and(reclaimed)
 }
 
-async fn release(context: &Context, node: &str, failure: Option<&Failure>) {
+async fn release(context: &Context, node: &NodeName, failure: Option<&Failure>) {
     if let Err(error) = restore(context, node, failure).await {
         context.warn(None, Code::CleanupIncomplete, format!("node {node} may still have muster's cordon or taint, which the next apply removes: {error}"));
     }
 }
 
-async fn release_all(context: &Context, nodes: &[(HostId, String)], failures: &[Failure]) {
+async fn release_all(context: &Context, nodes: &[(HostId, NodeName)], failures: &[Failure]) {
     // A failed host's node is tried even if the others cannot be listed.
     let listed = context.api.nodes().await.inspect_err(|error| {
         context.warn(

@@ -4,22 +4,23 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::context::Context;
 use super::recorder::{self, Opening};
-use super::stage::Stager;
-use super::{Stop, cleanup, phase};
+use super::{cleanup, schedule};
+use crate::api::Api;
 use crate::config::select::Selector;
 use crate::config::{Cluster, HostId, HostName};
 use crate::event::{Event, Events, Heading, HostState, RunError};
+use crate::exec::context::{Context, Stop};
 use crate::facts::Observed;
 use crate::history::{Origin, Record};
 use crate::host::{Holder, Machine, Machines};
-use crate::kube::Api;
 use crate::observe::{ObserveError, Observer, git};
 use crate::plan::{
-    self, Approval, History, Inputs, Need, PhaseName, Plan, Replan, Request, StepName, Then,
+    self, Approval, Inputs, Need, PhaseName, Plan, Replan, Request, RoundsDone, StepName, Then,
     selection,
 };
+
+use crate::secret;
 
 /// One run, on one cluster.
 pub struct Driver {
@@ -62,6 +63,15 @@ fn admit(plan: &Plan, approval: Approval, inputs: Inputs) -> Result<(), RunError
     Ok(())
 }
 
+/// A host may print a URL that it ran with, and that the file no longer has.
+fn remember_old_values(plan: &Plan) {
+    let of_hosts = plan.hosts.iter().flat_map(|host| &host.reasons);
+    let reasons = of_hosts.chain(plan.objects.iter().flat_map(|object| &object.settings));
+    for value in reasons.flat_map(|reason| reason.from.iter().chain(&reason.to)) {
+        secret::url(value.clear());
+    }
+}
+
 fn names(cluster: &Cluster) -> BTreeMap<HostId, HostName> {
     let hosts = cluster.hosts.iter();
     hosts.map(|host| (host.id, host.name.clone())).collect()
@@ -69,12 +79,7 @@ fn names(cluster: &Cluster) -> BTreeMap<HostId, HostName> {
 
 impl Driver {
     pub fn new(cluster: Cluster, machines: Machines, events: Events) -> Self {
-        let context = Context::new(
-            names(&cluster),
-            machines,
-            events,
-            Stager::new(cluster.options.uploads),
-        );
+        let context = Context::new(names(&cluster), machines, events, cluster.options.uploads);
         Self {
             cluster,
             origin: None,
@@ -137,7 +142,7 @@ impl Driver {
         observed
             .local
             .versions
-            .extend(self.context.stager.versions_read());
+            .extend(self.context.staging.versions_read());
         self.context
             .rename(selection::names(&self.cluster, &observed));
         Ok(observed)
@@ -156,20 +161,16 @@ impl Driver {
         cluster
     }
 
-    async fn plan_round(&self, request: &Request, history: &History) -> Result<Planned, RunError> {
+    async fn plan_round(&self, request: &Request, done: &RoundsDone) -> Result<Planned, RunError> {
         let mut observed = self.observe(&request.selector).await?;
         let cluster = self.named_cluster();
         loop {
             let plan = plan::make(
                 request,
-                Inputs {
-                    cluster: &cluster,
-                    observed: &observed,
-                    history,
-                    consents: &request.consents,
-                },
+                Inputs::new(&cluster, &observed, done, &request.consents),
             );
             if plan.needs.is_empty() {
+                remember_old_values(&plan);
                 return Ok(Planned { observed, plan });
             }
             for need in &plan.needs {
@@ -180,7 +181,7 @@ impl Driver {
 
     /// The first round's plan, whether or not it could run. This changes nothing, and runs no hook.
     pub async fn preview(&self, request: &Request) -> Result<Planned, RunError> {
-        self.plan_round(request, &History::default()).await
+        self.plan_round(request, &RoundsDone::default()).await
     }
 
     /// Runs the `connect` hooks, and returns a first plan that may run.
@@ -193,19 +194,15 @@ impl Driver {
         if unset.refuses() {
             return Err(RunError::Refused(unset));
         }
-        phase::run_all(&self.context, &plan::connect(request, &self.cluster))
+        schedule::run_all(&self.context, &plan::connect(request, &self.cluster))
             .await
             .map_err(RunError::Failed)?;
         let first = self.preview(request).await?;
         if first.plan.lock.is_some() {
             first.check_lock()?;
         }
-        let inputs = Inputs {
-            cluster: &self.cluster,
-            observed: &first.observed,
-            history: &History::default(),
-            consents: &request.consents,
-        };
+        let done = RoundsDone::default();
+        let inputs = Inputs::new(&self.cluster, &first.observed, &done, &request.consents);
         admit(&first.plan, approval, inputs)?;
         Ok(first.plan)
     }
@@ -226,7 +223,7 @@ impl Driver {
         if !plan.is_preparation() {
             self.context.emit(Event::Plan { plan: plan.clone() });
         }
-        let result = phase::run_all(&self.context, &plan.phases).await;
+        let result = schedule::run_all(&self.context, &plan.phases).await;
         match &result {
             Ok(()) if plan.then.needs_staged_files() => {}
             Ok(()) => cleanup::run(&self.context, &plan.cleanup, &[]).await,
@@ -239,18 +236,13 @@ impl Driver {
         &self,
         request: &Request,
         approval: Approval<'_>,
-        history: &History,
+        done: &RoundsDone,
     ) -> Result<Plan, RunError> {
-        let Planned { observed, plan } = self.plan_round(request, history).await?;
+        let Planned { observed, plan } = self.plan_round(request, done).await?;
         admit(
             &plan,
             approval,
-            Inputs {
-                cluster: &self.cluster,
-                observed: &observed,
-                history,
-                consents: &request.consents,
-            },
+            Inputs::new(&self.cluster, &observed, done, &request.consents),
         )?;
         Ok(plan)
     }
@@ -260,27 +252,24 @@ impl Driver {
         if last.then.needs_staged_files() {
             cleanup::run(&self.context, &last.cleanup, &[]).await;
         }
-        match last.then {
+        match last.then.after() {
             _ if self.context.state(None) == HostState::Unchanged => error,
-            Then::Replan {
-                after: Replan::HostsReset,
-                ..
-            } => error.after_changes(StepName::ReplanAfterReset),
+            Some(Replan::HostsReset) => error.after_changes(StepName::ReplanAfterReset),
             _ => error.after_changes(StepName::Replan),
         }
     }
 
     /// What was observed before the lock was taken may be stale, so this starts by looking again.
     async fn run_rounds(&self, request: &Request, approval: Approval<'_>) -> Result<(), RunError> {
-        let mut history = History::default();
-        let mut plan = Arc::new(self.admitted_round(request, approval, &history).await?);
+        let mut done = RoundsDone::default();
+        let mut plan = Arc::new(self.admitted_round(request, approval, &done).await?);
         loop {
             self.run_round(&plan).await?;
             if matches!(plan.then, Then::Done) {
                 return self.conclude(&plan);
             }
-            history.record(&plan);
-            plan = match self.admitted_round(request, approval, &history).await {
+            done.record(&plan);
+            plan = match self.admitted_round(request, approval, &done).await {
                 Ok(next) => Arc::new(next),
                 Err(error) => return Err(self.give_up_after(&plan, error).await),
             };
@@ -348,7 +337,7 @@ impl Driver {
 
     /// Adds to the run that is being recorded.
     pub fn record(&self, record: Record) {
-        self.context.recorder.add(|| record);
+        self.context.run_log.add(|| record);
     }
 
     /// Carries out a request whose first plan `prepare` has returned. With nothing to do it takes

@@ -2,38 +2,21 @@
 //!
 //! `driver` is the one loop that observes, plans and runs. Everything else here sees neither the
 //! file nor the facts. Where a step depends on how things are at that moment, as at a gate, in a
-//! drain or after a failure, it asks the cluster or the host and follows the plan's rule.
+//! drain or after a failure, it looks at the cluster or the host and asks a rule in `plan::policy`.
 
-mod backup;
-mod checks;
+mod context; // what every step has to hand
+
+mod steps; // what each kind of step does
+
+mod task; // one host's steps in order, and what follows a failure
+
+mod schedule; // phases in order, and when each task starts
+
 mod cleanup;
-mod cluster;
-mod context;
-mod daemon_sets;
-mod download;
-mod drain;
-mod driver;
-mod dynamic_config;
-mod error;
-mod gate;
-mod health;
-mod journal;
-mod kept;
-mod leadership;
-mod lock;
-mod maintenance;
-mod manifests;
-mod phase;
-mod pods;
-mod probe;
-mod recorder;
-mod rollback;
-mod rolling;
-mod stage;
-mod steps;
-mod stop;
-mod task;
-mod transaction;
 
+mod recorder;
+
+mod driver;
+
+pub use context::Stop;
 pub use driver::{Driver, Planned};
-pub use stop::Stop;

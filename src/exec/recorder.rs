@@ -7,9 +7,9 @@ use futures::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::context::Context;
 use crate::config::HostId;
-use crate::event::{Event, RunError};
+use crate::event::RunError;
+use crate::exec::context::Context;
 use crate::history::{self, Origin, Record};
 use crate::host::Op;
 use crate::plan::Code;
@@ -17,30 +17,6 @@ use crate::plan::Code;
 /// How long the start and the end of a run wait for a controller that does not answer.
 const PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_secs(2);
-
-/// The lines of the run that is being recorded; none while no run is.
-#[derive(Default)]
-pub struct Recorder(watch::Sender<Vec<String>>);
-
-impl Recorder {
-    pub fn add(&self, record: impl FnOnce() -> Record) {
-        self.0.send_if_modified(|lines| {
-            let is_open = !lines.is_empty();
-            if is_open {
-                lines.push(record().to_line(lines.len()));
-            }
-            is_open
-        });
-    }
-
-    pub fn take(&self, event: &Event) {
-        match event {
-            Event::Plan { plan } => self.add(|| Record::of_plan(plan)),
-            Event::Host(result) => self.add(|| Record::of_host(result)),
-            _ => {}
-        }
-    }
-}
 
 /// How far one controller's copy has got.
 #[derive(Clone, Default)]
@@ -59,7 +35,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn keep_up(&self, index: usize, host: HostId) {
-        let mut lines = self.context.recorder.0.subscribe();
+        let mut lines = self.context.run_log.0.subscribe();
         let mut replica = Replica::default();
         loop {
             let Ok(new) = lines
@@ -102,9 +78,9 @@ impl Writer<'_> {
         .await;
         let result = work.await;
 
-        let recorder = &self.context.recorder;
-        recorder.add(|| Record::of_end(now(), result.as_ref().err()));
-        let total = recorder.0.borrow().len();
+        let run_log = &self.context.run_log;
+        run_log.add(|| Record::of_end(now(), result.as_ref().err()));
+        let total = run_log.0.borrow().len();
         let is_whole = |replica: &Replica| replica.lines == total;
         self.await_replicas(|all| {
             all.iter().any(is_whole)
@@ -154,13 +130,13 @@ pub async fn around<T>(
         locks: opening.locks,
         origin: opening.origin,
     };
-    context.recorder.0.send_replace(vec![began.to_line(0)]);
+    context.run_log.0.send_replace(vec![began.to_line(0)]);
     let each = opening.controllers.iter().enumerate();
     let writing = join_all(each.map(|(index, host)| writer.keep_up(index, *host)));
     let result = tokio::select! {
         result = writer.around(work) => result,
-        _ = writing => unreachable!("the recorder outlives its readers"),
+        _ = writing => unreachable!("the run log outlives its readers"),
     };
-    context.recorder.0.send_replace(Vec::new());
+    context.run_log.0.send_replace(Vec::new());
     result
 }

@@ -14,11 +14,11 @@ const K0S_ISSUERS: [&str; 3] = ["kubernetes-ca", "kubernetes-front-proxy-ca", "e
 
 /// What a certificate is for, as far as renewing it goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum CertificateKind {
     Authority,
     /// One of those that k0s issues to its own components.
     Component,
-    /// The same, from a CA that k0s does not take for its own.
+    /// A component's, from a CA that k0s does not take for its own.
     Foreign,
     Kubelet,
 }
@@ -26,7 +26,7 @@ pub enum Kind {
 /// One certificate's time, in seconds since 1970.
 #[derive(Clone, Copy, Debug)]
 pub struct Certificate {
-    pub kind: Kind,
+    pub kind: CertificateKind,
     pub from: i64,
     pub until: i64,
 }
@@ -45,12 +45,14 @@ impl Certificate {
             };
             let fields = certificate.tbs_certificate;
             let issuer = fields.issuer.to_string();
-            let mut names = issuer.split(',').filter_map(|one| one.strip_prefix("CN="));
+            let mut names = issuer
+                .split(',')
+                .filter_map(|part| part.strip_prefix("CN="));
             let kind = match path {
-                KUBELET => Kind::Kubelet,
-                _ if path.ends_with("/ca.crt") => Kind::Authority,
-                _ if names.any(|name| K0S_ISSUERS.contains(&name)) => Kind::Component,
-                _ => Kind::Foreign,
+                KUBELET => CertificateKind::Kubelet,
+                _ if path.ends_with("/ca.crt") => CertificateKind::Authority,
+                _ if names.any(|name| K0S_ISSUERS.contains(&name)) => CertificateKind::Component,
+                _ => CertificateKind::Foreign,
             };
             all.push(Self {
                 kind,
@@ -73,5 +75,7 @@ pub fn all(facts: &HostFacts) -> impl Iterator<Item = Certificate> {
 
 /// Days until the first of the host's certificates expires, by the host's clock.
 pub fn days_left(facts: &HostFacts) -> Option<i64> {
-    all(facts).map(|one| one.days_left(facts.now)).min()
+    all(facts)
+        .map(|certificate| certificate.days_left(facts.now))
+        .min()
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use crate::config::HostId;
+use crate::k0s::config::host_of;
 
 /// A member of the embedded etcd.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -23,11 +24,7 @@ pub struct Member {
 impl Member {
     pub fn address(&self) -> &str {
         let url = self.peer_urls.first().map_or("", String::as_str);
-        let authority = url.rsplit("://").next().unwrap_or_default();
-        let address = authority
-            .rsplit_once(':')
-            .map_or(authority, |(address, _)| address);
-        address.trim_matches(['[', ']'])
+        host_of(url).unwrap_or_default()
     }
 }
 
@@ -57,6 +54,11 @@ impl ControlPlane {
         self.health
             .get(&host)
             .is_some_and(|health| health.api_ready)
+    }
+
+    /// The first of `controllers` that is ready.
+    pub fn first_ready<'a, T>(&self, controllers: &'a [(HostId, T)]) -> Option<&'a (HostId, T)> {
+        controllers.iter().find(|(id, _)| self.is_ready(*id))
     }
 
     pub fn has_ready_api(&self) -> bool {

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::Path;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use super::{Cause, InstallPaths, Known};
-use crate::config::{Environment, HookPoint, Host, tree};
+use super::{Cause, InstallPaths, Installation, Known};
+use crate::config::{Environment, HookPoint, Host};
 use crate::digest::Digest;
 use crate::k0s::{self, Flags, Role, Version};
-use crate::systemd::{self, Unit};
+use crate::k8s::kubeconfig::Kubeconfig;
+use crate::k8s::resources::NodeName;
 
 /// A file as the host has it.
 #[derive(Clone, Default)]
@@ -26,7 +26,7 @@ pub struct FileFact {
     pub group: [String; 2],
     /// Absent for what is not a regular file.
     pub digest: Option<Digest>,
-    /// What was recorded with the digest: a version, or the mark of a URL.
+    /// What was recorded with the digest: a version, or the hash of a URL.
     pub tag: String,
     pub on_record: bool,
 }
@@ -96,8 +96,8 @@ pub struct HostFacts {
     pub enabled: bool,
     pub needs_reload: bool,
     pub process: Option<Process>,
-    /// The revision that a run found the running process to have, where it carries another or none.
-    pub noted_revision: Option<String>,
+    /// The stamp that a run found the running process to have, where it carries another or none.
+    pub noted_stamp: Option<String>,
     pub texts: BTreeMap<String, String>,
     pub files: BTreeMap<String, FileFact>,
     /// Other people's drop-ins, and their environment files, in the order systemd reads them.
@@ -123,9 +123,21 @@ pub struct HostFacts {
     /// A reset or a restore was cut short.
     pub half_reset: bool,
     pub lock_holder: Option<String>,
+    pub installation: Installation,
 }
 
 impl HostFacts {
+    /// Fills `installation` in from the other fields.
+    pub fn parsed(self) -> Self {
+        let running = self.process.as_ref().map(|process| &process.argv);
+        let installation =
+            Installation::parse(&self.paths, &self.texts, running, self.version().as_ref());
+        Self {
+            installation,
+            ..self
+        }
+    }
+
     pub fn text(&self, path: &str) -> Option<&str> {
         self.texts.get(path).map(String::as_str)
     }
@@ -134,8 +146,13 @@ impl HostFacts {
         self.text(&format!("{}/pki/{name}", self.paths.data_dir))
     }
 
-    pub fn kubelet_conf(&self) -> Option<&str> {
-        self.text(&format!("{}/kubelet.conf", self.paths.data_dir))
+    pub fn kubelet_conf(&self) -> Option<&Kubeconfig> {
+        self.installation.kubelet_conf.as_ref()
+    }
+
+    /// The URL at which its kubelet calls the API.
+    pub fn api_server(&self) -> Option<&str> {
+        self.kubelet_conf()?.server()
     }
 
     pub fn binary_path(&self) -> &str {
@@ -144,11 +161,6 @@ impl HostFacts {
 
     pub fn is_controller(&self) -> bool {
         self.paths.service == Role::Controller.service()
-    }
-
-    pub fn unit(&self) -> Option<Unit> {
-        self.text(&systemd::unit_path(self.paths.service))
-            .map(Unit::parse)
     }
 
     pub fn disk_version(&self) -> Option<Version> {
@@ -164,43 +176,34 @@ impl HostFacts {
     }
 
     /// The command line that runs, or else the one that would.
-    pub fn argv(&self) -> Option<Vec<String>> {
-        self.process
-            .as_ref()
-            .map(|process| process.argv.clone())
-            .or_else(|| self.unit()?.argv)
+    pub fn argv(&self) -> Option<&[String]> {
+        self.installation.argv.as_deref()
     }
 
-    pub fn flags(&self) -> Option<Flags> {
-        Some(Flags::from_argv(
-            self.argv()?.get(1..)?,
-            self.version().as_ref(),
-        ))
+    pub fn flags(&self) -> Option<&Flags> {
+        self.installation.flags.as_ref()
     }
 
     pub fn role(&self) -> Option<Role> {
-        Some(Role::of(self.is_controller(), &self.flags()?))
+        Some(Role::of(self.is_controller(), self.flags()?))
     }
 
-    pub fn k0s_config(&self) -> Option<Value> {
-        let written = tree::value(self.text(&self.paths.config)?)?;
-        Some(k0s::schema::normalised(&written))
+    pub fn k0s_config(&self) -> Option<&Value> {
+        self.installation.config.as_ref()
     }
 
     /// A controller's settings. They are absent only if its k0s runs on the defaults, or would.
-    pub fn settings(&self) -> Known<Value> {
+    pub fn settings(&self) -> Known<&Value> {
         let path = &self.paths.config;
         let problem = match (self.text(path), self.flags()) {
-            (Some(text), _) => match tree::value(text) {
-                Some(written @ (Value::Object(_) | Value::Null)) => {
-                    return Known::Is(k0s::schema::normalised(&written));
-                }
+            (Some(_), _) => match self.k0s_config() {
+                Some(config @ (Value::Object(_) | Value::Null)) => return Known::Is(config),
                 _ => format!("{path} is not a YAML map"),
             },
             (None, Some(flags)) if flags.config_path() != path => {
                 format!("k0s reads {}, and {path} is missing", flags.config_path())
             }
-            (None, Some(flags)) if self.had_config_file(&flags) => format!("{path} is missing"),
+            (None, Some(flags)) if self.had_config_file(flags) => format!("{path} is missing"),
             (None, _) => return Known::Absent,
         };
         Known::Unknown(Cause::Failed(problem))
@@ -211,13 +214,13 @@ impl HostFacts {
         let defaults_to_etcd = Role::of(self.is_controller(), flags) != Role::Single;
         let runs_without_etcd = self.process.is_some() && self.has_ca_key && !self.has_etcd_data;
         flags.text("config").is_some()
-            || self.noted_revision.is_some()
+            || self.noted_stamp.is_some()
             || (defaults_to_etcd && runs_without_etcd)
     }
 
     pub fn storage(&self) -> k0s::config::Storage {
         k0s::config::Storage::of(
-            &self.k0s_config().unwrap_or_default(),
+            self.k0s_config().unwrap_or_default(),
             self.role().unwrap_or(Role::Controller),
         )
     }
@@ -225,7 +228,7 @@ impl HostFacts {
     /// What a backup that is taken here holds of the cluster's state.
     pub fn database(&self) -> Option<k0s::config::Database> {
         k0s::config::Database::of(
-            &self.k0s_config().unwrap_or_default(),
+            self.k0s_config().unwrap_or_default(),
             self.role().unwrap_or(Role::Controller),
         )
     }
@@ -247,10 +250,7 @@ impl HostFacts {
         if let Some(ca) = self.pki("ca.crt") {
             return Some(Digest::of(ca.as_bytes().trim_ascii()));
         }
-        let embedded = k0s::token::field(self.kubelet_conf()?, "certificate-authority-data")?;
-        Some(Digest::of(
-            BASE64_STANDARD.decode(embedded).ok()?.trim_ascii(),
-        ))
+        Some(Digest::of(self.kubelet_conf()?.authority()?.trim_ascii()))
     }
 
     /// Whether there is anything of k0s on the host.
@@ -268,11 +268,12 @@ impl HostFacts {
     }
 
     /// The name of the Node that this host registers, or has.
-    pub fn node_name(&self, flags: &Flags) -> String {
-        flags
-            .kubelet_arg("--hostname-override")
-            .unwrap_or(&self.hostname)
-            .to_lowercase()
+    pub fn node_name(&self, flags: &Flags) -> NodeName {
+        NodeName::new(
+            flags
+                .kubelet_arg("--hostname-override")
+                .unwrap_or(&self.hostname),
+        )
     }
 
     /// What tells one machine from another, whichever address it is reached at. Clones share a
@@ -294,7 +295,7 @@ impl HostFacts {
 
     pub fn api_endpoint(&self) -> Option<Endpoint> {
         self.endpoint(
-            k0s::token::field(self.pki("admin.conf")?, "server")?,
+            Kubeconfig::parse(self.pki("admin.conf")?).server()?,
             "ca.crt",
             "admin",
         )

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::objects::{ObjectId, is_orphan, uid};
+use crate::k8s::objects::{ObjectId, is_orphan, uid};
 
 const FORMAT: u32 = 1;
 /// With these, old kubeconfigs and service account tokens stay valid.
@@ -61,7 +61,7 @@ impl KeptObjects {
     /// cluster has under its name may be a stub from the file, or something that a controller made up.
     /// Where two such copies differ, the one that is not kept is returned.
     pub fn add(&mut self, cluster: &str, objects: Vec<Value>) -> Vec<Value> {
-        // The first release did not note what it had restored, and its file may be months old.
+        // A file that does not say what was restored may be months old.
         let knows_restored = self.cluster.is_some();
         self.found_in(cluster, []);
         let mut by_key = BTreeMap::new();

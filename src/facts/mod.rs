@@ -1,23 +1,19 @@
 //! What was observed of the hosts, the cluster and the operator's machine, as plain data.
 
-pub mod baseline;
 pub mod certificate;
 mod chart;
 mod control_plane;
 mod deprecated;
-pub mod detached;
 mod health;
 mod host;
-pub mod keep_mark;
+mod installation;
 pub mod kept;
 mod known;
 mod local;
-pub mod marks;
 pub mod objects;
 mod output;
 mod paths;
 mod preflight;
-pub mod resources;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +25,7 @@ pub use control_plane::{ControlPlane, ControllerHealth, Member};
 pub use deprecated::DeprecatedApi;
 pub use health::Health;
 pub use host::{Address, Endpoint, FileFact, HostFacts, OpenTransaction, Process, Space};
+pub use installation::Installation;
 pub use known::{Cause, Known};
 pub use local::{Archive, LARGE, LocalFacts, LocalFile};
 pub use output::{Execution, Journal, LogLine};
@@ -37,8 +34,8 @@ pub use preflight::{Destination, Listener, PreflightFacts, Reach};
 pub use workloads::Workloads;
 
 use crate::config::HostId;
+use crate::k8s::resources::{Node, NodeName};
 use objects::ObjectFacts;
-use resources::Node;
 
 /// Everything that a plan rests on. What is in the API is `Absent` while no cluster exists.
 #[derive(Clone)]
@@ -49,7 +46,7 @@ pub struct Observed {
     pub selected: BTreeSet<HostId>,
     pub local: LocalFacts,
     pub control_plane: ControlPlane,
-    pub nodes: Known<BTreeMap<String, Node>>,
+    pub nodes: Known<BTreeMap<NodeName, Node>>,
     pub objects: ObjectFacts,
     /// The configuration in the API, if it is dynamic.
     pub cluster_config: Known<Value>,
@@ -76,6 +73,11 @@ impl Observed {
         self.hosts.get(&host)?.value()
     }
 
+    /// The host's facts, if it has joined a cluster.
+    pub fn joined(&self, host: HostId) -> Option<&HostFacts> {
+        self.facts(host).filter(|facts| facts.joined())
+    }
+
     /// The hosts that answered, in the file's order.
     pub fn reached(&self) -> impl Iterator<Item = (HostId, &HostFacts)> {
         self.hosts
@@ -86,6 +88,13 @@ impl Observed {
     pub fn joined_controllers(&self) -> impl Iterator<Item = (HostId, &HostFacts)> {
         self.reached()
             .filter(|(_, facts)| facts.is_controller() && facts.joined())
+    }
+
+    /// The controller whose settings stand for the cluster's: the first whose settings are known, or
+    /// else the first.
+    pub fn model_controller(&self) -> Option<&HostFacts> {
+        let controllers = self.joined_controllers().map(|(_, facts)| facts);
+        controllers.min_by_key(|facts| facts.settings().cause().is_some())
     }
 
     /// The paths that a host was asked about, and has.
@@ -104,11 +113,6 @@ impl Observed {
 
     pub fn is_selected(&self, host: HostId) -> bool {
         self.selected.contains(&host)
-    }
-
-    /// Whether `--hosts` leaves any host out.
-    pub fn is_narrowed(&self) -> bool {
-        self.selected.len() < self.hosts.len()
     }
 
     pub fn node(&self, name: &str) -> Known<&Node> {

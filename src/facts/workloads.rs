@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::resources::{
+use crate::k8s::resources::{
     Claim, DisruptionBudget, NetworkPolicy, PersistentVolume, Pod, Service, Workload,
 };
 

@@ -72,7 +72,7 @@ impl Named {
 
 /// Hosts that are to get the same changes.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Group {
+pub struct HostGroup {
     pub action: String,
     pub changes: Vec<String>,
     pub hosts: Vec<Named>,
@@ -89,7 +89,7 @@ pub enum Record {
         origin: Origin,
     },
     Planned {
-        groups: Vec<Group>,
+        groups: Vec<HostGroup>,
         objects: Vec<String>,
     },
     Host {
@@ -161,11 +161,13 @@ impl Record {
             let hosts = alike.entry((host.action.to_string(), &host.reasons));
             hosts.or_default().push(Named::of(&host.name));
         }
-        let groups = alike.into_iter().map(|((action, reasons), hosts)| Group {
-            action,
-            changes: storable(reasons.iter().map(Reason::to_string)),
-            hosts,
-        });
+        let groups = alike
+            .into_iter()
+            .map(|((action, reasons), hosts)| HostGroup {
+                action,
+                changes: storable(reasons.iter().map(Reason::to_string)),
+                hosts,
+            });
         let objects = plan.objects.iter().filter(|object| object.is_change());
         Self::Planned {
             groups: groups.collect(),
@@ -186,7 +188,9 @@ impl Record {
             Some(RunError::Stopped) => (Ending::Stopped, Vec::new()),
             Some(RunError::Interrupted(how_far)) => (Ending::Stopped, vec![how_far.clone()]),
             Some(RunError::Failed(failures)) => {
-                let was_stopped = failures.iter().all(|one| one.kind == FailureKind::Stopped);
+                let was_stopped = failures
+                    .iter()
+                    .all(|failure| failure.kind == FailureKind::Stopped);
                 let ending = if was_stopped {
                     Ending::Stopped
                 } else {

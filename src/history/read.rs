@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Ending, FORMAT, Group, Line, Named, Origin, Record};
+use super::{Ending, FORMAT, HostGroup, Line, Named, Origin, Record};
 use crate::event::Outcome;
 
 /// What one controller has.
@@ -44,7 +44,7 @@ pub struct Run {
 }
 
 impl Run {
-    fn plan(&mut self, groups: Vec<Group>, objects: Vec<String>) {
+    fn plan(&mut self, groups: Vec<HostGroup>, objects: Vec<String>) {
         // A later round plans again for the hosts that have not had their turn.
         self.hosts.retain(|entry| entry.outcome.is_some());
         for group in groups {
@@ -150,7 +150,9 @@ pub fn merge(copies: &[Stored], count: usize) -> Merged {
     }
     let running = copies.iter().flat_map(|copy| &copy.running).collect();
     let each = files.into_values();
-    let mut runs: Vec<Run> = each.filter_map(|one| Run::of(one, &running)).collect();
+    let mut runs: Vec<Run> = each
+        .filter_map(|records| Run::of(records, &running))
+        .collect();
     runs.drain(..runs.len().saturating_sub(count));
     Merged {
         runs,

@@ -43,13 +43,23 @@ fn detail(stderr: &str) -> String {
     }
 }
 
+/// Waits for `work`, and fails in the name of `step` if it takes longer than `limit`.
+pub(super) async fn within<T>(
+    step: &'static str,
+    limit: Duration,
+    work: impl Future<Output = T>,
+) -> Result<T, HostError> {
+    let finished = tokio::time::timeout(limit, work).await;
+    finished.map_err(|_| HostError::TimedOut { step, after: limit })
+}
+
 impl HostError {
     /// Whether the same thing might work a moment later.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable(_) | Self::Dropped(_))
     }
 
-    /// The same, on a host that has let this run in before. One that is booting refuses logins until
+    /// A login is refused by a host that has let this run in before. One that is booting refuses logins until
     /// pam_nologin is lifted, or sssd is up.
     pub(super) fn after_a_login(self) -> Self {
         match self {

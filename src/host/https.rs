@@ -1,9 +1,7 @@
 //! HTTPS with a client certificate, to a server that listens on a host: the Kubernetes API or etcd.
 
 use std::collections::BTreeMap;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,11 +11,11 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::Semaphore;
 use tower::util::BoxCloneSyncService;
 
 use super::HostError;
+use super::error::within;
 use super::launcher::Launcher;
 use super::transport::Stream;
 use crate::facts::Endpoint;
@@ -31,10 +29,12 @@ type Client = hyper_util::client::legacy::Client<HttpsConnector<Connector>, Full
 
 /// A request, without the server that it is for.
 #[derive(Clone)]
-pub struct Request {
+pub struct HttpRequest {
     pub method: http::Method,
     pub path: String,
     pub content_type: &'static str,
+    /// The form of the answer.
+    pub accept: &'static str,
     pub body: String,
     pub timeout: Duration,
 }
@@ -46,39 +46,11 @@ pub struct Response {
     pub body: Vec<u8>,
 }
 
-struct Tunnel(Box<dyn Stream>);
+type Tunnel = Box<dyn Stream>;
 
 impl Connection for Tunnel {
     fn connected(&self) -> Connected {
         Connected::new()
-    }
-}
-
-impl AsyncRead for Tunnel {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &mut ReadBuf<'_>,
-    ) -> Poll<std::io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(cx, buf)
-    }
-}
-
-impl AsyncWrite for Tunnel {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<std::io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(cx, buf)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<std::io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<std::io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(cx)
     }
 }
 
@@ -130,7 +102,7 @@ async fn connect(launcher: Arc<Launcher>, uri: http::Uri) -> Result<TokioIo<Tunn
     let stream = launcher
         .connect(address, uri.port_u16().unwrap_or(443))
         .await?;
-    Ok(TokioIo::new(Tunnel(stream)))
+    Ok(TokioIo::new(stream))
 }
 
 /// Kubernetes gives `Retry-After` in seconds.
@@ -190,7 +162,7 @@ impl Clients {
     pub async fn send(
         &self,
         endpoint: &Endpoint,
-        request: &Request,
+        request: &HttpRequest,
     ) -> Result<Response, HostError> {
         let client = self.client(endpoint)?;
         let message = http::Request::builder()
@@ -201,16 +173,11 @@ impl Clients {
                 request.path
             ))
             .header("content-type", request.content_type)
+            .header("accept", request.accept)
             .header("user-agent", "muster")
             .body(Full::from(request.body.clone()))
             .map_err(failed)?;
         let _permit = self.in_flight.acquire().await;
-        match tokio::time::timeout(request.timeout, exchange(client, message)).await {
-            Ok(response) => response,
-            Err(_) => Err(HostError::TimedOut {
-                step: "the request",
-                after: request.timeout,
-            }),
-        }
+        within("the request", request.timeout, exchange(client, message)).await?
     }
 }

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
+use super::error::within;
 use super::privilege::{self, Escalation, Password};
-use super::transport::{self, Exit, Process, Stream, Transport};
+use super::transport::{self, Exit, RemoteCommand, Stream, Transport};
 use super::{HostError, scripts};
 use crate::config::{Connection, Host};
 use crate::secret;
@@ -25,14 +25,10 @@ const NOT_FOUND: u32 = 127;
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A script that has started.
-pub struct Session {
-    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
-    pub stdout: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
-    pub exit: BoxFuture<'static, Result<Exit, HostError>>,
-}
+pub type ShellSession = RemoteCommand;
 
 enum Launch {
-    Started(Session),
+    Started(ShellSession),
     /// The exit status, and what was said in place of starting the script.
     Refused(u32, String),
 }
@@ -67,7 +63,7 @@ fn announced(script: &str) -> String {
     format!("printf '\\n%s\\n' {STARTED}; echo {STARTED} >&2\n{script}")
 }
 
-impl Session {
+impl ShellSession {
     /// sudo-rs 0.2.5 and older read ahead of the password, so the script waits until the shell asks for it.
     async fn has_started(&mut self, password: Option<&str>, script: &str) -> bool {
         if let Some(password) = password
@@ -119,29 +115,15 @@ impl Launcher {
         password: Option<&str>,
         input: &str,
     ) -> Result<Launch, HostError> {
-        let Process {
-            stdin,
-            stdout,
-            exit,
-        } = self.transport.exec(&escalation.command()).await?;
-        let mut session = Session {
-            stdin,
-            stdout: BufReader::new(stdout),
-            exit,
-        };
-        match timeout(START_TIMEOUT, session.has_started(password, input)).await {
-            Ok(true) => Ok(Launch::Started(session)),
-            Ok(false) => {
-                let exit = timeout(START_TIMEOUT, session.exit)
-                    .await
-                    .map_err(HostError::dropped)??;
-                Ok(Launch::Refused(exit.status, complaint(&exit)))
-            }
-            Err(_) => Err(HostError::TimedOut {
-                step: "starting a shell",
-                after: START_TIMEOUT,
-            }),
+        let mut session = self.transport.exec(&escalation.command()).await?;
+        let starting = session.has_started(password, input);
+        if within("starting a shell", START_TIMEOUT, starting).await? {
+            return Ok(Launch::Started(session));
         }
+        let exit = timeout(START_TIMEOUT, session.exit)
+            .await
+            .map_err(HostError::dropped)??;
+        Ok(Launch::Refused(exit.status, complaint(&exit)))
     }
 
     async fn launch_as_root(
@@ -171,7 +153,7 @@ impl Launcher {
         let Some(password) = self.password.get().await else {
             return Ok(());
         };
-        let Process {
+        let RemoteCommand {
             mut stdin,
             exit,
             stdout: _unread,
@@ -195,7 +177,7 @@ impl Launcher {
     async fn find_escalation(
         &self,
         script: &str,
-        started: &mut Option<Session>,
+        started: &mut Option<ShellSession>,
     ) -> Result<Escalation, HostError> {
         let mut said: Vec<String> = Vec::new();
         let mut has_sudo = false;
@@ -223,7 +205,7 @@ impl Launcher {
         )))
     }
 
-    pub async fn start_as_root(&self, script: &str) -> Result<Session, HostError> {
+    pub async fn start_as_root(&self, script: &str) -> Result<ShellSession, HostError> {
         let mut started = None;
         let escalation = *self
             .escalation
@@ -238,15 +220,9 @@ impl Launcher {
         }
     }
 
-    pub async fn start_as_user(&self, script: &str) -> Result<Session, HostError> {
-        match self
-            .launch(
-                Escalation::Direct,
-                None,
-                &scripts::framed(&announced(script)),
-            )
-            .await?
-        {
+    pub async fn start_as_user(&self, script: &str) -> Result<ShellSession, HostError> {
+        let input = scripts::framed(&announced(script));
+        match self.launch(Escalation::Direct, None, &input).await? {
             Launch::Started(session) => Ok(session),
             Launch::Refused(_, stderr) => Err(HostError::Failed {
                 step: "starting sh",

@@ -23,8 +23,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use error::HostError;
-pub use https::{Request, Response, crypto};
-pub use ops::{LogQuery, Op, Payload, Transfer, Verdict};
+pub use https::{HttpRequest, Response, crypto};
+pub use ops::{LogQuery, Op, Payload, TransactionEnd, Transfer};
 pub use ssh::known_hosts::check_named_file as check_known_hosts;
 
 use crate::config::{Connection, Host, HostId};
@@ -41,7 +41,11 @@ pub trait Machine: Send + Sync {
     async fn cancel(&self) -> Result<(), HostError>;
 
     /// Makes an HTTPS request from the host's own point of view.
-    async fn request(&self, endpoint: &Endpoint, request: &Request) -> Result<Response, HostError>;
+    async fn request(
+        &self,
+        endpoint: &Endpoint,
+        request: &HttpRequest,
+    ) -> Result<Response, HostError>;
 
     /// Tries once for the host's lock.
     async fn lock(&self, holder: &Holder) -> Result<Attempt, HostError>;
@@ -78,7 +82,7 @@ pub trait Lease: Send {
 
 /// Runs an operation, again if the link drops. Those that are not safe to repeat are tried once;
 /// the steps of a transaction are safe, since each first looks at whether it has already happened.
-pub async fn persist(machine: &dyn Machine, op: &Op) -> Result<Vec<u8>, HostError> {
+pub async fn run_with_retries(machine: &dyn Machine, op: &Op) -> Result<Vec<u8>, HostError> {
     let attempts = retry::LINK.run(
         async || {
             machine
@@ -113,14 +117,8 @@ pub fn machines(hosts: &[Host]) -> Machines {
     let password = Arc::new(privilege::Password::default());
     let mut machines = Machines::new();
     for host in hosts {
-        machines.insert(
-            host.id,
-            Arc::new(shell::Shell::new(
-                host,
-                transport(host, &dialer),
-                password.clone(),
-            )),
-        );
+        let shell = shell::Shell::new(host, transport(host, &dialer), password.clone());
+        machines.insert(host.id, Arc::new(shell));
     }
     machines
 }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::HostError;
 use super::ssh::{known_hosts, settings};
-use super::transport::{self, Exit, Process, Stream, Transport};
+use super::transport::{self, Exit, RemoteCommand, Stream, Transport};
 use crate::config::Login;
 
 /// Logins under way at once. They may all pass through one bastion, which by default drops
@@ -106,7 +106,7 @@ impl OpenSsh {
             "ClearAllForwardings=yes",
         ];
         options.extend(["RequestTTY=no", "RemoteCommand=none"]);
-        let settings = settings::Settings::query(&arguments, &self.login).await?;
+        let settings = settings::SshSettings::query(&arguments, &self.login).await?;
         if let Some(command) = settings.get("proxycommand") {
             self.proxy_command
                 .get_or_init(async || command.to_owned())
@@ -121,26 +121,16 @@ impl OpenSsh {
             _ => {}
         }
         arguments.extend(options.iter().map(|option| format!("-o{option}")));
-        let alone = [
-            arguments.clone(),
-            vec![
-                "-oControlPath=none".to_owned(),
-                "-oControlPersist=no".to_owned(),
-            ],
-        ]
-        .concat();
-        let arguments = match &self.directory {
+        let mut alone = arguments.clone();
+        alone.extend(["-oControlPath=none", "-oControlPersist=no"].map(str::to_owned));
+        match &self.directory {
             Some(directory) => {
                 let socket = format!("-oControlPath={}/s", directory.path().display());
-                arguments.extend([
-                    "-oControlMaster=auto".to_owned(),
-                    "-oControlPersist=60".to_owned(),
-                    socket,
-                ]);
-                arguments
+                let shared = ["-oControlMaster=auto", "-oControlPersist=60", &socket];
+                arguments.extend(shared.map(str::to_owned));
             }
-            None => alone.clone(),
-        };
+            None => arguments.clone_from(&alone),
+        }
 
         let _permit = LOGGING_IN.acquire().await;
         let has_proxy = settings
@@ -164,7 +154,7 @@ impl OpenSsh {
         Ok(arguments)
     }
 
-    fn start(&self, arguments: &[String], command: &str) -> Result<Process, HostError> {
+    fn start(&self, arguments: &[String], command: &str) -> Result<RemoteCommand, HostError> {
         let process = transport::spawn(
             transport::unattended(
                 &mut Command::new("ssh"),
@@ -187,7 +177,7 @@ impl OpenSsh {
 
 #[async_trait]
 impl Transport for OpenSsh {
-    async fn exec(&self, command: &str) -> Result<Process, HostError> {
+    async fn exec(&self, command: &str) -> Result<RemoteCommand, HostError> {
         let arguments = self.arguments.get_or_try_init(|| self.log_in()).await?;
         let mut process = self.start(arguments, &wrapped(command))?;
         process.exit = Box::pin(process.exit.map_err(HostError::after_a_login));

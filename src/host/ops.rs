@@ -9,7 +9,7 @@ use crate::config::{Environment, HookPoint};
 use crate::digest::Digest;
 use crate::facts::{Destination, InstallPaths};
 use crate::k0s::Role;
-use crate::plan::{Bundle, Commit, RevisionNote, RunCommand, StagedFile, Wipe};
+use crate::plan::{Bundle, Commit, RunCommand, StagedFile, StampNote, Wipe};
 use crate::render::Access;
 
 /// How a file's content gets to the host.
@@ -72,7 +72,7 @@ impl Transfer {
 
 /// How a transaction ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum TransactionEnd {
     Confirm,
     RollBack,
 }
@@ -160,7 +160,7 @@ pub enum Op {
     /// Makes staged files live, for good.
     Write {
         commit: Commit,
-        note: Option<RevisionNote>,
+        note: Option<StampNote>,
     },
     /// Makes staged files live in a new transaction. Unless that is confirmed within `timer`, the
     /// host rolls it back. Asking again only restarts the timer.
@@ -176,7 +176,7 @@ pub enum Op {
         paths: InstallPaths,
         transaction: String,
     },
-    /// The same for the whole host.
+    /// Reboots the host, at most once in a transaction.
     Reboot {
         paths: InstallPaths,
         transaction: String,
@@ -187,7 +187,7 @@ pub enum Op {
     },
     EndTransaction {
         transaction: String,
-        verdict: Verdict,
+        verdict: TransactionEnd,
     },
     CreateToken {
         paths: InstallPaths,
@@ -268,11 +268,11 @@ impl Op {
             Self::Reboot { .. } => "rebooting",
             Self::StopComponent(_) => "giving up the lead",
             Self::EndTransaction {
-                verdict: Verdict::Confirm,
+                verdict: TransactionEnd::Confirm,
                 ..
             } => "confirming the change",
             Self::EndTransaction {
-                verdict: Verdict::RollBack,
+                verdict: TransactionEnd::RollBack,
                 ..
             } => "rolling back the change",
             Self::CreateToken { .. } => "creating a join token",

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Holder, Op, Payload, Transfer, Verdict};
+use super::{Holder, Op, Payload, TransactionEnd, Transfer};
 use crate::config::Environment;
 use crate::facts::InstallPaths;
 use crate::k0s::Role;
-use crate::plan::{Change, Commit, RevisionNote, StagedFile, VITAL, Wipe};
+use crate::plan::{Change, Commit, StagedFile, StampNote, VITAL, Wipe};
 use crate::{digest, history};
 
 macro_rules! template {
@@ -144,8 +144,8 @@ fn finish_commit(script: Script, commit: &Commit) -> String {
         .finish(template!("scripts/commit.sh"))
 }
 
-fn write(commit: &Commit, note: Option<&RevisionNote>) -> String {
-    let noted = note.map(|note| format!("{} {}", note.instance, note.revision));
+fn write(commit: &Commit, note: Option<&StampNote>) -> String {
+    let noted = note.map(|note| format!("{} {}", note.instance, note.stamp));
     finish_commit(
         Script::default()
             .set("id", "")
@@ -182,11 +182,11 @@ fn restart(paths: &InstallPaths, transaction: &str, what: &str) -> String {
         .finish(template!("scripts/restart.sh"))
 }
 
-fn end_transaction(transaction: &str, verdict: Verdict) -> String {
+fn end_transaction(transaction: &str, verdict: TransactionEnd) -> String {
     // The words that a stored script of any release understands.
     let word = match verdict {
-        Verdict::Confirm => "keep",
-        Verdict::RollBack => "undo",
+        TransactionEnd::Confirm => "keep",
+        TransactionEnd::RollBack => "undo",
     };
     Script::default()
         .set("id", transaction)
@@ -385,7 +385,7 @@ pub fn for_op(op: &Op) -> String {
     }
 }
 
-/// The same script, with a marker by which `cancel.sh` finds its processes.
+/// Gives a script a marker by which `cancel.sh` finds its processes.
 pub fn marked(marker: &str, script: &str) -> String {
     format!("export MUSTER_STEP={}\n{script}", quote(marker))
 }
@@ -425,7 +425,7 @@ pub const LOADER: &str = r#"sh -c 'read -r n && eval "$(head -c "$n")"'"#;
 
 /// What [`ANNOUNCING_LOADER`] prints before it reads anything.
 pub const LISTENING: &str = "muster-listening";
-/// The same as [`LOADER`], for a script that is not sent until it is asked for.
+/// A [`LOADER`] that announces itself, for a script that is not sent until it is asked for.
 pub const ANNOUNCING_LOADER: &str =
     r#"sh -c 'echo; echo muster-listening; read -r n && eval "$(head -c "$n")"'"#;
 

@@ -50,6 +50,11 @@ impl<'a> Sections<'a> {
         self.text(name).unwrap_or_default().trim().to_owned()
     }
 
+    /// Reads each line of a section, and passes over those for which `read` gives `None`.
+    pub fn rows<T, C: FromIterator<T>>(&self, name: &str, read: impl Fn(&str) -> Option<T>) -> C {
+        self.trimmed(name).lines().filter_map(read).collect()
+    }
+
     /// The text of every section named `<kind> <something>`, with that something.
     pub fn each(&self, kind: &str) -> Vec<(String, String)> {
         let prefix = format!("{kind} ");

@@ -8,12 +8,13 @@ use async_trait::async_trait;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
+use super::error::within;
 use super::https::Clients;
-use super::launcher::{Launcher, START_TIMEOUT, Session, check, complaint};
+use super::launcher::{Launcher, START_TIMEOUT, ShellSession, check, complaint};
 use super::privilege::Password;
 use super::transport::{Exit, Transport};
-use super::upload::Upload;
-use super::{Attempt, Holder, HostError, Lease, Machine, Op, Request, Response, scripts};
+use super::upload::PendingUpload;
+use super::{Attempt, Holder, HostError, HttpRequest, Lease, Machine, Op, Response, scripts};
 use crate::config::{Host, HostName};
 use crate::facts::Endpoint;
 use crate::{digest, secret};
@@ -50,12 +51,7 @@ impl Shell {
             .launcher
             .start_as_root(&scripts::for_cancel(&markers))
             .await?;
-        let Ok(exit) = timeout(CANCEL_TIMEOUT, session.exit).await else {
-            return Err(HostError::TimedOut {
-                step,
-                after: CANCEL_TIMEOUT,
-            });
-        };
+        let exit = within(step, CANCEL_TIMEOUT, session.exit).await?;
         check(step, &exit?)?;
         self.unfinished()
             .retain(|marker, _| !markers.contains(marker));
@@ -73,17 +69,31 @@ impl Shell {
         self.unfinished.lock().expect("no holder panics")
     }
 
-    async fn finish(&self, op: &Op, mut session: Session) -> Result<(Vec<u8>, Exit), HostError> {
-        let upload = Upload::begin(op, &mut session).await?;
+    /// Gives a script its input, and waits for its output and its exit.
+    async fn finish(
+        &self,
+        op: &Op,
+        mut session: ShellSession,
+    ) -> Result<(Vec<u8>, Exit), HostError> {
+        let upload = PendingUpload::begin(op, &mut session).await?;
         let input = async {
             let mut stdin = session.stdin;
             if let Some(upload) = upload {
                 upload.send(&self.launcher, &mut stdin).await?;
             }
             let _ = stdin.shutdown().await;
-            Ok(())
+            Ok::<(), HostError>(())
         };
-        complete(op, input, session.stdout, session.exit).await
+        let mut output = std::pin::pin!(collect(op, session.stdout));
+        // A script that ends early stops reading, and the writer would wait for ever.
+        let output = tokio::select! {
+            fed = input => {
+                fed?;
+                output.await
+            }
+            output = &mut output => output,
+        };
+        Ok((output?, session.exit.await?))
     }
 }
 
@@ -108,25 +118,6 @@ async fn collect(op: &Op, mut stdout: impl AsyncRead + Unpin) -> Result<Vec<u8>,
     Ok(output)
 }
 
-/// Gives a script `input`, which ends its standard input, and waits for its output and its exit.
-async fn complete(
-    op: &Op,
-    input: impl Future<Output = Result<(), HostError>>,
-    stdout: impl AsyncRead + Unpin,
-    exit: impl Future<Output = Result<Exit, HostError>>,
-) -> Result<(Vec<u8>, Exit), HostError> {
-    let mut output = std::pin::pin!(collect(op, stdout));
-    // A script that ends early stops reading, and the writer would wait for ever.
-    let output = tokio::select! {
-        fed = input => {
-            fed?;
-            output.await
-        }
-        output = &mut output => output,
-    };
-    Ok((output?, exit.await?))
-}
-
 #[async_trait]
 impl Machine for Shell {
     async fn run(&self, op: &Op) -> Result<Vec<u8>, HostError> {
@@ -146,13 +137,7 @@ impl Machine for Shell {
             Op::Hook { .. } => self.launcher.start_as_user(&script).await?,
             _ => self.launcher.start_as_root(&script).await?,
         };
-        let Ok(completed) = timeout(op.deadline(), self.finish(op, session)).await else {
-            return Err(HostError::TimedOut {
-                step: op.name(),
-                after: op.deadline(),
-            });
-        };
-        let (output, exit) = completed?;
+        let (output, exit) = within(op.name(), op.deadline(), self.finish(op, session)).await??;
         self.unfinished().remove(&marker);
         tracing::debug!(
             "{}: {}: exit status {} after {:.0?}",
@@ -170,7 +155,11 @@ impl Machine for Shell {
         self.end_processes(markers).await
     }
 
-    async fn request(&self, endpoint: &Endpoint, request: &Request) -> Result<Response, HostError> {
+    async fn request(
+        &self,
+        endpoint: &Endpoint,
+        request: &HttpRequest,
+    ) -> Result<Response, HostError> {
         let response = self.clients.send(endpoint, request).await;
         let outcome = response
             .as_ref()
@@ -220,7 +209,7 @@ impl Machine for Shell {
     }
 }
 
-impl Session {
+impl ShellSession {
     async fn line(&mut self) -> Result<String, HostError> {
         let mut line = String::new();
         match timeout(Duration::from_secs(15), self.stdout.read_line(&mut line)).await {
@@ -231,7 +220,7 @@ impl Session {
 }
 
 #[async_trait]
-impl Lease for Session {
+impl Lease for ShellSession {
     async fn renew(&mut self) -> Result<(), HostError> {
         self.stdin
             .write_all(b"\n")

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 
 use super::HostError;
 
@@ -23,9 +23,9 @@ pub struct Exit {
 }
 
 /// A running command. Shutting `stdin` down and dropping it gives the command end-of-file.
-pub struct Process {
+pub struct RemoteCommand {
     pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
-    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
+    pub stdout: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
     pub exit: BoxFuture<'static, Result<Exit, HostError>>,
 }
 
@@ -33,7 +33,7 @@ pub struct Process {
 #[async_trait]
 pub trait Transport: Send + Sync {
     /// Gives `command`, which is one program and its arguments, to the login shell.
-    async fn exec(&self, command: &str) -> Result<Process, HostError>;
+    async fn exec(&self, command: &str) -> Result<RemoteCommand, HostError>;
 
     /// `None` where this transport, or the server, does not forward connections.
     async fn forward(&self, address: &str, port: u16)
@@ -71,7 +71,7 @@ pub fn unattended<'a>(
 }
 
 /// Starts a local program, in a process group of its own so that Ctrl-C does not cut a restart short.
-pub fn spawn(command: &mut tokio::process::Command) -> std::io::Result<Process> {
+pub fn spawn(command: &mut tokio::process::Command) -> std::io::Result<RemoteCommand> {
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -96,9 +96,9 @@ pub fn spawn(command: &mut tokio::process::Command) -> std::io::Result<Process> 
         })
     });
     let exit = Box::pin(async move { exit.await.map_err(HostError::dropped)? });
-    Ok(Process {
+    Ok(RemoteCommand {
         stdin: Box::new(stdin),
-        stdout: Box::new(stdout),
+        stdout: BufReader::new(Box::new(stdout)),
         exit,
     })
 }
@@ -108,7 +108,7 @@ pub struct Local;
 
 #[async_trait]
 impl Transport for Local {
-    async fn exec(&self, command: &str) -> Result<Process, HostError> {
+    async fn exec(&self, command: &str) -> Result<RemoteCommand, HostError> {
         spawn(tokio::process::Command::new("sh").args(["-c", command]))
             .map_err(|e| HostError::local("sh".as_ref(), e))
     }

@@ -12,7 +12,7 @@ use futures::future::{join_all, try_join_all};
 use tokio::fs::File;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, AsyncWrite, AsyncWriteExt};
 
-use super::launcher::{Launcher, Session, check};
+use super::launcher::{Launcher, ShellSession, check};
 use super::{HostError, Op, Payload, Transfer, scripts};
 
 const MIB: u64 = 1 << 20;
@@ -25,19 +25,19 @@ const SMALLEST_PART: u64 = 16 * MIB;
 type Input = dyn AsyncWrite + Send + Unpin;
 
 /// A file that `stage.sh` is waiting for.
-pub struct Upload<'a> {
+pub struct PendingUpload<'a> {
     transfer: &'a Transfer,
     /// Where other processes can reach the file that the script has open.
     open_as: String,
 }
 
 /// A local file on its way.
-struct Source<'a> {
+struct UploadSource<'a> {
     path: &'a Path,
     sent: &'a AtomicU64,
 }
 
-impl Source<'_> {
+impl UploadSource<'_> {
     /// A write that fails is explained by the script's exit.
     async fn copy(&self, range: Range<u64>, input: &mut Input) -> std::io::Result<()> {
         let mut file = File::open(self.path).await?;
@@ -59,8 +59,8 @@ impl Source<'_> {
     }
 
     /// Through a `stage-part.sh`.
-    async fn send_part(&self, range: Range<u64>, session: Session) -> Result<(), HostError> {
-        let Session {
+    async fn send_part(&self, range: Range<u64>, session: ShellSession) -> Result<(), HostError> {
+        let ShellSession {
             mut stdin,
             mut exit,
             stdout: _unread,
@@ -84,9 +84,9 @@ impl Source<'_> {
     }
 }
 
-impl<'a> Upload<'a> {
+impl<'a> PendingUpload<'a> {
     /// `None` for any other operation, or if the script has failed before it opened the file.
-    pub async fn begin(op: &'a Op, session: &mut Session) -> Result<Option<Self>, HostError> {
+    pub async fn begin(op: &'a Op, session: &mut ShellSession) -> Result<Option<Self>, HostError> {
         let Op::Stage(files) = op else {
             return Ok(None);
         };
@@ -103,7 +103,7 @@ impl<'a> Upload<'a> {
     }
 
     /// A host that refuses a session, as one with a low `MaxSessions` does, gets fewer parts.
-    async fn open_channels(&self, launcher: &Launcher, size: u64) -> Vec<Session> {
+    async fn open_channels(&self, launcher: &Launcher, size: u64) -> Vec<ShellSession> {
         let script = scripts::for_part(&self.transfer.place, &self.open_as);
         let parts = (size / SMALLEST_PART).min(MOST_PARTS);
         let sessions = join_all((1..parts).map(|_| launcher.start_as_root(&script))).await;
@@ -113,7 +113,7 @@ impl<'a> Upload<'a> {
     async fn send_local(
         &self,
         launcher: &Launcher,
-        source: Source<'_>,
+        source: UploadSource<'_>,
         input: &mut Input,
     ) -> Result<(), HostError> {
         let metadata = tokio::fs::metadata(source.path).await;
@@ -136,7 +136,7 @@ impl<'a> Upload<'a> {
     pub async fn send(&self, launcher: &Launcher, input: &mut Input) -> Result<(), HostError> {
         match &self.transfer.payload {
             Payload::Local { path, sent } => {
-                self.send_local(launcher, Source { path, sent }, input)
+                self.send_local(launcher, UploadSource { path, sent }, input)
                     .await?
             }
             Payload::Text(text) => drop(input.write_all(text.as_bytes()).await),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Role;
 use super::flags::clean_path;
-use crate::secret;
+use crate::mask::Masked;
 
 /// Where a cluster keeps its state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ pub const VRRP_INSTANCES: &str = "/spec/network/controlPlaneLoadBalancing/keepal
 pub const CHARTS: &str = "/spec/extensions/helm/charts";
 
 /// What the stamp's mark covers where the configuration is dynamic. Stored stamps fix this list;
-/// `dynamic::is_read_at_start` says what a controller restarts for.
+/// `dynamic_config::is_read_at_start` says what a controller restarts for.
 const STAMPED_SECTIONS: [&str; 4] = ["api", "installConfig", "network", "storage"];
 
 /// A string setting that is present and not empty.
@@ -107,8 +107,13 @@ pub fn strings<'a>(config: &'a Value, pointer: &str) -> Vec<&'a str> {
 
 /// Sets one nested key, and leaves its siblings alone.
 pub fn set(config: &mut Value, pointer: &str, value: Value) {
-    let mut slot = config;
-    for key in pointer.split('/').skip(1) {
+    set_below(config, &Vec::from_iter(pointer.split('/').skip(1)), value);
+}
+
+/// Sets the value that these keys lead to, and makes a map of whatever is in the way.
+pub fn set_below(root: &mut Value, path: &[&str], value: Value) {
+    let mut slot = root;
+    for key in path {
         if !slot.is_object() {
             *slot = json!({});
         }
@@ -343,10 +348,10 @@ pub fn is_free_form(path: &str) -> bool {
     path.contains(".extraArgs.") || !PLAIN.contains(&key.to_lowercase().as_str())
 }
 
-pub fn show(path: &str, value: &str) -> String {
+pub fn show(path: &str, value: &str) -> Masked {
     if is_free_form(path) {
-        secret::guard(value)
+        Masked::unless_harmless(value)
     } else {
-        secret::url(value)
+        Masked::url(value)
     }
 }

@@ -16,9 +16,9 @@ pub enum Effect {
     Repoints,
     /// It cannot change on a live cluster. The value is what k0s takes where the key is absent.
     Fixed(&'static str),
-    /// The same, but it may be added or taken out.
+    /// It cannot change its value on a live cluster, but may be added or taken out.
     FixedWhileSet,
-    /// The same as `Fixed`. Its default depends on the host, so the planner compares it there.
+    /// It cannot change on a live cluster. Its default depends on the host, so it is compared there.
     FixedOnHost,
 }
 
@@ -110,11 +110,7 @@ pub fn of(path: &str) -> Option<Effect> {
 /// The feature gates that the kubelet gets, in a form in which their order does not count.
 fn kubelet_gates(config: &Value) -> BTreeMap<String, String> {
     let mut gates = BTreeMap::new();
-    for gate in config["spec"]["featureGates"]
-        .as_array()
-        .into_iter()
-        .flatten()
-    {
+    for gate in config::items(config, "/spec/featureGates") {
         let components = config::strings(gate, "/components");
         if components.is_empty() || components.contains(&"kubelet") {
             let name = gate["name"].as_str().unwrap_or_default();
@@ -136,7 +132,7 @@ pub fn worker_settings(config: &Value, dynamic: bool) -> BTreeMap<String, String
     });
     all.extend(kubelet_gates(config));
     if dynamic {
-        all.retain(|path, _| super::dynamic::stays_in_the_file(path));
+        all.retain(|path, _| super::dynamic_config::stays_in_the_file(path));
     }
     all
 }

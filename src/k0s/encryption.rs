@@ -82,7 +82,7 @@ impl Encryption {
             .collect()
     }
 
-    /// Never empty.
+    /// The keys of a resource, first the one that it is written with. There is always at least one.
     pub fn keys(&self, resource: &str) -> Vec<Key> {
         let group = resource.split_once('.').map_or("", |(_, group)| group);
         let names = [resource, &format!("*.{group}"), "*.*"].map(|name| self.0.get(name));

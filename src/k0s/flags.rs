@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, btree_map, btree_set};
 
 use super::Version;
-use super::table::{self, Kind};
-use crate::secret;
+use super::table::{self, FlagKind};
+use crate::mask::Masked;
 
 /// A flag's value, in the form that its [`Kind`] gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +50,13 @@ impl Value {
 /// A set of flags, by long name without the dashes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Flags(BTreeMap<String, Value>);
+
+impl Default for &Flags {
+    fn default() -> Self {
+        static NONE: Flags = Flags(BTreeMap::new());
+        &NONE
+    }
+}
 
 /// One element of a command line's meaning: a flag, and for lists and maps one entry in it.
 pub type Item = (String, Option<String>);
@@ -140,8 +147,8 @@ pub fn separator(name: &str) -> Option<&'static str> {
         return Some("\0");
     }
     match table::kind(name) {
-        Some(Kind::List | Kind::Map) => Some(","),
-        Some(Kind::Args) => Some(" "),
+        Some(FlagKind::List | FlagKind::Map) => Some(","),
+        Some(FlagKind::Args) => Some(" "),
         _ => None,
     }
 }
@@ -154,7 +161,7 @@ pub fn split_entries<'a>(value: &'a str, separator: &str) -> Vec<&'a str> {
 
 /// Whether k0s heeds only the last occurrence of a flag, so that a new entry has to join that one.
 pub fn last_wins(name: &str) -> bool {
-    table::kind(name) == Some(Kind::Args) || matches!(name, "logging" | "feature-gates")
+    table::kind(name) == Some(FlagKind::Args) || matches!(name, "logging" | "feature-gates")
 }
 
 /// What an entry of the flag `name` gives a value to. A taint is known by its key and its effect.
@@ -208,18 +215,18 @@ fn combine(
     version: Option<&Version>,
 ) -> Result<Value, FlagError> {
     match table::kind(name) {
-        Some(Kind::Bool) => Ok(Value::Text(parse_bool(name, text)?.to_string())),
-        Some(Kind::Text) => Ok(Value::Text(text.to_owned())),
-        Some(Kind::Path) => Ok(Value::Text(clean_path(text))),
-        Some(Kind::Integer) => match text.parse::<i64>() {
+        Some(FlagKind::Bool) => Ok(Value::Text(parse_bool(name, text)?.to_string())),
+        Some(FlagKind::Text) => Ok(Value::Text(text.to_owned())),
+        Some(FlagKind::Path) => Ok(Value::Text(clean_path(text))),
+        Some(FlagKind::Integer) => match text.parse::<i64>() {
             Ok(number) => Ok(Value::Text(number.to_string())),
             Err(_) => Err(wrong_type(name, "a number")),
         },
-        Some(Kind::Duration) => match humantime::parse_duration(text) {
+        Some(FlagKind::Duration) => match humantime::parse_duration(text) {
             Ok(time) => Ok(Value::Text(go_duration(time))),
             Err(_) => Err(wrong_type(name, "a duration such as 30s")),
         },
-        Some(Kind::List) => {
+        Some(FlagKind::List) => {
             let mut list = match earlier {
                 Some(Value::List(list)) => list,
                 _ => BTreeSet::new(),
@@ -227,7 +234,7 @@ fn combine(
             list.extend(entries(text).map(str::to_owned));
             Ok(Value::List(list))
         }
-        Some(Kind::Map) => {
+        Some(FlagKind::Map) => {
             if name == "feature-gates" && earlier.is_some() {
                 return Err(FlagError::Repeated(name.to_owned()));
             }
@@ -240,7 +247,7 @@ fn combine(
             map.extend(entries(text).map(pair));
             Ok(Value::Map(map))
         }
-        Some(Kind::Args) => {
+        Some(FlagKind::Args) => {
             let words = text.split_whitespace().filter(|word| *word != "=");
             Ok(Value::Args(words.map(pair).collect()))
         }
@@ -268,7 +275,7 @@ impl Flags {
             let Some(name) = long_name(name) else {
                 continue;
             };
-            let takes_next = table::kind(&name).is_some_and(|kind| kind != Kind::Bool);
+            let takes_next = table::kind(&name).is_some_and(|kind| kind != FlagKind::Bool);
             if value.is_none() && takes_next {
                 value = words.next().map(String::as_str);
             }
@@ -288,7 +295,7 @@ impl Flags {
     ) -> Result<(), FlagError> {
         let text = match (table::kind(name), value) {
             (_, Some(text)) => text,
-            (None | Some(Kind::Bool), None) => "true",
+            (None | Some(FlagKind::Bool), None) => "true",
             (Some(_), None) => return Err(FlagError::NoValue(name.to_owned())),
         };
         let earlier = self.0.remove(name);
@@ -419,14 +426,14 @@ impl Flags {
             text == format!("{}/kubelet", self.data_dir())
         } else if name == "enable-worker" && self.is_on("single") {
             true
-        } else if table::kind(name) == Some(Kind::Bool) {
+        } else if table::kind(name) == Some(FlagKind::Bool) {
             text == "false"
         } else {
             table::DEFAULTS.contains(&(name, text))
         }
     }
 
-    /// The same flags without those that only restate a default.
+    /// Leaves out the flags that only restate a default.
     pub fn without_defaults(&self, version: Option<&Version>) -> Self {
         let mut flags = self.clone();
         flags.0.retain(|name, value| match value {
@@ -484,24 +491,24 @@ pub fn is_free_form((name, key): &Item) -> bool {
         "--logging-format",
         "--cgroup-driver",
     ];
-    matches!(table::kind(name), None | Some(Kind::Args))
+    matches!(table::kind(name), None | Some(FlagKind::Args))
         && !key.as_deref().is_some_and(|key| PLAIN.contains(&key))
 }
 
 /// An item's name and value as they may be shown.
-pub fn show(item: &Item, value: &str) -> (String, String) {
+pub fn show(item: &Item, value: &str) -> (Masked, Masked) {
     let name = match item {
         // A stray word among nested arguments is somebody's value.
         (name, Some(key)) if is_free_form(item) && !key.starts_with('-') => {
-            format!("--{name} {}", secret::guard(key))
+            Masked::unless_harmless(key).map(|key| format!("--{name} {key}"))
         }
-        (name, Some(key)) => format!("--{name} {key}"),
-        (name, None) => format!("--{name}"),
+        (name, Some(key)) => format!("--{name} {key}").into(),
+        (name, None) => format!("--{name}").into(),
     };
     let value = if is_free_form(item) {
-        secret::guard(value)
+        Masked::unless_harmless(value)
     } else {
-        secret::url(value)
+        Masked::url(value)
     };
     (name, value)
 }

@@ -1,12 +1,11 @@
 //! What we know of k0s: its versions, flags, configuration, paths, tokens and releases.
 
 pub mod config;
-pub mod dynamic;
+pub mod dynamic_config;
 pub mod effects;
 pub mod encryption;
 pub mod flags;
 pub mod labels;
-pub mod overlay;
 pub mod ports;
 pub mod registries;
 pub mod release;

@@ -73,14 +73,10 @@ impl Port {
             };
             // The port in `api.externalAddress` is the API's alone.
             let is_own = self.server == Server::Api || *pointer == KONNECTIVITY_ADDRESS;
-            named.push((
-                host,
-                if is_own {
-                    port.unwrap_or(self.number)
-                } else {
-                    self.number
-                },
-            ));
+            match port {
+                Some(port) if is_own => named.push((host, port)),
+                _ => named.push((host, self.number)),
+            }
         }
         named
     }

@@ -10,7 +10,7 @@ const KNOWN: std::ops::RangeInclusive<(u32, u32)> = (1, 27)..=(1, 36);
 
 /// A flag's type, which also decides what repeating it means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FlagKind {
     Bool,
     Text,
     Path,
@@ -25,16 +25,16 @@ pub enum Kind {
 }
 
 /// A flag or a component, with the releases that have it.
-pub struct Entry {
+pub struct FlagEntry {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: FlagKind,
     controller_only: bool,
     since: &'static [(u32, u32)],
     removed_in: Option<u32>,
 }
 
-const fn any(name: &'static str, kind: Kind) -> Entry {
-    Entry {
+const fn any(name: &'static str, kind: FlagKind) -> FlagEntry {
+    FlagEntry {
         name,
         kind,
         controller_only: false,
@@ -43,76 +43,66 @@ const fn any(name: &'static str, kind: Kind) -> Entry {
     }
 }
 
-const fn controller(name: &'static str, kind: Kind) -> Entry {
-    Entry {
+const fn controller(name: &'static str, kind: FlagKind) -> FlagEntry {
+    FlagEntry {
         controller_only: true,
         ..any(name, kind)
     }
 }
 
-const fn component(name: &'static str) -> Entry {
-    any(name, Kind::Text)
+const fn component(name: &'static str) -> FlagEntry {
+    any(name, FlagKind::Text)
 }
 
-const FLAGS: &[Entry] = &[
-    Entry {
-        removed_in: Some(28),
-        ..any("api-server", Kind::Text)
-    },
-    any("cidr-range", Kind::Text),
-    Entry {
-        removed_in: Some(28),
-        ..any("cluster-dns", Kind::Text)
-    },
-    any("cri-socket", Kind::Text),
-    any("data-dir", Kind::Path),
-    any("debug", Kind::Bool),
-    any("debugListenOn", Kind::Text),
-    any("enable-cloud-provider", Kind::Bool),
-    any("ignore-pre-flight-checks", Kind::Bool),
-    any("iptables-mode", Kind::Text),
-    any("kubelet-extra-args", Kind::Args),
-    Entry {
-        since: &[(31, 8), (32, 1)],
-        ..any("kubelet-root-dir", Kind::Path)
-    },
-    any("labels", Kind::Map),
-    any("logging", Kind::Map),
-    any("profile", Kind::Text),
-    any("status-socket", Kind::Text),
-    any("taints", Kind::List),
-    any("token-file", Kind::Path),
-    any("verbose", Kind::Bool),
-    Entry {
-        since: &[(36, 0)],
-        ..controller("api-server-stop-timeout", Kind::Duration)
-    },
-    controller("config", Kind::Path),
-    controller("disable-components", Kind::List),
-    controller("enable-dynamic-config", Kind::Bool),
-    controller("enable-k0s-cloud-provider", Kind::Bool),
-    controller("enable-metrics-scraper", Kind::Bool),
-    controller("enable-worker", Kind::Bool),
-    Entry {
-        since: &[(34, 0)],
-        ..controller("feature-gates", Kind::Map)
-    },
-    Entry {
-        since: &[(33, 0)],
-        ..controller("init-only", Kind::Bool)
-    },
-    controller("k0s-cloud-provider-port", Kind::Integer),
-    controller("k0s-cloud-provider-update-frequency", Kind::Duration),
-    controller("kube-controller-manager-extra-args", Kind::Args),
-    controller("no-taints", Kind::Bool),
-    controller("single", Kind::Bool),
+impl FlagEntry {
+    const fn since(self, since: &'static [(u32, u32)]) -> Self {
+        Self { since, ..self }
+    }
+
+    const fn removed_in(mut self, minor: u32) -> Self {
+        self.removed_in = Some(minor);
+        self
+    }
+}
+
+const FLAGS: &[FlagEntry] = &[
+    any("api-server", FlagKind::Text).removed_in(28),
+    any("cidr-range", FlagKind::Text),
+    any("cluster-dns", FlagKind::Text).removed_in(28),
+    any("cri-socket", FlagKind::Text),
+    any("data-dir", FlagKind::Path),
+    any("debug", FlagKind::Bool),
+    any("debugListenOn", FlagKind::Text),
+    any("enable-cloud-provider", FlagKind::Bool),
+    any("ignore-pre-flight-checks", FlagKind::Bool),
+    any("iptables-mode", FlagKind::Text),
+    any("kubelet-extra-args", FlagKind::Args),
+    any("kubelet-root-dir", FlagKind::Path).since(&[(31, 8), (32, 1)]),
+    any("labels", FlagKind::Map),
+    any("logging", FlagKind::Map),
+    any("profile", FlagKind::Text),
+    any("status-socket", FlagKind::Text),
+    any("taints", FlagKind::List),
+    any("token-file", FlagKind::Path),
+    any("verbose", FlagKind::Bool),
+    controller("api-server-stop-timeout", FlagKind::Duration).since(&[(36, 0)]),
+    controller("config", FlagKind::Path),
+    controller("disable-components", FlagKind::List),
+    controller("enable-dynamic-config", FlagKind::Bool),
+    controller("enable-k0s-cloud-provider", FlagKind::Bool),
+    controller("enable-metrics-scraper", FlagKind::Bool),
+    controller("enable-worker", FlagKind::Bool),
+    controller("feature-gates", FlagKind::Map).since(&[(34, 0)]),
+    controller("init-only", FlagKind::Bool).since(&[(33, 0)]),
+    controller("k0s-cloud-provider-port", FlagKind::Integer),
+    controller("k0s-cloud-provider-update-frequency", FlagKind::Duration),
+    controller("kube-controller-manager-extra-args", FlagKind::Args),
+    controller("no-taints", FlagKind::Bool),
+    controller("single", FlagKind::Bool),
 ];
 
-const COMPONENTS: &[Entry] = &[
-    Entry {
-        since: &[(29, 0)],
-        ..component("applier-manager")
-    },
+const COMPONENTS: &[FlagEntry] = &[
+    component("applier-manager").since(&[(29, 0)]),
     component("autopilot"),
     component("control-api"),
     component("coredns"),
@@ -127,14 +117,8 @@ const COMPONENTS: &[Entry] = &[
     component("network-provider"),
     component("node-role"),
     component("system-rbac"),
-    Entry {
-        since: &[(32, 10), (33, 6)],
-        ..component("update-prober")
-    },
-    Entry {
-        since: &[(30, 0)],
-        ..component("windows-node")
-    },
+    component("update-prober").since(&[(32, 10), (33, 6)]),
+    component("windows-node").since(&[(30, 0)]),
     component("worker-config"),
 ];
 
@@ -172,14 +156,14 @@ pub const DEFAULTS: [(&str, &str); 8] = [
     ("status-socket", "/run/k0s/status.sock"),
 ];
 
-pub fn kind(flag: &str) -> Option<Kind> {
+pub fn kind(flag: &str) -> Option<FlagKind> {
     FLAGS
         .iter()
         .find(|entry| entry.name == flag)
         .map(|entry| entry.kind)
 }
 
-fn arrives_after(table: &[Entry], name: &str, version: &Version) -> bool {
+fn arrives_after(table: &[FlagEntry], name: &str, version: &Version) -> bool {
     table
         .iter()
         .any(|entry| entry.name == name && !version.has(entry.since))
@@ -243,7 +227,7 @@ fn hint<'a>(name: &str, known: impl IntoIterator<Item = &'a str>, prefix: &str) 
 }
 
 fn reject(
-    table: &[Entry],
+    table: &[FlagEntry],
     what: &str,
     prefix: &str,
     name: &str,

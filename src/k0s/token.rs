@@ -49,16 +49,3 @@ pub fn decode(token: &str) -> Option<String> {
 pub fn is_spent(token: &str) -> bool {
     decode(token).is_some_and(|kubeconfig| kubeconfig.starts_with(SPENT))
 }
-
-/// The value of the first `key:` line of a kubeconfig.
-pub fn field<'a>(kubeconfig: &'a str, key: &str) -> Option<&'a str> {
-    for line in kubeconfig.lines() {
-        let line = line.trim_start_matches([' ', '-']);
-        if let Some(rest) = line.strip_prefix(key)
-            && let Some(value) = rest.strip_prefix(':')
-        {
-            return Some(value.trim().trim_matches('"'));
-        }
-    }
-    None
-}

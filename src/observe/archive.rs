@@ -17,9 +17,9 @@ use crate::k0s::config::Database;
 const CONFIG: &str = "k0s.yaml";
 const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 
-type Reader = tar::Archive<GzDecoder<File>>;
+type ArchiveReader = tar::Archive<GzDecoder<File>>;
 
-fn open(path: &Path) -> io::Result<Reader> {
+fn open(path: &Path) -> io::Result<ArchiveReader> {
     Ok(tar::Archive::new(GzDecoder::new(File::open(path)?)))
 }
 
@@ -61,7 +61,7 @@ fn check_sqlite(database: impl Read, size: u64) -> io::Result<Database> {
     Ok(Database::Sqlite)
 }
 
-fn read(mut archive: Reader) -> io::Result<Archive> {
+fn read(mut archive: ArchiveReader) -> io::Result<Archive> {
     let (mut ca, mut has_key, mut database, mut config) = (String::new(), false, None, None);
     for entry in archive.entries()? {
         let entry = entry?;

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A directory's commit.
-pub struct Commit {
+pub struct GitCommit {
     pub id: String,
     /// Whether a file that git tracks there has changed, or a YAML file is not tracked.
     pub is_dirty: bool,
@@ -25,17 +25,17 @@ fn is_change(entry: &str) -> bool {
     }
 }
 
-fn parse(status: &str) -> Option<Commit> {
+fn parse(status: &str) -> Option<GitCommit> {
     let mut entries = status.split('\0');
     let id = entries.find_map(|entry| entry.strip_prefix("# branch.oid "))?;
-    (id != "(initial)").then(|| Commit {
+    (id != "(initial)").then(|| GitCommit {
         id: id.to_owned(),
         is_dirty: entries.any(is_change),
     })
 }
 
 /// `None` outside a repository, without git, or if git is too slow.
-pub async fn commit(directory: &Path) -> Option<Commit> {
+pub async fn commit(directory: &Path) -> Option<GitCommit> {
     let mut git = Command::new("git");
     git.arg("-C").arg(directory).stdin(Stdio::null());
     git.args("--no-optional-locks status --porcelain=v2 --branch -z -uall .".split(' '));

@@ -12,17 +12,16 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
+use crate::api::{Api, ApiError, Controller, Objects, Reconciled};
 use crate::config::select::{NoMatch, Selector};
 use crate::config::{Cluster, Host, HostId};
 use crate::facts::objects::{Comparison, ObjectFacts};
-use crate::facts::resources::Node;
 use crate::facts::{
-    Cause, Chart, ControlPlane, Destination, HostFacts, InstallPaths, Known, LocalFacts, Observed,
-    PreflightFacts,
+    Cause, Chart, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed,
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::k0s::config::{CHARTS, items};
-use crate::kube::{Api, ApiError, Controller, Objects, Reconciled};
+use crate::k8s::resources::{Node, NodeName};
 use crate::plan::{Need, selection};
 use crate::render::environment;
 use crate::{retry, secret};
@@ -112,7 +111,7 @@ pub async fn config_edit(api: &Api, current: &Value, edited: &Value) -> Known<Co
 /// All that the API has to say.
 struct ApiFacts {
     control_plane: ControlPlane,
-    nodes: Known<BTreeMap<String, Node>>,
+    nodes: Known<BTreeMap<NodeName, Node>>,
     objects: ObjectFacts,
     cluster_config: Known<Value>,
     charts: Known<BTreeMap<String, Chart>>,
@@ -140,32 +139,14 @@ impl Observer<'_> {
         answered(answer)
     }
 
-    async fn ask_preflight(
-        &self,
-        hosts: &BTreeMap<HostId, Vec<Destination>>,
-    ) -> BTreeMap<HostId, Known<PreflightFacts>> {
-        let questions = stream::iter(hosts).map(|(id, destinations)| async move {
-            let op = Op::Preflight(destinations.clone());
-            (
-                *id,
-                answered(ask(&*self.machines[id], &op, answer::preflight).await),
-            )
-        });
-        questions
-            .buffer_unordered(self.cluster.options.limit)
-            .collect()
-            .await
-    }
-
     async fn ask_each<T>(
         &self,
-        hosts: &[HostId],
-        op: &Op,
-        read: fn(&[u8]) -> T,
+        ops: impl Iterator<Item = (HostId, Op)>,
+        read: fn(&[u8]) -> Option<T>,
     ) -> BTreeMap<HostId, Known<T>> {
-        let questions = stream::iter(hosts).map(|id| async move {
-            let asked = ask(&*self.machines[id], op, |said| Some(read(said)));
-            (*id, answered(asked.await))
+        let questions = stream::iter(ops).map(|(id, op)| async move {
+            let answer = ask(&*self.machines[&id], &op, read).await;
+            (id, answered(answer))
         });
         questions
             .buffer_unordered(self.cluster.options.limit)
@@ -336,19 +317,23 @@ impl Observer<'_> {
                 let selector = self.cluster.options.drain.pod_selector.as_deref();
                 observed.workloads = known(self.api.workloads(selector).await.map(Some))
             }
-            Need::Preflight(hosts) => observed.preflight.extend(self.ask_preflight(hosts).await),
+            Need::Preflight(hosts) => {
+                let ops = hosts
+                    .iter()
+                    .map(|(id, destinations)| (*id, Op::Preflight(destinations.clone())));
+                let answers = self.ask_each(ops, answer::preflight);
+                observed.preflight.extend(answers.await)
+            }
             Need::Reboots(hosts) => {
-                let answers = self.ask_each(hosts, &Op::RebootPending, answer::reboot_pending);
-                observed.reboots.extend(
-                    answers
-                        .await
-                        .into_iter()
-                        .map(|(id, answer)| (id, answer.flatten())),
-                )
+                let ops = hosts.iter().map(|id| (*id, Op::RebootPending));
+                let answers = self.ask_each(ops, |said| Some(answer::reboot_pending(said)));
+                for (id, answer) in answers.await {
+                    observed.reboots.insert(id, answer.flatten());
+                }
             }
             Need::Survivors { hosts, paths } => {
-                let op = Op::Survivors(paths.clone());
-                let answers = self.ask_each(hosts, &op, answer::paths);
+                let ops = hosts.iter().map(|id| (*id, Op::Survivors(paths.clone())));
+                let answers = self.ask_each(ops, |said| Some(answer::paths(said)));
                 observed.survivors.extend(answers.await)
             }
             Need::HostText(host, path) => {
@@ -386,6 +371,9 @@ impl Observer<'_> {
                 observed.local.latest = Some(releases::latest(self.cluster.prerelease).await?)
             }
             Need::Archive(path) => observed.local.archive = Some(archive::describe(path)?),
+            Need::Marks => {
+                observed.objects.orphans = known(Objects::new(self.api).marked().await.map(Some))
+            }
             Need::Orphans => {
                 observed.objects.kept = known(Objects::new(self.api).kept().await.map(Some))
             }

@@ -6,10 +6,11 @@ use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{known, refused};
+use crate::api::{Api, ApiError, Location, Objects};
 use crate::facts::Known;
-use crate::facts::objects::{Comparison, ObjectFacts, ObjectId, uid};
-use crate::kube::{Api, ApiError, Location, Objects};
-use crate::plan::{ownership, unchanged};
+use crate::facts::objects::{Comparison, ObjectFacts};
+use crate::k8s::objects::{ObjectId, uid};
+use crate::k8s::{ownership, unchanged};
 
 const REQUESTS_AT_ONCE: usize = 4;
 /// Fewer objects of a kind than this are read one by one.
@@ -75,7 +76,7 @@ async fn locate(objects: &Objects<'_>, manifest: &Value) -> Located {
 /// A list that fails only leaves its objects to be read one by one.
 async fn list_kind(objects: &Objects<'_>, locations: Vec<&Location>) -> Vec<Value> {
     let first = locations[0];
-    let path = if (locations.iter()).all(|one| one.collection == first.collection) {
+    let path = if (locations.iter()).all(|location| location.collection == first.collection) {
         &first.collection
     } else {
         &first.kind
@@ -157,15 +158,12 @@ pub(super) async fn observe(api: &Api, manifests: &[Value]) -> ObjectFacts {
             ));
         }
     }
-    let mut orphans = Known::default();
-    if abandoned.iter().any(|(_, live)| live.value().is_some()) {
-        orphans = known(objects.marked().await.map(Some));
-    }
+
     ObjectFacts {
         manifests,
         inventory,
         abandoned,
-        orphans,
+        orphans: Known::default(),
         kept: Known::default(),
     }
 }

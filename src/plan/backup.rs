@@ -1,8 +1,10 @@
-//! `backup`, and the choice of the controller that a backup is taken on.
+//! `backup`, the backup before an upgrade, and the choice of the controller that takes them.
 
 use std::path::Path;
 
-use super::{Code, HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step, hooks};
+use super::scope::Scope;
+use super::task::hooks;
+use super::{Code, HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step};
 use crate::config::{Cluster, HookPoint, HostId};
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::config::Storage;
@@ -19,7 +21,7 @@ pub fn ready_controller<'a>(
 }
 
 /// Why a backup on this controller would lack the cluster's data, if it would.
-pub(super) fn lack(facts: &HostFacts) -> Option<&'static str> {
+pub fn lack(facts: &HostFacts) -> Option<&'static str> {
     match (facts.storage(), facts.database()) {
         (_, Some(_)) => None,
         (Storage::ExternalEtcd, None) => Some("k0s takes no backup with an external etcd"),
@@ -29,7 +31,7 @@ pub(super) fn lack(facts: &HostFacts) -> Option<&'static str> {
     }
 }
 
-pub(super) fn phase(
+fn phase(
     host: HostId,
     facts: &HostFacts,
     into: Option<&Path>,
@@ -48,7 +50,27 @@ pub(super) fn phase(
     )
 }
 
-pub(super) fn plan(path: &Path, inputs: Inputs) -> Plan {
+/// Whether the first controller is about to be upgraded. An upgrade that has begun has its backup,
+/// from the old version.
+pub fn is_due_before_upgrade(scope: &Scope) -> bool {
+    let Some(first) = scope.upgraded_controllers().next() else {
+        return false;
+    };
+    let mut controllers = scope.inputs.observed.joined_controllers();
+    let has_begun = controllers.any(|(_, facts)| facts.version().as_ref() == first.version());
+    scope.inputs.options().backup_before_upgrade && !has_begun
+}
+
+pub fn before_upgrade(scope: &Scope) -> Option<Phase> {
+    let (host, facts) = ready_controller(scope.inputs.cluster, scope.inputs.observed)?;
+    if !is_due_before_upgrade(scope) || facts.storage() == Storage::ExternalEtcd {
+        return None;
+    }
+    let hop = scope.diff.purpose.hop().map(|minor| format!("v1.{minor}"));
+    phase(host, facts, None, hop)
+}
+
+pub fn plan(path: &Path, inputs: Inputs) -> Plan {
     let cluster = inputs.cluster;
     let mut plan = Plan::empty(cluster);
     let Some((source, facts)) = ready_controller(cluster, inputs.observed) else {

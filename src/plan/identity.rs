@@ -3,10 +3,10 @@
 use super::{Code, Findings, Inputs};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, Observed};
-use crate::k0s::{config as k0s_config, token};
+use crate::k0s::config as k0s_config;
 
 /// The CA that most controllers have, or of several the first.
-pub(super) fn cluster_id(observed: &Observed) -> Option<Digest> {
+pub fn cluster_id(observed: &Observed) -> Option<Digest> {
     let ids: Vec<Digest> = observed
         .joined_controllers()
         .filter_map(|(_, facts)| facts.cluster_id())
@@ -18,16 +18,9 @@ pub(super) fn cluster_id(observed: &Observed) -> Option<Digest> {
 }
 
 /// Whether a worker's kubelet calls the API at an address that the file gives its controllers.
-fn calls_listed_controller(
-    facts: &HostFacts,
-    Inputs {
-        cluster, observed, ..
-    }: Inputs,
-) -> bool {
-    let server = facts
-        .kubelet_conf()
-        .and_then(|text| token::field(text, "server"));
-    let Some(address) = server.and_then(k0s_config::host_of) else {
+fn calls_listed_controller(facts: &HostFacts, inputs: Inputs) -> bool {
+    let (cluster, observed) = (inputs.cluster, inputs.observed);
+    let Some(address) = facts.api_server().and_then(k0s_config::host_of) else {
         return false;
     };
     let config = cluster.config();
@@ -43,7 +36,7 @@ fn calls_listed_controller(
 }
 
 /// Refuses a reset or a rebuild of the hosts that are in a cluster other than the controllers'.
-pub(super) fn check_before_reset(inputs: Inputs, findings: &mut Findings) {
+pub fn check_before_reset(inputs: Inputs, findings: &mut Findings) {
     let ours = cluster_id(inputs.observed);
     for (id, facts) in inputs.observed.reached() {
         let (host, Some(own)) = (&inputs.cluster[id], facts.cluster_id()) else {

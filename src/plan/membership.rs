@@ -6,22 +6,23 @@ use super::Inputs;
 use crate::config::Host;
 use crate::facts::{HostFacts, Member, Observed};
 use crate::k0s::config::{self as k0s_config, PEER_ADDRESS};
+use crate::k8s::resources::NodeName;
 
 fn is_named(host: &Host, address: &str) -> bool {
     host.addresses().any(|own| own == address)
 }
 
 /// The name that a host's kubelet has registered, or would.
-fn registered_name(host: &Host, facts: &HostFacts) -> String {
+fn registered_name(host: &Host, facts: &HostFacts) -> NodeName {
     match (facts.flags(), &host.hostname) {
-        (Some(flags), _) => facts.node_name(&flags),
-        (None, Some(name)) => name.to_lowercase(),
+        (Some(flags), _) => facts.node_name(flags),
+        (None, Some(name)) => NodeName::new(name),
         (None, None) => facts.node_name(&host.flags),
     }
 }
 
 /// The name of a host's Node. One that could not be asked is looked up by name or by address.
-pub(super) fn node_of(host: &Host, observed: &Observed) -> Option<String> {
+pub fn node_of(host: &Host, observed: &Observed) -> Option<NodeName> {
     if !host.role.runs_pods() {
         return None;
     }
@@ -30,10 +31,11 @@ pub(super) fn node_of(host: &Host, observed: &Observed) -> Option<String> {
     }
     let nodes = observed.nodes.value()?;
     if let Some(name) = host.stated_node_name() {
+        let name = NodeName::new(&name);
         return nodes.contains_key(&name).then_some(name);
     }
     let found = nodes.iter().find(|(name, node)| {
-        **name == host.address() || node.internal_ips().any(|ip| is_named(host, ip))
+        ***name == *host.address() || node.internal_ips().any(|ip| is_named(host, ip))
     });
     found.map(|(name, _)| name.clone())
 }
@@ -42,11 +44,14 @@ fn has_peer_address(facts: &HostFacts, address: &str) -> bool {
     facts.has_address(address)
         || facts
             .k0s_config()
-            .is_some_and(|config| k0s_config::text(&config, PEER_ADDRESS) == Some(address))
+            .is_some_and(|config| k0s_config::text(config, PEER_ADDRESS) == Some(address))
 }
 
 /// The etcd member that a controller is, or was before it was wiped.
-pub(super) fn member_of<'a>(host: &Host, observed: &'a Observed) -> Option<&'a Member> {
+pub fn member_of<'a>(host: &Host, observed: &'a Observed) -> Option<&'a Member> {
+    if !host.role.is_controller() {
+        return None;
+    }
     let plane = &observed.control_plane;
     if plane
         .health
@@ -76,29 +81,26 @@ pub(super) fn member_of<'a>(host: &Host, observed: &'a Observed) -> Option<&'a M
 
 /// What is certainly in the cluster and not in the file. While a host can be neither reached nor
 /// recognised, any Node or member may be that host's, so none is listed.
-pub(super) struct Unlisted<'a> {
-    pub nodes: Vec<&'a str>,
+pub struct Unlisted<'a> {
+    pub nodes: Vec<&'a NodeName>,
     pub members: Vec<&'a Member>,
 }
 
 impl<'a> Unlisted<'a> {
-    pub fn find(
-        Inputs {
-            cluster, observed, ..
-        }: Inputs<'a>,
-    ) -> Self {
+    pub fn find(inputs: Inputs<'a>) -> Self {
+        let (cluster, observed) = (inputs.cluster, inputs.observed);
         let all_nodes = observed
             .nodes
             .value()
             .into_iter()
             .flat_map(|nodes| nodes.keys());
-        let mut nodes: BTreeSet<&str> = all_nodes.map(String::as_str).collect();
+        let mut nodes: BTreeSet<&NodeName> = all_nodes.collect();
         let mut members: Vec<&Member> = observed.control_plane.members.iter().flatten().collect();
         for host in &cluster.hosts {
             let is_unknown = observed.facts(host.id).is_none();
             match node_of(host, observed) {
                 Some(name) => {
-                    nodes.remove(name.as_str());
+                    nodes.remove(&name);
                 }
                 None if is_unknown && host.role.runs_pods() => nodes.clear(),
                 None => {}

@@ -1,71 +1,52 @@
 //! From a command, the file and what was observed to a [`Plan`]. Every decision is made here.
 //! Pure: no network, disk, clock or chance.
+//!
+//! An apply goes through five stages. Each returns a value, and none edits an earlier one's.
+//!
+//! ```text
+//! diff ──▶ scope ──▶ check ──▶ round ──▶ task
+//! ```
 
-mod apply;
-mod approval;
-mod backup;
-mod cluster_step;
-mod code;
-mod describe;
-pub mod drain;
-mod edit;
-mod files;
-mod finding;
-mod hooks;
+// What goes in and what comes out.
 mod identity;
-mod leadership;
+mod inputs;
 mod membership;
-mod mistakes;
 mod model;
-
-pub mod ownership;
-mod phase;
-pub mod portable;
-pub mod quorum;
-mod reason;
-mod rebuild;
-mod request;
-pub mod requirement;
-mod reset;
-pub mod saved;
 pub mod selection;
-mod step;
-mod step_name;
-pub mod unchanged;
-pub mod unset;
-mod volumes;
-mod wipe;
-mod workload;
 
-pub use approval::Approval;
+// The stages.
+mod check; // what must not be attempted, and what the operator has to know
+mod decisions; // the first three stages, in order
+mod diff; // each host and object against the file
+mod round; // which work comes first, and its phases
+mod scope; // which hosts go, in what order, and why others wait
+mod task; // one host's steps
+
+// Features that have a part in several stages. Their files are named after those.
+mod drain;
+mod dynamic_config;
+mod hops;
+mod maintenance;
+mod worker_profiles;
+
+// The commands.
+mod apply;
+mod backup;
+mod rebuild;
+mod reset;
+
+// The rules that the executor asks during a run.
+pub mod policy;
+
 pub use backup::ready_controller;
-pub use cluster_step::{ChartChange, ClusterStep, SaveKept};
-pub use code::Code;
-pub use files::{Bundle, Change, Commit, DigestRecord, RevisionNote, StagedFile, Staging};
-pub use finding::{Consents, Finding, Findings, Severity, Subject};
-pub use hooks::connect;
-pub use leadership::{Candidate, Component, Lead};
+pub use check::unset;
+pub use inputs::Inputs;
 pub use model::*;
-pub use phase::*;
-pub use reason::{Reason, ReasonKind};
-pub use request::*;
-pub use requirement::Requirement;
-pub use step::*;
-pub use step_name::StepName;
-pub use wipe::{HostReset, VITAL, Wipe};
-pub use workload::WorkloadPlan;
+pub use task::hooks::connect;
 
-use crate::config::{Cluster, HostId};
-use crate::facts::{HostFacts, Observed};
-
-/// All that a plan is made from.
-#[derive(Clone, Copy)]
-pub struct Inputs<'a> {
-    pub cluster: &'a Cluster,
-    pub observed: &'a Observed,
-    pub history: &'a History,
-    pub consents: &'a Consents,
-}
+use crate::config::HostId;
+use crate::facts::HostFacts;
+use diff::Purpose;
 
 /// The controllers to lock. Two operators may list them differently, and reach them by other
 /// addresses, so the order comes from the machines.
@@ -77,7 +58,8 @@ fn lock_order(inputs: Inputs) -> Vec<HostId> {
     controllers.into_iter().map(|(id, _)| id).collect()
 }
 
-/// A host that is leaving gets no history, and a reset gives none to a host that it would not clean.
+/// The controllers whose history gets the run. One that is leaving gets none, and neither does one
+/// that a reset would not clean.
 fn recorders(command: &Command, inputs: Inputs) -> Vec<HostId> {
     let mut controllers = lock_order(inputs);
     controllers.retain(|id| match command {
@@ -90,21 +72,26 @@ fn recorders(command: &Command, inputs: Inputs) -> Vec<HostId> {
     controllers
 }
 
-/// The next round of a command.
+/// Plans the next round of a command.
 pub fn make(request: &Request, inputs: Inputs) -> Plan {
-    let mut plan = match &request.command {
-        Command::Apply(apply) => apply::plan(apply, inputs),
+    let plan = match &request.command {
+        Command::Apply(apply) => apply::plan(apply, Purpose::Apply, inputs),
         Command::Reset { keep } => reset::plan(keep, inputs),
         Command::Rebuild(rebuild) => rebuild::plan(rebuild, inputs),
         Command::Backup { path } => backup::plan(path, inputs),
-        Command::EditConfig(edit) => edit::plan(edit, inputs),
+        Command::EditConfig(edit) => dynamic_config::edit::plan(edit, inputs),
     };
-    plan.findings.extend(unset::check(request, inputs.cluster));
-    plan.findings.grant(inputs.consents);
-    plan.on_connect = connect(request, inputs.cluster);
-    plan.recorded_on = recorders(&request.command, inputs);
-    if request.command.takes_lock() {
-        plan.lock = Some(lock_order(inputs));
+    let findings = plan
+        .findings
+        .into_iter()
+        .chain(unset::check(request, inputs.cluster));
+    Plan {
+        findings: findings
+            .map(|finding| finding.granted_by(inputs.consents))
+            .collect(),
+        on_connect: connect(request, inputs.cluster),
+        recorded_on: recorders(&request.command, inputs),
+        lock: request.command.takes_lock().then(|| lock_order(inputs)),
+        ..plan
     }
-    plan
 }

@@ -6,16 +6,20 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::finding::mistyped_mark;
+use super::check::mistakes;
+use super::decisions::Decisions;
+use super::diff::{Diff, Purpose};
+use super::round::{cleanup, converge, versions};
 use super::{
-    Apply, ClusterStep, Code, Findings, Inputs, Need, ObjectAction, ObjectPlan, Phase, PhaseName,
-    Plan, Reason, ReasonKind, Rebuild, Replan, SaveKept, Severity, Step, Then, Wave, Wipe, apply,
-    reset,
+    Apply, ClusterStep, Code, Findings, HostPlan, Impact, Inputs, Need, ObjectAction, ObjectPlan,
+    Phase, PhaseName, Plan, Reason, ReasonKind, Rebuild, Replan, Round, SaveKept, Severity, Step,
+    Wave, Wipe, apply, mistyped_mark, reset,
 };
 use crate::config::{Host, HostId};
-use crate::facts::objects::{ObjectFacts, ObjectId, is_orphan};
-use crate::facts::resources::PersistentVolume;
+use crate::facts::objects::ObjectFacts;
 use crate::facts::{ControlPlane, HISTORY_DIR, HostFacts, Known, LARGE, Observed};
+use crate::k8s::objects::{ObjectId, is_orphan};
+use crate::k8s::resources::PersistentVolume;
 
 /// What a rebuild would only send again: the binary, and uploads such as image bundles.
 fn cached(host: &Host, facts: &HostFacts) -> Vec<String> {
@@ -84,7 +88,7 @@ fn ca_holder(observed: &Observed) -> Option<(HostId, &HostFacts)> {
 }
 
 /// Says on the controller that creates the cluster whether people's kubeconfigs will go on working.
-fn state_ca(rebuild: &Rebuild, observed: &Observed, plan: &mut Plan) {
+fn state_ca(rebuild: &Rebuild, observed: &Observed, mut hosts: Vec<HostPlan>) -> Vec<HostPlan> {
     let has_ca = ca_holder(observed).is_some();
     let statement = if rebuild.restore.is_some() {
         "the CA comes from the backup"
@@ -93,40 +97,50 @@ fn state_ca(rebuild: &Rebuild, observed: &Observed, plan: &mut Plan) {
     } else if has_ca {
         "a new CA is made, so existing kubeconfigs stop working; --keep-ca keeps the old one"
     } else {
-        return;
+        return hosts;
     };
-    let mut controllers = plan.hosts.iter_mut();
-    if let Some(first) = controllers.find(|host| host.wave() == Wave::JoinControllers) {
-        let reason = Reason::new(ReasonKind::Request, statement);
-        first.reasons.push(reason);
+    if let Some(first) = hosts
+        .iter_mut()
+        .find(|host| host.wave == Wave::JoinControllers)
+    {
+        first
+            .reasons
+            .push(Reason::new(ReasonKind::Request, statement));
     }
+    hosts
 }
 
-fn host_after_reset(host: &Host, facts: &mut HostFacts, wipe: &Wipe) {
-    let data_dir = &facts.paths.data_dir;
-    facts.has_etcd_data &= !wipe.deletes(&format!("{data_dir}/etcd/member/snap/db"));
-    facts.has_ca_key &= !wipe.deletes(&format!("{data_dir}/pki/ca.key"));
-    facts.files.retain(|path, _| !wipe.deletes(path));
-    facts.texts.retain(|path, _| !wipe.deletes(path));
-    facts.paths.service = host.role.service();
-    facts.process = None;
-    facts.noted_revision = None;
-    facts.open_transaction = None;
-    facts.owed_hooks.clear();
-    facts.owes_lead = false;
-    facts.enabled = false;
-    facts.timer_armed = false;
-    facts.has_debris = false;
-    facts.has_tokens = false;
-    facts.half_reset = false;
+/// What a reset leaves of a host: the machine, and the files that it spares.
+fn host_after_reset(host: &Host, facts: &HostFacts, wipe: &Wipe) -> HostFacts {
+    let survives = |name: &str| !wipe.deletes(&format!("{}/{name}", facts.paths.data_dir));
+    let mut left = HostFacts {
+        has_etcd_data: facts.has_etcd_data && survives("etcd/member/snap/db"),
+        has_ca_key: facts.has_ca_key && survives("pki/ca.key"),
+        process: None,
+        noted_stamp: None,
+        open_transaction: None,
+        owed_hooks: Default::default(),
+        owes_lead: false,
+        enabled: false,
+        timer_armed: false,
+        has_debris: false,
+        has_tokens: false,
+        half_reset: false,
+        ..facts.clone()
+    };
+    left.files.retain(|path, _| !wipe.deletes(path));
+    left.texts.retain(|path, _| !wipe.deletes(path));
+    left.paths.service = host.role.service();
+    left.parsed()
 }
 
-/// The facts that the next round is expected to observe.
+/// What the reset leaves of the facts. The new cluster is planned from these, as it has to be staged
+/// and checked while the old one still runs.
 fn after_reset(inputs: Inputs, wipes: &BTreeMap<HostId, Wipe>) -> Observed {
     let mut observed = inputs.observed.clone();
     for (id, wipe) in wipes {
         if let Some(Known::Is(facts)) = observed.hosts.get_mut(id) {
-            host_after_reset(&inputs.cluster[*id], facts, wipe);
+            *facts = host_after_reset(&inputs.cluster[*id], facts, wipe);
         }
         if let Some(Known::Is(facts)) = observed.preflight.get_mut(id) {
             facts.drop_ins.retain(|path, _| !wipe.deletes(path));
@@ -177,17 +191,10 @@ fn spare_staged(stage: &Phase, wipes: &mut BTreeMap<HostId, Wipe>) {
         else {
             continue;
         };
-        let bulky = stage.files.iter().filter(|one| one.file.is_bulky());
-        wipe.staged = bulky.map(|one| one.place.staged.clone()).collect();
-    }
-}
-
-/// The file may have the only copy of an object until all else is done.
-fn delete_kept_file_last(rebuild: &Rebuild, plan: &mut Plan) {
-    if matches!(plan.then, Then::Done) && !plan.leaves_work_out() {
-        let step = ClusterStep::DeleteKeptFile(rebuild.kept_file.clone());
-        plan.phases
-            .extend(Phase::on_cluster(PhaseName::CloseRun, vec![step]));
+        wipe.staged = stage
+            .bulky()
+            .map(|staging| staging.place.staged.clone())
+            .collect();
     }
 }
 
@@ -214,53 +221,70 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     let save = save_kept(rebuild, inputs.observed, &mut findings);
 
     let expected = after_reset(inputs, &wipes);
-    let draft = apply::decide(
+    let purpose = Purpose::Rebuild(&rebuild.kept_file);
+    let diff = Diff::of(
         create,
-        apply::Purpose::Rebuild(&rebuild.kept_file),
+        purpose,
         Inputs {
             observed: &expected,
             ..inputs
         },
     );
-    super::mistakes::check(inputs, draft.version(), &mut findings);
-    let stage = draft.stage_phase();
+    let decided = Decisions::of(&diff);
+    findings.extend(mistakes::judge(inputs, decided.scope.version()));
+    refuse_mismarked(inputs.observed, &mut findings);
+    let stage = converge::staging(&decided);
     if let Some(stage) = &stage {
         spare_staged(stage, &mut wipes);
     }
-    let mut phases: Vec<Phase> = stage.into_iter().chain(save).collect();
-    phases.extend(reset::phases(inputs, &wipes, None));
-
-    let mut plan = draft.to_plan();
-    plan.findings.extend(findings);
-    plan.objects.extend(list_kept(inputs.observed));
+    let mut needs = Vec::new();
     if !inputs.observed.objects.kept.was_asked() {
-        plan.needs.push(Need::Orphans);
+        needs.push(Need::Orphans);
     }
-    reset::summarise(inputs, &rebuild.keep, &wipes, &mut plan);
-    refuse_mismarked(inputs.observed, &mut plan.findings);
-    state_ca(rebuild, inputs.observed, &mut plan);
-    delete_kept_file_last(rebuild, &mut plan);
-    plan.precede_with(phases, Replan::HostsReset);
-    draft.read_versions_first(&mut plan);
-    plan
+    needs.extend(reset::check_survivors(
+        inputs,
+        &rebuild.keep,
+        &wipes,
+        &mut findings,
+    ));
+
+    let phases = stage
+        .into_iter()
+        .chain(save)
+        .chain(reset::phases(inputs, &wipes, None));
+    let mut rounds = Vec::from_iter(versions::round(&decided));
+    rounds.push(Round {
+        impact: Impact {
+            findings,
+            needs,
+            ..Impact::default()
+        },
+        ..Round::until(Replan::HostsReset, phases.collect(), cleanup::of(&decided))
+    });
+    rounds.extend(converge::rounds(&decided, false));
+    let plan = apply::with_rounds(&decided, rounds);
+    Plan {
+        hosts: state_ca(rebuild, inputs.observed, plan.hosts),
+        objects: [plan.objects, list_kept(inputs.observed)].concat(),
+        resets: reset::summaries(inputs, &wipes),
+        ..plan
+    }
 }
 
-pub(super) fn plan(rebuild: &Rebuild, inputs: Inputs) -> Plan {
+pub fn plan(rebuild: &Rebuild, inputs: Inputs) -> Plan {
     let create = Apply {
         restore: rebuild.restore.clone(),
         ..Apply::default()
     };
-    let mut plan = if inputs.history.has(Replan::HostsReset) {
-        let purpose = apply::Purpose::Rebuild(&rebuild.kept_file);
-        let mut plan = apply::decide(&create, purpose, inputs).to_next_round();
-        delete_kept_file_last(rebuild, &mut plan);
-        plan
+    let plan = if inputs.done.has(Replan::HostsReset) {
+        apply::plan(&create, Purpose::Rebuild(&rebuild.kept_file), inputs)
     } else {
         first_round(rebuild, &create, inputs)
     };
-    if !inputs.observed.local.kept.was_asked() {
-        plan.needs
-            .push(Need::KeptObjects(rebuild.kept_file.clone()));
+    let is_unread = !inputs.observed.local.kept.was_asked();
+    let need = is_unread.then(|| Need::KeptObjects(rebuild.kept_file.clone()));
+    Plan {
+        needs: plan.needs.into_iter().chain(need).collect(),
+        ..plan
     }
-    plan
 }

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Inputs;
 use super::membership::node_of;
 use crate::config::select::{NoMatch, Selector, Traits};
 use crate::config::{Cluster, Host, HostId, HostName};
 use crate::facts::Observed;
-use crate::facts::marks::Registration;
+use crate::k8s::marks::Registration;
 
 /// The name of a host's Node, or else its host name.
 fn own_name(host: &Host, observed: &Observed) -> Option<String> {
     let hostname = observed.facts(host.id).map(|facts| facts.hostname.clone());
-    node_of(host, observed).or(hostname)
+    node_of(host, observed)
+        .map(|name| name.to_string())
+        .or(hostname)
 }
 
 /// Each host's address, with its own name where that is known.
@@ -40,7 +41,7 @@ fn traits(host: &Host, observed: Option<&Observed>) -> Traits {
         if let Some(node) = observed.node(&name).value() {
             traits.labels.extend(node.metadata.labels.clone());
         }
-        traits.names.push(name);
+        traits.names.push(name.to_string());
     }
     traits
 }
@@ -62,11 +63,4 @@ pub fn select(
     let each = cluster.hosts.iter();
     let traits = each.map(|host| (host.id, traits(host, observed))).collect();
     selector.pick(&cluster.hosts, &traits)
-}
-
-impl Inputs<'_> {
-    /// Whether `--hosts` picks the host, and the file does not put it aside.
-    pub(super) fn works_on(&self, host: HostId) -> bool {
-        self.observed.is_selected(host) && !self.cluster[host].maintenance
-    }
 }

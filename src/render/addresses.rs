@@ -5,11 +5,11 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::revision::{self, Revision};
+use super::stamp::{self, Stamp};
 use crate::config::{Cluster, Host, HostId};
 use crate::facts::{Address, HostFacts};
+use crate::k0s::Flags;
 use crate::k0s::config as k0s_config;
-use crate::k0s::{Flags, token};
 
 /// Interfaces that Kubernetes, its network plugins and container runtimes make.
 const NOT_OURS: [&str; 16] = [
@@ -47,7 +47,7 @@ pub struct Addresses {
     hosts: BTreeMap<HostId, Own>,
     /// The controllers' addresses, for each one's certificate.
     pub sans: Vec<String>,
-    /// The same, with those of controllers that are leaving.
+    /// Every address of every controller, also of one that is leaving.
     pub known: BTreeSet<String>,
     /// Whether every controller has told its addresses.
     are_complete: bool,
@@ -91,8 +91,8 @@ fn has_joined_on_ipv6(facts: &HostFacts) -> bool {
     );
     let in_use = flags
         .kubelet_arg("--node-ip")
-        .or(k0s_config::text(&config, k0s_config::PEER_ADDRESS))
-        .or(k0s_config::text(&config, k0s_config::API_ADDRESS));
+        .or(k0s_config::text(config, k0s_config::PEER_ADDRESS))
+        .or(k0s_config::text(config, k0s_config::API_ADDRESS));
     in_use
         .and_then(|pair| pair.split(',').next())
         .is_some_and(|first| first.contains(':'))
@@ -302,16 +302,16 @@ impl Addresses {
             return None;
         }
         let config = cluster.config();
-        let current = token::field(facts.kubelet_conf()?, "server")?;
+        let current = facts.api_server()?;
         let address = k0s_config::host_of(current)?;
-        let running = Revision::running(facts).unwrap_or_default();
+        let running = Stamp::running(facts).unwrap_or_default();
         let lost_external = cluster.k0s_config.is_some()
             && running
-                .input(revision::EXTERNAL)
-                .is_some_and(|mark| mark != revision::NONE);
+                .input(stamp::EXTERNAL)
+                .is_some_and(|hash| hash != stamp::NONE);
         let is_gone = self.leaving.contains(address)
             || (lost_external && !self.known.contains(address))
-            || (Revision::predates_restore(facts) && !self.is_served(config, address));
+            || (Stamp::predates_restore(facts) && !self.is_served(config, address));
         let stated =
             k0s_config::external_url(config).or_else(|| self.stated_server(config, address));
         let desired = match stated {

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::revision::{self, Revision};
+use super::stamp::{self, Stamp};
 use crate::config::Environment;
 use crate::facts::HostFacts;
 use crate::systemd::{self, Unit};
 
 /// Only a variable that we, k0sctl or `k0s install` gave the process can be ours to take away.
 fn our_variables(facts: &HostFacts, service: &str) -> BTreeSet<String> {
-    let mut names = Revision::running(facts)
-        .map(|revision| revision.variables)
+    let mut names = Stamp::running(facts)
+        .map(|stamp| stamp.variables)
         .unwrap_or_default();
     for path in [systemd::unit_path(service), systemd::drop_in_path(service)] {
         names.extend(
@@ -23,7 +23,7 @@ fn our_variables(facts: &HostFacts, service: &str) -> BTreeSet<String> {
         .text(&systemd::environment_path(service))
         .unwrap_or_default();
     names.extend(systemd::parse_environment(file).into_keys());
-    names.remove(revision::VARIABLE);
+    names.remove(stamp::VARIABLE);
     names
 }
 

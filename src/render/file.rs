@@ -8,14 +8,14 @@ use crate::k0s::release;
 
 /// What a file is to k0s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     /// The unit, its drop-in or its environment file.
     Service,
     Config,
     Binary,
     Upload,
     /// What keeps a host manageable, and the process need not see.
-    Upkeep,
+    Bookkeeping,
 }
 
 /// Where a file's content comes from.
@@ -49,7 +49,7 @@ impl Access {
 /// A file with its content. It may hold secrets, and so has no `Debug`.
 #[derive(Clone)]
 pub struct File {
-    pub kind: Kind,
+    pub kind: FileKind,
     pub path: String,
     pub source: Source,
     /// Unknown for a download that nothing pins.
@@ -65,7 +65,7 @@ impl File {
         !matches!(self.source, Source::Text(_))
     }
 
-    pub fn text(kind: Kind, path: &str, mode: u32, text: impl Into<Arc<str>>) -> Self {
+    pub fn text(kind: FileKind, path: &str, mode: u32, text: impl Into<Arc<str>>) -> Self {
         let text: Arc<str> = text.into();
         Self {
             kind,
@@ -78,7 +78,7 @@ impl File {
     }
 
     /// What stands for the content: its digest, or else that of its URL.
-    pub fn mark(&self) -> String {
+    pub fn hash(&self) -> String {
         match (&self.digest, &self.source) {
             (Some(digest), _) => digest.short().to_owned(),
             // A release's bundle is the same from any mirror.
@@ -88,7 +88,9 @@ impl File {
                     url,
                     via_operator: true,
                 },
-            ) if self.kind == Kind::Upload => Digest::of(release::split(url).1).short().to_owned(),
+            ) if self.kind == FileKind::Upload => {
+                Digest::of(release::split(url).1).short().to_owned()
+            }
             (None, Source::Url { url, .. }) => Digest::of(url).short().to_owned(),
             (None, _) => String::new(),
         }

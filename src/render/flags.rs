@@ -24,7 +24,7 @@ fn takes_kubelet_arg(role: Role, installed: Option<&Flags>, argument: &str) -> b
 pub(super) fn render(shared: &ClusterInputs, inputs: &HostInputs) -> Flags {
     let host = inputs.host;
     let installed = inputs.joined().and_then(HostFacts::flags);
-    let installed = installed.as_ref();
+
     let mut flags = host.flags.without_defaults(inputs.version.as_ref());
     flags.set("data-dir", host.flags.data_dir());
     if host.role.is_controller() {

@@ -4,18 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::dynamic::FOLLOWED;
+use super::notes::{HEADER, Notes};
 use super::{ClusterInputs, HostInputs};
 use crate::config::tree;
 use crate::facts::{HostFacts, Known};
 use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, Storage};
-
-pub(super) const HEADER: &str =
-    "# Written by muster. Change k0sctl.yaml instead: an edit here is undone by the next apply.\n";
-/// Marks a file whose settings have never come from k0sctl.yaml.
-const INHERITED: &str = "# Settings: inherited";
-/// Lists the names that were added for controllers, so that they are known as such after those have left.
-const ADDED: &str = "# Controllers: ";
 
 /// A controller's k0s.yaml, and what it means to a restart.
 #[derive(Clone)]
@@ -25,15 +18,14 @@ pub struct K0sYaml {
     pub meaning: BTreeMap<String, String>,
     /// The meaning of the file that is on the host; empty if there is none, and absent if it is not YAML.
     pub on_disk: Option<BTreeMap<String, String>>,
-    /// The same two, with the settings that a dynamic configuration takes out of `meaning`.
+    /// `meaning` and `on_disk`, with the settings that a dynamic configuration takes out of them.
     pub whole: BTreeMap<String, String>,
     pub whole_on_disk: Option<BTreeMap<String, String>>,
 }
 
-fn added_names(text: &str) -> impl Iterator<Item = &str> {
-    text.lines()
-        .filter_map(|line| line.strip_prefix(ADDED))
-        .flat_map(str::split_whitespace)
+/// The names that muster has added to the host's certificate for controllers.
+fn added_names(facts: Option<&HostFacts>) -> Vec<String> {
+    facts.and_then(Notes::of).unwrap_or_default().controllers
 }
 
 /// Settings that are taken from a host.
@@ -44,13 +36,14 @@ struct Inherited {
 }
 
 fn inherited(facts: &HostFacts) -> Option<Inherited> {
-    let text = facts.text(&facts.paths.config)?;
-    let mut config = tree::value(text).filter(Value::is_object)?;
+    let written = facts.installation.written_config.clone();
+    let mut config = written.filter(Value::is_object)?;
+    let added = added_names(Some(facts));
     let mut sans = k0s_config::strings(&config, SANS);
-    sans.retain(|san| !added_names(text).any(|added| added == *san));
+    sans.retain(|san| !added.iter().any(|name| name == san));
     let sans = json!(sans);
     k0s_config::set(&mut config, SANS, sans);
-    let is_marked = !text.starts_with(HEADER) || text.contains(INHERITED);
+    let is_marked = Notes::of(facts).is_none_or(|notes| notes.is_inherited);
     Some(Inherited { config, is_marked })
 }
 
@@ -73,7 +66,7 @@ fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<Inherited> 
 /// that it is made again as it first was.
 pub(super) fn in_use(facts: &HostFacts) -> Option<Value> {
     match facts.settings() {
-        Known::Is(config) => Some(config),
+        Known::Is(config) => Some(config.clone()),
         Known::Absent => Some(Value::Null),
         Known::Unknown(_) => None,
     }
@@ -146,29 +139,44 @@ fn meaning_on_disk(
     facts: Option<&HostFacts>,
     dynamic: bool,
 ) -> Option<BTreeMap<String, String>> {
-    let Some(text) = facts.and_then(|facts| facts.text(&facts.paths.config)) else {
+    let Some(facts) = facts.filter(|facts| facts.text(&facts.paths.config).is_some()) else {
         return Some(BTreeMap::new());
     };
     let mut implied = shared.addresses.known.clone();
-    implied.extend(added_names(text).map(str::to_owned));
-    Some(k0s_config::meaning(&tree::value(text)?, &implied, dynamic))
+    implied.extend(added_names(Some(facts)));
+    Some(k0s_config::meaning(
+        facts.installation.written_config.as_ref()?,
+        &implied,
+        dynamic,
+    ))
+}
+
+/// The file's text. One that has these settings, and these notes as comments, is left as it is, as a
+/// new muster alone is no reason to write to a host.
+fn text(config: &Value, notes: &Notes, facts: Option<&HostFacts>) -> String {
+    let noted = notes.written_into(config);
+    if let Some(facts) = facts
+        && facts.installation.written_config.as_ref() == Some(config)
+        && *config != noted
+        && Notes::of(facts).as_ref() == Some(notes)
+        && let Some(text) = facts.text(&facts.paths.config)
+    {
+        return text.to_owned();
+    }
+    format!("{HEADER}{}", tree::to_yaml(&noted))
 }
 
 impl K0sYaml {
     pub(super) fn render(shared: &ClusterInputs, inputs: &HostInputs) -> Self {
-        let mut text = HEADER.to_owned();
+        let mut notes = Notes::default();
+        notes.assumed_settings.clone_from(&shared.profiles.assumed);
+        notes.is_followed = shared.dynamic.as_ref().is_some_and(|edit| edit.is_followed);
         let mut value = json!({});
         if let Some(given) = &shared.cluster.k0s_config {
             value = given.clone();
         } else if let Some(Inherited { config, is_marked }) = from_hosts(shared, inputs) {
             value = config;
-            if is_marked {
-                text += &format!("{INHERITED}\n");
-            }
-        }
-        text += &shared.profiles.note();
-        if shared.dynamic.as_ref().is_some_and(|edit| edit.is_followed) {
-            text += FOLLOWED;
+            notes.is_inherited = is_marked;
         }
         for (key, default) in [
             ("apiVersion", "k0s.k0sproject.io/v1beta1"),
@@ -185,23 +193,20 @@ impl K0sYaml {
         if Storage::of(&value, inputs.host.role) == Storage::Etcd {
             set_peer_address(&mut value, shared, inputs, in_use.as_ref());
         }
-        let on_disk = inputs
-            .facts
-            .and_then(|facts| facts.text(&facts.paths.config));
+        let added_before = added_names(inputs.facts);
         let sans = shared
             .addresses
-            .sans(added_names(on_disk.unwrap_or_default()));
-        let added = add_sans(&mut value, &sans);
+            .sans(added_before.iter().map(String::as_str));
+        notes.controllers = add_sans(&mut value, &sans);
         let mut implied = shared.addresses.known.clone();
         implied.extend(sans);
-        text += &format!("{ADDED}{}\n", added.join(" "));
-        text += &tree::to_yaml(&value);
+
         Self {
             meaning: k0s_config::meaning(&value, &implied, shared.dynamic_config),
             on_disk: meaning_on_disk(shared, inputs.facts, shared.dynamic_config),
             whole: k0s_config::meaning(&value, &implied, false),
             whole_on_disk: meaning_on_disk(shared, inputs.facts, false),
-            text,
+            text: text(&value, &notes, inputs.facts),
             value,
         }
     }

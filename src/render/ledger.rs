@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{File, Kind};
+use super::{File, FileKind};
 use crate::config::Host;
 use crate::facts::{HostFacts, STATE_DIR};
 
@@ -13,7 +13,7 @@ const FORMAT: u32 = 1;
 
 /// What is on record of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct FileEntry {
     pub orphan: bool,
     /// The host had a file here before muster wrote one, and may need it, so it is never deleted.
     pub replaced: bool,
@@ -24,7 +24,7 @@ pub struct Entry {
 #[serde(rename_all = "camelCase")]
 pub struct Ledger {
     format_version: u32,
-    pub files: BTreeMap<String, Entry>,
+    pub files: BTreeMap<String, FileEntry>,
 }
 
 /// Why a host's `state.json` cannot be used.
@@ -68,7 +68,7 @@ impl Ledger {
         }
     }
 
-    /// The same, with the files that the host's entry lists now.
+    /// Adds the files that the host's entry lists now.
     pub fn with(mut self, host: &Host, facts: &HostFacts) -> Self {
         for file in &host.files {
             // One that a rebuild kept has the tag that it was staged with.
@@ -76,7 +76,7 @@ impl Ledger {
                 .files
                 .get(&file.path)
                 .is_some_and(|fact| fact.tag.is_empty());
-            let new = Entry {
+            let new = FileEntry {
                 orphan: file.orphan,
                 replaced,
             };
@@ -91,6 +91,6 @@ impl Ledger {
             return None;
         }
         let text = format!("{}\n", serde_json::json!(self));
-        Some(File::text(Kind::Upkeep, &path(), 0o600, text))
+        Some(File::text(FileKind::Bookkeeping, &path(), 0o600, text))
     }
 }

@@ -2,31 +2,33 @@
 //! same bytes.
 
 mod addresses;
-mod dynamic;
+mod dynamic_config;
 pub mod environment;
 mod file;
 mod flags;
 mod k0s_yaml;
 pub mod ledger;
-pub mod profile;
-pub mod revision;
+pub mod notes;
 mod service;
+pub mod stamp;
+pub mod worker_profiles;
 
 use std::path::PathBuf;
 
 pub use addresses::{Addresses, first_address};
-pub use dynamic::{DynamicEdit, ServedMarks, Timing};
-pub use file::{Access, File, Kind, Source};
+pub use dynamic_config::{DynamicEdit, ServedHashes, Timing};
+pub use file::{Access, File, FileKind, Source};
 pub use k0s_yaml::K0sYaml;
-use profile::Profiles;
-use revision::Revision;
 pub use service::restamped;
+use stamp::Stamp;
+use worker_profiles::WorkerProfiles;
 
 use crate::config::{Binary, Cluster, Content, Environment, Host, Upload};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, InstallPaths, LocalFacts};
 use crate::k0s::config::Storage;
 use crate::k0s::{Flags, Role, Version, registries, release, requirements, token};
+use crate::k8s::resources::NodeName;
 
 /// A version whose download URL is never fetched, for rendering before the real one is known.
 const NO_VERSION: &str = "0.0.0";
@@ -39,13 +41,13 @@ pub struct Desired {
     pub version: Option<Version>,
     pub flags: Flags,
     pub environment: Environment,
-    pub node: Option<String>,
+    pub node: Option<NodeName>,
     pub k0s_yaml: Option<K0sYaml>,
     /// The API server that a joined worker has to be pointed to, if not the one it has.
     pub new_server: Option<String>,
     /// Whether its worker starts before every controller serves its new profile.
     pub starts_early: bool,
-    pub revision: Revision,
+    pub stamp: Stamp,
     pub files: Vec<File>,
 }
 
@@ -56,7 +58,7 @@ pub struct ClusterInputs<'a> {
     pub addresses: Addresses,
     pub dynamic_config: bool,
     pub dynamic: Option<DynamicEdit>,
-    pub profiles: Profiles,
+    pub profiles: WorkerProfiles,
     /// A joined controller, whose k0s.yaml a new one copies where the file gives none.
     pub joined_controller: Option<&'a HostFacts>,
 }
@@ -145,7 +147,7 @@ pub fn upload(upload: &Upload, local: &LocalFacts, inputs: &HostInputs) -> File 
         directory_mode: upload.directory_mode.unwrap_or(0o755),
     };
     File {
-        kind: Kind::Upload,
+        kind: FileKind::Upload,
         path: upload.path.clone(),
         source,
         digest,
@@ -162,7 +164,7 @@ fn binary(path: &str, local: &LocalFacts, inputs: &HostInputs) -> Option<File> {
     };
     let access = Access::root(0o750);
     Some(File {
-        kind: Kind::Binary,
+        kind: FileKind::Binary,
         path: path.to_owned(),
         source,
         digest,
@@ -180,22 +182,23 @@ pub fn spent_token(host: &Host, present: Option<&str>) -> Option<File> {
         Some(present) if token::is_spent(present) => present.to_owned(),
         _ => token::spent(host.role),
     };
-    Some(File::text(Kind::Upkeep, host.token_path(), 0o600, text))
+    Some(File::text(
+        FileKind::Bookkeeping,
+        host.token_path(),
+        0o600,
+        text,
+    ))
 }
 
-fn upkeep_files(host: &Host, desired: &Desired, facts: &HostFacts) -> Vec<File> {
+fn bookkeeping_files(host: &Host, desired: &Desired, facts: &HostFacts) -> Vec<File> {
     let mut files = Vec::new();
     if facts.joined() && desired.flags.text("token-file").is_some() {
         files.extend(spent_token(host, facts.text(host.token_path())));
     }
     if let (Some(server), Some(old)) = (&desired.new_server, facts.kubelet_conf()) {
-        let old_server = token::field(old, "server").unwrap_or_default();
-        let new = old.replace(
-            &format!("server: {old_server}"),
-            &format!("server: {server}"),
-        );
+        let new = old.with_server(server);
         let path = format!("{}/kubelet.conf", desired.paths.data_dir);
-        files.push(File::text(Kind::Upkeep, &path, 0o600, new));
+        files.push(File::text(FileKind::Bookkeeping, &path, 0o600, new));
     }
     files
 }
@@ -235,7 +238,7 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         k0s_yaml: None,
         new_server: None,
         starts_early: false,
-        revision: Revision::default(),
+        stamp: Stamp::default(),
         files: Vec::from_iter(binary(binary_path, shared.local, inputs)),
     };
     let architecture = inputs.architecture();
@@ -265,7 +268,7 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
     if host.role.is_controller() && !host.uploads(&desired.paths.config) {
         let k0s_yaml = K0sYaml::render(shared, inputs);
         desired.files.push(File::text(
-            Kind::Config,
+            FileKind::Config,
             &desired.paths.config,
             0o600,
             k0s_yaml.text.as_str(),
@@ -273,10 +276,12 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         desired.k0s_yaml = Some(k0s_yaml);
     }
     desired.starts_early = starts_early(shared, inputs, &desired);
-    desired.revision = Revision::of(&desired, shared, inputs);
+    desired.stamp = Stamp::of(&desired, shared, inputs);
     desired.files.extend(service::files(&desired));
     if let Some(facts) = inputs.facts {
-        desired.files.extend(upkeep_files(host, &desired, facts));
+        desired
+            .files
+            .extend(bookkeeping_files(host, &desired, facts));
     }
     desired
 }

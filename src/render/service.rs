@@ -1,7 +1,7 @@
 //! The systemd unit, its drop-in and its environment file.
 
-use super::revision::{self, Revision};
-use super::{Desired, File, Kind};
+use super::stamp::{self, Stamp};
+use super::{Desired, File, FileKind};
 use crate::config::Environment;
 use crate::facts::HostFacts;
 use crate::systemd;
@@ -17,12 +17,12 @@ fn unit(desired: &Desired) -> String {
     )
 }
 
-fn environment(variables: &Environment, stamp: &Revision) -> String {
+fn environment(variables: &Environment, stamp: &Stamp) -> String {
     let mut lines: Vec<String> = variables
         .iter()
         .map(|(name, value)| systemd::assignment(name, value))
         .collect();
-    lines.push(systemd::assignment(revision::VARIABLE, &stamp.to_string()));
+    lines.push(systemd::assignment(stamp::VARIABLE, &stamp.to_string()));
     format!(
         include_str!("../../templates/k0s.env"),
         assignments = lines.join("\n")
@@ -30,12 +30,12 @@ fn environment(variables: &Environment, stamp: &Revision) -> String {
 }
 
 /// The environment file that a host has now, with another stamp.
-pub fn restamped(facts: &HostFacts, stamp: &Revision) -> Option<File> {
+pub fn restamped(facts: &HostFacts, stamp: &Stamp) -> Option<File> {
     let path = systemd::environment_path(facts.paths.service);
     let mut variables = systemd::parse_environment(facts.text(&path)?);
-    variables.remove(revision::VARIABLE);
+    variables.remove(stamp::VARIABLE);
     Some(File::text(
-        Kind::Service,
+        FileKind::Service,
         &path,
         0o600,
         environment(&variables, stamp),
@@ -51,22 +51,22 @@ pub(super) fn files(desired: &Desired) -> [File; 3] {
     );
     [
         File::text(
-            Kind::Service,
+            FileKind::Service,
             &systemd::unit_path(service),
             0o644,
             unit(desired),
         ),
         File::text(
-            Kind::Service,
+            FileKind::Service,
             &systemd::drop_in_path(service),
             0o644,
             drop_in,
         ),
         File::text(
-            Kind::Service,
+            FileKind::Service,
             &environment_path,
             0o600,
-            environment(&desired.environment, &desired.revision),
+            environment(&desired.environment, &desired.stamp),
         ),
     ]
 }

@@ -112,8 +112,12 @@ pub fn json(answers: &[Answer]) -> Value {
 
 /// `None` if it succeeded everywhere.
 pub fn failure(answers: &[Answer]) -> Option<RunError> {
-    let stopped = answers.iter().filter(|one| one.was_stopped()).count();
-    let failed = answers.iter().filter(|one| !one.has_succeeded()).count() - stopped;
+    let stopped = answers.iter().filter(|answer| answer.was_stopped()).count();
+    let failed = answers
+        .iter()
+        .filter(|answer| !answer.has_succeeded())
+        .count()
+        - stopped;
     let all = count(answers.len(), "host");
     let failure = format!("the command failed on {failed} of {all}");
     let stop = format!("the run was stopped with the command unfinished on {stopped} of {all}");

@@ -9,7 +9,7 @@ use crate::plan::StepName;
 use crate::secret;
 use crate::text::indent;
 
-/// The state for pipelines. These are the words of the first release.
+/// The state for pipelines. The words are in the manual, and stay.
 fn state_word(state: &HostState) -> &'static str {
     match state {
         HostState::Unchanged => "unchanged",

@@ -15,20 +15,20 @@ use crate::prompt::DISPLAY;
 
 const TICK: Duration = Duration::from_millis(100);
 
-struct Row {
+struct LiveRow {
     bar: ProgressBar,
     sent: Option<Arc<AtomicU64>>,
 }
 
 #[derive(Default)]
-struct State {
+struct LiveState {
     phase: Option<ProgressBar>,
-    rows: BTreeMap<HostName, Row>,
+    rows: BTreeMap<HostName, LiveRow>,
     /// Hosts in flight for which the screen has no room yet.
     off_screen: VecDeque<HostName>,
 }
 
-impl State {
+impl LiveState {
     /// Gives the names one width, and never more than two fifths of the screen. The rest of a row is
     /// cut at the screen's edge as it is drawn.
     fn align(&self) {
@@ -57,7 +57,7 @@ impl State {
 /// The lines that are redrawn in place.
 pub struct Live {
     display: &'static MultiProgress,
-    state: Mutex<State>,
+    state: Mutex<LiveState>,
 }
 
 fn styled(template: &str) -> ProgressStyle {
@@ -100,7 +100,7 @@ impl Live {
         }
     }
 
-    fn row<'a>(&self, state: &'a mut State, host: &HostName) -> &'a mut Row {
+    fn row<'a>(&self, state: &'a mut LiveState, host: &HostName) -> &'a mut LiveRow {
         if !state.rows.contains_key(host) {
             let room = usize::from(console::Term::stderr().size().0)
                 .saturating_sub(4)
@@ -111,13 +111,13 @@ impl Live {
             } else {
                 state.off_screen.push_back(host.clone());
             }
-            state.rows.insert(host.clone(), Row { bar, sent: None });
+            state.rows.insert(host.clone(), LiveRow { bar, sent: None });
             state.align();
         }
         state.rows.get_mut(host).expect("it was just inserted")
     }
 
-    fn retire(&self, state: &mut State, host: &HostName) {
+    fn retire(&self, state: &mut LiveState, host: &HostName) {
         let Some(row) = state.rows.remove(host) else {
             return;
         };

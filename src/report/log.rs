@@ -106,13 +106,13 @@ pub fn path() -> Option<&'static PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::{Mode, Reporter};
+    use crate::report::{OutputMode, Reporter};
 
     #[test]
     fn a_runs_warnings_are_in_the_log() {
         let file = tempfile::NamedTempFile::new().unwrap();
         FILE.get_or_init(|| (file.path().to_owned(), file.reopen().unwrap()));
-        Reporter::new(Mode::JsonSummary).events()(crate::event::Event::Warning {
+        Reporter::new(OutputMode::JsonSummary).events()(crate::event::Event::Warning {
             code: crate::plan::Code::SlowDetach,
             host: None,
             message: "a test of the log".to_owned(),

@@ -12,13 +12,15 @@ pub mod status;
 mod steps;
 mod workloads;
 
+use std::borrow::Cow;
 use std::io::{IsTerminal, Write};
 
 use crate::plan::{Findings, Severity};
 use console::{Term, style};
 
-pub use run::{Mode, Reporter};
+pub use run::{OutputMode, Reporter};
 
+use crate::plan::Plan;
 use crate::prompt::above_display;
 use crate::secret;
 
@@ -44,7 +46,7 @@ pub fn out_unmasked(text: &str) {
     try_out(text);
 }
 
-/// The same, for output that has no end of its own. Returns whether anyone is reading.
+/// Prints a part of output that has no end of its own. Returns whether anyone is reading.
 pub fn try_out(text: &str) -> bool {
     print(std::io::stdout(), text)
 }
@@ -94,4 +96,13 @@ pub fn choose_colours() {
 
 fn is_dumb() -> bool {
     std::env::var("TERM").is_ok_and(|term| term == "dumb")
+}
+
+/// The plan as it is to be shown: masked, or under `--no-redact` in the clear.
+pub fn shown(plan: &Plan) -> Cow<'_, Plan> {
+    if secret::is_revealed() {
+        Cow::Owned(plan.unmasked())
+    } else {
+        Cow::Borrowed(plan)
+    }
 }

@@ -63,12 +63,7 @@ fn groups(plan: &Plan) -> Vec<Vec<&HostPlan>> {
     let mut groups: Vec<Vec<&HostPlan>> = Vec::new();
     let mut positions: BTreeMap<(Wave, Action, &str, &[Reason]), usize> = BTreeMap::new();
     for host in applied_hosts(plan) {
-        let key = (
-            host.wave(),
-            host.action,
-            host.role.name(),
-            &host.reasons[..],
-        );
+        let key = (host.wave, host.action, host.role.name(), &host.reasons[..]);
         let position = *positions.entry(key).or_insert(groups.len());
         if position == groups.len() {
             groups.push(Vec::new());
@@ -80,7 +75,7 @@ fn groups(plan: &Plan) -> Vec<Vec<&HostPlan>> {
 
 fn sequence(hosts: &[&HostPlan], budget: usize) -> Vec<String> {
     let mut parts = Vec::new();
-    match hosts[0].wave() {
+    match hosts[0].wave {
         Wave::Write => parts.push("no restart".to_owned()),
         Wave::RecoverControllers => parts.push("first, as they are down".to_owned()),
         Wave::JoinControllersLate => parts.push("once the workers have caught up".to_owned()),
@@ -181,18 +176,18 @@ fn reset_blocks(plan: &Plan) -> Vec<Block> {
 }
 
 fn hop_line(hop: &HopPlan) -> String {
-    let mut takers = Vec::new();
+    let mut groups = Vec::new();
     if !hop.controllers.is_empty() {
-        takers.push(count(hop.controllers.len(), "controller"));
+        groups.push(count(hop.controllers.len(), "controller"));
     }
     if !hop.workers.is_empty() {
-        takers.push(format!(
+        groups.push(format!(
             "{} that would fall too far behind ({})",
             count(hop.workers.len(), "worker"),
             some_of(&hop.workers, NAMES_SHOWN)
         ));
     }
-    format!("~ k0s {}: {}", hop.version, takers.join(", then "))
+    format!("~ k0s {}: {}", hop.version, groups.join(", then "))
 }
 
 fn hops_block(plan: &Plan) -> Option<Block> {

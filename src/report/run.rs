@@ -14,11 +14,12 @@ use super::{err, is_dumb, layout, log, out, print_warning, print_warnings, prose
 use crate::config::HostName;
 use crate::event::{Event, Events, Heading, HostResult, Outcome};
 use crate::plan::{FORMAT_VERSION, PhaseName, Plan};
+use crate::secret;
 use crate::text::{self, count};
 
 /// How much of a run is shown, and how.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
+pub enum OutputMode {
     /// Only warnings, and on a terminal a display that leaves no trace.
     Quiet,
     /// Progress, and no plan: the command prints its own result.
@@ -31,7 +32,7 @@ pub enum Mode {
 
 /// The consumer of one run's events.
 pub struct Reporter {
-    mode: Mode,
+    mode: OutputMode,
     began: Instant,
     live: Option<Arc<Live>>,
     finished: Mutex<Vec<HostResult>>,
@@ -139,19 +140,21 @@ pub fn event_json(event: &Event) -> Option<Value> {
 }
 
 fn summary(finished: &[HostResult], elapsed: Duration) -> String {
-    let rows = finished.iter().map(|one| {
+    let rows = finished.iter().map(|result| {
         [
-            one.host.to_string(),
-            one.action.to_string(),
-            one.outcome.to_string(),
-            duration(one),
+            result.host.to_string(),
+            result.action.to_string(),
+            result.outcome.to_string(),
+            duration(result),
         ]
     });
-    let done = finished.iter().filter(|one| one.outcome == Outcome::Done);
-    let done: BTreeSet<&HostName> = done.map(|one| &one.host).collect();
+    let done = finished
+        .iter()
+        .filter(|result| result.outcome == Outcome::Done);
+    let done: BTreeSet<&HostName> = done.map(|result| &result.host).collect();
     let failed = match finished
         .iter()
-        .filter(|one| one.outcome == Outcome::Failed)
+        .filter(|result| result.outcome == Outcome::Failed)
         .count()
     {
         0 => String::new(),
@@ -170,8 +173,8 @@ fn summary(finished: &[HostResult], elapsed: Duration) -> String {
 }
 
 impl Reporter {
-    pub fn new(mode: Mode) -> Arc<Self> {
-        let has_display = !matches!(mode, Mode::Json | Mode::JsonSummary)
+    pub fn new(mode: OutputMode) -> Arc<Self> {
+        let has_display = !matches!(mode, OutputMode::Json | OutputMode::JsonSummary)
             && std::io::stderr().is_terminal()
             && !is_dumb();
         Arc::new(Self {
@@ -185,13 +188,18 @@ impl Reporter {
         })
     }
 
-    pub fn mode(&self) -> Mode {
+    pub fn mode(&self) -> OutputMode {
         self.mode
     }
 
     pub fn events(self: &Arc<Self>) -> Events {
         let reporter = self.clone();
-        Arc::new(move |event| reporter.take(&event))
+        Arc::new(move |event| match event {
+            Event::Plan { plan } if secret::is_revealed() => reporter.take(&Event::Plan {
+                plan: Arc::new(plan.unmasked()),
+            }),
+            event => reporter.take(&event),
+        })
     }
 
     fn print_plan(&self, plan: &Plan, detail: Detail) {
@@ -209,7 +217,7 @@ impl Reporter {
     /// Shows a plan that the operator is about to be asked about, as text in any mode.
     pub fn show_for_question(&self, plan: &Plan) {
         match self.mode {
-            Mode::Text(detail) => self.print_plan(plan, detail),
+            OutputMode::Text(detail) => self.print_plan(plan, detail),
             _ => err(plan::text(plan, Detail::Changes)),
         }
     }
@@ -262,15 +270,17 @@ impl Reporter {
             live.take(event);
         }
         match (self.mode, event, line) {
-            (Mode::Json, ..) => {
+            (OutputMode::Json, ..) => {
                 if let Some(json) = event_json(event) {
                     out(json);
                 }
             }
             (_, Event::Warning { .. }, _) => warnings(event).iter().for_each(print_warning),
-            (Mode::Text(detail), Event::Plan { plan }, _) => self.print_plan(plan, detail),
-            (Mode::Progress, Event::Plan { plan }, _) => print_warnings(&plan.findings),
-            (Mode::Text(_) | Mode::Progress, _, Some(line)) => self.print_progress(event, line),
+            (OutputMode::Text(detail), Event::Plan { plan }, _) => self.print_plan(plan, detail),
+            (OutputMode::Progress, Event::Plan { plan }, _) => print_warnings(&plan.findings),
+            (OutputMode::Text(_) | OutputMode::Progress, _, Some(line)) => {
+                self.print_progress(event, line)
+            }
             _ => {}
         }
     }
@@ -301,9 +311,11 @@ impl Reporter {
         self.clear();
         let finished = self.finished.lock().expect("no holder panics").clone();
         match self.mode {
-            Mode::Json | Mode::JsonSummary => out(self.summary_json(errors)),
-            Mode::Text(_) if !finished.is_empty() => out(summary(&finished, self.began.elapsed())),
-            Mode::Text(_) | Mode::Progress | Mode::Quiet => {}
+            OutputMode::Json | OutputMode::JsonSummary => out(self.summary_json(errors)),
+            OutputMode::Text(_) if !finished.is_empty() => {
+                out(summary(&finished, self.began.elapsed()))
+            }
+            OutputMode::Text(_) | OutputMode::Progress | OutputMode::Quiet => {}
         }
     }
 }

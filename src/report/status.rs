@@ -6,11 +6,12 @@ use super::layout;
 use crate::config::{HostId, HostName};
 use crate::facts::{HostFacts, Known, Observed, certificate};
 use crate::k0s::{Role, Version};
+use crate::k8s::resources::NodeName;
 use crate::plan::{Action, FORMAT_VERSION, Findings, HostPlan, Plan};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row {
+struct StatusRow {
     address: String,
     name: HostName,
     role: Role,
@@ -22,7 +23,7 @@ struct Row {
     etcd: Option<&'static str>,
     drift: Option<Action>,
     certificate_days: Option<i64>,
-    node_name: Option<String>,
+    node_name: Option<NodeName>,
     maintenance: bool,
     reboot_pending: Option<bool>,
 }
@@ -35,9 +36,9 @@ pub struct Status {
     findings: Findings,
     cluster: String,
     lock: Option<String>,
-    hosts: Vec<Row>,
+    hosts: Vec<StatusRow>,
     warnings: Vec<String>,
-    /// The same, with the hosts' own names.
+    /// The warnings, with the hosts' own names.
     #[serde(skip)]
     shown_warnings: Vec<String>,
 }
@@ -75,7 +76,7 @@ fn etcd(observed: &Observed, host: HostId) -> Option<&'static str> {
 }
 
 fn service(observed: &Observed, host: &HostPlan, facts: &HostFacts) -> &'static str {
-    match (&facts.process, facts.unit()) {
+    match (&facts.process, facts.argv()) {
         (Some(_), _) if host.role.is_controller() && !observed.control_plane.is_ready(host.id) => {
             "unready"
         }
@@ -90,7 +91,7 @@ fn cell(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-impl Row {
+impl StatusRow {
     fn new(observed: &Observed, host: &HostPlan) -> Self {
         let facts = observed.facts(host.id);
         Self {
@@ -174,7 +175,7 @@ impl Status {
                 .find_map(|(_, facts)| facts.lock_holder.clone()),
             hosts: hosts
                 .into_iter()
-                .map(|host| Row::new(observed, host))
+                .map(|host| StatusRow::new(observed, host))
                 .collect(),
             warnings,
             shown_warnings,
@@ -189,7 +190,7 @@ impl Status {
         ];
         let table = layout::table(
             heading,
-            &Vec::from_iter(self.hosts.iter().map(Row::cells)),
+            &Vec::from_iter(self.hosts.iter().map(StatusRow::cells)),
             width,
         );
         let lock = self

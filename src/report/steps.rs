@@ -8,11 +8,6 @@ use crate::text::some_of;
 
 const NAMES_SHOWN: usize = 12;
 
-struct Listing<'a> {
-    names: BTreeMap<HostId, &'a HostName>,
-    lines: Vec<String>,
-}
-
 fn task_lines(task: &HostTask) -> Vec<String> {
     let mut lines: Vec<String> = task
         .steps
@@ -27,71 +22,58 @@ fn task_lines(task: &HostTask) -> Vec<String> {
     lines
 }
 
-impl Listing<'_> {
-    fn hosts(&self, hosts: impl Iterator<Item = HostId>) -> String {
-        some_of(hosts.map(|id| self.names[&id]), NAMES_SHOWN)
-    }
-
-    fn add_phases(&mut self, phases: &[Phase]) {
-        for phase in phases {
-            match &phase.work {
-                Work::Cluster(steps) => {
-                    self.lines.push(phase.name.to_string());
-                    self.lines
-                        .extend(steps.iter().map(|step| format!("    {step}")));
-                }
-                Work::Hosts { schedule, tasks } => {
-                    let order = if tasks.len() > 1 {
-                        format!(", {schedule}")
-                    } else {
-                        String::new()
-                    };
-                    self.lines.push(format!("{}{order}", phase.name));
-                    for task in tasks {
-                        self.lines.push(format!("  {}", self.names[&task.host]));
-                        self.lines.extend(task_lines(task));
-                    }
+fn phase_lines(phases: &[Phase], names: &BTreeMap<HostId, &HostName>) -> Vec<String> {
+    let mut lines = Vec::new();
+    for phase in phases {
+        match &phase.work {
+            Work::Cluster(steps) => {
+                lines.push(phase.name.to_string());
+                lines.extend(steps.iter().map(|step| format!("    {step}")));
+            }
+            Work::Hosts { schedule, tasks } => {
+                let order = if tasks.len() > 1 {
+                    format!(", {schedule}")
+                } else {
+                    String::new()
+                };
+                lines.push(format!("{}{order}", phase.name));
+                for task in tasks {
+                    lines.push(format!("  {}", names[&task.host]));
+                    lines.extend(task_lines(task));
                 }
             }
         }
     }
+    lines
 }
 
 pub(super) fn lines(plan: &Plan) -> Vec<String> {
-    let mut listing = Listing {
-        names: plan.names(),
-        lines: Vec::new(),
-    };
-    listing.add_phases(&plan.on_connect);
+    let names = plan.names();
+    let mut lines = phase_lines(&plan.on_connect, &names);
     if let Some(controllers) = &plan.lock
         && !plan.phases.is_empty()
     {
-        listing.lines.push(format!(
-            "lock {}",
-            listing.hosts(controllers.iter().copied())
-        ));
+        let hosts = some_of(controllers.iter().map(|id| names[id]), NAMES_SHOWN);
+        lines.push(format!("lock {hosts}"));
     }
-    listing.add_phases(&plan.phases);
+    lines.extend(phase_lines(&plan.phases, &names));
     if let Then::Replan { after, expected } = &plan.then {
-        listing.lines.push(format!(
+        lines.push(format!(
             "plan again once {after}; as far as is known now, that gives:"
         ));
-        listing.add_phases(expected);
+        lines.extend(phase_lines(expected, &names));
     }
     if !plan.cleanup.release.is_empty() {
-        let nodes = some_of(
-            plan.cleanup.release.iter().map(|(_, node)| node),
-            NAMES_SHOWN,
-        );
-        listing.lines.push(format!(
+        let nodes = plan.cleanup.release.iter().map(|(_, node)| node);
+        let nodes = some_of(nodes, NAMES_SHOWN);
+        lines.push(format!(
             "after a failure, remove muster's cordon and taints from {nodes}"
         ));
     }
     if !plan.cleanup.tidy.is_empty() {
-        let hosts = listing.hosts(plan.cleanup.tidy.iter().map(|(host, _)| *host));
-        listing
-            .lines
-            .push(format!("remove staged files and join tokens from {hosts}"));
+        let hosts = plan.cleanup.tidy.iter().map(|(host, _)| names[host]);
+        let hosts = some_of(hosts, NAMES_SHOWN);
+        lines.push(format!("remove staged files and join tokens from {hosts}"));
     }
-    listing.lines
+    lines
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::plan::WorkloadPlan;
-use crate::plan::drain::Fate;
+use crate::plan::policy::drain::Fate;
 use crate::text::some_of;
 
 const NAMES_SHOWN: usize = 4;
@@ -41,7 +41,7 @@ pub(super) fn lines(workloads: &[WorkloadPlan]) -> Vec<String> {
     ] {
         let smooth = workloads
             .iter()
-            .filter(|one| one.fate == fate && gap(one).is_none());
+            .filter(|workload| workload.fate == fate && gap(workload).is_none());
         lines.extend(group(what, smooth, NAMES_SHOWN));
     }
     let fallbacks = [
@@ -50,7 +50,9 @@ pub(super) fn lines(workloads: &[WorkloadPlan]) -> Vec<String> {
         (Fate::Interrupt, "interrupted", usize::MAX),
     ];
     for (fate, what, most) in fallbacks {
-        let affected = workloads.iter().filter(|one| one.fallbacks.contains(&fate));
+        let affected = workloads
+            .iter()
+            .filter(|workload| workload.fallbacks.contains(&fate));
         lines.extend(group(
             &format!("if no replacement can start, may be {what}"),
             affected,

@@ -115,3 +115,17 @@ fn patch_leaves_a_list_or_a_map_that_is_a_variable() {
         assert_eq!(desk.read("k0sctl.yaml"), before);
     }
 }
+
+#[test]
+fn switches_are_read_as_k0sctl_reads_them() {
+    let desk = Desk::new();
+    desk.write("k0sctl.yaml", &desk.ok("init 192.0.2.1"));
+    assert!(
+        desk.ok("apply --prune --force=true --help")
+            .contains("Usage")
+    );
+    desk.ok("DRY_RUN=1 patch --env A=1");
+    assert!(!desk.read("k0sctl.yaml").contains("environment"));
+    desk.ok("DRY_RUN=1 patch --env A=1 --dry-run=false");
+    assert!(desk.read("k0sctl.yaml").contains("environment"));
+}

@@ -69,6 +69,15 @@ impl Desk {
 
     fn start(&self, arguments: &[&str]) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
+        // As in a shell, variables may stand before the arguments.
+        let is_variable = |word: &str| word.starts_with(|c: char| c.is_ascii_uppercase());
+        let (variables, arguments) = arguments.split_at(
+            arguments
+                .iter()
+                .take_while(|word| is_variable(word))
+                .count(),
+        );
+        command.envs(variables.iter().filter_map(|word| word.split_once('=')));
         command
             .args(arguments)
             .current_dir(self.0.path())
@@ -121,7 +130,7 @@ fn help_lists_the_flags_that_count_and_the_others_are_still_accepted() {
         let help = desk.ok(&format!("{command} --help"));
         assert!(help.contains(listed) && !help.contains(unlisted), "{help}");
     }
-    desk.ok("validate --timeout 1m --debug");
+    desk.ok("--timeout 1m --debug validate");
     desk.ok("--debug validate");
 }
 
@@ -203,7 +212,7 @@ fn config_takes_files_directories_globs_and_standard_input() {
         "validate",
         "validate -c d",
         "validate -c d/**/*.y*ml",
-        "validate -config d/b.yaml --c=k0sctl.yaml --debug=false",
+        "validate -config d/b.yaml --c=k0sctl.yaml --no-redact=false",
     ] {
         assert_eq!(
             desk.ok(line),

@@ -1,4 +1,4 @@
-//! The flags and the stamps of the first release.
+//! The flags and the stamps that are released.
 
 use std::path::Path;
 
@@ -51,5 +51,23 @@ fn every_kind_of_input_gets_its_released_stamp() {
         stamps.sort();
         let wanted = std::fs::read_to_string(released.join(format!("stamps/{name}.txt")));
         assert_eq!(stamps.concat(), wanted.unwrap());
+    }
+}
+
+#[test]
+fn a_flag_without_effect_is_an_error_unless_k0sctl_has_it() {
+    let desk = Desk::new();
+    for line in [
+        "restart --force",
+        "plan --dry-run",
+        "status --default-timeout=1m",
+        "validate --debug",
+        "reset --k0s-version=v1.34.3+k0s.0",
+        "rebuild --no-drain",
+        "history --concurrency=1",
+        "version --no-redact",
+        "init --from-inventory=hosts",
+    ] {
+        assert!(desk.fails(line).contains("unexpected argument"), "{line}");
     }
 }

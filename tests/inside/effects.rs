@@ -6,7 +6,7 @@ use crate::k0s::schema;
 /// The keys that the source names as JSON pointers, in the modules that read k0s.yaml.
 fn keys_in_source() -> Vec<String> {
     let mut keys = Vec::new();
-    for module in ["k0s", "render", "plan/apply"] {
+    for module in ["k0s", "render", "plan"] {
         for (_, code) in super::layout::sources(module) {
             let pointers = code
                 .split("\"/spec/")

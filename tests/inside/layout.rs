@@ -1,6 +1,9 @@
 //! Holds the source to the map in `lib.rs`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+
+use regex_lite::Regex;
 
 /// Each file of a module, without its tests and comments.
 pub fn sources(module: &str) -> Vec<(PathBuf, String)> {
@@ -74,26 +77,173 @@ fn assert_lacks(files: Vec<(PathBuf, String)>, words: &[&str]) {
     }
 }
 
+const PURE: [&str; 9] = [
+    "text", "digest", "mask", "k0s", "systemd", "k8s", "facts", "render", "plan",
+];
+
+/// The parts of the standard library that reach nothing outside.
+const PURE_STD: &str =
+    "borrow cmp collections error fmt io iter mem net ops path slice str sync time";
+
+/// Pure code uses only pure modules and `config`'s data, and has no state that outlives a call.
 #[test]
 fn planning_is_pure() {
-    for module in ["k0s", "systemd", "facts", "render", "plan"] {
-        assert_lacks(
-            sources(module),
-            &[
-                "async",
-                "tokio",
-                "fs",
-                "SystemTime",
-                "Instant",
-                "nonce",
-                "remember",
-                "remember_credentials",
-            ],
-        );
+    let shared_state =
+        Regex::new(r"thread_local|static \w+: [^=]*(Mutex|RwLock|Atomic|Cell|OnceLock)").unwrap();
+    let of_std = Regex::new(r"\bstd::(\w+)").unwrap();
+    for module in PURE {
         for (path, code) in sources(module) {
-            let reads_environment = code.contains("std::env") || code.contains("env::");
-            assert!(!reads_environment, "in {}", path.display());
+            let path = path.display();
+            for import in imports(&code) {
+                assert!(
+                    PURE.contains(&import) || import == "config",
+                    "{path} imports {import}"
+                );
+            }
+            for used in of_std.captures_iter(&code) {
+                assert!(
+                    PURE_STD.split(' ').any(|part| part == &used[1]),
+                    "{path} uses {}",
+                    &used[0]
+                );
+            }
+            assert!(!shared_state.is_match(&code), "{path} has shared state");
         }
+        // `digest` also has the one source of chance.
+        if module != "digest" {
+            assert_lacks(
+                sources(module),
+                &[
+                    "async",
+                    "tokio",
+                    "SystemTime",
+                    "Instant",
+                    "TcpStream",
+                    "nonce",
+                ],
+            );
+        }
+    }
+}
+
+/// The paths in a `use` tree, such as `a::b` and `a::c` in `a::{b, c}`.
+fn flattened(tree: &str) -> Vec<String> {
+    let Some(group) = Regex::new(r"([\w:]*)\{([^{}]*)\}").unwrap().captures(tree) else {
+        let paths = tree
+            .split(',')
+            .filter_map(|path| path.split_whitespace().next());
+        return paths
+            .map(|path| path.trim_end_matches("::self").to_owned())
+            .collect();
+    };
+    let items = group[2]
+        .split(',')
+        .map(str::trim)
+        .filter(|item| !item.is_empty());
+    let paths = Vec::from_iter(items.map(|item| format!("{}{item}", &group[1])));
+    flattened(&tree.replacen(&group[0], &paths.join(","), 1))
+}
+
+/// The code of each file, by the path of its module.
+struct Tree(BTreeMap<String, String>);
+
+impl Tree {
+    fn of(module: &str) -> Self {
+        let files = sources(module).into_iter().map(|(path, code)| {
+            let path = path
+                .to_string_lossy()
+                .rsplit_once("/src/")
+                .unwrap()
+                .1
+                .to_owned();
+            (
+                path.trim_end_matches(".rs")
+                    .trim_end_matches("/mod")
+                    .replace('/', "::"),
+                code,
+            )
+        });
+        Self(files.collect())
+    }
+
+    /// What a file's `use` lines name, from the crate's root.
+    fn uses(&self, module: &str, start: &str) -> Vec<String> {
+        let pattern = Regex::new(&format!(r"(?m)^{start} ([^;]*);")).unwrap();
+        let trees = pattern.captures_iter(&self.0[module]);
+        let parent = module.rsplit_once("::").map_or("", |(parent, _)| parent);
+        let paths =
+            trees
+                .flat_map(|tree| flattened(&tree[1]))
+                .map(|path| match path.split_once("::") {
+                    Some(("crate", rest)) => rest.to_owned(),
+                    Some(("super", rest)) => format!("{parent}::{rest}"),
+                    _ => format!("{module}::{path}"),
+                });
+        paths.collect()
+    }
+
+    /// The file that defines what `path` names.
+    fn home(&self, path: &str) -> Option<String> {
+        if self.0.contains_key(path) {
+            return Some(path.to_owned());
+        }
+        let (parent, name) = path.rsplit_once("::")?;
+        let module = self.home(parent)?;
+        let child = format!("{module}::{name}");
+        let defines = Regex::new(&format!(
+            r"(?m)^(pub\S* )?(async )?(struct|enum|type|fn|const|static|trait) {name}\b"
+        ))
+        .ok()?;
+        if self.0.contains_key(&child) {
+            return Some(child);
+        }
+        if defines.is_match(&self.0[&module]) {
+            return Some(module);
+        }
+        let exports = self
+            .uses(&module, "pub use")
+            .into_iter()
+            .map(|export| export.replace('*', name));
+        exports
+            .filter(|export| export.ends_with(&format!("::{name}")))
+            .find_map(|export| self.home(&export))
+    }
+
+    /// The files that a file imports, and those of the modules that it calls into.
+    fn imports(&self, module: &str) -> BTreeSet<String> {
+        let mut paths = self.uses(module, "use");
+        for call in Regex::new(r"[^:\w]([a-z_0-9]+)::([\w:]*\w)")
+            .unwrap()
+            .captures_iter(&self.0[module])
+        {
+            let imported = paths
+                .iter()
+                .find(|path| path.ends_with(&format!("::{}", &call[1])));
+            paths.extend(imported.map(|path| format!("{path}::{}", &call[2])));
+        }
+        let homes = paths.iter().filter_map(|path| self.home(path));
+        homes.filter(|home| home != module).collect()
+    }
+}
+
+#[test]
+fn the_files_of_the_planner_and_the_executor_import_each_other_in_no_circle() {
+    for module in ["plan", "exec"] {
+        let tree = Tree::of(module);
+        let mut left: BTreeMap<&String, _> = tree
+            .0
+            .keys()
+            .map(|file| (file, tree.imports(file)))
+            .collect();
+        assert!(left.values().map(BTreeSet::len).sum::<usize>() > left.len());
+        // What is in no circle comes to import none of the rest, or to be imported by none.
+        while let Some(file) = left.keys().copied().find(|file| {
+            left[file].iter().all(|other| !left.contains_key(other))
+                || left.values().all(|imports| !imports.contains(*file))
+        }) {
+            left.remove(file);
+        }
+        assert!(left.is_empty(), "{:?}", left.keys());
     }
 }
 

@@ -5,6 +5,8 @@ mod effects;
 mod findings;
 mod layout;
 mod planner;
+mod policy;
 mod released;
+mod released_workloads;
 pub mod sim;
 pub mod testing;

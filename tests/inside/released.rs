@@ -1,4 +1,4 @@
-//! What the first release stored and printed, in `tests/released`, still means the same.
+//! What is stored and printed in format version 1, as in `tests/released`, still means the same.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -6,19 +6,21 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::sim::{Sim, block_on};
-use crate::config::source::Source;
-use crate::config::{self, Cluster, Context};
+use crate::config::source::SourceText;
+use crate::config::{self, Cluster, LoadContext};
 use crate::facts::kept::KeptObjects;
-use crate::facts::objects::{Comparison, ObjectFacts, ObjectId};
-use crate::facts::resources::Node;
+use crate::facts::objects::{Comparison, ObjectFacts};
 use crate::facts::{
-    ControlPlane, ControllerHealth, InstallPaths, Known, LocalFacts, Observed, Workloads, marks,
+    ControlPlane, ControllerHealth, InstallPaths, Known, LocalFacts, Observed, Workloads,
 };
 use crate::host::answer;
+use crate::k8s::marks;
+use crate::k8s::objects::ObjectId;
+use crate::k8s::resources::Node;
 use crate::observe::local;
 use crate::plan::saved::Saved;
 use crate::plan::{
-    self, Action, Apply, Command, Consents, History, Inputs, Plan, Recovery, Request, Step,
+    self, Action, Apply, Command, Consents, Inputs, Plan, Recovery, Request, RoundsDone, Step,
 };
 use crate::render::ledger::Ledger;
 use crate::report::status::Status;
@@ -29,20 +31,20 @@ pub fn path(name: &str) -> PathBuf {
         .join(name)
 }
 
-fn text(name: &str) -> String {
+pub fn text(name: &str) -> String {
     std::fs::read_to_string(path(name)).unwrap()
 }
 
-fn value(name: &str) -> Value {
+pub fn value(name: &str) -> Value {
     serde_json::from_str(&text(name)).unwrap()
 }
 
-fn cluster(round: &str) -> Cluster {
+pub fn cluster(round: &str) -> Cluster {
     let variable = |name: &str| (name == "ROUND").then(|| round.to_owned());
-    let sources = [Source::read(&path("k0sctl.yaml")).unwrap()];
+    let sources = [SourceText::read(&path("k0sctl.yaml")).unwrap()];
     config::load(
         &sources,
-        &Context {
+        &LoadContext {
             variable: &variable,
             version: None,
         },
@@ -90,12 +92,7 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
             health: [(cluster.hosts[0].id, ready)].into(),
             members: None,
         },
-        nodes: Known::Is(
-            nodes
-                .into_iter()
-                .map(|node| (node.metadata.name.clone(), node))
-                .collect(),
-        ),
+        nodes: Known::Is(nodes.into_iter().map(|node| (node.name(), node)).collect()),
         objects: ObjectFacts {
             manifests: vec![(id.clone(), Known::Is(Comparison::Same))],
             inventory: Known::Is([(id, Default::default())].into()),
@@ -108,7 +105,7 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
     }
 }
 
-fn at_rest(cluster: &Cluster) -> Observed {
+pub fn at_rest(cluster: &Cluster) -> Observed {
     observed(cluster, "web-1", "api/nodes.json")
 }
 
@@ -116,12 +113,7 @@ fn plan(cluster: &Cluster, observed: &Observed) -> Plan {
     let request = Request::on_all_hosts(Command::Apply(Apply::default()));
     let plan = plan::make(
         &request,
-        Inputs {
-            cluster,
-            observed,
-            history: &History::default(),
-            consents: &Consents::new(),
-        },
+        Inputs::new(cluster, observed, &RoundsDone::default(), &Consents::new()),
     );
     assert_eq!(plan.findings.refusals().lines(), [""; 0]);
     plan
@@ -204,7 +196,7 @@ fn its_marks_on_nodes_are_lifted_and_its_labels_are_known_as_ours() {
     assert!(nodes.iter().all(marks::is_marked) && nodes[1].spec.unschedulable);
     for node in &mut nodes {
         *node = marks::unmarked(node);
-        marks::Registration::default().impose(node, &marks::Registration::default(), None);
+        marks::Registration::default().apply_to(node, &marks::Registration::default(), None);
         assert!(!node.spec.unschedulable && !node.metadata.labels.contains_key("tier"));
         assert_eq!(node.taints().collect::<Vec<_>>(), []);
     }

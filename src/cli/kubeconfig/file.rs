@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::cli::Error;
 use crate::cli::session::{is_stream, write_private};
-use crate::config::source::Source;
+use crate::config::source::SourceText;
 use crate::config::tree;
 use crate::digest::Digest;
 use crate::k0s::config::merge;
@@ -47,7 +47,7 @@ pub fn read(path: &Path) -> Result<Value, Error> {
     if !path.exists() || is_stream(path) {
         return Ok(json!({}));
     }
-    let text = Source::read(path)?.text;
+    let text = SourceText::read(path)?.text;
     let mut lines = text.lines().map(str::trim);
     if lines.all(|line| line.is_empty() || line.starts_with('#')) {
         return Ok(json!({}));
@@ -102,7 +102,12 @@ fn is_same_cluster(old: &Value, new: &Value) -> bool {
 }
 
 /// Renames the cluster and the context that have the names of ours, and lead elsewhere. Returns the new name.
-fn make_way(config: &mut Value, name: &str, context_name: &str, ours: &Value) -> Option<String> {
+fn rename_conflicting(
+    config: &mut Value,
+    name: &str,
+    context_name: &str,
+    ours: &Value,
+) -> Option<String> {
     let cluster = named(config, "clusters", name)["cluster"].clone();
     let context = named(config, "contexts", context_name)["context"].clone();
     let mark = Digest::of(format!("{cluster}{context}"));
@@ -156,7 +161,7 @@ fn add(config: &mut Value, new: &Value, current: Current) -> Option<String> {
     let name = new["clusters"][0]["name"].as_str().unwrap_or_default();
     let context_name = new["current-context"].as_str().unwrap_or_default();
     let [mut cluster, mut user, new_context] = LISTS.map(|list| new[list][0].clone());
-    let renamed = make_way(config, name, context_name, &cluster["cluster"]);
+    let renamed = rename_conflicting(config, name, context_name, &cluster["cluster"]);
 
     // The entry may have a proxy, and an issued login is no reason to move the administrator's.
     let old = named(config, "clusters", name).clone();

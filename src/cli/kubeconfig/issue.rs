@@ -16,11 +16,11 @@ use x509_cert::name::{RdnSequence, RelativeDistinguishedName};
 use x509_cert::request::{CertReq, CertReqInfo, Version};
 use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
 
+use crate::api::{Api, ApiError, Signing};
 use crate::cli::{fleet, session};
 use crate::event::RunError;
 use crate::exec::Driver;
 use crate::facts::certificate::Certificate;
-use crate::kube::{Api, ApiError, Signing};
 use crate::retry::{self, GaveUp, Progress};
 use crate::{digest, report};
 

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use self::file::Current;
 use self::issue::{Credentials, Identity};
-use super::options::Target;
+use super::options::{ConfigPaths, DryRun};
 use super::{Error, Global, session};
 use crate::config::{Host, tree};
 use crate::event::RunError;
@@ -35,7 +35,9 @@ pub struct Names {
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: ConfigPaths,
+    #[command(flatten)]
+    dry_run: DryRun,
     #[command(flatten)]
     names: Names,
     /// Add it to this kubeconfig, and keep the rest [default: $KUBECONFIG, or ~/.kube/config]
@@ -81,7 +83,7 @@ async fn find_issuer(driver: &Driver) -> Result<Issuer<'_>, RunError> {
 
 fn server(Issuer { host, facts, .. }: &Issuer) -> String {
     let config = facts.k0s_config().unwrap_or_default();
-    if let Some(external) = k0s_config::external_url(&config) {
+    if let Some(external) = k0s_config::external_url(config) {
         return external;
     }
     // An address that only forwards the SSH port, as Vagrant's does, does not lead to the API.
@@ -90,24 +92,24 @@ fn server(Issuer { host, facts, .. }: &Issuer) -> String {
             .address()
             .parse::<std::net::IpAddr>()
             .is_ok_and(|ip| ip.is_loopback());
-    let own = match k0s_config::text(&config, k0s_config::API_ADDRESS) {
+    let own = match k0s_config::text(config, k0s_config::API_ADDRESS) {
         Some(address) if is_forwarded => address,
         _ => host.address(),
     };
     k0s_config::url(
-        k0s_config::virtual_servers(&config).next().unwrap_or(own),
-        k0s_config::api_port(&config),
+        k0s_config::virtual_servers(config).next().unwrap_or(own),
+        k0s_config::api_port(config),
     )
 }
 
 /// One context of a kubeconfig, and who logs in with it.
-struct Login {
+struct KubeLogin {
     context: String,
     user: String,
     credentials: Credentials,
 }
 
-fn document(issuer: &Issuer, names: &Names, name: &str, login: &Login) -> Value {
+fn document(issuer: &Issuer, names: &Names, name: &str, login: &KubeLogin) -> Value {
     let cluster = json!({
         "server": names.address.clone().unwrap_or_else(|| server(issuer)),
         "certificate-authority-data": BASE64_STANDARD.encode(&issuer.admin.ca),
@@ -130,7 +132,7 @@ fn document(issuer: &Issuer, names: &Names, name: &str, login: &Login) -> Value 
 pub async fn fetch(driver: &Driver, names: &Names) -> Result<Value, Error> {
     let issuer = find_issuer(driver).await?;
     let name = names.cluster.as_ref().unwrap_or(&driver.cluster.name);
-    let login = Login {
+    let login = KubeLogin {
         context: name.clone(),
         user: names.user.as_ref().unwrap_or(&driver.cluster.user).clone(),
         credentials: Credentials {
@@ -146,7 +148,7 @@ async fn issue(driver: &Driver, args: &Args, user: &str) -> Result<Value, Error>
     let issuer = find_issuer(driver).await?;
     let name = args.names.cluster.as_ref().unwrap_or(&driver.cluster.name);
     let context = format!("{user}@{name}");
-    let login = Login {
+    let login = KubeLogin {
         user: args.names.user.clone().unwrap_or_else(|| context.clone()),
         context,
         credentials: args.identity.issue_to(driver, user).await?,
@@ -179,7 +181,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
     if let Some(path) = &path {
         file::read(path)?;
     }
-    if args.target.dry_run && (path.is_some() || args.identity.issue.is_some()) {
+    if args.dry_run.is_on && (path.is_some() || args.identity.issue.is_some()) {
         report::out("Nothing is issued or merged on a dry run.");
         return Ok(());
     }

@@ -24,7 +24,7 @@ use crate::{observe, secret};
 const RUNS: usize = 20;
 
 /// A file's name and its text.
-type Entry = (String, String);
+type BundleEntry = (String, String);
 
 /// The hosts may have variables that the file has lost since, or never had.
 fn remember_variables(facts: &HostFacts) {
@@ -77,7 +77,7 @@ async fn of_host(
     host: &Host,
     observed: &Observed,
     query: &LogQuery,
-) -> Vec<Entry> {
+) -> Vec<BundleEntry> {
     let name = driver.name(host.id);
     let path = |file: &str| format!("hosts/{}/{file}", name.as_str().replace([':', '/'], "_"));
     let Some(facts) = observed.facts(host.id) else {
@@ -100,7 +100,7 @@ async fn of_host(
     entries.into()
 }
 
-async fn gather(driver: &Driver, args: &Args) -> Result<Vec<Entry>, Error> {
+async fn gather(driver: &Driver, args: &Args) -> Result<Vec<BundleEntry>, Error> {
     let request = Request::new(Command::Apply(Apply::default()), args.hosts.selector());
     let Planned { mut observed, plan } = driver.preview(&request).await?;
     for (_, facts) in observed.reached() {
@@ -132,7 +132,7 @@ async fn gather(driver: &Driver, args: &Args) -> Result<Vec<Entry>, Error> {
     Ok(entries)
 }
 
-fn archive(entries: &[Entry]) -> io::Result<Vec<u8>> {
+fn archive(entries: &[BundleEntry]) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::default()));
     for (name, text) in entries {
         let text = secret::scrub(text.trim_end()) + "\n";

@@ -23,14 +23,14 @@ const HOLD: Duration = Duration::from_millis(1500);
 type Waiting = RefCell<Vec<(Instant, (HostName, LogLine))>>;
 
 /// How far one host's journal has been read.
-pub struct Reader<'a> {
+pub struct JournalReader<'a> {
     host: &'a Host,
     name: HostName,
     query: LogQuery,
     last: Duration,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> JournalReader<'a> {
     pub fn new(host: &'a Host, query: &LogQuery) -> Self {
         Self {
             host,
@@ -84,7 +84,7 @@ fn take_due(waiting: &Waiting) -> Vec<(HostName, LogLine)> {
 }
 
 /// Ends once nobody reads the output.
-pub async fn run(driver: &Driver, readers: Vec<Reader<'_>>) {
+pub async fn run(driver: &Driver, readers: Vec<JournalReader<'_>>) {
     let waiting = Waiting::default();
     let printing = async {
         while print_merged(take_due(&waiting)) {

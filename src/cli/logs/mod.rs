@@ -8,7 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use futures::{StreamExt, stream};
 
-use super::options::{Hosts, Target};
+use super::options::{Fleet, Hosts};
 use super::{Error, Global, fleet, session};
 use crate::config::{Host, HostName};
 use crate::event::RunError;
@@ -25,7 +25,7 @@ const ALL_LINES: u32 = i32::MAX.unsigned_abs();
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    target: Target,
+    target: Fleet,
     #[command(flatten)]
     hosts: Hosts,
     /// Start this long ago, as in 10m, or at this time in UTC, as in '2026-03-01 14:00'
@@ -55,7 +55,7 @@ fn since(text: &str) -> Result<String, &'static str> {
     let spellings = ["", ":00", " 00:00:00"].map(|rest| format!("{text}{rest}"));
     let time = spellings
         .iter()
-        .find_map(|one| humantime::parse_rfc3339_weak(one).ok());
+        .find_map(|time| humantime::parse_rfc3339_weak(time).ok());
     match time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()) {
         Some(time) => Ok(format!("@{}", time.as_secs())),
         None => Err("give a duration, as in 10m, or a time in UTC, as in '2026-03-01 14:00'"),
@@ -110,7 +110,7 @@ async fn show(driver: &Driver, hosts: Vec<&Host>, args: &Args) -> Result<(), Run
     let mut problems = Vec::new();
     let mut readers = Vec::new();
     for (host, answer) in hosts.into_iter().zip(answers) {
-        let mut reader = follow::Reader::new(host, &query);
+        let mut reader = follow::JournalReader::new(host, &query);
         match answer {
             Ok(journal) => lines.extend(reader.take(journal)),
             Err(error) => problems.push(format!("{}: {error}", driver.name(host.id))),

@@ -1,35 +1,35 @@
 //! The `installFlags` of two layers as one list, which means the same to muster and to k0sctl.
 
-use crate::config::tree::Node;
+use crate::config::tree::YamlNode;
 use crate::k0s::flags::{entry_key, last_wins, separator, split_entries, split_item};
 
 /// An item's flag and value; `None` for one that is reported later.
-pub fn parts(item: &Node) -> Option<(String, String)> {
+pub fn parts(item: &YamlNode) -> Option<(String, String)> {
     let (name, value) = split_item(item.text()?).ok()?;
     Some((name, value.unwrap_or_default()))
 }
 
-fn values_of(name: &str, items: &[Node]) -> Vec<(usize, String)> {
+fn values_of(name: &str, items: &[YamlNode]) -> Vec<(usize, String)> {
     let each = items.iter().enumerate();
     each.filter_map(|(i, item)| Some((i, parts(item).filter(|(own, _)| own == name)?.1)))
         .collect()
 }
 
 /// The names that `--env` items set.
-pub fn variables(items: &[Node]) -> Vec<String> {
+pub fn variables(items: &[YamlNode]) -> Vec<String> {
     let assignments = values_of("env", items).into_iter();
     assignments
         .map(|(_, assignment)| entry_key("env", &assignment))
         .collect()
 }
 
-fn item(name: &str, entries: &[&str], separator: &str, like: &Node) -> Node {
-    Node::string(format!("--{name}={}", entries.join(separator)), &like.place)
+fn item(name: &str, entries: &[&str], separator: &str, like: &YamlNode) -> YamlNode {
+    YamlNode::string(format!("--{name}={}", entries.join(separator)), &like.place)
 }
 
 /// What is left of an earlier item beside `later`. Where k0s would heed only the later item, that
 /// takes in the rest.
-fn remainder(earlier: Node, later: &mut [Node]) -> Option<Node> {
+fn remainder(earlier: YamlNode, later: &mut [YamlNode]) -> Option<YamlNode> {
     let Some((name, value)) = parts(&earlier) else {
         return Some(earlier);
     };
@@ -62,8 +62,8 @@ fn remainder(earlier: Node, later: &mut [Node]) -> Option<Node> {
     }
 }
 
-pub fn added_up(earlier: Vec<Node>, mut later: Vec<Node>) -> Vec<Node> {
-    let mut items: Vec<Node> = Vec::new();
+pub fn added_up(earlier: Vec<YamlNode>, mut later: Vec<YamlNode>) -> Vec<YamlNode> {
+    let mut items: Vec<YamlNode> = Vec::new();
     let mut heeded: Vec<String> = Vec::new();
     for item in earlier.into_iter().rev() {
         if let Some((name, _)) = parts(&item).filter(|(name, _)| last_wins(name)) {

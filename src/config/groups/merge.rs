@@ -2,7 +2,7 @@
 //! the later wins.
 
 use super::flags;
-use crate::config::tree::{Body, Node};
+use crate::config::tree::{Body, YamlNode};
 
 /// Keys of which a host has one. A layer that gives one replaces the others.
 const ALTERNATIVES: [&[&str]; 2] = [
@@ -17,27 +17,26 @@ const AS_FLAGS: [(&str, &str); 3] = [
     ("noTaints", "no-taints"),
 ];
 
-fn gives(layer: &Node, key: &str) -> bool {
+fn gives(layer: &YamlNode, key: &str) -> bool {
     layer
         .get(key)
         .is_some_and(|value| !value.is_null() && value.to_value() != false)
 }
 
 /// What tells a `files` entry from one that goes elsewhere.
-fn destination(file: &Node) -> String {
-    let text = |key: &str| file.get(key).and_then(Node::text).unwrap_or_default();
-    let name = match (text("dst"), text("data")) {
+fn destination(file: &YamlNode) -> String {
+    let name = match (file.text_at("dst"), file.text_at("data")) {
         (dst, _) if dst.starts_with('/') => return dst.to_owned(),
         // It may be a directory, whose files add to those of another.
-        ("", "") => text("src"),
-        ("", _) => text("name"),
+        ("", "") => file.text_at("src"),
+        ("", _) => file.text_at("name"),
         (dst, _) => dst,
     };
-    format!("{}/{name}", text("dstDir").trim_end_matches('/'))
+    format!("{}/{name}", file.text_at("dstDir").trim_end_matches('/'))
 }
 
 /// Takes out of `base` what `layer` says in another way.
-fn make_way(base: &mut Node, layer: &Node) {
+fn drop_overridden(base: &mut YamlNode, layer: &YamlNode) {
     for keys in ALTERNATIVES {
         if keys.iter().any(|key| gives(layer, key)) {
             for key in keys.iter().filter(|key| !gives(layer, key)) {
@@ -68,7 +67,7 @@ fn make_way(base: &mut Node, layer: &Node) {
     }
 }
 
-fn merged(key: &str, base: Node, layer: &Node) -> Node {
+fn merged(key: &str, base: YamlNode, layer: &YamlNode) -> YamlNode {
     let body = match (base.body, &layer.body) {
         (Body::Map(mut entries), Body::Map(later)) => {
             for entry in later {
@@ -93,16 +92,16 @@ fn merged(key: &str, base: Node, layer: &Node) -> Node {
         (Body::List(items), Body::List(later)) => Body::List([items, later.clone()].concat()),
         (_, later) => later.clone(),
     };
-    Node {
+    YamlNode {
         place: layer.place.clone(),
         body,
     }
 }
 
-pub fn over(mut base: Node, layer: &Node) -> Node {
+pub fn over(mut base: YamlNode, layer: &YamlNode) -> YamlNode {
     if !layer.is_map() {
         return base;
     }
-    make_way(&mut base, layer);
+    drop_overridden(&mut base, layer);
     merged("", base, layer)
 }

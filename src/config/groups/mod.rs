@@ -6,8 +6,8 @@ mod merge;
 
 use std::collections::BTreeSet;
 
-use super::diagnostic::Findings;
-use super::tree::{Entry, Node};
+use super::diagnostic::Diagnostics;
+use super::tree::{MapEntry, YamlNode};
 use crate::k0s::Role;
 use crate::text::did_you_mean;
 
@@ -34,7 +34,7 @@ pub fn is_implied(name: &str) -> bool {
     name == ALL || Role::named(name).is_some()
 }
 
-fn check_group(group: &Entry, found: &mut Findings) {
+fn check_group(group: &MapEntry, found: &mut Diagnostics) {
     let is_word = |c: char| c.is_alphanumeric() || "-_.+".contains(c);
     if group.key.is_empty() || !group.key.chars().all(is_word) {
         let problem = "a group's name holds only letters, digits and `-_.+`";
@@ -58,9 +58,9 @@ fn check_group(group: &Entry, found: &mut Findings) {
     }
 }
 
-fn listed<'a>(host: &'a Node, groups: &Node, found: &mut Findings) -> Vec<&'a str> {
+fn listed<'a>(host: &'a YamlNode, groups: &YamlNode, found: &mut Diagnostics) -> Vec<&'a str> {
     let mut names = Vec::new();
-    for item in host.get("groups").map_or(&[][..], Node::items) {
+    for item in host.get("groups").map_or(&[][..], YamlNode::items) {
         let name = item.text().unwrap_or_default();
         if groups.get(name).is_some() {
             names.push(name);
@@ -73,7 +73,7 @@ fn listed<'a>(host: &'a Node, groups: &Node, found: &mut Findings) -> Vec<&'a st
 }
 
 /// The names of a host's groups, from the one that yields to all to the one that wins.
-fn membership<'a>(host: &'a Node, groups: &Node, found: &mut Findings) -> Vec<&'a str> {
+fn membership<'a>(host: &'a YamlNode, groups: &YamlNode, found: &mut Diagnostics) -> Vec<&'a str> {
     let listed = listed(host, groups, found);
     let of_groups = listed.iter().rev().filter_map(|name| groups.get(name));
     let mut layers = std::iter::once(host).chain(of_groups);
@@ -86,8 +86,8 @@ fn membership<'a>(host: &'a Node, groups: &Node, found: &mut Findings) -> Vec<&'
     names
 }
 
-fn filled_in(host: &Node, names: &[&str], groups: &Node) -> Node {
-    let mut settings = Node::empty_map(&host.place);
+fn filled_in(host: &YamlNode, names: &[&str], groups: &YamlNode) -> YamlNode {
+    let mut settings = YamlNode::empty_map(&host.place);
     for group in names.iter().filter_map(|name| groups.get(name)) {
         settings = merge::over(settings, group);
     }
@@ -95,18 +95,20 @@ fn filled_in(host: &Node, names: &[&str], groups: &Node) -> Node {
 }
 
 /// A cluster's document in which every host has its groups' settings.
-pub fn flatten(root: &Node, found: &mut Findings) -> Node {
+pub fn flatten(root: &YamlNode, found: &mut Diagnostics) -> YamlNode {
     let mut flat = root.clone();
-    let none = Node::empty_map(&root.place);
+    let none = YamlNode::empty_map(&root.place);
     let groups = root.below(&["spec", "groups"]).unwrap_or(&none);
-    let mut unused: Vec<&Entry> = groups.entries().iter().collect();
+    let mut unused: Vec<&MapEntry> = groups.entries().iter().collect();
     for group in &unused {
         check_group(group, found);
     }
-    let originals = root.below(&["spec", "hosts"]).map_or(&[][..], Node::items);
+    let originals = root
+        .below(&["spec", "hosts"])
+        .map_or(&[][..], YamlNode::items);
     let hosts = flat.get_mut("spec").and_then(|spec| spec.get_mut("hosts"));
     for (host, original) in hosts
-        .map_or(&mut [][..], Node::items_mut)
+        .map_or(&mut [][..], YamlNode::items_mut)
         .iter_mut()
         .zip(originals)
     {

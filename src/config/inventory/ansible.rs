@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 
 use super::members::{self, Listed};
-use super::{Entry, address, lines, port};
-use crate::config::tree::{self, Node};
+use super::{InventoryHost, address, lines, port};
+use crate::config::tree::{self, YamlNode};
 
-type Variables = BTreeMap<String, String>;
+type AnsibleVariables = BTreeMap<String, String>;
 
 /// An Ansible inventory, whichever format it came in.
 #[derive(Default)]
 struct Ansible {
-    hosts: Vec<(String, Variables)>,
+    hosts: Vec<(String, AnsibleVariables)>,
     /// The groups that each host or group is directly in.
     parents: BTreeMap<String, BTreeSet<String>>,
-    group_variables: BTreeMap<String, Variables>,
+    group_variables: BTreeMap<String, AnsibleVariables>,
 }
 
 /// A pattern that stands for more hosts is a mistake.
@@ -57,8 +57,8 @@ fn numbers_in(range: &str) -> Option<Vec<String>> {
     Some((from..=to).map(|n| format!("{n:0width$}")).collect())
 }
 
-fn ini_variables(words: &[String]) -> Variables {
-    let mut variables = Variables::new();
+fn ini_variables(words: &[String]) -> AnsibleVariables {
+    let mut variables = AnsibleVariables::new();
     for word in words {
         if let Some((name, value)) = word.split_once('=') {
             variables.insert(name.trim().to_owned(), value.trim().to_owned());
@@ -67,12 +67,12 @@ fn ini_variables(words: &[String]) -> Variables {
     variables
 }
 
-fn yaml_entries(node: Option<&Node>) -> &[tree::Entry] {
-    node.map_or(&[], Node::entries)
+fn yaml_entries(node: Option<&YamlNode>) -> &[tree::MapEntry] {
+    node.map_or(&[], YamlNode::entries)
 }
 
-fn yaml_variables(node: Option<&Node>) -> Variables {
-    let mut variables = Variables::new();
+fn yaml_variables(node: Option<&YamlNode>) -> AnsibleVariables {
+    let mut variables = AnsibleVariables::new();
     for entry in yaml_entries(node) {
         if let Some(text) = entry.value.text() {
             variables.insert(entry.key.clone(), text.to_owned());
@@ -84,7 +84,7 @@ fn yaml_variables(node: Option<&Node>) -> Variables {
 /// The variables that apply to one host, nearest first.
 struct Scopes<'a> {
     host: &'a str,
-    variables: Vec<&'a Variables>,
+    variables: Vec<&'a AnsibleVariables>,
 }
 
 impl Scopes<'_> {
@@ -114,7 +114,7 @@ impl Ansible {
         parents.insert(group.to_owned());
     }
 
-    fn add_group_variables(&mut self, group: &str, variables: Variables) {
+    fn add_group_variables(&mut self, group: &str, variables: AnsibleVariables) {
         let known = self.group_variables.entry(group.to_owned()).or_default();
         known.extend(variables);
     }
@@ -123,7 +123,7 @@ impl Ansible {
         &mut self,
         pattern: &str,
         group: &str,
-        variables: &Variables,
+        variables: &AnsibleVariables,
     ) -> Result<(), String> {
         for name in expand_ranges(pattern)? {
             self.add_to_group(&name, group);
@@ -166,7 +166,7 @@ impl Ansible {
         Ok(())
     }
 
-    fn read_yaml(&mut self, groups: &Node, parent: &str) -> Result<(), String> {
+    fn read_yaml(&mut self, groups: &YamlNode, parent: &str) -> Result<(), String> {
         for group in yaml_entries(Some(groups)) {
             self.add_to_group(&group.key, parent);
             self.add_group_variables(&group.key, yaml_variables(group.value.get("vars")));
@@ -199,7 +199,7 @@ impl Ansible {
     }
 
     /// Whether a name is that of a group, written where `:children` was meant.
-    fn is_group(&self, name: &str, own: &Variables) -> bool {
+    fn is_group(&self, name: &str, own: &AnsibleVariables) -> bool {
         let mut members = self.parents.iter();
         own.is_empty() && members.any(|(member, groups)| member != name && groups.contains(name))
     }
@@ -207,9 +207,9 @@ impl Ansible {
     fn entry(
         &self,
         host: &str,
-        own: &Variables,
+        own: &AnsibleVariables,
         warnings: &mut Vec<String>,
-    ) -> Result<Entry, String> {
+    ) -> Result<InventoryHost, String> {
         let groups = self.groups_of(host);
         let mut variables = vec![own];
         for group in groups.iter().chain(&["all"]) {
@@ -254,7 +254,7 @@ fn is_yaml(text: &str) -> bool {
 
 /// Reads an Ansible inventory, in INI or YAML. What cannot be carried over is added to `warnings`,
 /// which the caller should show even if reading then fails.
-pub fn ansible(text: &str, warnings: &mut Vec<String>) -> Result<Vec<Entry>, String> {
+pub fn ansible(text: &str, warnings: &mut Vec<String>) -> Result<Vec<InventoryHost>, String> {
     let mut inventory = Ansible::default();
     if is_yaml(text) {
         let documents = tree::parse("", text, &[])

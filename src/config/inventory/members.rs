@@ -1,6 +1,6 @@
 //! Which hosts of an Ansible inventory are the cluster's, going by the names of their groups.
 
-use super::{Entry, suggested_role};
+use super::{InventoryHost, suggested_role};
 use crate::k0s::Role;
 use crate::text::some_of;
 
@@ -55,7 +55,7 @@ pub struct Listed<'a> {
     pub groups: Vec<&'a str>,
     /// Whether it is the machine that Ansible runs on.
     pub is_local: bool,
-    pub entry: Result<Entry, String>,
+    pub entry: Result<InventoryHost, String>,
     pub doubts: Vec<String>,
 }
 
@@ -124,13 +124,16 @@ impl Listed<'_> {
         is_called_so && suggested_role(&self.groups).is_none()
     }
 
-    fn into_entry(mut self, warnings: &mut Vec<String>) -> Result<Entry, String> {
+    fn into_entry(mut self, warnings: &mut Vec<String>) -> Result<InventoryHost, String> {
         warnings.append(&mut self.doubts);
         self.entry
     }
 }
 
-pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<Entry>, String> {
+pub fn pick(
+    mut hosts: Vec<Listed>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<InventoryHost>, String> {
     let mut left_out = Vec::new();
     if !hosts.iter().all(Listed::is_ansibles_own) {
         left_out.extend(
@@ -174,7 +177,7 @@ pub fn pick(mut hosts: Vec<Listed>, warnings: &mut Vec<String>) -> Result<Vec<En
             left_out.push(host.name);
             continue;
         }
-        entries.push(Entry {
+        entries.push(InventoryHost {
             role,
             bastion: bastion.clone().map(Box::new),
             ..host.into_entry(warnings)?

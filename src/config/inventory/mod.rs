@@ -13,14 +13,14 @@ use crate::k0s::Role;
 
 /// One host of a list, with what the list says about reaching it.
 #[derive(Clone, Default)]
-pub struct Entry {
+pub struct InventoryHost {
     pub address: String,
     pub user: Option<String>,
     pub port: Option<u16>,
     pub key_path: Option<String>,
     pub options: BTreeMap<String, String>,
     pub private_address: Option<String>,
-    pub bastion: Option<Box<Entry>>,
+    pub bastion: Option<Box<InventoryHost>>,
     /// What its name or its groups suggest.
     pub role: Option<Role>,
 }
@@ -30,8 +30,8 @@ fn port(text: &str) -> Result<u16, String> {
 }
 
 /// Reads `[user@]address[:port]`.
-pub fn address(text: &str) -> Result<Entry, String> {
-    let mut entry = Entry::default();
+pub fn address(text: &str) -> Result<InventoryHost, String> {
+    let mut entry = InventoryHost::default();
     let mut rest = text;
     if let Some((user, place)) = rest.rsplit_once('@') {
         entry.user = Some(user.to_owned());
@@ -61,7 +61,7 @@ fn lines(text: &str) -> Vec<(usize, &str)> {
 }
 
 /// Reads addresses that white space separates.
-pub fn addresses(text: &str) -> Result<Vec<Entry>, String> {
+pub fn addresses(text: &str) -> Result<Vec<InventoryHost>, String> {
     let mut entries = Vec::new();
     for (_, line) in lines(text) {
         for word in line.split_whitespace() {

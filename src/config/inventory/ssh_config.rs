@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Entry, lines, port, suggested_role};
+use super::{InventoryHost, lines, port, suggested_role};
 
 /// The ssh_config settings that become a host's `ssh.options`.
 const CARRIED: [&str; 7] = [
@@ -100,7 +100,7 @@ fn setting(blocks: &[&HostBlock], key: &str) -> Option<String> {
     Some((*value).to_owned())
 }
 
-fn ssh_config_entry(alias: &str, all: &[HostBlock]) -> Result<Entry, String> {
+fn ssh_config_entry(alias: &str, all: &[HostBlock]) -> Result<InventoryHost, String> {
     let blocks: Vec<&HostBlock> = all.iter().filter(|block| block.applies_to(alias)).collect();
     let address = match setting(&blocks, "HostName") {
         Some(address) => address.replace("%h", alias),
@@ -112,19 +112,19 @@ fn ssh_config_entry(alias: &str, all: &[HostBlock]) -> Result<Entry, String> {
             options.insert(key.to_owned(), value);
         }
     }
-    Ok(Entry {
+    Ok(InventoryHost {
         address,
         user: setting(&blocks, "User"),
         port: setting(&blocks, "Port").as_deref().map(port).transpose()?,
         key_path: setting(&blocks, "IdentityFile"),
         options,
         role: suggested_role(&[alias]),
-        ..Entry::default()
+        ..InventoryHost::default()
     })
 }
 
 /// Reads ssh_config text: one host for each `Host` line that names one.
-pub fn ssh_config(text: &str) -> Result<Vec<Entry>, String> {
+pub fn ssh_config(text: &str) -> Result<Vec<InventoryHost>, String> {
     let blocks = host_blocks(text)?;
     let mut seen = BTreeSet::new();
     let mut entries = Vec::new();

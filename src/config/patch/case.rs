@@ -39,7 +39,7 @@ fn respelt(patch: &Value, existing: &Value) -> Value {
     entries.collect()
 }
 
-/// The same for a merge patch.
+/// Gives a merge patch's keys the letter case that they have in the file.
 pub fn respell_patch(patch: &mut Value, cluster: &Value) {
     let pointer = format!("/{}", CONFIG.join("/"));
     if let (Some(config), Some(existing)) = (patch.pointer_mut(&pointer), cluster.pointer(&pointer))

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use similar::{ChangeTag, TextDiff};
 
-use super::layout::{self, Node, Shape, Variables};
+use super::layout::{self, LayoutNode, LayoutShape, Placeholders};
 use crate::config::cluster::is_k0s_config;
 use crate::k0s::config::is_free_form;
+use crate::mask::{self, Masked};
 use crate::secret;
 
 /// Everything below one of these keys is the user's own data, or a command that may hold some.
@@ -33,7 +34,7 @@ impl Masking {
     fn of(path: &str, text: &str) -> Self {
         let is_data = DATA_KEYS.iter().any(|key| format!("{path}.").contains(key));
         let is_setting =
-            path.contains(".config.spec.") && is_free_form(path) && !secret::harmless(text);
+            path.contains(".config.spec.") && is_free_form(path) && !mask::harmless(text);
         if is_data || is_setting {
             Self::Whole
         } else {
@@ -43,10 +44,10 @@ impl Masking {
 
     fn apply(self, line: &str) -> String {
         match self {
-            Self::Whole => secret::hide(line),
+            Self::Whole => secret::show(&Masked::hidden(line)).to_owned(),
             Self::KnownSecrets => {
                 let scrubbed = secret::scrub(&line.replace("$$", "$")).replace('$', "$$");
-                if scrubbed.contains(secret::MASK) {
+                if scrubbed.contains(mask::MASK) {
                     scrubbed
                 } else {
                     line.to_owned()
@@ -56,26 +57,26 @@ impl Masking {
     }
 }
 
-fn collect_scalars(node: &Node, path: &str, scalars: &mut Vec<(Range<usize>, Masking)>) {
+fn collect_scalars(node: &LayoutNode, path: &str, scalars: &mut Vec<(Range<usize>, Masking)>) {
     match &node.shape {
-        Shape::Map { entries, .. } => {
+        LayoutShape::Map { entries, .. } => {
             for (key, value) in entries {
                 collect_scalars(value, &format!("{path}.{}", key.text()), scalars);
             }
         }
-        Shape::List { items, .. } => {
+        LayoutShape::List { items, .. } => {
             for item in items {
                 collect_scalars(item, path, scalars);
             }
         }
-        Shape::Alias(_) => {}
-        Shape::Scalar => scalars.push((node.bytes.clone(), Masking::of(path, node.text()))),
+        LayoutShape::Alias(_) => {}
+        LayoutShape::Scalar => scalars.push((node.bytes.clone(), Masking::of(path, node.text()))),
     }
 }
 
-/// The same lines, masked.
+/// Masks the secrets in the file's text, line by line.
 fn masked(text: &str) -> String {
-    let mut variables = Variables::default();
+    let mut variables = Placeholders::default();
     let mut text = variables.mask(text);
     let mut scalars = Vec::new();
     for document in layout::parse(&text).unwrap_or_default() {

@@ -3,11 +3,11 @@
 
 use serde_json::Value;
 
-use super::layout::{self, Variables};
+use super::layout::{self, Placeholders};
 use super::{FileError, PatchError, documents, rewrite};
-use crate::config::diagnostic::{Findings, Place};
+use crate::config::diagnostic::{Diagnostics, Place};
 use crate::config::groups;
-use crate::config::tree::{Body, Entry, Node};
+use crate::config::tree::{Body, MapEntry, YamlNode};
 
 /// Below `spec`; `*` is each item of a list.
 const OWN_KEYS: [&str; 10] = [
@@ -29,12 +29,12 @@ pub struct Flat {
     pub left_out: Vec<&'static str>,
 }
 
-fn to_node(data: &Value) -> Node {
+fn to_node(data: &Value) -> YamlNode {
     let place = Place::file("");
     let body = match data {
         Value::Array(items) => Body::List(items.iter().map(to_node).collect()),
         Value::Object(map) => {
-            let entries = map.iter().map(|(key, value)| Entry {
+            let entries = map.iter().map(|(key, value)| MapEntry {
                 key: key.clone(),
                 place: place.clone(),
                 value: to_node(value),
@@ -43,17 +43,20 @@ fn to_node(data: &Value) -> Node {
         }
         scalar => match layout::bare_text(scalar) {
             Some(text) => Body::Scalar(Value::Bool(!is_false(text)), text.to_owned()),
-            None => Body::Scalar(scalar.clone(), String::new()),
+            None => match scalar {
+                Value::String(text) => Body::Text(text.as_str().into()),
+                other => Body::Scalar(other.clone(), String::new()),
+            },
         },
     };
-    Node { place, body }
+    YamlNode { place, body }
 }
 
 fn is_false(text: &str) -> bool {
     crate::config::tree::value(text) == Some(Value::Bool(false))
 }
 
-fn to_data(node: &Node) -> Value {
+fn to_data(node: &YamlNode) -> Value {
     match &node.body {
         Body::List(items) => items.iter().map(to_data).collect(),
         Body::Map(entries) => {
@@ -62,7 +65,7 @@ fn to_data(node: &Node) -> Value {
                 .collect()
         }
         Body::Scalar(Value::Bool(_), text) => layout::bare(text),
-        Body::Scalar(value, _) => value.clone(),
+        Body::Scalar(..) | Body::Text(_) => node.to_value(),
     }
 }
 
@@ -82,13 +85,13 @@ fn take_out(data: &mut Value, path: &str) -> bool {
 }
 
 pub fn for_k0sctl(originals: &[&str]) -> Result<Flat, FileError> {
-    let mut variables = Variables::default();
+    let mut variables = Placeholders::default();
     let mut texts: Vec<String> = originals.iter().map(|text| variables.mask(text)).collect();
     let documents = documents(&texts)?;
     let cluster = documents.first().ok_or((0, PatchError::NoCluster))?;
     let mut data = to_data(&groups::flatten(
         &to_node(&cluster.data),
-        &mut Findings::default(),
+        &mut Diagnostics::default(),
     ));
     if let Value::Object(top) = &mut data {
         top.retain(|key, _| !key.starts_with('.') && !key.starts_with("x-"));

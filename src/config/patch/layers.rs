@@ -3,23 +3,12 @@
 
 use serde_json::{Value, json};
 
-use crate::k0s::config::merge;
+use crate::k0s::config::{merge, set_below as set};
 
 const INLINE: [&str; 3] = ["spec", "k0s", "config"];
 
 fn get<'a>(root: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(root, |value, key| &value[key])
-}
-
-fn set(root: &mut Value, path: &[&str], value: Value) {
-    let mut slot = root;
-    for key in path {
-        if !slot.is_object() {
-            *slot = json!({});
-        }
-        slot = &mut slot[key];
-    }
-    *slot = value;
 }
 
 fn remove(root: &mut Value, path: &[&str]) {

@@ -30,9 +30,9 @@ fn placeholder(number: usize) -> String {
 
 /// Stands words in for `${...}`, which is not valid YAML everywhere that it may be used.
 #[derive(Default)]
-pub struct Variables(Vec<String>);
+pub struct Placeholders(Vec<String>);
 
-impl Variables {
+impl Placeholders {
     fn number_of(&mut self, expression: &str) -> usize {
         if let Some(number) = self.0.iter().position(|known| known == expression) {
             return number;
@@ -147,32 +147,32 @@ impl Style {
 }
 
 /// What kind of node stands in the text, with its children.
-pub enum Shape {
+pub enum LayoutShape {
     Scalar,
     /// Holds the number of its anchor.
     Alias(usize),
     List {
         style: Style,
-        items: Vec<Node>,
+        items: Vec<LayoutNode>,
     },
     /// Keys with their values, `<<` included.
     Map {
         style: Style,
-        entries: Vec<(Node, Node)>,
+        entries: Vec<(LayoutNode, LayoutNode)>,
     },
 }
 
 /// A piece of the text, and the data that it reads as.
-pub struct Node {
+pub struct LayoutNode {
     /// Without its anchor or tag.
     pub bytes: Range<usize>,
     /// 0 if it has none.
     pub anchor: usize,
-    pub shape: Shape,
+    pub shape: LayoutShape,
     pub value: Value,
 }
 
-impl Node {
+impl LayoutNode {
     /// Empty for anything but a scalar.
     pub fn text(&self) -> &str {
         text(&self.value).unwrap_or_default()
@@ -180,8 +180,10 @@ impl Node {
 
     pub fn is_block(&self) -> bool {
         match self.shape {
-            Shape::List { style, .. } | Shape::Map { style, .. } => style == Style::Block,
-            Shape::Scalar | Shape::Alias(_) => false,
+            LayoutShape::List { style, .. } | LayoutShape::Map { style, .. } => {
+                style == Style::Block
+            }
+            LayoutShape::Scalar | LayoutShape::Alias(_) => false,
         }
     }
 
@@ -189,18 +191,18 @@ impl Node {
     pub fn all(&self) -> Vec<&Self> {
         let mut all = vec![self];
         match &self.shape {
-            Shape::List { items, .. } => all.extend(items.iter().flat_map(Self::all)),
-            Shape::Map { entries, .. } => {
+            LayoutShape::List { items, .. } => all.extend(items.iter().flat_map(Self::all)),
+            LayoutShape::Map { entries, .. } => {
                 all.extend(entries.iter().flat_map(|(_, value)| value.all()))
             }
-            Shape::Scalar | Shape::Alias(_) => {}
+            LayoutShape::Scalar | LayoutShape::Alias(_) => {}
         }
         all
     }
 }
 
 /// The maps that `<<` brings into a map, in the order they are written.
-pub fn merge_sources(entries: &[(Node, Node)]) -> Vec<&Map<String, Value>> {
+pub fn merge_sources(entries: &[(LayoutNode, LayoutNode)]) -> Vec<&Map<String, Value>> {
     let mut sources = Vec::new();
     for (key, source) in entries {
         if key.value != "<<" {
@@ -216,7 +218,7 @@ pub fn merge_sources(entries: &[(Node, Node)]) -> Vec<&Map<String, Value>> {
 }
 
 /// A map's own keys win over merged ones, and an earlier source over a later one.
-fn merged(entries: &[(Node, Node)]) -> Value {
+fn merged(entries: &[(LayoutNode, LayoutNode)]) -> Value {
     let mut map = Map::new();
     for source in merge_sources(entries).into_iter().rev() {
         map.extend(source.clone());
@@ -235,7 +237,7 @@ struct Open {
     anchor: usize,
     style: Style,
     /// For a map, keys and values alternate.
-    children: Vec<Node>,
+    children: Vec<LayoutNode>,
 }
 
 impl Open {
@@ -248,12 +250,12 @@ impl Open {
         }
     }
 
-    fn close_list(self, end: usize) -> Node {
+    fn close_list(self, end: usize) -> LayoutNode {
         let end = match (self.style, self.children.last()) {
             (Style::Block, Some(last)) => last.bytes.end,
             _ => end,
         };
-        Node {
+        LayoutNode {
             bytes: self.start..end,
             anchor: self.anchor,
             value: self
@@ -261,14 +263,14 @@ impl Open {
                 .iter()
                 .map(|item| item.value.clone())
                 .collect(),
-            shape: Shape::List {
+            shape: LayoutShape::List {
                 style: self.style,
                 items: self.children,
             },
         }
     }
 
-    fn close_map(self, end: usize) -> Node {
+    fn close_map(self, end: usize) -> LayoutNode {
         let bytes = match (self.style, self.children.first(), self.children.last()) {
             (Style::Flow, ..) => self.start..end,
             (Style::Block, Some(first), Some(last)) => first.bytes.start..last.bytes.end,
@@ -279,11 +281,11 @@ impl Open {
         while let (Some(key), Some(value)) = (children.next(), children.next()) {
             entries.push((key, value));
         }
-        Node {
+        LayoutNode {
             bytes,
             anchor: self.anchor,
             value: merged(&entries),
-            shape: Shape::Map {
+            shape: LayoutShape::Map {
                 style: self.style,
                 entries,
             },
@@ -331,7 +333,7 @@ fn scalar_value(content: &str, style: ScalarStyle) -> Value {
 }
 
 /// Each document of a text.
-pub fn parse(source: &str) -> Result<Vec<Node>, PatchError> {
+pub fn parse(source: &str) -> Result<Vec<LayoutNode>, PatchError> {
     // The strict reader bounds nesting and the expansion of aliases, which this one copies.
     if let Err((place, problem)) = tree::parse("", source, &[]) {
         let problem = problem.trim_start_matches("not valid YAML: ");
@@ -371,16 +373,16 @@ pub fn parse(source: &str) -> Result<Vec<Node>, PatchError> {
                 style,
                 anchor_id,
                 ..
-            } => Node {
+            } => LayoutNode {
                 bytes: scalar_bytes(source, bytes, &value, style, after),
                 anchor: anchor_id,
-                shape: Shape::Scalar,
+                shape: LayoutShape::Scalar,
                 value: scalar_value(&value, style),
             },
-            Event::Alias { anchor_id, .. } => Node {
+            Event::Alias { anchor_id, .. } => LayoutNode {
                 bytes,
                 anchor: 0,
-                shape: Shape::Alias(anchor_id),
+                shape: LayoutShape::Alias(anchor_id),
                 value: anchors.get(&anchor_id).cloned().unwrap_or_default(),
             },
             _ => continue,
@@ -399,7 +401,7 @@ pub fn parse(source: &str) -> Result<Vec<Node>, PatchError> {
 
 /// Whether the text stops in a block scalar, before its last line has ended. Most parsers then give
 /// the value no final newline, and would give it one if anything followed.
-pub fn ends_in_open_block(text: &str, document: &Node) -> bool {
+pub fn ends_in_open_block(text: &str, document: &LayoutNode) -> bool {
     let last = document.all().pop().map(|node| &text[node.bytes.clone()]);
     let header = last.and_then(|scalar| scalar.split_whitespace().next());
     document.bytes.end == text.trim_end_matches(' ').len()

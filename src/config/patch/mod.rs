@@ -16,9 +16,9 @@ use serde_json::{Value, json};
 
 use super::cluster::{is_cluster, is_k0s_config};
 use crate::k0s::flags::FlagError;
-use layout::{Node, Variables};
-use scope::Holder;
-pub use scope::Scope;
+use layout::{LayoutNode, Placeholders};
+pub use scope::PatchScope;
+use scope::SettingsOwner;
 
 /// Why an edit could not be made.
 #[derive(Debug, thiserror::Error)]
@@ -167,7 +167,7 @@ fn unset(root: &mut Value, path: &str) -> Result<(), PatchError> {
     Ok(())
 }
 
-fn parse_argument(text: &str, variables: &mut Variables) -> Result<Value, PatchError> {
+fn parse_argument(text: &str, variables: &mut Placeholders) -> Result<Value, PatchError> {
     let parsed = layout::parse(&variables.mask_argument(text));
     let mut documents = parsed.map_err(|error| match error {
         PatchError::Syntax(why) => PatchError::Argument(why),
@@ -183,16 +183,16 @@ fn parse_argument(text: &str, variables: &mut Variables) -> Result<Value, PatchE
 /// needs. A role's group is made if it is not there.
 fn entry_of<'a>(
     data: &'a mut Value,
-    holder: &Holder,
+    holder: &SettingsOwner,
     key: &str,
     has_shape: fn(&Value) -> bool,
 ) -> Result<&'a mut Value, PatchError> {
     let (entry, path) = match holder {
-        Holder::Host(host) => (
+        SettingsOwner::Host(host) => (
             data.pointer_mut(&format!("/spec/hosts/{host}")),
             format!("spec.hosts[{host}].{key}"),
         ),
-        Holder::Group(name) => (
+        SettingsOwner::Group(name) => (
             data.pointer_mut("/spec/groups")
                 .and_then(Value::as_object_mut)
                 .map(|groups| groups.entry(name).or_insert(Value::Null)),
@@ -218,7 +218,7 @@ fn entry_of<'a>(
 
 fn set_variable(
     data: &mut Value,
-    holder: &Holder,
+    holder: &SettingsOwner,
     name: &str,
     value: &str,
 ) -> Result<(), PatchError> {
@@ -231,7 +231,7 @@ fn set_variable(
 
 fn edit_flags(
     data: &mut Value,
-    holder: &Holder,
+    holder: &SettingsOwner,
     change: fn(&mut Vec<Value>, &str) -> Result<(), FlagError>,
     flag: &str,
 ) -> Result<(), PatchError> {
@@ -245,18 +245,18 @@ fn edit_flags(
     Ok(())
 }
 
-fn is_in_file(holder: &Holder, data: &Value) -> bool {
+fn is_in_file(holder: &SettingsOwner, data: &Value) -> bool {
     match holder {
-        Holder::Host(_) => true,
-        Holder::Group(name) => data["spec"]["groups"].get(name).is_some(),
+        SettingsOwner::Host(_) => true,
+        SettingsOwner::Group(name) => data["spec"]["groups"].get(name).is_some(),
     }
 }
 
 fn edit_data(
     edit: &Edit,
     data: &mut Value,
-    scope: &Scope,
-    variables: &mut Variables,
+    scope: &PatchScope,
+    variables: &mut Placeholders,
 ) -> Result<(), PatchError> {
     match edit {
         Edit::Set(path, value) => set(data, path, parse_argument(value, variables)?)?,
@@ -291,7 +291,7 @@ fn edit_data(
         }
         Edit::RemoveFlag(flag) => {
             let flag = variables.mask_argument(flag);
-            let own = scope.hosts.iter().copied().map(Holder::Host);
+            let own = scope.hosts.iter().copied().map(SettingsOwner::Host);
             for holder in scope.holders.iter().cloned().chain(own) {
                 if is_in_file(&holder, data) {
                     edit_flags(data, &holder, flags::remove, &flag)?;
@@ -303,7 +303,7 @@ fn edit_data(
 }
 
 /// A document that an edit may change.
-struct Document {
+struct EditedDocument {
     file: usize,
     /// Among the documents of its file.
     position: usize,
@@ -311,7 +311,7 @@ struct Document {
 }
 
 /// The cluster's document, and then the `ClusterConfig` documents; empty if there is no cluster.
-fn documents(texts: &[String]) -> Result<Vec<Document>, FileError> {
+fn documents(texts: &[String]) -> Result<Vec<EditedDocument>, FileError> {
     let (mut clusters, mut configs) = (Vec::new(), Vec::new());
     for (file, text) in texts.iter().enumerate() {
         // A file of manifests need not be YAML until its variables are filled in.
@@ -319,17 +319,17 @@ fn documents(texts: &[String]) -> Result<Vec<Document>, FileError> {
             continue;
         }
         let parsed = layout::parse(text).map_err(|error| (file, error))?;
-        for (position, Node { value: data, .. }) in parsed.into_iter().enumerate() {
+        for (position, LayoutNode { value: data, .. }) in parsed.into_iter().enumerate() {
             let api_version = layout::text(&data["apiVersion"]).unwrap_or_default();
             let kind = layout::text(&data["kind"]).unwrap_or_default();
             if is_cluster(api_version, kind) {
-                clusters.push(Document {
+                clusters.push(EditedDocument {
                     file,
                     position,
                     data,
                 });
             } else if is_k0s_config(api_version, kind) {
-                configs.push(Document {
+                configs.push(EditedDocument {
                     file,
                     position,
                     data,
@@ -385,12 +385,19 @@ fn rewrite(text: &mut String, position: usize, wanted: &Value) -> Result<(), Pat
 pub type FileError = (usize, PatchError);
 
 /// The files' texts with the edits made.
-pub fn apply(originals: &[&str], edits: &[Edit], scope: &Scope) -> Result<Vec<String>, FileError> {
-    let mut variables = Variables::default();
+pub fn apply(
+    originals: &[&str],
+    edits: &[Edit],
+    scope: &PatchScope,
+) -> Result<Vec<String>, FileError> {
+    let mut variables = Placeholders::default();
     let mut texts: Vec<String> = originals.iter().map(|text| variables.mask(text)).collect();
     let documents = documents(&texts)?;
     let main = documents.first().ok_or((0, PatchError::NoCluster))?.file;
-    let mut data: Vec<Value> = documents.iter().map(|one| one.data.clone()).collect();
+    let mut data: Vec<Value> = documents
+        .iter()
+        .map(|document| document.data.clone())
+        .collect();
     // One at a time, or a removal and an addition would pass for a change, and take over its comment.
     for edit in edits {
         layers::edit(&mut data, |cluster| {

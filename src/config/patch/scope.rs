@@ -7,7 +7,7 @@ use crate::config::{Cluster, HostId, groups};
 
 /// An entry of the file that holds host settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Holder {
+pub enum SettingsOwner {
     /// By its position in `spec.hosts`.
     Host(usize),
     Group(String),
@@ -15,25 +15,25 @@ pub enum Holder {
 
 /// The entries that an edit changes.
 #[derive(Default)]
-pub struct Scope {
+pub struct PatchScope {
     /// Where something is added.
-    pub holders: Vec<Holder>,
+    pub holders: Vec<SettingsOwner>,
     /// The hosts that it is for. A flag is taken from their own entries too.
     pub hosts: Vec<usize>,
 }
 
 /// In a file without groups there are none, so that it stays valid for k0sctl.
-fn group_called(name: &str, cluster: &Cluster) -> Option<Holder> {
+fn group_called(name: &str, cluster: &Cluster) -> Option<SettingsOwner> {
     let defined = cluster.groups.iter().find(|own| own.to_lowercase() == name);
     let is_implied = !cluster.groups.is_empty() && groups::is_implied(name);
     let name = defined.cloned().or(is_implied.then(|| name.to_owned()))?;
-    Some(Holder::Group(name))
+    Some(SettingsOwner::Group(name))
 }
 
-impl Scope {
+impl PatchScope {
     pub fn of_hosts(hosts: Vec<usize>) -> Self {
         Self {
-            holders: hosts.iter().copied().map(Holder::Host).collect(),
+            holders: hosts.iter().copied().map(SettingsOwner::Host).collect(),
             hosts,
         }
     }

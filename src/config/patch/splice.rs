@@ -5,14 +5,14 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 
 use super::emit;
-use super::layout::{self, Node, Shape, Style};
+use super::layout::{self, LayoutNode, LayoutShape, Style};
 
 /// What a node stands in.
 #[derive(Clone, Copy)]
 enum Within<'a> {
     Flow,
     /// The value of this key in a block map.
-    Entry(&'a Node),
+    Entry(&'a LayoutNode),
     Item,
 }
 
@@ -25,14 +25,14 @@ struct Splice {
 /// Collects the splices of one round.
 struct Splicer<'a> {
     text: &'a str,
-    root: &'a Node,
+    root: &'a LayoutNode,
     splices: Vec<Splice>,
     /// An anchor has been changed, so what follows may no longer be as it was parsed.
     stale: bool,
 }
 
 /// Whether a map can become `wanted` entry by entry, instead of being written anew.
-fn can_edit_in_place(entries: &[(Node, Node)], wanted: &Map<String, Value>) -> bool {
+fn can_edit_in_place(entries: &[(LayoutNode, LayoutNode)], wanted: &Map<String, Value>) -> bool {
     let keeps_an_entry = entries.iter().any(|(key, _)| {
         key.value == "<<" || layout::text(&key.value).is_some_and(|key| wanted.contains_key(key))
     });
@@ -48,7 +48,7 @@ fn keeps_all_keys(old: &Map<String, Value>, wanted: &Map<String, Value>) -> bool
 }
 
 /// A space for a value that takes the place of an absent one, which stands right after its colon.
-fn gap_before(node: &Node) -> &'static str {
+fn gap_before(node: &LayoutNode) -> &'static str {
     if node.bytes.is_empty() { " " } else { "" }
 }
 
@@ -68,7 +68,7 @@ impl<'a> Splicer<'a> {
     }
 
     /// Where the dash before a block list's item is.
-    fn dash(&self, item: &Node) -> usize {
+    fn dash(&self, item: &LayoutNode) -> usize {
         let before = &self.text[..item.bytes.start];
         for (at, _) in before.rmatch_indices('-') {
             let after = &before[at + 1..];
@@ -82,7 +82,7 @@ impl<'a> Splicer<'a> {
     }
 
     /// Just after an entry's colon, or after the anchor that follows it.
-    fn after_colon(&self, key: &Node, value: &Node) -> usize {
+    fn after_colon(&self, key: &LayoutNode, value: &LayoutNode) -> usize {
         let start = key.bytes.end;
         let end = value.bytes.start.clamp(start, self.line_end(start));
         let head = self.text[start..end].split(" #").next().unwrap_or_default();
@@ -108,13 +108,13 @@ impl<'a> Splicer<'a> {
 
     /// Before `doomed` is overwritten, aliases of the anchors in it are written out, and nothing
     /// else is changed in that round. Returns whether there were any.
-    fn expand_aliases_of(&mut self, doomed: &[&Node]) -> bool {
+    fn expand_aliases_of(&mut self, doomed: &[&LayoutNode]) -> bool {
         if doomed.iter().all(|node| node.anchor == 0) {
             return false;
         }
         let mut expansions = Vec::new();
         for node in self.root.all() {
-            if let Shape::Alias(id) = node.shape
+            if let LayoutShape::Alias(id) = node.shape
                 && doomed.iter().any(|doomed| doomed.anchor == id)
             {
                 expansions.push(Splice {
@@ -131,7 +131,7 @@ impl<'a> Splicer<'a> {
         true
     }
 
-    fn replace(&mut self, node: &Node, within: Within, wanted: &Value) {
+    fn replace(&mut self, node: &LayoutNode, within: Within, wanted: &Value) {
         if self.expand_aliases_of(&node.all()[1..]) {
             return;
         }
@@ -142,11 +142,11 @@ impl<'a> Splicer<'a> {
         }
     }
 
-    fn overwrite(&mut self, node: &Node, text: &str) {
+    fn overwrite(&mut self, node: &LayoutNode, text: &str) {
         self.splice(node.bytes.clone(), format!("{}{text}", gap_before(node)));
     }
 
-    fn replace_value(&mut self, key: &Node, node: &Node, wanted: &Value) {
+    fn replace_value(&mut self, key: &LayoutNode, node: &LayoutNode, wanted: &Value) {
         let start = self.after_colon(key, node);
         let end = node.bytes.end;
         match emit::block(wanted, self.column(key.bytes.start) + 2) {
@@ -163,7 +163,7 @@ impl<'a> Splicer<'a> {
         }
     }
 
-    fn replace_item(&mut self, node: &Node, wanted: &Value) {
+    fn replace_item(&mut self, node: &LayoutNode, wanted: &Value) {
         let text = if node.anchor == 0 || node.is_block() {
             emit::in_place(wanted, self.column(node.bytes.start))
         } else {
@@ -173,7 +173,7 @@ impl<'a> Splicer<'a> {
     }
 
     /// Takes out one child of a collection. `spans` has the bytes of each, with its key or dash.
-    fn remove(&mut self, style: Style, spans: &[Range<usize>], index: usize, child: &Node) {
+    fn remove(&mut self, style: Style, spans: &[Range<usize>], index: usize, child: &LayoutNode) {
         if self.expand_aliases_of(&child.all()) {
             return;
         }
@@ -191,9 +191,9 @@ impl<'a> Splicer<'a> {
 
     fn edit_map(
         &mut self,
-        node: &'a Node,
+        node: &'a LayoutNode,
         style: Style,
-        entries: &'a [(Node, Node)],
+        entries: &'a [(LayoutNode, LayoutNode)],
         wanted: &Map<String, Value>,
     ) {
         let spans: Vec<Range<usize>> = entries
@@ -243,7 +243,7 @@ impl<'a> Splicer<'a> {
         }
     }
 
-    fn edit_list(&mut self, style: Style, items: &'a [Node], wanted: &[Value]) {
+    fn edit_list(&mut self, style: Style, items: &'a [LayoutNode], wanted: &[Value]) {
         let mut spans = Vec::new();
         for item in items {
             spans.push(match style {
@@ -281,23 +281,23 @@ impl<'a> Splicer<'a> {
         }
     }
 
-    fn edit(&mut self, node: &'a Node, within: Within, wanted: &Value) {
+    fn edit(&mut self, node: &'a LayoutNode, within: Within, wanted: &Value) {
         if self.stale || node.value == *wanted {
             return;
         }
         match (&node.shape, &node.value, wanted) {
-            (Shape::Map { style, entries }, _, Value::Object(map))
+            (LayoutShape::Map { style, entries }, _, Value::Object(map))
                 if can_edit_in_place(entries, map) =>
             {
                 self.edit_map(node, *style, entries, map);
             }
-            (Shape::List { style, items }, _, Value::Array(list))
+            (LayoutShape::List { style, items }, _, Value::Array(list))
                 if !items.is_empty() && !list.is_empty() =>
             {
                 self.edit_list(*style, items, list);
             }
             // An alias of a map goes on following its anchor in all but what differs.
-            (Shape::Alias(_), Value::Object(old), Value::Object(map))
+            (LayoutShape::Alias(_), Value::Object(old), Value::Object(map))
                 if keeps_all_keys(old, map) =>
             {
                 let alias = &self.text[node.bytes.clone()];
@@ -312,7 +312,7 @@ impl<'a> Splicer<'a> {
 }
 
 /// One round of changes. It stops after an anchor, whose aliases have to be read again.
-pub fn toward(text: &str, document: &Node, wanted: &Value) -> String {
+pub fn toward(text: &str, document: &LayoutNode, wanted: &Value) -> String {
     let mut splicer = Splicer {
         text,
         root: document,

@@ -38,7 +38,7 @@ metadata:   {name: other}
 ";
 
 fn apply_to(text: &str, edits: &[Edit], hosts: &[usize]) -> Result<String, FileError> {
-    Ok(apply(&[text], edits, &Scope::of_hosts(hosts.to_vec()))?.remove(0))
+    Ok(apply(&[text], edits, &PatchScope::of_hosts(hosts.to_vec()))?.remove(0))
 }
 
 fn diff(edit: Edit, hosts: &[usize]) -> String {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::facts::{Journal, LogLine};
 
 #[derive(Deserialize)]
-struct Entry {
+struct JournalEntry {
     #[serde(rename = "MESSAGE")]
     message: Message,
 }
@@ -24,7 +24,7 @@ enum Message {
 pub fn journal(output: &[u8]) -> Vec<String> {
     String::from_utf8_lossy(output)
         .lines()
-        .filter_map(|line| serde_json::from_str::<Entry>(line).ok())
+        .filter_map(|line| serde_json::from_str::<JournalEntry>(line).ok())
         .map(|entry| match entry.message {
             Message::Text(text) => text,
             Message::Bytes(bytes) => String::from_utf8_lossy(&bytes).into_owned(),

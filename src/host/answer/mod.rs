@@ -180,9 +180,9 @@ fn space(line: &str) -> Option<Space> {
     })
 }
 
-fn noted_revision(host: &Fields, process: Option<&Process>) -> Option<String> {
-    let (instance, revision) = host.get("noted").split_once(' ')?;
-    (process?.instance == instance).then(|| revision.to_owned())
+fn noted_stamp(host: &Fields, process: Option<&Process>) -> Option<String> {
+    let (instance, stamp) = host.get("noted").split_once(' ')?;
+    (process?.instance == instance).then(|| stamp.to_owned())
 }
 
 fn open_transaction(host: &Fields) -> Option<OpenTransaction> {
@@ -223,7 +223,7 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         Role::Controller
     };
     let owed = host.0.keys().filter_map(|key| key.strip_prefix("owed."));
-    Some(HostFacts {
+    let facts = HostFacts {
         paths: InstallPaths {
             service: role.service(),
             binary: Some(host.get("binary").to_owned()),
@@ -244,32 +244,20 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         ),
         enabled: host.has("enabled"),
         needs_reload: service.get("NeedDaemonReload") == "yes",
-        noted_revision: noted_revision(&host, process.as_ref()),
+        noted_stamp: noted_stamp(&host, process.as_ref()),
         process,
         texts: disk.texts,
         files: disk.files,
         drop_ins: sections.each("drop-in"),
         environment_files: sections.each("environment-file"),
-        in_effect: sections
-            .trimmed("in-effect")
-            .lines()
-            .map(str::to_owned)
-            .collect(),
-        addresses: sections
-            .trimmed("addresses")
-            .lines()
-            .filter_map(address)
-            .collect(),
+        in_effect: sections.rows("in-effect", |line| Some(line.to_owned())),
+        addresses: sections.rows("addresses", address),
         default_interface: sections
             .trimmed("default-interface")
             .lines()
             .next()
             .map(str::to_owned),
-        space: sections
-            .trimmed("space")
-            .lines()
-            .filter_map(space)
-            .collect(),
+        space: sections.rows("space", space),
         has_etcd_data: host.has("etcd"),
         has_ca_key: host.has("ca-key"),
         open_transaction: open_transaction(&host),
@@ -281,7 +269,9 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         has_tokens: host.has("tokens"),
         half_reset: host.has("resetting"),
         lock_holder: lock_holder(&host, now),
-    })
+        installation: Default::default(),
+    };
+    Some(facts.parsed())
 }
 
 fn component(line: &str, uptime: f64) -> Option<(String, f64)> {
@@ -315,11 +305,7 @@ pub fn health(output: &[u8]) -> Health {
             + u32::from(service.get("SubState") == "auto-restart"),
         has_status: host.has("status"),
         environment: pairs(&sections.text("environment").unwrap_or_default(), '\0'),
-        components: sections
-            .trimmed("components")
-            .lines()
-            .filter_map(|line| component(line, uptime))
-            .collect(),
+        components: sections.rows("components", |line| component(line, uptime)),
         component_exits,
     }
 }

@@ -46,14 +46,12 @@ pub fn preflight(output: &[u8]) -> Option<PreflightFacts> {
     let sections = Sections::parse(output);
     sections.bytes("end")?;
     let host = Fields::parse(&sections.trimmed("host"));
-    let listeners = sections.trimmed("listeners");
-    let connections = sections.trimmed("connections");
     Some(PreflightFacts {
         has_service: host.has("service"),
         has_cgroup_v1: host.has("cgroup-v1"),
-        listeners: listeners.lines().filter_map(listener).collect(),
+        listeners: sections.rows("listeners", listener),
         drop_ins: sections.each("drop-in").into_iter().collect(),
-        connections: connections.lines().filter_map(connection).collect(),
+        connections: sections.rows("connections", connection),
     })
 }
 

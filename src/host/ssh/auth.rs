@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::dial::Verifier;
-use super::settings::Settings;
+use super::settings::SshSettings;
 use crate::config::{Login, expand_home};
 use crate::host::HostError;
 
@@ -90,7 +90,7 @@ fn public_half(private: &Path) -> Option<PublicKey> {
 }
 
 /// The certificates for `key`: those that ssh_config names, then the one beside the key's file.
-fn certificates_for(key: &KeyData, private: &Path, settings: &Settings) -> Vec<Certificate> {
+fn certificates_for(key: &KeyData, private: &Path, settings: &SshSettings) -> Vec<Certificate> {
     let mut files = settings.files("certificatefile");
     files.push(with_suffix(private, "-cert.pub"));
     let mut certificates = Vec::new();
@@ -136,7 +136,7 @@ fn file_offers(private: PathBuf, certificates: Vec<Certificate>) -> Vec<Offer> {
     offers
 }
 
-fn offers(login: &Login, settings: &Settings, agent: &[AgentIdentity]) -> Vec<Offer> {
+fn offers(login: &Login, settings: &SshSettings, agent: &[AgentIdentity]) -> Vec<Offer> {
     let mut agent_keys: Vec<AgentKey> = agent.iter().map(AgentKey::of).collect();
     let mut paths = settings.files("identityfile");
     if let Some(key_path) = &login.key_path {
@@ -174,7 +174,7 @@ fn offers(login: &Login, settings: &Settings, agent: &[AgentIdentity]) -> Vec<Of
     offers
 }
 
-fn agent_socket(settings: &Settings) -> Option<PathBuf> {
+fn agent_socket(settings: &SshSettings) -> Option<PathBuf> {
     let configured = settings.files("identityagent");
     match configured.first().and_then(|path| path.to_str()) {
         Some("none") => None,
@@ -186,7 +186,7 @@ fn agent_socket(settings: &Settings) -> Option<PathBuf> {
     }
 }
 
-async fn connect_agent(settings: &Settings) -> Option<(Agent, Vec<AgentIdentity>)> {
+async fn connect_agent(settings: &SshSettings) -> Option<(Agent, Vec<AgentIdentity>)> {
     let mut agent = AgentClient::connect_uds(agent_socket(settings)?)
         .await
         .ok()?;
@@ -307,7 +307,7 @@ impl Keyring {
         &self,
         handle: &mut Handle<Verifier>,
         login: &Login,
-        settings: &Settings,
+        settings: &SshSettings,
     ) -> Result<(), HostError> {
         let user = settings.user();
         let (mut agent, identities) = connect_agent(settings).await.unzip();

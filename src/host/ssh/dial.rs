@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 use super::auth::Keyring;
 use super::known_hosts::{self, Trust};
 use super::proposal::{config, number_or};
-use super::settings::{NamedIn, Settings};
+use super::settings::{NamedIn, SshSettings};
 use crate::config::Login;
 use crate::host::HostError;
 use crate::host::transport::{self, Exit, Stream};
@@ -31,24 +31,12 @@ pub struct Verifier {
 }
 
 /// Why a handshake failed: the protocol did, or the host key was refused.
+#[derive(Debug, thiserror::Error)]
 pub enum DialError {
-    Ssh(russh::Error),
+    #[error(transparent)]
+    Ssh(#[from] russh::Error),
+    #[error("{0}")]
     Refused(String),
-}
-
-impl std::fmt::Debug for DialError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Ssh(error) => write!(f, "{error}"),
-            Self::Refused(why) => f.write_str(why),
-        }
-    }
-}
-
-impl From<russh::Error> for DialError {
-    fn from(error: russh::Error) -> Self {
-        Self::Ssh(error)
-    }
 }
 
 impl russh::client::Handler for Verifier {
@@ -70,11 +58,11 @@ impl russh::client::Handler for Verifier {
 }
 
 /// A logged-in connection, shared by all who use the hop.
-pub type Connection = Arc<Handle<Verifier>>;
+pub type SshConnection = Arc<Handle<Verifier>>;
 
 #[derive(Default)]
 struct LinkState {
-    connection: Option<Connection>,
+    connection: Option<SshConnection>,
     has_logged_in: bool,
     /// The last failure, given to all who ask before that time, and for good if it is permanent.
     failure: Option<(Instant, HostError)>,
@@ -118,7 +106,7 @@ impl Link {
         &'a self,
         dialer: &'a Dialer,
         depth: usize,
-    ) -> BoxFuture<'a, Result<Connection, HostError>> {
+    ) -> BoxFuture<'a, Result<SshConnection, HostError>> {
         Box::pin(async move {
             let asked = Instant::now();
             let mut state = self.state.lock().await;
@@ -146,7 +134,7 @@ impl Link {
 pub struct Dialer {
     bastions: std::sync::Mutex<BTreeMap<(usize, Login), Arc<Link>>>,
     keyring: Keyring,
-    known_hosts: Arc<known_hosts::Files>,
+    known_hosts: Arc<known_hosts::KnownHostsFiles>,
     /// A `ProxyCommand` is most often a login to one bastion, which drops the eleventh at once.
     proxy_commands: Semaphore,
 }
@@ -181,17 +169,17 @@ fn on_bastion(name: &str, error: HostError) -> HostError {
 }
 
 /// What it takes to reach one hop's sshd and verify its key.
-struct Route<'a> {
+struct SshRoute<'a> {
     login: &'a Login,
-    settings: &'a Settings,
-    bastion: Option<Connection>,
+    settings: &'a SshSettings,
+    bastion: Option<SshConnection>,
     trust: Arc<Trust>,
     banner: Arc<OnceLock<String>>,
     /// The end of the last `ProxyCommand` that was started.
     proxy_exit: Mutex<Option<BoxFuture<'static, Result<Exit, HostError>>>>,
 }
 
-impl Route<'_> {
+impl SshRoute<'_> {
     async fn open_stream(&self) -> Result<Box<dyn Stream>, HostError> {
         let host = self.settings.hostname();
         let port = self.settings.port();
@@ -297,20 +285,20 @@ impl Dialer {
         bastion: Login,
         named_in: NamedIn,
         depth: usize,
-    ) -> Result<Connection, HostError> {
+    ) -> Result<SshConnection, HostError> {
         let link = self.bastion_link(bastion, named_in, depth);
         let connection = link.connection(self, depth + 1).await;
         connection.map_err(|error| on_bastion(&link.login.address, error))
     }
 
-    async fn dial(&self, link: &Link, depth: usize) -> Result<Connection, HostError> {
+    async fn dial(&self, link: &Link, depth: usize) -> Result<SshConnection, HostError> {
         if depth > MAX_HOPS {
             return Err(HostError::Settings(format!(
                 "more than {MAX_HOPS} hops; does a ProxyJump lead to itself?"
             )));
         }
         let login = &link.login;
-        let settings = Settings::resolve(login, link.named_in).await?;
+        let settings = SshSettings::resolve(login, link.named_in).await?;
         let bastion = if let Some(bastion) = login.bastion.as_deref() {
             Some(self.through(bastion.clone(), link.named_in, depth).await?)
         } else if let Some(jump) = settings.jump() {
@@ -318,7 +306,7 @@ impl Dialer {
         } else {
             None
         };
-        let route = Route {
+        let route = SshRoute {
             login,
             settings: &settings,
             bastion,

@@ -13,7 +13,7 @@ use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 
 use super::revoked;
-use super::settings::Settings;
+use super::settings::SshSettings;
 use crate::config::Login;
 use crate::digest::{self, Digest};
 
@@ -26,7 +26,7 @@ enum Marker {
 
 /// One line of a known_hosts file that applies to the host.
 #[derive(Debug)]
-struct Record {
+struct KnownHost {
     marker: Marker,
     key: KeyData,
     place: String,
@@ -101,12 +101,12 @@ fn parse_line(line: &str, name: &str) -> Option<(Marker, KeyData)> {
 }
 
 /// The records for `name`. Lines that cannot be read are skipped, as ssh skips them.
-fn records(text: &str, file: &Path, name: &str) -> Vec<Record> {
+fn records(text: &str, file: &Path, name: &str) -> Vec<KnownHost> {
     let mut records = Vec::new();
     for (index, line) in text.lines().enumerate() {
         if let Some((marker, key)) = parse_line(line, name) {
             let place = format!("{}:{}", file.display(), index + 1);
-            records.push(Record {
+            records.push(KnownHost {
                 marker,
                 key,
                 place,
@@ -166,9 +166,9 @@ fn append_to_file(path: &Path, text: &str) -> std::io::Result<()> {
 
 /// The known_hosts files, each read once and kept in step with what is added.
 #[derive(Default)]
-pub struct Files(Mutex<BTreeMap<PathBuf, String>>);
+pub struct KnownHostsFiles(Mutex<BTreeMap<PathBuf, String>>);
 
-impl Files {
+impl KnownHostsFiles {
     fn with<T>(&self, path: &Path, action: impl FnOnce(&mut String) -> T) -> T {
         let mut texts = self.0.lock().expect("no holder panics");
         let text = texts
@@ -204,16 +204,16 @@ pub struct Trust {
     name: String,
     /// As a certificate spells it.
     principal: String,
-    records: Vec<Record>,
+    records: Vec<KnownHost>,
     revocation_list: Option<PathBuf>,
     strictness: Strictness,
-    files: Arc<Files>,
+    files: Arc<KnownHostsFiles>,
     record_in: Option<PathBuf>,
     hash_name: bool,
 }
 
 impl Trust {
-    pub fn new(login: &Login, settings: &Settings, files: Arc<Files>) -> Self {
+    pub fn new(login: &Login, settings: &SshSettings, files: Arc<KnownHostsFiles>) -> Self {
         let alias = settings.get("hostkeyalias");
         let principal = alias.unwrap_or(settings.hostname()).to_lowercase();
         let name = if alias.is_some() || settings.port() == 22 {
@@ -245,7 +245,7 @@ impl Trust {
             for path in own.iter().chain(&global) {
                 let mut portless = files.with(path, |text| records(text, path, &principal));
                 portless.retain(|record| record.marker != Marker::Key || !has_own_key);
-                known.extend(portless.into_iter().map(|record| Record {
+                known.extend(portless.into_iter().map(|record| KnownHost {
                     is_portless: true,
                     ..record
                 }));
@@ -255,7 +255,7 @@ impl Trust {
             && let Ok(pinned) = PublicKey::from_openssh(pinned.trim())
         {
             known.retain(|record| record.marker == Marker::Revoked);
-            known.push(Record {
+            known.push(KnownHost {
                 marker: Marker::Key,
                 key: pinned.key_data().clone(),
                 place: "`ssh.hostKey`".to_owned(),
@@ -283,7 +283,7 @@ impl Trust {
         }
     }
 
-    fn marked(&self, marker: Marker) -> impl Iterator<Item = &Record> {
+    fn marked(&self, marker: Marker) -> impl Iterator<Item = &KnownHost> {
         self.records
             .iter()
             .filter(move |record| record.marker == marker)
@@ -306,7 +306,7 @@ impl Trust {
     }
 
     /// The record that revokes the key, or the authority that signed its certificate.
-    fn revocation(&self, key: &KeyData, certificate: Option<&Certificate>) -> Option<&Record> {
+    fn revocation(&self, key: &KeyData, certificate: Option<&Certificate>) -> Option<&KnownHost> {
         let signer = certificate.map(Certificate::signature_key);
         self.marked(Marker::Revoked)
             .find(|record| record.key == *key || Some(&record.key) == signer)

@@ -14,7 +14,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use russh::client::Msg;
 use russh::{ChannelMsg, ChannelOpenFailure, ChannelReadHalf, ChannelWriteHalf};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio::time::timeout;
 
 pub use dial::Dialer;
@@ -22,7 +22,7 @@ use dial::Link;
 use settings::NamedIn;
 
 use super::HostError;
-use super::transport::{Exit, Process, Stream, Transport, keep_tail};
+use super::transport::{Exit, RemoteCommand, Stream, Transport, keep_tail};
 use crate::config::Login;
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -79,7 +79,7 @@ async fn pump(
 
 #[async_trait]
 impl Transport for Ssh {
-    async fn exec(&self, command: &str) -> Result<Process, HostError> {
+    async fn exec(&self, command: &str) -> Result<RemoteCommand, HostError> {
         let connection = self.link.connection(&self.dialer, 0).await?;
         let channel = match timeout(OPEN_TIMEOUT, connection.channel_open_session()).await {
             Ok(opened) => opened.map_err(HostError::dropped)?,
@@ -94,9 +94,9 @@ impl Transport for Ssh {
         let (pipe, stdout) = tokio::io::duplex(64 << 10);
         // Reading has to go on while the caller writes, or the whole connection stalls.
         let pumping = tokio::spawn(pump(reader, writer, pipe));
-        Ok(Process {
+        Ok(RemoteCommand {
             stdin,
-            stdout: Box::new(stdout),
+            stdout: BufReader::new(Box::new(stdout)),
             exit: Box::pin(async { pumping.await.map_err(HostError::dropped)? }),
         })
     }

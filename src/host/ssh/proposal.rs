@@ -7,11 +7,11 @@ use russh::client::Config;
 use russh::{Preferred, cipher, kex};
 
 use super::known_hosts::Trust;
-use super::settings::Settings;
+use super::settings::SshSettings;
 use crate::config::Login;
 
 /// A numeric setting, in which 0 stands for the default.
-pub fn number_or(settings: &Settings, key: &str, default: u64) -> u64 {
+pub fn number_or(settings: &SshSettings, key: &str, default: u64) -> u64 {
     match settings.get(key).map(str::parse) {
         Some(Ok(number @ 1..)) => number,
         _ => default,
@@ -33,7 +33,7 @@ fn announces_extension(name: &str) -> bool {
 }
 
 /// `KexAlgorithms` counts only where the hop's own `options` set it.
-fn key_exchanges(login: &Login, settings: &Settings) -> Vec<kex::Name> {
+fn key_exchanges(login: &Login, settings: &SshSettings) -> Vec<kex::Name> {
     let mut names = Preferred::DEFAULT.kex.to_vec();
     // A server in FIPS mode has no other. As in OpenSSH, they come before the slow ones.
     let nist = [
@@ -56,7 +56,7 @@ fn key_exchanges(login: &Login, settings: &Settings) -> Vec<kex::Name> {
     names
 }
 
-pub fn config(login: &Login, settings: &Settings, trust: &Trust) -> Config {
+pub fn config(login: &Login, settings: &SshSettings, trust: &Trust) -> Config {
     let key = trust.algorithms(&Preferred::DEFAULT.key);
     let host_key_certificates = if trust.knows_an_authority() {
         key.clone()

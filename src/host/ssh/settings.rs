@@ -22,7 +22,7 @@ pub fn too_slow(what: &str) -> HostError {
 }
 
 /// The ssh_config settings in force for one hop, by lower-case name.
-pub struct Settings {
+pub struct SshSettings {
     /// The name as it was given, before `HostName`.
     alias: String,
     values: BTreeMap<String, Vec<String>>,
@@ -83,7 +83,7 @@ fn parse_hop(hop: &str) -> Login {
     login
 }
 
-impl Settings {
+impl SshSettings {
     pub async fn query(arguments: &[String], login: &Login) -> Result<Self, HostError> {
         let mut ssh = tokio::process::Command::new("ssh");
         ssh.args(["-G", "-T"])

@@ -25,13 +25,13 @@ pub enum Shape {
     Number,
     /// As Go reads it.
     Duration,
-    /// The same, or a number of nanoseconds.
+    /// A duration, or a number of nanoseconds.
     Timeout,
     Ip,
     Cidr,
     /// An IP address or a DNS name.
     Host,
-    /// The same, with a port or without.
+    /// An address or a host name, with a port or without.
     Endpoint,
     /// An image's tag, with a digest or without.
     Tag,
@@ -125,14 +125,14 @@ impl Problem {
     /// Whether two files have the same mistake, wherever it stands in a list.
     pub fn is_like(&self, other: &Self) -> bool {
         let is_key = |step: &&String| step.parse::<usize>().is_err();
-        let [own, theirs] = [self, other].map(|one| one.path.iter().filter(is_key));
+        let [own, theirs] = [self, other].map(|problem| problem.path.iter().filter(is_key));
         own.eq(theirs) && self.message == other.message && self.value == other.value
     }
 }
 
 /// What k0s.yaml is checked for.
 #[derive(Clone, Copy)]
-pub struct Target<'a> {
+pub struct SchemaTarget<'a> {
     /// Without one, the keys of every version count.
     pub version: Option<&'a Version>,
     /// Whether the controllers have the feature gate `IPv6SingleStack`.
@@ -144,7 +144,7 @@ pub struct Target<'a> {
 }
 
 /// The mistakes in a configuration whose keys are [`normalised`].
-pub fn problems(config: &Value, target: Target) -> Vec<Problem> {
+pub fn problems(config: &Value, target: SchemaTarget) -> Vec<Problem> {
     let mut found = values::check(config, target.version);
     found.extend(rules::check(config, target));
     found

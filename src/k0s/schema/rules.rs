@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Problem, Target};
+use super::{Problem, SchemaTarget};
 use crate::k0s::config::{
     CHARTS, DATA_SOURCE, EXTERNAL_ADDRESS, PROFILES, VRRP_INSTANCES, items, text,
 };
@@ -69,7 +69,7 @@ pub fn ranges(config: &Value) -> Vec<Range> {
 
 struct Rules<'a> {
     config: &'a Value,
-    target: Target<'a>,
+    target: SchemaTarget<'a>,
     found: Vec<Problem>,
 }
 
@@ -320,7 +320,7 @@ impl Rules<'_> {
     }
 }
 
-pub(super) fn check(config: &Value, target: Target) -> Vec<Problem> {
+pub(super) fn check(config: &Value, target: SchemaTarget) -> Vec<Problem> {
     let mut rules = Rules {
         config,
         target,

@@ -104,12 +104,16 @@ fn may_be_blank(keys: &Keys) -> bool {
         )
 }
 
-struct Checker<'a> {
+struct ValueChecker<'a> {
     version: Option<&'a Version>,
     found: Vec<Problem>,
 }
 
-impl Checker<'_> {
+impl ValueChecker<'_> {
+    fn report(&mut self, path: &str, value: &Value, message: String) {
+        self.found.push(Problem::new(path, value, message));
+    }
+
     fn unknown_key(&self, key: &str, known: &'static [Keys]) -> String {
         let names = || each_key(known).map(|(name, _)| name);
         match self.version {
@@ -132,28 +136,18 @@ impl Checker<'_> {
             let current =
                 each_key(known).filter(|(name, keys)| name == key && keys.exist_in(self.version));
             match current.last() {
-                None => self
-                    .found
-                    .push(Problem::new(&path, value, self.unknown_key(key, known))),
+                None => self.report(&path, value, self.unknown_key(key, known)),
                 Some((_, keys)) if keys.presence == Presence::Required && is_empty(value) => {}
                 Some((_, keys)) if value == "" && may_be_blank(keys) => {}
                 Some((_, keys)) if value == "" && keys.presence == Presence::NotEmpty => {
-                    self.found.push(Problem::new(
-                        &path,
-                        value,
-                        format!("`{key}` may not be empty"),
-                    ));
+                    self.report(&path, value, format!("`{key}` may not be empty"));
                 }
                 Some((_, keys)) => self.check(&path, &format!("`{key}`"), value, keys.shape),
             }
         }
         for (name, keys) in each_key(known) {
             if keys.presence == Presence::Required && map.get(name).is_none_or(is_empty) {
-                self.found.push(Problem::new(
-                    path,
-                    &Value::Null,
-                    format!("`{name}` is missing"),
-                ));
+                self.report(path, &Value::Null, format!("`{name}` is missing"));
             }
         }
     }
@@ -181,14 +175,14 @@ impl Checker<'_> {
             _ if fits(value, shape) => {}
             _ => {
                 let message = format!("{name} must be {}", in_words(shape, value));
-                self.found.push(Problem::new(path, value, message));
+                self.report(path, value, message);
             }
         }
     }
 }
 
 pub(super) fn check(config: &Value, version: Option<&Version>) -> Vec<Problem> {
-    let mut checker = Checker {
+    let mut checker = ValueChecker {
         version,
         found: Vec::new(),
     };

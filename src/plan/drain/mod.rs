@@ -1,32 +1,57 @@
-//! How a node is emptied without a gap in any service.
-//!
-//! A `Profile` says what a workload allows, `fate` what becomes of each of its pods, and `pace`
-//! when. The plan shows the fates of the pods that it saw. Pods come and go during a rollout, so the
-//! executor asks the same functions about those that it finds.
+//! Drains: which nodes are emptied, what that does to their workloads, and the steps that do it.
+//! `policy::drain` has the rules for each pod, which the executor asks too.
 
-mod fate;
-mod pace;
-pub(super) mod placement;
-mod profile;
+pub mod decide;
+mod interruptions;
+mod node;
+pub mod task;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use fate::{Decision, Fate, Obstacle};
-pub use pace::{Move, Prospect, Situation, Standing};
-pub use profile::{Profile, Profiles};
+use super::policy::drain::LimitsByWorkload;
+use super::scope::HostWork;
+use super::{Findings, Need, WorkloadPlan};
+use crate::config::HostId;
 
-use crate::config::Drain;
+/// What one node's drain does, by the pods that it has now.
+#[derive(Default)]
+pub struct EvictionSummary {
+    /// Whether the drain is left out, as no other node could take the pods.
+    pub is_pointless: bool,
+    pub pods: usize,
+    /// What of them is lost for good.
+    pub losses: Vec<String>,
+    /// Whether it leaves pods, which a NoExecute taint would evict.
+    pub keeps_pods: bool,
+}
 
-/// All that one node's drain goes by.
-#[derive(Clone)]
-pub struct DrainPlan {
-    pub node: String,
-    pub settings: Drain,
-    /// Whether containers run on through what follows the drain.
-    pub keeps_containers: bool,
-    /// Whether the node is removed afterwards.
-    pub is_final: bool,
-    /// Whether the operator has accepted the end of pods that no controller replaces.
-    pub may_delete_bare_pods: bool,
-    pub profiles: Arc<Profiles>,
+/// All the drains of a run.
+#[derive(Default)]
+pub struct Drains {
+    /// Empty while the pods are not known.
+    by_host: BTreeMap<HostId, EvictionSummary>,
+    limits: Arc<LimitsByWorkload>,
+    pub workloads: Vec<WorkloadPlan>,
+    /// How many workers may be unavailable at once.
+    pub worker_budget: usize,
+    pub findings: Findings,
+    pub needs: Vec<Need>,
+}
+
+impl Drains {
+    pub fn on(&self, work: &HostWork) -> Option<&EvictionSummary> {
+        self.by_host.get(&work.host.id)
+    }
+
+    fn evicts_any(&self) -> bool {
+        self.by_host.values().any(|evictions| evictions.pods > 0)
+    }
+
+    pub fn drains(&self, work: &HostWork) -> bool {
+        work.needs_drain
+            && !self
+                .on(work)
+                .is_some_and(|evictions| evictions.is_pointless)
+    }
 }

@@ -7,7 +7,7 @@ mod on_a_lab_host {
     use crate::digest::Digest;
     use crate::facts::Known;
     use crate::history::LIMIT;
-    use crate::host::{Op, Payload, Verdict, answer};
+    use crate::host::{Op, Payload, TransactionEnd, answer};
     use crate::inside::contract::Rig;
     use crate::inside::contract::cases::{ENV, Host, restart, run_command, transfer, wipe};
     use crate::inside::contract::lab_host::{LabHost, connect};
@@ -30,7 +30,7 @@ mod on_a_lab_host {
             rig.sh("cat /srv/images/a /srv/images/open; ls -A /srv/images"),
             "new\nold\na\nopen"
         );
-        assert!(host.end("t", Verdict::RollBack).await);
+        assert!(host.end("t", TransactionEnd::RollBack).await);
         assert_eq!(rig.sh("cat /srv/images/a"), "old");
 
         rig.sh("umount /srv/images; mount -t tmpfs own /srv/images");
@@ -87,7 +87,7 @@ mod on_a_lab_host {
             .await
             .unwrap();
         assert_eq!(rig.sh("cat /srv/images/a"), "new");
-        assert!(host.end("t", Verdict::RollBack).await);
+        assert!(host.end("t", TransactionEnd::RollBack).await);
         assert_eq!(rig.sh("cat /srv/images/a"), "old");
     }
 
@@ -111,7 +111,7 @@ mod on_a_lab_host {
         host.commit("t", vec![Change::Put(place)], None)
             .await
             .unwrap();
-        assert!(host.end("t", Verdict::RollBack).await);
+        assert!(host.end("t", TransactionEnd::RollBack).await);
         let calls = rig.sh("cat /calls");
         assert!(!calls.contains("all\n"), "{calls}");
         assert_eq!(
@@ -276,8 +276,33 @@ mod on_a_lab_host {
             .await
             .unwrap();
         host.ok(restart("t")).await;
-        assert!(!host.end("t", Verdict::Confirm).await, "it was rolled back");
+        assert!(
+            !host.end("t", TransactionEnd::Confirm).await,
+            "it was rolled back"
+        );
         assert_eq!(rig.file(ENV).unwrap().0, "A=2\n");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_released_record_of_a_command_keeps_it_from_running_again() {
+        let rig = LabHost::boot("released command");
+        let host = Host::installed(&rig).await;
+        let record = released::text("workloads/patching/command");
+        rig.sh(&format!(
+            "mkdir -p /var/lib/muster; printf '{record}' >/var/lib/muster/command"
+        ));
+        for (run, runs) in [
+            (record.split(' ').nth(1).unwrap(), false),
+            ("another", true),
+        ] {
+            let mut op = run_command("touch /root/ran", run);
+            let Op::Run { command, .. } = &mut op else {
+                unreachable!()
+            };
+            command.run = run.to_owned();
+            host.ok(op).await;
+            assert_eq!(rig.file("/root/ran").is_some(), runs);
+        }
     }
 
     #[tokio::test(flavor = "multi_thread")]
@@ -331,13 +356,13 @@ mod on_a_lab_host {
     }
 
     #[tokio::test(flavor = "multi_thread")]
-    async fn an_open_restart_of_the_first_release_ends_either_way() {
+    async fn a_released_open_restart_ends_either_way() {
         let rig = LabHost::boot("released");
         let host = Host::installed(&rig).await;
         let root = released::path("open-restart");
         for (verdict, round) in [
-            (Verdict::RollBack, "ROUND=\"2\""),
-            (Verdict::Confirm, "ROUND=\"3\""),
+            (TransactionEnd::RollBack, "ROUND=\"2\""),
+            (TransactionEnd::Confirm, "ROUND=\"3\""),
         ] {
             for path in glob::glob(&format!("{}/**/*", root.display()))
                 .unwrap()
@@ -355,7 +380,7 @@ mod on_a_lab_host {
             let open = host.facts(&[]).await.open_transaction.unwrap();
             assert_eq!(
                 host.end(&open.id, verdict).await,
-                verdict == Verdict::RollBack
+                verdict == TransactionEnd::RollBack
             );
             assert!(open.restarted && rig.file(ENV).unwrap().0.contains(round));
             assert!(!rig.has_hidden_files() && !host.facts(&[]).await.timer_armed);

@@ -153,7 +153,7 @@ fn a_rebuild_says_what_becomes_of_the_ca() {
             ..Rebuild::default()
         });
         let reasons = &given.plan().hosts[0].reasons;
-        assert_eq!(reasons[0].subject, "creates the cluster");
+        assert_eq!(&*reasons[0].subject, "creates the cluster");
         assert!(reasons[1].subject.starts_with(expected));
     }
 }

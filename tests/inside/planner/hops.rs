@@ -8,7 +8,7 @@ use super::refusals::check_refusals;
 use super::{Given, check, failed, id};
 use crate::config::PreflightCheck;
 use crate::facts::Known;
-use crate::plan::drain::Fate;
+use crate::plan::policy::drain::Fate;
 use crate::plan::{Code, Need, Step};
 use crate::render::Source;
 
@@ -187,6 +187,20 @@ fn refusals() {
             |given| {
                 far(given);
                 given.entry(1)["k0sDownloadURL"] = "http://mirror/k0s".into();
+            },
+            "hop-unavailable",
+        ),
+        (
+            "a later hop's binary on disk, which the first hop replaces",
+            |given| {
+                far(given);
+                given.spec["options"]["upgrade"]["via"] = json!([
+                    {"version": "v1.34.3+k0s.0", "k0sBinaryPath": "/bin/true"},
+                    "v1.35.4+k0s.0"
+                ]);
+                given.entry(1)["k0sDownloadURL"] = "http://mirror/k0s".into();
+                let binary = given.facts(1).files.get_mut("/usr/local/bin/k0s");
+                binary.unwrap().tag = "v1.35.4+k0s.0".into();
             },
             "hop-unavailable",
         ),

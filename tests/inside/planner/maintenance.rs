@@ -1,7 +1,8 @@
 //! The steps of a maintenance run, and hosts with `maintenance: true`.
 
 use super::{Given, check, check_outlines, codes, id};
-use crate::facts::{Known, MAINTAINED, marks};
+use crate::facts::{Known, MAINTAINED};
+use crate::k8s::marks;
 use crate::plan::{ClusterStep, Need, Plan, Step, Work};
 
 const DAY: i64 = 86_400;

@@ -2,8 +2,9 @@
 
 use super::{Given, check_outlines};
 use crate::facts::Known;
-use crate::facts::objects::{Comparison, ObjectId};
+use crate::facts::objects::Comparison;
 use crate::inside::sim::config_map;
+use crate::k8s::objects::ObjectId;
 
 pub fn manifest(given: &mut Given, name: &str, comparison: Known<Comparison>) {
     given.manifests.push(config_map(name, "1"));

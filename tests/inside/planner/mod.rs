@@ -4,6 +4,7 @@
 mod backups;
 mod certificates;
 mod commands;
+mod facts;
 mod fates;
 mod hops;
 mod maintenance;
@@ -25,16 +26,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::sim::{Sim, block_on};
-
 use crate::config::{Cluster, HostId, PreflightCheck};
 use crate::digest::Digest;
-use crate::facts::resources::Node;
 use crate::facts::{Archive, Cause, ControllerHealth, HostFacts, Known, Observed};
 use crate::k0s::config::Database;
+use crate::k8s::resources::Node;
 use crate::plan::{
-    self, Apply, ClusterStep, Code, Command, Consents, Findings, History, Inputs, Intent, Need,
-    Phase, Plan, Recovery, Request, Rollback, Step, Subject, Then, Work,
+    self, Apply, ClusterStep, Code, Command, Consents, Findings, Inputs, Need, Phase, Plan,
+    Recovery, Request, Rollback, RoundsDone, Step, Subject, Then, Work,
 };
 
 #[derive(Clone)]
@@ -43,7 +42,7 @@ pub struct Given {
     manifests: Vec<Value>,
     observed: Observed,
     command: Command,
-    history: History,
+    history: RoundsDone,
     consents: Consents,
     skipped: Vec<PreflightCheck>,
     /// The facts of the same hosts before k0s was installed.
@@ -59,38 +58,26 @@ fn failed() -> Cause {
 }
 
 impl Given {
+    /// A cluster that was built from `spec`, as `read` makes that.
+    fn built(spec: Value, read: fn(Cluster) -> Cluster) -> Self {
+        let cluster = read(crate::config::tests::cluster(&spec));
+        Self {
+            spec,
+            manifests: Vec::new(),
+            observed: facts::built(&cluster),
+            command: Command::Apply(Apply::default()),
+            history: RoundsDone::default(),
+            consents: Consents::new(),
+            skipped: Vec::new(),
+            bare: facts::bare(&cluster),
+        }
+    }
+
     fn healthy() -> Self {
-        block_on(async {
-            let sim = Sim::new(
-                0,
-                &["controller", "controller", "controller", "worker", "worker"],
-            );
-            let mut bare = sim.look().await.observed;
-            bare.preflight.clear();
-            sim.converge().await;
-            sim.world().deploy(4);
-            let restart = Command::Apply(Apply {
-                intent: Intent {
-                    restart: true,
-                    ..Intent::default()
-                },
-                ..Apply::default()
-            });
-            let mut observed = sim.preview(restart).await.observed;
-            observed.local.kept = Known::Absent;
-            observed.deprecated_apis = Known::Is(Default::default());
-            let command = Command::Apply(Apply::default());
-            Self {
-                spec: sim.spec.clone(),
-                manifests: Vec::new(),
-                observed,
-                command,
-                history: History::default(),
-                consents: Consents::new(),
-                skipped: Vec::new(),
-                bare,
-            }
-        })
+        let spec = facts::spec(&["controller", "controller", "controller", "worker", "worker"]);
+        let mut given = Self::built(spec, |cluster| cluster);
+        given.observed.workloads = Known::Is(facts::web(&["h3", "h4", "h3", "h4"]));
+        given
     }
 
     fn cluster(&self) -> Cluster {
@@ -102,14 +89,15 @@ impl Given {
 
     fn plan(&self) -> Plan {
         let request = Request::on_all_hosts(self.command.clone());
+        let mut observed = self.observed.clone();
+        for known in observed.hosts.values_mut() {
+            if let Known::Is(facts) = known {
+                *facts = facts.clone().parsed();
+            }
+        }
         plan::make(
             &request,
-            Inputs {
-                cluster: &self.cluster(),
-                observed: &self.observed,
-                history: &self.history,
-                consents: &self.consents,
-            },
+            Inputs::new(&self.cluster(), &observed, &self.history, &self.consents),
         )
     }
 
@@ -132,7 +120,7 @@ impl Given {
         let Known::Is(nodes) = &mut self.observed.nodes else {
             panic!("the Nodes are unknown")
         };
-        nodes.get_mut(&format!("h{host}")).unwrap()
+        nodes.get_mut(format!("h{host}").as_str()).unwrap()
     }
 
     fn apply(&mut self) -> &mut Apply {
@@ -238,7 +226,7 @@ fn word(step: &Step) -> String {
             Step::Validate(_) => "validate",
             Step::Sysinfo(_) => "sysinfo",
             Step::ImportImages(_) => "import",
-            Step::NoteRevision { .. } => "note",
+            Step::NoteStamp { .. } => "note",
             Step::Gate(_) => "gate",
             Step::Checks(_) => "checks",
             Step::Soak { .. } => "soak",

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::facts::kept::KeptObjects;
-use crate::facts::objects::ObjectId;
-use crate::plan::ownership::takeover;
-use crate::plan::portable::Portable;
+use crate::k8s::objects::ObjectId;
+use crate::k8s::ownership::takeover;
+use crate::k8s::portable::Portable;
 
 const KUBECTL: &str = "kubectl-client-side-apply";
 

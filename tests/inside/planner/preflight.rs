@@ -385,7 +385,7 @@ fn etcd_is_told_of_an_architecture_that_it_does_not_support() {
     let mut given = Given::healthy();
     given.facts(0).machine = "riscv64".to_owned();
     let reasons = given.plan().hosts[0].reasons.clone();
-    assert_eq!(reasons[0].subject, "ETCD_UNSUPPORTED_ARCH");
+    assert_eq!(&*reasons[0].subject, "ETCD_UNSUPPORTED_ARCH");
 }
 
 #[test]
@@ -400,7 +400,7 @@ fn a_joined_host_keeps_what_it_runs_with() {
             .plan()
             .hosts
             .iter()
-            .all(|host| !host.has_reason(ReasonKind::Env))
+            .all(|host| !ReasonKind::Env.is_among(&host.reasons))
     );
 
     let mut given = Given::healthy();

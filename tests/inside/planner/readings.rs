@@ -1,37 +1,37 @@
-//! What a cluster runs with stays, though today's muster reads or judges the file otherwise.
+//! Clusters that run with something other than what the file is read to say.
 
 use serde_json::{Value, json};
 
 use super::refusals::{check_refusals, set_text};
 use super::unknowns::leave_out_of_the_file;
-use super::{Given, id};
+use super::{Given, facts, id};
 use crate::config::Cluster;
 use crate::facts::Known;
-use crate::inside::sim::{Sim, block_on};
+
+use crate::k8s::resources::NodeName;
 use crate::plan::{Action, Code, Command, Plan, Rebuild};
 
 impl Given {
     /// A controller and a worker, built from the file as `read` makes it.
-    fn built(edit: fn(&mut Value), read: fn(Cluster) -> Cluster) -> Self {
-        let mut given = Self::healthy();
-        block_on(async {
-            let mut sim = Sim::new(0, &["controller", "worker"]);
-            edit(&mut sim.spec);
-            sim.reading = read;
-            sim.converge().await;
-            given.observed = sim.look().await.observed;
-            given.observed.workloads = Known::Is(Default::default());
-            given.observed.local.kept = Known::Absent;
-            given.spec = sim.spec.clone();
-        });
-        given
+    fn pair(edit: fn(&mut Value), read: fn(Cluster) -> Cluster) -> Self {
+        let mut spec = facts::spec(&["controller", "worker"]);
+        edit(&mut spec);
+        Self::built(spec, read)
     }
 }
 
-fn first_release(cluster: Cluster) -> Cluster {
-    let mut first = cluster.as_first_read().unwrap_or(cluster);
-    first.mistakes.clear();
-    first
+fn unchecked(mut cluster: Cluster) -> Cluster {
+    cluster.mistakes.clear();
+    cluster
+}
+
+/// With a variable's quotes, and a key in the file's letter case.
+fn misread(mut cluster: Cluster) -> Cluster {
+    let variables = &mut cluster.hosts[1].environment;
+    variables.insert("NO_PROXY".into(), "\"a,b\"".into());
+    cluster.k0s_config.as_mut().unwrap()["spec"]["network"] =
+        json!({"kubeproxy": {"mode": "ipvs"}});
+    cluster
 }
 
 fn actions(plan: &Plan) -> Vec<Action> {
@@ -51,48 +51,32 @@ fn warnings(plan: &Plan) -> String {
 }
 
 #[test]
-fn a_corrected_value_waits_for_the_next_restart() {
-    let mut given = Given::built(
+fn a_corrected_value_restarts_the_hosts_that_run_with_the_wrong_one() {
+    let given = Given::pair(
         |spec| {
             spec["hosts"][1]["installFlags"] = json!(["--env NO_PROXY=\"a,b\""]);
             spec["k0s"]["config"]["spec"]["network"] = json!({"kubeproxy": {"mode": "ipvs"}});
         },
-        first_release,
+        misread,
     );
     let plan = given.plan();
-    assert_eq!(actions(&plan), [Action::None; 2]);
+    assert_eq!(actions(&plan), [Action::Restart; 2]);
+    let hosts = json!(plan.hosts).to_string();
     assert!(
-        warnings(&plan).contains("at its next restart: NO_PROXY"),
-        "{}",
-        warnings(&plan)
-    );
-    assert!(warnings(&plan).contains("spec.network.kubeProxy.mode"));
-
-    given.entry(1)["environment"] = json!({"A": "1"});
-    let plan = given.plan();
-    assert_eq!(actions(&plan), [Action::None, Action::Restart]);
-    assert!(
-        json!(plan.changed().next())
-            .to_string()
-            .contains("~ env NO_PROXY")
-    );
-    given.apply().intent.restart = true;
-    assert!(
-        json!(given.plan().hosts)
-            .to_string()
-            .contains("spec.network.kubeProxy.mode")
+        hosts.contains("~ env NO_PROXY") && hosts.contains("spec.network.kubeProxy.mode"),
+        "{hosts}"
     );
 }
 
 #[test]
 fn a_mistake_that_runs_is_a_warning_and_a_new_one_is_refused() {
-    let mut given = Given::built(
+    let mut given = Given::pair(
         |spec| {
             spec["hosts"][1]["installFlags"] = json!(["--profile=by-hand", "--labels=k8s.io/a=b"]);
             spec["k0s"]["config"]["spec"]["network"] =
                 json!({"podCIRD": "10.50.0.0/16", "serviceCIDR": "10.0.0.0/24"});
         },
-        first_release,
+        unchecked,
     );
     let plan = given.plan();
     assert_eq!(actions(&plan), [Action::None; 2]);
@@ -148,17 +132,17 @@ fn a_mistake_that_runs_is_a_warning_and_a_new_one_is_refused() {
 }
 
 #[test]
-fn a_dynamic_configuration_of_the_first_release_is_followed_from_the_next_edit() {
-    let mut given = Given::built(
+fn a_dynamic_configuration_that_was_edited_by_hand_is_followed_from_the_next_edit() {
+    let mut given = Given::pair(
         |spec| {
             spec["hosts"][0]["installFlags"] = json!(["--enable-dynamic-config"]);
             spec["k0s"]["config"]["spec"]["telemetry"] = json!({"enabled": false});
             spec["k0s"]["config"]["spec"]["images"] = json!({"repository": "stale.example.com"});
         },
-        first_release,
+        unchecked,
     );
     let text = given.facts(0).texts.get_mut("/etc/k0s/k0s.yaml").unwrap();
-    *text = text.replace("# The dynamic configuration follows", "#");
+    *text = text.replace("isFollowed", "was");
     given.observed.cluster_config =
         Known::Is(json!({"spec": {"images": {"repository": "edited.example.com"}}}));
     let plan = given.plan();
@@ -173,12 +157,12 @@ fn a_dynamic_configuration_of_the_first_release_is_followed_from_the_next_edit()
 
 #[test]
 fn the_dynamic_configuration_of_a_cluster_that_k0sctl_built_is_left_as_it_is() {
-    let mut given = Given::built(
+    let mut given = Given::pair(
         |spec| {
             spec["k0s"]["dynamicConfig"] = true.into();
             spec["k0s"]["config"]["spec"]["images"] = json!({"repository": "stale.example.com"});
         },
-        first_release,
+        unchecked,
     );
     set_text(
         &mut given,
@@ -215,7 +199,7 @@ fn a_single_host_says_which_settings_its_kubelet_does_not_get() {
     let mut node = given.node(3).clone();
     node.status.addresses =
         serde_json::from_value(json!([{"type": "InternalIP", "address": "10.0.0.1"}])).unwrap();
-    given.observed.nodes = Known::Is([("h0".to_owned(), node)].into());
+    given.observed.nodes = Known::Is([(NodeName::new("h0"), node)].into());
     leave_out_of_the_file(&mut given, 1);
     given.entry(0)["role"] = "single".into();
     let process = given.facts(0).process.as_mut().unwrap();

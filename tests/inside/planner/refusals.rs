@@ -34,6 +34,14 @@ fn reset() -> Command {
 }
 
 #[test]
+fn of_notes_that_a_newer_muster_wrote() {
+    let mut given = Given::healthy();
+    let text = given.facts(0).texts.get_mut("/etc/k0s/k0s.yaml").unwrap();
+    *text = text.replace("Version\\\":1", "Version\\\":2");
+    assert!(given.plan().findings.refusals().lines()[0].contains("a newer muster"));
+}
+
+#[test]
 fn of_one_host() {
     check_refusals(&[
         (

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{Given, check_outlines, word};
 use crate::facts::Known;
-use crate::facts::baseline::Baseline;
+use crate::k8s::baseline::Baseline;
 
 const STAGE: &str = "stage h3: stage validate";
 const STATUS: &str = "wait for status";
@@ -87,7 +87,8 @@ fn safeguards() {
                 let Known::Is(workloads) = &mut given.observed.workloads else {
                     unreachable!()
                 };
-                workloads.deployments[0].spec.template.spec.node_name = "h3".to_owned();
+                workloads.deployments[0].spec.template.spec.node_name =
+                    crate::k8s::resources::NodeName::new("h3");
             },
             &[
                 STAGE,

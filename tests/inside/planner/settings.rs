@@ -6,7 +6,7 @@ use super::refusals::{check_refusals, set_text};
 use super::{Given, Row, check};
 use crate::facts::Known;
 use crate::facts::objects::Comparison;
-use crate::inside::sim::{Sim, block_on};
+
 use crate::k0s::config;
 use crate::plan::{Command, ConfigEdit};
 
@@ -23,18 +23,16 @@ fn set(given: &mut Given, path: &str, value: impl Into<Value>) {
 
 #[test]
 fn a_worker_is_repointed_when_its_only_controller_leaves_the_old_address() {
-    block_on(async {
-        let mut sim = Sim::new(0, &["controller", "worker"]);
-        sim.converge().await;
-        for only_bind in [false, true] {
-            sim.spec["k0s"]["config"]["spec"]["api"] =
-                json!({"address": "10.0.0.9", "onlyBindToAddress": only_bind});
-            let plan = sim.look().await.plan;
-            let restarts = Vec::from_iter(plan.hosts.iter().map(|host| host.action.restarts()));
-            assert!(!plan.is_refused(), "{:?}", plan.findings.refusals().lines());
-            assert_eq!(restarts, [true, only_bind]);
-        }
+    let mut given = Given::built(super::facts::spec(&["controller", "worker"]), |cluster| {
+        cluster
     });
+    for only_bind in [false, true] {
+        given.config()["api"] = json!({"address": "10.0.0.9", "onlyBindToAddress": only_bind});
+        let plan = given.plan();
+        let restarts = Vec::from_iter(plan.hosts.iter().map(|host| host.action.restarts()));
+        assert!(!plan.is_refused(), "{:?}", plan.findings.refusals().lines());
+        assert_eq!(restarts, [true, only_bind]);
+    }
 }
 
 #[test]

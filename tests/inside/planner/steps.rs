@@ -5,8 +5,9 @@ use serde_json::json;
 use super::manifests::manifest;
 use super::{Given, check_outlines, id};
 use crate::config::HookPoint;
-use crate::facts::{Known, marks};
+use crate::facts::Known;
 use crate::k0s::config::Database;
+use crate::k8s::marks;
 
 const STATUS: &str = "wait for status";
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::k0s::config::merge;
-use crate::plan::unchanged::is_certain;
+use crate::k8s::unchanged::is_certain;
 
 fn manifest() -> Value {
     json!({"apiVersion": "v1", "kind": "Service",

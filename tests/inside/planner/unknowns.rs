@@ -337,7 +337,7 @@ fn a_refusal_that_waits_for_the_recovery_does_not_cost_it_its_drain() {
     let pods = &given.observed.workloads.value().unwrap().pods;
     assert!(
         pods.iter()
-            .any(|pod| drain.profiles.of(&pod.workload()).ready > 0)
+            .any(|pod| drain.limits.of(&pod.workload()).ready > 0)
     );
 }
 

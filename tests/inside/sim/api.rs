@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::world::{Hiccup, World, address};
-use crate::host::{HostError, Request, Response};
+use crate::host::{HostError, HttpRequest, Response};
 
 /// How long a Node reads Ready without its kubelet.
 const NODE_GRACE: Duration = Duration::from_secs(50);
@@ -21,7 +21,7 @@ pub fn index(node: &str) -> usize {
 /// Plays the hiccup that awaits this request, if one does.
 pub async fn hiccup(
     world: &Mutex<World>,
-    request: &Request,
+    request: &HttpRequest,
 ) -> Option<Result<Response, HostError>> {
     let evictions = usize::from(request.path.ends_with("/eviction"));
     {
@@ -113,7 +113,7 @@ impl World {
         (200, json!({}))
     }
 
-    fn kubernetes(&mut self, request: &Request) -> (u16, Value) {
+    fn kubernetes(&mut self, request: &HttpRequest) -> (u16, Value) {
         let path = request.path.split('?').next().unwrap();
         let found = |object: Option<Value>| object.map_or((404, json!({})), |object| (200, object));
         match (
@@ -165,7 +165,7 @@ impl World {
         }
     }
 
-    fn etcd(&mut self, host: usize, request: &Request) -> Value {
+    fn etcd(&mut self, host: usize, request: &HttpRequest) -> Value {
         let leader = self
             .members
             .iter()
@@ -193,7 +193,7 @@ impl World {
         &mut self,
         host: usize,
         is_etcd: bool,
-        request: &Request,
+        request: &HttpRequest,
     ) -> Result<Response, HostError> {
         self.api_calls += 1;
         let (status, body) = match is_etcd {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{Sim, block_on};
 use crate::config::select::Selector;
 use crate::digest::Digest;
-use crate::host::Request;
+use crate::host::HttpRequest;
 use crate::k0s::config::{CHARTS, items};
 use crate::plan::Code;
 
@@ -13,7 +13,7 @@ use crate::plan::Code;
 pub struct DynamicConfig {
     spec: Option<Value>,
     annotations: Value,
-    revision: usize,
+    stamp: usize,
     /// How many lists of the charts come before Helm has ended its try.
     helm_delay: usize,
     /// Whether a write is stored, and then answered by a gateway that has timed out.
@@ -24,7 +24,7 @@ pub struct DynamicConfig {
 
 impl DynamicConfig {
     fn object(&self) -> Value {
-        json!({"metadata": {"resourceVersion": self.revision.to_string(), "annotations": self.annotations}, "spec": self.spec})
+        json!({"metadata": {"resourceVersion": self.stamp.to_string(), "annotations": self.annotations}, "spec": self.spec})
     }
 
     fn chart(&self, chart: &Value) -> Value {
@@ -43,7 +43,7 @@ impl DynamicConfig {
         json!({"metadata": {"name": format!("k0s-addon-chart-{name}")}, "spec": {"releaseName": name, "values": values}, "status": status})
     }
 
-    pub fn serve(&mut self, request: &Request) -> Option<(u16, Value)> {
+    pub fn serve(&mut self, request: &HttpRequest) -> Option<(u16, Value)> {
         self.spec.as_ref()?;
         let answer = if request.path.contains("/clusterconfigs/") {
             if request.method == "PUT" {
@@ -55,7 +55,7 @@ impl DynamicConfig {
                 }
                 self.spec = Some(sent["spec"].take());
                 self.annotations = sent["metadata"]["annotations"].take();
-                (self.revision, self.helm_delay) = (self.revision + 1, 3);
+                (self.stamp, self.helm_delay) = (self.stamp + 1, 3);
                 if self.loses_answers {
                     return Some((504, json!({})));
                 }
@@ -66,7 +66,7 @@ impl DynamicConfig {
                 && std::mem::take(&mut self.has_rival)
             {
                 self.spec.as_mut()?["scheduler"]["extraArgs"]["theirs"] = "1".into();
-                self.revision += 1;
+                self.stamp += 1;
             }
             let is_refused = self.object().to_string().contains("unwelcome");
             let reason = if is_refused {

@@ -239,7 +239,7 @@ impl Host {
         }
         self.write(
             &format!("{PKI}/admin.conf"),
-            "server: https://localhost:6443",
+            "clusters: [{cluster: {server: 'https://localhost:6443'}}]",
             0o600,
         );
     }

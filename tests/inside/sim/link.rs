@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::world::{Fault, World};
 use crate::facts::Endpoint;
-use crate::host::{Attempt, Holder, HostError, Lease, Machine, Op, Request, Response};
+use crate::host::{Attempt, Holder, HostError, HttpRequest, Lease, Machine, Op, Response};
 
 #[derive(Clone)]
 pub struct Link {
@@ -131,7 +131,11 @@ impl Machine for Link {
         Ok(())
     }
 
-    async fn request(&self, endpoint: &Endpoint, request: &Request) -> Result<Response, HostError> {
+    async fn request(
+        &self,
+        endpoint: &Endpoint,
+        request: &HttpRequest,
+    ) -> Result<Response, HostError> {
         if let Some(answer) = super::api::hiccup(&self.world, request).await {
             return answer;
         }

@@ -48,7 +48,7 @@ use crate::exec::{Driver, Planned};
 use crate::host::{Holder, Machine};
 use crate::plan::{Apply, Approval, Command, Consents, Intent, Rebuild, Request};
 use crate::report::plan::Detail;
-use crate::report::{self, Mode, Reporter};
+use crate::report::{self, OutputMode, Reporter};
 use world::{Rng, World};
 
 pub struct Sim {
@@ -327,7 +327,7 @@ impl Sim {
     pub fn json_events(&self) -> Vec<Value> {
         let mut lines = Vec::new();
         for (events, errors) in self.runs.lock().unwrap().iter() {
-            let reporter = Reporter::new(Mode::JsonSummary);
+            let reporter = Reporter::new(OutputMode::JsonSummary);
             events.iter().cloned().for_each(&*reporter.events());
             lines.extend(events.iter().filter_map(report::run::event_json));
             lines.push(reporter.summary_json(errors.clone()));

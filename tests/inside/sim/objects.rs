@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::dynamic::DynamicConfig;
-use crate::host::Request;
+use crate::host::HttpRequest;
 
 #[derive(Default)]
 pub struct Objects {
@@ -28,7 +28,7 @@ fn found(object: Option<Value>) -> (u16, Value) {
 }
 
 impl Objects {
-    fn apply(&mut self, name: &str, request: &Request) -> (u16, Value) {
+    fn apply(&mut self, name: &str, request: &HttpRequest) -> (u16, Value) {
         if self.has_dead_webhook && !request.path.contains("kube-system") {
             return (
                 500,
@@ -52,7 +52,7 @@ impl Objects {
     }
 
     /// Refuses an object that has the key `invalid`.
-    fn create(&mut self, request: &Request) -> (u16, Value) {
+    fn create(&mut self, request: &HttpRequest) -> (u16, Value) {
         let object: Value = serde_json::from_str(&request.body).unwrap();
         if object["data"]["invalid"].is_string() {
             return (422, json!({"message": "it is invalid"}));
@@ -60,7 +60,7 @@ impl Objects {
         self.apply(object["metadata"]["name"].as_str().unwrap(), request)
     }
 
-    pub fn serve(&mut self, request: &Request) -> (u16, Value) {
+    pub fn serve(&mut self, request: &HttpRequest) -> (u16, Value) {
         if let Some(answer) = self.dynamic.serve(request) {
             return answer;
         }

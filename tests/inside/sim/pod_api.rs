@@ -10,7 +10,7 @@ use super::api::index;
 use super::losses::Volume;
 use super::pods::{App, NewPods, Pod};
 use super::world::World;
-use crate::host::Request;
+use crate::host::HttpRequest;
 
 const HASH: &str = "abc";
 const PROXY_BACKOFF: Duration = Duration::from_secs(40);
@@ -261,7 +261,7 @@ impl World {
         )
     }
 
-    pub fn serve_workloads(&mut self, request: &Request) -> Option<(u16, Value)> {
+    pub fn serve_workloads(&mut self, request: &HttpRequest) -> Option<(u16, Value)> {
         let (path, query) = request.path.split_once('?').unwrap_or((&request.path, ""));
         let body = || serde_json::from_str::<Value>(&request.body).unwrap();
         let found = match (

@@ -10,7 +10,8 @@ use super::pods::{App, NewPods, Pod};
 use super::{Sim, block_on};
 use crate::config::select::Selector;
 use crate::config::{Drain, DrainStrategy};
-use crate::plan::{Command, HostTask, Plan, Rollback, Rolling, Schedule, Step, Work};
+use crate::plan::policy::window::Rolling;
+use crate::plan::{Command, HostTask, Plan, Rollback, Schedule, Step, Work};
 
 fn tasks(plan: &mut Plan) -> impl Iterator<Item = &mut HostTask> {
     plan.phases

@@ -15,7 +15,7 @@ use super::world::{World, address};
 use crate::config::Environment;
 use crate::digest::Digest;
 use crate::facts::MAINTAINED;
-use crate::host::{Op, Payload, Transfer, Verdict};
+use crate::host::{Op, Payload, TransactionEnd, Transfer};
 use crate::plan::{Change, Commit, RunCommand, Wipe};
 use crate::systemd::{self, Unit};
 
@@ -88,7 +88,7 @@ impl World {
             );
             self.hosts[i].write(
                 KUBELET_CONF,
-                &format!("certificate-authority-data: {ca}\nserver: https://{server}:6443\n"),
+                &format!("clusters:\n- cluster:\n    certificate-authority-data: {ca}\n    server: \"https://{server}:6443\"\n"),
                 0o600,
             );
         }
@@ -144,9 +144,9 @@ impl World {
         self.start(i);
     }
 
-    pub fn end_transaction(&mut self, i: usize, verdict: Verdict) {
+    pub fn end_transaction(&mut self, i: usize, verdict: TransactionEnd) {
         let host = &mut self.hosts[i];
-        let (Some(open), Verdict::RollBack) = (host.transaction.take(), verdict) else {
+        let (Some(open), TransactionEnd::RollBack) = (host.transaction.take(), verdict) else {
             return;
         };
         for (path, file) in open.previous {
@@ -206,7 +206,7 @@ impl World {
         open.rearm();
         let changed = host.change(&commit.changes, &mut open.previous);
         host.transaction = Some(open);
-        changed.inspect_err(|_| self.end_transaction(i, Verdict::RollBack))
+        changed.inspect_err(|_| self.end_transaction(i, TransactionEnd::RollBack))
     }
 
     fn restart_once(&mut self, i: usize, id: &str, is_reboot: bool) -> Result<(), String> {
@@ -443,7 +443,7 @@ impl World {
             }
             Op::Write { commit, note } => {
                 note.iter()
-                    .for_each(|note| host.noted = format!("{} {}", note.instance, note.revision));
+                    .for_each(|note| host.noted = format!("{} {}", note.instance, note.stamp));
                 host.change(&commit.changes, &mut Vec::new())?;
             }
             Op::Commit {

@@ -428,7 +428,7 @@ fn a_saved_plan_binds_workloads_and_not_pods() {
             "the saved plan did not show that Deployment default/pinned is interrupted"
         );
 
-        // The first release saved no workloads.
+        // A saved plan need not have the key `workloads`.
         saved["plan"].as_object_mut().unwrap().remove("workloads");
         apply_saved(&sim, &saved).await.unwrap();
 

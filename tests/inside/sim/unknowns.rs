@@ -21,10 +21,8 @@ fn a_machine_that_the_file_keeps_is_never_wiped() {
 fn workers_drain_while_objects_cannot_be_read() {
     type Case = (fn(&mut Sim), &'static str);
     let faults: [Case; 2] = [
-        (
-            |sim| sim.world().objects.has_dead_api_service = true,
-            "service unavailable",
-        ),
+        // Only `--prune` lists every kind, so no other run meets this.
+        (|sim| sim.world().objects.has_dead_api_service = true, ""),
         (
             |sim| {
                 sim.world()
@@ -45,7 +43,10 @@ fn workers_drain_while_objects_cannot_be_read() {
             fault(&mut sim);
             sim.set_env(1..=2, "A", "1");
             let warnings = sim.look().await.plan.findings.warnings().lines().concat();
-            assert!(warnings.contains(cause), "{warnings}");
+            assert!(
+                warnings.contains(cause) && warnings.is_empty() == cause.is_empty(),
+                "{warnings}"
+            );
             sim.converge().await;
             assert_eq!(sim.world().windows, [[1], [2]]);
         });

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use super::pod_api::Watch;
 use super::pods::{App, Pod};
 use super::versions::DaemonSet;
 use crate::exec::{Driver, Stop};
-use crate::host::{Holder, Verdict};
+use crate::host::{Holder, TransactionEnd};
 use crate::plan::{Command, Consents, Request};
 
 /// SplitMix64.
@@ -62,12 +63,30 @@ impl Fault {
     ];
 }
 
-/// `SWEEP=whole` runs every case of the long sweeps, which otherwise run a seeded sixth.
+/// `SWEEP_SEED`, or else the start of the commit's ID.
+static SEED: LazyLock<u64> = LazyLock::new(|| {
+    let commit = || {
+        let output = std::process::Command::new("git")
+            .args(["rev-parse", "HEAD"])
+            .output()
+            .ok()?;
+        u64::from_str_radix(str::from_utf8(output.stdout.get(..8)?).ok()?, 16).ok()
+    };
+    let given = std::env::var("SWEEP_SEED").ok();
+    given
+        .map(|seed| seed.parse().unwrap())
+        .or_else(commit)
+        .unwrap_or(0)
+});
+
+/// `SWEEP=whole` runs every case of the long sweeps. Otherwise each commit runs another sixth.
 pub fn sample<T>(cases: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
     let is_whole = std::env::var("SWEEP").is_ok_and(|value| value == "whole");
-    let mut rng = Rng(0);
-    let third = (cases.into_iter()).filter(move |_| is_whole || rng.below(3) == 0);
-    third.step_by(if is_whole { 1 } else { 2 })
+    println!("SWEEP_SEED={}", *SEED);
+    let mut rng = Rng(*SEED);
+    cases
+        .into_iter()
+        .filter(move |_| is_whole || rng.below(6) == 0)
 }
 
 /// Each step gets a failure and an interruption, and the kinds of each take turns.
@@ -457,7 +476,7 @@ impl World {
                 .and_then(|open| open.timer)
                 .is_some_and(|at| at <= now)
             {
-                self.end_transaction(i, Verdict::RollBack);
+                self.end_transaction(i, TransactionEnd::RollBack);
             }
             self.register(i);
         }

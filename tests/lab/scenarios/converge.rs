@@ -216,7 +216,7 @@ fn a_saved_plan_is_held_to(lab: &Lab) {
         "cp /root/k0sworker.service /etc/systemd/system/; systemctl daemon-reload",
     );
     let events = lab
-        .muster(&["apply", "--plan", "saved.json", "-o", "json"])
+        .muster(&["apply", "--plan", "saved.json", "--no-redact", "-o", "json"])
         .ok()
         .out;
     let events: Vec<serde_json::Value> = events

@@ -103,7 +103,7 @@ pub fn a_key_that_leaves_a_manifest_goes_and_those_of_others_stay(lab: &Lab) {
     first[..2]
         .iter()
         .for_each(|manifest| lab.kubectl_apply(manifest));
-    // As the first release applied them.
+    // With `stringData` among muster's fields.
     for (manifest, path) in first[1..]
         .iter()
         .zip(["configmaps/from-both", "secrets/from-release"])

@@ -165,9 +165,9 @@ pub async fn a_write_needs_no_restart(rig: &impl Rig) {
         Change::Remove(StagedFile::beside(OTHER)),
         Change::Access(ENV.to_owned(), Access::root(0o600)),
     ];
-    let note = RevisionNote {
+    let note = StampNote {
         instance: host.facts(&[]).await.process.unwrap().instance,
-        revision: "1,noted".to_owned(),
+        stamp: "1,noted".to_owned(),
     };
     host.twice(Op::Write {
         commit: Commit::new(&paths(), changes),
@@ -183,7 +183,7 @@ pub async fn a_write_needs_no_restart(rig: &impl Rig) {
         ]
     );
     assert_eq!(
-        (rig.process(), host.facts(&[]).await.noted_revision),
+        (rig.process(), host.facts(&[]).await.noted_stamp),
         (process, Some("1,noted".to_owned()))
     );
 }

@@ -19,12 +19,14 @@ use crate::digest::Digest;
 use crate::exec::Driver;
 use crate::facts::{Destination, HostFacts, InstallPaths, Listener, Reach};
 use crate::host::answer::{self, Remains};
-use crate::host::{self, Attempt, Holder, HostError, Machine, Op, Payload, Transfer, Verdict};
+use crate::host::{
+    self, Attempt, Holder, HostError, Machine, Op, Payload, TransactionEnd, Transfer,
+};
 use crate::k0s::{Role, requirements};
 use crate::observe;
 use crate::plan::{
-    Apply, Approval, Bundle, Change, Command, Commit, Request, RevisionNote, RunCommand,
-    StagedFile, Wipe,
+    Apply, Approval, Bundle, Change, Command, Commit, Request, RunCommand, StagedFile, StampNote,
+    Wipe,
 };
 use crate::render::Access;
 
@@ -107,7 +109,7 @@ pub fn restart(transaction: &str) -> Op {
     }
 }
 
-fn end(transaction: &str, verdict: Verdict) -> Op {
+fn end(transaction: &str, verdict: TransactionEnd) -> Op {
     Op::EndTransaction {
         transaction: transaction.to_owned(),
         verdict,
@@ -145,13 +147,13 @@ impl Host {
         ];
         host.commit("install", changes, None).await.unwrap();
         host.ok(restart("install")).await;
-        host.end("install", Verdict::Confirm).await;
+        host.end("install", TransactionEnd::Confirm).await;
         host.tidy().await;
         host
     }
 
     async fn run(&self, op: Op) -> Result<Vec<u8>, HostError> {
-        host::persist(&*self.0, &op).await
+        host::run_with_retries(&*self.0, &op).await
     }
 
     pub async fn ok(&self, op: Op) -> Vec<u8> {
@@ -219,7 +221,7 @@ impl Host {
     }
 
     /// Returns whether it was rolled back.
-    pub async fn end(&self, id: &str, verdict: Verdict) -> bool {
+    pub async fn end(&self, id: &str, verdict: TransactionEnd) -> bool {
         answer::was_rolled_back(&self.twice(end(id, verdict)).await)
     }
 

@@ -36,7 +36,7 @@ pub async fn a_confirmed_transaction_restarts_once(rig: &impl Rig) {
     )
     .await;
     host.fails(restart("rival"), "rolled back").await;
-    assert!(!host.end("rival", Verdict::RollBack).await);
+    assert!(!host.end("rival", TransactionEnd::RollBack).await);
     host.tidy().await;
 
     host.ok(restart("t")).await;
@@ -47,7 +47,10 @@ pub async fn a_confirmed_transaction_restarts_once(rig: &impl Rig) {
             && rig.process() == after
             && host.facts(&[]).await.open_transaction.unwrap().restarted
     );
-    assert!(!host.end("t", Verdict::Confirm).await && !host.end("t", Verdict::RollBack).await);
+    assert!(
+        !host.end("t", TransactionEnd::Confirm).await
+            && !host.end("t", TransactionEnd::RollBack).await
+    );
     let facts = host.facts(&[]).await;
     assert!(!facts.timer_armed && facts.open_transaction.is_none() && !rig.has_hidden_files());
     assert_eq!(
@@ -88,7 +91,10 @@ pub async fn a_rollback_restores_content_modes_and_owners(rig: &impl Rig) {
         if restarts {
             host.ok(restart(id)).await;
         }
-        assert!(host.end(id, Verdict::RollBack).await && host.end(id, Verdict::Confirm).await);
+        assert!(
+            host.end(id, TransactionEnd::RollBack).await
+                && host.end(id, TransactionEnd::Confirm).await
+        );
         assert_eq!(files.map(|path| rig.file(path)), before);
         assert_eq!(
             (host.variable().await, rig.process() != process),
@@ -118,7 +124,7 @@ pub async fn a_commit_that_fails_halfway_rolls_itself_back(rig: &impl Rig) {
     );
     let facts = host.facts(&[]).await;
     assert!(facts.open_transaction.is_none() && !facts.timer_armed && rig.process() == process);
-    assert!(host.end("t", Verdict::RollBack).await);
+    assert!(host.end("t", TransactionEnd::RollBack).await);
 }
 
 pub async fn an_interrupted_step_can_be_repeated(rig: &impl Rig) {
@@ -137,7 +143,7 @@ pub async fn an_interrupted_step_can_be_repeated(rig: &impl Rig) {
                 Some(Duration::from_secs(600)),
             ),
             restart(&id),
-            end(&id, Verdict::Confirm),
+            end(&id, TransactionEnd::Confirm),
             Op::Tidy { paths: paths() },
         ];
         for op in steps {
@@ -171,7 +177,7 @@ pub async fn the_timer_rolls_back_unless_it_is_rearmed(rig: &impl Rig) {
         rig.file(ENV).unwrap().0 == "A=1\n"
     })
     .await;
-    assert!(host.end("t", Verdict::Confirm).await);
+    assert!(host.end("t", TransactionEnd::Confirm).await);
     assert_eq!(host.variable().await, "1");
 }
 
@@ -192,7 +198,7 @@ pub async fn a_disarmed_transaction_stays_open(rig: &impl Rig) {
     let facts = host.facts(&[]).await;
     assert!(facts.open_transaction.unwrap().disarmed && !facts.timer_armed);
     assert_eq!(host.variable().await, "2");
-    assert!(host.end("t", Verdict::RollBack).await);
+    assert!(host.end("t", TransactionEnd::RollBack).await);
     assert_eq!(host.variable().await, "1");
     assert!(answer::was_rolled_back(&host.twice(disarm).await));
 }

@@ -1,0 +1,82 @@
+//! What owns pods, and what sends them requests.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::pods::label_query;
+use super::{Api, ApiError, encode};
+use crate::facts::Workloads;
+use crate::k8s::resources::{DaemonSet, Pod, Scale, Service, Workload, WorkloadId, WorkloadKind};
+
+impl Api {
+    async fn selected_pods(
+        &self,
+        selector: Option<&str>,
+    ) -> Result<Option<BTreeSet<String>>, ApiError> {
+        if selector.is_none() {
+            return Ok(None);
+        }
+        let pods: Vec<Pod> = self.list("/api/v1/pods", &label_query(selector)).await?;
+        Ok(Some(pods.into_iter().map(|pod| pod.metadata.uid).collect()))
+    }
+
+    /// One list at a time, as without port forwarding each connection takes one of sshd's ten sessions.
+    pub async fn workloads(&self, selector: Option<&str>) -> Result<Workloads, ApiError> {
+        Ok(Workloads {
+            pods: self.list("/api/v1/pods", "").await?,
+            selected: self.selected_pods(selector).await?,
+            deployments: self.list("/apis/apps/v1/deployments", "").await?,
+            stateful_sets: self.list("/apis/apps/v1/statefulsets", "").await?,
+            budgets: self
+                .list("/apis/policy/v1/poddisruptionbudgets", "")
+                .await?,
+            services: self.list("/api/v1/services", "").await?,
+            network_policies: self
+                .list("/apis/networking.k8s.io/v1/networkpolicies", "")
+                .await?,
+            claims: self.list("/api/v1/persistentvolumeclaims", "").await?,
+            volumes: self.list("/api/v1/persistentvolumes", "").await?,
+        })
+    }
+
+    pub async fn scale(&self, id: &WorkloadId) -> Result<Scale, ApiError> {
+        let plural = match id.kind {
+            WorkloadKind::Deployment => "deployments",
+            WorkloadKind::StatefulSet => "statefulsets",
+            WorkloadKind::ReplicaSet => "replicasets",
+            WorkloadKind::Other(_) => return Ok(Scale::Unreadable),
+        };
+        let path = format!(
+            "/apis/apps/v1/namespaces/{}/{plural}/{}",
+            encode(&id.namespace),
+            encode(&id.name)
+        );
+        let workload: Option<Workload> = self.get(&path).await?;
+        Ok(workload.map_or(Scale::Deleted, |workload| workload.scale()))
+    }
+
+    /// Those that k0s makes, such as kube-proxy and the network provider.
+    pub async fn system_daemon_sets(&self) -> Result<Vec<DaemonSet>, ApiError> {
+        let path = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+        self.list(path, &label_query(Some("k0s.k0sproject.io/stack")))
+            .await
+    }
+
+    /// The UIDs of the pods that a Service sends requests to; `None` if it keeps no endpoints.
+    pub async fn endpoints(&self, service: &Service) -> Result<Option<BTreeSet<String>>, ApiError> {
+        let path = format!(
+            "/apis/discovery.k8s.io/v1/namespaces/{}/endpointslices",
+            encode(&service.metadata.namespace)
+        );
+        let selector = format!("kubernetes.io/service-name={}", service.metadata.name);
+        let slices: Vec<Value> = self.list(&path, &label_query(Some(&selector))).await?;
+        let endpoints = slices
+            .iter()
+            .filter_map(|slice| slice["endpoints"].as_array())
+            .flatten();
+        let ready = endpoints.filter(|endpoint| endpoint["conditions"]["ready"] != false);
+        let uids = ready.filter_map(|endpoint| endpoint["targetRef"]["uid"].as_str());
+        Ok((!slices.is_empty()).then(|| uids.map(str::to_owned).collect()))
+    }
+}

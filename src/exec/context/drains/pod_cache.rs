@@ -1,0 +1,166 @@
+//! A copy of the cluster's pods, listed once and then kept up by a watch. All drains share it, so
+//! the API's work does not grow with pods times nodes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::api::{Api, ApiError, PodEvent};
+use crate::k8s::resources::{Pod, Scale, Service, WorkloadId};
+
+/// How long a workload's size, once read, is taken to be true.
+const OWNER_FRESH: Duration = Duration::from_secs(3);
+
+/// A pod, and since when it has been seen as it is.
+pub struct CachedPod {
+    pub pod: Pod,
+    /// When it was last seen to turn Ready; absent if it was from the start.
+    pub ready_at: Option<Instant>,
+    /// Whether it has been seen in its Services' endpoints since then.
+    pub in_endpoints: bool,
+    pub unschedulable_at: Option<Instant>,
+}
+
+/// One workload.
+#[derive(Default)]
+pub struct WorkloadPods {
+    /// By UID.
+    pub pods: BTreeMap<String, CachedPod>,
+    pub scale: Scale,
+    scale_read_at: Option<Instant>,
+}
+
+#[derive(Default)]
+pub struct PodCache {
+    groups: BTreeMap<WorkloadId, WorkloadPods>,
+    /// By the pod's UID. It changes when a pod is orphaned.
+    workload_of: BTreeMap<String, WorkloadId>,
+    /// Where the watch goes on; absent while the pods have to be listed.
+    version: Option<String>,
+    refreshed_at: Option<Instant>,
+}
+
+impl WorkloadPods {
+    pub async fn read_scale(&mut self, api: &Api, id: &WorkloadId) -> Result<(), ApiError> {
+        if self
+            .scale_read_at
+            .is_none_or(|at| at.elapsed() >= OWNER_FRESH)
+        {
+            self.scale = api.scale(id).await?;
+            self.scale_read_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+
+    /// Looks in the Services' endpoints for the pods that have newly turned Ready.
+    pub async fn read_endpoints(
+        &mut self,
+        api: &Api,
+        services: &[Service],
+    ) -> Result<(), ApiError> {
+        let entries = self.pods.values_mut();
+        let mut new =
+            Vec::from_iter(entries.filter(|entry| entry.pod.is_ready() && !entry.in_endpoints));
+        for service in services {
+            if new.iter().any(|entry| service.covers(&entry.pod))
+                && let Some(uids) = api.endpoints(service).await?
+            {
+                new.retain(|entry| {
+                    !service.covers(&entry.pod) || uids.contains(&entry.pod.metadata.uid)
+                });
+            }
+        }
+        for entry in new {
+            entry.in_endpoints = true;
+        }
+        Ok(())
+    }
+
+    pub fn active(&self) -> impl Iterator<Item = &CachedPod> {
+        self.pods.values().filter(|entry| entry.pod.is_active())
+    }
+}
+
+impl PodCache {
+    pub fn group(&mut self, id: &WorkloadId) -> &mut WorkloadPods {
+        self.groups.entry(id.clone()).or_default()
+    }
+
+    fn remove(&mut self, uid: &str) -> Option<CachedPod> {
+        let workload = self.workload_of.remove(uid)?;
+        self.group(&workload).pods.remove(uid)
+    }
+
+    fn put(&mut self, pod: Pod) {
+        let now = Instant::now();
+        let uid = pod.metadata.uid.clone();
+        let before = self.remove(&uid);
+        let (ready_at, in_endpoints) = match &before {
+            Some(before) if before.pod.is_ready() => (before.ready_at, before.in_endpoints),
+            None if self.refreshed_at.is_none() => (None, true),
+            _ => (Some(now), false),
+        };
+        let unschedulable_at = pod.unschedulable().map(|_| {
+            before
+                .and_then(|before| before.unschedulable_at)
+                .unwrap_or(now)
+        });
+        let workload = pod.workload();
+        let entry = CachedPod {
+            pod,
+            ready_at,
+            in_endpoints,
+            unschedulable_at,
+        };
+        self.group(&workload).pods.insert(uid.clone(), entry);
+        self.workload_of.insert(uid, workload);
+    }
+
+    async fn list(&mut self, api: &Api) -> Result<(), ApiError> {
+        let listing = api.all_pods().await?;
+        let mut gone = self.workload_of.clone();
+        for pod in listing.items {
+            gone.remove(&pod.metadata.uid);
+            self.put(pod);
+        }
+        for uid in gone.keys() {
+            self.remove(uid);
+        }
+        self.version = Some(listing.version);
+        Ok(())
+    }
+
+    async fn watch(&mut self, api: &Api, version: &str) -> Result<(), ApiError> {
+        let events = match api.pod_events(version).await {
+            Err(error) if error.is(410) => return self.list(api).await,
+            events => events?,
+        };
+        for event in events {
+            match event {
+                PodEvent::Added(pod) | PodEvent::Modified(pod) => {
+                    self.version = Some(pod.metadata.resource_version.clone());
+                    self.put(pod);
+                }
+                PodEvent::Deleted(pod) => {
+                    self.remove(&pod.metadata.uid);
+                    self.version = Some(pod.metadata.resource_version);
+                }
+                PodEvent::Error(_) => return self.list(api).await,
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the copy up to date, unless that has happened after `asked_at`.
+    pub async fn refresh_since(&mut self, api: &Api, asked_at: Instant) -> Result<(), ApiError> {
+        if self.refreshed_at.is_none_or(|at| at <= asked_at) {
+            match self.version.clone() {
+                Some(version) => self.watch(api, &version).await?,
+                None => self.list(api).await?,
+            }
+            self.refreshed_at = Some(Instant::now());
+        }
+        Ok(())
+    }
+}

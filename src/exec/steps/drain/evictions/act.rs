@@ -1,0 +1,122 @@
+//! Detaching, handing back and evicting pods.
+
+use futures::future::join_all;
+use tokio::time::Instant;
+
+use super::state::Evictions;
+use crate::api::ApiError;
+use crate::exec::context::StepError;
+use crate::exec::steps::drain::eviction;
+use crate::k8s::detached::{self, ReplicaSetRef};
+use crate::k8s::resources::Pod;
+use crate::plan::Code;
+use crate::plan::policy::drain::{Fate, Move, Obstacle};
+
+impl Evictions<'_> {
+    async fn fall_back(&mut self, pod: &Pod, obstacle: Obstacle) -> Result<(), ApiError> {
+        if let Some(origin) = detached::origin(pod) {
+            self.context
+                .api
+                .patch_pod(pod, &origin.hand_back(pod))
+                .await?;
+            self.eviction_mut(pod).relabelled_at = Some(Instant::now());
+        }
+        self.context
+            .drains
+            .ledger()
+            .forget_detached(&pod.metadata.uid);
+        let outcome = match self.plan.decide(pod, Some(&obstacle)).fate {
+            Fate::Stay => "stays",
+            Fate::Interrupt if !self.plan.limits.of(&pod.workload()).may_be_interrupted => {
+                "is handed back"
+            }
+            Fate::Interrupt => "is interrupted",
+            Fate::Evict | Fate::ReplaceFirst => "is evicted",
+        };
+        self.context.warn(
+            Some(self.host),
+            Code::PodFallback,
+            format!("{}: {obstacle}; so its pod here {outcome}", pod.workload()),
+        );
+        self.eviction_mut(pod).obstacle = Some(obstacle);
+        Ok(())
+    }
+
+    /// A pod that is detached already, by a request whose answer was lost, is only noted.
+    async fn detach(&mut self, pod: &Pod) -> Result<(), ApiError> {
+        self.eviction_mut(pod).relabelled_at = Some(Instant::now());
+        let Some(origin) = ReplicaSetRef::of(pod) else {
+            return Ok(());
+        };
+        match self.context.api.patch_pod(pod, &origin.detach(pod)).await {
+            Err(error) if error.is_transient() => {
+                self.context
+                    .drains
+                    .ledger()
+                    .forget_detached(&pod.metadata.uid);
+                Ok(())
+            }
+            Err(error) => {
+                self.fall_back(pod, Obstacle::CopyRefused(error.to_string()))
+                    .await
+            }
+            Ok(()) => Ok(()),
+        }
+    }
+
+    async fn evict(&mut self, pods: &[&Pod]) -> Result<(), ApiError> {
+        let (context, settings) = (self.context, &self.plan.settings);
+        let answers = join_all(
+            pods.iter()
+                .map(|pod| eviction::ask(&context.api, pod, settings)),
+        )
+        .await;
+        for (pod, answer) in pods.iter().zip(answers) {
+            let answer = answer?;
+            if answer.is_evicted() {
+                context.drains.ledger().evicted(self.host, pod);
+                self.progress_at = Instant::now();
+            } else if answer.is_refused_by_budget() {
+                context.drains.ledger().set_going(pod, false);
+            }
+            self.eviction_mut(pod).answer = answer;
+        }
+        Ok(())
+    }
+
+    /// Returns what is waited for.
+    pub async fn make(&mut self, moves: Vec<(&Pod, Move)>) -> Result<Option<String>, StepError> {
+        let mut awaited = Vec::new();
+        let mut evictions = Vec::new();
+        for (pod, next) in moves {
+            match next {
+                Move::Leave => {}
+                Move::Detach => self.detach(pod).await?,
+                Move::Evict => evictions.push(pod),
+                Move::FallBack(obstacle) => match self.fall_back(pod, obstacle).await {
+                    // The other moves are in the ledger, and have to be made. This one is chosen again.
+                    Err(error) if error.is_transient() => {}
+                    result => result?,
+                },
+                Move::Wait(what) => awaited.push((
+                    self.decision(pod).goes_last(),
+                    format!("{}: waiting for {what}", pod.workload()),
+                )),
+                Move::Refuse(consent) => {
+                    let obstacle = self
+                        .eviction(pod)
+                        .and_then(|eviction| eviction.obstacle.as_ref());
+                    let why =
+                        obstacle.map_or(self.decision(pod).why.to_owned(), Obstacle::to_string);
+                    return Err(StepError::UnplannedInterruption {
+                        workload: Box::new(pod.workload()),
+                        consent,
+                        why,
+                    });
+                }
+            }
+        }
+        self.evict(&evictions).await?;
+        Ok(awaited.into_iter().min().map(|(_, what)| what))
+    }
+}

@@ -1,0 +1,123 @@
+//! Asking the plan what to do about each pod, given how its workload is doing.
+
+use super::state::Evictions;
+use crate::api::ApiError;
+use crate::exec::context::drains::ledger::DrainLedger;
+use crate::exec::context::drains::pod_cache::PodCache;
+use crate::k8s::resources::{Pod, WorkloadId};
+use crate::plan::policy::drain::{
+    Move, PodState, SETTLE, Situation, WorkloadHealth, WorkloadView, next_move,
+};
+use crate::retry::Progress;
+
+impl Evictions<'_> {
+    async fn view(&self, pods: &[&Pod]) -> Result<tokio::sync::MutexGuard<'_, PodCache>, ApiError> {
+        let api = &self.context.api;
+        let mut cache = self.context.drains.view(api).await?;
+        for id in &Pod::replicated(pods.iter().copied()) {
+            let group = cache.group(id);
+            group.read_scale(api, id).await?;
+            group
+                .read_endpoints(api, &self.plan.limits.of(id).services)
+                .await?;
+        }
+        Ok(cache)
+    }
+
+    fn health(
+        &self,
+        cache: &mut PodCache,
+        ledger: &DrainLedger,
+        id: &WorkloadId,
+        is_in_question: impl Fn(&Pod) -> bool,
+    ) -> WorkloadHealth {
+        let group = cache.group(id);
+        let pods = group.active().map(|entry| PodState {
+            pod: &entry.pod,
+            ready_for: entry.ready_at.map(|at| at.elapsed()),
+            in_endpoints: entry.in_endpoints,
+            unschedulable_for: entry.unschedulable_at.map(|at| at.elapsed()),
+            is_going: ledger.is_going(&entry.pod),
+            is_detached: ledger.is_detached(&entry.pod),
+            is_on_restarting_node: ledger.is_restarting(&entry.pod.spec.node_name),
+            has_returned: entry.pod.spec.node_name == self.plan.node
+                && !self.pods_on_node.contains(&entry.pod.metadata.uid),
+        });
+        let workload = WorkloadView {
+            limits: self.plan.limits.of(id),
+            pods: pods.collect(),
+            scale: &group.scale,
+            detached: ledger.detached_of(id),
+            ahead: ledger.due_before(self.host, id),
+            may_get_room: ledger.may_get_room(self.host, id),
+        };
+        workload.health(is_in_question)
+    }
+
+    fn next_move(
+        &self,
+        cache: &mut PodCache,
+        ledger: &DrainLedger,
+        pod: &Pod,
+        others_are_moving: bool,
+    ) -> Move {
+        let id = pod.workload();
+        let relabelled_at = self
+            .eviction(pod)
+            .and_then(|eviction| eviction.relabelled_at);
+        next_move(
+            self.plan,
+            &Situation {
+                pod,
+                decision: self.decision(pod),
+                is_detached: ledger.is_detached(pod),
+                is_just_relabelled: relabelled_at.is_some_and(|at| at.elapsed() < SETTLE),
+                health: self.health(cache, ledger, &id, |other| {
+                    other.metadata.uid == pod.metadata.uid
+                }),
+                others_are_moving,
+                may_proxies_lag: ledger.may_proxies_lag(),
+            },
+        )
+    }
+
+    /// Each move is in the ledger before the next is chosen, and before another drain chooses any.
+    pub async fn choose<'p>(&self, due: &[&'p Pod]) -> Result<Vec<(&'p Pod, Move)>, ApiError> {
+        let mut cache = self.view(due).await?;
+        let mut ledger = self.context.drains.ledger();
+        let others_are_moving = due.iter().any(|pod| !self.decision(pod).goes_last());
+        let mut moves = Vec::new();
+        for pod in due {
+            let next = self.next_move(&mut cache, &ledger, pod, others_are_moving);
+            match next {
+                Move::Detach => ledger.detach(self.host, pod),
+                Move::Evict => ledger.set_going(pod, true),
+                _ => {}
+            }
+            moves.push((*pod, next));
+        }
+        Ok(moves)
+    }
+
+    /// The pods that stay are not Ready for a moment when the kubelet restarts, so their workloads
+    /// have to be able to spare them.
+    pub async fn clear_for_restart(&self, staying: &[&Pod]) -> Result<Progress, ApiError> {
+        if !staying.is_empty() {
+            let mut cache = self.view(staying).await?;
+            let ledger = self.context.drains.ledger();
+            for id in &Pod::replicated(staying.iter().copied()) {
+                let is_here = |pod: &Pod| pod.spec.node_name == self.plan.node;
+                let here = staying
+                    .iter()
+                    .filter(|pod| pod.is_ready() && pod.workload() == *id)
+                    .count();
+                let health = self.health(&mut cache, &ledger, id, is_here);
+                if let Some(what) = health.before_restart(self.plan.limits.of(id), here) {
+                    return Ok(Progress::Waiting(format!("{id}: waiting for {what}")));
+                }
+            }
+        }
+        self.context.drains.ledger().begin_restart(self.host);
+        Ok(Progress::Done)
+    }
+}

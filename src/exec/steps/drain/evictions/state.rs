@@ -1,0 +1,80 @@
+//! How far one node's drain has got with each pod.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::time::Instant;
+
+use crate::config::HostId;
+use crate::exec::context::Context;
+use crate::exec::steps::drain::eviction::EvictionReply;
+use crate::k8s::resources::Pod;
+use crate::plan::policy::drain::{Decision, DrainPlan, Obstacle};
+
+/// How a drain has left its node.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Drained {
+    Empty,
+    PodsStay,
+}
+
+/// How far one pod has got.
+#[derive(Default)]
+pub struct Eviction {
+    pub answer: EvictionReply,
+    pub obstacle: Option<Obstacle>,
+    /// When it was last detached or handed back. Its owner takes a moment to act on either.
+    pub relabelled_at: Option<Instant>,
+}
+
+/// One node's drain.
+pub struct Evictions<'a> {
+    pub context: &'a Context,
+    pub host: HostId,
+    pub plan: &'a DrainPlan,
+    /// The pods that were on the node when the drain began, by UID. One that tolerates the cordon
+    /// may come back, and would be evicted for ever.
+    pub originals: Option<BTreeMap<String, Eviction>>,
+    /// Their UIDs, with those of the pods that the drain ignores.
+    pub pods_on_node: BTreeSet<String>,
+    pub drained: Drained,
+    pub began: Instant,
+    /// When it last evicted a pod, or had an older drain to wait for.
+    pub progress_at: Instant,
+    /// When the last of the pods that are stopping has had its grace period. The timeout counts from then.
+    pub grace_ends: Instant,
+}
+
+impl Evictions<'_> {
+    pub fn eviction(&self, pod: &Pod) -> Option<&Eviction> {
+        self.originals.as_ref()?.get(&pod.metadata.uid)
+    }
+
+    pub fn eviction_mut(&mut self, pod: &Pod) -> &mut Eviction {
+        self.originals
+            .get_or_insert_default()
+            .entry(pod.metadata.uid.clone())
+            .or_default()
+    }
+
+    pub fn decision(&self, pod: &Pod) -> Decision {
+        self.plan.decide(
+            pod,
+            self.eviction(pod)
+                .and_then(|eviction| eviction.obstacle.as_ref()),
+        )
+    }
+
+    pub fn is_leaving(&self, pod: &Pod) -> bool {
+        pod.is_terminating()
+            || self
+                .eviction(pod)
+                .is_some_and(|eviction| eviction.answer.is_evicted())
+    }
+
+    pub fn stays(&self, pod: &Pod) -> bool {
+        let eviction = self.eviction(pod);
+        let obstacle = eviction.and_then(|eviction| eviction.obstacle.as_ref());
+        let is_refused = eviction.is_some_and(|eviction| eviction.answer.is_refused_by_budget());
+        !self.is_leaving(pod) && self.plan.leaves(pod, obstacle, is_refused)
+    }
+}

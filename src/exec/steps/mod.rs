@@ -1,0 +1,24 @@
+//! What each kind of step does. A step is safe to repeat, and knows nothing of the steps around it.
+
+pub mod backup;
+pub mod checks;
+mod daemon_sets;
+mod download;
+pub mod drain;
+pub mod dynamic_config;
+pub mod gate;
+pub mod health;
+pub mod hooks;
+pub mod journal;
+pub mod kept;
+pub mod leadership;
+pub mod maintenance;
+pub mod manifests;
+pub mod node;
+pub mod pods;
+pub mod preflight;
+mod probe;
+pub mod reset;
+pub mod stage;
+pub mod transaction;
+pub mod waits;

@@ -1,0 +1,216 @@
+//! The pod check: notes what a node runs before its restart, and afterwards looks at it until
+//! `plan::policy::pod_check` is content.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::probe::{self, Probe};
+use crate::api::ApiError;
+use crate::config::HostId;
+use crate::exec::context::{Context, StepError, wait_out_server_errors};
+use crate::k8s::baseline::{Baseline, ReadyPod};
+use crate::k8s::resources::{Node, NodeName, Pod};
+use crate::plan::policy::pod_check::{NodeView, ProbeOutcome, Sign};
+use crate::plan::{Code, PodCheck, StepName};
+use crate::retry::Progress;
+
+/// A kubelet tries a failed sandbox again after about 13 s, so this allows for two more attempts.
+const BAD_FOR: Duration = Duration::from_secs(30);
+
+/// For a node that is as it has been, and says nothing of a new pod.
+const BASELINE_TIMEOUT: Duration = Duration::from_secs(60);
+
+struct PodProof<'a> {
+    context: &'a Context,
+    node: &'a NodeName,
+    baseline: Baseline,
+    probe: Probe<'a>,
+    /// When the kubelet was first seen to be at work.
+    working_since: Option<Instant>,
+    bad_since: Option<Instant>,
+}
+
+impl<'a> PodProof<'a> {
+    fn new(context: &'a Context, host: HostId, node: &'a NodeName, baseline: Baseline) -> Self {
+        Self {
+            context,
+            node,
+            baseline,
+            probe: Probe::new(context, host, node),
+            working_since: None,
+            bad_since: None,
+        }
+    }
+
+    async fn new_pod(&mut self, pods: &[Pod]) -> Result<Sign, ApiError> {
+        if !self.baseline.starts_pods || self.probe.obstacle.is_some() {
+            return Ok(Sign::Good);
+        }
+        self.probe.look(pods).await
+    }
+
+    async fn signs(&mut self) -> Result<Sign, ApiError> {
+        let pods = self.context.api.pods_on(self.node, None).await?;
+        let new_pod = self.new_pod(&pods).await?;
+        if matches!(new_pod, Sign::Good) {
+            self.working_since.get_or_insert_with(Instant::now);
+        }
+        let node = self.context.api.node(self.node).await?;
+        let view = NodeView {
+            baseline: &self.baseline,
+            pods: &pods,
+            capacity: node.and_then(|node| node.pod_capacity()),
+            new_pod,
+            working_for: self.working_since.map(|since| since.elapsed()),
+        };
+        Ok(view.sign())
+    }
+
+    async fn look(&mut self) -> Result<Progress, StepError> {
+        let sign = self.signs().await?;
+        let bad_since = self.bad_since.take().unwrap_or_else(Instant::now);
+        match sign {
+            Sign::Good => Ok(Progress::Done),
+            Sign::Pending(what) => Ok(Progress::Waiting(format!("waiting for {what}"))),
+            Sign::Bad(why) if bad_since.elapsed() >= BAD_FOR => Err(StepError::RunsNoPods(why)),
+            Sign::Bad(why) => {
+                self.bad_since = Some(bad_since);
+                Ok(Progress::Waiting(why))
+            }
+        }
+    }
+
+    async fn delete_probes(&self) -> Result<(), ApiError> {
+        let api = &self.context.api;
+        probe::delete_all(api, &api.pods_on(self.node, None).await?).await
+    }
+
+    async fn run(&mut self, host: HostId, timeout: Duration) -> Result<ProbeOutcome, StepError> {
+        let context = self.context;
+        let result = context
+            .wait(host, StepName::Pods, timeout, async || {
+                wait_out_server_errors(self.look().await)
+            })
+            .await;
+        if result.is_err()
+            && let Err(error) = self.delete_probes().await
+        {
+            context.warn(
+                Some(host),
+                Code::CleanupIncomplete,
+                format!("its probe pod may be left: {error}"),
+            );
+        }
+        result?;
+        Ok(self
+            .probe
+            .obstacle
+            .take()
+            .map_or(ProbeOutcome::Started, ProbeOutcome::Impossible))
+    }
+}
+
+/// Warns if the node need not start a pod, and returns whether it has to.
+fn is_held_to_a_new_pod(context: &Context, host: HostId, outcome: &ProbeOutcome) -> bool {
+    let Some(waiver) = outcome.waiver() else {
+        return true;
+    };
+    context.warn(Some(host), Code::PodCheckSkipped, waiver);
+    false
+}
+
+/// Tries a new pod before the restart, and returns whether one has to start after it.
+async fn starts_pods(context: &Context, host: HostId, node: &NodeName) -> Result<bool, StepError> {
+    let mut only_a_new_pod = Baseline::default();
+    only_a_new_pod.starts_pods = true;
+    let mut proof = PodProof::new(context, host, node, only_a_new_pod);
+    let outcome = match proof.run(host, BASELINE_TIMEOUT).await {
+        Err(error @ (StepError::RunsNoPods(_) | StepError::GaveUp(_))) => {
+            ProbeOutcome::FailedBefore(error.to_string())
+        }
+        other => other?,
+    };
+    Ok(is_held_to_a_new_pod(context, host, &outcome))
+}
+
+pub async fn take_baseline(
+    context: &Context,
+    host: HostId,
+    name: &NodeName,
+    reboots: bool,
+) -> Result<(), StepError> {
+    let api = &context.api;
+    // The annotation is what leads a later run to the probe pod.
+    let before = api.edit_node(name, |node| {
+        Baseline::edit(node, |baseline| baseline.reboots = reboots)
+    });
+    if before.await?.as_ref().is_some_and(Baseline::is_unproven) {
+        return Ok(());
+    }
+    let starts_pods = starts_pods(context, host, name).await?;
+    let mut pods = api.pods_on(name, None).await?;
+    pods.retain(|pod| pod.is_active() && !pod.is_probe());
+    let edited = api.edit_node(name, |node| {
+        let capacity = node.pod_capacity().unwrap_or(0);
+        Baseline::edit(node, |baseline| {
+            baseline.pods = baseline.pods.max(pods.len());
+            baseline.capacity = capacity;
+            baseline.starts_pods = starts_pods;
+            baseline.ready_pods = pods
+                .iter()
+                .filter(|pod| pod.is_ready())
+                .map(ReadyPod::of)
+                .collect();
+        });
+    });
+    edited.await?;
+    Ok(())
+}
+
+async fn read_node(
+    context: &Context,
+    name: &str,
+    node: &mut Option<Node>,
+) -> Result<Progress, StepError> {
+    *node = context.api.node(name).await?;
+    Ok(Progress::Done)
+}
+
+/// A Node with no baseline was restarted by a run that checked no pods.
+pub async fn prove(context: &Context, host: HostId, check: &PodCheck) -> Result<(), StepError> {
+    let mut node = None;
+    context
+        .wait(host, StepName::Pods, check.timeout, async || {
+            wait_out_server_errors(read_node(context, &check.node, &mut node).await)
+        })
+        .await?;
+    let Some(mut baseline) = node.as_ref().and_then(Baseline::of) else {
+        return Ok(());
+    };
+    if !check.needs_old_pods {
+        baseline.ready_pods.clear();
+    }
+    let was_unproven = baseline.is_unproven;
+    let mut proof = PodProof::new(context, host, &check.node, baseline);
+    is_held_to_a_new_pod(context, host, &proof.run(host, check.timeout).await?);
+    if was_unproven {
+        edit_baseline(context, &check.node, |baseline| {
+            baseline.is_unproven = false
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+pub async fn edit_baseline(
+    context: &Context,
+    node: &NodeName,
+    edit: fn(&mut Baseline),
+) -> Result<(), StepError> {
+    let edited = context
+        .api
+        .edit_node(node, |node| Baseline::edit(node, edit));
+    edited.await?;
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! A pod that only shows that a node can start one.
+//!
+//! It runs the node's own pause image, which needs no registry, and meets the strictest Pod Security
+//! level.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::api::{Api, ApiError};
+use crate::config::HostId;
+use crate::digest;
+use crate::exec::context::Context;
+use crate::host::{Op, answer};
+use crate::k0s;
+use crate::k8s::resources::{NodeName, Pod};
+use crate::plan::policy::pod_check::Sign;
+use crate::secret;
+
+/// A pod that starts takes less, so its events are not asked for sooner, or more often.
+const EVENTS_INTERVAL: Duration = Duration::from_secs(2);
+
+pub async fn delete_all(api: &Api, pods: &[Pod]) -> Result<(), ApiError> {
+    for pod in pods.iter().filter(|pod| pod.is_probe()) {
+        api.delete_pod_now(pod).await?;
+    }
+    Ok(())
+}
+
+fn manifest(name: &str, node: &NodeName, image: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {(Pod::PROBE_LABEL): "1"}},
+        "spec": {
+            "nodeName": node,
+            "tolerations": [{"operator": "Exists"}],
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "terminationGracePeriodSeconds": 0,
+            "containers": [{
+                "name": "pause",
+                "image": image,
+                "imagePullPolicy": "IfNotPresent",
+                "securityContext": {
+                    "runAsNonRoot": true,
+                    "runAsUser": 65535,
+                    "allowPrivilegeEscalation": false,
+                    "capabilities": {"drop": ["ALL"]},
+                    "seccompProfile": {"type": "RuntimeDefault"},
+                },
+            }],
+        },
+    })
+}
+
+/// k0s writes the image into its containerd's configuration. Another runtime's shows among the
+/// Node's images.
+async fn pause_image(
+    context: &Context,
+    host: HostId,
+    node: &NodeName,
+) -> Result<Option<String>, ApiError> {
+    let read = context
+        .run(host, Op::Read(vec![k0s::CRI_CONFIG.to_owned()]))
+        .await;
+    let texts = answer::texts(&read.unwrap_or_default());
+    if let Some(image) = texts.iter().find_map(|(_, text)| k0s::sandbox_image(text)) {
+        return Ok(Some(image.to_owned()));
+    }
+    let images = context.api.images_on(node).await?;
+    Ok(images.into_iter().find(|name| name.contains("/pause:")))
+}
+
+/// Tries to start a pod on one node until one runs.
+pub struct Probe<'a> {
+    context: &'a Context,
+    host: HostId,
+    node: &'a NodeName,
+    /// The pod that is on its way.
+    name: Option<String>,
+    last: Sign,
+    next_request: Instant,
+    /// Why no pod can be asked for at all. That is not the node's doing.
+    pub obstacle: Option<String>,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(context: &'a Context, host: HostId, node: &'a NodeName) -> Self {
+        let last = Sign::Pending("a new pod to start".to_owned());
+        Self {
+            context,
+            host,
+            node,
+            name: None,
+            last,
+            next_request: Instant::now(),
+            obstacle: None,
+        }
+    }
+
+    async fn create(&mut self) -> Result<(), ApiError> {
+        let Some(image) = pause_image(self.context, self.host, self.node).await? else {
+            self.obstacle = Some("its pause image is not known".to_owned());
+            return Ok(());
+        };
+        let name = format!("muster-probe-{}", &digest::nonce()[..10]);
+        match self
+            .context
+            .api
+            .create_pod(Pod::PROBE_NAMESPACE, &manifest(&name, self.node, &image))
+            .await
+        {
+            Ok(()) => self.name = Some(name),
+            Err(error) if error.is_server_error() => return Err(error),
+            Err(error) => self.obstacle = Some(format!("the API refuses the probe pod: {error}")),
+        }
+        Ok(())
+    }
+
+    /// `pods` are those on the node.
+    pub async fn look(&mut self, pods: &[Pod]) -> Result<Sign, ApiError> {
+        let api = &self.context.api;
+        let pod = pods
+            .iter()
+            .find(|pod| pod.is_probe() && Some(&pod.metadata.name) == self.name.as_ref());
+        let may_ask = Instant::now() >= self.next_request;
+        match pod {
+            _ if matches!(self.last, Sign::Good) => {}
+            Some(pod) if pod.is_ready() && !pod.status.pod_ip.is_empty() => {
+                delete_all(api, pods).await?;
+                self.last = Sign::Good;
+            }
+            Some(pod) if pod.is_finished() => {
+                let status = &pod.status;
+                self.last = Sign::Bad(format!(
+                    "the kubelet refuses a new pod: {}: {}",
+                    status.reason, status.message
+                ));
+                delete_all(api, pods).await?;
+            }
+            Some(pod) if may_ask => {
+                self.next_request = Instant::now() + EVENTS_INTERVAL;
+                if let Some(warning) = api.pod_warning(pod).await? {
+                    self.last = Sign::Bad(format!(
+                        "a new pod does not start: {}",
+                        secret::scrub(&warning)
+                    ));
+                }
+            }
+            None if may_ask => {
+                delete_all(api, pods).await?;
+                self.create().await?;
+                self.next_request = Instant::now() + EVENTS_INTERVAL;
+            }
+            _ => {}
+        }
+        Ok(self.last.clone())
+    }
+}

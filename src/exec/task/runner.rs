@@ -1,0 +1,349 @@
+//! Runs the steps of one host's task, and keeps track of how far the host has got.
+//!
+//! Until a task has changed something, a stop ends it at once. After that it runs to its end, so
+//! that no host is left half restarted; only what may never end, such as a hook, is still cut short.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use crate::config::HostId;
+use crate::exec::context::{Context, StepError};
+use crate::exec::steps::transaction::{Ended, Transaction};
+use crate::exec::steps::{
+    backup, checks, drain, gate, health, hooks, leadership, maintenance, node, pods, preflight,
+    reset, stage,
+};
+use crate::facts::OpenTransaction;
+use crate::host::{Op, TransactionEnd};
+use crate::k8s::marks;
+use crate::plan::{Code, Commit, HealthCheck, HostTask, Recovery, Step, StepName};
+use crate::text::duration;
+
+/// Between the rounds of a soak.
+const SOAK_PAUSE: Duration = Duration::from_secs(5);
+
+/// A task that is under way.
+pub struct TaskRunner<'a> {
+    pub context: &'a Context,
+    pub task: &'a HostTask,
+    pub host: HostId,
+    /// From just before its commit until it is confirmed.
+    pub transaction: Option<Transaction>,
+    /// Absent until its node has been drained.
+    pub drained: Option<drain::Drained>,
+    /// Whether a failure has to be followed by the rollback's last steps.
+    pub is_out_of_service: bool,
+    /// From the start of a maintenance run's command until the restart is confirmed.
+    pub has_run_command: bool,
+    pub is_reboot_pending: bool,
+    pub is_confirmed: bool,
+    has_changed: bool,
+}
+
+impl<'a> TaskRunner<'a> {
+    pub fn new(context: &'a Context, task: &'a HostTask) -> Self {
+        Self {
+            context,
+            task,
+            host: task.host,
+            transaction: None,
+            drained: None,
+            is_out_of_service: false,
+            has_run_command: false,
+            is_reboot_pending: false,
+            is_confirmed: false,
+            has_changed: false,
+        }
+    }
+
+    pub async fn run_step(&mut self, step: &Step) -> Result<(), StepError> {
+        let context = self.context;
+        let must_finish = self.has_changed || self.transaction.is_some();
+        if must_finish {
+            context.lock.recheck().await?;
+        } else {
+            context.may_proceed().await?;
+        }
+        if step.changes_host() {
+            self.has_changed = true;
+            context.record_change(Some(self.host));
+        }
+
+        let work = context.lock.while_held(Box::pin(self.dispatch(step)));
+        if step.is_open_ended() || (step.can_be_abandoned() && !must_finish) {
+            context.until_stopped(work).await
+        } else {
+            work.await
+        }
+    }
+
+    /// Runs the steps up to the first that fails.
+    pub async fn run_all(&mut self, steps: &[Step]) -> Result<(), StepError> {
+        for step in steps {
+            self.run_step(step).await?;
+        }
+        Ok(())
+    }
+
+    pub fn open_transaction(&mut self) -> &mut Transaction {
+        self.transaction
+            .as_mut()
+            .expect("the planner puts a commit before this step")
+    }
+
+    async fn keep_open_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let work = Box::pin(work);
+        match &self.transaction {
+            Some(open) => open.keep_open_during(self.context, work).await,
+            None => work.await,
+        }
+    }
+
+    /// Repeats `steps` for `time`. The last repetition begins after the time is up.
+    async fn soak(&mut self, time: Duration, steps: &[Step]) -> Result<(), StepError> {
+        let end = Instant::now() + time;
+        loop {
+            let left = end.saturating_duration_since(Instant::now());
+            self.context.step(
+                self.host,
+                StepName::Soak,
+                format!("{} to go", duration(left)),
+            );
+            sleep(left.min(SOAK_PAUSE)).await;
+            let is_last = Instant::now() >= end;
+            self.run_all(steps).await?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    fn is_back_in_service(&self) -> bool {
+        self.transaction.as_ref().is_some_and(|open| open.disarmed)
+    }
+
+    /// A host that is at work and cannot be drained is not restarted: that would do what the checks
+    /// are there to prevent. One that is down cannot stop its pods, and is restarted in any case.
+    pub async fn take_out_of_service(
+        &mut self,
+        health: Option<&HealthCheck>,
+    ) -> Result<(), StepError> {
+        let Some(check) = health else { return Ok(()) };
+        if !self.is_back_in_service() {
+            return Ok(());
+        }
+        let steps = &self.task.rollback_steps;
+        if !health::is_down(self.context, self.host, check).await {
+            return self.run_all(&steps.before).await;
+        }
+        match self.run_all(&steps.before_if_down).await {
+            Err(StepError::GaveUp(late)) => {
+                let warning =
+                    format!("it is rolled back although the API may stop meanwhile: {late}");
+                self.context
+                    .warn(Some(self.host), Code::RollbackTrouble, warning);
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    /// How a transaction that an earlier run left open is to end.
+    async fn judge_open_change(
+        &mut self,
+        recovery: &Recovery,
+    ) -> Result<TransactionEnd, StepError> {
+        let (context, host) = (self.context, self.host);
+        let (health, proof) = match recovery {
+            Recovery::RollBack => return Ok(TransactionEnd::RollBack),
+            Recovery::Keep(health) => {
+                let _ = health::prove(context, host, health).await;
+                return Ok(TransactionEnd::Confirm);
+            }
+            Recovery::KeepIfHealthy { health, proof } => (health, proof),
+        };
+        let proven = match health::prove(context, host, health).await {
+            Ok(()) => self.run_all(proof).await,
+            failure => failure,
+        };
+        match proven {
+            Ok(()) => Ok(TransactionEnd::Confirm),
+            Err(error @ (StepError::Stopped | StepError::LockLost(_))) => Err(error),
+            Err(error) => {
+                context.warn(Some(host), Code::RollbackTrouble, error.to_string());
+                self.take_out_of_service(Some(health)).await?;
+                Ok(TransactionEnd::RollBack)
+            }
+        }
+    }
+
+    /// Ends a transaction that an earlier run left open, without a second restart if it had got through.
+    /// Whether or not the host comes back, the next round sees how it is.
+    async fn recover(
+        &mut self,
+        open: &OpenTransaction,
+        recovery: &Recovery,
+    ) -> Result<(), StepError> {
+        let (context, host) = (self.context, self.host);
+        self.transaction = Some(Transaction::resume(host, open));
+        let verdict = self.judge_open_change(recovery).await?;
+        let ended = Transaction::resume(host, open)
+            .end(context, verdict)
+            .await?;
+        self.transaction = None;
+        let fate = match ended {
+            Ended::RolledBack => "rolled back",
+            Ended::Kept => "kept",
+        };
+        context.note(
+            Some(host),
+            format!("the change that an earlier run left open is {fate}"),
+        );
+        if ended == Ended::RolledBack
+            && let Recovery::KeepIfHealthy { health, .. } = recovery
+        {
+            let _ = health::prove(context, host, health).await;
+        }
+        Ok(())
+    }
+
+    async fn dispatch(&mut self, step: &Step) -> Result<(), StepError> {
+        let (context, host) = (self.context, self.host);
+        match step {
+            Step::Stage(files) => stage::files(context, host, files).await?,
+            Step::ReadVersion { binary, digest } => {
+                stage::read_version(context, host, binary, digest).await?
+            }
+            Step::Validate(validation) => stage::validate(context, host, validation).await?,
+            Step::Sysinfo(check) => preflight::sysinfo(context, host, check).await?,
+            Step::ImportImages(bundle) => stage::import_images(context, host, bundle).await?,
+            Step::StageToken(token) => stage::token(context, host, token).await?,
+            Step::NoteStamp { paths, note } => {
+                let (commit, note) = (Commit::new(paths, Vec::new()), Some(note.clone()));
+                context.run(host, Op::Write { commit, note }).await?;
+            }
+            Step::Gate(question) => gate::pass(context, host, question).await?,
+            Step::Checks(checks) => checks::pass(context, host, checks).await?,
+            Step::Soak { duration, steps } => self.soak(*duration, steps).await?,
+            Step::OweHook(point) => {
+                self.is_out_of_service = true;
+                context.run(host, Op::OweHook(*point)).await?;
+            }
+            Step::Hook(commands) => {
+                self.keep_open_during(hooks::run(context, host, commands))
+                    .await?
+            }
+            Step::Cordon { node } => drain::cordon(context, host, node).await?,
+            Step::Drain(plan) => self.drained = Some(drain::empty(context, host, plan).await?),
+            Step::AwaitDetach { node, timeout } => {
+                drain::await_detach(context, host, node, *timeout).await?
+            }
+            Step::Taint {
+                unless_pods_stay: true,
+                ..
+            } if self.drained == Some(drain::Drained::PodsStay) => {
+                context.note(
+                    Some(host),
+                    "it is not tainted, as that would evict the pods that stay",
+                );
+            }
+            Step::Taint { node, taint, .. } => {
+                context
+                    .api
+                    .edit_node(node, |node| marks::taint(node, taint))
+                    .await?;
+            }
+            Step::TakeBaseline { node, reboots } => {
+                pods::take_baseline(context, host, node, *reboots).await?
+            }
+            Step::RunCommand(command) => {
+                self.has_run_command = true;
+                self.is_out_of_service = true;
+                maintenance::run(context, host, command).await?
+            }
+            Step::IfRebootPending(_) => {
+                self.is_reboot_pending = maintenance::is_reboot_pending(context, host).await?
+            }
+            Step::ExpectReboot { node } => {
+                pods::edit_baseline(context, node, |baseline| baseline.reboots = true).await?
+            }
+            Step::Write { commit, note } => {
+                let (commit, note) = (commit.clone(), note.clone());
+                context.run(host, Op::Write { commit, note }).await?;
+            }
+            Step::Commit { commit, timer } => {
+                context.step(host, self.task.name_of(step), "");
+                self.is_out_of_service = true;
+                self.transaction
+                    .insert(Transaction::new(host, commit, *timer))
+                    .commit(context)
+                    .await?;
+            }
+            Step::Restore {
+                paths,
+                archive,
+                config,
+            } => backup::restore(context, host, paths, archive, config.as_deref()).await?,
+            Step::WithdrawProfile(name) => context.api.delete_worker_profile(name).await?,
+            Step::Restart(paths) | Step::Reboot(paths) => {
+                let reboots = matches!(step, Step::Reboot(_));
+                self.open_transaction()
+                    .restart(context, paths, reboots)
+                    .await?
+            }
+            Step::HandOver(check) => {
+                health::await_start(context, host, check).await?;
+                context.hand_overs.add(host);
+            }
+            Step::AwaitHealth(check) => health::prove(context, host, check).await?,
+            Step::AwaitRecovery(check) => health::prove_as_it_runs(context, host, check).await?,
+            Step::Recheck(requirements) => {
+                self.keep_open_during(preflight::recheck(context, host, requirements))
+                    .await?
+            }
+            Step::MoveBackups(step) => backup::hand_over(context, host, step).await?,
+            Step::Lead(lead) => {
+                self.keep_open_during(leadership::prove(context, lead))
+                    .await?;
+                context.run(host, Op::HasLed).await?;
+            }
+            Step::AwaitPods(check) => {
+                self.keep_open_during(pods::prove(context, host, check))
+                    .await?
+            }
+            Step::Disarm => self.open_transaction().disarm(context).await?,
+            Step::Confirm => {
+                self.open_transaction().confirm(context).await?;
+                self.transaction = None;
+                self.is_out_of_service = false;
+                self.has_run_command = false;
+                self.is_confirmed = true;
+            }
+            Step::UpdateNode(update) => node::update(context, host, update).await?,
+            Step::Uncordon { node } => node::uncordon(context, host, node, |_| {}).await?,
+            Step::AwaitWorkloads(wait) => drain::await_workloads(context, host, wait).await?,
+            Step::LeaveEtcd { member } => gate::leave_etcd(context, host, member).await?,
+            Step::Reset(wipe) => reset::run(context, host, wipe).await?,
+            Step::DeleteNode(name) => context.api.delete_node(name).await?,
+            Step::DeleteControlNode(name) => context.api.delete_control_node(name).await?,
+            Step::Backup {
+                paths,
+                into: Some(path),
+                database,
+                ..
+            } => backup::download(context, host, paths, path, *database).await?,
+            Step::Backup {
+                paths,
+                into: None,
+                hop,
+                database,
+            } => backup::leave_on_host(context, host, paths, *database, hop.clone()).await?,
+            Step::Recover {
+                transaction,
+                recovery,
+            } => self.recover(transaction, recovery).await?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,13 @@
+//! Kubernetes as data and rules: the resources that a rollout reads, what muster notes on them, and
+//! who owns an object's fields. Nothing here makes a request.
+
+pub mod baseline;
+pub mod detached;
+pub mod keep_mark;
+pub mod kubeconfig;
+pub mod marks;
+pub mod objects;
+pub mod ownership;
+pub mod portable;
+pub mod resources;
+pub mod unchanged;

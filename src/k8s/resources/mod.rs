@@ -1,0 +1,80 @@
+//! The few fields of Kubernetes objects that a rollout reads. A whole Node, with its list of images,
+//! is a hundred times the size.
+
+macro_rules! fields {
+    ($($name:ident { $($body:tt)* })*) => {$(
+        /// Part of the Kubernetes type of this name.
+        #[derive(Clone, Debug, Default, serde::Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name { $($body)* }
+    )*};
+}
+
+mod node;
+mod pod;
+mod selector;
+mod storage;
+mod workload;
+
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+
+pub use node::{Node, NodeName};
+pub use pod::{Eligibility, Pod};
+pub use selector::Selector;
+pub use storage::{Claim, PersistentVolume};
+pub use workload::{
+    DaemonSet, DisruptionBudget, NetworkPolicy, Scale, Service, Workload, WorkloadId, WorkloadKind,
+};
+
+pub type Labels = BTreeMap<String, String>;
+
+fields! {
+    Metadata {
+        pub name: String,
+        pub namespace: String,
+        pub uid: String,
+        pub resource_version: String,
+        pub generation: u64,
+        pub deletion_timestamp: Option<String>,
+        pub labels: Labels,
+        pub annotations: BTreeMap<String, String>,
+        pub owner_references: Vec<Owner>,
+        pub managed_fields: Vec<Manager>,
+    }
+    // Of the fields that each manager has set, only those of a cordon are read.
+    Manager { pub fields_v1: ManagedFields }
+    ManagedFields {
+        #[serde(rename = "f:metadata")]
+        pub metadata: ManagedMetadata,
+        #[serde(rename = "f:spec")]
+        pub spec: ManagedSpec,
+    }
+    ManagedMetadata {
+        #[serde(rename = "f:annotations")]
+        pub annotations: ManagedAnnotations,
+    }
+    ManagedAnnotations {
+        #[serde(rename = "f:muster/cordoned")]
+        pub cordoned: Option<IgnoredAny>,
+    }
+    ManagedSpec {
+        #[serde(rename = "f:unschedulable")]
+        pub unschedulable: Option<IgnoredAny>,
+    }
+    Owner { pub api_version: String, pub kind: String, pub name: String, pub uid: String, pub controller: bool }
+    Condition {
+        pub r#type: String,
+        pub status: String,
+        pub reason: String,
+        pub message: String,
+        pub last_transition_time: Option<String>,
+    }
+}
+
+impl Metadata {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}

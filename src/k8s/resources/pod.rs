@@ -1,0 +1,364 @@
+//! Pods: whose they are, where they may run, and how they are doing.
+
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+
+use super::NodeName;
+use super::selector::{HOSTNAME_LABEL, NodeSelector, Selector, has_all};
+use super::storage::Directory;
+use super::{Condition, Labels, Metadata, Node, Owner, WorkloadId, WorkloadKind};
+use crate::config::{Drain, Taint};
+use crate::k0s::flags::clean_path;
+use crate::k8s::detached::{self, HASH_LABEL};
+
+/// The volume types that name a disk, which one node at a time can write to.
+const DISKS: [&str; 9] = [
+    "awsElasticBlockStore",
+    "azureDisk",
+    "cinder",
+    "fc",
+    "gcePersistentDisk",
+    "iscsi",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+];
+
+fields! {
+    Pod { pub metadata: Metadata, pub spec: PodSpec, pub status: PodStatus }
+    PodSpec {
+        pub node_name: NodeName,
+        pub restart_policy: String,
+        pub termination_grace_period_seconds: u64,
+        pub init_containers: Vec<Container>,
+        pub node_selector: Labels,
+        pub affinity: Affinity,
+        pub tolerations: Vec<Toleration>,
+        pub containers: Vec<Container>,
+        pub volumes: Vec<Volume>,
+    }
+    Affinity { pub node_affinity: NodeAffinity, pub pod_anti_affinity: PodAntiAffinity }
+    NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Option<NodeSelector>,
+    }
+    PodAntiAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Vec<PodAffinityTerm>,
+    }
+    PodAffinityTerm { pub label_selector: Option<Selector>, pub topology_key: String }
+    Toleration { pub key: String, pub operator: String, pub value: String, pub effect: String }
+    Container {
+        pub readiness_probe: Option<IgnoredAny>,
+        pub startup_probe: Option<IgnoredAny>,
+        pub volume_mounts: Vec<VolumeMount>,
+    }
+    VolumeMount { pub name: String, pub read_only: bool }
+    Volume {
+        pub name: String,
+        pub persistent_volume_claim: Option<ClaimSource>,
+pub host_path: Option<Directory>,
+        #[serde(flatten)]
+        pub other_source: BTreeMap<String, IgnoredAny>,
+    }
+    ClaimSource { pub claim_name: String, pub read_only: bool }
+
+    PodStatus {
+        pub phase: String,
+        pub reason: String,
+        pub message: String,
+        #[serde(rename = "podIP")]
+        pub pod_ip: String,
+        pub conditions: Vec<Condition>,
+        pub container_statuses: Vec<ContainerStatus>,
+    }
+    ContainerStatus {
+        #[serde(rename = "containerID")]
+        pub container_id: String,
+        pub state: ContainerState,
+    }
+    ContainerState { pub waiting: Option<ContainerWaiting> }
+    ContainerWaiting { pub reason: String }
+}
+
+/// What the drain settings say of a pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Eligibility {
+    Ignored,
+    Evictable,
+    /// They forbid evicting it, for this reason.
+    Blocks(&'static str),
+}
+
+impl Volume {
+    fn is(&self, source: &str) -> bool {
+        self.other_source.contains_key(source)
+    }
+
+    pub fn is_disk(&self) -> bool {
+        DISKS.iter().any(|source| self.is(source))
+    }
+
+    /// Whether it may be attached to the node.
+    pub fn is_attachable(&self) -> bool {
+        self.persistent_volume_claim.is_some() || self.is("ephemeral") || self.is_disk()
+    }
+}
+
+impl Pod {
+    pub const PROBE_NAMESPACE: &str = "kube-system";
+    pub const PROBE_LABEL: &str = "muster/probe";
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.metadata
+            .owner_references
+            .iter()
+            .find(|owner| owner.controller)
+    }
+
+    /// A Deployment names each ReplicaSet after itself and the hash of its template.
+    pub fn workload(&self) -> WorkloadId {
+        let namespace = &self.metadata.namespace;
+        if let Some(origin) = detached::origin(self).or_else(|| detached::ReplicaSetRef::of(self))
+            && let Some(name) = origin.deployment()
+        {
+            return WorkloadId::new(WorkloadKind::Deployment, namespace, name);
+        }
+        match self.controller() {
+            Some(owner) => WorkloadId::new(WorkloadKind::of(owner), namespace, &owner.name),
+            None => WorkloadId::new(
+                WorkloadKind::Other("Pod".to_owned()),
+                namespace,
+                &self.metadata.name,
+            ),
+        }
+    }
+
+    /// The pod as selectors see it once it is detached.
+    pub fn without_hash(&self) -> Self {
+        let mut pod = self.clone();
+        pod.metadata.labels.remove(HASH_LABEL);
+        pod
+    }
+
+    /// Whether its siblings stand in for it. One that runs to its end, as a Job's does, is no replica.
+    pub fn is_replica(&self) -> bool {
+        !matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure") && !self.is_bare()
+    }
+
+    pub fn is_bare(&self) -> bool {
+        self.controller().is_none() && detached::origin(self).is_none()
+    }
+
+    /// The workloads of those of `pods` that are replicas.
+    pub fn replicated<'p>(pods: impl Iterator<Item = &'p Self>) -> BTreeSet<WorkloadId> {
+        pods.filter(|pod| pod.is_replica())
+            .map(Self::workload)
+            .collect()
+    }
+
+    pub fn is_of_daemon_set(&self) -> bool {
+        self.controller()
+            .is_some_and(|owner| owner.kind == "DaemonSet")
+    }
+
+    /// Whether the kubelet runs it from a file, and the API only mirrors it.
+    pub fn is_static(&self) -> bool {
+        self.metadata
+            .annotations
+            .contains_key("kubernetes.io/config.mirror")
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it runs, or is going to.
+    pub fn is_active(&self) -> bool {
+        !self.is_finished() && !self.is_terminating()
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == kind)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.is_active()
+            && self
+                .condition("Ready")
+                .is_some_and(|ready| ready.status == "True")
+    }
+
+    /// The scheduler's reason, if it has found no node.
+    pub fn unschedulable(&self) -> Option<&str> {
+        let scheduled = self.condition("PodScheduled")?;
+        (scheduled.status == "False" && scheduled.reason == "Unschedulable")
+            .then_some(&scheduled.message)
+    }
+
+    /// What keeps the pod from running, or else its phase. `Pending` alone would not say whether the
+    /// scheduler or a kubelet is late.
+    pub fn state(&self) -> String {
+        let (node, containers) = (&self.spec.node_name, &self.status.container_statuses);
+        let waiting = containers
+            .iter()
+            .find_map(|container| container.state.waiting.as_ref());
+        if let Some(waiting) = waiting {
+            waiting.reason.clone()
+        } else if node.is_empty() {
+            "not scheduled".to_owned()
+        } else if self.status.phase == "Pending" && containers.is_empty() {
+            format!("no word from the kubelet of {node}")
+        } else {
+            self.status.phase.clone()
+        }
+    }
+
+    /// How long it has to stop: its own time, unless the file sets one for all.
+    pub fn grace_period(&self, settings: &Drain) -> Duration {
+        // The sum with a moment must not overflow.
+        let own = self
+            .spec
+            .termination_grace_period_seconds
+            .min(u32::MAX.into());
+        settings.grace_period.unwrap_or(Duration::from_secs(own))
+    }
+
+    /// Whether a kubelet that starts calls it not Ready until it has probed it.
+    pub fn is_probed(&self) -> bool {
+        let mut containers = self.spec.containers.iter();
+        containers.any(|container| {
+            container.readiness_probe.is_some() || container.startup_probe.is_some()
+        })
+    }
+
+    pub fn has_empty_dir(&self) -> bool {
+        self.spec.volumes.iter().any(|volume| volume.is("emptyDir"))
+    }
+
+    fn writes_to(&self, volume: &Volume) -> bool {
+        let containers = self
+            .spec
+            .containers
+            .iter()
+            .chain(&self.spec.init_containers);
+        let mut mounts = containers.flat_map(|container| &container.volume_mounts);
+        mounts.any(|mount| mount.name == volume.name && !mount.read_only)
+    }
+
+    /// The directories of its host that it writes to.
+    pub fn written_host_paths(&self) -> impl Iterator<Item = String> {
+        let written = self
+            .spec
+            .volumes
+            .iter()
+            .filter(|volume| self.writes_to(volume));
+        written.filter_map(|volume| Some(clean_path(&volume.host_path.as_ref()?.path)))
+    }
+
+    /// Whether the claim is attached read-only. A container's own `readOnly` is only a bind mount,
+    /// over a file system that the node has mounted for writing.
+    pub fn only_reads(&self, claim: &str) -> bool {
+        let volumes = self.spec.volumes.iter();
+        let sources = volumes.filter_map(|volume| volume.persistent_volume_claim.as_ref());
+        sources
+            .filter(|source| source.claim_name == claim)
+            .all(|source| source.read_only)
+    }
+
+    /// Whether it is muster's own, from the pod check.
+    pub fn is_probe(&self) -> bool {
+        self.metadata.namespace == Self::PROBE_NAMESPACE
+            && self.metadata.labels.contains_key(Self::PROBE_LABEL)
+    }
+
+    pub fn claim_names(&self) -> impl Iterator<Item = &str> {
+        let volumes = self.spec.volumes.iter();
+        volumes
+            .filter_map(|volume| Some(volume.persistent_volume_claim.as_ref()?.claim_name.as_str()))
+    }
+
+    /// kubectl's rules, in kubectl's order.
+    pub fn eligibility(&self, drain: &Drain) -> Eligibility {
+        let of_daemon_set = self.is_of_daemon_set() && !self.is_finished();
+
+        if of_daemon_set && !drain.ignore_daemon_sets {
+            Eligibility::Blocks("belongs to a DaemonSet, and `ignoreDaemonSets` is false")
+        } else if of_daemon_set || self.is_static() {
+            Eligibility::Ignored
+        } else if self.is_finished() {
+            Eligibility::Evictable
+        } else if self.has_empty_dir() && !drain.delete_empty_dir_data {
+            Eligibility::Blocks("has emptyDir data, and `deleteEmptyDirData` is false")
+        } else if self.is_bare() && drain.force == Some(false) {
+            Eligibility::Blocks("has no controller to replace it, and `force` is false")
+        } else {
+            Eligibility::Evictable
+        }
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.spec.tolerations.iter().any(|toleration| {
+            (toleration.effect.is_empty() || toleration.effect == taint.effect)
+                && (toleration.key.is_empty() || toleration.key == taint.key)
+                && (toleration.operator == "Exists" || toleration.value == taint.value)
+        })
+    }
+
+    /// By its node selector and its required node affinity.
+    pub fn accepts(&self, node: &Node) -> bool {
+        let required = self.spec.affinity.node_affinity.required.as_ref();
+        has_all(&node.metadata.labels, &self.spec.node_selector)
+            && required.is_none_or(|selector| selector.selects(node))
+    }
+
+    /// Whether it picks its node by name, so that no further node would take it.
+    pub fn selects_by_name(&self) -> bool {
+        let required = self.spec.affinity.node_affinity.required.as_ref();
+        self.spec.node_selector.contains_key(HOSTNAME_LABEL)
+            || required.is_some_and(NodeSelector::names_its_nodes)
+    }
+
+    /// The node labels whose value it may not share with `other`.
+    pub fn avoids<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
+        let terms = self.spec.affinity.pod_anti_affinity.required.iter();
+        terms.filter_map(|term| {
+            let selector = term.label_selector.as_ref()?;
+            selector
+                .selects(&other.metadata.labels)
+                .then_some(&term.topology_key)
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::Pod;
+
+    #[test]
+    fn the_state_says_who_is_late() {
+        let pulling = json!([{"state": {"waiting": {"reason": "ErrImagePull"}}}]);
+        for (node, phase, containers, state) in [
+            ("", "Pending", json!([]), "not scheduled"),
+            ("h3", "Pending", json!([]), "no word from the kubelet of h3"),
+            ("h3", "Pending", pulling, "ErrImagePull"),
+            ("h3", "Running", json!([{}]), "Running"),
+        ] {
+            let status = json!({"phase": phase, "containerStatuses": containers});
+            let pod = json!({"spec": {"nodeName": node}, "status": status});
+            assert_eq!(serde_json::from_value::<Pod>(pod).unwrap().state(), state);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Warns of certificates that are about to expire, and says what renews each.
+
+use std::collections::BTreeMap;
+
+use crate::config::Host;
+use crate::facts::certificate::{self, Certificate, CertificateKind};
+use crate::plan::maintenance::diff::restart_command;
+use crate::plan::scope::Scope;
+use crate::plan::{Code, Finding, Findings};
+use crate::text::count;
+
+const WARNING_DAYS: i64 = 30;
+const CA_PROCEDURE: &str =
+    "https://docs.k0sproject.io/stable/troubleshooting/certificate-authorities/";
+
+/// A kubelet renews its own before nine tenths of its time are over, however short that is.
+fn needs_attention(certificate: &Certificate, now: i64) -> bool {
+    let left = certificate.until - now;
+    let is_overdue = left * 10 < certificate.until - certificate.from;
+    certificate.days_left(now) < WARNING_DAYS
+        && (certificate.kind != CertificateKind::Kubelet || is_overdue)
+}
+
+fn warning(host: &Host, kind: CertificateKind, days: i64) -> Finding {
+    let when = match days {
+        ..0 => "has expired".to_owned(),
+        0 => "expires within a day".to_owned(),
+        _ => format!("expires in {}", count(days as usize, "day")),
+    };
+    let restart = format!("{} renews it", restart_command(host));
+    let (what, fix) = match kind {
+        CertificateKind::Authority => (
+            "a CA certificate",
+            format!("A restart renews no CA; follow k0s's procedure, {CA_PROCEDURE}"),
+        ),
+        CertificateKind::Component => ("a certificate of k0s's", restart),
+        CertificateKind::Foreign => (
+            "a certificate from your own CA",
+            "k0s does not renew it; replace it in k0s's pki directory, and restart".to_owned(),
+        ),
+        CertificateKind::Kubelet if days < 0 => (
+            "the kubelet's certificate",
+            "Remove the host with `reset: true`, and add it again".to_owned(),
+        ),
+        CertificateKind::Kubelet => ("the kubelet's certificate", restart),
+    };
+    Code::CertificateExpiring
+        .about(host, format!("{what} {when}"))
+        .with_fix(fix)
+}
+
+pub fn check(scope: &Scope) -> Findings {
+    let mut findings = Findings::default();
+    for work in scope.hosts.iter().filter(|work| !work.host.reset) {
+        let Some(facts) = work.facts else {
+            continue;
+        };
+        let mut soonest: BTreeMap<CertificateKind, i64> = BTreeMap::new();
+        for due in
+            certificate::all(facts).filter(|certificate| needs_attention(certificate, facts.now))
+        {
+            let days = due.days_left(facts.now);
+            let entry = soonest.entry(due.kind).or_insert(days);
+            *entry = days.min(*entry);
+        }
+        for (kind, days) in soonest {
+            let is_renewable = kind == CertificateKind::Component
+                || (kind == CertificateKind::Kubelet && days >= 0);
+            if !(is_renewable && work.action.restarts()) {
+                findings.add(warning(work.host, kind, days));
+            }
+        }
+    }
+    findings
+}

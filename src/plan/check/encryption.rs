@@ -1,0 +1,194 @@
+//! Whether every API server can read what any of them writes, all through a rollout and after a rollback.
+
+use crate::config::{HostId, tree};
+use crate::facts::{HostFacts, Known, Observed};
+use crate::k0s::config as k0s_config;
+use crate::k0s::encryption::{Encryption, PATH};
+use crate::plan::diff::Target;
+use crate::plan::scope::{HostWork, Scope};
+use crate::plan::{Code, Findings, Need};
+use crate::render::Source;
+
+/// Reads the files in question, and asks for those that have not been read.
+struct KeyFileReader<'a> {
+    observed: &'a Observed,
+    needs: Vec<Need>,
+}
+
+fn parse(text: &str) -> Option<Encryption> {
+    Some(Encryption::of(&tree::value(text)?))
+}
+
+fn path_in_use(facts: &HostFacts) -> Option<String> {
+    k0s_config::text(facts.k0s_config()?, PATH).map(str::to_owned)
+}
+
+fn desired_path(target: &Target) -> Option<String> {
+    match &target.desired.k0s_yaml {
+        Some(k0s_yaml) => k0s_config::text(&k0s_yaml.value, PATH).map(str::to_owned),
+        None => path_in_use(target.facts),
+    }
+}
+
+fn is_edited(target: &Target) -> bool {
+    let path = desired_path(target);
+    path != path_in_use(target.facts)
+        || path.is_some_and(|path| target.files.new_file(&path).is_some())
+}
+
+impl KeyFileReader<'_> {
+    fn on_host(&mut self, host: HostId, path: Option<String>) -> Option<Encryption> {
+        let Some(path) = path else {
+            return Some(Encryption::default());
+        };
+        match self.observed.host_texts.get(&(host, path.clone())) {
+            Some(Known::Is(text)) => parse(text),
+            Some(Known::Absent | Known::Unknown(_)) => None,
+            None => {
+                self.needs.push(Need::HostText(host, path));
+                None
+            }
+        }
+    }
+
+    fn desired(&mut self, host: HostId, target: &Target) -> Option<Encryption> {
+        let path = desired_path(target);
+        let file = path.as_ref().and_then(|path| target.files.new_file(path));
+        match file.map(|file| &file.source) {
+            None => self.on_host(host, path),
+            Some(Source::Text(text)) => parse(text),
+            Some(Source::Local { path, .. }) => {
+                let text = self.observed.local.texts.get(path);
+                if text.is_none() {
+                    self.needs.push(Need::LocalText(path.clone()));
+                }
+                parse(text?)
+            }
+            Some(Source::Url { .. }) => None,
+        }
+    }
+}
+
+/// `running` has the settings of each controller that runs or may, and `None` where they are unknown.
+fn compare(
+    work: &HostWork,
+    new: &Encryption,
+    running: &[Option<Encryption>],
+    findings: &mut Findings,
+) {
+    let known = || running.iter().flatten();
+    for old in known() {
+        for resource in old.resources_with(new) {
+            let (before, after) = (old.keys(resource), new.keys(resource));
+            // With a key that one controller writes already, the others can only gain.
+            let is_in_use = known().any(|other| other.keys(resource)[0] == after[0]);
+            let is_read = before.contains(&after[0]) && running.iter().all(Option::is_some);
+            let lost = before.iter().find(|key| !after.contains(key));
+            let (code, problem) = match lost {
+                _ if !is_in_use && !is_read => (
+                    Code::EncryptionKeyUnread,
+                    format!(
+                        "it would write {resource} with {}, which not every controller is known to read",
+                        after[0].name
+                    ),
+                ),
+                Some(key) if *key == before[0] && !is_in_use => (
+                    Code::EncryptionKeyUnread,
+                    format!(
+                        "it could not read the {resource} that are written with {}",
+                        key.name
+                    ),
+                ),
+                Some(key) => (
+                    Code::DropEncryptionKey,
+                    format!(
+                        "it could no longer read the {resource} that were written with {}",
+                        key.name
+                    ),
+                ),
+                None => continue,
+            };
+            findings.add(code.about(work.host, problem));
+        }
+    }
+}
+
+/// The settings in question. Each is `None` where it is unknown.
+#[derive(Default)]
+struct EncryptionSettings<'s> {
+    /// Of each controller that runs, or may.
+    running: Vec<Option<Encryption>>,
+    /// Of each controller that starts with new ones.
+    desired: Vec<(&'s HostWork<'s>, Option<Encryption>)>,
+}
+
+/// Fails with the files that have yet to be read.
+fn read<'s>(scope: &'s Scope) -> Result<EncryptionSettings<'s>, Vec<Need>> {
+    let observed = scope.inputs.observed;
+    let mut controllers = Vec::from_iter(scope.hosts_where(|work| work.host.role.is_controller()));
+    controllers.retain(|work| observed.facts(work.host.id).is_some() || !work.host.reset);
+    let targets = controllers
+        .iter()
+        .filter_map(|work| Some((*work, work.target?)));
+    let edited = Vec::from_iter(
+        targets.filter(|(work, target)| work.action.starts_k0s() && is_edited(target)),
+    );
+    if edited.is_empty() || scope.diff.bootstrap.is_some() {
+        return Ok(EncryptionSettings::default());
+    }
+    let mut reader = KeyFileReader {
+        observed,
+        needs: Vec::new(),
+    };
+    let mut running = Vec::new();
+    for work in &controllers {
+        match observed.facts(work.host.id) {
+            Some(facts) if facts.joined() => {
+                let settings = reader.on_host(work.host.id, path_in_use(facts));
+                // An API server whose file is broken does not run.
+                if settings.is_some() || !work.down {
+                    running.push(settings);
+                }
+            }
+            Some(_) => {}
+            None => running.push(None),
+        }
+    }
+    let desired = Vec::from_iter(
+        edited
+            .iter()
+            .map(|(work, target)| (*work, reader.desired(work.host.id, target))),
+    );
+    if reader.needs.is_empty() {
+        Ok(EncryptionSettings { running, desired })
+    } else {
+        Err(reader.needs)
+    }
+}
+
+pub fn needs(scope: &Scope) -> Vec<Need> {
+    read(scope).err().unwrap_or_default()
+}
+
+pub fn check(scope: &Scope) -> Findings {
+    let EncryptionSettings { running, desired } = read(scope).unwrap_or_default();
+    let mut findings = Findings::default();
+    for (work, new) in desired {
+        match new {
+            Some(new) if running.iter().any(Option::is_some) => {
+                compare(work, &new, &running, &mut findings)
+            }
+            _ if running.is_empty() => {}
+            _ => {
+                let problem = "its encryption settings cannot be read, so it is not known whether a key is lost";
+                let fix = "Give that file under `files`, with `data` or a local `src`";
+                findings.add(
+                    Code::DropEncryptionKey
+                        .about(work.host, problem)
+                        .with_fix(fix),
+                );
+            }
+        }
+    }
+    findings
+}

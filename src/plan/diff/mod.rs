@@ -1,0 +1,127 @@
+//! The first stage: each host and each object against the file.
+
+mod disk;
+mod host;
+mod objects;
+mod process;
+mod purpose;
+mod removal;
+mod running;
+mod target;
+mod versions;
+
+pub use host::HostDiff;
+pub use objects::ObjectWork;
+pub use purpose::Purpose;
+pub use running::RunningK0s;
+pub use target::Target;
+
+use super::policy::quorum::Topology;
+use super::{Apply, Findings, Inputs, Need, dynamic_config, maintenance};
+use crate::config::HostId;
+use crate::render::{Addresses, ClusterInputs, DynamicEdit, worker_profiles};
+
+/// All that differs between the cluster and the file.
+pub struct Diff<'a> {
+    pub inputs: Inputs<'a>,
+    pub request: &'a Apply,
+    pub purpose: Purpose<'a>,
+    /// Whether the command is `restart`, which installs, upgrades and removes nothing.
+    pub only_restarts: bool,
+    /// In the file's order.
+    pub hosts: Vec<HostDiff<'a>>,
+    pub objects: ObjectWork<'a>,
+    /// The controller that creates the cluster, if none has yet.
+    pub bootstrap: Option<HostId>,
+    pub dynamic_config: bool,
+    pub dynamic: Option<DynamicEdit>,
+    pub served: worker_profiles::WorkerProfiles,
+    pub topology: Topology,
+    pub findings: Findings,
+    pub needs: Vec<Need>,
+}
+
+fn bootstrap_controller(inputs: Inputs) -> Option<HostId> {
+    let (cluster, observed) = (inputs.cluster, inputs.observed);
+    let mut controllers: Vec<_> = observed
+        .reached()
+        .filter(|(id, _)| cluster[*id].role.is_controller())
+        .collect();
+    if controllers.iter().any(|(_, facts)| facts.joined()) {
+        return None;
+    }
+    controllers.retain(|(id, _)| !cluster[*id].reset && inputs.works_on(*id));
+    // One that has a CA was creating the cluster when an earlier run stopped.
+    let begun = controllers.iter().find(|(_, facts)| facts.has_ca_key);
+    begun.or(controllers.first()).map(|(id, _)| *id)
+}
+
+fn cluster_inputs(inputs: Inputs<'_>, dynamic: Option<DynamicEdit>) -> ClusterInputs<'_> {
+    let (cluster, observed) = (inputs.cluster, inputs.observed);
+    let dynamic_config = dynamic_config::diff::is_on(inputs);
+    ClusterInputs {
+        cluster,
+        local: &observed.local,
+        addresses: Addresses::new(cluster, &observed.reached().collect()),
+        dynamic_config,
+        dynamic,
+        profiles: worker_profiles::WorkerProfiles::new(cluster, observed, dynamic_config),
+        joined_controller: observed.model_controller(),
+    }
+}
+
+impl<'a> Diff<'a> {
+    pub fn of(request: &'a Apply, purpose: Purpose<'a>, inputs: Inputs<'a>) -> Self {
+        let (cluster, observed) = (inputs.cluster, inputs.observed);
+        let (mut findings, mut needs) = (Findings::default(), Vec::new());
+        let only_restarts = request.intent.restart && purpose.is_apply();
+        let bootstrap = if only_restarts {
+            None
+        } else {
+            bootstrap_controller(inputs)
+        };
+        let versions = versions::choose(inputs, purpose, &mut findings, &mut needs);
+        let dynamic = dynamic_config::diff::edit(inputs, request.intent, purpose, &versions);
+        let maintenance = maintenance::diff::MaintenanceRun::of(request, inputs);
+        if let Some(run) = &maintenance {
+            findings.extend(run.staleness());
+            needs.extend(run.need());
+        }
+        if observed.local.archive.is_none() && bootstrap.is_some() {
+            needs.extend(request.restore.clone().map(Need::Archive));
+        }
+        let comparer = host::Comparer {
+            inputs,
+            intent: request.intent,
+            shared: cluster_inputs(inputs, dynamic),
+            versions,
+            bootstrap,
+            hop: purpose.hop(),
+            only_restarts,
+            node_owners: removal::NodeOwners::of(inputs),
+            maintenance,
+        };
+        Self {
+            inputs,
+            request,
+            purpose,
+            only_restarts,
+            hosts: cluster
+                .hosts
+                .iter()
+                .map(|host| comparer.compare(host, &mut findings))
+                .collect(),
+            objects: match purpose {
+                Purpose::Hop { .. } => ObjectWork::default(),
+                _ => objects::decide(inputs, request.intent, &mut findings, &mut needs),
+            },
+            bootstrap,
+            dynamic_config: comparer.shared.dynamic_config,
+            dynamic: comparer.shared.dynamic,
+            served: comparer.shared.profiles,
+            topology: Topology::of(cluster, observed),
+            findings,
+            needs,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What becomes of the pods on one node: the fate of each workload, and what is lost.
+
+use std::collections::BTreeMap;
+
+use super::EvictionSummary;
+use crate::config::DrainStrategy;
+use crate::k8s::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId};
+use crate::plan::policy::drain::{DrainPlan, Fate};
+use crate::plan::scope::HostWork;
+use crate::plan::{Code, Finding, WorkloadPlan};
+
+/// A node whose pods a run disturbs, with a drain or without.
+pub struct DisturbedNode<'a> {
+    pub work: &'a HostWork<'a>,
+    pub is_drained: bool,
+    pub drain: DrainPlan,
+    /// Those that a drain concerns.
+    pub pods: &'a [&'a Pod],
+}
+
+impl DisturbedNode<'_> {
+    /// What the drain itself does to a pod.
+    fn fate(&self, pod: &Pod) -> Fate {
+        match (self.drain.settings.strategy, self.drain.decide(pod, None)) {
+            (DrainStrategy::Evict, _) => Fate::Evict,
+            (DrainStrategy::Safe, decision) if decision.stays => Fate::Stay,
+            (DrainStrategy::Safe, decision) => decision.fate,
+        }
+    }
+
+    pub fn evictions(&self) -> EvictionSummary {
+        let mut evictions = EvictionSummary {
+            is_pointless: !self.is_drained,
+            ..EvictionSummary::default()
+        };
+        if !self.is_drained {
+            return evictions;
+        }
+        for pod in self.pods {
+            if self.fate(pod) == Fate::Stay {
+                evictions.keeps_pods = true;
+                continue;
+            }
+            evictions.pods += 1;
+            let name = pod.metadata.full_name();
+            evictions
+                .losses
+                .extend(match pod.eligibility(&self.drain.settings) {
+                    Eligibility::Blocks(_) => None,
+                    _ if pod.is_bare() => Some(format!("pod {name}, which nothing replaces")),
+                    _ => pod
+                        .has_empty_dir()
+                        .then(|| format!("the emptyDir data of pod {name}")),
+                });
+        }
+        evictions
+    }
+
+    /// What would make the drain fail or time out. A budget counts a second copy as healthy, so it
+    /// lets a pod that is replaced first go.
+    pub fn hindrances(&self, budgets: &[DisruptionBudget]) -> Vec<Finding> {
+        let (host, mut findings) = (self.work.host, Vec::new());
+        for pod in self.pods {
+            if let Eligibility::Blocks(why) = pod.eligibility(&self.drain.settings) {
+                let problem = format!(
+                    "the drain would fail: pod {} {why}",
+                    pod.metadata.full_name()
+                );
+                findings.push(Code::DrainForbidden.about(host, problem));
+            }
+        }
+        for budget in budgets.iter().filter(|budget| budget.is_impossible()) {
+            let mut covered = self.pods.iter().filter(|pod| budget.covers(pod));
+            if covered.any(|pod| self.fate(pod) > Fate::ReplaceFirst) {
+                let problem = format!(
+                    "the disruption budget {} allows no eviction even with all its pods healthy, so the \
+                     drain may time out",
+                    budget.metadata.full_name()
+                );
+                findings.push(Code::BudgetBlocksDrain.about(host, problem));
+            }
+        }
+        findings
+    }
+
+    /// One entry for each active pod.
+    pub fn fates(&self) -> Vec<WorkloadPlan> {
+        let drain = &self.drain;
+        let mut replicas: BTreeMap<WorkloadId, Vec<&Pod>> = BTreeMap::new();
+        for pod in self.pods.iter().filter(|pod| pod.is_active()) {
+            replicas.entry(pod.workload()).or_default().push(pod);
+        }
+        let mut plans = Vec::new();
+        for (id, pods) in replicas {
+            let is_all_here =
+                pods.iter().filter(|pod| pod.is_ready()).count() >= drain.limits.of(&id).ready;
+            for pod in &pods {
+                let mut decision = drain.decide(pod, None);
+                let mut fallbacks = drain.fallbacks(pod, pods.len() - 1);
+                // With no drain, or with no sibling on another node, nothing stands in for a stranded pod.
+                if decision.fate != Fate::Stay
+                    && (!self.is_drained || (decision.is_stranded && is_all_here))
+                {
+                    decision.fate = if drain.keeps_containers {
+                        Fate::Stay
+                    } else {
+                        Fate::Interrupt
+                    };
+                    fallbacks.clear();
+                }
+                plans.push(WorkloadPlan {
+                    id: id.clone(),
+                    fate: decision.fate,
+                    why: decision.why,
+                    fallbacks: fallbacks.into_iter().collect(),
+                    hosts: vec![self.work.host.name.clone()],
+                    pods: 1,
+                    last_replica: is_all_here && pod.is_ready(),
+                    stranded: decision.is_stranded,
+                    one_off: !pod.is_replica(),
+                });
+            }
+        }
+        plans
+    }
+}

@@ -1,0 +1,94 @@
+//! The steps of a drain.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Drains;
+use crate::k8s::resources::NodeName;
+use crate::plan::maintenance::diff::Reboot;
+use crate::plan::policy::drain::{DrainPlan, LimitsByWorkload};
+use crate::plan::scope::{HostWork, Scope};
+use crate::plan::{Action, ClusterStep, Code, Inputs, Phase, PhaseName, Step};
+
+/// A volume that has not detached by now is stuck, and waiting longer would not help.
+const DETACH_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub fn drain_plan(
+    inputs: Inputs,
+    limits: &Arc<LimitsByWorkload>,
+    work: &HostWork,
+    node: &NodeName,
+) -> DrainPlan {
+    let settings = &inputs.options().drain;
+    DrainPlan {
+        node: node.clone(),
+        settings: settings.clone(),
+        keeps_containers: work.keeps_containers(),
+        is_final: work.action == Action::Remove,
+        may_delete_bare_pods: settings.force == Some(true)
+            || inputs.consents.contains(&Code::DeleteBarePods),
+        limits: limits.clone(),
+    }
+}
+
+pub fn cordon_and_drain(
+    inputs: Inputs,
+    drains: &Drains,
+    work: &HostWork,
+    node: &NodeName,
+) -> [Step; 2] {
+    [
+        Step::Cordon { node: node.clone() },
+        Step::Drain(drain_plan(inputs, &drains.limits, work, node)),
+    ]
+}
+
+/// Empties the host's node, if it is drained.
+pub fn steps(inputs: Inputs, drains: &Drains, work: &HostWork) -> Vec<Step> {
+    let options = inputs.options();
+    let (Some(node), true) = (work.node, drains.drains(work)) else {
+        return Vec::new();
+    };
+    let mut steps = Vec::from(cordon_and_drain(inputs, drains, work, node));
+    let keeps_pods = drains
+        .on(work)
+        .is_some_and(|evictions| evictions.keeps_pods);
+    // NoExecute pays no heed to disruption budgets, so it comes only when they have had their say.
+    if let Some(taint) = &options.evict_taint
+        && (options.taint_controllers || !work.host.role.is_controller())
+        && !(taint.evicts() && keeps_pods)
+    {
+        steps.push(Step::Taint {
+            node: node.clone(),
+            taint: taint.clone(),
+            unless_pods_stay: taint.evicts(),
+        });
+    }
+    steps
+}
+
+/// Waits for the volumes to leave a machine that goes down. One that is still attached then is kept
+/// from other nodes for minutes.
+pub fn await_detach(inputs: Inputs, drains: &Drains, work: &HostWork) -> Option<Step> {
+    let goes_down = work.reboot() != Reboot::No || work.action == Action::Remove;
+    if !drains.drains(work) || !goes_down {
+        return None;
+    }
+    Some(Step::AwaitDetach {
+        node: work.node?.clone(),
+        timeout: DETACH_TIMEOUT.min(inputs.options().drain.timeout),
+    })
+}
+
+/// Keeps evicted pods off the nodes that have yet to be drained, where there are several.
+pub fn taint_pending(scope: &Scope, drains: &Drains) -> Option<Phase> {
+    let drained = scope.hosts.iter().filter(|work| drains.drains(work));
+    let nodes = Vec::from_iter(drained.filter_map(|work| work.node.cloned()));
+    if nodes.len() < 2 || !drains.evicts_any() {
+        return None;
+    }
+    Phase::on_cluster(
+        PhaseName::TaintPending,
+        vec![ClusterStep::TaintPending(nodes)],
+    )
+}

@@ -1,0 +1,390 @@
+//! Every kind of finding: its code, its usual severity, what it means and what to do about it.
+//! A code is stable once it is released. `docs/findings.md` is written from this table.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Severity;
+
+macro_rules! codes {
+    ($($name:ident: $severity:ident, $meaning:literal, $fix:literal;)*) => {
+        /// A kind of finding.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum Code { $(#[doc = $meaning] $name),* }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            pub fn severity(self) -> Severity {
+                match self { $(Self::$name => Severity::$severity),* }
+            }
+
+            #[cfg(test)]
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$name => $meaning),* }
+            }
+
+            /// For a finding that has no fix of its own.
+            pub fn fix(self) -> &'static str {
+                match self { $(Self::$name => $fix),* }
+            }
+        }
+    };
+}
+
+impl Code {
+    /// Those that `--allow` takes.
+    pub fn consents() -> impl Iterator<Item = Self> {
+        Self::ALL
+            .iter()
+            .copied()
+            .filter(|code| code.severity() == Severity::NeedsConsent)
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+codes! {
+    // Consents
+    DeleteVolumes: NeedsConsent,
+        "A host that is removed has a volume in k0s's directories.",
+        "Move the data first, or annotate the claim `muster/delete-strategy=orphan` to keep its directory";
+    StrandData: NeedsConsent,
+        "A volume, or a directory that a pod writes to, stays on a host that is removed.",
+        "Copy the data to a node that stays, and move the workload there first";
+    StrandPods: NeedsConsent,
+        "No node that stays can take a pod of a host that is removed.",
+        "Add a node that can take it, or delete the workload first";
+    StrandNodes: NeedsConsent,
+        "A reset or a rebuild takes the controllers from nodes that the file does not list.",
+        "List them in the file, or delete their Nodes if they are gone";
+    InterruptWorkloads: NeedsConsent,
+        "Containers stop under a workload that would stay up if its node were drained onto another.",
+        "Add or uncordon a node that can take its pods, or repair this host first";
+    BreakBudgets: NeedsConsent,
+        "Containers stop under more pods than a disruption budget allows, and no eviction asks it.",
+        "Add replicas on other nodes, or relax the budget";
+    CutGracePeriod: NeedsConsent,
+        "A pod stays on its `hostPath` through a reboot, and asks for longer to stop than the 90 s that a shutdown gives.",
+        "Pin it to its node with a `nodeSelector`, so that it can be evicted and comes back";
+    DeleteBarePods: NeedsConsent,
+        "A drain deletes a pod that no controller replaces.",
+        "Let it finish, or run it from a Deployment or a Job";
+    UpgradeWithoutBackup: NeedsConsent,
+        "The controllers get a new minor version, and k0s can take no backup that holds the cluster's data.",
+        "Back the database up yourself first";
+    UpgradeOldEtcd: NeedsConsent,
+        "The upgrade takes etcd to 3.6 from below 3.5.26, which can bring removed members back and stop the cluster.",
+        "Upgrade to the newest v1.33 first, or list that under `spec.options.upgrade.via`";
+    RemoveApis: NeedsConsent,
+        "The new version no longer serves an API that clients have asked for.",
+        "Move those clients to the API's successor, and restart the controllers to clear the count";
+    DropEncryptionKey: NeedsConsent,
+        "The API servers lose a key that stored objects may still be encrypted with.",
+        "Write every object back first, as with `kubectl get secrets -A -o json | kubectl replace -f -`";
+    CertificatesOnly: NeedsConsent,
+        "The cluster's data is in an SQL or NATS database, so k0s's backup holds only certificates.",
+        "Back that database up with its own tools";
+    WipeUnknownCluster: NeedsConsent,
+        "A host that is reset has joined a cluster whose controllers the file does not list.",
+        "Check the host's address, and list that cluster's controllers if they still exist";
+    WipeUnknownVolumes: NeedsConsent,
+        "The API is down, and a host that is reset has directories among k0s's that may be marked volumes.",
+        "Bring the API back with `muster apply`, or name them with --keep";
+
+    // The file and the command line
+    UnsetVariable: Refused,
+        "The command would write or run the empty text in place of a variable that is not set.",
+        "Set it, write `${NAME-}` if empty is meant, or write `$$` for a dollar sign";
+    Mistake: Refused,
+        "The file has a value that k0s or the kubelet would reject.",
+        "Correct the file";
+    MistakeInUse: Warning,
+        "The file has a mistake that the cluster runs with already.",
+        "Correct the file when it suits you";
+    FixedSetting: Refused,
+        "A setting of k0s.yaml cannot change on a live cluster.",
+        "`muster rebuild` makes a new cluster with the config's value, and keeps the objects that are annotated orphan";
+    ImmutableSetting: Refused,
+        "A setting cannot change on an installed host.",
+        "Remove the host with `reset: true` and its old settings, then add it again";
+    EditWithoutEffect: Blocked,
+        "The file has a value that does not reach the running process.",
+        "Remove what stands in its way, or take the value out of the file";
+    UnknownSetting: Note,
+        "muster does not know which hosts an edited setting concerns, so all restart.",
+        "";
+    SettingsUnknown: Refused,
+        "A controller's k0s.yaml is missing or unreadable.",
+        "Restore that file, or give `spec.k0s.config`";
+    OldReading: Warning,
+        "A controller runs without settings that k0sctl left out of its k0s.yaml.",
+        "`muster restart` gives it the file's values";
+    BadUpload: Refused,
+        "An entry of `files` cannot be put on the host.",
+        "Correct the entry";
+    MissingInterface: Refused,
+        "The `privateInterface` has no address on the host.",
+        "Name another, or give `privateAddress`";
+    ApiAddressDropped: Refused,
+        "The controllers' certificates would lose the address that workers call.",
+        "Give spec.api.address another address, or list this one in spec.api.sans";
+    StaleProfile: Refused,
+        "A worker would start with a worker profile that the controllers do not serve yet.",
+        "Leave out --hosts, or select the controllers too";
+    PodRangesSwapped: Refused,
+        "k0s v1.36 would give the controller manager the two pod ranges in another order than the Nodes have them.",
+        "Set `cluster-cidr` under spec.controllerManager.extraArgs to the present order";
+    EncryptionKeyUnread: Refused,
+        "An API server would have to read objects that are encrypted with a key which it lacks.",
+        "Add the new key or provider last and apply, then move it first and apply again; drop an old one only after that";
+    KeepPathMissing: Refused,
+        "No host has a path that --keep names.",
+        "Correct the path, or leave it out";
+    MistypedKeepMark: Refused,
+        "An object that would be deleted has something like the annotation that keeps it.",
+        "Annotate it `muster/delete-strategy=orphan` to keep it, or remove the mark; no label or other value keeps an object";
+    RestartChangesVersion: Refused,
+        "`restart` finds a host whose k0s version is not the file's.",
+        "Upgrade with `muster apply`, or give --k0s-version the version that runs";
+    NotInstalled: Blocked,
+        "`restart` finds a host that is not in the cluster.",
+        "Add it with `muster apply`, or leave it out with --hosts";
+
+    // Hosts
+    HostUnreachable: Refused,
+        "A host that the command needs does not answer.",
+        "Repair the host or the way to it";
+    HostUnhealthy: Warning,
+        "A selected host matches the file, and does not work. An apply waits for it last, and fails if it does not recover.",
+        "Repair it, or give it `maintenance: true`; `muster status` says more";
+    NodeMissing: Warning,
+        "A host runs k0s, and its Node does not exist. An apply that does not restart it fails.",
+        "Restart the host, which registers it again";
+    HostSkipped: Note,
+        "The run leaves a host alone, as the file or the command line says.",
+        "";
+    HostBlocked: Blocked,
+        "A host's work is left out, as a fact that it needs is unknown.",
+        "Fix the cause, and apply again";
+    HostInMaintenance: Refused,
+        "A reset or a rebuild needs a host that has `maintenance: true`.",
+        "Take that key or the host out of the file";
+    HostNotCleaned: Warning,
+        "A host that is removed does not answer, so it keeps k0s and its keys.",
+        "Wipe it before it comes back";
+    NoSystemd: Refused,
+        "A host does not run systemd.",
+        "Use a distribution that does, as muster manages no other init system";
+    OtherCluster: Refused,
+        "A host belongs to another cluster than the file's controllers.",
+        "Check its address. If that cluster is gone, reset the host with a config that lists no other";
+    ClusterNotListed: Refused,
+        "A cluster would be created while a host is, or may be, part of an existing one.",
+        "List a controller of that cluster, bring them back with `muster apply --restore-from`, or start over with `muster rebuild`";
+    NoCluster: Refused,
+        "The selected hosts have no cluster to join.",
+        "Select a controller too";
+    CaMissing: Refused,
+        "A controller has the cluster's data, and lacks its CA.",
+        "Put pki/ca.crt and pki/ca.key back, or discard the data with `muster reset`";
+    SameMachine: Refused,
+        "Two entries lead to one machine. It is a warning while neither changes.",
+        "List each machine once";
+    SharedName: Refused,
+        "Two hosts have one name or machine ID. It is a warning for a host that is left alone.",
+        "Give each its own, with `hostname` or in /etc/hostname and /etc/machine-id";
+    ClockSkew: Refused,
+        "A host's clock is off. It is a warning for a host that is left alone.",
+        "Turn on time synchronisation";
+    DiskFull: Refused,
+        "A host has no room for its new files.",
+        "Make room there";
+    UnitOverridden: Refused,
+        "A drop-in replaces the command line of k0s. It is a warning while the two agree.",
+        "Remove that line";
+    HalfReset: Refused,
+        "A reset or a restore of a host was interrupted.",
+        "Run the same `muster reset` or `muster rebuild` again to finish it. After a restore, reset this host alone, with a config that lists no other";
+    DamagedState: Refused,
+        "muster's record of a host's files cannot be read.",
+        "Follow \"Damaged state\" in the runbook";
+    UnsafeWipe: Refused,
+        "muster cannot tell what it may delete from a host.",
+        "Clean this host by hand";
+    PreflightFailed: Refused,
+        "A host fails a preflight check.",
+        "Fix the host, or skip the check with --skip-preflight";
+    PreflightDoubt: Warning,
+        "A preflight check has failed or could not be made, and the host may work all the same.",
+        "Make sure that the host is fit";
+    CertificateExpiring: Warning,
+        "A certificate expires within 30 days.",
+        "Renew it";
+    FileAbandoned: Warning,
+        "A file is on a host, and no longer in the config.",
+        "`--prune=files` deletes it";
+    FileKept: Note,
+        "`--prune` keeps a file that muster adopted, or that was marked orphan.",
+        "Delete it by hand if it is to go";
+
+    // The cluster
+    ApiDown: Refused,
+        "No API server is ready. It is a warning where the run starts the controllers first.",
+        "See `muster status`; `muster restart --hosts controller` may bring the API back";
+    NodesUnknown: Blocked,
+        "The Nodes cannot be listed. It is a warning in a reset.",
+        "Fix the cause, and run the same command again";
+    QuorumAtRisk: Refused,
+        "A controller cannot be spared.",
+        "Bring the controller that is down back first, or remove it with `reset: true`";
+    EtcdFull: Refused,
+        "etcd accepts no writes. It is a warning where only controllers restart.",
+        "Compact and defragment it, or raise its `quota-backend-bytes`; then run `etcdctl alarm disarm`";
+    UnlistedMember: Refused,
+        "etcd has a member that the file does not list. It is a warning unless a reset would take a working quorum from it.",
+        "List it in the file, with `reset: true` if it is to go";
+    UnlistedNodes: Warning,
+        "The cluster has nodes that the file does not list.",
+        "List them in the file, or delete their Nodes if they are gone";
+    WorkersLeftOut: Refused,
+        "A controller is removed while workers that may depend on it are left out.",
+        "Leave none out, by --hosts or for maintenance, so that they are moved first";
+    WorkerBudgetSpent: Refused,
+        "As many workers are down as may be unavailable at once.",
+        "Repair or remove them, or raise `spec.options.concurrency.workerDisruptionCount`";
+    Locked: Warning,
+        "Another run holds the lock, so a plan may be out of date at once.",
+        "Plan again when that run has ended";
+
+    // Rollouts
+    HeldForCanaries: Note,
+        "Work is left for the next apply, as `--canary` stops after the canaries.",
+        "Apply again without --canary";
+    RestartsAgain: Note,
+        "A host restarts in a later round too.",
+        "";
+    NotDrained: Note,
+        "A host restarts or runs a command with no drain.",
+        "";
+    RollbackUndrained: Warning,
+        "An open change would be rolled back with no drain, which leaves its containers running.",
+        "Find out why the pods cannot be listed";
+    DrainForbidden: Refused,
+        "The drain settings forbid evicting a pod.",
+        "Move the pod, or change `spec.options.drain`";
+    BudgetBlocksDrain: Warning,
+        "A disruption budget allows no eviction, so a drain may time out and stop the run.",
+        "Relax the budget, unless an operator does that when the node is cordoned";
+    CommandUnfinished: Blocked,
+        "The command of an earlier maintenance run still runs on a host, or has not passed the pod check. A restart is refused while it runs.",
+        "Wait for it; its output is in /var/lib/muster/command.log";
+    RunResumed: Note,
+        "An unfinished maintenance run has done a host already.",
+        "`--resume=false` does every host again";
+    StaleRun: Refused,
+        "The same maintenance run was left unfinished more than six hours ago.",
+        "Give --resume to skip the hosts that it has done, or --resume=false to do them again";
+
+    // Versions and backups
+    BinaryVersion: Refused,
+        "A host's own k0s binary is missing, or is not of the file's version.",
+        "Make the binary and `spec.k0s.version` agree";
+    VersionUnknown: Warning,
+        "The version of a local binary is not known until a host runs it.",
+        "Set `spec.k0s.version` to see an upgrade in the plan";
+    VersionSkew: Refused,
+        "Kubernetes does not allow this step between versions.",
+        "Upgrade the controllers first, and by one minor version at a time";
+    HopUnavailable: Refused,
+        "An upgrade goes through a version that muster cannot get.",
+        "List that version under `spec.options.upgrade.via`, with its `k0sBinaryPath` if hosts cannot download it";
+    HopBlocked: Refused,
+        "Something has to be settled before an upgrade across several minor versions.",
+        "Settle it in an apply with the cluster's present version first";
+    ApiUseUnknown: Warning,
+        "Whether clients use APIs that an upgrade removes is not known.",
+        "Look at the metric `apiserver_requested_deprecated_apis`";
+    NoBackup: Warning,
+        "k0s can take no backup of the data before an upgrade within a minor version, which can be rolled back.",
+        "Back the database up yourself";
+    BackupImpossible: Refused,
+        "k0s takes no backup with an external etcd.",
+        "Back that up with etcd's own tools";
+    BackupMismatch: Refused,
+        "A backup does not fit the file. It is a warning where both leave the data to a database.",
+        "Restore with the settings that the backup was taken with";
+    ClusterExists: Refused,
+        "`--restore-from` finds a cluster.",
+        "`muster rebuild --restore-from` replaces it, and `muster apply` finishes an interrupted restore";
+    KeptObjectsUnknown: Refused,
+        "A rebuild cannot find all the objects that are marked to keep.",
+        "Bring the API back with `muster apply`, or discard them with `muster reset`";
+
+    // Objects and the dynamic configuration
+    ObjectRejected: Refused,
+        "The API would refuse a manifest or an edit.",
+        "Correct it";
+    ObjectsUnknown: Blocked,
+        "Objects cannot be compared or pruned. It is a warning where nothing is asked of them.",
+        "Fix the cause, and run the same command again";
+    SettingInFile: Refused,
+        "`config edit` changes a setting that k0s reads from k0s.yaml. It is a warning where k0s reads both.",
+        "Make the change in `spec.k0s.config`, and apply";
+    WorkersNeedRestart: Warning,
+        "Workers get a setting only when they start.",
+        "`muster restart` gets it to them";
+    StaysDynamic: Warning,
+        "The controllers use a dynamic configuration, and the file does not say so.",
+        "Say `dynamicConfig: true` in the file";
+    SettingsDiffer: Warning,
+        "The dynamic configuration differs from the file, and this run leaves it so. It counts as drift.",
+        "Apply to every host";
+    SettingsAbandoned: Warning,
+        "The dynamic configuration has settings or charts that have left the file. They count as drift.",
+        "`--prune=objects` removes them, and uninstalls the charts";
+    EditBeforeUpgrade: Refused,
+        "A new minor version would start before the dynamic configuration fits it.",
+        "Apply that edit first, with --k0s-version at the present version";
+    NotReconciled: Blocked,
+        "k0s does not follow the dynamic configuration as it is. It is a warning in a run on some hosts.",
+        "Correct the setting, in the file or with `muster config edit`";
+    ChartFailed: Blocked,
+        "Helm has failed with a chart. It is a warning in a run on some hosts.",
+        "Correct the chart's entry, and apply";
+    ChartsUnknown: Warning,
+        "The state of the charts is not known.",
+        "Look at the Charts in kube-system";
+
+    // During a run
+    PodFallback: Warning,
+        "A pod could not be moved as planned, and meets another fate that the plan has shown.",
+        "Make room for a second copy before the next run";
+    PodCheckSkipped: Warning,
+        "The pod check could not start a new pod, before the change either.",
+        "Find out why the node starts no probe pod";
+    SlowDetach: Warning,
+        "Volumes have not detached from a drained node in time.",
+        "Look at the VolumeAttachments";
+    WorkloadNotBack: Blocked,
+        "A workload that a run has disturbed does not have its pods back. It is a warning where a consent covers that.",
+        "Find out why its pods do not become Ready";
+    RollbackTrouble: Warning,
+        "Something went against an open change or its rollback. The run's result says what became of the host.",
+        "Read the run's result";
+    CleanupIncomplete: Warning,
+        "A run has left a staged file, a token, a probe pod or a cordon behind.",
+        "Apply again, which removes it";
+    HistoryNotWritten: Warning,
+        "A run is missing from a controller's history.",
+        "Make room in /var/lib/muster there";
+    CopiesSetAside: Warning,
+        "A rebuild has two different copies of a kept object, and saves the one that it does not restore.",
+        "Compare them, and delete that file";
+}

@@ -1,0 +1,227 @@
+//! What becomes of one pod when its node is drained.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::limits::{LimitsByWorkload, Surge, WorkloadLimits};
+use super::placement::Pinning;
+use crate::config::{Drain, DrainStrategy};
+use crate::k8s::baseline::ReadyCount;
+use crate::k8s::resources::{NodeName, Pod};
+
+/// All that one node's drain goes by.
+#[derive(Clone)]
+pub struct DrainPlan {
+    pub node: NodeName,
+    pub settings: Drain,
+    /// Whether containers run on through what follows the drain.
+    pub keeps_containers: bool,
+    /// Whether the node is removed afterwards.
+    pub is_final: bool,
+    /// Whether the operator has accepted the end of pods that no controller replaces.
+    pub may_delete_bare_pods: bool,
+    pub limits: Arc<LimitsByWorkload>,
+}
+
+/// What becomes of a pod, from the gentlest to the harshest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fate {
+    /// Its containers run on through the restart.
+    Stay,
+    /// It is evicted once a second copy serves.
+    ReplaceFirst,
+    /// It is evicted while its siblings serve.
+    Evict,
+    /// It is evicted though nothing stands in for it.
+    Interrupt,
+}
+
+/// Why a pod that was to move does not, as only the live cluster could tell.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// A second copy cannot be made, as under a quota. One that takes the pod's place may be.
+    CopyRefused(String),
+    /// No other node takes the replacement.
+    NoPlace(String),
+    /// A sibling has gone and found no other node, so nothing will stand in for this pod.
+    NoSibling(String),
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CopyRefused(why) => write!(f, "no second copy can be made: {why}"),
+            Self::NoPlace(why) => write!(f, "no other node takes a second copy: {why}"),
+            Self::NoSibling(why) => write!(f, "one of its pods finds no node: {why}"),
+        }
+    }
+}
+
+/// A fate, and the reason for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub fate: Fate,
+    pub why: &'static str,
+    /// Whether the pod is away until its node is back.
+    pub is_stranded: bool,
+    /// Whether it is left on its node, though its containers may stop there.
+    pub stays: bool,
+}
+
+impl Decision {
+    /// What is lost goes last: it is away for less time, and not at all if the drain fails.
+    pub fn goes_last(self) -> bool {
+        self.is_stranded || self.fate == Fate::Interrupt
+    }
+}
+
+fn moves(fate: Fate, why: &'static str) -> Decision {
+    Decision {
+        fate,
+        why,
+        is_stranded: false,
+        stays: fate == Fate::Stay,
+    }
+}
+
+impl DrainPlan {
+    /// For a pod that nothing stands in for.
+    fn stay_or_interrupt(&self, why: &'static str) -> Decision {
+        let fate = if self.keeps_containers {
+            Fate::Stay
+        } else {
+            Fate::Interrupt
+        };
+        moves(fate, why)
+    }
+
+    fn without_place(&self, limits: &WorkloadLimits, why: &'static str) -> Decision {
+        let fate = match self.stay_or_interrupt(why).fate {
+            Fate::Stay => return moves(Fate::Stay, why),
+            _ if limits.ready > 1 => Fate::Evict,
+            fate => fate,
+        };
+        Decision {
+            is_stranded: true,
+            ..moves(fate, why)
+        }
+    }
+
+    /// Whether an eviction would start the pod on another node, without the data that it has here.
+    fn would_leave_its_data(&self, limits: &WorkloadLimits) -> bool {
+        let returns = limits
+            .pinning
+            .get(&self.node)
+            .is_some_and(|why| *why != Pinning::NoRoom);
+        limits.writes_to_host && !returns && !self.is_final
+    }
+
+    fn without_copy(&self, limits: &WorkloadLimits, why: &'static str) -> Decision {
+        if limits.ready > 1 {
+            moves(Fate::Evict, why)
+        } else {
+            self.stay_or_interrupt(why)
+        }
+    }
+
+    /// The first fate that fits.
+    pub fn decide(&self, pod: &Pod, obstacle: Option<&Obstacle>) -> Decision {
+        let limits = self.limits.of(&pod.workload());
+        let is_broken = limits.is_broken(pod);
+        if !pod.is_replica() {
+            return self.stay_or_interrupt("nothing would take over from it");
+        }
+        // Its replacement might not start either.
+        if self.keeps_containers && (limits.is_degraded || is_broken) {
+            return moves(Fate::Stay, "not all of its pods are Ready");
+        }
+        if self.would_leave_its_data(limits) {
+            return Decision {
+                stays: true,
+                ..self.stay_or_interrupt("it writes to this node's disk")
+            };
+        }
+        if is_broken {
+            return moves(Fate::Evict, "it is not Ready");
+        }
+        if limits.is_stalled {
+            return self.stay_or_interrupt("it replaces no pod while another is not Ready");
+        }
+        if let Some(Obstacle::NoSibling(_)) = obstacle {
+            return self.stay_or_interrupt("one of its pods finds no node");
+        }
+        if let Some(pinning) = limits.pinning.get(&self.node) {
+            return self.without_place(limits, pinning.reason());
+        }
+
+        match (obstacle, limits.surge) {
+            (Some(Obstacle::NoPlace(_)), _) => {
+                self.without_place(limits, "no other node can take it")
+            }
+            (Some(_), _) => self.without_copy(limits, "no second copy can be made"),
+            (None, Surge::Barred(why)) => self.without_copy(limits, why),
+            (None, Surge::UpTo(_)) => {
+                moves(Fate::ReplaceFirst, "its strategy allows a second copy")
+            }
+        }
+    }
+
+    /// Whether pods go as their workloads allow, or else all at once.
+    pub fn is_safe(&self) -> bool {
+        self.settings.strategy == DrainStrategy::Safe
+    }
+
+    /// Whether the drain ends with this pod still on the node. One that was broken before the run
+    /// may be what exhausts its own budget, so it stays if a budget refuses its eviction.
+    pub fn leaves(
+        &self,
+        pod: &Pod,
+        obstacle: Option<&Obstacle>,
+        is_refused_by_budget: bool,
+    ) -> bool {
+        let is_broken = self.limits.of(&pod.workload()).is_broken(pod);
+        self.is_safe()
+            && pod.is_active()
+            && (self.decide(pod, obstacle).stays || (is_broken && is_refused_by_budget))
+    }
+
+    /// The workloads that have to get their pods back, where the drain has found these pods.
+    pub fn awaited_workloads(&self, pods: &[Pod]) -> Vec<ReadyCount> {
+        if !self.is_safe() {
+            return Vec::new();
+        }
+        let mut ready_counts = Vec::new();
+        for workload in Pod::replicated(pods.iter().filter(|pod| pod.is_ready())) {
+            let limits = self.limits.of(&workload);
+            if !limits.is_stalled {
+                ready_counts.push(ReadyCount {
+                    workload,
+                    ready: limits.ready,
+                });
+            }
+        }
+        ready_counts
+    }
+
+    /// The other fates that the pod may meet, where its workload has `neighbours` more on this node.
+    pub fn fallbacks(&self, pod: &Pod, neighbours: usize) -> Vec<Fate> {
+        let first = self.decide(pod, None).fate;
+        let mut obstacles = Vec::new();
+        if first == Fate::ReplaceFirst {
+            obstacles.extend([
+                Obstacle::CopyRefused(String::new()),
+                Obstacle::NoPlace(String::new()),
+            ]);
+        }
+        if first != Fate::Stay && (neighbours > 0 || self.keeps_containers) {
+            obstacles.push(Obstacle::NoSibling(String::new()));
+        }
+        let fates = obstacles
+            .iter()
+            .map(|obstacle| self.decide(pod, Some(obstacle)).fate);
+        fates.filter(|fate| *fate != first).collect()
+    }
+}

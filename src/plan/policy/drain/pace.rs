@@ -1,0 +1,161 @@
+//! When a pod may meet its fate, given how its workload is doing on all nodes.
+//!
+//! Drains that run side by side share each workload's allowance. The older has first call on it, and
+//! never waits for a younger one's room, so they cannot deadlock.
+
+use super::fate::{Decision, DrainPlan, Fate, Obstacle};
+use super::limits::{Surge, WorkloadLimits};
+use crate::k8s::resources::Pod;
+use crate::plan::Code;
+
+const RETURNED: &str = "it tolerates the cordon, and came back to this node";
+
+/// What is to be expected of the pods that a workload lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Replacement {
+    /// In words that follow "waiting for".
+    Coming(String),
+    /// The scheduler's reason. No node that is out for this run will change it.
+    Unschedulable(String),
+    /// The controller's reason.
+    NotCreated(String),
+    /// The new pod tolerates the cordon, and has come to the node that is being drained.
+    Returned,
+}
+
+/// A workload now, as one node's drain sees it.
+#[derive(Clone, Debug)]
+pub struct WorkloadHealth {
+    /// How many Ready pods it should have.
+    pub expected: usize,
+    /// The pods that get its requests and are not about to go, without those in question.
+    pub serving: usize,
+    /// How many of its pods are detached.
+    pub detached: usize,
+    /// How many of its pods older drains have yet to deal with.
+    pub ahead: usize,
+    pub replacement: Replacement,
+}
+
+impl WorkloadHealth {
+    /// The fewest pods that have to serve.
+    fn floor(&self, limits: &WorkloadLimits) -> usize {
+        self.expected
+            .saturating_sub(1 + limits.extra_allowance)
+            .max(1)
+            .min(self.expected)
+    }
+
+    fn holds(&self, floor: usize) -> bool {
+        self.serving >= floor + self.ahead
+    }
+
+    fn awaited(&self) -> String {
+        match &self.replacement {
+            _ if self.ahead > 0 => "another node's drain".to_owned(),
+            Replacement::Coming(what) => what.clone(),
+            Replacement::Unschedulable(why) => format!("a node for its new pod: {why}"),
+            Replacement::NotCreated(why) => format!("a new pod: {why}"),
+            Replacement::Returned => "its new pod to be Ready".to_owned(),
+        }
+    }
+
+    /// What has to happen before a kubelet with `staying` of its pods restarts, as those are not
+    /// Ready for a moment.
+    pub fn before_restart(&self, limits: &WorkloadLimits, staying: usize) -> Option<String> {
+        let floor = self
+            .floor(limits)
+            .min(self.expected.saturating_sub(staying));
+        let will_not_improve = matches!(
+            self.replacement,
+            Replacement::Unschedulable(_) | Replacement::Returned
+        );
+        let may_restart = floor == 0 || self.holds(floor) || (will_not_improve && self.ahead == 0);
+        (!may_restart).then(|| self.awaited())
+    }
+}
+
+/// One pod in a drain that is under way.
+pub struct Situation<'a> {
+    pub pod: &'a Pod,
+    pub decision: Decision,
+    pub is_detached: bool,
+    /// Whether it was detached or handed back a moment ago, so that its owner may yet act on that.
+    pub is_just_relabelled: bool,
+    pub health: WorkloadHealth,
+    /// Whether pods of this node that can move without a gap have yet to.
+    pub others_are_moving: bool,
+    /// Whether an API server has restarted so lately that a proxy may not hear of an eviction.
+    pub may_proxies_lag: bool,
+}
+
+/// What to do about a pod now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Move {
+    Leave,
+    Detach,
+    Evict,
+    /// Hand it back if it is detached, and decide again.
+    FallBack(Obstacle),
+    /// In words that follow "waiting for".
+    Wait(String),
+    /// It would be interrupted or deleted for good, and this consent has not been given for it.
+    Refuse(Code),
+}
+
+fn replace(now: &Situation, limits: &WorkloadLimits) -> Move {
+    let health = &now.health;
+    if !now.is_detached {
+        return match limits.surge {
+            Surge::UpTo(most) if health.detached + health.ahead < most => Move::Detach,
+            _ => Move::Wait(health.awaited()),
+        };
+    }
+    match &health.replacement {
+        Replacement::Returned => Move::FallBack(Obstacle::NoPlace(RETURNED.to_owned())),
+        _ if health.serving >= health.expected => Move::Evict,
+        Replacement::Coming(what) => Move::Wait(what.clone()),
+        Replacement::Unschedulable(why) => Move::FallBack(Obstacle::NoPlace(why.clone())),
+        Replacement::NotCreated(why) => Move::FallBack(Obstacle::CopyRefused(why.clone())),
+    }
+}
+
+fn evict(health: &WorkloadHealth, limits: &WorkloadLimits) -> Move {
+    match &health.replacement {
+        Replacement::Returned => Move::FallBack(Obstacle::NoSibling(RETURNED.to_owned())),
+        _ if health.holds(health.floor(limits)) => Move::Evict,
+        Replacement::Unschedulable(why) if health.ahead == 0 => {
+            Move::FallBack(Obstacle::NoSibling(why.clone()))
+        }
+        _ => Move::Wait(health.awaited()),
+    }
+}
+
+pub fn next_move(drain: &DrainPlan, now: &Situation) -> Move {
+    let limits = drain.limits.of(&now.pod.workload());
+    let next = match now.decision.fate {
+        Fate::Stay => Move::Leave,
+        _ if now.decision.stays => Move::Leave,
+        _ if now.is_just_relabelled => Move::Wait("Kubernetes to count its pods again".to_owned()),
+        Fate::Interrupt if now.pod.is_replica() && !limits.may_be_interrupted => {
+            Move::Refuse(Code::InterruptWorkloads)
+        }
+        Fate::Interrupt
+            if now.pod.is_bare() && !now.pod.is_probe() && !drain.may_delete_bare_pods =>
+        {
+            Move::Refuse(Code::DeleteBarePods)
+        }
+        _ if now.decision.goes_last() && now.others_are_moving => {
+            Move::Wait("the node's other pods to move".to_owned())
+        }
+        Fate::Interrupt => Move::Evict,
+        Fate::Evict if limits.is_broken(now.pod) => Move::Evict,
+        Fate::Evict => evict(&now.health, limits),
+        Fate::ReplaceFirst => replace(now, limits),
+    };
+    let has_clients = now.pod.is_ready() && !limits.services.is_empty();
+    if next == Move::Evict && has_clients && now.may_proxies_lag {
+        return Move::Wait("the nodes' proxies to find the restarted API".to_owned());
+    }
+    next
+}

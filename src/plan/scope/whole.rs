@@ -1,0 +1,61 @@
+//! The scope of the whole change: all that the facts allow, in rollout order.
+
+use super::{HostWork, Scope, canary, unknowns};
+use crate::k8s::marks;
+use crate::plan::diff::Diff;
+use crate::plan::hops::route;
+use crate::plan::{Findings, Wave};
+
+/// Where a host comes in the rollout.
+fn rank<'a>(diff: &Diff, work: &HostWork<'a>) -> impl Ord + use<'a> {
+    let (id, wave) = (work.host.id, work.wave());
+    let goes_later = match wave {
+        Wave::JoinControllers => diff.bootstrap != Some(id),
+        // So that there is one election and not several.
+        Wave::RollControllers => diff.inputs.observed.control_plane.is_leader(id),
+        Wave::RollWorkers => !work.down,
+        Wave::Remove => work.host.role.is_controller(),
+        _ => false,
+    };
+    let zone = if wave == Wave::RollWorkers {
+        work.zone
+    } else {
+        None
+    };
+    // A node that an earlier run left cordoned is out already, and pods may be waiting for it.
+    let is_begun = wave == Wave::RollWorkers && work.live_node.is_some_and(marks::has_own_cordon);
+    let owes_lead = wave == Wave::RollControllers && work.owes_lead();
+    (wave, !owes_lead, goes_later, !is_begun, zone, id)
+}
+
+fn in_rollout_order(scope: Scope) -> Scope {
+    let joins_late = route::controllers_join_late(&scope);
+    let mut hosts = Vec::from_iter(scope.hosts.iter().map(|work| HostWork {
+        joins_late,
+        ..*work
+    }));
+    hosts.sort_by_cached_key(|work| rank(scope.diff, work));
+    Scope {
+        hosts: canary::pick(hosts),
+        ..scope
+    }
+}
+
+pub fn of<'a>(diff: &'a Diff<'a>) -> Scope<'a> {
+    let due = Scope {
+        inputs: diff.inputs,
+        diff,
+        hosts: diff
+            .hosts
+            .iter()
+            .map(|host| HostWork::of(host, diff))
+            .collect(),
+        hops: Vec::new(),
+        stores_settings: diff.dynamic.as_ref().is_some_and(|edit| edit.is_stored),
+        applies_manifests: true,
+        findings: Findings::default(),
+        needs: Vec::new(),
+    };
+    let possible = unknowns::without_blocked_work(due);
+    in_rollout_order(route::with_hops(possible))
+}

@@ -1,0 +1,151 @@
+//! The steps that make a host part of the cluster.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{gate, hooks, safeguards, stage, sysinfo, write};
+use crate::config::{Cluster, HookPoint, Host, tree};
+use crate::facts::kept::CA_FILES;
+use crate::facts::{InstallPaths, Observed};
+use crate::k0s::config::{self as k0s_config, DATA_SOURCE, Storage};
+use crate::plan::decisions::Decisions;
+use crate::plan::diff::Target;
+use crate::plan::policy::quorum::Disruption;
+use crate::plan::scope::HostWork;
+use crate::plan::{Change, Commit, HealthCheck, HostTask, JoinToken, Rollback, Step, membership};
+use crate::render::{self, Desired, File, FileKind};
+
+/// A token is handed out for this long, and then lives on for one host's time to join.
+const TOKEN_SHARED_FOR: Duration = Duration::from_secs(300);
+const LONGEST_JOIN: Duration = Duration::from_secs(1500);
+
+fn join_token(cluster: &Cluster, host: &Host, target: &Target) -> JoinToken {
+    // Without an external address, workers stay with the controller that made their token.
+    let staying = cluster.serving_controllers();
+    JoinToken {
+        role: host.role,
+        place: target.place(&target.desired.paths.token),
+        issuers: staying
+            .map(|controller| (controller.id, InstallPaths::of(controller)))
+            .collect(),
+        shared_for: TOKEN_SHARED_FOR,
+        expiry: TOKEN_SHARED_FOR + cluster.options.health_timeout.min(LONGEST_JOIN),
+    }
+}
+
+/// The CA that a rebuild kept, for the bootstrap controller.
+fn kept_ca(observed: &Observed, paths: &InstallPaths) -> Vec<File> {
+    let kept = observed
+        .local
+        .kept
+        .value()
+        .into_iter()
+        .flat_map(|kept| &kept.ca);
+    let mut files = Vec::new();
+    for (name, text) in kept.filter(|(name, _)| CA_FILES.contains(&name.as_str())) {
+        let mode = if name.ends_with(".key") { 0o640 } else { 0o644 };
+        let path = format!("{}/pki/{name}", paths.data_dir);
+        files.push(File::text(
+            FileKind::Bookkeeping,
+            &path,
+            mode,
+            text.as_str(),
+        ));
+    }
+    files
+}
+
+/// The k0s.yaml that k0s restores by. The archive's has the old etcd peer address, and does not say
+/// that a `single` host runs kine. `None` where the user uploads k0s.yaml.
+fn config_for_restore(desired: &Desired) -> Option<String> {
+    let own = &desired.k0s_yaml.as_ref()?.value;
+    let mut config = json!({"apiVersion": own["apiVersion"], "kind": own["kind"], "spec": {}});
+    k0s_config::merge(
+        &mut config["spec"],
+        &json!({"storage": own["spec"]["storage"]}),
+    );
+    if Storage::of(own, desired.role) == Storage::Kine {
+        k0s_config::set(&mut config, "/spec/storage/type", "kine".into());
+        let source = k0s_config::data_source(own, &desired.paths.data_dir);
+        k0s_config::set(&mut config, DATA_SOURCE, source.into());
+    }
+    Some(tree::to_yaml(&config))
+}
+
+/// Takes out of etcd the member that a controller was before it was wiped.
+fn leave_etcd(decided: &Decisions, host: &Host) -> Vec<Step> {
+    let Some(member) = membership::member_of(host, decided.inputs.observed) else {
+        return Vec::new();
+    };
+    vec![
+        gate::step(decided.diff, Disruption::RemoveVoter),
+        Step::LeaveEtcd {
+            member: member.id.clone(),
+        },
+    ]
+}
+
+pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
+    let (inputs, host, paths) = (decided.inputs, work.host, &target.desired.paths);
+    let is_bootstrap = decided.diff.bootstrap == Some(host.id);
+    // Absent where the user supplies the token.
+    let spent_token = if is_bootstrap {
+        None
+    } else {
+        render::spent_token(host, None)
+    };
+    let (mut steps, owed_after): (Vec<Step>, Vec<Step>) =
+        hooks::owed_steps(host, target.facts, &[HookPoint::AfterInstall])
+            .into_iter()
+            .partition(
+                |step| matches!(step, Step::Hook(hook) if hook.point == HookPoint::AfterReset),
+            );
+    steps.extend(leave_etcd(decided, host));
+
+    let mut commit = write::commit(&decided.scope, work, target);
+    if is_bootstrap {
+        let ca = kept_ca(inputs.observed, paths);
+        commit
+            .changes
+            .extend(ca.iter().map(|file| Change::Put(target.place(&file.path))));
+        steps.extend(stage::step(inputs, host, target, &ca));
+    } else if spent_token.is_some() {
+        commit.changes.push(Change::Put(target.place(&paths.token)));
+        steps.push(Step::StageToken(join_token(inputs.cluster, host, target)));
+    }
+    steps.push(Step::Commit {
+        commit,
+        timer: None,
+    });
+    steps.extend(hooks::step(host, HookPoint::BeforeApply));
+    steps.extend(hooks::step(host, HookPoint::BeforeInstall));
+    steps.extend(sysinfo::when_committed(decided, work, target));
+    if is_bootstrap && let Some(archive) = &decided.diff.request.restore {
+        steps.push(Step::Restore {
+            paths: paths.clone(),
+            archive: archive.clone(),
+            config: config_for_restore(&target.desired),
+        });
+    }
+
+    // A new Node may need a network plugin from the manifests before it can be Ready.
+    let mut check = HealthCheck::of_desired(&target.desired, inputs.options());
+    if let Some(node) = &mut check.node {
+        node.joining = true;
+    }
+    steps.extend([
+        Step::Restart(paths.clone()),
+        Step::AwaitHealth(check),
+        Step::Confirm,
+    ]);
+    if let Some(spent) = spent_token {
+        let commit = Commit::new(paths, vec![Change::Put(target.place(&spent.path))]);
+        steps.extend(stage::step(inputs, host, target, &[spent]));
+        steps.push(Step::Write { commit, note: None });
+    }
+    steps.extend(write::update_node(target));
+    steps.extend(owed_after);
+    steps.extend(safeguards::await_leftovers(decided, work));
+    HostTask::of_action(host.id, work.action, steps, Rollback::KeepInstalled)
+}

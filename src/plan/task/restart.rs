@@ -1,0 +1,239 @@
+//! The steps of a restart, whatever its cause, and those that roll it back.
+
+use std::time::Duration;
+
+use super::safeguards::{self, OldPods};
+use super::{gate, hooks, leadership, restamp, sysinfo, write};
+use crate::config::HookPoint;
+use crate::k0s::Version;
+use crate::k8s::marks::Registration;
+use crate::k8s::resources::{Node, NodeName};
+use crate::plan::decisions::Decisions;
+use crate::plan::diff::Target;
+use crate::plan::maintenance::diff::Reboot;
+use crate::plan::policy::quorum::Disruption;
+use crate::plan::scope::HostWork;
+use crate::plan::{
+    Action, HealthCheck, HostTask, NodeUpdate, ReasonKind, Rollback, RollbackSteps, Shortfall,
+    Step, Wave, drain, maintenance, worker_profiles,
+};
+use crate::render::stamp;
+
+/// The host's timer waits this much longer than muster does, so that the two do not race.
+const TIMER_MARGIN: Duration = Duration::from_secs(20);
+
+/// Added to the health timeout for a machine to get through its firmware.
+const BOOT_TIME: Duration = Duration::from_secs(600);
+
+/// One host's restart.
+struct Restart<'a> {
+    decided: &'a Decisions<'a>,
+    work: &'a HostWork<'a>,
+    target: &'a Target<'a>,
+    /// The node on which pods are checked, if they are.
+    checked_node: Option<&'a NodeName>,
+}
+
+impl Restart<'_> {
+    fn may_migrate_data(&self) -> bool {
+        self.work.host.role.is_controller() && self.work.changes_minor_version()
+    }
+
+    fn health_after_restart(&self, reboots: bool) -> Box<HealthCheck> {
+        let (options, Target { facts, desired, .. }) = (self.decided.inputs.options(), self.target);
+        let mut check = HealthCheck::of_desired(desired, options);
+        check.old_instance = facts
+            .process
+            .as_ref()
+            .map(|process| process.instance.clone());
+        if reboots {
+            check.old_boot = Some(facts.boot.clone());
+            check.timeout += BOOT_TIME;
+        }
+        if let Some(node) = &mut check.node {
+            node.ready = options.wait || self.work.live_node.is_some_and(Node::is_ready);
+            if self.work.action == Action::Upgrade {
+                node.version = desired.version.as_ref().map(Version::kubernetes);
+            }
+        }
+        check
+    }
+
+    fn health_after_rollback(&self) -> Option<Box<HealthCheck>> {
+        if self.work.down {
+            return None;
+        }
+        let mut check = HealthCheck::of_observed(self.target.facts, self.decided.inputs.options());
+        if let Some(node) = &mut check.node {
+            node.ready = self.decided.drains.drains(self.work);
+        }
+        Some(check)
+    }
+
+    fn await_pods(&self, old_pods: OldPods) -> Option<Step> {
+        Some(safeguards::await_pods(
+            self.decided.inputs,
+            self.checked_node?,
+            old_pods,
+        ))
+    }
+
+    fn gated(&self, steps: Vec<Step>) -> Vec<Step> {
+        match self.work.wave() {
+            Wave::RecoverControllers => gate::around(self.decided.diff, steps, Disruption::Recover),
+            Wave::RollControllers => gate::around(self.decided.diff, steps, Disruption::Restart),
+            _ => steps,
+        }
+    }
+
+    fn take_out_of_service(&self) -> Vec<Step> {
+        let Self { decided, work, .. } = *self;
+        let mut steps = Vec::from_iter(safeguards::checks(decided.inputs, work));
+        steps.extend(drain::task::steps(decided.inputs, &decided.drains, work));
+        steps.extend(drain::task::await_detach(
+            decided.inputs,
+            &decided.drains,
+            work,
+        ));
+        steps.extend(hooks::before_restart(work.host));
+        if work.action == Action::Upgrade {
+            steps.extend(hooks::step(work.host, HookPoint::BeforeUpgrade));
+        }
+        if let Some(node) = self.checked_node {
+            steps.push(Step::TakeBaseline {
+                node: node.clone(),
+                reboots: work.reboot() == Reboot::Yes,
+            });
+        }
+        // After the baseline, so that the host has to be as good as it was before the command.
+        steps.extend(maintenance::task::command(
+            decided.diff,
+            work,
+            self.checked_node,
+        ));
+        self.gated(steps)
+    }
+
+    fn return_to_service(&self, trial: Vec<Step>, has_timer: bool) -> Vec<Step> {
+        let (decided, work, target) = (self.decided, self.work, self.target);
+        let due: &[HookPoint] = match work.action {
+            Action::Upgrade => &[HookPoint::AfterUpgrade, HookPoint::AfterRestart],
+            _ => &[HookPoint::AfterRestart],
+        };
+        let mut steps = Vec::new();
+        if trial.is_empty() {
+            steps.push(Step::Confirm);
+        } else if has_timer {
+            steps.push(Step::Disarm);
+        }
+        steps.extend(write::update_node(target));
+        steps.extend(hooks::owed_steps(work.host, target.facts, due));
+        if !trial.is_empty() {
+            steps.extend(trial);
+            steps.push(Step::Confirm);
+        }
+        let shortfall = if work.down {
+            Shortfall::Warns
+        } else {
+            Shortfall::Fails
+        };
+        steps.extend(safeguards::await_workloads(decided, work, shortfall));
+        steps
+    }
+
+    fn revert_node(&self) -> Option<Step> {
+        let desired = &self.target.desired;
+        Some(Step::UpdateNode(Box::new(NodeUpdate {
+            name: desired.node.clone()?,
+            desired: self.target.registered.clone(),
+            previous: Registration::of(&desired.flags, desired.role),
+            version: self.target.facts.version(),
+        })))
+    }
+
+    fn rollback_steps(&self) -> RollbackSteps {
+        let Self { decided, work, .. } = *self;
+        let mut before = Vec::from_iter(self.revert_node());
+        before.extend(drain::task::steps(decided.inputs, &decided.drains, work));
+        before.extend(hooks::before_restart(work.host));
+        let mut after = Vec::new();
+        if decided.drains.drains(work) {
+            after.extend(work.node.cloned().map(|node| Step::Uncordon { node }));
+        }
+        if work.host.hooks.contains_key(&HookPoint::AfterRestart) {
+            after.push(hooks::owed_step(work.host, HookPoint::AfterRestart));
+        }
+        after.extend(safeguards::await_workloads(decided, work, Shortfall::Warns));
+        RollbackSteps {
+            before: self.gated(before),
+            before_if_down: gate::if_down(decided.diff, work.host),
+            attempts: Vec::from_iter(worker_profiles::task::withdraw(&decided.scope, work)),
+            proof: Vec::from_iter(self.await_pods(OldPods::MayBeGone)),
+            after,
+        }
+    }
+
+    /// The steps from the commit to the end of the task.
+    fn commit_and_restart(&self, reboots: bool) -> Vec<Step> {
+        let (decided, work, target) = (self.decided, self.work, self.target);
+        let check = self.health_after_restart(reboots);
+        let timer = (!self.may_migrate_data()).then_some(check.timeout + TIMER_MARGIN);
+        let mut steps = Vec::new();
+        // The profile is in the API, so a rollback does not bring the old one back.
+        if work.has_reason(ReasonKind::Profile) {
+            steps.extend(restamp::record_lack(target.facts, stamp::SETTINGS));
+        }
+        steps.push(Step::Commit {
+            commit: write::commit(&decided.scope, work, target),
+            timer,
+        });
+        if work.defers_hook() {
+            steps.extend(hooks::step(work.host, HookPoint::BeforeApply));
+        }
+        steps.extend(sysinfo::when_committed(decided, work, target));
+        steps.extend(worker_profiles::task::withdraw(&decided.scope, work));
+        let paths = target.desired.paths.clone();
+        steps.push(if reboots {
+            Step::Reboot(paths)
+        } else {
+            Step::Restart(paths)
+        });
+        let trial = safeguards::trial(decided.inputs, work, &check);
+        steps.push(Step::AwaitHealth(check));
+        steps.extend(leadership::prove_in_rollout(&decided.scope, work));
+        steps.extend(self.await_pods(OldPods::MustReturn));
+        steps.extend(self.return_to_service(trial, timer.is_some()));
+        steps
+    }
+
+    fn if_reboot_pending(&self) -> Step {
+        let node = self.checked_node.cloned();
+        let mut steps = Vec::from_iter(node.map(|node| Step::ExpectReboot { node }));
+        steps.extend(self.commit_and_restart(true));
+        Step::IfRebootPending(steps)
+    }
+}
+
+pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
+    let restart = Restart {
+        decided,
+        work,
+        target,
+        checked_node: safeguards::checked_node(decided.inputs, work),
+    };
+    let mut steps = restart.take_out_of_service();
+    if work.reboot() == Reboot::IfPending {
+        steps.push(restart.if_reboot_pending());
+    }
+    steps.extend(restart.commit_and_restart(work.reboot() == Reboot::Yes));
+    let health = restart.health_after_rollback();
+    let rollback = if restart.may_migrate_data() {
+        Rollback::OnlyBeforeRestart { health }
+    } else {
+        Rollback::RestoreFiles { health }
+    };
+    HostTask {
+        rollback_steps: restart.rollback_steps(),
+        ..HostTask::of_action(work.host.id, work.action, steps, rollback)
+    }
+}
