@@ -22,7 +22,9 @@ mod k0s; // what we know of k0s: versions, flags, k0s.yaml, releases
 
 mod systemd; // unit syntax
 
-mod config; // text to a validated Cluster; patch; inventories
+mod config; // text to a validated Cluster
+
+mod edit; // patch, and the file that init writes
 
 mod k8s; // Kubernetes as data and rules: resources, our marks on them, field ownership
 

@@ -3,15 +3,13 @@
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
 use super::Error;
-use crate::config::inventory::{self, InventoryHost};
 use crate::config::source::SourceText;
-use crate::config::{self, LoadContext, file, tree};
+use crate::config::{self, LoadContext};
+use crate::edit::inventory::{self, InventoryHost};
+use crate::edit::new_file::{self, Settings};
 use crate::k0s::Role;
 use crate::report;
-use crate::text::indent;
 
 /// The arguments of `muster init`.
 #[derive(clap::Args)]
@@ -136,91 +134,15 @@ fn entries(args: &Args) -> Result<Vec<InventoryHost>, Error> {
     Ok(entries)
 }
 
-/// Those that are called controllers are the first to be made one, and those called workers the last.
-fn controller_rank(entry: &InventoryHost) -> u8 {
-    match entry.role {
-        Some(Role::Controller | Role::ControllerWorker | Role::Single) => 0,
-        None => 1,
-        Some(Role::Worker) => 2,
-    }
-}
-
-/// The role of each entry, in the same order.
-fn assign_roles(entries: &[InventoryHost], controller_count: Option<usize>) -> Vec<Role> {
-    let named = entries
-        .iter()
-        .filter(|entry| entry.role.is_some_and(Role::is_controller))
-        .count();
-    let mut controllers: Vec<usize> = (0..entries.len()).collect();
-    controllers.sort_by_key(|&i| controller_rank(&entries[i]));
-    controllers.truncate(controller_count.unwrap_or(named.max(1)));
-
-    let mut roles = vec![Role::Worker; entries.len()];
-    for i in controllers {
-        roles[i] = match entries[i].role {
-            Some(role) if role.is_controller() => role,
-            _ => Role::Controller,
-        };
-    }
-    roles
-}
-
-/// A value as YAML that substitution leaves alone.
-fn scalar(text: &str) -> String {
-    tree::to_yaml(&json!(text)).trim_end().replace('$', "$$")
-}
-
-/// The keys of an `ssh` section.
-fn login(entry: &InventoryHost, args: &Args) -> String {
-    let mut lines = vec![format!("address: {}", scalar(&entry.address))];
-    if let Some(user) = entry.user.as_ref().or(args.user.as_ref()) {
-        lines.push(format!("user: {}", scalar(user)));
-    }
-    if let Some(port) = entry.port {
-        lines.push(format!("port: {port}"));
-    }
-    if let Some(path) = entry.key_path.as_ref().or(args.key_path.as_ref()) {
-        lines.push(format!("keyPath: {}", scalar(path)));
-    }
-    if !entry.options.is_empty() {
-        lines.push("options:".to_owned());
-    }
-    for (key, value) in &entry.options {
-        lines.push(format!("  {}: {}", scalar(key), scalar(value)));
-    }
-    if let Some(bastion) = &entry.bastion {
-        lines.push(format!("bastion:\n{}", login(bastion, args)));
-    }
-    indent(&lines.join("\n"), "  ")
-}
-
-fn host(entry: &InventoryHost, role: Role, args: &Args) -> String {
-    let mut text = format!("ssh:\n{}", login(entry, args));
-    if let Some(address) = &entry.private_address {
-        text += &format!("\nprivateAddress: {}", scalar(address));
-    }
-    format!("    - role: {role}\n{}", indent(&text, "      "))
-}
-
 pub fn run(args: &Args) -> Result<(), Error> {
-    let entries = entries(args)?;
-    let roles = assign_roles(&entries, args.controller_count);
-    let mut hosts = Vec::new();
-    for (entry, role) in entries.iter().zip(roles) {
-        hosts.push(host(entry, role, args));
-    }
-    let mut text = format!(
-        "apiVersion: {}\nkind: Cluster\nmetadata:\n  name: {}\nspec:\n  hosts:\n{}\n",
-        file::API_VERSION,
-        scalar(&args.cluster_name),
-        hosts.join("\n")
-    );
-    if args.k0s {
-        text += &format!(
-            "  k0s:\n    config:\n{}\n",
-            indent(include_str!("../../templates/k0s.yaml"), "      ")
-        );
-    }
+    let settings = Settings {
+        cluster_name: args.cluster_name.clone(),
+        controller_count: args.controller_count,
+        user: args.user.clone(),
+        key_path: args.key_path.clone(),
+        with_k0s_config: args.k0s,
+    };
+    let text = new_file::text(&entries(args)?, &settings);
     let source = SourceText::from_reader("the new file".to_owned(), None, text.as_bytes())?;
     config::load(&[source], &LoadContext::from_environment(None))?;
     report::out_unmasked(&text);

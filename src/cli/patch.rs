@@ -7,10 +7,10 @@ use std::path::Path;
 
 use super::options::{ConnectArgs, Draining, Format, Hosts, Rollout};
 use super::{Error, Global, apply, session};
-use crate::config::patch::{self, Edit, PatchScope, effect};
 use crate::config::select::NoMatch;
 use crate::config::source::{self, SourceText};
 use crate::config::{self, Cluster, HostId, Invalid, Loaded};
+use crate::edit::patch::{self, Edit, PatchScope, effect};
 use crate::observe::local;
 use crate::plan::selection;
 use crate::report;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::options::Files;
 use super::{Error, session};
-use crate::config::patch::flat;
 use crate::config::{self, Cluster, Host, Invalid, source};
+use crate::edit::patch::flat;
 use crate::facts::LocalFacts;
 use crate::observe::local;
 use crate::render::worker_profiles::WorkerProfiles;

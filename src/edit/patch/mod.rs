@@ -14,7 +14,7 @@ mod splice;
 
 use serde_json::{Value, json};
 
-use super::cluster::{is_cluster, is_k0s_config};
+use crate::config::{is_cluster, is_k0s_config};
 use crate::k0s::flags::FlagError;
 use layout::{LayoutNode, Placeholders};
 pub use scope::PatchScope;

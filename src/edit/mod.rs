@@ -1,0 +1,5 @@
+//! Writes config files: a change to one that exists, or a new one from a list of hosts.
+
+pub mod inventory;
+pub mod new_file;
+pub mod patch;
