@@ -7,8 +7,8 @@ use crate::plan::diff::{Diff, Purpose};
 use crate::plan::round::{cleanup, converge, quorum};
 use crate::plan::task::{hooks, safeguards, stage};
 use crate::plan::{
-    Apply, Cleanup, Code, Finding, Findings, HostTask, Impact, Inputs, Intent, Phase, PhaseName,
-    ReasonKind, Replan, Round, Severity, Step,
+    Apply, Cleanup, Code, Findings, HostTask, Impact, Inputs, Intent, Phase, PhaseName, ReasonKind,
+    Replan, Round, Severity, Step, without_hop,
 };
 
 /// Decides the apply of `cluster` to a hop's hosts, and returns what `then` makes of that.
@@ -68,15 +68,10 @@ fn impact_on_the_way(hop: &Hop, impact: &Impact, known: &Findings) -> Impact {
         let is_known = known.iter().any(|known| {
             known.severity == severity
                 && known.subject == finding.subject
-                && known.message.ends_with(&finding.message)
+                && without_hop(&known.message) == finding.message
         });
         if !is_known {
-            let message = format!("on the way through {}: {}", hop.version, finding.message);
-            findings.add(Finding {
-                severity,
-                message,
-                ..finding.clone()
-            });
+            findings.add(finding.clone().with_severity(severity).on_hop(&hop.version));
         }
     }
     Impact {

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::Code;
 use crate::config::{Host, HostId, HostName};
+use crate::k0s::Version;
 use crate::k0s::effects::FixedChange;
 use crate::k8s::objects::ObjectId;
 use crate::k8s::resources::WorkloadId;
@@ -95,6 +96,16 @@ impl Code {
     }
 }
 
+const ON_HOP: &str = "on the way through ";
+
+/// A finding's message without the hop that it names. Several hops may raise one finding, and a
+/// plan names only one of them.
+pub fn without_hop(message: &str) -> &str {
+    let named = message.strip_prefix(ON_HOP);
+    let parts = named.and_then(|named| named.split_once(": "));
+    parts.map_or(message, |(_, rest)| rest)
+}
+
 impl Finding {
     pub fn with_fix(self, fix: impl Into<String>) -> Self {
         Self {
@@ -125,6 +136,14 @@ impl Finding {
     /// Makes a warning of a finding, unless it `matters` to this run.
     pub fn warning_unless(self, matters: bool) -> Self {
         if matters { self } else { self.into_warning() }
+    }
+
+    /// Says that it is the hop to `version` that raises it.
+    pub fn on_hop(self, version: &Version) -> Self {
+        Self {
+            message: format!("{ON_HOP}{version}: {}", self.message),
+            ..self
+        }
     }
 
     /// The way to avoid a loss comes before the way to accept it.

@@ -27,7 +27,7 @@ pub use approval::Approval;
 pub use cluster_step::{ChartChange, ClusterStep, SaveKept};
 pub use code::Code;
 pub use files::{Bundle, Change, Commit, DigestRecord, StagedFile, Staging, StampNote};
-pub use finding::{Consents, Finding, Findings, Severity, Subject, mistyped_mark};
+pub use finding::{Consents, Finding, Findings, Severity, Subject, mistyped_mark, without_hop};
 pub use health::{HealthCheck, NodeCheck};
 pub use leadership::{Candidate, Component, Lead};
 pub use phase::*;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::finding::without_hop;
 use super::reason::differing_keys;
 use super::{Action, Code, ObjectAction, ReasonKind, Severity};
 use crate::k0s::Version;
@@ -237,13 +238,15 @@ impl Reviewed {
     }
 
     /// The findings that take a consent.
-    fn losses(&self) -> impl Iterator<Item = (Code, &ShownSubject, &String)> {
+    fn losses(&self) -> impl Iterator<Item = (Code, &ShownSubject, &str)> {
         self.findings.iter().filter_map(|finding| match finding {
             ShownFinding::Known {
                 code,
                 subject,
                 message,
-            } if code.severity() == Severity::NeedsConsent => Some((*code, subject, message)),
+            } if code.severity() == Severity::NeedsConsent => {
+                Some((*code, subject, without_hop(message)))
+            }
             _ => None,
         })
     }
@@ -260,12 +263,8 @@ impl Reviewed {
     /// The losses, the gaps in services and the pace of `now` that the reviewer has not seen.
     fn unseen(&self, now: &Self) -> Vec<String> {
         let mut unseen = Vec::new();
-        for (code, subject, message) in now.losses() {
-            // A hop's finding is shown with its version before it.
-            if !self
-                .losses()
-                .any(|old| (old.0, old.1) == (code, subject) && old.2.ends_with(message))
-            {
+        for loss @ (code, _, message) in now.losses() {
+            if !self.losses().any(|shown| shown == loss) {
                 unseen.push(format!(
                     "the saved plan did not show that {message} [{code}]"
                 ));

@@ -9,6 +9,7 @@ use super::{Given, check, failed, id};
 use crate::config::PreflightCheck;
 use crate::facts::Known;
 use crate::plan::policy::drain::Fate;
+use crate::plan::saved::Saved;
 use crate::plan::{Code, Need, Step};
 use crate::render::Source;
 
@@ -362,4 +363,31 @@ fn the_switch_for_cgroup_v1_does_not_wait() {
     given.config()["workerProfiles"] =
         json!([{"name": "default", "values": {"failCgroupV1": false}}]);
     assert_eq!(given.plan().findings.refusals().lines(), [""; 0]);
+}
+
+#[test]
+fn a_saved_plan_covers_a_loss_whichever_hop_raises_it() {
+    let mut given = Given::healthy();
+    far(&mut given);
+    let cluster = given.cluster();
+    let losing = |hop: &str, message: &str| {
+        let mut plan = given.plan();
+        let loss = Code::BreakBudgets.about(&cluster[id(0)], message);
+        plan.findings.add(loss.on_hop(&hop.parse().unwrap()));
+        plan
+    };
+    for (shown, later) in [("v1.34.10", "v1.35.7"), ("v1.35.7", "v1.34.10")] {
+        let plan = losing(shown, "budget web is broken");
+        let saved = Saved::new(
+            Default::default(),
+            String::new(),
+            &cluster,
+            &given.observed,
+            &plan,
+        );
+        let excess =
+            |message| saved.exceeded_by(&cluster, &given.observed, &losing(later, message));
+        assert_eq!(excess("budget web is broken"), [""; 0]);
+        assert_eq!(excess("web is broken").len(), 1);
+    }
 }
