@@ -1,7 +1,6 @@
 //! The rounds of the hops. Each is planned as an apply of its own, from today's facts.
 
 use super::{Hop, daemon_sets, file, images};
-use crate::config::Cluster;
 use crate::plan::decisions::Decisions;
 use crate::plan::diff::{Diff, Purpose};
 use crate::plan::round::{cleanup, converge, quorum};
@@ -11,10 +10,10 @@ use crate::plan::{
     Replan, Round, Severity, Step, without_hop,
 };
 
-/// Decides the apply of `cluster` to a hop's hosts, and returns what `then` makes of that.
+/// Decides an apply to a hop's hosts, and returns what `then` makes of that.
 fn decide<T>(
     upgrade: &Decisions,
-    cluster: &Cluster,
+    inputs: Inputs,
     hop: &Hop,
     earlier: &[Hop],
     then: impl FnOnce(&Decisions) -> T,
@@ -33,9 +32,8 @@ fn decide<T>(
         earlier,
     };
     let inputs = Inputs {
-        cluster,
         selected: &hop.hosts,
-        ..upgrade.inputs
+        ..inputs
     };
     then(&Decisions::of(&Diff::of(&request, purpose, inputs)))
 }
@@ -45,13 +43,11 @@ fn decide_hop<T>(upgrade: &Decisions, position: usize, then: impl FnOnce(&Decisi
         &upgrade.scope.hops[..position],
         &upgrade.scope.hops[position],
     );
-    decide(
-        upgrade,
-        &file::narrowed(&upgrade.scope, hop, earlier),
-        hop,
-        earlier,
-        then,
-    )
+    let inputs = Inputs {
+        cluster: &file::narrowed(&upgrade.scope, hop, earlier),
+        ..upgrade.inputs
+    };
+    decide(upgrade, inputs, hop, earlier, then)
 }
 
 /// What the whole upgrade has to say of a hop. Of its findings, that is those which stop it and are
@@ -168,10 +164,16 @@ pub fn recover_on_first_hop(upgrade: &Decisions) -> Option<Round> {
     decide_hop(upgrade, 0, quorum::round)
 }
 
-/// Starts the controllers that are down, each on the version that it has.
+/// Starts the controllers that are down, each on the version that it has. That goes for one that
+/// a hop has restarted too, as the next round counts on this one.
 pub fn recover_as_installed(upgrade: &Decisions) -> Option<Round> {
     let (cluster, oldest) = file::as_installed(&upgrade.scope)?;
-    decide(upgrade, &cluster, &oldest, &[], |decided| {
+    let inputs = Inputs {
+        cluster: &cluster,
+        done: &upgrade.inputs.done.without_restarts(),
+        ..upgrade.inputs
+    };
+    decide(upgrade, inputs, &oldest, &[], |decided| {
         Some(Round {
             impact: impact_on_the_way(&oldest, &decided.impact, &upgrade.impact.findings),
             ..quorum::round(decided)?

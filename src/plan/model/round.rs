@@ -111,6 +111,14 @@ impl RoundsDone {
         }
     }
 
+    /// A copy in which every host may be asked to restart again.
+    pub fn without_restarts(&self) -> Self {
+        Self {
+            restarted: BTreeSet::new(),
+            ..self.clone()
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rounds.is_empty()
     }

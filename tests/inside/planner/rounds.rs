@@ -71,6 +71,21 @@ fn rounds() {
             ],
         ),
         (
+            "and before an upgrade, also where this run has restarted the controllers",
+            |given| {
+                let mut earlier = given.clone();
+                earlier.change(0..3);
+                given.history.record(&earlier.plan());
+                given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+                given.lose_api();
+            },
+            &[
+                "stage h0 h1 h2: validate",
+                "recover controllers h0 h1 h2: gate arm+commit restart health confirm | roll back",
+                "then QuorumRecovered",
+            ],
+        ),
+        (
             "a local binary of unknown version",
             local_binary,
             &["stage h3: stage read-version", "then VersionsRead"],
