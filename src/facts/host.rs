@@ -12,6 +12,7 @@ use crate::digest::Digest;
 use crate::k0s::{self, Flags, Role, Version};
 use crate::k8s::kubeconfig::Kubeconfig;
 use crate::k8s::resources::NodeName;
+use crate::systemd;
 
 /// A file as the host has it.
 #[derive(Clone, Default)]
@@ -140,6 +141,11 @@ impl HostFacts {
 
     pub fn text(&self, path: &str) -> Option<&str> {
         self.texts.get(path).map(String::as_str)
+    }
+
+    /// The text of k0s's unit file.
+    pub fn unit(&self) -> Option<&str> {
+        self.text(&systemd::unit_path(self.paths.service))
     }
 
     pub fn pki(&self, name: &str) -> Option<&str> {

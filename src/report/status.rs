@@ -76,7 +76,7 @@ fn etcd(observed: &Observed, host: HostId) -> Option<&'static str> {
 }
 
 fn service(observed: &Observed, host: &HostPlan, facts: &HostFacts) -> &'static str {
-    match (&facts.process, facts.argv()) {
+    match (&facts.process, facts.unit()) {
         (Some(_), _) if host.role.is_controller() && !observed.control_plane.is_ready(host.id) => {
             "unready"
         }

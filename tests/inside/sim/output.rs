@@ -69,6 +69,18 @@ fn plans_and_status() {
 }
 
 #[test]
+fn a_service_whose_unit_is_damaged_is_stopped_and_not_absent() {
+    block_on(async {
+        let sim = Sim::running(1, 1).await;
+        sim.world().hosts[1].process = None;
+        sim.world().hosts[1].write("/etc/systemd/system/k0sworker.service", "[Unit]", 0o644);
+        let Planned { observed, plan } = sim.look().await;
+        let status = json!(Status::new(&observed, &plan));
+        assert_eq!(status["hosts"][1]["service"], "stopped");
+    });
+}
+
+#[test]
 fn the_plan_of_a_rebuild() {
     block_on(async {
         console::set_colors_enabled(false);
