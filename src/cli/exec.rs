@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 
 use super::options::{DryRun, Fleet, Hosts, TextOrJson};
 use super::{Error, Global, fleet, session};
-use crate::config::unset::Usage;
+use crate::config::Usage;
 use crate::config::{Host, HostId};
 use crate::event::RunError;
 use crate::exec::Driver;

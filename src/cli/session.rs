@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Error, Global, origin};
-use crate::config::unset::Usage;
+use crate::config::Usage;
 use crate::config::{Cluster, Invalid};
 use crate::exec::{Driver, Stop};
 use crate::host::{self, Holder};

@@ -3,7 +3,7 @@
 use super::Error;
 use super::options::Files;
 use crate::config::Invalid;
-use crate::config::mistakes::Mistake;
+use crate::config::Mistake;
 use crate::report;
 use crate::text::count;
 

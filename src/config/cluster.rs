@@ -6,15 +6,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 
 use super::diagnostic::{Diagnostics, Place};
+use super::file::{is_cluster, is_k0s_config};
 use super::k0s_yaml::Layers;
 use super::source::SourceText;
 use super::subst::{self, NoteKind};
 use super::tree::{self, Body, YamlNode};
-use super::unset::{self, Unset};
 use super::uploads::LocalFiles;
 use super::{
-    Cluster, Host, HostId, LoadContext, airgap, file, groups, host, host_flags, mistakes, options,
-    proxy, registries, shape, unready,
+    Cluster, Host, HostId, LoadContext, Unset, airgap, file, groups, host, host_flags, mistakes,
+    options, proxy, registries, shape, unready, unset,
 };
 use crate::digest::Digest;
 use crate::k0s::{Role, Version};
@@ -114,16 +114,6 @@ impl<'a> Document<'a> {
             .map(|root| Self { source, root })
             .collect()
     }
-}
-
-pub fn is_cluster(api_version: &str, kind: &str) -> bool {
-    api_version.starts_with("k0sctl.k0sproject.io/") && matches!(kind, "Cluster" | "cluster")
-}
-
-pub fn is_k0s_config(api_version: &str, kind: &str) -> bool {
-    let kinds = ["ClusterConfig", "Cluster"];
-    api_version.starts_with("k0s.k0sproject.io/")
-        && kinds.iter().any(|known| kind.eq_ignore_ascii_case(known))
 }
 
 /// Whether a document that would be applied as a manifest is more likely a mistyped k0s.yaml.

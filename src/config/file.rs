@@ -11,6 +11,16 @@ use serde_json::Value;
 
 pub const API_VERSION: &str = "k0sctl.k0sproject.io/v1beta1";
 
+pub fn is_cluster(api_version: &str, kind: &str) -> bool {
+    api_version.starts_with("k0sctl.k0sproject.io/") && matches!(kind, "Cluster" | "cluster")
+}
+
+pub fn is_k0s_config(api_version: &str, kind: &str) -> bool {
+    let kinds = ["ClusterConfig", "Cluster"];
+    api_version.starts_with("k0s.k0sproject.io/")
+        && kinds.iter().any(|known| kind.eq_ignore_ascii_case(known))
+}
+
 /// Declares a map with fixed keys, all of them optional.
 macro_rules! section {
     ($(#[$about:meta])* $name:ident { $($body:tt)* }) => {

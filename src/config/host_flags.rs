@@ -1,8 +1,8 @@
 //! A host's `installFlags`, together with the fields that stand for flags.
 
 use super::diagnostic::Diagnostics;
-use super::host::{add_variable, host_path, is_unsendable};
 use super::tree::YamlNode;
+use super::values::{add_variable, host_path, is_unsendable};
 use super::{Environment, Taint, file};
 use crate::k0s::flags::{self, split_item};
 use crate::k0s::table::{self, FlagKind};

@@ -5,54 +5,14 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::diagnostic::{Diagnostic, Diagnostics, Place};
+use super::diagnostic::{Diagnostics, Place};
 use super::k0s_yaml::Layers;
 use super::tree::{self, YamlNode};
-use super::{Cluster, Host, HostId};
+use super::{Cluster, Host, Mistake, MistakeSubject};
 use crate::k0s::config::{Database, VRRP_INSTANCES};
-use crate::k0s::schema::{self, Problem, Range};
+use crate::k0s::schema;
 use crate::k0s::{Role, config as k0s_config, labels, table};
 use crate::text::did_you_mean;
-
-/// What a mistake is about, so that it can be looked for on the hosts.
-#[derive(Clone, Debug)]
-pub enum MistakeSubject {
-    Setting(Problem),
-    ChartValues(String),
-    HostInRange(HostId, Range),
-    Label(String, String),
-    Profile(String),
-    /// One `unicastSourceIP` for several controllers.
-    UnicastSource,
-    /// No cluster works with it, whatever its version.
-    Layout,
-}
-
-/// One mistake, and where the file makes it.
-#[derive(Clone, Debug)]
-pub struct Mistake {
-    pub place: Place,
-    pub message: String,
-    pub subject: MistakeSubject,
-}
-
-impl Mistake {
-    /// Whether a cluster starts with it, and so may be running with it.
-    pub fn is_overlap(&self) -> bool {
-        match &self.subject {
-            MistakeSubject::Setting(problem) => problem.is_overlap,
-            subject => matches!(subject, MistakeSubject::HostInRange(..)),
-        }
-    }
-
-    pub fn diagnostic(&self, fatal: bool) -> Diagnostic {
-        Diagnostic {
-            place: self.place.clone(),
-            fatal,
-            message: self.message.clone(),
-        }
-    }
-}
 
 /// The item of `installFlags` that holds `text`.
 fn flag_with<'a>(host: &'a YamlNode, text: &str) -> &'a Place {

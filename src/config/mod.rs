@@ -16,7 +16,7 @@ mod host_flags;
 mod host_name;
 mod k0s_yaml;
 mod limits;
-pub mod mistakes;
+mod mistakes;
 mod model;
 mod options;
 mod preflight;
@@ -28,19 +28,17 @@ pub mod source;
 pub mod subst;
 pub mod tree;
 mod unready;
-pub mod unset;
+mod unset;
 mod uploads;
+mod values;
 mod via;
 
-pub use cluster::{is_cluster, is_k0s_config};
 pub use diagnostic::{Diagnostic, Invalid, Place};
 pub use hooks::HookPoint;
 pub use host_name::HostName;
 pub use model::*;
-pub use options::{Drain, DrainStrategy, Options, Taint};
 pub use preflight::PreflightCheck;
 use source::SourceText;
-pub use via::Via;
 
 use crate::k0s::Version;
 

@@ -3,54 +3,9 @@
 //! The text is parsed a second time with a marker in each one's place. That follows it through
 //! anchors and groups, and loses one that is only in a comment.
 
-use std::collections::BTreeSet;
-
-use super::diagnostic::{Diagnostic, Diagnostics, Place};
+use super::diagnostic::Diagnostics;
 use super::tree::{Body, YamlNode};
-use super::{HookPoint, HostId, cluster, groups, subst};
-
-/// What a value of the file is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Usage {
-    Connection(HostId),
-    Hook(HostId, HookPoint),
-    /// Hooks and commands get it, as well as k0s.
-    Environment(HostId),
-    /// Any other key of a host's entry.
-    Host(HostId),
-    Manifest,
-    /// k0s.yaml, the options, or a place that cannot be told.
-    Settings,
-}
-
-/// One `$NAME` without a value.
-#[derive(Clone, Debug)]
-pub struct Unset {
-    pub place: Place,
-    pub name: String,
-    pub usages: BTreeSet<Usage>,
-}
-
-impl Unset {
-    const FIX: &str = "Set it, write `${NAME-}` if empty is meant, or write `$$` for a dollar sign";
-
-    /// What follows a stray dollar may be the rest of a password, so only a name in capitals is shown.
-    pub fn problem(&self) -> String {
-        if self.name.chars().any(char::is_lowercase) {
-            "this variable is not set".to_owned()
-        } else {
-            format!("`${}` is not set", self.name)
-        }
-    }
-
-    pub fn diagnostic(&self, fatal: bool) -> Diagnostic {
-        Diagnostic {
-            place: self.place.clone(),
-            fatal,
-            message: format!("{}. {}", self.problem(), Self::FIX),
-        }
-    }
-}
+use super::{HookPoint, HostId, Unset, Usage, file, groups, subst};
 
 /// Gives `usage` to each variable whose marker is in `node`.
 fn note(node: &YamlNode, usage: Usage, unset: &mut [Unset]) {
@@ -117,9 +72,9 @@ pub(super) fn trace(mut unset: Vec<Unset>, marked: Option<Vec<YamlNode>>) -> Vec
     };
     for root in &documents {
         let (api_version, kind) = (root.text_at("apiVersion"), root.text_at("kind"));
-        if cluster::is_cluster(api_version, kind) {
+        if file::is_cluster(api_version, kind) {
             note_cluster(root, &mut unset);
-        } else if cluster::is_k0s_config(api_version, kind) {
+        } else if file::is_k0s_config(api_version, kind) {
             note(root, Usage::Settings, &mut unset);
         } else {
             note(root, Usage::Manifest, &mut unset);

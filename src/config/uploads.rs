@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::diagnostic::Diagnostics;
-use super::host::host_path;
 use super::source::{is_glob, matching_files};
 use super::tree::YamlNode;
+use super::values::host_path;
 use super::{Content, Upload, expand_home, file};
 use crate::digest::Digest;
 use crate::secret;

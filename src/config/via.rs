@@ -1,21 +1,10 @@
 //! `spec.options.upgrade.via`: the releases that an upgrade across several minor versions goes through.
 
-use std::path::PathBuf;
-
 use super::diagnostic::Diagnostics;
 use super::tree::YamlNode;
 use super::uploads::{self, LocalFiles};
-use super::{Content, file, host};
+use super::{Via, file, host};
 use crate::k0s::Version;
-
-/// One release on the way.
-#[derive(Clone, Debug)]
-pub struct Via {
-    pub version: Version,
-    /// Without one, each host gets it from where it downloads k0s.
-    pub binary: Option<PathBuf>,
-    pub images: Vec<Content>,
-}
 
 fn entry(
     raw: file::Via,

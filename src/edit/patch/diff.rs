@@ -5,7 +5,7 @@ use std::ops::Range;
 use similar::{ChangeTag, TextDiff};
 
 use super::layout::{self, LayoutNode, LayoutShape, Placeholders};
-use crate::config::is_k0s_config;
+use crate::config::file::is_k0s_config;
 use crate::k0s::config::is_free_form;
 use crate::mask::{self, Masked};
 use crate::secret;

@@ -1,6 +1,6 @@
 //! Refuses a command that would write or run the empty text in place of a variable that is not set.
 
-use crate::config::unset::Usage;
+use crate::config::Usage;
 use crate::config::{Cluster, HookPoint};
 use crate::plan::{Code, Command, Findings, Request};
 
