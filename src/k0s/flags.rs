@@ -317,8 +317,20 @@ impl Flags {
         }
     }
 
+    /// These flags, without the flags and components that only later versions have.
+    pub fn known_to(&self, version: &Version) -> Self {
+        let mut known = self.clone();
+        known
+            .0
+            .retain(|name, _| !table::flag_arrives_after(name, version));
+        known.retain_in_list("disable-components", |name| {
+            !table::component_arrives_after(name, version)
+        });
+        known
+    }
+
     /// Removes entries from a list, and the flag with its last.
-    pub fn retain_in_list(&mut self, name: &str, keep: impl Fn(&str) -> bool) {
+    fn retain_in_list(&mut self, name: &str, keep: impl Fn(&str) -> bool) {
         if let Some(Value::List(list)) = self.0.get_mut(name) {
             list.retain(|entry| keep(entry));
             if list.is_empty() {

@@ -88,14 +88,14 @@ fn what_k0s_would_refuse() {
 #[test]
 fn a_flag_of_the_kubelet_is_pointed_to_its_place() {
     let flags = parse(&["--max-pods=9"]).unwrap();
-    let why = crate::k0s::table::reject_by_help("  --debug  Logs more", &flags);
+    let why = crate::k0s::help::reject("  --debug  Logs more", &flags);
     assert!(why[0].ends_with("write `--kubelet-extra-args=--max-pods=VALUE`"));
 }
 
 #[test]
 fn a_help_text_has_the_last_word() {
     let help = "Flags:\n  -c, --config string   file\n      --disable-components strings   disable (valid items: helm,coredns)\n      --novel   a --mention\n";
-    let reject = |items: &[&str]| table::reject_by_help(help, &parse(items).unwrap());
+    let reject = |items: &[&str]| crate::k0s::help::reject(help, &parse(items).unwrap());
     assert_eq!(
         reject(&["-c /a", "--novel", "--disable-components=helm"]),
         [""; 0]

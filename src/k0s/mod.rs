@@ -5,6 +5,7 @@ pub mod dynamic_config;
 pub mod effects;
 pub mod encryption;
 pub mod flags;
+pub mod help;
 pub mod labels;
 pub mod ports;
 pub mod registries;

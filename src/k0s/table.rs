@@ -1,8 +1,6 @@
-//! The one table of what each k0s version accepts, and the same read from a binary's `--help`.
+//! The one table of what each k0s version accepts.
 
-use std::collections::BTreeSet;
-
-use super::{Flags, Role, Version};
+use super::{Role, Version};
 use crate::text::did_you_mean;
 
 /// The minors that the table describes. For any other, only the binary on the host can say.
@@ -123,7 +121,7 @@ const COMPONENTS: &[FlagEntry] = &[
 ];
 
 /// Accepted, yet missing from the help of some versions.
-const UNLISTED: [&str; 3] = ["cidr-range", "ignore-pre-flight-checks", "worker-config"];
+pub(super) const UNLISTED: [&str; 3] = ["cidr-range", "ignore-pre-flight-checks", "worker-config"];
 
 pub const SHORT: [(&str, &str); 5] = [
     ("c", "config"),
@@ -163,25 +161,20 @@ pub fn kind(flag: &str) -> Option<FlagKind> {
         .map(|entry| entry.kind)
 }
 
+/// Whether only later versions have this flag.
+pub fn flag_arrives_after(name: &str, version: &Version) -> bool {
+    arrives_after(FLAGS, name, version)
+}
+
+/// Whether only later versions have this component.
+pub fn component_arrives_after(name: &str, version: &Version) -> bool {
+    arrives_after(COMPONENTS, name, version)
+}
+
 fn arrives_after(table: &[FlagEntry], name: &str, version: &Version) -> bool {
     table
         .iter()
         .any(|entry| entry.name == name && !version.has(entry.since))
-}
-
-/// `flags` without the flags and components that only later versions have.
-pub fn known_to(version: &Version, flags: &Flags) -> Flags {
-    let mut known = flags.clone();
-    for name in flags
-        .names()
-        .filter(|name| arrives_after(FLAGS, name, version))
-    {
-        known.take(name);
-    }
-    known.retain_in_list("disable-components", |name| {
-        !arrives_after(COMPONENTS, name, version)
-    });
-    known
 }
 
 pub fn describes(version: &Version) -> bool {
@@ -218,7 +211,11 @@ const KUBELET_FLAGS: [&str; 8] = [
     "system-reserved",
 ];
 
-fn hint<'a>(name: &str, known: impl IntoIterator<Item = &'a str>, prefix: &str) -> String {
+pub(super) fn hint<'a>(
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+    prefix: &str,
+) -> String {
     if KUBELET_FLAGS.contains(&name) {
         format!("; it is the kubelet's, so write `--kubelet-extra-args=--{name}=VALUE`")
     } else {
@@ -253,57 +250,4 @@ fn reject(
         return Some(format!("{lacks}; v1.{} was the last to have it", minor - 1));
     }
     None
-}
-
-/// The long name of the flag that a line of `--help` describes.
-fn flag_described_by(line: &str) -> Option<&str> {
-    if !line.trim_start().starts_with('-') {
-        return None;
-    }
-    line.split_whitespace()
-        .find_map(|word| word.strip_prefix("--"))
-}
-
-/// The names that `--help` lists for `--disable-components`.
-fn components_in(help: &str) -> Option<BTreeSet<&str>> {
-    let line = help
-        .lines()
-        .find(|line| flag_described_by(line) == Some("disable-components"))?;
-    let (_, rest) = line.split_once("valid items: ")?;
-    let list = rest.split(')').next()?;
-    Some(list.split(',').map(str::trim).collect())
-}
-
-/// Help that lists nothing rejects nothing.
-fn reject_unlisted(
-    listed: &BTreeSet<&str>,
-    what: &str,
-    prefix: &str,
-    name: &str,
-) -> Option<String> {
-    if listed.is_empty() || listed.contains(name) || UNLISTED.contains(&name) {
-        return None;
-    }
-    let hint = hint(name, listed.iter().copied(), prefix);
-    Some(format!(
-        "this host's k0s has no {what} `{prefix}{name}`{hint}"
-    ))
-}
-
-/// What a binary would reject among `flags`, by the output of its `controller --help` or `worker --help`.
-pub fn reject_by_help(help: &str, flags: &Flags) -> Vec<String> {
-    let known: BTreeSet<&str> = help.lines().filter_map(flag_described_by).collect();
-    let components = components_in(help).unwrap_or_default();
-    let mut problems = Vec::new();
-    for name in flags.names() {
-        if let Some(problem) = reject_unlisted(&known, "flag", "--", name) {
-            problems.push(problem);
-        }
-    }
-    for name in flags.list("disable-components") {
-        if let Some(problem) = reject_unlisted(&components, "component", "", name) {
-            problems.push(problem);
-        }
-    }
-    problems
 }

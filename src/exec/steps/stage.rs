@@ -15,7 +15,7 @@ use crate::facts::LARGE;
 use crate::host::answer::{self, Validated};
 use crate::host::{Op, Payload, Transfer};
 use crate::k0s::release::Checksums;
-use crate::k0s::{Role, table, token as join_token};
+use crate::k0s::{Role, help, token as join_token};
 use crate::k8s::kubeconfig::Kubeconfig;
 use crate::observe::{local, releases};
 use crate::plan::{Bundle, JoinToken, Stage, StepName, Validation};
@@ -263,7 +263,7 @@ pub async fn validate(
     let said = shared
         .get_or_try_init(|| ask_k0s(context, host, op))
         .await?;
-    let mut problems = table::reject_by_help(&said.help, &validation.flags);
+    let mut problems = help::reject(&said.help, &validation.flags);
     if let (Some(actual), Some(desired)) = (&said.version, &validation.version)
         && actual != desired
     {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Keys, Shape, each_key, keys};
+use super::{Keys, Shape, each_key, k0s_yaml};
 
 /// JSON Schema has no switch for it.
 fn in_any_case(name: &str) -> String {
@@ -51,5 +51,5 @@ fn of(shape: Shape) -> Value {
 }
 
 pub fn json_schema() -> Value {
-    of(keys::DOCUMENT)
+    of(k0s_yaml::DOCUMENT)
 }

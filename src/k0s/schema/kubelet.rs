@@ -1,8 +1,7 @@
 //! The keys of a worker profile's `values`: those of the kubelet's configuration, up to v1.36.
 
 use super::Shape::{self, Any, Bool, Duration, Integer, Map, MapOf, Number, Text};
-use super::keys;
-use super::keys::{INTEGER, PORT_OR_ZERO, TEXTS};
+use super::{INTEGER, PORT_OR_ZERO, TEXTS, keys};
 
 const SWITCHES: &str = "cgroupsPerQOS cpuCFSQuota enableContentionProfiling enableControllerAttachDetach \
     enableDebugFlagsHandler enableDebuggingHandlers enableProfilingHandler enableServer \

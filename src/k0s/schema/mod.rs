@@ -1,7 +1,7 @@
 //! What k0s accepts in k0s.yaml, version by version, so that a mistake shows before a host is down.
 
 mod editor;
-mod keys;
+mod k0s_yaml;
 mod kubelet;
 mod rules;
 mod values;
@@ -40,6 +40,10 @@ pub enum Shape {
     MapOf(&'static Shape),
     Map(&'static [Keys]),
 }
+
+const INTEGER: Shape = Shape::Integer(i64::MIN, i64::MAX);
+const TEXTS: Shape = Shape::List(&Shape::Text);
+const PORT_OR_ZERO: Shape = Shape::Integer(0, 65535);
 
 /// Whether a key may be left out, or left empty.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -170,7 +174,7 @@ fn respelt(value: &Value, shape: Shape) -> Value {
 
 /// k0s ignores the case of its keys. This gives each the spelling that the API wants.
 pub fn normalised(config: &Value) -> Value {
-    respelt(config, keys::DOCUMENT)
+    respelt(config, k0s_yaml::DOCUMENT)
 }
 
 fn pruned(value: &Value, shape: Shape, version: Option<&Version>) -> Value {
@@ -202,7 +206,7 @@ pub fn known_part(config: &Value, version: Option<&Version>) -> Value {
     if version.is_some_and(|version| !super::table::describes(version)) {
         return config.clone();
     }
-    pruned(config, keys::DOCUMENT, version)
+    pruned(config, k0s_yaml::DOCUMENT, version)
 }
 
 /// The dotted path of every setting that has an effect, down to the lists.
@@ -217,5 +221,5 @@ pub fn all_settings() -> Vec<String> {
             _ => vec![path],
         }
     }
-    below("spec".to_owned(), keys::SPEC)
+    below("spec".to_owned(), k0s_yaml::SPEC)
 }

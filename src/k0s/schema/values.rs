@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
-use super::{Keys, Presence, Problem, Shape, each_key, keys};
+use super::{Keys, Presence, Problem, Shape, each_key, k0s_yaml};
 use crate::k0s::Version;
 use crate::text::did_you_mean;
 
@@ -186,6 +186,6 @@ pub(super) fn check(config: &Value, version: Option<&Version>) -> Vec<Problem> {
         version,
         found: Vec::new(),
     };
-    checker.check("", "k0s.yaml", config, keys::DOCUMENT);
+    checker.check("", "k0s.yaml", config, k0s_yaml::DOCUMENT);
     checker.found
 }

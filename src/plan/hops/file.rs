@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::Hop;
 use crate::config::{Cluster, HookPoint, Host};
 use crate::facts::HostFacts;
+use crate::k0s::config as k0s_config;
 use crate::k0s::config::{PROFILES, items};
 use crate::k0s::requirements::{self, FAIL_CGROUP_V1};
-use crate::k0s::{config as k0s_config, table};
 use crate::plan::Wave;
 use crate::plan::scope::Scope;
 
@@ -54,7 +54,7 @@ fn narrow_host(hop: &Hop, earlier: &[Hop], host: &mut Host, facts: &HostFacts) {
     // A controller that is leaving stays within a minor version of the others until it does.
     host.reset = false;
     host.hooks.remove(&HookPoint::AfterApply);
-    host.flags = table::known_to(&hop.version, &host.flags);
+    host.flags = host.flags.known_to(&hop.version);
     // The profile that the file names may be one that waits.
     host.flags.take("profile");
     if let Some(name) = facts.flags().unwrap_or_default().text("profile") {

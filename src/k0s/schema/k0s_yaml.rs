@@ -5,12 +5,9 @@ use super::Shape::{
     self, Any, Bool, Cidr, Duration, Endpoint, Host, Integer, Ip, List, Map, MapOf, OneOf, Tag,
     Text, Timeout,
 };
-use super::{Keys, keys, kubelet};
+use super::{INTEGER, Keys, PORT_OR_ZERO, TEXTS, keys, kubelet};
 
-pub(super) const INTEGER: Shape = Integer(i64::MIN, i64::MAX);
-pub(super) const TEXTS: Shape = List(&Text);
 const PORT: Shape = Integer(1, 65535);
-pub(super) const PORT_OR_ZERO: Shape = Integer(0, 65535);
 const PULL_POLICY: Shape = OneOf(&["Always", "IfNotPresent", "Never"]);
 
 const EXTRA_ARGS: Keys = keys("extraArgs", MapOf(&Text));
