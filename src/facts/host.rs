@@ -173,6 +173,16 @@ impl HostFacts {
         self.files.get(self.binary_path())?.tag.parse().ok()
     }
 
+    /// The configuration that a joined controller runs with. A file that cannot be read gives none,
+    /// so that it is made again as it first was.
+    pub fn settings_in_use(&self) -> Option<Value> {
+        match self.settings() {
+            Known::Is(config) => Some(config.clone()),
+            Known::Absent => Some(Value::Null),
+            Known::Unknown(_) => None,
+        }
+    }
+
     /// The version that runs, or else the one that would.
     pub fn version(&self) -> Option<Version> {
         self.process.as_ref().map_or_else(

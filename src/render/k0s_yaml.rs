@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::notes::{HEADER, Notes};
 use super::{ClusterInputs, HostInputs};
 use crate::config::tree;
-use crate::facts::{HostFacts, Known};
+use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, Storage};
 
 /// A controller's k0s.yaml, and what it means to a restart.
@@ -60,16 +60,6 @@ fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<Inherited> 
         &json!({"spec": {"api": {"address": null}}}),
     );
     Some(copy)
-}
-
-/// The configuration that a joined controller runs with. A file that cannot be read gives none, so
-/// that it is made again as it first was.
-pub(super) fn in_use(facts: &HostFacts) -> Option<Value> {
-    match facts.settings() {
-        Known::Is(config) => Some(config.clone()),
-        Known::Absent => Some(Value::Null),
-        Known::Unknown(_) => None,
-    }
 }
 
 fn set_api_address(
@@ -186,7 +176,7 @@ impl K0sYaml {
                 value[key] = default.into();
             }
         }
-        let in_use = inputs.joined().and_then(in_use);
+        let in_use = inputs.joined().and_then(HostFacts::settings_in_use);
         if k0s_config::text(&value, API_ADDRESS).is_none() {
             set_api_address(&mut value, shared, inputs, in_use.as_ref());
         }

@@ -2,102 +2,36 @@
 //! same bytes.
 
 mod addresses;
+mod desired;
 mod dynamic_config;
 pub mod environment;
 mod file;
 mod flags;
+mod inputs;
 mod k0s_yaml;
 pub mod ledger;
 pub mod notes;
 mod service;
 pub mod stamp;
+mod stamp_inputs;
 pub mod worker_profiles;
 
 use std::path::PathBuf;
 
 pub use addresses::{Addresses, first_address};
+pub use desired::Desired;
 pub use dynamic_config::{DynamicEdit, ServedHashes, Timing};
 pub use file::{Access, File, FileKind, Source};
+pub use inputs::{ClusterInputs, HostInputs};
 pub use k0s_yaml::K0sYaml;
 pub use service::restamped;
 use stamp::Stamp;
-use worker_profiles::WorkerProfiles;
 
-use crate::config::{Binary, Cluster, Content, Environment, Host, Upload};
+use crate::config::{Binary, Content, Host, Upload};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, InstallPaths, LocalFacts};
 use crate::k0s::config::Storage;
-use crate::k0s::{Flags, Role, Version, registries, release, requirements, token};
-use crate::k8s::resources::NodeName;
-
-/// A version whose download URL is never fetched, for rendering before the real one is known.
-const NO_VERSION: &str = "0.0.0";
-
-/// All that one host should have.
-#[derive(Clone)]
-pub struct Desired {
-    pub paths: InstallPaths,
-    pub role: Role,
-    pub version: Option<Version>,
-    pub flags: Flags,
-    pub environment: Environment,
-    pub node: Option<NodeName>,
-    pub k0s_yaml: Option<K0sYaml>,
-    /// The API server that a joined worker has to be pointed to, if not the one it has.
-    pub new_server: Option<String>,
-    /// Whether its worker starts before every controller serves its new profile.
-    pub starts_early: bool,
-    pub stamp: Stamp,
-    pub files: Vec<File>,
-}
-
-/// What rendering one host needs to know beyond that host.
-pub struct ClusterInputs<'a> {
-    pub cluster: &'a Cluster,
-    pub local: &'a LocalFacts,
-    pub addresses: Addresses,
-    pub dynamic_config: bool,
-    pub dynamic: Option<DynamicEdit>,
-    pub profiles: WorkerProfiles,
-    /// A joined controller, whose k0s.yaml a new one copies where the file gives none.
-    pub joined_controller: Option<&'a HostFacts>,
-}
-
-/// What is known of, and decided for, the host being rendered.
-pub struct HostInputs<'a> {
-    pub host: &'a Host,
-    /// Absent when rendering offline.
-    pub facts: Option<&'a HostFacts>,
-    pub version: Option<Version>,
-    /// Whether it is the controller that creates the cluster.
-    pub is_bootstrap: bool,
-}
-
-impl<'a> HostInputs<'a> {
-    /// The host's facts, if it is part of the cluster.
-    fn joined(&self) -> Option<&'a HostFacts> {
-        self.facts.filter(|facts| facts.joined())
-    }
-
-    fn architecture(&self) -> &str {
-        self.facts
-            .map_or("amd64", |facts| release::architecture(&facts.machine))
-    }
-
-    fn release(&self) -> Version {
-        match &self.version {
-            Some(version) => version.clone(),
-            None => NO_VERSION.parse().expect("NO_VERSION is a version"),
-        }
-    }
-
-    fn url(&self, pattern: &str, via_operator: bool) -> Source {
-        Source::Url {
-            url: release::expand(pattern, &self.release(), self.architecture()),
-            via_operator,
-        }
-    }
-}
+use crate::k0s::{registries, release, requirements, token};
 
 fn local_source(path: &PathBuf, local: &LocalFacts) -> (Source, Option<Digest>) {
     let known = local.files.get(path);
@@ -276,7 +210,7 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         desired.k0s_yaml = Some(k0s_yaml);
     }
     desired.starts_early = starts_early(shared, inputs, &desired);
-    desired.stamp = Stamp::of(&desired, shared, inputs);
+    desired.stamp = stamp_inputs::stamp(&desired, shared, inputs);
     desired.files.extend(service::files(&desired));
     if let Some(facts) = inputs.facts {
         desired

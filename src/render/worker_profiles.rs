@@ -7,7 +7,7 @@
 use serde_json::Value;
 
 use super::notes::Notes;
-use super::{k0s_yaml, stamp};
+use super::stamp;
 use crate::config::Cluster;
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::{Flags, Version, config as k0s_config, effects};
@@ -66,7 +66,7 @@ impl WorkerProfiles {
             ..Self::default()
         };
         for facts in &controllers {
-            let config = k0s_yaml::in_use(facts);
+            let config = facts.settings_in_use();
             all.controllers
                 .extend(config.map(|config| (config, facts.version())));
         }

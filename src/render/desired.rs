@@ -1,0 +1,26 @@
+//! What rendering one host gives.
+
+use super::stamp::Stamp;
+use super::{File, K0sYaml};
+use crate::config::Environment;
+use crate::facts::InstallPaths;
+use crate::k0s::{Flags, Role, Version};
+use crate::k8s::resources::NodeName;
+
+/// All that one host should have.
+#[derive(Clone)]
+pub struct Desired {
+    pub paths: InstallPaths,
+    pub role: Role,
+    pub version: Option<Version>,
+    pub flags: Flags,
+    pub environment: Environment,
+    pub node: Option<NodeName>,
+    pub k0s_yaml: Option<K0sYaml>,
+    /// The API server that a joined worker has to be pointed to, if not the one it has.
+    pub new_server: Option<String>,
+    /// Whether its worker starts before every controller serves its new profile.
+    pub starts_early: bool,
+    pub stamp: Stamp,
+    pub files: Vec<File>,
+}
