@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::options::{ConnectArgs, Draining, Hosts, NewCluster, Prune, Rollout};
+use super::new_cluster::NewCluster;
+use super::options::{ConnectArgs, Draining, Hosts, Prune, Rollout};
 use super::{Error, Global, plan, session};
 use crate::config::Cluster;
 use crate::observe::local;

@@ -13,6 +13,7 @@ mod history;
 mod init;
 mod kubeconfig;
 mod logs;
+mod new_cluster;
 mod options;
 mod origin;
 mod patch;

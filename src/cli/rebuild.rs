@@ -1,6 +1,7 @@
 //! `muster rebuild`: reset and apply, under one confirmation and one lock.
 
-use super::options::{ConnectArgs, Force, Format, NewCluster, Rollout};
+use super::new_cluster::NewCluster;
+use super::options::{ConnectArgs, Force, Format, Rollout};
 use super::reset::{self, Keep};
 use super::session::{self, Session};
 use super::{Error, Global, plan};

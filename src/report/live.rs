@@ -8,12 +8,28 @@ use std::time::Duration;
 use console::{Alignment, measure_text_width, pad_str};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::run::is_fleeting;
 use crate::config::HostName;
 use crate::event::{Event, HostResult};
+use crate::plan::PhaseName;
 use crate::prompt::DISPLAY;
 
 const TICK: Duration = Duration::from_millis(100);
+
+/// Whether its line is of no use once the moment has passed, so that the live display may replace it.
+pub(super) fn is_fleeting(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Step { .. }
+            | Event::Transfer { .. }
+            | Event::Phase {
+                name: PhaseName::Observe
+                    | PhaseName::TaintPending
+                    | PhaseName::AwaitStatus
+                    | PhaseName::CloseRun,
+                ..
+            }
+    )
+}
 
 struct LiveRow {
     bar: ProgressBar,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use console::style;
 use serde_json::{Value, json};
 
-use super::live::Live;
+use super::live::{Live, is_fleeting};
 use super::plan::{self, Detail};
 use super::{err, is_dumb, layout, log, out, print_warning, print_warnings, prose};
 use crate::config::HostName;
@@ -108,22 +108,6 @@ fn warnings(event: &Event) -> Vec<String> {
         Event::Plan { plan } => plan.findings.warnings().lines(),
         _ => Vec::new(),
     }
-}
-
-/// Whether its line is of no use once the moment has passed, so that the live display may replace it.
-pub(super) fn is_fleeting(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::Step { .. }
-            | Event::Transfer { .. }
-            | Event::Phase {
-                name: PhaseName::Observe
-                    | PhaseName::TaintPending
-                    | PhaseName::AwaitStatus
-                    | PhaseName::CloseRun,
-                ..
-            }
-    )
 }
 
 fn stamped(mut event: Value) -> Value {

@@ -227,15 +227,17 @@ impl Tree {
 }
 
 #[test]
-fn the_files_of_the_planner_and_the_executor_import_each_other_in_no_circle() {
-    for module in ["plan", "exec"] {
+fn the_files_of_a_module_import_each_other_in_no_circle() {
+    for module in modules() {
         let tree = Tree::of(module);
         let mut left: BTreeMap<&String, _> = tree
             .0
             .keys()
             .map(|file| (file, tree.imports(file)))
             .collect();
-        assert!(left.values().map(BTreeSet::len).sum::<usize>() > left.len());
+        // The reading of `use` lines has to find imports, or no circle would ever show.
+        let imports: usize = left.values().map(BTreeSet::len).sum();
+        assert!(left.len() < 10 || imports > left.len() / 2, "{module}");
         // What is in no circle comes to import none of the rest, or to be imported by none.
         while let Some(file) = left.keys().copied().find(|file| {
             left[file].iter().all(|other| !left.contains_key(other))

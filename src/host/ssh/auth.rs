@@ -15,8 +15,8 @@ use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::dial::Verifier;
 use super::settings::SshSettings;
+use super::verifier::Verifier;
 use crate::config::{Login, expand_home};
 use crate::host::HostError;
 

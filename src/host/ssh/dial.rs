@@ -5,8 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use russh::client::{Handle, Session};
-use russh::keys::PublicKeyOrCertificate;
+use russh::client::Handle;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, timeout};
 
@@ -14,6 +13,7 @@ use super::auth::Keyring;
 use super::known_hosts::{self, Trust};
 use super::proposal::{config, number_or};
 use super::settings::{NamedIn, SshSettings};
+use super::verifier::{DialError, Verifier};
 use crate::config::Login;
 use crate::host::HostError;
 use crate::host::transport::{self, Exit, Stream};
@@ -23,39 +23,6 @@ const MAX_HOPS: usize = 8;
 const PROXY_EXIT_TIME: Duration = Duration::from_secs(2);
 /// Refused logins in quick succession would have sshd shut this machine out.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
-
-/// Checks the server's host key during the handshake, and keeps its banner.
-pub struct Verifier {
-    trust: Arc<Trust>,
-    banner: Arc<OnceLock<String>>,
-}
-
-/// Why a handshake failed: the protocol did, or the host key was refused.
-#[derive(Debug, thiserror::Error)]
-pub enum DialError {
-    #[error(transparent)]
-    Ssh(#[from] russh::Error),
-    #[error("{0}")]
-    Refused(String),
-}
-
-impl russh::client::Handler for Verifier {
-    type Error = DialError;
-
-    async fn check_server_key(
-        &mut self,
-        offered: &PublicKeyOrCertificate,
-    ) -> Result<bool, DialError> {
-        self.trust.verify(offered).map_err(DialError::Refused)?;
-        Ok(true)
-    }
-
-    async fn auth_banner(&mut self, banner: &str, _: &mut Session) -> Result<(), DialError> {
-        self.banner
-            .get_or_init(|| transport::last_words(banner.as_bytes()));
-        Ok(())
-    }
-}
 
 /// A logged-in connection, shared by all who use the hop.
 pub type SshConnection = Arc<Handle<Verifier>>;

@@ -6,6 +6,7 @@ pub(super) mod known_hosts;
 mod proposal;
 mod revoked;
 pub mod settings;
+mod verifier;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
