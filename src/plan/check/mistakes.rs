@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use crate::config::{Cluster, Host, Place};
-use crate::config::{Mistake, MistakeSubject};
+use crate::config::{Cluster, Host, Mistake, MistakeSubject, Place};
 use crate::facts::HostFacts;
 use crate::k0s::{Flags, Version, config as k0s_config, schema, table};
 use crate::plan::scope::Scope;
