@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::new_cluster::NewCluster;
-use super::options::{ConnectArgs, Draining, Hosts, Prune, Rollout};
-use super::{Error, Global, plan, session};
+use super::options::{ConnectArgs, Draining, Hosts, Prune, Rollout, Window};
+use super::{Error, Global, plan, session, until};
 use crate::config::Cluster;
 use crate::observe::local;
 use crate::plan::saved::{self, Saved};
@@ -22,6 +22,8 @@ pub struct Args {
     #[command(flatten)]
     pub rollout: Rollout,
     #[command(flatten)]
+    pub window: Window,
+    #[command(flatten)]
     pub new_cluster: NewCluster,
     #[command(flatten)]
     pub prune: Prune,
@@ -32,7 +34,7 @@ pub struct Args {
     #[arg(
         long,
         value_name = "FILE",
-        conflicts_with_all = ["hosts", "prune", "canary", "no_drain", "k0s_version", "dry_run", "restore_from", "evict_taint", "allow"]
+        conflicts_with_all = ["hosts", "prune", "canary", "no_drain", "full_drain", "k0s_version", "dry_run", "restore_from", "evict_taint", "allow"]
     )]
     pub plan: Option<PathBuf>,
     #[arg(long, hide = true)]
@@ -92,6 +94,7 @@ impl ResolvedArgs {
             args.hosts.hosts = saved.hosts;
             args.target.files.k0s_version = saved.k0s_version;
             args.draining.no_drain = saved.no_drain;
+            args.draining.full_drain = !saved.leaves_pods;
             args.rollout
                 .preflight
                 .skip_preflight
@@ -109,6 +112,7 @@ impl ResolvedArgs {
         let apply = Apply {
             intent: self.intent,
             run: self.args.run.clone(),
+            has_window: self.args.window.until.is_some(),
             restore: self.args.new_cluster.restore_from.clone(),
             approved_interruptions: self.saved.as_ref().and_then(Saved::interruptions),
         };
@@ -156,6 +160,9 @@ pub async fn converge(args: Args, intent: Intent, global: &Global) -> Result<(),
     }
     session::change(cluster, output.mode()?, global, async |session| {
         warn_of_unfinished_rebuild(&session.driver.cluster);
+        if let Some(end) = invocation.args.window.until {
+            session.driver.limit_to(until::time_left(end));
+        }
         session
             .driver
             .run(&request, invocation.approval(), &session::holder())

@@ -9,6 +9,7 @@ use crate::config::{Host, HostId};
 use crate::event::RunError;
 use crate::exec::Driver;
 use crate::facts::Execution;
+use crate::facts::Measured;
 use crate::history::{HostGroup, Named, Record};
 use crate::host::{HostError, Machine, Op, answer};
 use crate::report;
@@ -78,6 +79,7 @@ async fn ask(driver: &Driver, host: &Host, command: &str) -> (HostId, Answer) {
     driver.record(Record::Host {
         name: Named::of(&answer.host),
         outcome: answer.outcome().to_string(),
+        measured: Measured::default(),
     });
     (host.id, answer)
 }
@@ -96,6 +98,7 @@ async fn run_on(
     driver.record(Record::Planned {
         groups: vec![group],
         objects: Vec::new(),
+        start_ups: Vec::new(),
     });
     let mut answers: Vec<(HostId, Answer)> = stream::iter(hosts)
         .map(|host| ask(driver, host, command))

@@ -25,6 +25,7 @@ mod restart;
 mod session;
 mod spelling;
 mod status;
+mod until;
 mod validate;
 mod version;
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
 
-use super::Error;
+use super::{Error, until};
 use crate::config::select::Selector;
 use crate::config::{self, Cluster, LoadContext, PreflightCheck, Taint, source};
 use crate::k0s::Version;
@@ -271,6 +271,9 @@ pub struct Draining {
     /// Do not drain nodes before they restart
     #[arg(long)]
     pub no_drain: bool,
+    /// Drain nodes even for a change that their pods are safe from
+    #[arg(long, conflicts_with = "no_drain")]
+    pub full_drain: bool,
     /// Taint a node once it is drained
     #[arg(long, value_name = "KEY=VALUE:EFFECT")]
     evict_taint: Option<Taint>,
@@ -280,9 +283,17 @@ impl Draining {
     pub fn laid_over(&self, mut cluster: Cluster) -> Cluster {
         let options = &mut cluster.options;
         options.drain.enabled &= !self.no_drain;
+        options.drain.full |= self.full_drain;
         options.evict_taint = self.evict_taint.clone().or(options.evict_taint.take());
         cluster
     }
+}
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Window {
+    /// Begin no host that cannot finish by then: 06:00, 2027-03-01T06:00 or 45m. The next run resumes
+    #[arg(long, value_name = "TIME", value_parser = until::parse)]
+    pub until: Option<jiff::Timestamp>,
 }
 
 // How a rollout goes, for every command that makes one.

@@ -36,6 +36,9 @@ pub struct Args {
     /// Plan without drains
     #[arg(long)]
     no_drain: bool,
+    /// Plan to drain nodes even for a change that their pods are safe from
+    #[arg(long, conflicts_with = "no_drain")]
+    full_drain: bool,
     #[command(flatten)]
     preflight: Preflight,
     /// Plan without the wait for new nodes to be Ready
@@ -92,6 +95,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
     }
     let mut cluster = args.target.load()?;
     cluster.options.drain.enabled &= !args.no_drain;
+    cluster.options.drain.full |= args.full_drain;
     waive(&mut cluster, args.no_wait, &args.preflight);
     let intent = Intent {
         canary: args.canary,
@@ -110,6 +114,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         hosts: args.hosts.hosts,
         k0s_version: args.target.files.k0s_version,
         no_drain: args.no_drain,
+        leaves_pods: !args.full_drain,
         skip_preflight: args.preflight.skip_preflight,
         intent,
         allow: args.allow.consents(),

@@ -1,6 +1,6 @@
 //! `muster restart`: an apply in which the selected hosts restart whether or not they changed.
 
-use super::options::{ConnectArgs, Draining, Hosts, Rollout};
+use super::options::{ConnectArgs, Draining, Hosts, Rollout, Window};
 use super::{Error, Global, apply};
 use crate::plan::Intent;
 
@@ -14,6 +14,8 @@ pub struct Args {
     draining: Draining,
     #[command(flatten)]
     rollout: Rollout,
+    #[command(flatten)]
+    window: Window,
     /// Run this shell command as root on each host, while it is fully drained
     #[arg(long, value_name = "COMMAND", value_parser = command)]
     run: Option<String>,
@@ -49,6 +51,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         hosts: args.hosts,
         draining: args.draining,
         rollout: args.rollout,
+        window: args.window,
         run: args.run,
         ..apply::Args::default()
     };

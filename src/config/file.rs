@@ -242,6 +242,8 @@ section! {
 section! {
     Drain {
         pub enabled: Option<bool>,
+        /// Drain in full even for a change that running containers are safe from.
+        pub full: Option<bool>,
         /// `safe` starts replacements first and keeps every workload serving; `evict` only evicts.
         #[schemars(extend("enum" = ["safe", "evict", null]))]
         pub strategy: Option<String>,

@@ -69,6 +69,7 @@ fn drain(raw: file::Drain, node: &YamlNode, found: &mut Diagnostics) -> Drain {
     );
     Drain {
         enabled: raw.enabled.unwrap_or(true),
+        full: raw.full.unwrap_or(false),
         strategy: strategy(raw.strategy.as_deref(), node.at("strategy"), found),
         grace_period: grace_period(raw.grace_period.as_deref(), node.at("gracePeriod"), found),
         timeout: timeout.unwrap_or(Duration::from_secs(300)),

@@ -5,6 +5,7 @@ mod failure;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -13,6 +14,7 @@ pub use failure::{Failure, RunError};
 pub use crate::plan::policy::failure::{FailureKind, HostState};
 
 use crate::config::HostName;
+use crate::facts::Measured;
 use crate::plan::{Action, Code, PhaseName, Plan, StepName};
 
 /// How a host's action ended.
@@ -52,6 +54,8 @@ pub struct HostResult {
     pub action: Action,
     pub outcome: Outcome,
     pub seconds: f64,
+    #[serde(skip)]
+    pub measured: Measured,
 }
 
 /// How people are told of one phase, or of several alike in a row.
@@ -77,6 +81,16 @@ pub enum Event {
     Observed,
     Plan {
         plan: Arc<Plan>,
+    },
+    /// A host's action begins.
+    #[serde(skip)]
+    Turn {
+        host: HostName,
+        /// Its place among the hosts that this round disturbs.
+        number: usize,
+        hosts: usize,
+        /// How long the rest of the run should take.
+        left: Duration,
     },
     /// What a host is doing, and what it is waiting for.
     Step {

@@ -3,6 +3,9 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::recorder::{self, Opening};
 use super::{cleanup, schedule};
@@ -89,6 +92,11 @@ impl Driver {
 
     pub fn stop(&self) -> &Stop {
         &self.context.stop
+    }
+
+    /// Has the run begin no host that it cannot finish in this time.
+    pub fn limit_to(&self, window: Duration) {
+        self.context.progress().until = Some(Instant::now() + window);
     }
 
     /// It knows the controllers once they have been observed.
@@ -223,6 +231,7 @@ impl Driver {
         if !plan.is_preparation() {
             self.context.emit(Event::Plan { plan: plan.clone() });
         }
+        self.context.progress().begin_round(plan);
         let result = schedule::run_all(&self.context, &plan.phases).await;
         match &result {
             Ok(()) if plan.then.needs_staged_files() => {}

@@ -106,6 +106,8 @@ pub struct HostFacts {
     pub environment_files: Vec<(String, String)>,
     /// The files in the places where k0s, containerd and systemd act on whatever they find.
     pub in_effect: BTreeSet<String>,
+    /// The bytes of the image bundles that k0s imports at every start.
+    pub bundle_size: u64,
     pub addresses: Vec<Address>,
     pub default_interface: Option<String>,
     pub space: Vec<Space>,

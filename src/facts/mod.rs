@@ -12,6 +12,7 @@ mod known;
 mod local;
 pub mod objects;
 mod output;
+mod past;
 mod paths;
 mod preflight;
 mod workloads;
@@ -29,6 +30,7 @@ pub use installation::Installation;
 pub use known::{Cause, Known};
 pub use local::{Archive, LARGE, LocalFacts, LocalFile};
 pub use output::{Execution, Journal, LogLine};
+pub use past::{Measured, PastRollouts};
 pub use paths::{HISTORY_DIR, InstallPaths, MAINTAINED, STATE_DIR};
 pub use preflight::{Destination, Listener, PreflightFacts, Reach};
 pub use workloads::Workloads;
@@ -56,6 +58,8 @@ pub struct Observed {
     pub charts: Known<BTreeMap<String, Chart>>,
     /// Not asked for until a plan has drains.
     pub workloads: Known<Workloads>,
+    /// Not asked for until a plan restarts a host.
+    pub past_rollouts: Known<PastRollouts>,
     /// Not asked for until a plan changes the minor version.
     pub deprecated_apis: Known<BTreeSet<DeprecatedApi>>,
     /// Of the hosts that a plan has asked about.

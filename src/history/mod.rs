@@ -3,16 +3,21 @@
 //! A run has one file of JSON lines, which grows as the run goes, so a run that is killed leaves all
 //! that it had done. Every controller has a copy, and a copy may lack lines or have some twice.
 
+mod past;
 mod read;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use past::past_rollouts;
 pub use read::{HostEntry, Run, Stored, merge};
 
 use crate::config::HostName;
 use crate::event::{Failure, FailureKind, HostResult, RunError};
+use crate::facts::Measured;
+use crate::k8s::resources::WorkloadId;
 use crate::plan::{ObjectPlan, Plan, Reason};
 use crate::secret;
 
@@ -42,7 +47,7 @@ pub struct Origin {
 pub enum Ending {
     Succeeded,
     Failed,
-    /// By a signal or `--timeout`.
+    /// By a signal, `--timeout` or `--until`.
     Stopped,
     Running,
     Killed,
@@ -91,11 +96,17 @@ pub enum Record {
     Planned {
         groups: Vec<HostGroup>,
         objects: Vec<String>,
+        /// How long the slowest workloads take to get a new pod Ready. A restart of the kubelet can
+        /// take that out of their status.
+        #[serde(default, rename = "startUps", skip_serializing_if = "Vec::is_empty")]
+        start_ups: Vec<(WorkloadId, Duration)>,
     },
     Host {
         #[serde(flatten)]
         name: Named,
         outcome: String,
+        #[serde(default, skip_serializing_if = "Measured::is_empty")]
+        measured: Measured,
     },
     Ended {
         time: String,
@@ -169,7 +180,15 @@ impl Record {
                 hosts,
             });
         let objects = plan.objects.iter().filter(|object| object.is_change());
+        let known = plan
+            .forecast
+            .iter()
+            .flat_map(|forecast| forecast.start_ups.clone());
+        let mut start_ups = Vec::from_iter(known);
+        start_ups.sort_by_key(|(_, time)| std::cmp::Reverse(*time));
+        start_ups.truncate(CHANGES_KEPT);
         Self::Planned {
+            start_ups,
             groups: groups.collect(),
             objects: objects.take(CHANGES_KEPT).map(object_line).collect(),
         }
@@ -179,6 +198,7 @@ impl Record {
         Self::Host {
             name: Named::of(&result.host),
             outcome: result.outcome.to_string(),
+            measured: result.measured,
         }
     }
 
@@ -188,9 +208,9 @@ impl Record {
             Some(RunError::Stopped) => (Ending::Stopped, Vec::new()),
             Some(RunError::Interrupted(how_far)) => (Ending::Stopped, vec![how_far.clone()]),
             Some(RunError::Failed(failures)) => {
-                let was_stopped = failures
-                    .iter()
-                    .all(|failure| failure.kind == FailureKind::Stopped);
+                let was_stopped = failures.iter().all(|failure| {
+                    matches!(failure.kind, FailureKind::Stopped | FailureKind::OutOfTime)
+                });
                 let ending = if was_stopped {
                     Ending::Stopped
                 } else {

@@ -66,8 +66,10 @@ impl Run {
     fn add(&mut self, record: Record) {
         match record {
             Record::Began { .. } => {}
-            Record::Planned { groups, objects } => self.plan(groups, objects),
-            Record::Host { name, outcome } => {
+            Record::Planned {
+                groups, objects, ..
+            } => self.plan(groups, objects),
+            Record::Host { name, outcome, .. } => {
                 let mut entries = self.hosts.iter_mut();
                 if let Some(entry) = entries.rfind(|entry| entry.name.host == name.host) {
                     entry.name = name;
@@ -132,11 +134,14 @@ pub struct Merged {
     pub newer: usize,
 }
 
-/// The last `count` runs. A line that was cut short is passed over.
-pub fn merge(copies: &[Stored], count: usize) -> Merged {
+/// Each run's records by their numbers, the oldest run first; and how many runs have a newer format.
+/// A line that was cut short is passed over.
+pub(super) fn records<'a>(
+    copies: impl Iterator<Item = &'a Stored>,
+) -> (Vec<BTreeMap<usize, Record>>, usize) {
     let mut files: BTreeMap<&str, BTreeMap<usize, Record>> = BTreeMap::new();
     let mut newer = BTreeSet::new();
-    for (name, text) in copies.iter().flat_map(|copy| &copy.files) {
+    for (name, text) in copies.flat_map(|copy| &copy.files) {
         for value in text.lines().flat_map(serde_json::from_str::<Value>) {
             if value["formatVersion"].as_u64() > Some(FORMAT.into()) {
                 newer.insert(name);
@@ -148,16 +153,19 @@ pub fn merge(copies: &[Stored], count: usize) -> Merged {
             }
         }
     }
+    (files.into_values().collect(), newer.len())
+}
+
+/// The last `count` runs.
+pub fn merge(copies: &[Stored], count: usize) -> Merged {
+    let (files, newer) = records(copies.iter());
     let running = copies.iter().flat_map(|copy| &copy.running).collect();
-    let each = files.into_values();
+    let each = files.into_iter();
     let mut runs: Vec<Run> = each
         .filter_map(|records| Run::of(records, &running))
         .collect();
     runs.drain(..runs.len().saturating_sub(count));
-    Merged {
-        runs,
-        newer: newer.len(),
-    }
+    Merged { runs, newer }
 }
 
 #[cfg(test)]

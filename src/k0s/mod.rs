@@ -8,6 +8,7 @@ pub mod flags;
 pub mod help;
 pub mod labels;
 pub mod ports;
+pub mod reach;
 pub mod registries;
 pub mod release;
 pub mod requirements;

@@ -26,6 +26,8 @@ pub struct ReadyPod {
     pub workload: WorkloadId,
     /// Stands for the IDs of its containers.
     pub containers: Digest,
+    /// How often they had been started again.
+    pub restarts: Option<u64>,
     pub ready_since: Option<String>,
 }
 
@@ -39,6 +41,7 @@ impl ReadyPod {
             uid: pod.metadata.uid.clone(),
             workload: pod.workload(),
             containers: Digest::of(ids),
+            restarts: Some(pod.restarts()),
             ready_since: pod
                 .condition("Ready")
                 .and_then(|ready| ready.last_transition_time.clone()),

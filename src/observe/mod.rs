@@ -17,15 +17,18 @@ use crate::config::select::{NoMatch, Selector};
 use crate::config::{Cluster, Host, HostId};
 use crate::facts::objects::{Comparison, ObjectFacts};
 use crate::facts::{
-    Cause, Chart, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed,
+    Cause, Chart, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed, PastRollouts,
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::k0s::config::{CHARTS, items};
 use crate::k8s::resources::{Node, NodeName};
 use crate::plan::{Need, selection};
 use crate::render::environment;
-use crate::{retry, secret};
+use crate::{history, retry, secret};
 use local::LocalError;
+
+/// How far back a plan looks in the history.
+const RUNS_CONSULTED: usize = 20;
 
 /// Why there is nothing to plan from.
 #[derive(Debug, thiserror::Error)]
@@ -243,6 +246,16 @@ impl Observer<'_> {
         (answers, api)
     }
 
+    /// A controller that does not answer costs only the runs that no other has.
+    async fn ask_history(&self, observed: &Observed) -> Known<PastRollouts> {
+        let controllers = observed.joined_controllers();
+        let ops = controllers.map(|(id, _)| (id, Op::History(RUNS_CONSULTED)));
+        let answers = self.ask_each(ops, answer::history).await;
+        Known::Is(history::past_rollouts(
+            answers.values().filter_map(Known::value),
+        ))
+    }
+
     /// Those that may be worked on; and before a host is wiped all of them, as any may be that machine.
     fn workers_to_ask(&self, selector: &Selector) -> Vec<&Host> {
         let candidates: BTreeSet<HostId> = selector.candidates(&self.cluster.hosts);
@@ -300,6 +313,7 @@ impl Observer<'_> {
             cluster_config: api.cluster_config,
             charts: api.charts,
             workloads: Known::default(),
+            past_rollouts: Known::default(),
             deprecated_apis: Known::default(),
             preflight: BTreeMap::new(),
             reboots: BTreeMap::new(),
@@ -317,6 +331,7 @@ impl Observer<'_> {
                 let selector = self.cluster.options.drain.pod_selector.as_deref();
                 observed.workloads = known(self.api.workloads(selector).await.map(Some))
             }
+            Need::PastRollouts => observed.past_rollouts = self.ask_history(observed).await,
             Need::Preflight(hosts) => {
                 let ops = hosts
                     .iter()

@@ -3,7 +3,7 @@
 use super::decisions::Decisions;
 use super::diff::{Diff, Purpose};
 use super::scope::{HostWork, Turn};
-use super::{Apply, HostPlan, Inputs, Plan, Round, Then, dynamic_config, round};
+use super::{Apply, HostPlan, Inputs, Plan, Round, Then, dynamic_config, forecast, round};
 
 fn host_plan(decided: &Decisions, work: &HostWork) -> HostPlan {
     let evictions = decided.drains.on(work);
@@ -16,7 +16,8 @@ fn host_plan(decided: &Decisions, work: &HostWork) -> HostPlan {
         wave: work.wave(),
         reasons: work.reasons.to_vec(),
         version: work.version().cloned(),
-        drain: decided.drains.drains(work),
+        drain: decided.drains.drains(work) && !work.is_in_place(),
+        reach: work.verdict.map(|verdict| verdict.describe()),
         canary: work.canary,
         down: work.down,
         skipped: work.is_skipped(),
@@ -36,6 +37,7 @@ pub fn with_rounds(decided: &Decisions, rounds: Vec<Round>) -> Plan {
     let scope = &decided.scope;
     let impacts = rounds.iter().map(|round| &round.impact);
     let impact = impacts.fold(decided.impact.clone(), |all, more| all.and(more));
+    let forecast = forecast::of(decided, &rounds);
     let mut rounds = rounds.into_iter();
     let first = rounds.next().unwrap_or_default();
     let expected = rounds.flat_map(|round| round.phases).collect();
@@ -61,6 +63,7 @@ pub fn with_rounds(decided: &Decisions, rounds: Vec<Round>) -> Plan {
         workloads: impact.workloads,
         worker_budget: decided.drains.worker_budget,
         outage: impact.outage,
+        forecast,
         findings: impact.findings,
         needs: impact.needs,
         phases: first.phases,

@@ -6,7 +6,7 @@ use super::diff::Diff;
 use super::drain::{self, Drains};
 use super::policy::requirement::Requirement;
 use super::scope::{Scope, canary, whole};
-use super::{Code, Finding, Findings, Impact, Inputs, Severity, check, maintenance};
+use super::{Code, Finding, Findings, Impact, Inputs, Need, Severity, check, maintenance};
 use crate::config::HostId;
 
 /// The results of the stages up to the checks.
@@ -46,13 +46,23 @@ impl<'a> Decisions<'a> {
             .chain([&drains.findings, &undrained])
             .flat_map(Findings::iter)
             .cloned();
+        let restarts = !is_refused && scope.changed().any(|work| work.action.restarts());
+        let lacks_past = restarts && !diff.inputs.observed.past_rollouts.was_asked();
+        let past = Vec::from_iter(lacks_past.then_some(Need::PastRollouts));
         let impact = Impact {
             findings: if scope.recovers_quorum_first() {
                 all.map(until_the_api_answers).collect()
             } else {
                 all.collect()
             },
-            needs: [&diff.needs[..], &scope.needs, &checked.needs, &drains.needs].concat(),
+            needs: [
+                &diff.needs[..],
+                &scope.needs,
+                &checked.needs,
+                &drains.needs,
+                &past,
+            ]
+            .concat(),
             outage: checked.outage,
             workloads: drains.workloads.clone(),
         };

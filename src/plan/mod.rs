@@ -18,6 +18,7 @@ pub mod selection;
 mod check; // what must not be attempted, and what the operator has to know
 mod decisions; // the first three stages, in order
 mod diff; // each host and object against the file
+mod forecast; // how long the rounds should take
 mod round; // which work comes first, and its phases
 mod scope; // which hosts go, in what order, and why others wait
 mod task; // one host's steps
@@ -26,6 +27,7 @@ mod task; // one host's steps
 mod drain;
 mod dynamic_config;
 mod hops;
+mod in_place;
 mod maintenance;
 mod worker_profiles;
 

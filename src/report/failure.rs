@@ -75,6 +75,9 @@ fn advice(failure: &Failure) -> &'static str {
             "read /var/lib/muster/command.log on the host, fix the cause, and run the same command again; it resumes at this host"
         }
         (_, FailureKind::Stopped, _) => "run the same command again to finish",
+        (_, FailureKind::OutOfTime, _) => {
+            "run the same command with a later --until; it resumes at this host"
+        }
         (_, FailureKind::LockLost, _) => {
             "see `muster status` for who holds the lock, and apply again when they are done"
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use console::{Alignment, measure_text_width, pad_str};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -12,6 +12,7 @@ use crate::config::HostName;
 use crate::event::{Event, HostResult};
 use crate::plan::PhaseName;
 use crate::prompt::DISPLAY;
+use crate::text::duration;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -19,7 +20,8 @@ const TICK: Duration = Duration::from_millis(100);
 pub(super) fn is_fleeting(event: &Event) -> bool {
     matches!(
         event,
-        Event::Step { .. }
+        Event::Turn { .. }
+            | Event::Step { .. }
             | Event::Transfer { .. }
             | Event::Phase {
                 name: PhaseName::Observe
@@ -42,6 +44,8 @@ struct LiveState {
     rows: BTreeMap<HostName, LiveRow>,
     /// Hosts in flight for which the screen has no room yet.
     off_screen: VecDeque<HostName>,
+    /// The latest host's place among all, and when the run should end.
+    turn: Option<(String, Instant)>,
 }
 
 impl LiveState {
@@ -60,6 +64,26 @@ impl LiveState {
             row.bar
                 .set_prefix(pad_str(&name, width, Alignment::Left, tail).into_owned());
         }
+    }
+
+    /// What follows the phase's bar.
+    fn outlook(&self) -> String {
+        let mut parts = Vec::new();
+        if let Some((place, end)) = &self.turn {
+            parts.push(
+                match end.saturating_duration_since(Instant::now()).as_secs() {
+                    0 => place.clone(),
+                    seconds => format!(
+                        "{place}, about {} left",
+                        duration(Duration::from_secs(seconds))
+                    ),
+                },
+            );
+        }
+        if !self.off_screen.is_empty() {
+            parts.push(format!("{} more in progress", self.off_screen.len()));
+        }
+        parts.join("; ")
     }
 
     /// Counts one more host of the phase as done.
@@ -108,11 +132,7 @@ impl Live {
             row.bar.tick();
         }
         if let Some(phase) = &state.phase {
-            phase.set_message(if state.off_screen.is_empty() {
-                String::new()
-            } else {
-                format!("{} more in progress", state.off_screen.len())
-            });
+            phase.set_message(state.outlook());
         }
     }
 
@@ -173,12 +193,20 @@ impl Live {
                 let template = if heading.hosts > 1 {
                     "{prefix:.bold} [{bar:20}] {pos}/{len} {elapsed} {wide_msg}"
                 } else {
-                    "{prefix:.bold} {elapsed}"
+                    "{prefix:.bold} {elapsed} {wide_msg}"
                 };
                 let bar = ProgressBar::new(heading.hosts as u64)
                     .with_style(styled(template))
                     .with_prefix(title.to_owned());
                 state.phase = Some(self.display.add(bar));
+            }
+            Event::Turn {
+                number,
+                hosts,
+                left,
+                ..
+            } => {
+                state.turn = Some((format!("host {number} of {hosts}"), Instant::now() + *left));
             }
             Event::Observed => state.advance(),
             Event::Step { host, step, detail } => {

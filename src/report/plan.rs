@@ -9,9 +9,10 @@ use super::{steps, workloads};
 use crate::config::HostName;
 use crate::k0s::Role;
 use crate::plan::{
-    Action, Code, HopPlan, HostPlan, ObjectAction, ObjectPlan, Plan, Reason, Severity, Wave,
+    Action, Code, HopPlan, HostPlan, HostReach, ObjectAction, ObjectPlan, Plan, Reason, Severity,
+    Wave,
 };
-use crate::text::{count, some_of};
+use crate::text::{count, duration, some_of};
 
 const NAMES_SHOWN: usize = 6;
 const RESETS_SHOWN: usize = 12;
@@ -59,11 +60,20 @@ fn applied_hosts(plan: &Plan) -> impl Iterator<Item = &HostPlan> {
         .filter(|host| host.action != Action::Remove || plan.resets.is_empty())
 }
 
+/// All that hosts have in common that are shown together.
+type Alike<'a> = (Wave, Action, &'a str, &'a [Reason], Option<&'a HostReach>);
+
 fn groups(plan: &Plan) -> Vec<Vec<&HostPlan>> {
     let mut groups: Vec<Vec<&HostPlan>> = Vec::new();
-    let mut positions: BTreeMap<(Wave, Action, &str, &[Reason]), usize> = BTreeMap::new();
+    let mut positions: BTreeMap<Alike, usize> = BTreeMap::new();
     for host in applied_hosts(plan) {
-        let key = (host.wave, host.action, host.role.name(), &host.reasons[..]);
+        let key = (
+            host.wave,
+            host.action,
+            host.role.name(),
+            &host.reasons[..],
+            host.reach.as_ref(),
+        );
         let position = *positions.entry(key).or_insert(groups.len());
         if position == groups.len() {
             groups.push(Vec::new());
@@ -117,12 +127,39 @@ fn drains(hosts: &[&HostPlan], plan: &Plan) -> Option<String> {
     } else {
         "pods that are not known yet".to_owned()
     };
-    match drained.len() {
-        0 if hosts[0].role.runs_pods() && hosts[0].action.restarts() => Some("no drain".to_owned()),
-        0 => None,
-        all if all == hosts.len() => Some(format!("drained, moving {pods}")),
-        _ => Some(format!("{} drained, moving {pods}", some_of(drained, 3))),
-    }
+    let reach = hosts[0].reach.as_ref();
+    let what = match drained.len() {
+        _ if reach.is_some_and(|reach| reach.safe) => {
+            match hosts.iter().map(|host| host.pods).sum() {
+                0 => "every pod stays".to_owned(),
+                _ => format!("pods stay, but for {pods}"),
+            }
+        }
+        0 if hosts[0].role.runs_pods() && hosts[0].action.restarts() => {
+            return Some("no drain".to_owned());
+        }
+        0 => return None,
+        all if all == hosts.len() => format!("drained, moving {pods}"),
+        _ => format!("{} drained, moving {pods}", some_of(drained, 3)),
+    };
+    Some(match reach {
+        Some(reach) => format!("{what} ({})", reach.why),
+        None => what,
+    })
+}
+
+fn forecast(plan: &Plan) -> Option<String> {
+    let forecast = plan.forecast.as_ref()?;
+    let beyond = if forecast.is_partial {
+        ", plus the time of hooks, checks, commands and large files"
+    } else {
+        ""
+    };
+    Some(format!(
+        "Forecast: about {}{beyond}. The longest wait is for {}.",
+        duration(forecast.total),
+        forecast.longest_wait
+    ))
 }
 
 fn host_block(hosts: &[&HostPlan], plan: &Plan) -> Block {
@@ -386,7 +423,8 @@ fn text_with(plan: &Plan, detail: Detail, least: Severity) -> String {
         paragraphs.push(steps::lines(plan));
     }
     paragraphs.push(findings_text(plan, least));
-    paragraphs.push(vec![style(summary(plan)).bold().to_string()]);
+    let summary = style(summary(plan)).bold().to_string();
+    paragraphs.push(forecast(plan).into_iter().chain([summary]).collect());
     paragraphs.retain(|lines| !lines.is_empty());
     let paragraphs: Vec<String> = paragraphs.iter().map(|lines| lines.join("\n")).collect();
     paragraphs.join("\n\n")
@@ -434,6 +472,7 @@ pub fn markdown(plan: &Plan, detail: Detail) -> String {
         format!("### muster plan for {}", escaped(&plan.cluster)),
         format!("**{}**", summary(plan)),
     ];
+    paragraphs.extend(forecast(plan).map(|line| escaped(&line)));
     paragraphs.extend(plan.outage.iter().map(|why| format!("> **Outage:** {why}")));
     for (severity, label) in SHOWN {
         paragraphs.extend(

@@ -77,6 +77,17 @@ fn line(event: &Event) -> Option<String> {
             Heading { title, hosts: 0 } => format!("==> {title}"),
             Heading { title, hosts } => format!("==> {title} ({})", count(*hosts, "host")),
         },
+        Event::Turn {
+            host,
+            number,
+            hosts,
+            left,
+        } => {
+            format!(
+                "{host}: host {number} of {hosts}, about {} left",
+                text::duration(*left)
+            )
+        }
         Event::Step { host, step, detail } if detail.is_empty() => format!("{host}: {step}"),
         Event::Step { host, step, detail } => format!("{host}: {step}: {detail}"),
         Event::Transfer {
@@ -225,6 +236,11 @@ impl Reporter {
         {
             return;
         }
+        let line = if std::io::stderr().is_terminal() {
+            line
+        } else {
+            format!("{} {line}", jiff::ZonedDateTime::now().strftime("%T"))
+        };
         if is_fleeting(event) {
             if self.live.is_none() {
                 err(line);

@@ -9,15 +9,14 @@ use crate::text::some_of;
 const NAMES_SHOWN: usize = 12;
 
 fn task_lines(task: &HostTask) -> Vec<String> {
-    let mut lines: Vec<String> = task
-        .steps
-        .iter()
-        .map(|step| format!("    {step}"))
-        .collect();
+    let mut lines: Vec<String> = task.all_steps().map(|step| format!("    {step}")).collect();
     if let Some(rollback) = task.rollback.description() {
         lines.push(format!(
             "    if a step fails before it is confirmed: {rollback}"
         ));
+    }
+    if task.fallback.is_some() {
+        lines.push("    if it was only slow, or an earlier host has lost containers: restart it after a full drain".to_owned());
     }
     lines
 }

@@ -16,7 +16,7 @@ fn gap(workload: &WorkloadPlan) -> Option<String> {
         Fate::Evict if workload.stranded => Some(format!(
             "* {id} is short of a pod while {hosts} is away: {why}"
         )),
-        Fate::Stay if workload.last_replica && !workload.one_off => Some(format!(
+        Fate::Stay if workload.turns_unready && !workload.one_off => Some(format!(
             "* {id} stays on {hosts}, and may be not Ready for a moment: {why}"
         )),
         _ => None,

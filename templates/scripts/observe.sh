@@ -61,6 +61,12 @@ for path in /etc/k0s/containerd.toml /etc/k0s/containerd.d/*.toml /etc/cni/net.d
   [ ! -f "$path" ] || printf '%s\n' "$path"
 done
 
+section bundles
+for path in "$data_dir"/images/*; do
+  [ ! -e "$path" ] || stat -L -c %s "$data_dir"/images/* 2>/dev/null || :
+  break
+done
+
 properties=$(systemctl show -p MainPID,ActiveState,SubState,NeedDaemonReload,DropInPaths,EnvironmentFiles "$service")
 section service
 printf '%s\n' "$properties"

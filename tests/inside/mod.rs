@@ -6,6 +6,7 @@ mod findings;
 mod layout;
 mod planner;
 mod policy;
+mod reach;
 mod released;
 mod released_workloads;
 pub mod sim;

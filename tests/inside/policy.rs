@@ -542,6 +542,7 @@ fn whether_a_node_runs_pods() {
             capacity: Some(capacity),
             new_pod,
             working_for: is_working.then_some(Duration::ZERO),
+            resets_readiness: true,
         };
         assert!(
             format!("{:?}", view.sign()).starts_with(expected),

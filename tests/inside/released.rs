@@ -77,6 +77,7 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
         member: None,
     };
     Observed {
+        past_rollouts: Known::Absent,
         deprecated_apis: Default::default(),
         reboots: Default::default(),
         host_texts: Default::default(),
@@ -323,6 +324,7 @@ fn its_apply_events_keep_their_keys_and_words() {
         sim.spec["hosts"][1]["installFlags"] = json!(["--kubelet-extra-args=--max-pods=50"]);
         sim.converge().await;
         sim.world().deploy(2);
+        sim.drain_in_full();
         sim.set_env([1], "A", "2");
         sim.converge().await;
         sim.set_env([1], "BAD", "1");

@@ -40,10 +40,12 @@ pub enum DrainStrategy {
     Evict,
 }
 
-/// How a node is drained. Apart from the strategy, the settings are those of `kubectl drain`.
+/// How a node is drained. Apart from `full` and the strategy, the settings are those of `kubectl drain`.
 #[derive(Clone, Debug)]
 pub struct Drain {
     pub enabled: bool,
+    /// Whether pods move even for a change that they are safe from.
+    pub full: bool,
     pub strategy: DrainStrategy,
     /// Absent for each pod's own.
     pub grace_period: Option<Duration>,

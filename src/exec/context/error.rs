@@ -13,7 +13,7 @@ use crate::api::ApiError;
 use crate::observe::local::LocalError;
 use crate::plan::{Code, StepName};
 use crate::retry::{GaveUp, Progress};
-use crate::text::some_of;
+use crate::text::{duration, some_of};
 
 /// What a step saw. The task adds the host, and the state that it is left in.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +32,10 @@ pub enum StepError {
     Object { id: Box<ObjectId>, source: ApiError },
     #[error("{0} keeps exiting")]
     CrashLoop(String),
+    #[error("it is not back {} after its restart, and its Node would soon turn NotReady", duration(*.0))]
+    TooSlow(Duration),
+    #[error("it would need about {}, and `--until` leaves {}", duration(*needed), duration(*left))]
+    OutOfTime { needed: Duration, left: Duration },
     #[error("{0} exits each time that it leads")]
     CannotLead(&'static str),
     #[error(
@@ -117,6 +121,7 @@ impl StepError {
     ) -> Failure {
         let kind = match &self {
             Self::Stopped => FailureKind::Stopped,
+            Self::OutOfTime { .. } => FailureKind::OutOfTime,
             Self::LockLost(_) => FailureKind::LockLost,
             Self::Api(error) if error.is_transient() => FailureKind::ApiUnavailable,
             _ => FailureKind::Step,

@@ -4,6 +4,7 @@ pub mod drains;
 mod error;
 mod hand_overs;
 mod lock;
+mod progress;
 mod run_log;
 mod staging;
 mod stop;
@@ -16,6 +17,7 @@ use drains::SharedDrains;
 pub use error::{StepError, wait_out_server_errors};
 use hand_overs::HandOvers;
 use lock::Lock;
+use progress::RoundProgress;
 use run_log::RunLog;
 use staging::SharedStaging;
 pub use stop::Stop;
@@ -45,6 +47,7 @@ pub struct Context {
     pub drains: SharedDrains,
     pub hand_overs: HandOvers,
     pub run_log: RunLog,
+    progress: Mutex<RoundProgress>,
     changes: Mutex<Changes>,
     shortfalls: Mutex<Findings>,
 }
@@ -67,6 +70,7 @@ impl Context {
             drains: SharedDrains::default(),
             hand_overs: HandOvers::default(),
             run_log: RunLog::default(),
+            progress: Mutex::default(),
             changes: Mutex::default(),
             shortfalls: Mutex::default(),
         }
@@ -120,6 +124,10 @@ impl Context {
             host: host.map(|id| self.name(id)),
             message: message.into(),
         });
+    }
+
+    pub fn progress(&self) -> MutexGuard<'_, RoundProgress> {
+        self.progress.lock().expect("no holder panics")
     }
 
     fn changes(&self) -> MutexGuard<'_, Changes> {

@@ -1,7 +1,7 @@
 //! Runs the workers' tasks as `plan::policy::window` admits them.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::stream::{FuturesUnordered, StreamExt};
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::config::HostId;
 use crate::event::Failure;
 use crate::exec::context::{Context, StepError};
-use crate::exec::task;
+use crate::exec::task::Turn;
 use crate::plan::policy::window::{Rolling, Window};
 use crate::plan::{HostTask, StepName};
 use crate::text::{count, some_of};
@@ -38,22 +38,28 @@ fn report_stall(
     Ok(())
 }
 
-async fn run_task(
-    context: &Context,
-    host_task: &HostTask,
+async fn run_turn(
+    host: HostId,
+    turn: &Turn<'_>,
     has_failed: &Cell<bool>,
 ) -> Result<HostId, Failure> {
-    task::run_and_tell(context, host_task, || has_failed.set(true)).await?;
-    Ok(host_task.host)
+    turn.run(|| has_failed.set(true)).await?;
+    Ok(host)
 }
 
-/// Starts no task once a step has failed, and waits for those that are under way.
+/// Starts no task once a step has failed, and waits for those that are under way. The next hosts
+/// are prepared meanwhile.
 pub async fn run(context: &Context, rules: &Rolling, tasks: &[HostTask]) -> Vec<Failure> {
-    let by_host: BTreeMap<HostId, &HostTask> = tasks.iter().map(|task| (task.host, task)).collect();
+    let turns = BTreeMap::from_iter(
+        tasks
+            .iter()
+            .map(|task| (task.host, Turn::new(context, task))),
+    );
     let mut window = Window::new(rules, tasks.iter().map(|task| task.host));
     let (mut listed_at, mut progress_at): (Option<Instant>, Instant) = (None, Instant::now());
     let has_failed = Cell::new(false);
     let mut running = FuturesUnordered::new();
+    let (mut preparing, mut prepared) = (FuturesUnordered::new(), BTreeSet::new());
     let mut failures = Vec::new();
     let mut held_up: Option<(HostId, StepError)> = None;
     while !has_failed.get() && held_up.is_none() {
@@ -62,7 +68,10 @@ pub async fn run(context: &Context, rules: &Rolling, tasks: &[HostTask]) -> Vec<
             && !context.stop.is_requested()
             && let Some(next) = window.admit()
         {
-            running.push(run_task(context, by_host[&next], &has_failed));
+            running.push(run_turn(next, &turns[&next], &has_failed));
+        }
+        for next in window.next_up().filter(|next| prepared.insert(*next)) {
+            preparing.push(turns[&next].prepare_early());
         }
         let Some(next) = window.first_waiting() else {
             break;
@@ -89,6 +98,7 @@ pub async fn run(context: &Context, rules: &Rolling, tasks: &[HostTask]) -> Vec<
                 }
                 Err(failure) => failures.push(failure),
             },
+            Some(()) = preparing.next() => {}
             listed = context.api.nodes(), if needs_listing => match listed {
                 Ok(nodes) => {
                     window.see(&nodes);
@@ -99,8 +109,13 @@ pub async fn run(context: &Context, rules: &Rolling, tasks: &[HostTask]) -> Vec<
             () = sleep(FRESH), if !needs_listing => {}
         }
     }
-    while let Some(result) = running.next().await {
-        failures.extend(result.err());
+    // A task may be waiting for its preparation. The clean-up takes away what the others have left.
+    while !running.is_empty() {
+        tokio::select! {
+            biased;
+            Some(result) = running.next() => failures.extend(result.err()),
+            Some(()) = preparing.next() => {}
+        }
     }
     if let Some((host, error)) = held_up {
         let error = context.lock.recheck().await.err().unwrap_or(error);

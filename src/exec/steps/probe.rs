@@ -100,6 +100,17 @@ impl<'a> Probe<'a> {
         }
     }
 
+    /// Asks for a pod now, and returns its name. One that cannot be had is left to the pod check.
+    pub async fn order(mut self) -> Option<String> {
+        self.create().await.ok()?;
+        self.name
+    }
+
+    /// Goes on with a pod that has been ordered.
+    pub fn adopt(&mut self, name: Option<String>) {
+        self.name = name;
+    }
+
     async fn create(&mut self) -> Result<(), ApiError> {
         let Some(image) = pause_image(self.context, self.host, self.node).await? else {
             self.obstacle = Some("its pause image is not known".to_owned());

@@ -36,8 +36,8 @@ pub struct Transaction {
     /// Absent once there is no timer of this run's to restart.
     commit: Option<Op>,
     timer: Option<Duration>,
-    /// About when the timer's count last began.
-    armed_at: Instant,
+    /// When it was opened, or else when the restart began.
+    pub armed_at: Instant,
     /// Whether a restart has been asked for. It may have happened even if no answer came.
     pub restarted: bool,
     /// Whether the host may be back in service.
@@ -113,6 +113,12 @@ impl Transaction {
 
     /// Runs `work`, which may outlast the timer. Asking for the commit again only restarts that.
     pub async fn keep_open_during<T>(&self, context: &Context, work: impl Future<Output = T>) -> T {
+        if self
+            .timer
+            .is_some_and(|timer| timer < self.armed_at.elapsed() + 2 * REARM_INTERVAL)
+        {
+            let _ = self.commit(context).await;
+        }
         let rearming = async {
             loop {
                 sleep(REARM_INTERVAL).await;

@@ -1,91 +1,195 @@
-//! Runs one host's task, and after a failure leaves the host as the task's rollback says.
+//! Runs one host's task: admits it to the window, drains where a restart in place has proved wrong,
+//! and reports how it has ended.
 
+mod attempt;
 pub mod cluster;
 mod rollback;
 mod runner;
 
+use std::cell::Cell;
+use std::time::Duration;
+
+use attempt::Failed;
 use runner::TaskRunner;
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::context::{Context, StepError};
-use super::steps::journal;
 use crate::event::{Event, Failure, HostResult, HostState, Outcome};
-use crate::host::HostError;
-use crate::plan::policy::failure::Breakdown;
-use crate::plan::{Code, HostTask, Step};
+use crate::facts::Measured;
+use crate::plan::{Code, Fallback, HostTask, Step, StepName};
 
-async fn fail(mut running: TaskRunner<'_>, step: &Step, error: StepError) -> Failure {
-    let (context, host) = (running.context, running.host);
-    if let Err(error) = context.machines[&host].cancel().await {
-        let warning = format!("the step may still be running there: {error}");
-        context.warn(Some(host), Code::CleanupIncomplete, warning);
-    }
-    // Whatever a run saw after it lost the lock may have been another run's doing.
-    let lost = context.lock.recheck().await.err();
-    let breakdown = match error {
-        _ if lost.is_some() => Breakdown::LockLost,
-        StepError::Stopped => Breakdown::Stopped,
-        StepError::Host(HostError::Failed { .. }) => Breakdown::ExitStatus,
-        _ => Breakdown::Other,
-    };
-    let journal = match breakdown {
-        Breakdown::LockLost => Vec::new(),
-        _ => journal::explain(context, host, step).await,
-    };
-    let state = rollback::after_failure(&mut running, step, breakdown).await;
-    if state != HostState::Unchanged {
-        context.record_change(Some(host));
-    }
-    let name = context.name(host);
-    let failure =
-        lost.unwrap_or(error)
-            .into_failure(Some(&name), running.task.name_of(step), state);
-    Failure { journal, ..failure }
+/// One host's turn in a phase.
+pub struct Turn<'a> {
+    context: &'a Context,
+    task: &'a HostTask,
+    prepared: OnceCell<()>,
 }
 
-async fn run_steps(mut running: TaskRunner<'_>, on_failure: impl FnOnce()) -> Result<(), Failure> {
-    let mut steps = running.task.steps.iter();
-    while let Some(step) = steps.next() {
-        if let Err(error) = running.run_step(step).await {
-            on_failure();
-            return Err(fail(running, step, error).await);
-        }
-        if let Step::IfRebootPending(instead) = step
-            && running.is_reboot_pending
-        {
-            steps = instead.iter();
+impl<'a> Turn<'a> {
+    pub fn new(context: &'a Context, task: &'a HostTask) -> Self {
+        Self {
+            context,
+            task,
+            prepared: OnceCell::new(),
         }
     }
-    Ok(())
+
+    /// Runs the task's preparation, unless that has passed. One that is under way is waited for.
+    async fn prepare(&self) -> Result<(), Failed<'a>> {
+        let mut running = TaskRunner::new(self.context, self.task);
+        let preparing = self
+            .prepared
+            .get_or_try_init(|| attempt::run(&mut running, &self.task.preparation));
+        preparing.await.map(drop)
+    }
+
+    /// Prepares the host before its turn. If that fails, the turn itself tries again.
+    pub async fn prepare_early(&self) {
+        if !self.task.preparation.is_empty() && self.prepare().await.is_ok() {
+            self.context
+                .step(self.task.host, StepName::Gate, "waiting for its turn");
+        }
+    }
+
+    /// The fallback, if it has to be taken from the outset.
+    fn early_fallback(&self) -> Option<&'a Fallback> {
+        let has_lost_containers = !self.context.drains.ledger().lost_containers.is_empty();
+        self.task
+            .fallback
+            .as_deref()
+            .filter(|_| has_lost_containers)
+    }
+
+    /// Returns the time that the host is expected to take, if that fits into the window.
+    fn admit(&self, is_drained: bool) -> Result<Duration, StepError> {
+        let progress = self.context.progress();
+        let expected = progress
+            .expected(self.task.host)
+            .map_or(Duration::ZERO, |turn| {
+                if is_drained {
+                    turn.takes_if_drained
+                } else {
+                    turn.takes
+                }
+            });
+        if self.task.is_disruptive() {
+            progress.admit(expected)?;
+        }
+        Ok(expected)
+    }
+
+    /// `first` are steps that come before those of `task`.
+    async fn attempt(
+        &self,
+        task: &'a HostTask,
+        first: &'a [Step],
+        on_failure: &impl Fn(&StepError),
+    ) -> Result<Measured, Failure> {
+        let mut running = TaskRunner::new(self.context, task);
+        let steps = async {
+            self.prepare().await?;
+            attempt::run(&mut running, first).await?;
+            attempt::run(&mut running, &task.steps).await
+        };
+        let result = tokio::select! {
+            biased;
+            result = Box::pin(steps) => result,
+            never = self.context.drains.follow(&self.context.api), if task.is_in_place() => match never {},
+        };
+        let Err(failed) = result else {
+            return Ok(running.measured);
+        };
+        on_failure(&failed.1);
+        Err(attempt::fail(&mut running, failed).await)
+    }
+
+    /// Tries the host in place, and if it was only slow, again after a full drain.
+    async fn attempt_in_place(
+        &self,
+        fallback: &'a Fallback,
+        on_failure: &impl Fn(),
+    ) -> Result<Measured, Failure> {
+        let was_slow = Cell::new(false);
+        let judge = |error: &StepError| match error {
+            StepError::TooSlow(_) => was_slow.set(true),
+            _ => on_failure(),
+        };
+        let failure = match self.attempt(self.task, &[], &judge).await {
+            Err(failure) if was_slow.get() => failure,
+            result => return result,
+        };
+        let may_try_again = failure.state == HostState::RolledBack
+            && !self.context.stop.is_requested()
+            && self.admit(true).is_ok();
+        if !may_try_again {
+            on_failure();
+            return Err(failure);
+        }
+        let warning = format!(
+            "{}; so it was rolled back, and is drained and tried again",
+            failure.message
+        );
+        self.context
+            .warn(Some(self.task.host), Code::SlowRestart, warning);
+        self.attempt(&fallback.task, &fallback.staging, &|_| on_failure())
+            .await
+    }
+
+    async fn carry_out(&self, on_failure: &impl Fn()) -> Result<Measured, Failure> {
+        let (context, host, began) = (self.context, self.task.host, Instant::now());
+        let early_fallback = self.early_fallback();
+        let expected = self.admit(early_fallback.is_some()).map_err(|error| {
+            on_failure();
+            error.into_failure(
+                Some(&context.name(host)),
+                StepName::Gate,
+                context.state(Some(host)),
+            )
+        })?;
+        if self.task.is_disruptive() {
+            let event = context.progress().begin_turn(host, context.name(host));
+            event.into_iter().for_each(|event| context.emit(event));
+        }
+        let result = match (early_fallback, &self.task.fallback) {
+            (Some(fallback), _) => self.attempt(&fallback.task, &[], &|_| on_failure()).await,
+            (None, Some(fallback)) => self.attempt_in_place(fallback, on_failure).await,
+            (None, None) => self.attempt(self.task, &[], &|_| on_failure()).await,
+        };
+        if self.task.is_disruptive() {
+            context.progress().end_turn(expected, began.elapsed());
+        }
+        result
+    }
+
+    /// Calls `on_failure` as soon as a step has failed. The rollback that follows may take minutes.
+    pub async fn run(&self, on_failure: impl Fn()) -> Result<(), Failure> {
+        let (context, id, began) = (self.context, self.task.host, Instant::now());
+        let result = Box::pin(self.carry_out(&on_failure)).await;
+        context.drains.ledger().leave(id);
+        let (outcome, mut measured) = match &result {
+            Ok(measured) => (Outcome::Done, *measured),
+            Err(failure) => (Outcome::of(&failure.state), Measured::default()),
+        };
+        measured.lost_containers = context.drains.ledger().lost_containers.contains(&id);
+        let (host, seconds) = (
+            context.name(id),
+            began.elapsed().as_millis() as f64 / 1000.0,
+        );
+        context.emit(match self.task.action {
+            Some(action) => Event::Host(HostResult {
+                host,
+                action,
+                outcome,
+                seconds,
+                measured,
+            }),
+            None => Event::Idle { host },
+        });
+        result.map(drop)
+    }
 }
 
 pub async fn run(context: &Context, task: &HostTask) -> Result<(), Failure> {
-    run_and_tell(context, task, || {}).await
-}
-
-/// Calls `on_failure` as soon as a step has failed. The rollback that follows may take minutes.
-pub async fn run_and_tell(
-    context: &Context,
-    task: &HostTask,
-    on_failure: impl FnOnce(),
-) -> Result<(), Failure> {
-    let began = Instant::now();
-    let result = run_steps(TaskRunner::new(context, task), on_failure).await;
-    context.drains.ledger().leave(task.host);
-    let host = context.name(task.host);
-    let outcome = match &result {
-        Ok(()) => Outcome::Done,
-        Err(failure) => Outcome::of(&failure.state),
-    };
-    let seconds = began.elapsed().as_millis() as f64 / 1000.0;
-    context.emit(match task.action {
-        Some(action) => Event::Host(HostResult {
-            host,
-            action,
-            outcome,
-            seconds,
-        }),
-        None => Event::Idle { host },
-    });
-    result
+    Turn::new(context, task).run(|| {}).await
 }

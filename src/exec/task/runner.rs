@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
@@ -14,7 +14,7 @@ use crate::exec::steps::{
     backup, checks, drain, gate, health, hooks, leadership, maintenance, node, pods, preflight,
     reset, stage,
 };
-use crate::facts::OpenTransaction;
+use crate::facts::{Measured, OpenTransaction};
 use crate::host::{Op, TransactionEnd};
 use crate::k8s::marks;
 use crate::plan::{Code, Commit, HealthCheck, HostTask, Recovery, Step, StepName};
@@ -38,7 +38,10 @@ pub struct TaskRunner<'a> {
     pub has_run_command: bool,
     pub is_reboot_pending: bool,
     pub is_confirmed: bool,
+    pub measured: Measured,
     has_changed: bool,
+    /// The pod check's new pod, once it has been asked for.
+    ordered_pod: Option<String>,
 }
 
 impl<'a> TaskRunner<'a> {
@@ -53,7 +56,9 @@ impl<'a> TaskRunner<'a> {
             has_run_command: false,
             is_reboot_pending: false,
             is_confirmed: false,
+            measured: Measured::default(),
             has_changed: false,
+            ordered_pod: None,
         }
     }
 
@@ -117,6 +122,29 @@ impl<'a> TaskRunner<'a> {
                 return Ok(());
             }
         }
+    }
+
+    /// Waits for the host to be healthy, and notes how long that has taken since its restart.
+    async fn await_health(&mut self, check: &HealthCheck) -> Result<(), StepError> {
+        let proof = health::prove(self.context, self.host, check);
+        let restarted = self
+            .transaction
+            .as_ref()
+            .filter(|_| check.old_instance.is_some());
+        let Some(since) = restarted.map(|open| open.armed_at) else {
+            return proof.await;
+        };
+        match check.deadline {
+            Some(limit) => timeout_at(since + limit, proof)
+                .await
+                .map_err(|_| StepError::TooSlow(limit))??,
+            None => proof.await?,
+        }
+        match check.old_boot {
+            Some(_) => self.measured.reboot = Some(since.elapsed()),
+            None => self.measured.restart = Some(since.elapsed()),
+        }
+        Ok(())
     }
 
     fn is_back_in_service(&self) -> bool {
@@ -254,13 +282,19 @@ impl<'a> TaskRunner<'a> {
                     .edit_node(node, |node| marks::taint(node, taint))
                     .await?;
             }
+            Step::TryPod { node } => pods::try_pod(context, host, node).await?,
+            Step::OrderPod { node } => {
+                self.ordered_pod = pods::order_pod(context, host, node).await
+            }
             Step::TakeBaseline { node, reboots } => {
-                pods::take_baseline(context, host, node, *reboots).await?
+                pods::take_baseline(context, node, *reboots).await?
             }
             Step::RunCommand(command) => {
                 self.has_run_command = true;
                 self.is_out_of_service = true;
-                maintenance::run(context, host, command).await?
+                let began = Instant::now();
+                maintenance::run(context, host, command).await?;
+                self.measured.command = Some(began.elapsed());
             }
             Step::IfRebootPending(_) => {
                 self.is_reboot_pending = maintenance::is_reboot_pending(context, host).await?
@@ -296,7 +330,7 @@ impl<'a> TaskRunner<'a> {
                 health::await_start(context, host, check).await?;
                 context.hand_overs.add(host);
             }
-            Step::AwaitHealth(check) => health::prove(context, host, check).await?,
+            Step::AwaitHealth(check) => self.await_health(check).await?,
             Step::AwaitRecovery(check) => health::prove_as_it_runs(context, host, check).await?,
             Step::Recheck(requirements) => {
                 self.keep_open_during(preflight::recheck(context, host, requirements))
@@ -309,7 +343,8 @@ impl<'a> TaskRunner<'a> {
                 context.run(host, Op::HasLed).await?;
             }
             Step::AwaitPods(check) => {
-                self.keep_open_during(pods::prove(context, host, check))
+                let ordered = self.ordered_pod.take().filter(|_| check.needs_old_pods);
+                self.keep_open_during(pods::prove(context, host, check, ordered))
                     .await?
             }
             Step::Disarm => self.open_transaction().disarm(context).await?,

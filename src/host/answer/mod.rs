@@ -251,6 +251,10 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         drop_ins: sections.each("drop-in"),
         environment_files: sections.each("environment-file"),
         in_effect: sections.rows("in-effect", |line| Some(line.to_owned())),
+        bundle_size: sections
+            .rows::<u64, Vec<u64>>("bundles", |line| line.parse().ok())
+            .iter()
+            .sum(),
         addresses: sections.rows("addresses", address),
         default_interface: sections
             .trimmed("default-interface")

@@ -12,6 +12,7 @@ macro_rules! fields {
 
 mod node;
 mod pod;
+mod pod_times;
 mod selector;
 mod storage;
 mod workload;
@@ -37,6 +38,7 @@ fields! {
         pub uid: String,
         pub resource_version: String,
         pub generation: u64,
+        pub creation_timestamp: Option<String>,
         pub deletion_timestamp: Option<String>,
         pub labels: Labels,
         pub annotations: BTreeMap<String, String>,
@@ -71,6 +73,11 @@ fields! {
         pub message: String,
         pub last_transition_time: Option<String>,
     }
+}
+
+/// One of the API's timestamps, in seconds since 1970.
+fn seconds(timestamp: Option<&String>) -> Option<i64> {
+    Some(timestamp?.parse::<jiff::Timestamp>().ok()?.as_second())
 }
 
 impl Metadata {

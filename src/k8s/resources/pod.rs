@@ -52,15 +52,16 @@ fields! {
     PodAffinityTerm { pub label_selector: Option<Selector>, pub topology_key: String }
     Toleration { pub key: String, pub operator: String, pub value: String, pub effect: String }
     Container {
-        pub readiness_probe: Option<IgnoredAny>,
-        pub startup_probe: Option<IgnoredAny>,
+        pub readiness_probe: Option<Probe>,
+        pub startup_probe: Option<Probe>,
         pub volume_mounts: Vec<VolumeMount>,
     }
+    Probe { pub initial_delay_seconds: u32, pub period_seconds: u32, pub success_threshold: u32 }
     VolumeMount { pub name: String, pub read_only: bool }
     Volume {
         pub name: String,
         pub persistent_volume_claim: Option<ClaimSource>,
-pub host_path: Option<Directory>,
+        pub host_path: Option<Directory>,
         #[serde(flatten)]
         pub other_source: BTreeMap<String, IgnoredAny>,
     }
@@ -72,16 +73,23 @@ pub host_path: Option<Directory>,
         pub message: String,
         #[serde(rename = "podIP")]
         pub pod_ip: String,
+        pub start_time: Option<String>,
         pub conditions: Vec<Condition>,
+        pub init_container_statuses: Vec<ContainerStatus>,
         pub container_statuses: Vec<ContainerStatus>,
     }
     ContainerStatus {
         #[serde(rename = "containerID")]
         pub container_id: String,
+        pub restart_count: u64,
         pub state: ContainerState,
     }
-    ContainerState { pub waiting: Option<ContainerWaiting> }
-    ContainerWaiting { pub reason: String }
+    ContainerState {
+        pub waiting: Option<StateDetail>,
+        pub running: Option<StateDetail>,
+        pub terminated: Option<StateDetail>,
+    }
+    StateDetail { pub reason: String, pub started_at: Option<String> }
 }
 
 /// What the drain settings say of a pod.
@@ -144,9 +152,14 @@ impl Pod {
         pod
     }
 
-    /// Whether its siblings stand in for it. One that runs to its end, as a Job's does, is no replica.
+    /// Whether it runs to its end, as a Job's does.
+    pub fn runs_once(&self) -> bool {
+        matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure")
+    }
+
+    /// Whether its siblings stand in for it.
     pub fn is_replica(&self) -> bool {
-        !matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure") && !self.is_bare()
+        !self.runs_once() && !self.is_bare()
     }
 
     pub fn is_bare(&self) -> bool {
@@ -199,6 +212,13 @@ impl Pod {
                 .is_some_and(|ready| ready.status == "True")
     }
 
+    /// Whether it has lost its sandbox or its address. The kubelet then ends its containers, which
+    /// read Ready until they have stopped.
+    pub fn lacks_sandbox(&self) -> bool {
+        let condition = self.condition("PodReadyToStartContainers");
+        condition.is_some_and(|condition| condition.status == "False")
+    }
+
     /// The scheduler's reason, if it has found no node.
     pub fn unschedulable(&self) -> Option<&str> {
         let scheduled = self.condition("PodScheduled")?;
@@ -234,12 +254,40 @@ impl Pod {
         settings.grace_period.unwrap_or(Duration::from_secs(own))
     }
 
-    /// Whether a kubelet that starts calls it not Ready until it has probed it.
+    fn containers(&self) -> impl Iterator<Item = &Container> {
+        let spec = &self.spec;
+        spec.containers.iter().chain(&spec.init_containers)
+    }
+
+    pub(super) fn container_statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let status = &self.status;
+        let of_init_containers = &status.init_container_statuses;
+        status.container_statuses.iter().chain(of_init_containers)
+    }
+
+    /// The probes that it has to pass to be Ready.
+    pub(super) fn probes(&self) -> impl Iterator<Item = &Probe> {
+        self.containers()
+            .flat_map(|container| [&container.readiness_probe, &container.startup_probe])
+            .flatten()
+    }
+
     pub fn is_probed(&self) -> bool {
-        let mut containers = self.spec.containers.iter();
-        containers.any(|container| {
-            container.readiness_probe.is_some() || container.startup_probe.is_some()
-        })
+        self.probes().next().is_some()
+    }
+
+    /// How often its containers have been started again.
+    pub fn restarts(&self) -> u64 {
+        self.container_statuses()
+            .map(|status| status.restart_count)
+            .sum()
+    }
+
+    /// Whether a container has ended, and the runtime cannot say how. That counts as a failure.
+    pub fn lacks_exit_status(&self) -> bool {
+        self.container_statuses()
+            .filter_map(|status| status.state.terminated.as_ref())
+            .any(|end| end.reason.ends_with("Unknown"))
     }
 
     pub fn has_empty_dir(&self) -> bool {
@@ -247,12 +295,9 @@ impl Pod {
     }
 
     fn writes_to(&self, volume: &Volume) -> bool {
-        let containers = self
-            .spec
-            .containers
-            .iter()
-            .chain(&self.spec.init_containers);
-        let mut mounts = containers.flat_map(|container| &container.volume_mounts);
+        let mut mounts = self
+            .containers()
+            .flat_map(|container| &container.volume_mounts);
         mounts.any(|mount| mount.name == volume.name && !mount.read_only)
     }
 

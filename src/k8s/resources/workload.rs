@@ -39,7 +39,7 @@ fields! {
     BudgetStatus { pub desired_healthy: usize, pub expected_pods: usize }
 
     Service { pub metadata: Metadata, pub spec: ServiceSpec }
-    ServiceSpec { pub selector: Labels }
+    ServiceSpec { pub selector: Labels, pub publish_not_ready_addresses: bool }
 
     NetworkPolicy { pub metadata: Metadata, pub spec: NetworkPolicySpec }
     NetworkPolicySpec { pub pod_selector: Selector, pub ingress: Vec<Rule>, pub egress: Vec<Rule> }

@@ -7,6 +7,7 @@ use super::{disk, process, removal};
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::{Cause, HostFacts, Known};
 use crate::k0s::Version;
+use crate::k0s::reach::Reach;
 use crate::k8s::baseline::Baseline;
 use crate::k8s::marks::{self, Registration};
 use crate::k8s::resources::{Node, NodeName};
@@ -104,6 +105,7 @@ fn node_reasons(node: &Node, target: &Target) -> Vec<Reason> {
             &list(&before),
             &list(&after),
             |key, value| (key.into(), value.into()),
+            |_| Reach::UNKNOWN,
         ));
     }
     if marks::is_marked(node) {
@@ -173,9 +175,7 @@ impl<'a> Comparer<'a> {
         let is_asked = self.intent.restart && !self.inputs.done.has_restarted(host.id);
         match (&self.maintenance, part) {
             (Some(run), Part::Due(reboot)) => run.reasons(reboot),
-            (None, _) if is_asked => {
-                vec![Reason::new(ReasonKind::Request, "a restart was asked for")]
-            }
+            (None, _) if is_asked => vec![maintenance::plain_restart()],
             _ => Vec::new(),
         }
     }

@@ -9,6 +9,7 @@ use super::target::Target;
 use crate::config::Host;
 use crate::facts::HostFacts;
 use crate::k0s::flags;
+use crate::k0s::reach::{self, Setting};
 use crate::mask::Masked;
 use crate::plan::reason::differences;
 use crate::plan::{Code, Findings, Reason, ReasonKind, dynamic_config, worker_profiles};
@@ -89,9 +90,13 @@ fn variables(running: &RunningK0s, host: &Host, findings: &mut Findings) -> Vec<
         expected.remove(&variable);
         actual.remove(&variable);
     }
-    differences(ReasonKind::Env, &actual, &expected, |name, value| {
-        (name.into(), Masked::hidden(value))
-    })
+    differences(
+        ReasonKind::Env,
+        &actual,
+        &expected,
+        |name, value| (name.into(), Masked::hidden(value)),
+        |name| reach::of(Setting::Variable, name),
+    )
 }
 
 /// etcd's revision has gone back, so a kubelet that goes on watching would miss changes.
@@ -132,7 +137,9 @@ fn upload(running: &RunningK0s, file: &File, disk_is_right: bool) -> Option<Reas
     } else {
         "is new"
     };
-    Some(Reason::new(ReasonKind::File, format!("file {} {state}", file.path)).toward(hash))
+    let reason = Reason::new(ReasonKind::File, format!("file {} {state}", file.path));
+    let reach = reach::of_file(&file.path, &running.target.desired.flags);
+    Some(reason.toward(hash).with_reach(reach))
 }
 
 fn uploads(running: &RunningK0s) -> Vec<Reason> {
@@ -155,12 +162,18 @@ fn installed(target: &Target) -> Vec<Reason> {
     if let (Some(from), Some(to)) = (&version, &desired.version)
         && from != to
     {
-        reasons.push(Reason::change(
+        let step = if from.line() == to.line() {
+            "patch"
+        } else {
+            "minor"
+        };
+        let reason = Reason::change(
             ReasonKind::Version,
             "k0s",
             Some(from.to_string().into()),
             Some(to.to_string().into()),
-        ));
+        );
+        reasons.push(reason.with_reach(reach::of(Setting::VersionStep, step)));
     }
     let old_flags = facts.flags().unwrap_or_default().meaning(version.as_ref());
     let new_flags = desired.flags.meaning(desired.version.as_ref());
@@ -169,6 +182,7 @@ fn installed(target: &Target) -> Vec<Reason> {
         &old_flags,
         &new_flags,
         flags::show,
+        reach::of_flag,
     ));
     if let Some(server) = &desired.new_server {
         let old = facts.api_server().map(Masked::from);
@@ -180,12 +194,13 @@ fn installed(target: &Target) -> Vec<Reason> {
         ));
     }
     for path in &files.prune {
-        reasons.push(Reason::change(
+        let reason = Reason::change(
             ReasonKind::File,
             format!("file {path}"),
             Some("".into()),
             None,
-        ));
+        );
+        reasons.push(reason.with_reach(reach::of_file(path, &desired.flags)));
     }
     reasons
 }

@@ -10,7 +10,7 @@ use crate::facts::Workloads;
 use crate::k0s::Role;
 use crate::k8s::resources::{Eligibility, Node, NodeName, Pod, WorkloadId};
 use crate::plan::policy::drain::placement::Placement;
-use crate::plan::policy::drain::{Fate, LimitsByWorkload};
+use crate::plan::policy::drain::{Fate, LimitsByWorkload, Minimums, Peer};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Code, Inputs, Need, Replan, Wave, WorkloadPlan};
 
@@ -29,6 +29,17 @@ fn evictable<'a>(
         }
     }
     by_node
+}
+
+fn peers_by_workload(workloads: &Workloads) -> BTreeMap<WorkloadId, Vec<Peer<'_>>> {
+    let mut peers: BTreeMap<WorkloadId, Vec<Peer>> = BTreeMap::new();
+    for pod in workloads.pods.iter().filter(|pod| pod.is_active()) {
+        peers.entry(pod.workload()).or_default().push(Peer {
+            pod,
+            is_away: false,
+        });
+    }
+    peers
 }
 
 fn disturbs_pods(inputs: Inputs, work: &HostWork) -> bool {
@@ -83,10 +94,15 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
         .any(|work| work.needs_drain);
     let workers_join = scope.has_wave(Wave::JoinWorkers);
     let placement = Placement::new(nodes, workers_join && !drains_controller);
-    let limits = Arc::new(LimitsByWorkload::new(workloads, nodes, &placement));
     let by_node = evictable(workloads, &inputs.options().drain);
+    let peers = peers_by_workload(workloads);
+    let peers = |id: &WorkloadId| peers.get(id).cloned().unwrap_or_default();
 
-    let mut drains = Drains::default();
+    let mut drains = Drains {
+        limits: Arc::new(LimitsByWorkload::new(workloads, nodes, &placement)),
+        minimums: Arc::new(Minimums::new(workloads)),
+        ..Drains::default()
+    };
     let mut fates = Vec::new();
     for work in scope.hosts_where(|work| disturbs_pods(inputs, work)) {
         let Some(name) = work.node else { continue };
@@ -98,12 +114,17 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
         let node = DisturbedNode {
             work,
             is_drained: work.needs_drain && has_room,
-            drain: task::drain_plan(inputs, &limits, work, name),
+            drain: task::drain_plan(inputs, &drains, work, name).finding_hurt_pods(pods, &peers),
             pods,
         };
+        if work.is_in_place() {
+            let drain = task::drain_plan(inputs, &drains, &work.drained_in_full(), name);
+            let in_full = DisturbedNode { drain, ..node };
+            drains.if_drained.insert(work.host.id, in_full.evictions());
+        }
         if node.is_drained {
             drains.findings.extend(node.hindrances(&workloads.budgets));
-        } else if work.needs_drain {
+        } else if work.needs_drain && !work.is_in_place() {
             let why = "no other node could take its pods, so it is not drained";
             drains.findings.add(Code::NotDrained.about(work.host, why));
         }
@@ -120,9 +141,10 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
 
     drains.workloads = WorkloadPlan::merge(fates);
     let interrupted = limit_interruptions(scope, &mut drains.workloads);
-    drains.limits = Arc::new(Arc::unwrap_or_clone(limits).allowing_interruption_of(&interrupted));
+    drains.limits =
+        Arc::new(Arc::unwrap_or_clone(drains.limits).allowing_interruption_of(&interrupted));
     drains.worker_budget = scope.worker_budget();
-    if drains.evicts_any() {
+    if drains.may_evict() {
         drains.worker_budget = drains
             .worker_budget
             .min(most_workers_out(scope, &placement));

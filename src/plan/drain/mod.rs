@@ -8,11 +8,22 @@ pub mod task;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::policy::drain::LimitsByWorkload;
+use super::policy::drain::{Fate, LimitsByWorkload, Minimums};
 use super::scope::HostWork;
 use super::{Findings, Need, WorkloadPlan};
 use crate::config::HostId;
+use crate::k8s::resources::WorkloadId;
+
+/// What a drain does to one Ready replica.
+#[derive(Clone)]
+pub struct PlannedPod {
+    pub workload: WorkloadId,
+    pub fate: Fate,
+    /// How long it is not Ready if it stays.
+    pub unready_for: Duration,
+}
 
 /// What one node's drain does, by the pods that it has now.
 #[derive(Default)]
@@ -24,6 +35,7 @@ pub struct EvictionSummary {
     pub losses: Vec<String>,
     /// Whether it leaves pods, which a NoExecute taint would evict.
     pub keeps_pods: bool,
+    pub replicas: Vec<PlannedPod>,
 }
 
 /// All the drains of a run.
@@ -31,7 +43,10 @@ pub struct EvictionSummary {
 pub struct Drains {
     /// Empty while the pods are not known.
     by_host: BTreeMap<HostId, EvictionSummary>,
-    limits: Arc<LimitsByWorkload>,
+    /// For the hosts that restart in place, what a full drain would do.
+    if_drained: BTreeMap<HostId, EvictionSummary>,
+    pub limits: Arc<LimitsByWorkload>,
+    minimums: Arc<Minimums>,
     pub workloads: Vec<WorkloadPlan>,
     /// How many workers may be unavailable at once.
     pub worker_budget: usize,
@@ -48,6 +63,17 @@ impl Drains {
         self.by_host.values().any(|evictions| evictions.pods > 0)
     }
 
+    pub fn in_full_on(&self, work: &HostWork) -> Option<&EvictionSummary> {
+        self.if_drained.get(&work.host.id).or(self.on(work))
+    }
+
+    /// Whether pods move, if need be after a restart in place has proved wrong.
+    pub fn may_evict(&self) -> bool {
+        let mut all = self.by_host.values().chain(self.if_drained.values());
+        all.any(|evictions| evictions.pods > 0)
+    }
+
+    /// Whether the host is cordoned and drained, in full or only of the pods that would be hurt.
     pub fn drains(&self, work: &HostWork) -> bool {
         work.needs_drain
             && !self

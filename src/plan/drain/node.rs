@@ -1,8 +1,9 @@
 //! What becomes of the pods on one node: the fate of each workload, and what is lost.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::EvictionSummary;
+use super::{EvictionSummary, PlannedPod};
 use crate::config::DrainStrategy;
 use crate::k8s::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId};
 use crate::plan::policy::drain::{DrainPlan, Fate};
@@ -28,6 +29,18 @@ impl DisturbedNode<'_> {
         }
     }
 
+    fn planned(&self, pod: &Pod) -> PlannedPod {
+        PlannedPod {
+            workload: pod.workload(),
+            fate: self.fate(pod),
+            unready_for: if self.work.resets_readiness {
+                pod.probing_time()
+            } else {
+                Duration::ZERO
+            },
+        }
+    }
+
     pub fn evictions(&self) -> EvictionSummary {
         let mut evictions = EvictionSummary {
             is_pointless: !self.is_drained,
@@ -36,6 +49,11 @@ impl DisturbedNode<'_> {
         if !self.is_drained {
             return evictions;
         }
+        let replicas = self
+            .pods
+            .iter()
+            .filter(|pod| pod.is_ready() && pod.is_replica());
+        evictions.replicas = replicas.map(|pod| self.planned(pod)).collect();
         for pod in self.pods {
             if self.fate(pod) == Fate::Stay {
                 evictions.keeps_pods = true;
@@ -60,7 +78,7 @@ impl DisturbedNode<'_> {
     /// lets a pod that is replaced first go.
     pub fn hindrances(&self, budgets: &[DisruptionBudget]) -> Vec<Finding> {
         let (host, mut findings) = (self.work.host, Vec::new());
-        for pod in self.pods {
+        for pod in self.pods.iter().filter(|pod| !self.drain.spares(pod)) {
             if let Eligibility::Blocks(why) = pod.eligibility(&self.drain.settings) {
                 let problem = format!(
                     "the drain would fail: pod {} {why}",
@@ -108,6 +126,11 @@ impl DisturbedNode<'_> {
                     };
                     fallbacks.clear();
                 }
+                let last_replica = is_all_here && pod.is_ready();
+                let is_exposed = match drain.in_place {
+                    Some(_) => drain.hurt(pod).is_some(),
+                    None => last_replica,
+                };
                 plans.push(WorkloadPlan {
                     id: id.clone(),
                     fate: decision.fate,
@@ -115,7 +138,8 @@ impl DisturbedNode<'_> {
                     fallbacks: fallbacks.into_iter().collect(),
                     hosts: vec![self.work.host.name.clone()],
                     pods: 1,
-                    last_replica: is_all_here && pod.is_ready(),
+                    last_replica,
+                    turns_unready: decision.fate == Fate::Stay && is_exposed,
                     stranded: decision.is_stranded,
                     one_off: !pod.is_replica(),
                 });

@@ -1,24 +1,35 @@
 //! The steps of a drain.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Drains;
+use crate::k8s::marks::Registration;
 use crate::k8s::resources::NodeName;
 use crate::plan::maintenance::diff::Reboot;
-use crate::plan::policy::drain::{DrainPlan, LimitsByWorkload};
+use crate::plan::policy::drain::{DrainPlan, InPlace};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, ClusterStep, Code, Inputs, Phase, PhaseName, Step};
 
 /// A volume that has not detached by now is stuck, and waiting longer would not help.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub fn drain_plan(
-    inputs: Inputs,
-    limits: &Arc<LimitsByWorkload>,
-    work: &HostWork,
-    node: &NodeName,
-) -> DrainPlan {
+fn in_place(work: &HostWork) -> Option<InPlace> {
+    let (live, target) = (work.live_node?, work.target.filter(|_| work.is_in_place())?);
+    let (mut after, desired) = (live.clone(), &target.desired);
+    Registration::of(&desired.flags, desired.role).apply_to(
+        &mut after,
+        &target.registered,
+        desired.version.as_ref(),
+    );
+    Some(InPlace {
+        resets_readiness: work.resets_readiness,
+        labelled: [live.clone(), after],
+        hurt: BTreeMap::new(),
+    })
+}
+
+pub fn drain_plan(inputs: Inputs, drains: &Drains, work: &HostWork, node: &NodeName) -> DrainPlan {
     let settings = &inputs.options().drain;
     DrainPlan {
         node: node.clone(),
@@ -27,7 +38,10 @@ pub fn drain_plan(
         is_final: work.action == Action::Remove,
         may_delete_bare_pods: settings.force == Some(true)
             || inputs.consents.contains(&Code::DeleteBarePods),
-        limits: limits.clone(),
+        limits: drains.limits.clone(),
+        minimums: drains.minimums.clone(),
+        clock_offset: work.facts.map_or(0, |facts| facts.clock_offset),
+        in_place: in_place(work),
     }
 }
 
@@ -39,16 +53,23 @@ pub fn cordon_and_drain(
 ) -> [Step; 2] {
     [
         Step::Cordon { node: node.clone() },
-        Step::Drain(drain_plan(inputs, &drains.limits, work, node)),
+        Step::Drain(drain_plan(inputs, drains, work, node)),
     ]
 }
 
-/// Empties the host's node, if it is drained.
+/// Empties the host's node, if it is drained. A restart in place has its waits even where no other
+/// node could take a pod.
 pub fn steps(inputs: Inputs, drains: &Drains, work: &HostWork) -> Vec<Step> {
     let options = inputs.options();
-    let (Some(node), true) = (work.node, drains.drains(work)) else {
+    let Some(node) = work.node else {
         return Vec::new();
     };
+    if !drains.drains(work) {
+        let waits = work
+            .is_in_place()
+            .then(|| drain_plan(inputs, drains, work, node));
+        return Vec::from_iter(waits.map(Step::Drain));
+    }
     let mut steps = Vec::from(cordon_and_drain(inputs, drains, work, node));
     let keeps_pods = drains
         .on(work)

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use crate::config::{Host, HostId};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, Known, MAINTAINED};
+use crate::k0s::reach::{self, Setting};
 use crate::k8s::baseline::Baseline;
 use crate::k8s::marks;
 use crate::k8s::resources::Node;
@@ -58,10 +59,12 @@ fn selection(inputs: Inputs) -> String {
 }
 
 /// What tells this run from one that asks for something else. A command's run goes on even without
-/// the host that stopped it, while a reboot of other hosts is a new request.
+/// the host that stopped it, while a reboot of other hosts is a new request. A plain restart counts
+/// only if it is meant to be resumed.
 pub fn identity(request: &Apply, inputs: Inputs) -> Option<String> {
     let intent = request.intent;
-    if request.run.is_none() && !intent.reboot && !intent.reboot_if_needed {
+    let is_resumable = intent.restart && (request.has_window || intent.resume.is_some());
+    if request.run.is_none() && !intent.reboot && !intent.reboot_if_needed && !is_resumable {
         return None;
     }
     let work = request.run.clone().unwrap_or_else(|| selection(inputs));
@@ -76,6 +79,14 @@ pub fn completion(inputs: Inputs) -> String {
 
 fn record_age(facts: &HostFacts) -> Option<i64> {
     Some(facts.now - facts.files.get(MAINTAINED)?.modified)
+}
+
+fn request(what: &str, statement: impl Into<Masked>) -> Reason {
+    Reason::new(ReasonKind::Request, statement).with_reach(reach::of(Setting::Request, what))
+}
+
+pub fn plain_restart() -> Reason {
+    request("restart", "a restart was asked for")
 }
 
 /// One maintenance run.
@@ -182,20 +193,19 @@ impl<'a> MaintenanceRun<'a> {
         let runs = command.map(|command| {
             command.map(|text| format!("`{}` runs as root", text.replace(char::is_control, " ")))
         });
-        let mut statements = Vec::from_iter(runs);
-        statements.extend(
-            match reboot {
-                Reboot::Yes if self.request.intent.reboot => Some("a reboot was asked for"),
-                Reboot::Yes => Some("the host asks for a reboot, or cannot tell"),
-                Reboot::IfPending => Some("the host is rebooted if it asks for that by then"),
-                Reboot::No if statements.is_empty() => Some("a restart was asked for"),
-                Reboot::No => None,
+        let mut reasons = Vec::from_iter(runs.map(|text| request("command", text)));
+        reasons.push(match reboot {
+            Reboot::Yes if self.request.intent.reboot => {
+                request("reboot", "a reboot was asked for")
             }
-            .map(Masked::from),
-        );
-        let each = statements.into_iter();
-        each.map(|text| Reason::new(ReasonKind::Request, text))
-            .collect()
+            Reboot::Yes => request("reboot", "the host asks for a reboot, or cannot tell"),
+            Reboot::IfPending => {
+                request("reboot", "the host is rebooted if it asks for that by then")
+            }
+            Reboot::No if reasons.is_empty() => plain_restart(),
+            Reboot::No => return reasons,
+        });
+        reasons
     }
 
     /// With no command to change their minds, the hosts are asked now, and the plan is exact.

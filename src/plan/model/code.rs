@@ -369,6 +369,15 @@ codes! {
     PodCheckSkipped: Warning,
         "The pod check could not start a new pod, before the change either.",
         "Find out why the node starts no probe pod";
+    ContainersLost: Warning,
+        "Containers have ended in a restart that they should have survived. The remaining hosts are drained in full.",
+        "Read the pods' events. `--full-drain` moves them first";
+    ExitStatusLost: Warning,
+        "A pod that runs once has ended while its runtime was away. It counts as failed, and its Job may run it again.",
+        "Check that running it twice did no harm";
+    SlowRestart: Warning,
+        "A host was not back in time to keep its Node Ready. It was rolled back, and is drained and tried again.",
+        "Read its journal for what k0s waits for when it starts";
     SlowDetach: Warning,
         "Volumes have not detached from a drained node in time.",
         "Look at the VolumeAttachments";

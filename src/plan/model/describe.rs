@@ -46,7 +46,10 @@ impl fmt::Display for HealthCheck {
         write!(
             f,
             "wait up to {} for {}",
-            duration(self.timeout),
+            duration(
+                self.deadline
+                    .map_or(self.timeout, |deadline| deadline.min(self.timeout))
+            ),
             signs.join(", ")
         )
     }
@@ -100,6 +103,11 @@ impl fmt::Display for Step {
                 count(hook.commands.len(), "command")
             ),
             Self::Cordon { node } => write!(f, "cordon {node}"),
+            Self::Drain(drain) if drain.in_place.is_some() => write!(
+                f,
+                "move only the pods on {} that the restart would hurt, and wait until the others can be spared",
+                drain.node
+            ),
             Self::Drain(drain) => write!(
                 f,
                 "drain {}, for up to {}",
@@ -114,15 +122,22 @@ impl fmt::Display for Step {
             Self::Checks(checks) => write!(f, "pass {}", count(checks.commands.len(), "check")),
             Self::Soak { duration: time, .. } => write!(f, "keep checking for {}", duration(*time)),
             Self::OweHook(point) => write!(f, "record that the hook {point} is pending"),
-            Self::TakeBaseline { node, .. } => {
-                write!(f, "note what {node} runs, and whether it starts pods")
+            Self::TryPod { node } => write!(f, "note whether {node} starts pods"),
+            Self::TakeBaseline { node, .. } => write!(f, "note what {node} runs"),
+            Self::OrderPod { node } => write!(f, "ask {node} for a new pod"),
+            Self::AwaitPods(check) => {
+                let proof = if check.compares_containers {
+                    ", and compare their containers"
+                } else {
+                    ""
+                };
+                write!(
+                    f,
+                    "wait up to {} for {} to run pods{proof}",
+                    duration(check.timeout),
+                    check.node
+                )
             }
-            Self::AwaitPods(check) => write!(
-                f,
-                "wait up to {} for {} to run pods",
-                duration(check.timeout),
-                check.node
-            ),
             Self::RunCommand(_) => f.write_str("run the command as root"),
             Self::IfRebootPending(_) => f.write_str(
                 "ask whether it needs a reboot, which then takes the place of the restart",
@@ -351,8 +366,8 @@ impl Rollback {
     }
 }
 
-fn lines<T: fmt::Display>(steps: &[T]) -> Vec<String> {
-    steps.iter().map(T::to_string).collect()
+fn lines<T: fmt::Display>(steps: impl IntoIterator<Item = T>) -> Vec<String> {
+    steps.into_iter().map(|step| step.to_string()).collect()
 }
 
 impl Plan {
@@ -381,7 +396,7 @@ impl Plan {
 }
 
 fn task_json(task: &HostTask, host: &HostName) -> Value {
-    json!({"host": host, "steps": lines(&task.steps), "onFailure": task.rollback.description()})
+    json!({"host": host, "steps": lines(task.all_steps()), "onFailure": task.rollback.description()})
 }
 
 impl Serialize for Plan {
@@ -402,6 +417,7 @@ impl Serialize for Plan {
             "resets": self.resets,
             "workerBudget": self.worker_budget,
             "outage": self.outage,
+            "forecast": self.forecast,
             "findings": self.findings,
             "warnings": self.findings.warnings().lines_by_address(),
             "blocked": self.findings.blocked().lines_by_address(),

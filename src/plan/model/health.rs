@@ -39,6 +39,8 @@ pub struct HealthCheck {
     /// The process that has to have ended; a plain restart keeps the stamp.
     pub old_instance: Option<String>,
     pub timeout: Duration,
+    /// Counted from the restart, for a host that has to be rolled back before its Node turns NotReady.
+    pub deadline: Option<Duration>,
 }
 
 fn components(role: Role, flags: &Flags, config: &Value) -> Vec<&'static str> {
@@ -83,6 +85,7 @@ impl HealthCheck {
             old_boot: None,
             old_instance: None,
             timeout: options.health_timeout,
+            deadline: None,
         })
     }
 

@@ -112,15 +112,27 @@ pub struct RollbackSteps {
     pub after: Vec<Step>,
 }
 
+/// What takes the place of a restart in place that has proved wrong.
+#[derive(Clone)]
+pub struct Fallback {
+    /// Stages the files again, which a rollback has taken away.
+    pub staging: Vec<Step>,
+    /// The same restart, after a full drain.
+    pub task: HostTask,
+}
+
 /// The steps for one host in one phase. The first that fails ends the task.
 #[derive(Clone)]
 pub struct HostTask {
     pub host: HostId,
     /// The action that this task carries out, and whose outcome is reported.
     pub action: Option<Action>,
+    /// Steps that come first and disturb nothing, so that they may run before the host's turn.
+    pub preparation: Vec<Step>,
     pub steps: Vec<Step>,
     pub rollback: Rollback,
     pub rollback_steps: RollbackSteps,
+    pub fallback: Option<Box<Fallback>>,
 }
 
 impl HostTask {
@@ -129,9 +141,11 @@ impl HostTask {
         Self {
             host,
             action: None,
+            preparation: Vec::new(),
             steps,
             rollback: Rollback::Nothing,
             rollback_steps: RollbackSteps::default(),
+            fallback: None,
         }
     }
 
@@ -158,6 +172,21 @@ impl HostTask {
             .into_iter()
             .map(|(host, steps)| Self::new(host, steps))
             .collect()
+    }
+
+    pub fn all_steps(&self) -> impl Iterator<Item = &Step> {
+        self.preparation.iter().chain(&self.steps)
+    }
+
+    /// Whether it starts, stops or removes k0s.
+    pub fn is_disruptive(&self) -> bool {
+        self.action.is_some_and(Action::is_disruptive)
+    }
+
+    /// Whether it restarts k0s under pods that a full drain would have moved.
+    pub fn is_in_place(&self) -> bool {
+        let mut steps = self.steps.iter();
+        steps.any(|step| matches!(step, Step::Drain(drain) if drain.in_place.is_some()))
     }
 
     /// The name under which one of its steps is reported. An install counts as one step.

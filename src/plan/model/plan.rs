@@ -7,7 +7,7 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
-    Action, Cleanup, Code, Findings, HostReset, HostTask, Phase, Reason, Severity, Wave,
+    Action, Cleanup, Code, Findings, Forecast, HostReset, HostTask, Phase, Reason, Severity, Wave,
     WorkloadPlan,
 };
 use crate::config::{Cluster, Host, HostId, HostName};
@@ -17,6 +17,13 @@ use crate::k8s::objects::ObjectId;
 use crate::k8s::resources::NodeName;
 
 pub const FORMAT_VERSION: u32 = 1;
+
+/// Whether a host's containers are safe from its changes.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct HostReach {
+    pub safe: bool,
+    pub why: String,
+}
 
 /// What happens to one host, and why.
 #[derive(Clone, Serialize)]
@@ -32,7 +39,10 @@ pub struct HostPlan {
     #[serde(flatten, serialize_with = "reasons_and_changes")]
     pub reasons: Vec<Reason>,
     pub version: Option<Version>,
+    /// Whether it is drained in full.
     pub drain: bool,
+    /// Absent unless k0s restarts under pods, and drains are on.
+    pub reach: Option<HostReach>,
     /// Whether it is the first to get one of its changes.
     pub canary: bool,
     /// Whether it is out of service already.
@@ -76,6 +86,7 @@ impl HostPlan {
             reasons: Vec::new(),
             version: None,
             drain: false,
+            reach: None,
             canary: false,
             down: false,
             skipped: false,
@@ -212,6 +223,8 @@ impl Then {
 pub enum Need {
     /// The pods, and all that decides how they may be moved.
     Workloads,
+    /// What the history says of earlier rollouts.
+    PastRollouts,
     /// Whether these hosts can run k0s, and reach these ports.
     Preflight(BTreeMap<HostId, Vec<Destination>>),
     /// Whether these hosts ask for a reboot.
@@ -258,7 +271,7 @@ pub struct Plan {
     /// The versions that an upgrade goes through before it takes the hosts to theirs, in order.
     pub hops: Vec<HopPlan>,
     pub objects: Vec<ObjectPlan>,
-    /// Those with pods on the nodes that are drained.
+    /// Those with pods on the nodes that restart or are removed.
     pub workloads: Vec<WorkloadPlan>,
     /// What `reset` or `rebuild` deletes.
     pub resets: Vec<HostReset>,
@@ -266,6 +279,8 @@ pub struct Plan {
     pub worker_budget: usize,
     /// Why the API will be down for a time, if that cannot be avoided.
     pub outage: Option<String>,
+    /// Absent where no host restarts.
+    pub forecast: Option<Forecast>,
     pub findings: Findings,
     /// A plan with needs is a draft, to be made again once they are met.
     pub needs: Vec<Need>,
@@ -293,6 +308,7 @@ impl Plan {
             resets: Vec::new(),
             worker_budget: 0,
             outage: None,
+            forecast: None,
             findings: Findings::default(),
             needs: Vec::new(),
             on_connect: Vec::new(),

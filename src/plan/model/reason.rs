@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::k0s::config as k0s_config;
+use crate::k0s::reach::{self, Reach};
 use crate::mask::Masked;
 use crate::render::stamp;
 
@@ -43,6 +44,8 @@ pub struct Reason {
     pub subject: Masked,
     pub from: Option<Masked>,
     pub to: Option<Masked>,
+    #[serde(skip)]
+    pub reach: Reach,
     /// Tells changes apart that look alike when masked.
     #[serde(skip)]
     identity: String,
@@ -57,6 +60,7 @@ impl Reason {
             subject,
             from: None,
             to: None,
+            reach: Reach::UNKNOWN,
         }
     }
 
@@ -92,6 +96,10 @@ impl Reason {
             identity: stamp::hash((self.kind, &self.subject, value)),
             ..self
         }
+    }
+
+    pub fn with_reach(self, reach: Reach) -> Self {
+        Self { reach, ..self }
     }
 
     /// The change's identity, if it could break a host.
@@ -162,13 +170,15 @@ pub fn differences<K: Ord>(
     old: &BTreeMap<K, String>,
     new: &BTreeMap<K, String>,
     show: impl Fn(&K, &str) -> (Masked, Masked),
+    reach: impl Fn(&K) -> Reach,
 ) -> Vec<Reason> {
     let mut reasons = Vec::new();
     for key in differing_keys(old, new) {
         let subject = one_line(show(key, "").0);
         let from = old.get(key).map(|value| one_line(show(key, value).1));
         let to = new.get(key).map(|value| one_line(show(key, value).1));
-        reasons.push(Reason::change(kind, subject, from, to).toward(new.get(key)));
+        let reason = Reason::change(kind, subject, from, to).toward(new.get(key));
+        reasons.push(reason.with_reach(reach(key)));
     }
     reasons
 }
@@ -178,9 +188,13 @@ pub fn setting_changes(
     old: &BTreeMap<String, String>,
     new: &BTreeMap<String, String>,
 ) -> Vec<Reason> {
-    differences(ReasonKind::Config, old, new, |path, value| {
-        (path.into(), k0s_config::show(path, value))
-    })
+    differences(
+        ReasonKind::Config,
+        old,
+        new,
+        |path, value| (path.into(), k0s_config::show(path, value)),
+        |path| reach::of_key(path),
+    )
 }
 
 fn one_line(text: Masked) -> Masked {

@@ -55,6 +55,8 @@ pub struct Apply {
     pub intent: Intent,
     /// A command for each host, while it is drained.
     pub run: Option<String>,
+    /// Whether `--until` may end it before all hosts are done.
+    pub has_window: bool,
     /// A backup for the bootstrap controller to start from.
     pub restore: Option<PathBuf>,
     /// The only workloads that may be interrupted, where a saved plan names them.

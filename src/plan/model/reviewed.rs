@@ -54,6 +54,8 @@ struct ShownWorkload {
     fate: Fate,
     fallbacks: BTreeSet<Fate>,
     last_replica: bool,
+    /// Where it is absent, every last replica that stays does.
+    turns_unready: Option<bool>,
     one_off: bool,
 }
 
@@ -227,7 +229,7 @@ impl Reviewed {
         {
             let gap = match workload.fate {
                 Fate::Interrupt => "is interrupted",
-                Fate::Stay if workload.last_replica => {
+                Fate::Stay if workload.turns_unready.unwrap_or(workload.last_replica) => {
                     "stays through a restart with its last replica"
                 }
                 _ => continue,

@@ -28,6 +28,9 @@ pub struct Invocation {
     pub hosts: Vec<String>,
     pub k0s_version: Option<Version>,
     pub no_drain: bool,
+    /// Whether pods stay through a change that they are safe from. A plan without it shows full drains.
+    #[serde(default)]
+    pub leaves_pods: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skip_preflight: Vec<PreflightCheck>,
     pub intent: Intent,

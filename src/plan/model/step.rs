@@ -112,6 +112,10 @@ pub struct PodCheck {
     pub node: NodeName,
     /// Whether the pods that were on it have to be Ready again. After a rollback they may be gone.
     pub needs_old_pods: bool,
+    /// Whether their containers are compared with those before the restart.
+    pub compares_containers: bool,
+    /// Whether the kubelet that starts may call pods with probes not Ready for a moment.
+    pub resets_readiness: bool,
     pub timeout: Duration,
 }
 
@@ -224,7 +228,15 @@ pub enum Step {
         /// Whether it is left out if the drain has left pods, which it would evict.
         unless_pods_stay: bool,
     },
-    /// Notes on the Node what it runs, and whether it starts pods.
+    /// Notes on the Node whether it starts pods.
+    TryPod {
+        node: NodeName,
+    },
+    /// Asks for the new pod of the pod check, so that it starts while the kubelet is watched.
+    OrderPod {
+        node: NodeName,
+    },
+    /// Notes on the Node what it runs.
     TakeBaseline {
         node: NodeName,
         reboots: bool,
@@ -312,9 +324,11 @@ impl Step {
             Self::Checks(_) => StepName::Checks,
             Self::Soak { .. } => StepName::Soak,
             Self::OweHook(_) | Self::Hook(_) => StepName::Hook,
-            Self::TakeBaseline { .. } | Self::ExpectReboot { .. } | Self::AwaitPods(_) => {
-                StepName::Pods
-            }
+            Self::TryPod { .. }
+            | Self::OrderPod { .. }
+            | Self::TakeBaseline { .. }
+            | Self::ExpectReboot { .. }
+            | Self::AwaitPods(_) => StepName::Pods,
             Self::RunCommand(_) => StepName::Run,
             Self::IfRebootPending(_) => StepName::Reboot,
             Self::Uncordon { .. } => StepName::Uncordon,
@@ -366,6 +380,8 @@ impl Step {
             | Self::Cordon { .. }
             | Self::Drain(_)
             | Self::AwaitDetach { .. }
+            | Self::TryPod { .. }
+            | Self::OrderPod { .. }
             | Self::TakeBaseline { .. }
             | Self::IfRebootPending(_)
             | Self::ExpectReboot { .. }
@@ -402,6 +418,7 @@ impl Step {
                 | Self::Gate(_)
                 | Self::Drain(_)
                 | Self::AwaitDetach { .. }
+                | Self::TryPod { .. }
                 | Self::TakeBaseline { .. }
                 | Self::AwaitRecovery(_)
                 | Self::Backup { .. }

@@ -22,6 +22,8 @@ pub struct WorkloadPlan {
     pub pods: usize,
     /// Whether it has no Ready pod on another node.
     pub last_replica: bool,
+    /// Whether these pods stay, and may be not Ready for a moment with nothing in their place.
+    pub turns_unready: bool,
     /// Whether these pods are away until their nodes are back.
     pub stranded: bool,
     /// Whether these pods run once, as a Job's and bare pods do.
@@ -38,6 +40,7 @@ impl WorkloadPlan {
         (&self.id, self.fate) == (&other.id, other.fate)
             && self.fallbacks.is_superset(&other.fallbacks)
             && self.last_replica >= other.last_replica
+            && self.turns_unready >= other.turns_unready
     }
 
     fn absorb(&mut self, other: &Self) {
@@ -46,6 +49,7 @@ impl WorkloadPlan {
         self.hosts.dedup();
         self.pods += other.pods;
         self.last_replica |= other.last_replica;
+        self.turns_unready |= other.turns_unready;
     }
 
     /// One entry for each workload, fate and reason.

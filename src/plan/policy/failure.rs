@@ -49,6 +49,8 @@ impl HostState {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
     Stopped,
+    /// The host could not have finished by `--until`.
+    OutOfTime,
     LockLost,
     ApiUnavailable,
     /// The step's own.

@@ -6,4 +6,5 @@ pub mod failure;
 pub mod pod_check;
 pub mod quorum;
 pub mod requirement;
+pub mod timing;
 pub mod window;

@@ -51,6 +51,42 @@ fn stands_for(pod: &Pod, before: &ReadyPod) -> bool {
     pod.metadata.uid == before.uid || (pod.is_of_daemon_set() && pod.workload() == before.workload)
 }
 
+/// The pods whose containers have not run on through a restart.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Losses {
+    pub containers: Vec<String>,
+    /// These have ended by themselves while the runtime was away, which is not the change's doing.
+    pub exit_statuses: Vec<String>,
+}
+
+impl Losses {
+    /// Compares the containers' IDs and restart counts with those before the restart.
+    pub fn since(baseline: &Baseline, pods: &[Pod]) -> Self {
+        let mut losses = Self::default();
+        for before in &baseline.ready_pods {
+            let same = pods.iter().find(|pod| pod.metadata.uid == before.uid);
+            let Some(pod) = same.filter(|pod| !pod.is_terminating()) else {
+                continue;
+            };
+            let (now, name) = (ReadyPod::of(pod), pod.metadata.full_name());
+            if pod.runs_once() && pod.lacks_exit_status() {
+                losses.exit_statuses.push(name);
+            } else if now.containers != before.containers
+                || before.restarts.is_some_and(|count| count != pod.restarts())
+                || is_ended_by_kubelet(pod)
+            {
+                losses.containers.push(name);
+            }
+        }
+        losses
+    }
+}
+
+/// A kubelet admits its pods again when it starts, and gives a reason for those that it ends.
+fn is_ended_by_kubelet(pod: &Pod) -> bool {
+    pod.status.phase == "Failed" && !pod.status.reason.is_empty()
+}
+
 /// A node at one moment after its restart.
 pub struct NodeView<'a> {
     pub baseline: &'a Baseline,
@@ -61,6 +97,8 @@ pub struct NodeView<'a> {
     pub new_pod: Sign,
     /// Since the kubelet was first seen to be at work.
     pub working_for: Option<Duration>,
+    /// Whether it calls pods with probes not Ready until it has probed them.
+    pub resets_readiness: bool,
 }
 
 impl NodeView<'_> {
@@ -70,9 +108,10 @@ impl NodeView<'_> {
         if now.uid != before.uid || now.containers != before.containers {
             return true;
         }
+        let will_change = self.resets_readiness && pod.is_probed();
         let has_reported = self
             .working_for
-            .is_some_and(|time| !pod.is_probed() || time >= REPORTED_AFTER);
+            .is_some_and(|time| !will_change || time >= REPORTED_AFTER);
         !self.baseline.reboots && (now.ready_since != before.ready_since || has_reported)
     }
 
@@ -82,13 +121,12 @@ impl NodeView<'_> {
             return Sign::Good;
         };
         let (name, status) = (pod.metadata.full_name(), &pod.status);
-        // A kubelet admits its pods again when it starts, and gives a reason for those that it ends.
-        if status.phase == "Failed" && !status.reason.is_empty() && !self.baseline.reboots {
+        if is_ended_by_kubelet(pod) && !self.baseline.reboots {
             Sign::Bad(format!(
                 "the kubelet has ended pod {name}: {}: {}",
                 status.reason, status.message
             ))
-        } else if (pod.is_ready() && self.is_fresh(before, pod))
+        } else if (pod.is_ready() && !pod.lacks_sandbox() && self.is_fresh(before, pod))
             || !(pod.is_active() || pod.is_of_daemon_set())
         {
             Sign::Good

@@ -71,6 +71,17 @@ impl<'a> Window<'a> {
         self.waiting.front().copied()
     }
 
+    /// The hosts that will start next, while others are in flight. None disturbs a soak.
+    pub fn next_up(&self) -> impl Iterator<Item = HostId> {
+        let is_soaking = self.in_flight.iter().any(|id| self.host(*id).alone);
+        let number = if self.is_idle() || is_soaking {
+            0
+        } else {
+            self.rules.budget
+        };
+        self.waiting.iter().copied().take(number)
+    }
+
     /// Takes from a new list of the Nodes which are unavailable.
     pub fn see(&mut self, nodes: &BTreeMap<NodeName, Node>) {
         let counted = self.rules.counted.iter();

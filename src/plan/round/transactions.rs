@@ -27,9 +27,14 @@ fn resumed_proof(
         proof.extend(leadership::as_it_runs(scope, work).map(Step::Lead));
     }
     if inputs.options().pod_check && !is_in_service {
-        proof.extend(
-            node.map(|node| safeguards::await_pods(inputs, node, safeguards::OldPods::MustReturn)),
-        );
+        proof.extend(node.map(|node| {
+            safeguards::await_pods(
+                inputs,
+                &work.drained_in_full(),
+                node,
+                safeguards::OldPods::MustReturn,
+            )
+        }));
     }
     let trial = safeguards::resumed_trial(inputs, work, facts);
     if trial.is_empty() && !is_in_service {
@@ -48,7 +53,7 @@ fn resumed_proof(
         before.extend(drain::task::cordon_and_drain(
             inputs,
             &decided.drains,
-            work,
+            &work.drained_in_full(),
             node,
         ));
     }

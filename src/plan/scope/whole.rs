@@ -1,13 +1,31 @@
 //! The scope of the whole change: all that the facts allow, in rollout order.
 
+use std::collections::BTreeMap;
+
 use super::{HostWork, Scope, canary, unknowns};
 use crate::k8s::marks;
+use crate::k8s::resources::NodeName;
 use crate::plan::diff::Diff;
 use crate::plan::hops::route;
+use crate::plan::in_place::stakes::{self, Stake};
+use crate::plan::in_place::verdict::Judge;
 use crate::plan::{Findings, Wave};
 
-/// Where a host comes in the rollout.
-fn rank<'a>(diff: &Diff, work: &HostWork<'a>) -> impl Ord + use<'a> {
+/// What a worker that restarts in place has to lose. A drained host has nothing.
+fn stake(stakes: &BTreeMap<&NodeName, Stake>, work: &HostWork) -> Option<Stake> {
+    let node = work
+        .node
+        .filter(|_| work.wave() == Wave::RollWorkers && work.is_in_place())?;
+    Some(stakes.get(node).copied().unwrap_or_default())
+}
+
+/// Where a host comes in the rollout. `first_zone` is that of the worker with the least to lose.
+fn rank<'a>(
+    diff: &Diff,
+    work: &HostWork<'a>,
+    stake: Option<Stake>,
+    first_zone: Option<&String>,
+) -> impl Ord + use<'a> {
     let (id, wave) = (work.host.id, work.wave());
     let goes_later = match wave {
         Wave::JoinControllers => diff.bootstrap != Some(id),
@@ -25,7 +43,16 @@ fn rank<'a>(diff: &Diff, work: &HostWork<'a>) -> impl Ord + use<'a> {
     // A node that an earlier run left cordoned is out already, and pods may be waiting for it.
     let is_begun = wave == Wave::RollWorkers && work.live_node.is_some_and(marks::has_own_cordon);
     let owes_lead = wave == Wave::RollControllers && work.owes_lead();
-    (wave, !owes_lead, goes_later, !is_begun, zone, id)
+    (
+        wave,
+        !owes_lead,
+        goes_later,
+        !is_begun,
+        zone.is_some() && zone != first_zone,
+        zone,
+        stake,
+        id,
+    )
 }
 
 fn in_rollout_order(scope: Scope) -> Scope {
@@ -34,7 +61,13 @@ fn in_rollout_order(scope: Scope) -> Scope {
         joins_late,
         ..*work
     }));
-    hosts.sort_by_cached_key(|work| rank(scope.diff, work));
+    let workloads = scope.inputs.observed.workloads.value();
+    let stakes = workloads.map(stakes::by_node).unwrap_or_default();
+    let in_place = hosts
+        .iter()
+        .filter_map(|work| Some((stake(&stakes, work)?, work.zone)));
+    let first_zone = in_place.min().and_then(|(_, zone)| zone);
+    hosts.sort_by_cached_key(|work| rank(scope.diff, work, stake(&stakes, work), first_zone));
     Scope {
         hosts: canary::pick(hosts),
         ..scope
@@ -42,13 +75,14 @@ fn in_rollout_order(scope: Scope) -> Scope {
 }
 
 pub fn of<'a>(diff: &'a Diff<'a>) -> Scope<'a> {
+    let judge = Judge::new(diff.inputs);
     let due = Scope {
         inputs: diff.inputs,
         diff,
         hosts: diff
             .hosts
             .iter()
-            .map(|host| HostWork::of(host, diff))
+            .map(|host| HostWork::of(host, diff, &judge))
             .collect(),
         hops: Vec::new(),
         stores_settings: diff.dynamic.as_ref().is_some_and(|edit| edit.is_stored),

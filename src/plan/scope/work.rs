@@ -5,6 +5,7 @@ use crate::facts::{HostFacts, Known};
 use crate::k0s::Version;
 use crate::k8s::resources::{Node, NodeName};
 use crate::plan::diff::{Diff, HostDiff, Target};
+use crate::plan::in_place::verdict::{Judge, Verdict};
 use crate::plan::maintenance::diff::{Part, Reboot};
 use crate::plan::{Action, Reason, ReasonKind, Wave, Wipe};
 use crate::render::FileKind;
@@ -41,6 +42,10 @@ pub struct HostWork<'a> {
     pub down: bool,
     /// Whether its k0s stops while it may have pods. It is drained if they have somewhere to go.
     pub needs_drain: bool,
+    /// Whether its pods are safe from its restart; absent unless that needs a drain.
+    pub verdict: Option<Verdict<'a>>,
+    /// Whether the kubelet that starts may call pods with probes not Ready for a moment.
+    pub resets_readiness: bool,
     /// Whether it runs the command of a maintenance run.
     pub runs_command: bool,
     /// Whether it is the first to get one of its changes.
@@ -51,7 +56,7 @@ pub struct HostWork<'a> {
 
 impl<'a> HostWork<'a> {
     /// All that is due on a host.
-    pub fn of(diff: &'a HostDiff<'a>, all: &Diff<'a>) -> Self {
+    pub fn of(diff: &'a HostDiff<'a>, all: &Diff<'a>, judge: &Judge<'a>) -> Self {
         let (host, observed, options) = (diff.host, all.inputs.observed, all.inputs.options());
         let facts = observed.facts(host.id);
         let node = diff
@@ -72,6 +77,8 @@ impl<'a> HostWork<'a> {
         let may_have_pods =
             !down && (node.cause().is_some() || live_node.is_some_and(Node::is_ready));
         let stops_k0s = diff.action.restarts() || diff.action == Action::Remove;
+        let needs_drain = options.drain.enabled && may_have_pods && stops_k0s;
+        let restarted = diff.target.as_ref().filter(|_| diff.action.restarts());
         Self {
             host,
             diff,
@@ -89,7 +96,11 @@ impl<'a> HostWork<'a> {
             live_node,
             zone: live_node.and_then(|node| node.metadata.labels.get(&options.zone_label)),
             down,
-            needs_drain: options.drain.enabled && may_have_pods && stops_k0s,
+            needs_drain,
+            verdict: restarted
+                .filter(|_| needs_drain)
+                .map(|target| judge.verdict(diff, target.facts)),
+            resets_readiness: restarted.is_none_or(|target| judge.resets_readiness(target)),
             runs_command: all.request.run.is_some() && diff.part.is_due(),
             canary: false,
             joins_late: false,
@@ -104,6 +115,7 @@ impl<'a> HostWork<'a> {
             reasons: &[],
             wipe: None,
             needs_drain: false,
+            verdict: None,
             runs_command: false,
             canary: false,
             ..self
@@ -116,6 +128,19 @@ impl<'a> HostWork<'a> {
             turn: Turn::Blocked,
             target: None,
             ..self.held()
+        }
+    }
+
+    /// Whether k0s restarts under its pods, as they are safe from that.
+    pub fn is_in_place(&self) -> bool {
+        self.verdict.is_some_and(|verdict| verdict.reach.is_safe)
+    }
+
+    /// The same work, with a full drain.
+    pub fn drained_in_full(self) -> Self {
+        Self {
+            verdict: None,
+            ..self
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::safeguards::{self, OldPods};
-use super::{gate, hooks, leadership, restamp, sysinfo, write};
+use super::{gate, hooks, leadership, restamp, stage, sysinfo, write};
 use crate::config::HookPoint;
 use crate::k0s::Version;
 use crate::k8s::marks::Registration;
@@ -14,16 +14,26 @@ use crate::plan::maintenance::diff::Reboot;
 use crate::plan::policy::quorum::Disruption;
 use crate::plan::scope::HostWork;
 use crate::plan::{
-    Action, HealthCheck, HostTask, NodeUpdate, ReasonKind, Rollback, RollbackSteps, Shortfall,
-    Step, Wave, drain, maintenance, worker_profiles,
+    Action, Fallback, HealthCheck, HostTask, NodeUpdate, ReasonKind, Rollback, RollbackSteps,
+    Shortfall, Step, Wave, drain, maintenance, worker_profiles,
 };
 use crate::render::stamp;
 
 /// The host's timer waits this much longer than muster does, so that the two do not race.
 const TIMER_MARGIN: Duration = Duration::from_secs(20);
 
+/// The same, for a host that has to be rolled back before its Node turns NotReady.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
+
 /// Added to the health timeout for a machine to get through its firmware.
 const BOOT_TIME: Duration = Duration::from_secs(600);
+
+fn timer(check: &HealthCheck) -> Duration {
+    let usual = check.timeout + TIMER_MARGIN;
+    check
+        .deadline
+        .map_or(usual, |deadline| usual.min(deadline + DEADLINE_MARGIN))
+}
 
 /// One host's restart.
 struct Restart<'a> {
@@ -39,6 +49,25 @@ impl Restart<'_> {
         self.work.host.role.is_controller() && self.work.changes_minor_version()
     }
 
+    /// Whether it restarts in place, and a full drain would protect pods from a slow or bad start.
+    fn can_fall_back(&self) -> bool {
+        let drains = &self.decided.drains;
+        self.work.is_in_place() && drains.drains(self.work) && drains.may_evict()
+    }
+
+    /// Whether the node keeps its pods, so that it can be tried before its turn.
+    fn tries_pod_early(&self) -> bool {
+        let is_emptied = self.decided.drains.drains(self.work) && !self.work.is_in_place();
+        !is_emptied
+            && self.work.keeps_containers()
+            && !self.work.host.hooks.contains_key(&HookPoint::BeforeRestart)
+    }
+
+    fn try_pod(&self) -> Option<Step> {
+        let node = self.checked_node?.clone();
+        Some(Step::TryPod { node })
+    }
+
     fn health_after_restart(&self, reboots: bool) -> Box<HealthCheck> {
         let (options, Target { facts, desired, .. }) = (self.decided.inputs.options(), self.target);
         let mut check = HealthCheck::of_desired(desired, options);
@@ -46,6 +75,9 @@ impl Restart<'_> {
             .process
             .as_ref()
             .map(|process| process.instance.clone());
+        if self.can_fall_back() {
+            check.deadline = self.work.verdict.map(|verdict| verdict.deadline);
+        }
         if reboots {
             check.old_boot = Some(facts.boot.clone());
             check.timeout += BOOT_TIME;
@@ -73,6 +105,7 @@ impl Restart<'_> {
     fn await_pods(&self, old_pods: OldPods) -> Option<Step> {
         Some(safeguards::await_pods(
             self.decided.inputs,
+            self.work,
             self.checked_node?,
             old_pods,
         ))
@@ -98,6 +131,9 @@ impl Restart<'_> {
         steps.extend(hooks::before_restart(work.host));
         if work.action == Action::Upgrade {
             steps.extend(hooks::step(work.host, HookPoint::BeforeUpgrade));
+        }
+        if !self.tries_pod_early() {
+            steps.extend(self.try_pod());
         }
         if let Some(node) = self.checked_node {
             steps.push(Step::TakeBaseline {
@@ -177,7 +213,7 @@ impl Restart<'_> {
     fn commit_and_restart(&self, reboots: bool) -> Vec<Step> {
         let (decided, work, target) = (self.decided, self.work, self.target);
         let check = self.health_after_restart(reboots);
-        let timer = (!self.may_migrate_data()).then_some(check.timeout + TIMER_MARGIN);
+        let timer = (!self.may_migrate_data()).then(|| timer(&check));
         let mut steps = Vec::new();
         // The profile is in the API, so a rollback does not bring the old one back.
         if work.has_reason(ReasonKind::Profile) {
@@ -198,6 +234,14 @@ impl Restart<'_> {
         } else {
             Step::Restart(paths)
         });
+        // A controller's API may be down until it is healthy.
+        if !reboots && !work.host.role.is_controller() {
+            steps.extend(
+                self.checked_node
+                    .cloned()
+                    .map(|node| Step::OrderPod { node }),
+            );
+        }
         let trial = safeguards::trial(decided.inputs, work, &check);
         steps.push(Step::AwaitHealth(check));
         steps.extend(leadership::prove_in_rollout(&decided.scope, work));
@@ -212,6 +256,13 @@ impl Restart<'_> {
         steps.extend(self.commit_and_restart(true));
         Step::IfRebootPending(steps)
     }
+}
+
+fn fallback(decided: &Decisions, work: &HostWork, target: &Target) -> Box<Fallback> {
+    Box::new(Fallback {
+        staging: Vec::from_iter(stage::again(&decided.scope, work, target)),
+        task: task(decided, &work.drained_in_full(), target),
+    })
 }
 
 pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
@@ -233,6 +284,10 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
         Rollback::RestoreFiles { health }
     };
     HostTask {
+        preparation: Vec::from_iter(restart.try_pod().filter(|_| restart.tries_pod_early())),
+        fallback: restart
+            .can_fall_back()
+            .then(|| fallback(decided, work, target)),
         rollback_steps: restart.rollback_steps(),
         ..HostTask::of_action(work.host.id, work.action, steps, rollback)
     }

@@ -35,10 +35,12 @@ pub fn checked_node<'a>(inputs: Inputs, work: &HostWork<'a>) -> Option<&'a NodeN
     if is_checked { work.node } else { None }
 }
 
-pub fn await_pods(inputs: Inputs, node: &NodeName, old_pods: OldPods) -> Step {
+pub fn await_pods(inputs: Inputs, work: &HostWork, node: &NodeName, old_pods: OldPods) -> Step {
     Step::AwaitPods(PodCheck {
         node: node.clone(),
         needs_old_pods: old_pods == OldPods::MustReturn,
+        compares_containers: work.is_in_place(),
+        resets_readiness: work.resets_readiness,
         timeout: inputs.options().health_timeout,
     })
 }
@@ -109,6 +111,7 @@ fn soak(inputs: Inputs, work: &HostWork, duration: Duration, health: &HealthChec
     let health = HealthCheck {
         old_boot: None,
         old_instance: None,
+        deadline: None,
         ..health.clone()
     };
     let mut steps = vec![Step::AwaitHealth(Box::new(health))];

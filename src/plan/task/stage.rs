@@ -7,7 +7,7 @@ use crate::plan::decisions::Decisions;
 use crate::plan::diff::Target;
 use crate::plan::scope::{HostWork, Scope, Turn};
 use crate::plan::{
-    HostTask, Inputs, Phase, PhaseName, ReasonKind, Stage, Staging, Step, Validation,
+    HostTask, Inputs, Phase, PhaseName, ReasonKind, RoundsDone, Stage, Staging, Step, Validation,
     worker_profiles,
 };
 use crate::render::File;
@@ -75,6 +75,15 @@ pub fn step(inputs: Inputs, host: &Host, target: &Target, files: &[File]) -> Opt
         version: target.desired.version.clone(),
         environment: host.environment_for_downloads(),
     }))
+}
+
+/// Stages a host's files after a rollback has taken them away, whatever an earlier round has sent.
+pub fn again(scope: &Scope, work: &HostWork, target: &Target) -> Option<Step> {
+    let inputs = Inputs {
+        done: &RoundsDone::default(),
+        ..scope.inputs
+    };
+    step(inputs, work.host, target, &new_files(scope, work, target))
 }
 
 /// For a version that a later round brings, stages only as much as k0s needs to give its verdict now.

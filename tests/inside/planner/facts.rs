@@ -59,6 +59,7 @@ pub fn bare(cluster: &Cluster) -> Observed {
         config_failure: None,
         charts: Known::Absent,
         workloads: Known::default(),
+        past_rollouts: Known::Absent,
         deprecated_apis: Known::default(),
         preflight: BTreeMap::new(),
         reboots: BTreeMap::new(),

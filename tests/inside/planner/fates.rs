@@ -6,14 +6,14 @@ use super::Given;
 use crate::facts::{Known, Workloads};
 
 /// A workload `app`, whose first pod is on h3 and whose others are on h4, as the API would give it.
-struct Scene {
-    kind: &'static str,
-    replicas: usize,
-    owner: Value,
-    pod: Value,
-    unready: usize,
+pub struct Scene {
+    pub kind: &'static str,
+    pub replicas: usize,
+    pub owner: Value,
+    pub pod: Value,
+    pub unready: usize,
     /// Other objects, by their field of `Workloads`.
-    objects: Value,
+    pub objects: Value,
 }
 
 fn parse<T: serde::de::DeserializeOwned + Default>(list: &Value) -> T {
@@ -24,12 +24,12 @@ fn parse<T: serde::de::DeserializeOwned + Default>(list: &Value) -> T {
     }
 }
 
-fn named(spec: Value) -> Value {
+pub fn named(spec: Value) -> Value {
     json!([{"metadata": {"namespace": "default", "name": "app"}, "spec": spec}])
 }
 
 impl Scene {
-    fn new() -> Self {
+    pub fn new() -> Self {
         Self {
             kind: "Deployment",
             replicas: 1,
@@ -66,7 +66,7 @@ impl Scene {
         })
     }
 
-    fn workloads(mut self) -> Workloads {
+    pub fn workloads(mut self) -> Workloads {
         self.owner["replicas"] = self.replicas.into();
         self.objects[self.kind] = named(self.owner.clone());
         let objects = &self.objects;
@@ -285,6 +285,7 @@ fn each_pod_gets_the_first_fate_that_fits() {
     let mut given = Given::healthy();
     given.select(&[3]);
     given.apply().intent.restart = true;
+    given.spec["options"]["drain"]["full"] = true.into();
     for (name, arrange, expected) in rows {
         let mut scene = Scene::new();
         arrange(&mut scene);

@@ -55,7 +55,7 @@ fn the_command_runs_on_a_drained_host_and_a_reboot_is_for_those_that_ask() {
             &[
                 stage,
                 taint,
-                "roll workers h3 h4: cordon drain baseline run arm+commit restart health pods confirm node workloads | roll back",
+                "roll workers h3 h4: cordon drain try baseline run arm+commit restart order health pods confirm node workloads | roll back",
                 status,
                 close,
             ],
@@ -66,9 +66,9 @@ fn the_command_runs_on_a_drained_host_and_a_reboot_is_for_those_that_ask() {
             &[
                 stage,
                 taint,
-                "roll workers h3 h4: cordon drain detach baseline run \
+                "roll workers h3 h4: cordon drain detach try baseline run \
                  if-pending(expect-reboot arm+commit reboot health pods confirm node workloads) \
-                 arm+commit restart health pods confirm node workloads | roll back",
+                 arm+commit restart order health pods confirm node workloads | roll back",
                 status,
                 close,
             ],
@@ -82,10 +82,10 @@ fn the_command_runs_on_a_drained_host_and_a_reboot_is_for_those_that_ask() {
                     [(id(3), Known::Is(false)), (id(4), Known::Is(true))].into();
             },
             &[
-                stage,
+                "stage h4 h3: stage validate",
                 taint,
-                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
-                "roll workers h4: cordon drain detach baseline arm+commit reboot health pods confirm node workloads | roll back",
+                "roll workers h4: cordon drain detach try baseline arm+commit reboot health pods confirm node workloads | roll back",
+                "roll workers h3: try cordon in-place baseline arm+commit restart order health pods confirm node workloads | roll back",
                 status,
                 close,
             ],

@@ -6,7 +6,9 @@ mod certificates;
 mod commands;
 mod facts;
 mod fates;
+mod forecast;
 mod hops;
+mod in_place;
 mod maintenance;
 mod manifests;
 mod objects;
@@ -140,9 +142,10 @@ impl Given {
         });
     }
 
+    /// A change that drains.
     fn change(&mut self, hosts: impl IntoIterator<Item = usize>) {
         for host in hosts {
-            self.entry(host)["environment"] = json!({"A": "1"});
+            self.entry(host)["environment"] = json!({"GOGC": "50"});
         }
     }
 
@@ -232,13 +235,16 @@ fn word(step: &Step) -> String {
             Step::Soak { .. } => "soak",
             Step::OweHook(_) => "owe",
             Step::AwaitDetach { .. } => "detach",
+            Step::TryPod { .. } => "try",
+            Step::OrderPod { .. } => "order",
             Step::TakeBaseline { .. } => "baseline",
             Step::AwaitPods(_) => "pods",
             Step::Disarm => "disarm",
             Step::Uncordon { .. } => "uncordon",
             Step::AwaitWorkloads(_) => "workloads",
             Step::Cordon { .. } => "cordon",
-            Step::Drain { .. } => "drain",
+            Step::Drain(drain) if drain.in_place.is_some() => "in-place",
+            Step::Drain(_) => "drain",
             Step::Taint { .. } => "taint",
             Step::StageToken(_) => "token",
             Step::Write { .. } => "write",
@@ -293,8 +299,7 @@ fn phase_lines(phase: &Phase) -> Vec<String> {
                 Rollback::KeepInstalled => " | keep",
             };
             let steps: String = task
-                .steps
-                .iter()
+                .all_steps()
                 .map(|step| format!(" {}", word(step)))
                 .collect();
             let (host, steps) = (format!(" h{}", task.host.position()), steps + rollback);

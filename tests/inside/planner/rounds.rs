@@ -103,7 +103,7 @@ fn rounds() {
             },
             &[
                 "stage h3: stage-rest validate sysinfo",
-                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
+                "roll workers h3: cordon drain try baseline arm+commit restart order health pods confirm node workloads | roll back",
                 "wait for status",
             ],
         ),

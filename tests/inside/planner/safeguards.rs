@@ -55,7 +55,7 @@ fn safeguards() {
             },
             &[
                 STAGE,
-                "roll workers h3: checks cordon drain owe restart.before baseline arm+commit restart health pods disarm node owed:restart.after checks confirm workloads | roll back",
+                "roll workers h3: checks cordon drain owe restart.before try baseline arm+commit restart order health pods disarm node owed:restart.after checks confirm workloads | roll back",
                 STATUS,
             ],
         ),
@@ -92,7 +92,7 @@ fn safeguards() {
             },
             &[
                 STAGE,
-                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
+                "roll workers h3: cordon drain try baseline arm+commit restart order health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -112,7 +112,7 @@ fn safeguards() {
                 "back up h0: backup",
                 "roll controllers h1: gate arm+commit restart health lead confirm | roll back",
                 "roll controllers h2 h0: gate arm+commit restart health confirm | roll back",
-                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
+                "roll workers h3: cordon drain try baseline arm+commit restart order health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),
@@ -125,7 +125,7 @@ fn safeguards() {
             },
             &[
                 STAGE,
-                "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back",
+                "roll workers h3: cordon drain try baseline arm+commit restart order health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),

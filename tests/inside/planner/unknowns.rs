@@ -9,7 +9,7 @@ use crate::facts::{Known, OpenTransaction};
 use crate::plan::{Code, Command, Need, Step};
 
 const STAGE: &str = "stage h3: stage validate";
-const ROLL: &str = "roll workers h3: cordon drain baseline arm+commit restart health pods confirm node workloads | roll back";
+const ROLL: &str = "roll workers h3: cordon drain try baseline arm+commit restart order health pods confirm node workloads | roll back";
 /// The controllers that stay get a k0s.yaml without the address of one that goes.
 const STAGE_PEERS: &str = "stage h0 h1: stage";
 const WRITE_PEERS: &str = "write h0 h1: write";
@@ -182,7 +182,7 @@ fn what_is_blocked() {
             },
             &[
                 STAGE,
-                "roll workers h3: baseline arm+commit restart health pods confirm node workloads | roll back",
+                "roll workers h3: try baseline arm+commit restart order health pods confirm node workloads | roll back",
                 STATUS,
             ],
         ),

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::host::{BINARY, File, Process, START_TIME, STATE, Transaction, version_in};
+use super::host::{BINARY, File, Process, STATE, Transaction, version_in};
 use super::world::{World, address};
 use crate::digest::Digest;
 use crate::facts::{Destination, InstallPaths};
@@ -205,7 +205,7 @@ impl World {
                     + &section("host", &format!("boot={}", host.boots))
             );
         };
-        let is_failing = process.started.elapsed() >= START_TIME && !host.is_up();
+        let is_failing = process.started.elapsed() >= host.start_time() && !host.is_up();
         let exits = if is_failing {
             process.started.elapsed().as_secs() / 3
         } else {
@@ -228,7 +228,7 @@ impl World {
             process
                 .started
                 .elapsed()
-                .saturating_sub(START_TIME)
+                .saturating_sub(host.start_time())
                 .as_secs_f64()
         } else {
             99.0

@@ -10,7 +10,7 @@ use super::world::{Hiccup, World, address};
 use crate::host::{HostError, HttpRequest, Response};
 
 /// How long a Node reads Ready without its kubelet.
-const NODE_GRACE: Duration = Duration::from_secs(50);
+pub const NODE_GRACE: Duration = Duration::from_secs(50);
 
 pub const RETRY_AFTER: Duration = Duration::from_secs(7);
 

@@ -117,6 +117,24 @@ impl Host {
             .is_some_and(|process| process.environment.contains_key(variable))
     }
 
+    /// Whether its next process will have this variable.
+    pub fn is_to_get(&self, variable: &str) -> bool {
+        let path = self
+            .service()
+            .map(systemd::environment_path)
+            .unwrap_or_default();
+        systemd::parse_environment(&self.text(&path).unwrap_or_default()).contains_key(variable)
+    }
+
+    /// Whether its containers are known to be safe from what its next process will have.
+    pub fn is_safe_to_restart(&self) -> bool {
+        let keeps_binary = self
+            .process
+            .as_ref()
+            .is_some_and(|process| process.binary == self.files[BINARY].text);
+        keeps_binary && !self.is_to_get("GOGC")
+    }
+
     pub fn has_bad_change(&self) -> bool {
         ["BAD", "NO_PODS", "FEW_PODS"]
             .iter()
@@ -133,8 +151,24 @@ impl Host {
             self.joined
                 && !self.broken
                 && !process.environment.contains_key("BAD")
-                && process.started.elapsed() >= START_TIME
+                && process.started.elapsed() >= self.start_time()
         })
+    }
+
+    /// With `SLOW` in its environment, a process takes longer than its Node stays Ready.
+    pub fn start_time(&self) -> Duration {
+        if self.has("SLOW") {
+            Duration::from_secs(70)
+        } else {
+            START_TIME
+        }
+    }
+
+    /// Whether its kubelet calls pods with probes not Ready when it starts.
+    pub fn resets_readiness(&self) -> bool {
+        self.process
+            .as_ref()
+            .is_none_or(|process| process.version() < "v1.35")
     }
 
     pub fn runs_pods(&self) -> bool {

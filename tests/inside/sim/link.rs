@@ -107,6 +107,7 @@ impl Machine for Link {
                 | Op::Send { .. }
                 | Op::Survivors(_)
                 | Op::RebootPending
+                | Op::History(_)
                 | Op::Kubectl { .. }
         );
         let failed = |stderr| HostError::Failed {

@@ -12,6 +12,7 @@ mod faults;
 mod hooks;
 mod hops;
 mod host;
+mod in_place;
 mod link;
 mod losses;
 mod maintenance;
@@ -63,6 +64,8 @@ pub struct Sim {
     pub consents: Consents,
     /// The command of a maintenance run.
     pub command: Option<String>,
+    /// What `--until` leaves each run.
+    pub window: Option<std::time::Duration>,
     /// Entries of the file that lead to another entry's machine.
     aliases: BTreeMap<usize, usize>,
     /// Each run's events, and the errors that it ended with.
@@ -98,6 +101,7 @@ impl Sim {
             intent: Intent::default(),
             consents: Consents::new(),
             command: None,
+            window: None,
             aliases: BTreeMap::new(),
             runs: Mutex::default(),
             home: std::sync::LazyLock::new(|| tempfile::tempdir().unwrap()),
@@ -160,6 +164,10 @@ impl Sim {
             .for_each(|i| self.spec["hosts"][i]["environment"][name] = value.into());
     }
 
+    pub fn drain_in_full(&mut self) {
+        self.spec["options"]["drain"]["full"] = true.into();
+    }
+
     fn machine_of(&self, entry: usize) -> usize {
         *self.aliases.get(&entry).unwrap_or(&entry)
     }
@@ -178,7 +186,11 @@ impl Sim {
             .iter()
             .map(|host| (host.id, self.machine(host.id.position())))
             .collect();
-        Driver::new(cluster, machines, events)
+        let driver = Driver::new(cluster, machines, events);
+        self.window
+            .into_iter()
+            .for_each(|window| driver.limit_to(window));
+        driver
     }
 
     fn request(&self, command: Command) -> Request {
@@ -193,6 +205,7 @@ impl Sim {
         Command::Apply(Apply {
             intent: self.intent,
             run: self.command.clone(),
+            has_window: self.window.is_some(),
             ..Apply::default()
         })
     }

@@ -189,6 +189,7 @@ fn errors() {
         ("a bad change", |sim| sim.set_env(3..5, "BAD", "1")),
         ("an impossible budget", |sim| {
             sim.world().freeze_web();
+            sim.drain_in_full();
             sim.set_env([3], "A", "1");
         }),
         ("an unreachable host", |sim| {

@@ -68,6 +68,16 @@ impl World {
             object["metadata"]["namespace"] = "kube-system".into();
             object["metadata"]["labels"] = json!({"muster/probe": "1"});
         }
+        if pod.ends_at.is_some() {
+            object["spec"]["restartPolicy"] = "Never".into();
+            object["metadata"]["ownerReferences"] =
+                json!([{"kind": "Job", "name": name, "controller": true}]);
+            let started = jiff::Timestamp::from_second(
+                pod.ready_at
+                    .map_or(0, |at| (at - self.epoch).as_secs() as i64),
+            );
+            object["status"]["startTime"] = started.unwrap().to_string().into();
+        }
         let Some(app) = self.apps.get(&pod.app) else {
             return object;
         };

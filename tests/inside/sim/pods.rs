@@ -87,6 +87,8 @@ pub struct Pod {
     pub detached: Option<String>,
     pub restarts: usize,
     pub stale_until: Option<Instant>,
+    /// When it ends by itself, if it is a Job's.
+    pub ends_at: Option<Instant>,
     serial: usize,
 }
 
@@ -197,7 +199,7 @@ impl World {
         let now = Instant::now();
         let nodes = &self.nodes;
         self.pods.retain(|_, pod| {
-            pod.gone_at.is_none_or(|at| at > now)
+            pod.gone_at.or(pod.ends_at).is_none_or(|at| at > now)
                 && (pod.node.is_empty() || nodes.contains_key(&pod.node))
         });
         for (name, app) in self.apps.clone() {
@@ -259,6 +261,18 @@ impl World {
         self.starts.clear();
     }
 
+    /// Adds a Job's pod that has just started.
+    pub fn run_job(&mut self, node: &str, time: Duration) {
+        let ends_at = Some(Instant::now() + time);
+        self.pods.insert(
+            "job".to_owned(),
+            Pod {
+                ends_at,
+                ..Pod::bare(node)
+            },
+        );
+    }
+
     pub fn app(&mut self, name: &str) -> &mut App {
         self.apps.get_mut(name).unwrap()
     }
@@ -271,6 +285,9 @@ impl World {
 
     /// A kubelet that starts has yet to probe its pods.
     pub fn forget_probes(&mut self, host: usize) {
+        if !self.hosts[host].resets_readiness() {
+            return;
+        }
         let node = format!("h{host}");
         for pod in self
             .pods
@@ -305,16 +322,25 @@ impl World {
             let Some(app) = self.apps.get(&name) else {
                 continue;
             };
+            // A pod that is only not Ready serves on, so a proxy that lags does no harm.
             let left = self
                 .pods_of(&name)
-                .filter(|(_, pod)| pod.is_serving())
-                .count()
-                - number;
+                .filter(|(name, pod)| {
+                    !is_lost(name, pod) && (pod.is_serving() || (is_brief && pod.is_ready()))
+                })
+                .count();
+            let could_move = self
+                .pods_of(&name)
+                .all(|(_, pod)| self.could_move(pod) && self.has_room_beside(&pod.node));
             let floor = match app.kind {
                 "DaemonSet" => self
                     .nodes
                     .len()
                     .saturating_sub(self.run.as_ref().map_or(1, |run| run.budget)),
+                _ if is_brief && could_move => {
+                    let spared = app.floor().min(app.replicas.saturating_sub(number));
+                    spared.max(app.min_available.unwrap_or(1))
+                }
                 _ if is_brief => app.floor().min(app.replicas.saturating_sub(number)),
                 _ => app.floor(),
             };
@@ -342,6 +368,21 @@ impl World {
                 "a workload went beyond its maxSurge",
             );
         }
+    }
+
+    /// Whether another node would take the pods of this one.
+    pub fn has_room_beside(&self, name: &str) -> bool {
+        let mut others = self.nodes.iter().filter(|(other, _)| *other != name);
+        others.any(|(_, node)| node["metadata"]["annotations"]["cordoned-by-hand"].is_null())
+    }
+
+    /// Whether the node has a pod that a drain would have moved.
+    pub fn has_movable_pods(&self, node: &str) -> bool {
+        self.has_room_beside(node)
+            && self
+                .pods
+                .values()
+                .any(|pod| pod.node == node && self.could_move(pod))
     }
 
     /// Whether the pod could have been moved without a gap.

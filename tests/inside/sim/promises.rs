@@ -161,7 +161,7 @@ fn each_promise_breaks_without_its_guard() {
         },
         Case {
             promise: "a node restarted under its pods",
-            arrange: |sim| sim.set_env([3], "A", "1"),
+            arrange: |sim| sim.set_env([3], "GOGC", "50"),
             remove_guard: |plan| without(plan, |step| matches!(step, Step::Drain { .. })),
             ..APPLY
         },
@@ -311,8 +311,20 @@ fn each_promise_breaks_without_its_guard() {
         },
         Case {
             promise: "h4 has muster's cordon or taint",
-            arrange: |sim| sim.set_env(3..5, "BAD", "1"),
+            arrange: |sim| {
+                sim.drain_in_full();
+                sim.set_env(3..5, "BAD", "1");
+            },
             remove_guard: |plan| plan.cleanup.release.clear(),
+            ..APPLY
+        },
+        Case {
+            promise: "one lost too many pods",
+            arrange: |sim| {
+                sim.world().run_app("one", App::new("Deployment", 1));
+                sim.set_env([3], "GOGC", "50");
+            },
+            remove_guard: only_evict,
             ..APPLY
         },
         Case {
@@ -321,14 +333,37 @@ fn each_promise_breaks_without_its_guard() {
                 sim.world().run_app("one", App::new("Deployment", 1));
                 sim.set_env([3], "A", "1");
             },
-            remove_guard: only_evict,
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Drain(_))),
+            ..APPLY
+        },
+        Case {
+            promise: "a Job ended while its runtime was away",
+            arrange: |sim| {
+                sim.world().run_job("h3", Duration::from_secs(7));
+                sim.set_env([3], "A", "1");
+            },
+            remove_guard: |plan| without(plan, |step| matches!(step, Step::Drain(_))),
+            ..APPLY
+        },
+        Case {
+            promise: "a Node turned NotReady under its pods",
+            arrange: |sim| sim.set_env([3], "SLOW", "1"),
+            remove_guard: |plan| {
+                for step in tasks(plan).flat_map(|task| &mut task.steps) {
+                    match step {
+                        Step::AwaitHealth(check) => check.deadline = None,
+                        Step::Commit { timer, .. } => *timer = Some(Duration::from_secs(320)),
+                        _ => {}
+                    }
+                }
+            },
             ..APPLY
         },
         Case {
             promise: "three lost too many pods",
             arrange: |sim| {
                 sim.world().run_app("three", App::new("StatefulSet", 3));
-                sim.set_env(3..7, "A", "1");
+                sim.set_env(3..7, "GOGC", "50");
             },
             remove_guard: only_evict,
             ..APPLY
@@ -364,14 +399,14 @@ fn each_promise_breaks_without_its_guard() {
         Case {
             promise: "a bad change was left on a host",
             arrange: |sim| sim.set_env([3], "NO_PODS", "1"),
-            remove_guard: |plan| without(plan, |step| matches!(step, Step::TakeBaseline { .. })),
+            remove_guard: |plan| tasks(plan).for_each(|task| task.preparation.clear()),
             ..APPLY
         },
         Case {
             promise: "a pod is astray",
             arrange: |sim| {
                 sim.world().app("web").new_pods = NewPods::NeverGetReady;
-                sim.set_env([3], "A", "1");
+                sim.set_env([3], "GOGC", "50");
             },
             remove_guard: |plan| plan.cleanup.release.clear(),
             ..APPLY

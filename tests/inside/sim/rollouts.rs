@@ -150,7 +150,7 @@ fn no_worker_starts_while_one_that_has_failed_is_rolled_back() {
         sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
         sim.spec["hosts"][2]["hooks"]["restart"] =
             json!({"before": ["false"], "after": ["sleep 600"]});
-        sim.set_env(1..=6, "A", "1");
+        sim.set_env(1..=6, "GOGC", "50");
         sim.failure().await;
         assert_eq!(sim.take_starts(), [1, 3]);
     });
@@ -181,7 +181,7 @@ fn workers_are_drained_even_if_the_api_was_down_at_first() {
 fn a_node_that_has_just_turned_ready_can_take_pods() {
     block_on(async {
         let mut sim = Sim::running(1, 2).await;
-        sim.set_env([1], "A", "1");
+        sim.set_env([1], "GOGC", "50");
         for (key, effect, drained) in [
             ("node.kubernetes.io/not-ready", "NoSchedule", true),
             ("node.kubernetes.io/not-ready", "NoExecute", true),
@@ -490,7 +490,7 @@ fn drain_settings_have_their_effect() {
         sim.world()
             .pods
             .insert("bare".to_owned(), super::pods::Pod::bare("h1"));
-        sim.set_env([1], "A", "1");
+        sim.set_env([1], "GOGC", "50");
         sim.spec["options"]["drain"] = json!({"force": false});
         assert!(
             sim.failure()
@@ -523,7 +523,7 @@ fn api_calls_do_not_grow_with_the_fleet() {
         block_on(async {
             let mut sim = Sim::running(3, 1).await;
             sim.grow_to(size).await;
-            sim.set_env(3..6, "A", "1");
+            sim.set_env(3..6, "GOGC", "50");
             let (before, began) = (sim.world().api_calls, std::time::Instant::now());
             let plan = sim.look().await.plan;
             assert_eq!(

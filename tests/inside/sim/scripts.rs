@@ -128,6 +128,12 @@ impl World {
         self.hosts[i].has_lost_scheduler = false;
         self.starts.push(i);
         self.forget_probes(i);
+        if self.hosts[i].has("KILLS") {
+            self.kill_containers(i);
+            self.pods
+                .values_mut()
+                .for_each(|pod| pod.stale_until = None);
+        }
         if self.members.contains(&i) {
             self.watch.forget();
         }
@@ -553,7 +559,8 @@ impl World {
                 host.files.remove(MAINTAINED);
                 host.last_command = None;
             }
-            Op::Exec { .. } | Op::Logs(_) | Op::History(_) | Op::Record { .. } => {
+            Op::History(_) => return Ok(format!("B\n{}", section("end", ""))),
+            Op::Exec { .. } | Op::Logs(_) | Op::Record { .. } => {
                 panic!("only the lab has {}", op.name())
             }
         }

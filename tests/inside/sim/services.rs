@@ -1,4 +1,4 @@
-//! Workloads with no budget keep serving. The world judges each eviction and restart as it happens.
+//! Workloads with no budget keep serving through a full drain. The world judges each eviction and restart as it happens.
 
 use std::time::Duration;
 
@@ -23,10 +23,11 @@ enum Work {
 const ALL_WORK: [Work; 4] = [Work::Env, Work::Upgrade, Work::Reboot, Work::Removal];
 
 async fn cluster(seed: u64, workers: usize) -> Sim {
-    let sim = Sim::new(
+    let mut sim = Sim::new(
         seed,
         &[vec!["controller"], vec!["worker"; workers]].concat(),
     );
+    sim.drain_in_full();
     sim.converge().await;
     sim.take_starts();
     sim

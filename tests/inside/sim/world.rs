@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::api::NODE_GRACE;
 use super::elections::Election;
-use super::host::{BINARY, Host};
+use super::host::{BINARY, Host, START_TIME};
 use super::losses::{self, Volume};
 use super::objects::Objects;
 use super::pod_api::Watch;
@@ -108,6 +109,9 @@ pub struct Run {
     needs_lock: bool,
     stop: Stop,
     pub budget: usize,
+    drains_in_full: bool,
+    /// When it last restarted each host, while that has not been up since.
+    away_since: BTreeMap<usize, Instant>,
     /// The losses that the operator has accepted, by flag or in the file.
     pub consents: Consents,
     /// The machines that the file keeps; `None` for a command that resets them all.
@@ -233,6 +237,8 @@ impl World {
                 .options
                 .budget
                 .of(cluster.hosts.len() - cluster.controllers().count()),
+            drains_in_full: cluster.options.drain.full,
+            away_since: BTreeMap::new(),
             consents: losses::accepted(request, &cluster.options),
             kept: matches!(command, Command::Apply(_)).then_some(kept),
             has_bad_config: cluster.config().to_string().contains("not a range"),
@@ -304,6 +310,9 @@ impl World {
         let is_first = run
             .restarted
             .insert((i, self.hosts[i].files[BINARY].text.clone()));
+        let may_stay = !is_reboot && !run.drains_in_full && self.hosts[i].is_safe_to_restart();
+        let was_rolled_back = self.rollbacks.contains(&i) && self.hosts[i].is_to_get("SLOW");
+        run.away_since.insert(i, Instant::now());
         if self.members.contains(&i) {
             run.api_restarted_at = Some(Instant::now());
         }
@@ -314,7 +323,10 @@ impl World {
             .and_then(|process| process.environment.get("MUSTER_REVISION"));
         let is_due =
             self.members.contains(&i) && stamp.is_some_and(|stamp| stamp.contains("settings:-"));
-        self.require(is_first || is_due, "a host was restarted twice");
+        self.require(
+            is_first || is_due || was_rolled_back,
+            "a host was restarted twice",
+        );
         // A reboot that muster could not foresee may have just taken another host away.
         if !self.hosts[i].is_up() || self.has_crashed {
             return;
@@ -324,20 +336,22 @@ impl World {
             || self.has_quorum_without(Some(i));
         self.require(keeps_quorum, "a restart took the quorum away");
         let name = format!("h{i}");
-        let is_open = |node: &Value| node["metadata"]["annotations"]["cordoned-by-hand"].is_null();
-        let could_move = self
-            .nodes
-            .iter()
-            .any(|(other, node)| *other != name && is_open(node));
         self.require(
-            !could_move
-                || !self
-                    .pods
-                    .values()
-                    .any(|pod| pod.node == name && self.could_move(pod)),
+            may_stay || !self.has_movable_pods(&name),
             "a node restarted under its pods",
         );
-        self.judge_loss(|_, pod| pod.node == name, !is_reboot);
+        if !may_stay || self.hosts[i].resets_readiness() {
+            self.judge_loss(|_, pod| pod.node == name, !is_reboot);
+        }
+        let is_about_to_end = |pod: &Pod| {
+            pod.ends_at
+                .is_some_and(|at| at < Instant::now() + START_TIME)
+        };
+        let loses_a_job = self
+            .pods
+            .values()
+            .any(|pod| pod.node == name && is_about_to_end(pod));
+        self.require(!loses_a_job, "a Job ended while its runtime was away");
         let is_attached = self
             .attached_until
             .is_some_and(|until| until > Instant::now());
@@ -345,6 +359,20 @@ impl World {
             !is_reboot || !is_attached,
             "a host went down with a volume attached",
         );
+    }
+
+    /// A Node that turns NotReady takes all its pods out of their Services.
+    fn judge_absences(&mut self) {
+        let Some(run) = &mut self.run else { return };
+        run.away_since
+            .retain(|i, _| !self.hosts[*i].is_up() && self.hosts[*i].cut_until.is_none());
+        let late = run
+            .away_since
+            .extract_if(.., |_, since| since.elapsed() > NODE_GRACE);
+        for (i, _) in Vec::from_iter(late) {
+            let is_harmless = self.has_crashed || !self.has_movable_pods(&format!("h{i}"));
+            self.require(is_harmless, "a Node turned NotReady under its pods");
+        }
     }
 
     /// A maintenance run's command may do anything to its host.
@@ -480,6 +508,7 @@ impl World {
             }
             self.register(i);
         }
+        self.judge_absences();
         self.update_daemon_set();
         self.run_workloads();
     }

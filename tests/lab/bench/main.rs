@@ -102,8 +102,10 @@ fn main() {
     {
         return delay::serve(hosts.parse().unwrap());
     }
-    let rows: [(&str, fn()); 10] = [
-        ("services", services::compare),
+    let rows: [(&str, fn()); 12] = [
+        ("services", services::flag),
+        ("services-upgrade", services::upgrade),
+        ("forecast", services::forecast),
         ("noop", scale::noop),
         ("many", many::compare),
         ("fleet", scale::fleet),
@@ -123,7 +125,7 @@ fn main() {
             std::env::var_os("K0S").is_some(),
             std::env::var_os("K0SCTL").is_some(),
         ) {
-            _ if name == "services" => run(),
+            _ if name.starts_with("services") || name == "forecast" => run(),
             (true, true, true) | (false, false, _) => run(),
             (true, ..) => println!("\n{name}: needs K0S and K0SCTL"),
             (false, true, _) => assert!(

@@ -155,7 +155,7 @@ pub fn roll() {
         lab.deploy(60, 30);
         lab.edit_hosts(2..=21, |host| host["environment"] = json!({"ROUND": round}));
         let before = evictions();
-        let events = events(lab.muster(&["apply", "-o", "json"]));
+        let events = events(lab.muster(&["apply", "--full-drain", "-o", "json"]));
         let hosts = steps(&events);
         let waits = |steps: &BTreeMap<String, f64>| {
             ["drain", "restart", "health", "pods", "workloads"]

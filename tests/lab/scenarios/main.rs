@@ -14,6 +14,7 @@ mod faults;
 mod fleet;
 mod harness;
 mod hooks;
+mod in_place;
 mod interruption;
 mod kept;
 mod lifecycle;
@@ -21,6 +22,7 @@ mod losses;
 mod manual;
 mod objects;
 mod production;
+mod reach;
 mod rebuild;
 mod release_page;
 mod restore;
@@ -53,6 +55,7 @@ fn main() -> std::process::ExitCode {
     let mut suites = vec![
         manual::guides::suite(),
         services::suite(),
+        in_place::suite(),
         canary::suite(),
         faults::suite(),
         interruption::suite(),
@@ -64,6 +67,7 @@ fn main() -> std::process::ExitCode {
         restore::suite(),
         rebuild::suite(),
         site::suite(),
+        reach::suite(),
         skew::suite(),
         kept::suite(),
         losses::suite(),

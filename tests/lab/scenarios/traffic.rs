@@ -1,5 +1,6 @@
 //! The servers of `services.yaml`, and a client that reaches them through kube-proxy.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::process::Child;
 
@@ -41,9 +42,37 @@ pub fn ready(net: &Net, app: &str) -> Option<usize> {
     Some(pods(net, app)?.iter().filter(is_ready).count())
 }
 
+/// The IDs of the containers of each pod in `default`, by its app and UID.
+pub fn containers(lab: &Lab) -> BTreeMap<(String, String), String> {
+    let list = lab.get("/api/v1/namespaces/default/pods").unwrap();
+    let pods = list["items"].as_array().unwrap().iter();
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    pods.filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+        .map(|pod| {
+            let metadata = &pod["metadata"];
+            let id = text(&pod["status"]["containerStatuses"][0]["containerID"]);
+            (
+                (text(&metadata["labels"]["app"]), text(&metadata["uid"])),
+                id,
+            )
+        })
+        .collect()
+}
+
+/// Runs `action`, and returns the app of each pod whose container is no longer the same.
+pub fn disturbed(lab: &Lab, action: impl FnOnce()) -> Vec<String> {
+    let mut before = containers(lab);
+    action();
+    let after = containers(lab);
+    before.retain(|pod, id| after.get(pod) != Some(id));
+    before.into_keys().map(|(app, _)| app).collect()
+}
+
 pub fn await_servers(lab: &Lab) {
     eventually("the servers are Ready", || {
-        ["one", "two", "three"].map(|app| ready(lab, app)) == [Some(1), Some(2), Some(3)]
+        let counts = ["one", "two", "three"].map(|app| ready(lab, app));
+        let is_whole = |app| pods(lab, app).map(|pods| pods.len()) == ready(lab, app);
+        counts[0] > Some(0) && counts[1..] == [Some(2), Some(3)] && is_whole("one")
     });
 }
 

@@ -7,12 +7,10 @@ use tokio::time::Instant;
 
 use crate::config::HostId;
 use crate::k8s::resources::{NodeName, Pod, WorkloadId};
+use crate::plan::policy::drain::PROXY_BACKOFF;
 
 /// The scheduler tries a pod again within ten seconds of a change to a node.
 const SCHEDULER_BACKOFF: Duration = Duration::from_secs(12);
-/// A kube-proxy that has lost its API server backs off, and until it is back sends requests to the
-/// pods that it last knew.
-const PROXY_BACKOFF: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum DrainStage {
@@ -43,6 +41,8 @@ pub struct DrainLedger {
     detached: BTreeMap<String, (HostId, WorkloadId)>,
     released_at: Option<Instant>,
     api_restarted_at: Option<Instant>,
+    /// The hosts whose restart in place has lost containers.
+    pub lost_containers: BTreeSet<HostId>,
 }
 
 impl DrainLedger {

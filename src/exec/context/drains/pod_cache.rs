@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::api::{Api, ApiError, PodEvent};
+use crate::api::{Api, ApiError, Listing, PodEvent};
 use crate::k8s::resources::{Pod, Scale, Service, WorkloadId};
 
 /// How long a workload's size, once read, is taken to be true.
@@ -37,7 +37,7 @@ pub struct PodCache {
     /// By the pod's UID. It changes when a pod is orphaned.
     workload_of: BTreeMap<String, WorkloadId>,
     /// Where the watch goes on; absent while the pods have to be listed.
-    version: Option<String>,
+    pub(super) version: Option<String>,
     refreshed_at: Option<Instant>,
 }
 
@@ -117,8 +117,7 @@ impl PodCache {
         self.workload_of.insert(uid, workload);
     }
 
-    async fn list(&mut self, api: &Api) -> Result<(), ApiError> {
-        let listing = api.all_pods().await?;
+    fn replace_all(&mut self, listing: Listing<Pod>) {
         let mut gone = self.workload_of.clone();
         for pod in listing.items {
             gone.remove(&pod.metadata.uid);
@@ -128,39 +127,65 @@ impl PodCache {
             self.remove(uid);
         }
         self.version = Some(listing.version);
-        Ok(())
     }
 
-    async fn watch(&mut self, api: &Api, version: &str) -> Result<(), ApiError> {
-        let events = match api.pod_events(version).await {
-            Err(error) if error.is(410) => return self.list(api).await,
-            events => events?,
-        };
-        for event in events {
-            match event {
-                PodEvent::Added(pod) | PodEvent::Modified(pod) => {
-                    self.version = Some(pod.metadata.resource_version.clone());
-                    self.put(pod);
-                }
-                PodEvent::Deleted(pod) => {
-                    self.remove(&pod.metadata.uid);
-                    self.version = Some(pod.metadata.resource_version);
-                }
-                PodEvent::Error(_) => return self.list(api).await,
+    fn follow(&mut self, event: PodEvent) {
+        match event {
+            PodEvent::Added(pod) | PodEvent::Modified(pod) => {
+                self.version = Some(pod.metadata.resource_version.clone());
+                self.put(pod);
             }
+            PodEvent::Deleted(pod) => {
+                self.remove(&pod.metadata.uid);
+                self.version = Some(pod.metadata.resource_version);
+            }
+            PodEvent::Error(_) => {}
         }
-        Ok(())
     }
 
-    /// Brings the copy up to date, unless that has happened after `asked_at`.
-    pub async fn refresh_since(&mut self, api: &Api, asked_at: Instant) -> Result<(), ApiError> {
-        if self.refreshed_at.is_none_or(|at| at <= asked_at) {
-            match self.version.clone() {
-                Some(version) => self.watch(api, &version).await?,
-                None => self.list(api).await?,
-            }
-            self.refreshed_at = Some(Instant::now());
+    pub(super) fn take(&mut self, update: Update) {
+        match update {
+            Update::All(listing) => self.replace_all(listing),
+            Update::Events(events) => events.into_iter().for_each(|event| self.follow(event)),
         }
-        Ok(())
+        self.refreshed_at = Some(Instant::now());
+    }
+
+    /// Whether it has been brought up to date after `moment`, or at most `slack` before.
+    pub(super) fn is_as_of(&self, moment: Instant, slack: Duration) -> bool {
+        self.refreshed_at.is_some_and(|at| at + slack > moment)
+    }
+
+    /// A workload's active pods.
+    pub fn pods_of(&self, id: &WorkloadId) -> impl Iterator<Item = &Pod> + use<'_> {
+        let entries = self
+            .groups
+            .get(id)
+            .into_iter()
+            .flat_map(WorkloadPods::active);
+        entries.map(|entry| &entry.pod)
+    }
+}
+
+/// What the API has to say that the copy lacks.
+pub(super) enum Update {
+    All(Listing<Pod>),
+    Events(Vec<PodEvent>),
+}
+
+impl Update {
+    /// The pods are listed if there is no `version` to watch from, or the API no longer has it.
+    pub(super) async fn since(api: &Api, version: Option<String>) -> Result<Self, ApiError> {
+        if let Some(version) = version {
+            match api.pod_events(&version).await {
+                Ok(events)
+                    if events
+                        .iter()
+                        .any(|event| matches!(event, PodEvent::Error(_))) => {}
+                Err(error) if error.is(410) => {}
+                events => return events.map(Self::Events),
+            }
+        }
+        api.all_pods().await.map(Self::All)
     }
 }

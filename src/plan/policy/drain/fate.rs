@@ -1,15 +1,37 @@
 //! What becomes of one pod when its node is drained.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::limits::{LimitsByWorkload, Surge, WorkloadLimits};
+use super::minimums::Minimums;
 use super::placement::Pinning;
 use crate::config::{Drain, DrainStrategy};
 use crate::k8s::baseline::ReadyCount;
-use crate::k8s::resources::{NodeName, Pod};
+use crate::k8s::resources::{Node, NodeName, Pod};
+
+/// What a restart in place would do to a pod, and why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hurt {
+    /// It meets the fate that a full drain has for it.
+    Moves(&'static str),
+    /// It is not Ready for a moment, and moving it would not help.
+    TurnsUnready(&'static str),
+}
+
+/// What the drain of a restart in place goes by.
+#[derive(Clone)]
+pub struct InPlace {
+    /// Whether the kubelet that starts calls pods with probes not Ready until it has probed them.
+    pub resets_readiness: bool,
+    /// The Node with the labels that it has, and with those that it gets.
+    pub labelled: [Node; 2],
+    /// By the pod's UID.
+    pub hurt: BTreeMap<String, Hurt>,
+}
 
 /// All that one node's drain goes by.
 #[derive(Clone)]
@@ -23,6 +45,11 @@ pub struct DrainPlan {
     /// Whether the operator has accepted the end of pods that no controller replaces.
     pub may_delete_bare_pods: bool,
     pub limits: Arc<LimitsByWorkload>,
+    pub minimums: Arc<Minimums>,
+    /// The seconds by which the node's clock is ahead of the operator's.
+    pub clock_offset: i64,
+    /// Absent for a full drain.
+    pub in_place: Option<InPlace>,
 }
 
 /// What becomes of a pod, from the gentlest to the harshest.
@@ -127,8 +154,33 @@ impl DrainPlan {
         }
     }
 
-    /// The first fate that fits.
+    /// What a restart in place would do to the pod, if anything.
+    pub fn hurt(&self, pod: &Pod) -> Option<Hurt> {
+        let in_place = self.in_place.as_ref()?;
+        in_place.hurt.get(&pod.metadata.uid).copied()
+    }
+
+    /// Whether it is a restart in place that leaves the pod as it is, whatever its state.
+    pub fn spares(&self, pod: &Pod) -> bool {
+        self.in_place.is_some() && !matches!(self.hurt(pod), Some(Hurt::Moves(_)))
+    }
+
     pub fn decide(&self, pod: &Pod, obstacle: Option<&Obstacle>) -> Decision {
+        if self.in_place.is_none() {
+            return self.decide_in_full(pod, obstacle);
+        }
+        let Some(hurt) = self.hurt(pod) else {
+            return moves(Fate::Stay, "the restart does not hurt it");
+        };
+        match (hurt, self.decide_in_full(pod, obstacle)) {
+            (_, decision) if decision.stays => decision,
+            (Hurt::Moves(why), decision) => Decision { why, ..decision },
+            (Hurt::TurnsUnready(why), _) => moves(Fate::Stay, why),
+        }
+    }
+
+    /// The first fate that fits, in a full drain.
+    pub(super) fn decide_in_full(&self, pod: &Pod, obstacle: Option<&Obstacle>) -> Decision {
         let limits = self.limits.of(&pod.workload());
         let is_broken = limits.is_broken(pod);
         if !pod.is_replica() {
@@ -194,7 +246,10 @@ impl DrainPlan {
             return Vec::new();
         }
         let mut ready_counts = Vec::new();
-        for workload in Pod::replicated(pods.iter().filter(|pod| pod.is_ready())) {
+        for workload in Pod::replicated(
+            pods.iter()
+                .filter(|pod| pod.is_ready() && !self.spares(pod)),
+        ) {
             let limits = self.limits.of(&workload);
             if !limits.is_stalled {
                 ready_counts.push(ReadyCount {

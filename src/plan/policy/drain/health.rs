@@ -10,6 +10,10 @@ use crate::k8s::resources::{Pod, Scale};
 /// most once a second.
 pub const SETTLE: Duration = Duration::from_secs(2);
 
+/// A kube-proxy that has lost its API server backs off, and until it is back sends requests to the
+/// pods that it last knew.
+pub const PROXY_BACKOFF: Duration = Duration::from_secs(45);
+
 /// A pod that has found no node for this long is not just waiting for a terminating one to go.
 const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(5);
 

@@ -1,18 +1,22 @@
 //! How a node is emptied without a gap in any service.
 //!
 //! `limits` says what a workload allows, `health` how it is doing, `fate` what becomes of each of
-//! its pods, and `pace` when.
+//! its pods, and `pace` when. `in_place` picks the few pods that move where the others are safe.
 //!
 //! The plan shows the fates of the pods that it saw. Pods come and go during a rollout, so the
 //! executor asks the same functions about those that it finds.
 
 mod fate;
 mod health;
+mod in_place;
 mod limits;
+mod minimums;
 mod pace;
 pub mod placement;
 
-pub use fate::{Decision, DrainPlan, Fate, Obstacle};
-pub use health::{PodState, SETTLE, WorkloadView, shortfall};
-pub use limits::LimitsByWorkload;
+pub use fate::{Decision, DrainPlan, Fate, InPlace, Obstacle};
+pub use health::{PROXY_BACKOFF, PodState, SETTLE, WorkloadView, shortfall};
+pub use in_place::Peer;
+pub use limits::{LimitsByWorkload, Surge};
+pub use minimums::Minimums;
 pub use pace::{Move, Situation, WorkloadHealth, next_move};

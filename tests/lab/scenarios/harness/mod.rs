@@ -164,6 +164,25 @@ impl Lab {
         });
     }
 
+    /// Has a new cluster run the version that `K0S` is, which from v1.35 has to be told to accept cgroup v1.
+    pub fn use_version_under_test(&self) {
+        let asked = self.run(&[&self.control(&["k0s"]), "version"]).ok();
+        let version = asked.out.trim();
+        self.use_version(version);
+        if version >= "v1.35" {
+            self.add_flag(self.listed(), "--ignore-pre-flight-checks");
+            self.edit(|spec| {
+                spec["k0s"]["config"]["spec"]["workerProfiles"][0]["values"]["failCgroupV1"] =
+                    false.into()
+            });
+        }
+    }
+
+    /// Whether its kubelets call pods with probes not Ready when they start.
+    pub fn resets_readiness(&self) -> bool {
+        self.config.borrow()["k0s"]["version"].as_str() < Some("v1.35")
+    }
+
     pub fn listed(&self) -> std::ops::RangeInclusive<usize> {
         1..=self.config.borrow()["hosts"].as_array().unwrap().len()
     }

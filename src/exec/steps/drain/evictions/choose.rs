@@ -2,16 +2,16 @@
 
 use super::state::Evictions;
 use crate::api::ApiError;
+use crate::exec::context::drains::View;
 use crate::exec::context::drains::ledger::DrainLedger;
 use crate::exec::context::drains::pod_cache::PodCache;
 use crate::k8s::resources::{Pod, WorkloadId};
 use crate::plan::policy::drain::{
     Move, PodState, SETTLE, Situation, WorkloadHealth, WorkloadView, next_move,
 };
-use crate::retry::Progress;
 
 impl Evictions<'_> {
-    async fn view(&self, pods: &[&Pod]) -> Result<tokio::sync::MutexGuard<'_, PodCache>, ApiError> {
+    pub async fn view(&self, pods: &[&Pod]) -> Result<View<'_>, ApiError> {
         let api = &self.context.api;
         let mut cache = self.context.drains.view(api).await?;
         for id in &Pod::replicated(pods.iter().copied()) {
@@ -24,18 +24,23 @@ impl Evictions<'_> {
         Ok(cache)
     }
 
-    fn health(
+    /// A pod that has newly turned Ready counts only once the proxies know it, if it `has_to_settle`.
+    pub fn health(
         &self,
         cache: &mut PodCache,
         ledger: &DrainLedger,
         id: &WorkloadId,
+        has_to_settle: bool,
         is_in_question: impl Fn(&Pod) -> bool,
     ) -> WorkloadHealth {
         let group = cache.group(id);
         let pods = group.active().map(|entry| PodState {
             pod: &entry.pod,
-            ready_for: entry.ready_at.map(|at| at.elapsed()),
-            in_endpoints: entry.in_endpoints,
+            ready_for: entry
+                .ready_at
+                .filter(|_| has_to_settle)
+                .map(|at| at.elapsed()),
+            in_endpoints: entry.in_endpoints || !has_to_settle,
             unschedulable_for: entry.unschedulable_at.map(|at| at.elapsed()),
             is_going: ledger.is_going(&entry.pod),
             is_detached: ledger.is_detached(&entry.pod),
@@ -66,13 +71,13 @@ impl Evictions<'_> {
             .eviction(pod)
             .and_then(|eviction| eviction.relabelled_at);
         next_move(
-            self.plan,
+            &self.plan,
             &Situation {
                 pod,
                 decision: self.decision(pod),
                 is_detached: ledger.is_detached(pod),
                 is_just_relabelled: relabelled_at.is_some_and(|at| at.elapsed() < SETTLE),
-                health: self.health(cache, ledger, &id, |other| {
+                health: self.health(cache, ledger, &id, true, |other| {
                     other.metadata.uid == pod.metadata.uid
                 }),
                 others_are_moving,
@@ -97,27 +102,5 @@ impl Evictions<'_> {
             moves.push((*pod, next));
         }
         Ok(moves)
-    }
-
-    /// The pods that stay are not Ready for a moment when the kubelet restarts, so their workloads
-    /// have to be able to spare them.
-    pub async fn clear_for_restart(&self, staying: &[&Pod]) -> Result<Progress, ApiError> {
-        if !staying.is_empty() {
-            let mut cache = self.view(staying).await?;
-            let ledger = self.context.drains.ledger();
-            for id in &Pod::replicated(staying.iter().copied()) {
-                let is_here = |pod: &Pod| pod.spec.node_name == self.plan.node;
-                let here = staying
-                    .iter()
-                    .filter(|pod| pod.is_ready() && pod.workload() == *id)
-                    .count();
-                let health = self.health(&mut cache, &ledger, id, is_here);
-                if let Some(what) = health.before_restart(self.plan.limits.of(id), here) {
-                    return Ok(Progress::Waiting(format!("{id}: waiting for {what}")));
-                }
-            }
-        }
-        self.context.drains.ledger().begin_restart(self.host);
-        Ok(Progress::Done)
     }
 }

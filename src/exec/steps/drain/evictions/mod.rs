@@ -4,6 +4,7 @@
 mod act;
 mod choose;
 mod state;
+mod staying;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -19,6 +20,7 @@ use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
 use crate::k8s::baseline::{Baseline, ReadyCount};
 use crate::k8s::resources::{Eligibility, Pod, WorkloadId};
+use crate::observe::unix_time;
 use crate::plan::StepName;
 use crate::plan::policy::drain::{DrainPlan, Move};
 use crate::retry::Progress;
@@ -33,13 +35,11 @@ fn add_to_baseline(baseline: &mut Baseline, pods: usize, ready_counts: &[ReadyCo
 
 impl Evictions<'_> {
     /// Notes on the Node what it ran, before any pod is touched.
-    async fn record(&mut self, pods: &[Pod]) -> Result<(), ApiError> {
-        let api = &self.context.api;
-        let all = api.pods_on(&self.plan.node, None).await?;
-        self.pods_on_node = all.iter().map(|pod| pod.metadata.uid.clone()).collect();
-        let active = all.iter().filter(|pod| pod.is_active()).count();
+    async fn record(&self, pods: &[Pod]) -> Result<(), ApiError> {
+        let all = pods.iter().chain(&self.ignored);
+        let active = all.filter(|pod| pod.is_active()).count();
         let ready_counts = self.plan.awaited_workloads(pods);
-        let edited = api.edit_node(&self.plan.node, |node| {
+        let edited = self.context.api.edit_node(&self.plan.node, |node| {
             Baseline::edit(node, |baseline| {
                 add_to_baseline(baseline, active, &ready_counts)
             })
@@ -47,29 +47,47 @@ impl Evictions<'_> {
         edited.await.map(drop)
     }
 
+    /// Takes the first look at the node. The drain concerns `pods`, of those that were `listed`.
+    async fn begin(&mut self, pods: &[Pod], listed: Vec<Pod>) -> Result<(), ApiError> {
+        self.ignored = match self.plan.settings.pod_selector {
+            Some(_) => self.context.api.pods_on(&self.plan.node, None).await?,
+            None => listed,
+        };
+        let uid = |pod: &Pod| pod.metadata.uid.clone();
+        self.pods_on_node = self.ignored.iter().map(uid).collect();
+        self.ignored
+            .retain(|pod| pods.iter().all(|own| own.metadata.uid != pod.metadata.uid));
+        if self.plan.in_place.is_some() {
+            self.plan = staying::finding_hurt_pods(self.context, &self.plan, pods).await?;
+        }
+        if !pods.iter().all(|pod| self.plan.spares(pod)) {
+            self.record(pods).await?;
+        }
+        self.originals = Some(
+            pods.iter()
+                .map(|pod| (uid(pod), Eviction::default()))
+                .collect(),
+        );
+        Ok(())
+    }
+
     /// The original pods that are still there.
     async fn remaining(&mut self) -> Result<Vec<Pod>, ApiError> {
-        let settings = &self.plan.settings;
-        let mut pods = self
-            .context
-            .api
+        let settings = self.plan.settings.clone();
+        let api = &self.context.api;
+        let listed = api
             .pods_on(&self.plan.node, settings.pod_selector.as_deref())
             .await?;
-        pods.retain(|pod| pod.eligibility(settings) != Eligibility::Ignored);
+        let mut pods = listed.clone();
+        pods.retain(|pod| pod.eligibility(&settings) != Eligibility::Ignored);
         if self.originals.is_none() {
-            if !pods.is_empty() {
-                self.record(&pods).await?;
-            }
-            self.originals = Some(
-                pods.iter()
-                    .map(|pod| (pod.metadata.uid.clone(), Eviction::default()))
-                    .collect(),
-            );
+            self.begin(&pods, listed).await?;
         }
         pods.retain(|pod| {
             self.eviction(pod)
-                .is_some_and(|eviction| !eviction.answer.is_given_up(pod, settings))
+                .is_some_and(|eviction| !eviction.answer.is_given_up(pod, &settings))
         });
+        pods.retain(|pod| pod.is_active() || !self.plan.spares(pod));
         let present: BTreeSet<&String> = pods
             .iter()
             .filter(|pod| pod.is_active())
@@ -88,7 +106,7 @@ impl Evictions<'_> {
 
     fn check_settings(&self, pods: &[Pod]) -> Result<(), StepError> {
         let mut blockers = Vec::new();
-        for pod in pods {
+        for pod in pods.iter().filter(|pod| !self.plan.spares(pod)) {
             if let Eligibility::Blocks(why) = pod.eligibility(&self.plan.settings) {
                 blockers.push(format!("pod {} {why}", pod.metadata.full_name()));
             }
@@ -202,16 +220,21 @@ pub async fn empty(
     host: HostId,
     plan: &DrainPlan,
 ) -> Result<Drained, StepError> {
-    context.step(host, StepName::Drain, "");
+    if plan.in_place.is_none() {
+        context.step(host, StepName::Drain, "");
+    }
     context.drains.ledger().enter(host, &plan.node);
     let mut evictions = Evictions {
         began: Instant::now(),
+        began_at: unix_time(),
         context,
         host,
-        plan,
+        plan: plan.clone(),
+        ignored: Vec::new(),
         originals: None,
         pods_on_node: BTreeSet::new(),
         drained: Drained::Empty,
+        has_waited: false,
         progress_at: Instant::now(),
         grace_ends: Instant::now(),
     };

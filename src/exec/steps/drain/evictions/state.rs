@@ -30,14 +30,21 @@ pub struct Eviction {
 pub struct Evictions<'a> {
     pub context: &'a Context,
     pub host: HostId,
-    pub plan: &'a DrainPlan,
+    /// For a restart in place, with the hurt pods that the drain has found when it began.
+    pub plan: DrainPlan,
     /// The pods that were on the node when the drain began, by UID. One that tolerates the cordon
     /// may come back, and would be evicted for ever.
     pub originals: Option<BTreeMap<String, Eviction>>,
     /// Their UIDs, with those of the pods that the drain ignores.
     pub pods_on_node: BTreeSet<String>,
+    /// The pods that the drain ignores, as they were when it began.
+    pub ignored: Vec<Pod>,
     pub drained: Drained,
+    /// Whether the pods that stay have had to wait for their siblings.
+    pub has_waited: bool,
     pub began: Instant,
+    /// The same moment, in seconds since 1970.
+    pub began_at: i64,
     /// When it last evicted a pod, or had an older drain to wait for.
     pub progress_at: Instant,
     /// When the last of the pods that are stopping has had its grace period. The timeout counts from then.

@@ -1,0 +1,59 @@
+//! One go through a task's steps. After a failure it leaves the host as the task's rollback says.
+
+use super::rollback;
+use super::runner::TaskRunner;
+use crate::event::{Failure, HostState};
+use crate::exec::context::StepError;
+use crate::exec::steps::journal;
+use crate::host::HostError;
+use crate::plan::policy::failure::Breakdown;
+use crate::plan::{Code, Step};
+
+/// A step that has failed, and why.
+pub type Failed<'a> = (&'a Step, StepError);
+
+/// Runs the steps up to the first that fails.
+pub async fn run<'a>(running: &mut TaskRunner<'_>, steps: &'a [Step]) -> Result<(), Failed<'a>> {
+    let mut steps = steps.iter();
+    while let Some(step) = steps.next() {
+        running
+            .run_step(step)
+            .await
+            .map_err(|error| (step, error))?;
+        if let Step::IfRebootPending(instead) = step
+            && running.is_reboot_pending
+        {
+            steps = instead.iter();
+        }
+    }
+    Ok(())
+}
+
+pub async fn fail(running: &mut TaskRunner<'_>, (step, error): Failed<'_>) -> Failure {
+    let (context, host) = (running.context, running.host);
+    if let Err(error) = context.machines[&host].cancel().await {
+        let warning = format!("the step may still be running there: {error}");
+        context.warn(Some(host), Code::CleanupIncomplete, warning);
+    }
+    // Whatever a run saw after it lost the lock may have been another run's doing.
+    let lost = context.lock.recheck().await.err();
+    let breakdown = match error {
+        _ if lost.is_some() => Breakdown::LockLost,
+        StepError::Stopped => Breakdown::Stopped,
+        StepError::Host(HostError::Failed { .. }) => Breakdown::ExitStatus,
+        _ => Breakdown::Other,
+    };
+    let journal = match breakdown {
+        Breakdown::LockLost => Vec::new(),
+        _ => journal::explain(context, host, step).await,
+    };
+    let state = rollback::after_failure(running, step, breakdown).await;
+    if state != HostState::Unchanged {
+        context.record_change(Some(host));
+    }
+    let name = context.name(host);
+    let failure =
+        lost.unwrap_or(error)
+            .into_failure(Some(&name), running.task.name_of(step), state);
+    Failure { journal, ..failure }
+}
