@@ -107,16 +107,12 @@ impl<'a> Replicas<'a> {
         } else {
             let evicted = free.max(earliest_eviction);
             let takes_its_name = id.kind == WorkloadKind::StatefulSet;
-            (
-                evicted,
+            let created = if takes_its_name {
+                evicted + POD_STOP
+            } else {
                 evicted
-                    + start_up
-                    + if takes_its_name {
-                        POD_STOP
-                    } else {
-                        Duration::ZERO
-                    },
-            )
+            };
+            (evicted, created + start_up)
         };
         self.places(id, is_copy)[place] = evicted.max(ready + settling);
         (evicted + POD_STOP, ready)

@@ -25,6 +25,7 @@ fn decide<T>(
             ..Intent::default()
         },
         run: None,
+        has_window: false,
         ..upgrade.diff.request.clone()
     };
     let purpose = Purpose::Hop {

@@ -272,3 +272,18 @@ fn the_plan_shows_the_hops_and_what_they_remove_and_a_saved_one_binds_them() {
         assert_eq!(minors(&sim), [34; 5]);
     });
 }
+
+#[test]
+fn a_window_does_not_make_a_hop_a_maintenance_run() {
+    block_on(async {
+        let mut sim = behind(&["controller", "worker", "worker"], 31, 33).await;
+        sim.window = Some(Duration::from_secs(3600));
+        sim.converge().await;
+        assert_eq!(starts(&sim), [2, 1, 1]);
+        assert!(
+            !sim.world().hosts[0]
+                .files
+                .contains_key(crate::facts::MAINTAINED)
+        );
+    });
+}

@@ -467,6 +467,8 @@ impl World {
                 let has_quorum = self.has_quorum_without(None);
                 if let Some(run) = &mut self.run {
                     run.has_lost_quorum = !has_quorum;
+                    // A later round may find it down, and start it.
+                    run.restarted.retain(|(restarted, _)| *restarted != host);
                 }
             }
             _ => {}

@@ -35,8 +35,10 @@ fn has_k0sctl() -> bool {
 }
 
 /// One edit of the workers, and one way of rolling it out.
-struct Contender {
+#[derive(Clone, Copy)]
+struct Contender<'a> {
     name: &'static str,
+    lab: &'a Lab,
     /// Makes the edit with a value that is new, and returns what the process then has to show.
     edit: fn(&Lab, usize) -> String,
     apply: fn(&Lab) -> Ran,
@@ -74,24 +76,42 @@ fn variable(lab: &Lab, serial: usize) -> String {
     format!("ROUND={serial}")
 }
 
-/// The contenders take turns on one cluster. A run counts only if every worker's process has the edit.
-fn race(lab: &Lab, title: &str, contenders: &[&Contender], serial: &mut usize) {
+/// One timed run. It counts only if the workers alone have restarted, and their processes have the edit.
+fn turn(contender: &Contender, serial: usize) -> [f64; 4] {
+    let Contender {
+        name,
+        lab,
+        edit,
+        apply,
+    } = contender;
+    let value = edit(lab, serial);
+    let mut figures = [0.0; 4];
+    let restarts = lab.restarts(|| figures = roll(lab, &|| apply(lab)));
+    assert_eq!(restarts, [0, 1, 1, 1], "{name}");
+    for host in WORKERS {
+        let process = [lab.proc(host, "cmdline"), lab.proc(host, "environ")].concat();
+        assert!(
+            process.concat().contains(&value),
+            "{name}: h{host} lacks {value}"
+        );
+    }
+    figures
+}
+
+/// The contenders take turns under these servers.
+fn race(title: &str, servers: &str, contenders: &[Contender], serial: &mut usize) {
+    let mut labs = Vec::from_iter(contenders.iter().map(|contender| contender.lab));
+    labs.sort_by_key(|lab| &lab.dir);
+    labs.dedup_by_key(|lab| lab.dir.clone());
+    for lab in labs {
+        lab.kubectl("delete deployments,statefulsets --all --cascade=foreground");
+        traffic::deploy(lab, servers);
+    }
     let mut rounds = vec![Vec::new(); contenders.len()];
     for _ in 0..setting("RUNS", 5) {
         for (contender, rounds) in contenders.iter().zip(&mut rounds) {
             *serial += 1;
-            let value = (contender.edit)(lab, *serial);
-            rounds.push(roll(lab, &|| (contender.apply)(lab)));
-            for host in WORKERS {
-                let process = [lab.proc(host, "cmdline"), lab.proc(host, "environ")].concat();
-                assert!(
-                    process.concat().contains(&value),
-                    "{}: h{host} lacks {value}",
-                    contender.name
-                );
-            }
-            // k0sctl leaves the Node's labels as they were, and the files with modes of its own.
-            assert_eq!(lab.apply_restarts(), [0; 4]);
+            rounds.push(turn(contender, *serial));
         }
     }
     let mut seconds = Vec::new();
@@ -106,54 +126,80 @@ fn race(lab: &Lab, title: &str, contenders: &[&Contender], serial: &mut usize) {
     }
 }
 
-pub fn flag() {
-    let contender = |name, edit, apply| Contender { name, edit, apply };
-    let muster = contender(
-        "a label",
-        label as fn(&Lab, usize) -> String,
-        (|lab| lab.muster(&["apply"])) as fn(&Lab) -> Ran,
-    );
-    let undrained = contender("a label, with --no-drain", label, |lab| {
-        lab.muster(&["apply", "--no-drain"])
-    });
-    let rival = contender("a label, with k0sctl", label, |lab| k0sctl(lab, &["apply"]));
-    let others = [
-        contender("a variable", variable, muster.apply),
-        contender("a log level", log_level, muster.apply),
-    ];
-    let drained = contender("a label, with --full-drain", label, |lab| {
-        lab.muster(&["apply", "--full-drain"])
-    });
-    let mut main = vec![&muster, &undrained];
-    main.extend(has_k0sctl().then_some(&rival));
-
-    let lab = Lab::cluster("bench-services", 1, 3);
+/// Each tool has a cluster of its own, as k0sctl restarts a controller whose k0s.yaml muster has written.
+fn cluster(name: &str, create: fn(&Lab) -> Ran) -> Lab {
+    let lab = Lab::cluster(name, 1, 3);
     lab.use_version_under_test();
-    lab.create();
-    let quick = include_str!("../services.yaml");
-    let deploy = |servers: &str| {
-        lab.kubectl("delete deployments,statefulsets --all --cascade=foreground");
-        traffic::deploy(&lab, servers);
+    create(&lab).ok();
+    lab.fetch_kubeconfig();
+    lab
+}
+
+pub fn flag() {
+    let by_muster: fn(&Lab) -> Ran = |lab| lab.muster(&["apply"]);
+    let by_k0sctl: fn(&Lab) -> Ran = |lab| k0sctl(lab, &["apply"]);
+    let ours = cluster("bench-services", by_muster);
+    let theirs = has_k0sctl().then(|| cluster("bench-rival", by_k0sctl));
+    let muster = Contender {
+        name: "a label",
+        lab: &ours,
+        edit: label,
+        apply: by_muster,
     };
-    let mut serial = 0;
-    deploy(quick);
-    race(
-        &lab,
-        "One replica",
-        &[&main[..], &Vec::from_iter(&others)].concat(),
-        &mut serial,
-    );
-    deploy(&quick.replace(
+    let mut main = vec![
+        muster,
+        Contender {
+            name: "a label, with --no-drain",
+            apply: |lab| lab.muster(&["apply", "--no-drain"]),
+            ..muster
+        },
+    ];
+    main.extend(theirs.as_ref().map(|lab| Contender {
+        name: "a label, with k0sctl",
+        lab,
+        edit: label,
+        apply: by_k0sctl,
+    }));
+    let other_edits = [
+        Contender {
+            name: "a variable",
+            edit: variable,
+            ..muster
+        },
+        Contender {
+            name: "a log level",
+            edit: log_level,
+            ..muster
+        },
+    ];
+    let drained = Contender {
+        name: "a label, with --full-drain",
+        apply: |lab| lab.muster(&["apply", "--full-drain"]),
+        ..muster
+    };
+
+    let quick = include_str!("../services.yaml");
+    let slow = quick.replace(
         "periodSeconds: 1",
         "periodSeconds: 2\n                successThreshold: 3",
-    ));
-    race(&lab, "One replica, successThreshold 3", &main, &mut serial);
-    if lab.resets_readiness() {
-        deploy(&quick.replace("replicas: 1", "replicas: 2"));
-        race(&lab, "Two replicas", &main, &mut serial);
+    );
+    let serial = &mut 0;
+    if ours.resets_readiness() {
+        race(
+            "Two replicas",
+            &quick.replace("replicas: 1", "replicas: 2"),
+            &main,
+            serial,
+        );
+        race("One replica, successThreshold 3", &slow, &main, serial);
     } else {
-        deploy(quick);
-        race(&lab, "One replica", &[&drained], &mut serial);
+        race(
+            "One replica, successThreshold 3",
+            &slow,
+            &[&main[..], &other_edits].concat(),
+            serial,
+        );
+        race("One replica", quick, &[drained], serial);
     }
 }
 

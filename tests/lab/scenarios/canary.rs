@@ -159,7 +159,10 @@ fn a_pod_that_cannot_be_doubled_is_handed_back(lab: &Lab) {
         json!({"containers": [{"resources": {"limits": {"lab.invalid/device": 1}}}]}),
     );
     let before = containers(lab, "device");
-    let said = lab.muster(&["restart", "--hosts", "h3"]).ok().err;
+    let said = lab
+        .muster(&["restart", "--hosts", "h3", "--full-drain"])
+        .ok()
+        .err;
     assert!(
         said.contains("Insufficient lab.invalid/device") && said.contains("its pod here stays"),
         "{said}"

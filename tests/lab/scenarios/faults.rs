@@ -152,7 +152,7 @@ fn an_impossible_budget_stops_the_rollout(lab: &Lab) {
         assert_eq!((lab.pids(), files()), before);
         lab.assert_tidy();
         // A second copy gets past it.
-        lab.edit(|spec| spec["options"]["drain"] = json!({}));
+        lab.edit(|spec| spec["options"]["drain"] = json!({"full": true}));
         lab.apply();
         lab.deploy(2, 1);
     });

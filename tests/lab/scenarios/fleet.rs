@@ -170,7 +170,10 @@ fn a_second_operator_reads_the_history_of_good_failed_and_killed_runs(lab: &Lab)
     lab.on(3, "test ! -e /run/ran");
     lab.assert_tidy();
 
-    lab.kill_at(&["restart", "--hosts", "worker"], "h3 (10.77.0.13): drain");
+    lab.kill_at(
+        &["restart", "--hosts", "worker", "--full-drain"],
+        "h3 (10.77.0.13): drain",
+    );
 
     lab.on(1, "systemctl stop k0scontroller");
     let history = parsed(as_operator(lab, "second", &["history", "-n", "3", "-o", "json"]).ok());

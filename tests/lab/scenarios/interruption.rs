@@ -25,6 +25,7 @@ fn set_up() -> Lab {
         1,
         "echo 'AllowTcpForwarding no' >/etc/ssh/sshd_config.d/lab.conf; systemctl restart ssh",
     );
+    lab.edit(|spec| spec["options"]["drain"]["full"] = true.into());
     lab.create();
     lab.deploy(2, 1);
     lab

@@ -52,7 +52,9 @@ fn value_of(lab: &Lab, name: &str) -> Value {
 fn roll_workers(lab: &Lab, round: &str, run: impl FnOnce() -> Ran) -> Ran {
     let pods = || lab.kubectl("get pods -o name");
     let before = pods();
-    lab.edit_hosts(2..=3, |host| host["environment"] = json!({"ROUND": round}));
+    lab.edit_hosts(2..=3, |host| {
+        host["environment"] = json!({"KUBELET_ROUND": round})
+    });
     let mut ran = None;
     let fewest = watch::fewest_pods(lab, || {
         assert_eq!(lab.restarts(|| ran = Some(run())), [0, 1, 1])

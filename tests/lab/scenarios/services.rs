@@ -63,7 +63,7 @@ fn is_detached(pod: &Value) -> bool {
 }
 
 fn no_request_fails_in_an_env_change_that_is_killed_once(lab: &Lab) {
-    lab.edit_hosts(2..=4, |host| host["environment"] = json!({"ROUND": "1"}));
+    lab.edit_hosts(2..=4, |host| host["environment"] = json!({"GOGC": "90"}));
     let detached = || {
         ["one", "two"]
             .iter()

@@ -170,7 +170,8 @@ impl Lab {
         let version = asked.out.trim();
         self.use_version(version);
         if version >= "v1.35" {
-            self.add_flag(self.listed(), "--ignore-pre-flight-checks");
+            // Without its value, k0sctl would take the flag for a change in every run.
+            self.add_flag(self.listed(), "--ignore-pre-flight-checks=true");
             self.edit(|spec| {
                 spec["k0s"]["config"]["spec"]["workerProfiles"][0]["values"]["failCgroupV1"] =
                     false.into()
