@@ -152,6 +152,7 @@ fn its_state_json_lists_what_may_be_deleted() {
 #[test]
 fn its_saved_plan_applies_and_notices_a_change() {
     let saved = Saved::parse(&text("saved-plan.json")).unwrap();
+    assert!(!saved.invocation.leaves_pods, "it shows full drains");
     for (round, moved) in [("2", &[][..]), ("3", &["the config has changed"])] {
         let cluster = cluster(round);
         let observed = at_rest(&cluster);

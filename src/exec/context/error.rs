@@ -34,6 +34,8 @@ pub enum StepError {
     CrashLoop(String),
     #[error("it is not back {} after its restart, and its Node would soon turn NotReady", duration(*.0))]
     TooSlow(Duration),
+    #[error("another host has lost containers to this change")]
+    NotSafeInPlace,
     #[error("it would need about {}, and `--until` leaves {}", duration(*needed), duration(*left))]
     OutOfTime { needed: Duration, left: Duration },
     #[error("{0} exits each time that it leads")]

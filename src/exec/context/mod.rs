@@ -126,6 +126,11 @@ impl Context {
         });
     }
 
+    /// Whether a restart in place has proved not to be safe, on any host.
+    pub fn has_lost_containers(&self) -> bool {
+        !self.drains.ledger().lost_containers.is_empty()
+    }
+
     pub fn progress(&self) -> MutexGuard<'_, RoundProgress> {
         self.progress.lock().expect("no holder panics")
     }

@@ -52,15 +52,6 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// The fallback, if it has to be taken from the outset.
-    fn early_fallback(&self) -> Option<&'a Fallback> {
-        let has_lost_containers = !self.context.drains.ledger().lost_containers.is_empty();
-        self.task
-            .fallback
-            .as_deref()
-            .filter(|_| has_lost_containers)
-    }
-
     /// Returns the time that the host is expected to take, if that fits into the window.
     fn admit(&self, is_drained: bool) -> Result<Duration, StepError> {
         let progress = self.context.progress();
@@ -104,41 +95,45 @@ impl<'a> Turn<'a> {
         Err(attempt::fail(&mut running, failed).await)
     }
 
-    /// Tries the host in place, and if it was only slow, again after a full drain.
+    /// Tries the host in place. If it was only slow, or the change has proved not to be safe before
+    /// its restart, it is tried again after a full drain.
     async fn attempt_in_place(
         &self,
         fallback: &'a Fallback,
         on_failure: &impl Fn(),
     ) -> Result<Measured, Failure> {
-        let was_slow = Cell::new(false);
+        let needs_drain = Cell::new(false);
         let judge = |error: &StepError| match error {
-            StepError::TooSlow(_) => was_slow.set(true),
+            StepError::TooSlow(_) | StepError::NotSafeInPlace => needs_drain.set(true),
             _ => on_failure(),
         };
         let failure = match self.attempt(self.task, &[], &judge).await {
-            Err(failure) if was_slow.get() => failure,
+            Err(failure) if needs_drain.get() => failure,
             result => return result,
         };
-        let may_try_again = failure.state == HostState::RolledBack
-            && !self.context.stop.is_requested()
-            && self.admit(true).is_ok();
-        if !may_try_again {
+        let was_slow = failure.step == StepName::Health;
+        let is_as_before = !was_slow || failure.state == HostState::RolledBack;
+        if !is_as_before || self.context.stop.is_requested() || self.admit(true).is_err() {
             on_failure();
             return Err(failure);
         }
-        let warning = format!(
-            "{}; so it was rolled back, and is drained and tried again",
-            failure.message
-        );
-        self.context
-            .warn(Some(self.task.host), Code::SlowRestart, warning);
-        self.attempt(&fallback.task, &fallback.staging, &|_| on_failure())
+        if was_slow {
+            let warning = format!(
+                "{}; so it was rolled back, and is drained and tried again",
+                failure.message
+            );
+            self.context
+                .warn(Some(self.task.host), Code::SlowRestart, warning);
+        }
+        let staging = if was_slow { &fallback.staging[..] } else { &[] };
+        self.attempt(&fallback.task, staging, &|_| on_failure())
             .await
     }
 
     async fn carry_out(&self, on_failure: &impl Fn()) -> Result<Measured, Failure> {
         let (context, host, began) = (self.context, self.task.host, Instant::now());
-        let early_fallback = self.early_fallback();
+        let fallback = self.task.fallback.as_deref();
+        let early_fallback = fallback.filter(|_| context.has_lost_containers());
         let expected = self.admit(early_fallback.is_some()).map_err(|error| {
             on_failure();
             error.into_failure(
@@ -151,7 +146,7 @@ impl<'a> Turn<'a> {
             let event = context.progress().begin_turn(host, context.name(host));
             event.into_iter().for_each(|event| context.emit(event));
         }
-        let result = match (early_fallback, &self.task.fallback) {
+        let result = match (early_fallback, fallback) {
             (Some(fallback), _) => self.attempt(&fallback.task, &[], &|_| on_failure()).await,
             (None, Some(fallback)) => self.attempt_in_place(fallback, on_failure).await,
             (None, None) => self.attempt(self.task, &[], &|_| on_failure()).await,

@@ -263,7 +263,16 @@ impl<'a> TaskRunner<'a> {
                     .await?
             }
             Step::Cordon { node } => drain::cordon(context, host, node).await?,
-            Step::Drain(plan) => self.drained = Some(drain::empty(context, host, plan).await?),
+            Step::Drain(plan) => {
+                self.drained = Some(drain::empty(context, host, plan).await?);
+                // A host that it has waited for may have lost containers meanwhile.
+                if self.transaction.is_none()
+                    && self.task.fallback.is_some()
+                    && context.has_lost_containers()
+                {
+                    return Err(StepError::NotSafeInPlace);
+                }
+            }
             Step::AwaitDetach { node, timeout } => {
                 drain::await_detach(context, host, node, *timeout).await?
             }

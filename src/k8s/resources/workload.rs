@@ -39,7 +39,12 @@ fields! {
     BudgetStatus { pub desired_healthy: usize, pub expected_pods: usize }
 
     Service { pub metadata: Metadata, pub spec: ServiceSpec }
-    ServiceSpec { pub selector: Labels, pub publish_not_ready_addresses: bool }
+    ServiceSpec {
+        pub selector: Labels,
+        pub publish_not_ready_addresses: bool,
+        pub external_traffic_policy: String,
+        pub internal_traffic_policy: String,
+    }
 
     NetworkPolicy { pub metadata: Metadata, pub spec: NetworkPolicySpec }
     NetworkPolicySpec { pub pod_selector: Selector, pub ingress: Vec<Rule>, pub egress: Vec<Rule> }

@@ -16,6 +16,7 @@ const PROBE_POD: Duration = Duration::from_millis(1500);
 const WORKER_RESTART: Duration = Duration::from_secs(4);
 const CONTROLLER_RESTART: Duration = Duration::from_secs(10);
 const REBOOT: Duration = Duration::from_secs(90);
+const RESET: Duration = Duration::from_secs(10);
 const PROOF_OF_LEAD: Duration = Duration::from_secs(15);
 /// For a pod whose start has not been seen, on top of its probes' own delays.
 const POD_START: Duration = Duration::from_secs(5);
@@ -181,6 +182,7 @@ impl<'a> Durations<'a> {
                 Estimate::waiting_for(&format!("the soak of {}", duration(*time)), *time)
             }
             Step::Lead(_) => Estimate::waiting_for("a controller to lead", PROOF_OF_LEAD),
+            Step::Reset(_) => Estimate::waiting_for("k0s to be removed", RESET),
             Step::TryPod { .. } => Estimate::of(PROBE_POD),
             Step::AwaitPods(_) if is_controller || !work.keeps_containers() => {
                 Estimate::of(PROBE_POD)

@@ -11,7 +11,7 @@ use super::decisions::Decisions;
 use super::policy::drain::PROXY_BACKOFF;
 use super::policy::window::{Rolling, Window};
 use super::scope::HostWork;
-use super::{ExpectedTurn, Forecast, HostTask, Phase, Round, Schedule, Step, Work};
+use super::{Action, ExpectedTurn, Forecast, HostTask, Phase, Round, Schedule, Step, Work};
 use crate::config::HostId;
 use durations::Durations;
 use workloads::{Drained, Replicas};
@@ -130,10 +130,13 @@ impl Rehearsal<'_> {
     }
 }
 
-/// `None` if no host restarts.
+/// `None` if no host restarts or is removed. Hosts that only join get one where a window needs it.
 pub fn of(decided: &Decisions, rounds: &[Round]) -> Option<Forecast> {
     let scope = &decided.scope;
-    scope.changed().find(|work| work.action.restarts())?;
+    scope.changed().find(|work| match work.action {
+        Action::Install => scope.diff.request.has_window,
+        action => action.is_disruptive(),
+    })?;
     let durations = Durations::new(scope);
     let mut rehearsal = Rehearsal {
         decided,

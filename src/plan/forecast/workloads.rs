@@ -78,7 +78,7 @@ impl<'a> Replicas<'a> {
             _ => 1 + limits.extra_allowance,
         };
         let places = self.places.entry((id.clone(), is_copy));
-        places.or_insert_with(|| vec![Duration::ZERO; number])
+        places.or_insert_with(|| vec![Duration::ZERO; number.min(limits.ready.max(1))])
     }
 
     /// Returns the place of the workload that is free first, and when that is.

@@ -279,7 +279,7 @@ pub struct Plan {
     pub worker_budget: usize,
     /// Why the API will be down for a time, if that cannot be avoided.
     pub outage: Option<String>,
-    /// Absent where no host restarts.
+    /// Absent where no host restarts or is removed.
     pub forecast: Option<Forecast>,
     pub findings: Findings,
     /// A plan with needs is a draft, to be made again once they are met.

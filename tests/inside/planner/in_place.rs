@@ -271,6 +271,20 @@ fn only_a_pod_that_would_be_hurt_moves() {
             ["stay", "stay"],
         ),
         (
+            "a local traffic policy",
+            1,
+            1,
+            |scene| scene.objects["services"][0]["spec"]["externalTrafficPolicy"] = "Local".into(),
+            ["stay!", "stay"],
+        ),
+        (
+            "the widest surge",
+            1,
+            0,
+            |scene| scene.owner["strategy"]["rollingUpdate"]["maxSurge"] = i32::MAX.into(),
+            ["replaceFirst", "stay"],
+        ),
+        (
             "no second copy",
             1,
             0,

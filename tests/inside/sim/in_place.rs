@@ -272,3 +272,45 @@ fn each_host_says_its_place_and_the_time_left() {
         );
     });
 }
+
+#[test]
+fn a_sibling_that_has_just_turned_ready_again_keeps_a_pod_from_moving() {
+    for lag in (0..1000).step_by(125) {
+        run_case(lag, async {
+            let mut sim = Sim::new(0, &["controller", "worker", "worker"]);
+            sim.converge().await;
+            sim.world().run_app("two", App::new("Deployment", 2));
+            // This shifts the pod's return against the watches.
+            sim.world().hosts[1].lag = Duration::from_millis(lag / 10);
+            sim.set_env(1..=2, "A", "1");
+            sim.converge().await;
+            assert_eq!(sim.world().evictions, 0);
+        });
+    }
+}
+
+#[test]
+fn a_host_that_has_waited_for_one_that_lost_containers_is_drained() {
+    block_on(async {
+        let mut sim = Sim::new(0, &["controller", "worker", "worker", "worker", "worker"]);
+        sim.spec["k0s"]["version"] = NEW.into();
+        sim.converge().await;
+        // The canary has no pod, and proves nothing.
+        sim.world().run_app("three", App::new("StatefulSet", 3));
+        sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 3.into();
+        sim.set_env(1..=4, "KILLS", "1");
+        sim.converge().await;
+        assert_eq!(warnings(&sim), ["containers-lost"]);
+    });
+}
+
+#[test]
+fn a_removal_that_does_not_fit_into_the_window_is_not_begun() {
+    block_on(async {
+        let mut sim = with_servers(0, NEW, 3).await;
+        sim.spec["hosts"][1]["reset"] = true.into();
+        sim.window = Some(Duration::from_secs(10));
+        assert!(sim.failure().await.contains("`--until` leaves"));
+        assert_eq!(sim.world().evictions, 0);
+    });
+}

@@ -72,7 +72,13 @@ impl DrainPlan {
                 short -= 1;
             }
         }
-        for pod in unready.iter().filter(|_| short > 0) {
+        let why = match short {
+            // Moving the pod would take those clients' endpoint away for good.
+            0 if minimum.is_local() => "a Service sends this node's clients only to its own pods",
+            0 => return,
+            _ => why,
+        };
+        for pod in unready {
             hurt.entry(pod.metadata.uid.clone())
                 .or_insert(Hurt::TurnsUnready(why));
         }

@@ -37,6 +37,14 @@ impl Minimum {
         }
     }
 
+    /// Whether it is a Service that sends a node's clients only to that node's pods.
+    pub fn is_local(&self) -> bool {
+        let Group::Service(Service { spec, .. }) = &self.group else {
+            return false;
+        };
+        spec.external_traffic_policy == "Local" || spec.internal_traffic_policy == "Local"
+    }
+
     pub fn is_budget(&self) -> bool {
         matches!(self.group, Group::Budget(_))
     }

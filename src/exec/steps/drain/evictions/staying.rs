@@ -5,6 +5,7 @@ use tokio::time::Instant;
 use super::state::Evictions;
 use crate::api::ApiError;
 use crate::exec::context::Context;
+use crate::exec::context::drains::View;
 use crate::exec::context::drains::ledger::DrainLedger;
 use crate::exec::context::drains::pod_cache::PodCache;
 use crate::k8s::resources::{Pod, WorkloadId};
@@ -20,18 +21,24 @@ fn peers<'a>(cache: &'a PodCache, ledger: &DrainLedger, id: &WorkloadId) -> Vec<
     .collect()
 }
 
-/// The plan of a restart in place, for the `movable` pods that the node has now.
+/// The plan of a restart in place, for the `movable` pods that the node has now. None is moved on
+/// the word of a copy that may not show the last host's pods as Ready again.
 pub async fn finding_hurt_pods(
     context: &Context,
     plan: &DrainPlan,
     movable: &[Pod],
 ) -> Result<DrainPlan, ApiError> {
-    let cache = context.drains.recent_view(&context.api).await?;
-    let ledger = context.drains.ledger();
-    let movable = Vec::from_iter(movable);
-    Ok(plan
-        .clone()
-        .finding_hurt_pods(&movable, &|id| peers(&cache, &ledger, id)))
+    let (api, drains, movable) = (&context.api, &context.drains, Vec::from_iter(movable));
+    let judge = |cache: View| {
+        let ledger = drains.ledger();
+        plan.clone()
+            .finding_hurt_pods(&movable, &|id| peers(&cache, &ledger, id))
+    };
+    let recent = judge(drains.recent_view(api).await?);
+    if movable.iter().all(|pod| recent.spares(pod)) {
+        return Ok(recent);
+    }
+    Ok(judge(drains.view(api).await?))
 }
 
 impl Evictions<'_> {
