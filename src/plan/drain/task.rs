@@ -1,6 +1,7 @@
 //! The steps of a drain.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Drains;
@@ -24,7 +25,7 @@ fn in_place(work: &HostWork) -> Option<InPlace> {
     );
     Some(InPlace {
         resets_readiness: work.resets_readiness,
-        labelled: [live.clone(), after],
+        labelled: Arc::new([live.clone(), after]),
         hurt: BTreeMap::new(),
     })
 }

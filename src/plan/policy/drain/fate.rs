@@ -28,7 +28,7 @@ pub struct InPlace {
     /// Whether the kubelet that starts calls pods with probes not Ready until it has probed them.
     pub resets_readiness: bool,
     /// The Node with the labels that it has, and with those that it gets.
-    pub labelled: [Node; 2],
+    pub labelled: Arc<[Node; 2]>,
     /// By the pod's UID.
     pub hurt: BTreeMap<String, Hurt>,
 }
