@@ -100,14 +100,15 @@ fn a_second_disable_components_rolls_the_controllers(lab: &Lab) {
 
 fn an_env_change_rolls_one_worker(lab: &Lab) {
     let pods_on_h5 = || lab.kubectl("get pods --field-selector spec.nodeName=h5 -o name");
-    assert_ne!(pods_on_h5(), "");
+    let pods = pods_on_h5();
+    assert_ne!(pods, "");
     lab.edit_hosts([5], |host| {
         host["environment"] =
             json!({"HTTPS_PROXY": "http://u:p%40s@proxy.invalid", "NO_PROXY": "*"})
     });
     let fewest = watch::fewest_pods(lab, || assert_eq!(lab.apply_restarts(), [0, 0, 0, 0, 1, 0]));
     assert!(fewest >= 3, "{fewest}");
-    assert_eq!(pods_on_h5(), "");
+    assert_eq!(pods_on_h5(), pods);
     assert!(lab.has_env(5, "HTTPS_PROXY=http://u:p%40s@proxy.invalid"));
     let readable = "su ops -c 'systemctl show k0sworker; systemctl cat k0sworker; cat /etc/k0s/* /proc/[0-9]*/environ' 2>&1 || true";
     assert!(!lab.on(5, readable).contains("proxy.invalid"));
