@@ -172,6 +172,7 @@ pub fn flag() {
             ..muster
         },
     ];
+    let all_edits = [&main[..], &other_edits].concat();
     let drained = Contender {
         name: "a label, with --full-drain",
         apply: |lab| lab.muster(&["apply", "--full-drain"]),
@@ -188,17 +189,12 @@ pub fn flag() {
         race(
             "Two replicas",
             &quick.replace("replicas: 1", "replicas: 2"),
-            &main,
+            &all_edits,
             serial,
         );
         race("One replica, successThreshold 3", &slow, &main, serial);
     } else {
-        race(
-            "One replica, successThreshold 3",
-            &slow,
-            &[&main[..], &other_edits].concat(),
-            serial,
-        );
+        race("One replica, successThreshold 3", &slow, &all_edits, serial);
         race("One replica", quick, &[drained], serial);
     }
 }
