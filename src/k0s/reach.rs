@@ -157,13 +157,9 @@ pub const TABLE: &[(Setting, &str, Reach)] = &[
     (Request, "command", Reach::drains("it may do anything")),
 ];
 
-pub fn fits(pattern: &str, name: &str) -> bool {
-    match pattern.split_once('*') {
-        Some((start, end)) => name
-            .strip_prefix(start)
-            .is_some_and(|rest| rest.ends_with(end)),
-        None => pattern == name,
-    }
+fn fits(pattern: &str, name: &str) -> bool {
+    let pattern = glob::Pattern::new(pattern).expect("the table holds valid globs");
+    pattern.matches(name)
 }
 
 pub fn of(setting: Setting, name: &str) -> Reach {
