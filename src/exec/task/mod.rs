@@ -132,9 +132,8 @@ impl<'a> Turn<'a> {
 
     async fn carry_out(&self, on_failure: &impl Fn()) -> Result<Measured, Failure> {
         let (context, host, began) = (self.context, self.task.host, Instant::now());
-        let fallback = self.task.fallback.as_deref();
-        let early_fallback = fallback.filter(|_| context.has_lost_containers());
-        let expected = self.admit(early_fallback.is_some()).map_err(|error| {
+        let falls_back = self.task.fallback.is_some() && context.has_lost_containers();
+        let expected = self.admit(falls_back).map_err(|error| {
             on_failure();
             error.into_failure(
                 Some(&context.name(host)),
@@ -144,12 +143,16 @@ impl<'a> Turn<'a> {
         })?;
         if self.task.is_disruptive() {
             let event = context.progress().begin_turn(host, context.name(host));
-            event.into_iter().for_each(|event| context.emit(event));
+            if let Some(event) = event {
+                context.emit(event);
+            }
         }
-        let result = match (early_fallback, fallback) {
-            (Some(fallback), _) => self.attempt(&fallback.task, &[], &|_| on_failure()).await,
-            (None, Some(fallback)) => self.attempt_in_place(fallback, on_failure).await,
-            (None, None) => self.attempt(self.task, &[], &|_| on_failure()).await,
+        let result = match &self.task.fallback {
+            Some(fallback) if falls_back => {
+                self.attempt(&fallback.task, &[], &|_| on_failure()).await
+            }
+            Some(fallback) => self.attempt_in_place(fallback, on_failure).await,
+            None => self.attempt(self.task, &[], &|_| on_failure()).await,
         };
         if self.task.is_disruptive() {
             context.progress().end_turn(expected, began.elapsed());

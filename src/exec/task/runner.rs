@@ -127,12 +127,9 @@ impl<'a> TaskRunner<'a> {
     /// Waits for the host to be healthy, and notes how long that has taken since its restart.
     async fn await_health(&mut self, check: &HealthCheck) -> Result<(), StepError> {
         let proof = health::prove(self.context, self.host, check);
-        let restarted = self
-            .transaction
-            .as_ref()
-            .filter(|_| check.old_instance.is_some());
-        let Some(since) = restarted.map(|open| open.armed_at) else {
-            return proof.await;
+        let since = match &self.transaction {
+            Some(open) if check.old_instance.is_some() => open.armed_at,
+            _ => return proof.await,
         };
         match check.deadline {
             Some(limit) => timeout_at(since + limit, proof)
@@ -352,7 +349,9 @@ impl<'a> TaskRunner<'a> {
                 context.run(host, Op::HasLed).await?;
             }
             Step::AwaitPods(check) => {
-                let ordered = self.ordered_pod.take().filter(|_| check.needs_old_pods);
+                let ordered = self.ordered_pod.take();
+                // After a rollback, the pod was asked of a kubelet that is gone.
+                let ordered = if check.needs_old_pods { ordered } else { None };
                 self.keep_open_during(pods::prove(context, host, check, ordered))
                     .await?
             }

@@ -21,8 +21,10 @@ impl Pod {
 
     /// When it last turned Ready, if it is.
     pub fn ready_since(&self) -> Option<i64> {
-        let ready = self.condition("Ready").filter(|_| self.is_ready())?;
-        seconds(ready.last_transition_time.as_ref())
+        if !self.is_ready() {
+            return None;
+        }
+        seconds(self.condition("Ready")?.last_transition_time.as_ref())
     }
 
     /// How long its probes take to pass once it can serve. The first is made at once.

@@ -69,8 +69,7 @@ impl Drains {
 
     /// Whether pods move, if need be after a restart in place has proved wrong.
     pub fn may_evict(&self) -> bool {
-        let mut all = self.by_host.values().chain(self.if_drained.values());
-        all.any(|evictions| evictions.pods > 0)
+        self.evicts_any() || self.if_drained.values().any(|evictions| evictions.pods > 0)
     }
 
     /// Whether the host is cordoned and drained, in full or only of the pods that would be hurt.

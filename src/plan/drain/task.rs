@@ -16,7 +16,10 @@ use crate::plan::{Action, ClusterStep, Code, Inputs, Phase, PhaseName, Step};
 const DETACH_TIMEOUT: Duration = Duration::from_secs(120);
 
 fn in_place(work: &HostWork) -> Option<InPlace> {
-    let (live, target) = (work.live_node?, work.target.filter(|_| work.is_in_place())?);
+    if !work.is_in_place() {
+        return None;
+    }
+    let (live, target) = (work.live_node?, work.target?);
     let (mut after, desired) = (live.clone(), &target.desired);
     Registration::of(&desired.flags, desired.role).apply_to(
         &mut after,

@@ -65,18 +65,15 @@ impl Rehearsal<'_> {
                 self.note_wait(what, estimate.time);
             }
         }
-        if task.is_disruptive() && work.host.role.is_controller() {
-            self.replicas.proxies_return = now + PROXY_BACKOFF;
-        }
         if task.is_disruptive() {
+            if work.host.role.is_controller() {
+                self.replicas.proxies_return = now + PROXY_BACKOFF;
+            }
             let takes = now - begins;
-            let in_full = self
-                .decided
-                .drains
-                .in_full_on(work)
-                .filter(|_| task.fallback.is_some());
-            let drain =
-                in_full.map_or(Duration::ZERO, |drain| self.replicas.alone(&drain.replicas));
+            let drain = match self.decided.drains.in_full_on(work) {
+                Some(drain) if task.fallback.is_some() => self.replicas.alone(&drain.replicas),
+                _ => Duration::ZERO,
+            };
             let turn = ExpectedTurn {
                 begins,
                 takes,

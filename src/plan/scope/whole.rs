@@ -13,10 +13,10 @@ use crate::plan::{Findings, Wave};
 
 /// What a worker that restarts in place has to lose. A drained host has nothing.
 fn stake(stakes: &BTreeMap<&NodeName, Stake>, work: &HostWork) -> Option<Stake> {
-    let node = work
-        .node
-        .filter(|_| work.wave() == Wave::RollWorkers && work.is_in_place())?;
-    Some(stakes.get(node).copied().unwrap_or_default())
+    if work.wave() != Wave::RollWorkers || !work.is_in_place() {
+        return None;
+    }
+    Some(stakes.get(work.node?).copied().unwrap_or_default())
 }
 
 /// Where a host comes in the rollout. `first_zone` is that of the worker with the least to lose.

@@ -78,7 +78,13 @@ impl<'a> HostWork<'a> {
             !down && (node.cause().is_some() || live_node.is_some_and(Node::is_ready));
         let stops_k0s = diff.action.restarts() || diff.action == Action::Remove;
         let needs_drain = options.drain.enabled && may_have_pods && stops_k0s;
-        let restarted = diff.target.as_ref().filter(|_| diff.action.restarts());
+        let (verdict, resets_readiness) = match &diff.target {
+            Some(target) if diff.action.restarts() => (
+                needs_drain.then(|| judge.verdict(diff, target.facts)),
+                judge.resets_readiness(target),
+            ),
+            _ => (None, true),
+        };
         Self {
             host,
             diff,
@@ -97,10 +103,8 @@ impl<'a> HostWork<'a> {
             zone: live_node.and_then(|node| node.metadata.labels.get(&options.zone_label)),
             down,
             needs_drain,
-            verdict: restarted
-                .filter(|_| needs_drain)
-                .map(|target| judge.verdict(diff, target.facts)),
-            resets_readiness: restarted.is_none_or(|target| judge.resets_readiness(target)),
+            verdict,
+            resets_readiness,
             runs_command: all.request.run.is_some() && diff.part.is_due(),
             canary: false,
             joins_late: false,

@@ -283,8 +283,12 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
     } else {
         Rollback::RestoreFiles { health }
     };
+    let mut preparation = Vec::new();
+    if restart.tries_pod_early() {
+        preparation.extend(restart.try_pod());
+    }
     HostTask {
-        preparation: Vec::from_iter(restart.try_pod().filter(|_| restart.tries_pod_early())),
+        preparation,
         fallback: restart
             .can_fall_back()
             .then(|| fallback(decided, work, target)),

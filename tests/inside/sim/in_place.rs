@@ -22,13 +22,7 @@ async fn with_servers(seed: u64, version: &str, workers: usize) -> Sim {
     sim.spec["k0s"]["version"] = version.into();
     sim.converge().await;
     sim.take_starts();
-    for (name, kind, replicas) in [
-        ("one", "Deployment", 1),
-        ("two", "Deployment", 2),
-        ("three", "StatefulSet", 3),
-    ] {
-        sim.world().run_app(name, App::new(kind, replicas));
-    }
+    super::services::run_servers(&sim);
     sim
 }
 

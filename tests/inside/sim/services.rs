@@ -33,8 +33,7 @@ async fn cluster(seed: u64, workers: usize) -> Sim {
     sim
 }
 
-pub async fn with_servers(seed: u64, workers: usize) -> Sim {
-    let sim = cluster(seed, workers).await;
+pub fn run_servers(sim: &Sim) {
     for (name, kind, replicas) in [
         ("one", "Deployment", 1),
         ("two", "Deployment", 2),
@@ -42,6 +41,11 @@ pub async fn with_servers(seed: u64, workers: usize) -> Sim {
     ] {
         sim.world().run_app(name, App::new(kind, replicas));
     }
+}
+
+pub async fn with_servers(seed: u64, workers: usize) -> Sim {
+    let sim = cluster(seed, workers).await;
+    run_servers(&sim);
     sim
 }
 

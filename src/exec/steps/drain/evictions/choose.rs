@@ -36,10 +36,10 @@ impl Evictions<'_> {
         let group = cache.group(id);
         let pods = group.active().map(|entry| PodState {
             pod: &entry.pod,
-            ready_for: entry
-                .ready_at
-                .filter(|_| has_to_settle)
-                .map(|at| at.elapsed()),
+            ready_for: match entry.ready_at {
+                Some(at) if has_to_settle => Some(at.elapsed()),
+                _ => None,
+            },
             in_endpoints: entry.in_endpoints || !has_to_settle,
             unschedulable_for: entry.unschedulable_at.map(|at| at.elapsed()),
             is_going: ledger.is_going(&entry.pod),
