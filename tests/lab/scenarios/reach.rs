@@ -165,20 +165,18 @@ fn limits_reservations_and_the_runtime_drain(lab: &Lab) {
         &|| lab.add_flag([2], "--kubelet-extra-args=--system-reserved=cpu=100m"),
         &|| lab.add_file([2], runtime.clone()),
     ];
+    let pods_on_h2 = || lab.kubectl("get pods -o name --field-selector spec.nodeName=h2");
     for change in changes {
-        lab.restoring_the_file(|| {
-            change();
-            let host = lab.plan()["hosts"][0].clone();
-            assert!(
-                host["drain"] == true && host["reach"]["safe"] == false,
-                "{host}"
-            );
-        });
+        lab.kubectl("delete deployment/idle --cascade=foreground");
+        lab.deploy(4, 1);
+        assert_ne!(pods_on_h2(), "");
+        change();
+        let host = lab.plan()["hosts"][0].clone();
+        assert!(
+            host["drain"] == true && host["reach"]["safe"] == false,
+            "{host}"
+        );
+        lab.apply();
+        assert_eq!(pods_on_h2(), "");
     }
-    changes[0]();
-    lab.apply();
-    assert_eq!(
-        lab.kubectl("get pods -o name --field-selector spec.nodeName=h2"),
-        ""
-    );
 }
