@@ -76,6 +76,9 @@ impl std::ops::Deref for Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_cluster();
+        }
         if std::env::var_os("KEEP_LAB").is_none() || !std::thread::panicking() {
             let _ = self.lab(&["down"]).output();
         }
@@ -332,6 +335,14 @@ impl Lab {
         let mut all = vec!["kubectl", "--kubeconfig", "kubeconfig"];
         all.extend(args.split(' '));
         self.run(&all).ok().out.trim().to_owned()
+    }
+
+    /// Prints the Nodes, the pods and the latest warnings, since the hosts of a failed test are discarded.
+    fn print_cluster(&self) {
+        let script = "[ -e kubeconfig ] || exit; export KUBECONFIG=kubeconfig
+            timeout 10 kubectl get nodes,pods -A -o wide | head -40
+            timeout 10 kubectl events -A --types Warning | tail -15";
+        eprintln!("{}", self.run(&["sh", "-c", script]).out);
     }
 
     pub fn kubectl_apply(&self, object: &Value) {
