@@ -169,13 +169,13 @@ prepare() {
   if [[ ${K0S:-} == */* ]]; then add_parts "$(dirname "$K0S")"; fi
 }
 
-# The stand-in reads its version from the end of its own file. The padding gives each minor
-# version a size of its own, which is how `kube-program` tells them apart.
+# The stand-in reads its version from the end of its own file. That line is padded to as many
+# bytes as the minor version's number, since `kube-program` tells the versions apart by size.
 stand_in() {
   local built=${STAND_IN:-$here/../../target/debug/examples/k0s-stand-in} path=$cache/stand-in/k0s-$1 minor=${1#v1.}
   if [[ ! $path -nt $built ]]; then
     mkdir -p "${path%/*}"
-    { cat "$built" && printf "%${minor%%.*}s\n%s" '' "$1"; } >"$path.new"
+    { cat "$built" && printf "%${minor%%.*}s" $'\n'"$1"; } >"$path.new"
     chmod 755 "$path.new"
     mv "$path.new" "$path"
   fi

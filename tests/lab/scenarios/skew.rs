@@ -1,5 +1,7 @@
 //! Two clusters of one controller each, on an old version.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 
 use crate::harness::{Lab, NEW, OLD, Ran, address};
@@ -9,7 +11,7 @@ use crate::runner::Suite;
 const OLDEST: &str = "v1.32.8+k0s.0";
 
 pub fn suite() -> Suite {
-    crate::suite!(set_up: a_skipped_minor_is_refused, a_host_of_another_cluster_is_refused, a_full_etcd_is_named, one_apply_crosses_two_minors_from_the_release_page)
+    crate::suite!(set_up: the_lab_tells_minor_versions_apart, a_skipped_minor_is_refused, a_host_of_another_cluster_is_refused, a_full_etcd_is_named, one_apply_crosses_two_minors_from_the_release_page)
 }
 
 fn set_up() -> Lab {
@@ -22,6 +24,13 @@ fn set_up() -> Lab {
         });
     }
     lab
+}
+
+/// All labs find a k0s's Kubernetes programs by its size, so two of one size would mix their versions.
+fn the_lab_tells_minor_versions_apart(lab: &Lab) {
+    let size = |version| std::fs::metadata(lab.k0s(version)).unwrap().len();
+    let sizes = BTreeSet::from([OLDEST, OLD, NEW].map(size));
+    assert_eq!(sizes.len(), 3, "{sizes:?}");
 }
 
 fn a_skipped_minor_is_refused(lab: &Lab) {
