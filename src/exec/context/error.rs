@@ -62,9 +62,10 @@ pub enum StepError {
     #[error("no controller is ready to run the checks")]
     NoChecker,
     #[error(
-        "{workload} would be interrupted, which the plan did not show: {why}. To accept that, add `--allow {consent}`"
+        "{workload} would {}, which the plan did not show: {why}. To accept that, add `--allow {consent}`",
+        if *consent == Code::PreemptPods { "hurt another workload" } else { "be interrupted" }
     )]
-    UnplannedInterruption {
+    UnplannedHarm {
         consent: Code,
         workload: Box<WorkloadId>,
         why: String,

@@ -13,6 +13,8 @@ macro_rules! fields {
 mod node;
 mod pod;
 mod pod_times;
+mod quantity;
+mod scheduling;
 mod selector;
 mod storage;
 mod workload;
@@ -23,7 +25,8 @@ use serde::de::IgnoredAny;
 
 pub use node::{Node, NodeName};
 pub use pod::{Eligibility, Pod};
-pub use selector::Selector;
+pub use quantity::Amounts;
+pub use selector::{Selector, SpreadConstraint};
 pub use storage::{Claim, PersistentVolume};
 pub use workload::{
     DaemonSet, DisruptionBudget, NetworkPolicy, Scale, Service, Workload, WorkloadId, WorkloadKind,

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::quantity::Amounts;
 use super::{Condition, Metadata};
 use crate::config::Taint;
 use crate::k0s::Version;
@@ -21,12 +22,11 @@ fields! {
         pub conditions: Vec<Condition>,
         pub addresses: Vec<NodeAddress>,
         pub node_info: NodeInfo,
-        pub allocatable: Allocatable,
+        pub allocatable: Amounts,
         pub volumes_attached: Vec<IgnoredAny>,
     }
     NodeAddress { pub r#type: String, pub address: String }
     NodeInfo { pub kubelet_version: String }
-    Allocatable { pub pods: String }
 }
 
 /// The merge patch from one map to another.
@@ -64,14 +64,9 @@ impl Node {
             .is_some_and(|condition| condition.status == "True")
     }
 
-    /// How many pods the kubelet admits. As a quantity, a round thousand is written `1k`.
+    /// How many pods the kubelet admits.
     pub fn pod_capacity(&self) -> Option<usize> {
-        self.status
-            .allocatable
-            .pods
-            .replace('k', "000")
-            .parse()
-            .ok()
+        self.status.allocatable.pods()
     }
 
     pub fn internal_ips(&self) -> impl Iterator<Item = &str> {

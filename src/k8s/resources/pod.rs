@@ -1,4 +1,4 @@
-//! Pods: whose they are, where they may run, and how they are doing.
+//! Pods: whose they are, what they use, and how they are doing.
 
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
@@ -7,10 +7,11 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 
 use super::NodeName;
-use super::selector::{HOSTNAME_LABEL, NodeSelector, Selector, has_all};
+use super::quantity::Amounts;
+use super::selector::{Affinity, SpreadConstraint, Toleration};
 use super::storage::Directory;
-use super::{Condition, Labels, Metadata, Node, Owner, WorkloadId, WorkloadKind};
-use crate::config::{Drain, Taint};
+use super::{Condition, Labels, Metadata, Owner, WorkloadId, WorkloadKind};
+use crate::config::Drain;
 use crate::k0s::flags::clean_path;
 use crate::k8s::detached::{self, HASH_LABEL};
 
@@ -37,25 +38,25 @@ fields! {
         pub node_selector: Labels,
         pub affinity: Affinity,
         pub tolerations: Vec<Toleration>,
+        pub topology_spread_constraints: Vec<SpreadConstraint>,
+        pub scheduler_name: String,
+        pub priority: i32,
+        pub preemption_policy: String,
+        pub resources: Resources,
+        pub overhead: Amounts,
         pub containers: Vec<Container>,
         pub volumes: Vec<Volume>,
     }
-    Affinity { pub node_affinity: NodeAffinity, pub pod_anti_affinity: PodAntiAffinity }
-    NodeAffinity {
-        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-        pub required: Option<NodeSelector>,
-    }
-    PodAntiAffinity {
-        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
-        pub required: Vec<PodAffinityTerm>,
-    }
-    PodAffinityTerm { pub label_selector: Option<Selector>, pub topology_key: String }
-    Toleration { pub key: String, pub operator: String, pub value: String, pub effect: String }
     Container {
         pub readiness_probe: Option<Probe>,
         pub startup_probe: Option<Probe>,
         pub volume_mounts: Vec<VolumeMount>,
+        pub resources: Resources,
+        pub ports: Vec<Port>,
+        pub restart_policy: String,
     }
+    Resources { pub requests: Amounts }
+    Port { pub host_port: u16, pub protocol: String }
     Probe { pub initial_delay_seconds: u32, pub period_seconds: u32, pub success_threshold: u32 }
     VolumeMount { pub name: String, pub read_only: bool }
     Volume {
@@ -73,6 +74,7 @@ fields! {
         pub message: String,
         #[serde(rename = "podIP")]
         pub pod_ip: String,
+        pub nominated_node_name: String,
         pub start_time: Option<String>,
         pub conditions: Vec<Condition>,
         pub init_container_statuses: Vec<ContainerStatus>,
@@ -219,11 +221,11 @@ impl Pod {
         condition.is_some_and(|condition| condition.status == "False")
     }
 
-    /// The scheduler's reason, if it has found no node.
+    /// The scheduler's reason, if it has found no node. A pod for which it is emptying one has.
     pub fn unschedulable(&self) -> Option<&str> {
         let scheduled = self.condition("PodScheduled")?;
-        (scheduled.status == "False" && scheduled.reason == "Unschedulable")
-            .then_some(&scheduled.message)
+        let has_none = scheduled.status == "False" && scheduled.reason == "Unschedulable";
+        (has_none && self.status.nominated_node_name.is_empty()).then_some(&scheduled.message)
     }
 
     /// What keeps the pod from running, or else its phase. `Pending` alone would not say whether the
@@ -254,7 +256,7 @@ impl Pod {
         settings.grace_period.unwrap_or(Duration::from_secs(own))
     }
 
-    fn containers(&self) -> impl Iterator<Item = &Container> {
+    pub(super) fn containers(&self) -> impl Iterator<Item = &Container> {
         let spec = &self.spec;
         spec.containers.iter().chain(&spec.init_containers)
     }
@@ -350,39 +352,6 @@ impl Pod {
         } else {
             Eligibility::Evictable
         }
-    }
-
-    pub fn tolerates(&self, taint: &Taint) -> bool {
-        self.spec.tolerations.iter().any(|toleration| {
-            (toleration.effect.is_empty() || toleration.effect == taint.effect)
-                && (toleration.key.is_empty() || toleration.key == taint.key)
-                && (toleration.operator == "Exists" || toleration.value == taint.value)
-        })
-    }
-
-    /// By its node selector and its required node affinity.
-    pub fn accepts(&self, node: &Node) -> bool {
-        let required = self.spec.affinity.node_affinity.required.as_ref();
-        has_all(&node.metadata.labels, &self.spec.node_selector)
-            && required.is_none_or(|selector| selector.selects(node))
-    }
-
-    /// Whether it picks its node by name, so that no further node would take it.
-    pub fn selects_by_name(&self) -> bool {
-        let required = self.spec.affinity.node_affinity.required.as_ref();
-        self.spec.node_selector.contains_key(HOSTNAME_LABEL)
-            || required.is_some_and(NodeSelector::names_its_nodes)
-    }
-
-    /// The node labels whose value it may not share with `other`.
-    pub fn avoids<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
-        let terms = self.spec.affinity.pod_anti_affinity.required.iter();
-        terms.filter_map(|term| {
-            let selector = term.label_selector.as_ref()?;
-            selector
-                .selects(&other.metadata.labels)
-                .then_some(&term.topology_key)
-        })
     }
 }
 

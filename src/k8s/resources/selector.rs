@@ -1,4 +1,4 @@
-//! Selectors of pods and of nodes.
+//! Selectors of pods and of nodes, and the rules of placement that are made of them.
 
 use super::{Labels, Node};
 
@@ -7,6 +7,37 @@ fields! {
     Requirement { pub key: String, pub operator: String, pub values: Vec<String> }
     NodeSelector { pub node_selector_terms: Vec<NodeSelectorTerm> }
     NodeSelectorTerm { pub match_expressions: Vec<Requirement>, pub match_fields: Vec<Requirement> }
+
+    Affinity {
+        pub node_affinity: NodeAffinity,
+        pub pod_affinity: PodAffinity,
+        pub pod_anti_affinity: PodAffinity,
+    }
+    NodeAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Option<NodeSelector>,
+    }
+    PodAffinity {
+        #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
+        pub required: Vec<PodAffinityTerm>,
+    }
+    PodAffinityTerm {
+        pub label_selector: Option<Selector>,
+        pub namespaces: Vec<String>,
+        pub namespace_selector: Option<Selector>,
+        pub topology_key: String,
+    }
+    SpreadConstraint {
+        pub label_selector: Option<Selector>,
+        pub match_label_keys: Vec<String>,
+        pub topology_key: String,
+        pub max_skew: usize,
+        pub min_domains: usize,
+        pub when_unsatisfiable: String,
+        pub node_affinity_policy: String,
+        pub node_taints_policy: String,
+    }
+    Toleration { pub key: String, pub operator: String, pub value: String, pub effect: String }
 }
 
 pub(super) fn has_all(labels: &Labels, wanted: &Labels) -> bool {

@@ -162,7 +162,8 @@ fn check_losses(scope: &Scope, workloads: &Workloads, findings: &mut Findings) {
         staying.retain(|name, _| work.node != Some(name));
     }
     let grows = scope.has_wave(Wave::JoinWorkers);
-    let limits = LimitsByWorkload::new(workloads, &nodes, &Placement::new(&staying, grows));
+    let placement = Placement::new(&staying, &workloads.pods, grows);
+    let limits = LimitsByWorkload::new(workloads, &nodes, &placement);
     for work in scope.hosts.iter().filter(|work| loses_node(work)) {
         let leaving = Leaving {
             work,

@@ -93,7 +93,7 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
         .in_wave(Wave::RollControllers)
         .any(|work| work.needs_drain);
     let workers_join = scope.has_wave(Wave::JoinWorkers);
-    let placement = Placement::new(nodes, workers_join && !drains_controller);
+    let mut placement = Placement::new(nodes, &workloads.pods, workers_join && !drains_controller);
     let by_node = evictable(workloads, &inputs.options().drain);
     let peers = peers_by_workload(workloads);
     let peers = |id: &WorkloadId| peers.get(id).cloned().unwrap_or_default();
@@ -111,15 +111,26 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
             || work
                 .live_node
                 .is_none_or(|node| placement.admits_any(node, pods));
-        let node = DisturbedNode {
+        let mut node = DisturbedNode {
             work,
             is_drained: work.needs_drain && has_room,
             drain: task::drain_plan(inputs, &drains, work, name).finding_hurt_pods(pods, &peers),
             pods,
+            obstacles: BTreeMap::new(),
         };
+        if node.is_drained && node.drain.is_safe() && !placement.grows {
+            node.obstacles = node.foresee_obstacles(&placement.scheduler);
+        }
+        if node.is_drained && !work.is_in_place() && !node.drain.is_final {
+            placement.scheduler.empty(name);
+        }
         if work.is_in_place() {
             let drain = task::drain_plan(inputs, &drains, &work.drained_in_full(), name);
-            let in_full = DisturbedNode { drain, ..node };
+            let in_full = DisturbedNode {
+                drain,
+                obstacles: BTreeMap::new(),
+                ..node
+            };
             drains.if_drained.insert(work.host.id, in_full.evictions());
         }
         if node.is_drained {

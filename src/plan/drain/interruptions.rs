@@ -1,13 +1,12 @@
 //! The interruptions that take a consent: those that room on another node would avoid, those that
-//! break a disruption budget, and the end of a pod that nothing replaces.
+//! break a disruption budget, a preemption, and the end of a pod that nothing replaces.
 
 use super::node::DisturbedNode;
 use crate::config::DrainStrategy;
 use crate::facts::Workloads;
 use crate::k8s::resources::Node;
 use crate::plan::maintenance::diff::Reboot;
-use crate::plan::policy::drain::Fate;
-use crate::plan::policy::drain::placement::Pinning;
+use crate::plan::policy::drain::{Fate, Obstacle};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, Code, Finding, Inputs, WorkloadPlan};
 
@@ -67,11 +66,13 @@ fn avoidable(node: &DisturbedNode, fates: &[WorkloadPlan]) -> Vec<Finding> {
         .filter(|plan| plan.fate == Fate::Interrupt && !plan.one_off)
     {
         let (id, name, limits) = (&plan.id, &node.drain.node, node.drain.limits.of(&plan.id));
-        let why = match limits.pinning.get(name) {
-            _ if !limits.could_stay_up(name) || limits.ready == 0 => continue,
-            Some(Pinning::NoRoom) => "no other node can take its pods",
-            _ if !node.is_drained => "that node cannot be drained",
-            _ => continue,
+        if !limits.could_stay_up(name) || limits.ready == 0 {
+            continue;
+        }
+        let why = match (plan.stranded, node.is_drained) {
+            (true, _) => "no other node can take its pods",
+            (false, false) => "that node cannot be drained",
+            (false, true) => continue,
         };
         let problem = format!("{id} would be interrupted on {name}, as {why}");
         findings.push(Code::InterruptWorkloads.about(id, problem));
@@ -109,6 +110,19 @@ fn broken_budgets(node: &DisturbedNode, workloads: &Workloads) -> Vec<Finding> {
         }
     }
     findings
+}
+
+fn preemptions(node: &DisturbedNode) -> Vec<Finding> {
+    let moving = node.pods.iter().filter(|pod| !node.decide(pod).stays);
+    let findings = moving.filter_map(|pod| match node.obstacles.get(&pod.metadata.uid)? {
+        obstacle @ Obstacle::Preempts(_) => {
+            let id = pod.workload();
+            let problem = format!("{id} has to leave {}, and {obstacle}", node.drain.node);
+            Some(Code::PreemptPods.about(&id, problem))
+        }
+        _ => None,
+    });
+    findings.collect()
 }
 
 /// The bare pods that end with their node, or that its drain evicts.
@@ -169,6 +183,7 @@ pub fn on_node(
 ) -> Vec<Finding> {
     let mut findings = deleted_bare_pods(node);
     findings.extend(cut_grace_periods(node));
+    findings.extend(preemptions(node));
     // What a removal strands has findings of its own.
     if node.work.action != Action::Remove && has_several_nodes(scope.inputs) {
         findings.extend(broken_budgets(node, workloads));

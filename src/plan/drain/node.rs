@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{EvictionSummary, PlannedPod};
 use crate::config::DrainStrategy;
 use crate::k8s::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId};
-use crate::plan::policy::drain::{DrainPlan, Fate};
+use crate::plan::policy::drain::{Decision, DrainPlan, Fate, Obstacle, Scheduler};
 use crate::plan::scope::HostWork;
 use crate::plan::{Code, Finding, WorkloadPlan};
 
@@ -17,12 +17,36 @@ pub struct DisturbedNode<'a> {
     pub drain: DrainPlan,
     /// Those that a drain concerns.
     pub pods: &'a [&'a Pod],
+    /// What the drain is expected to find in their way, by the pod's UID.
+    pub obstacles: BTreeMap<String, Obstacle>,
 }
 
 impl DisturbedNode<'_> {
+    /// A preemption is foreseen with its consent too, so that the plan shows it.
+    pub fn foresee_obstacles(&self, scheduler: &Scheduler) -> BTreeMap<String, Obstacle> {
+        let drain = DrainPlan {
+            may_preempt: false,
+            ..self.drain.clone()
+        };
+        let moving = self
+            .pods
+            .iter()
+            .filter(|pod| pod.is_active() && !drain.decide(pod, None).stays);
+        let obstacles = moving.filter_map(|pod| {
+            let obstacle = drain.obstacle(scheduler, pod, drain.decide(pod, None).fate)?;
+            Some((pod.metadata.uid.clone(), obstacle))
+        });
+        obstacles.collect()
+    }
+
+    pub fn decide(&self, pod: &Pod) -> Decision {
+        self.drain
+            .decide(pod, self.obstacles.get(&pod.metadata.uid))
+    }
+
     /// What the drain itself does to a pod.
     fn fate(&self, pod: &Pod) -> Fate {
-        match (self.drain.settings.strategy, self.drain.decide(pod, None)) {
+        match (self.drain.settings.strategy, self.decide(pod)) {
             (DrainStrategy::Evict, _) => Fate::Evict,
             (DrainStrategy::Safe, decision) if decision.stays => Fate::Stay,
             (DrainStrategy::Safe, decision) => decision.fate,
@@ -113,8 +137,8 @@ impl DisturbedNode<'_> {
             let is_all_here =
                 pods.iter().filter(|pod| pod.is_ready()).count() >= drain.limits.of(&id).ready;
             for pod in &pods {
-                let mut decision = drain.decide(pod, None);
-                let mut fallbacks = drain.fallbacks(pod, pods.len() - 1);
+                let mut decision = self.decide(pod);
+                let mut fallbacks = drain.fallbacks(pod, decision.fate, pods.len() - 1);
                 // With no drain, or with no sibling on another node, nothing stands in for a stranded pod.
                 if decision.fate != Fate::Stay
                     && (!self.is_drained || (decision.is_stranded && is_all_here))

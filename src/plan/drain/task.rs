@@ -42,6 +42,7 @@ pub fn drain_plan(inputs: Inputs, drains: &Drains, work: &HostWork, node: &NodeN
         is_final: work.action == Action::Remove,
         may_delete_bare_pods: settings.force == Some(true)
             || inputs.consents.contains(&Code::DeleteBarePods),
+        may_preempt: inputs.consents.contains(&Code::PreemptPods) && !work.keeps_containers(),
         limits: drains.limits.clone(),
         minimums: drains.minimums.clone(),
         clock_offset: work.facts.map_or(0, |facts| facts.clock_offset),

@@ -70,6 +70,9 @@ codes! {
     BreakBudgets: NeedsConsent,
         "Containers stop under more pods than a disruption budget allows, and no eviction asks it.",
         "Add replicas on other nodes, or relax the budget";
+    PreemptPods: NeedsConsent,
+        "A pod has to move, and its replacement finds room only where the scheduler deletes a pod of a lower priority.",
+        "Add a node, or make room on one";
     CutGracePeriod: NeedsConsent,
         "A pod stays on its `hostPath` through a reboot, and asks for longer to stop than the 90 s that a shutdown gives.",
         "Pin it to its node with a `nodeSelector`, so that it can be evicted and comes back";

@@ -219,24 +219,31 @@ pub fn built(cluster: &Cluster) -> Observed {
     observed
 }
 
-fn parse<T: serde::de::DeserializeOwned>(value: Value) -> T {
+pub fn parse<T: serde::de::DeserializeOwned>(value: Value) -> T {
     serde_json::from_value(value).unwrap()
 }
 
 /// The Deployment `web`, with a Ready pod on each of these nodes and a budget that lets half go.
 pub fn web(nodes: &[&str]) -> Workloads {
-    let metadata = json!({"name": "web", "namespace": "default"});
+    app("web", nodes, &json!({}))
+}
+
+/// A Deployment with a pod of this spec on each of these nodes, and a budget that lets half of them go.
+pub fn app(app: &str, nodes: &[&str], spec: &Value) -> Workloads {
+    let metadata = json!({"name": app, "namespace": "default"});
     let pods = (10..).zip(nodes).map(|(number, node)| {
-        let name = format!("web-{number}");
+        let name = format!("{app}-{number}");
+        let mut spec = spec.clone();
+        spec["nodeName"] = json!(node);
         parse(json!({
             "metadata": {
                 "name": name,
                 "namespace": "default",
                 "uid": name,
-                "labels": {"app": "web", "pod-template-hash": "abc"},
-                "ownerReferences": [{"kind": "ReplicaSet", "name": "web-abc", "controller": true}],
+                "labels": {"app": app, "pod-template-hash": "abc"},
+                "ownerReferences": [{"kind": "ReplicaSet", "name": format!("{app}-abc"), "controller": true}],
             },
-            "spec": {"nodeName": node},
+            "spec": spec,
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
         }))
     });
@@ -246,7 +253,7 @@ pub fn web(nodes: &[&str]) -> Workloads {
         pods: pods.collect(),
         deployments: vec![parse(json!({"metadata": metadata, "spec": spec}))],
         budgets: vec![parse(
-            json!({"metadata": metadata, "spec": {"selector": {"matchLabels": {"app": "web"}}}, "status": status}),
+            json!({"metadata": metadata, "spec": {"selector": {"matchLabels": {"app": app}}}, "status": status}),
         )],
         ..Workloads::default()
     }

@@ -15,6 +15,7 @@ mod objects;
 mod preflight;
 mod readings;
 mod refusals;
+mod room;
 mod rounds;
 mod safeguards;
 mod selection;

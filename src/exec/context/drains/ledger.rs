@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::config::HostId;
+use crate::k8s::detached::{self, ReplicaSetRef};
 use crate::k8s::resources::{NodeName, Pod, WorkloadId};
-use crate::plan::policy::drain::PROXY_BACKOFF;
+use crate::plan::policy::drain::{PROXY_BACKOFF, SETTLE};
 
 /// The scheduler tries a pod again within ten seconds of a change to a node.
 const SCHEDULER_BACKOFF: Duration = Duration::from_secs(12);
@@ -39,6 +40,8 @@ pub struct DrainLedger {
     going: BTreeSet<String>,
     /// The node and workload of each pod that is detached and not going, by UID.
     detached: BTreeMap<String, (HostId, WorkloadId)>,
+    /// When each pod was detached, or evicted with no copy running, by UID.
+    moved_at: BTreeMap<String, Instant>,
     released_at: Option<Instant>,
     api_restarted_at: Option<Instant>,
     /// The hosts whose restart in place has lost containers.
@@ -100,6 +103,8 @@ impl DrainLedger {
     }
 
     pub fn detach(&mut self, host: HostId, pod: &Pod) {
+        self.moved_at
+            .insert(pod.metadata.uid.clone(), Instant::now());
         self.detached
             .insert(pod.metadata.uid.clone(), (host, pod.workload()));
     }
@@ -110,11 +115,20 @@ impl DrainLedger {
     }
 
     pub fn set_going(&mut self, pod: &Pod, is_going: bool) {
-        if is_going {
-            self.going.insert(pod.metadata.uid.clone());
-        } else {
-            self.going.remove(&pod.metadata.uid);
+        let uid = &pod.metadata.uid;
+        if !is_going {
+            self.going.remove(uid);
+            self.moved_at.remove(uid);
+        } else if self.going.insert(uid.clone()) && !self.is_detached(pod) {
+            self.moved_at.insert(uid.clone(), Instant::now());
         }
+    }
+
+    /// Whether its replacement may not exist yet. Only a ReplicaSet makes one before the pod has gone.
+    pub fn awaits_replacement(&self, pod: &Pod) -> bool {
+        let is_prompt = ReplicaSetRef::of(pod).is_some() || detached::origin(pod).is_some();
+        let moved_at = self.moved_at.get(&pod.metadata.uid);
+        moved_at.is_some_and(|at| !is_prompt || at.elapsed() < SETTLE)
     }
 
     pub fn evicted(&mut self, host: HostId, pod: &Pod) {

@@ -34,6 +34,8 @@ pub struct WorkloadPods {
 #[derive(Default)]
 pub struct PodCache {
     groups: BTreeMap<WorkloadId, WorkloadPods>,
+    /// For a workload of which no pod has been seen.
+    unseen: WorkloadPods,
     /// By the pod's UID. It changes when a pod is orphaned.
     workload_of: BTreeMap<String, WorkloadId>,
     /// Where the watch goes on; absent while the pods have to be listed.
@@ -85,6 +87,15 @@ impl WorkloadPods {
 impl PodCache {
     pub fn group(&mut self, id: &WorkloadId) -> &mut WorkloadPods {
         self.groups.entry(id.clone()).or_default()
+    }
+
+    pub fn get(&self, id: &WorkloadId) -> &WorkloadPods {
+        self.groups.get(id).unwrap_or(&self.unseen)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> + Clone {
+        let entries = self.groups.values().flat_map(|group| group.pods.values());
+        entries.map(|entry| &entry.pod)
     }
 
     fn remove(&mut self, uid: &str) -> Option<CachedPod> {
@@ -158,12 +169,7 @@ impl PodCache {
 
     /// A workload's active pods.
     pub fn pods_of(&self, id: &WorkloadId) -> impl Iterator<Item = &Pod> + use<'_> {
-        let entries = self
-            .groups
-            .get(id)
-            .into_iter()
-            .flat_map(WorkloadPods::active);
-        entries.map(|entry| &entry.pod)
+        self.get(id).active().map(|entry| &entry.pod)
     }
 }
 

@@ -13,6 +13,8 @@ use crate::config::{Drain, DrainStrategy};
 use crate::k8s::baseline::ReadyCount;
 use crate::k8s::resources::{Node, NodeName, Pod};
 
+const SKEW: &str = "a second copy could break its topology spread";
+
 /// What a restart in place would do to a pod, and why.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hurt {
@@ -44,6 +46,8 @@ pub struct DrainPlan {
     pub is_final: bool,
     /// Whether the operator has accepted the end of pods that no controller replaces.
     pub may_delete_bare_pods: bool,
+    /// Whether replacements may preempt pods of a lower priority.
+    pub may_preempt: bool,
     pub limits: Arc<LimitsByWorkload>,
     pub minimums: Arc<Minimums>,
     /// The seconds by which the node's clock is ahead of the operator's.
@@ -66,7 +70,7 @@ pub enum Fate {
     Interrupt,
 }
 
-/// Why a pod that was to move does not, as only the live cluster could tell.
+/// Why a pod that was to move does not, as only the cluster's state can tell.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// A second copy cannot be made, as under a quota. One that takes the pod's place may be.
@@ -75,6 +79,10 @@ pub enum Obstacle {
     NoPlace(String),
     /// A sibling has gone and found no other node, so nothing will stand in for this pod.
     NoSibling(String),
+    /// A second copy could go where it breaks a hard spread, once the original has gone.
+    Skew,
+    /// Its replacement would take this pod's place.
+    Preempts(String),
 }
 
 impl fmt::Display for Obstacle {
@@ -83,6 +91,8 @@ impl fmt::Display for Obstacle {
             Self::CopyRefused(why) => write!(f, "no second copy can be made: {why}"),
             Self::NoPlace(why) => write!(f, "no other node takes a second copy: {why}"),
             Self::NoSibling(why) => write!(f, "one of its pods finds no node: {why}"),
+            Self::Skew => f.write_str(SKEW),
+            Self::Preempts(victim) => write!(f, "its replacement would preempt pod {victim}"),
         }
     }
 }
@@ -205,6 +215,9 @@ impl DrainPlan {
         if let Some(Obstacle::NoSibling(_)) = obstacle {
             return self.stay_or_interrupt("one of its pods finds no node");
         }
+        if self.keeps_containers && matches!(obstacle, Some(Obstacle::Preempts(_))) {
+            return moves(Fate::Stay, "its replacement would preempt another pod");
+        }
         if let Some(pinning) = limits.pinning.get(&self.node) {
             return self.without_place(limits, pinning.reason());
         }
@@ -213,11 +226,12 @@ impl DrainPlan {
             (Some(Obstacle::NoPlace(_)), _) => {
                 self.without_place(limits, "no other node can take it")
             }
-            (Some(_), _) => self.without_copy(limits, "no second copy can be made"),
-            (None, Surge::Barred(why)) => self.without_copy(limits, why),
-            (None, Surge::UpTo(_)) => {
-                moves(Fate::ReplaceFirst, "its strategy allows a second copy")
+            (_, Surge::Barred(why)) => self.without_copy(limits, why),
+            (Some(Obstacle::Skew), _) => self.without_copy(limits, SKEW),
+            (Some(Obstacle::CopyRefused(_)), _) => {
+                self.without_copy(limits, "no second copy can be made")
             }
+            (_, Surge::UpTo(_)) => moves(Fate::ReplaceFirst, "its strategy allows a second copy"),
         }
     }
 
@@ -261,9 +275,9 @@ impl DrainPlan {
         ready_counts
     }
 
-    /// The other fates that the pod may meet, where its workload has `neighbours` more on this node.
-    pub fn fallbacks(&self, pod: &Pod, neighbours: usize) -> Vec<Fate> {
-        let first = self.decide(pod, None).fate;
+    /// The other fates that the pod may meet, if it is expected to meet `first` and its workload has
+    /// `neighbours` more on this node.
+    pub fn fallbacks(&self, pod: &Pod, first: Fate, neighbours: usize) -> Vec<Fate> {
         let mut obstacles = Vec::new();
         if first == Fate::ReplaceFirst {
             obstacles.extend([

@@ -15,7 +15,7 @@ pub const SETTLE: Duration = Duration::from_secs(2);
 pub const PROXY_BACKOFF: Duration = Duration::from_secs(45);
 
 /// A pod that has found no node for this long is not just waiting for a terminating one to go.
-const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(5);
+pub(super) const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(5);
 
 /// An active pod, and what the run knows of it beyond its status.
 pub struct PodState<'a> {

@@ -30,6 +30,8 @@ pub struct WorkloadLimits {
     /// How long a new pod has to be Ready before it counts.
     pub min_ready: Duration,
     pub services: Vec<Service>,
+    /// By the names of their claims.
+    pub volumes: BTreeMap<String, PersistentVolume>,
     /// The nodes on which it has a pod that can run nowhere else, and why.
     pub pinning: BTreeMap<NodeName, Pinning>,
     /// Whether it has data in a host's own directories, which a pod that moves leaves behind.
@@ -39,6 +41,12 @@ pub struct WorkloadLimits {
 }
 
 impl WorkloadLimits {
+    pub fn volumes_of(&self, pod: &Pod) -> Vec<&PersistentVolume> {
+        pod.claim_names()
+            .filter_map(|name| self.volumes.get(name))
+            .collect()
+    }
+
     /// Whether it would serve on while `node` is down, if another node had room for its pods.
     pub fn could_stay_up(&self, node: &NodeName) -> bool {
         let is_bound = self
@@ -166,11 +174,16 @@ impl<'a> Index<'a> {
         names.filter_map(|name| self.claims.get(&(&pod.metadata.namespace, name)).copied())
     }
 
-    fn volumes(&self, pod: &'a Pod) -> Vec<&'a PersistentVolume> {
+    fn bound_claims(
+        &self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = (&'a Claim, &'a PersistentVolume)> {
         let claims = self.claims(pod);
-        claims
-            .filter_map(|claim| self.volumes.get(&*claim.spec.volume_name).copied())
-            .collect()
+        claims.filter_map(|claim| Some((claim, *self.volumes.get(&*claim.spec.volume_name)?)))
+    }
+
+    fn volumes(&self, pod: &'a Pod) -> Vec<&'a PersistentVolume> {
+        self.bound_claims(pod).map(|(_, volume)| volume).collect()
     }
 
     fn services(&self, namespace: &str) -> impl Iterator<Item = &'a Service> {
@@ -225,7 +238,7 @@ impl<'a> Index<'a> {
             let pinning = if is_pinned {
                 Some(Pinning::Name)
             } else {
-                self.placement.pinning(pod, pods, &self.volumes(pod))
+                self.placement.pinning(pod, &self.volumes(pod))
             };
             by_node.extend(pinning.map(|why| (pod.spec.node_name.clone(), why)));
         }
@@ -258,6 +271,7 @@ impl<'a> Index<'a> {
         let services = self
             .services(&id.namespace)
             .filter(|service| pods.iter().any(|pod| service.covers(pod)));
+        let claims = pods.iter().flat_map(|pod| self.bound_claims(pod));
         WorkloadLimits {
             ready,
             is_degraded: ready < replicas,
@@ -271,6 +285,9 @@ impl<'a> Index<'a> {
             surge: self.surge(id, pods),
             min_ready: Duration::from_secs(owner.map_or(0, |owner| owner.spec.min_ready_seconds)),
             services: services.cloned().collect(),
+            volumes: claims
+                .map(|(claim, volume)| (claim.metadata.name.clone(), volume.clone()))
+                .collect(),
             pinning: self.pinning(id, pods),
             writes_to_host: pods.iter().any(|pod| self.writes_to_host(pod)),
             may_be_interrupted: false,

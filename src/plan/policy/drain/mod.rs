@@ -1,7 +1,8 @@
 //! How a node is emptied without a gap in any service.
 //!
 //! `limits` says what a workload allows, `health` how it is doing, `fate` what becomes of each of
-//! its pods, and `pace` when. `in_place` picks the few pods that move where the others are safe.
+//! its pods, `pace` when, and `room` whether its replacement can start without harm. `in_place`
+//! picks the few pods that move where the others are safe.
 //!
 //! The plan shows the fates of the pods that it saw. Pods come and go during a rollout, so the
 //! executor asks the same functions about those that it finds.
@@ -13,6 +14,9 @@ mod limits;
 mod minimums;
 mod pace;
 pub mod placement;
+mod room;
+mod scheduler;
+mod topology;
 
 pub use fate::{Decision, DrainPlan, Fate, InPlace, Obstacle};
 pub use health::{PROXY_BACKOFF, PodState, SETTLE, WorkloadView, shortfall};
@@ -20,3 +24,5 @@ pub use in_place::Peer;
 pub use limits::{LimitsByWorkload, Surge};
 pub use minimums::Minimums;
 pub use pace::{Move, Situation, WorkloadHealth, next_move};
+pub use room::Room;
+pub use scheduler::Scheduler;

@@ -79,6 +79,7 @@ impl WorkloadHealth {
 pub struct Situation<'a> {
     pub pod: &'a Pod,
     pub decision: Decision,
+    pub obstacle: Option<&'a Obstacle>,
     pub is_detached: bool,
     /// Whether it was detached or handed back a moment ago, so that its owner may yet act on that.
     pub is_just_relabelled: bool,
@@ -99,8 +100,24 @@ pub enum Move {
     FallBack(Obstacle),
     /// In words that follow "waiting for".
     Wait(String),
-    /// It would be interrupted or deleted for good, and this consent has not been given for it.
-    Refuse(Code),
+    /// Wait, as another node may yet get room for its replacement.
+    AwaitRoom,
+    /// Its move would do harm, for this reason, and this consent has not been given for it.
+    Refuse(Code, String),
+}
+
+impl Situation<'_> {
+    fn refuse(&self, consent: Code) -> Move {
+        let why = self
+            .obstacle
+            .map_or(self.decision.why.to_owned(), Obstacle::to_string);
+        Move::Refuse(consent, why)
+    }
+
+    /// Whether this move has the scheduler look for a node.
+    pub fn needs_room(&self, next: &Move) -> bool {
+        *next == Move::Detach || (*next == Move::Evict && !self.is_detached)
+    }
 }
 
 fn replace(now: &Situation, limits: &WorkloadLimits) -> Move {
@@ -138,12 +155,12 @@ pub fn next_move(drain: &DrainPlan, now: &Situation) -> Move {
         _ if now.decision.stays => Move::Leave,
         _ if now.is_just_relabelled => Move::Wait("Kubernetes to count its pods again".to_owned()),
         Fate::Interrupt if now.pod.is_replica() && !limits.may_be_interrupted => {
-            Move::Refuse(Code::InterruptWorkloads)
+            now.refuse(Code::InterruptWorkloads)
         }
         Fate::Interrupt
             if now.pod.is_bare() && !now.pod.is_probe() && !drain.may_delete_bare_pods =>
         {
-            Move::Refuse(Code::DeleteBarePods)
+            now.refuse(Code::DeleteBarePods)
         }
         _ if now.decision.goes_last() && now.others_are_moving => {
             Move::Wait("the node's other pods to move".to_owned())

@@ -102,13 +102,15 @@ impl Evictions<'_> {
                     self.decision(pod).goes_last(),
                     format!("{}: waiting for {what}", pod.workload()),
                 )),
-                Move::Refuse(consent) => {
-                    let obstacle = self
-                        .eviction(pod)
-                        .and_then(|eviction| eviction.obstacle.as_ref());
-                    let why =
-                        obstacle.map_or(self.decision(pod).why.to_owned(), Obstacle::to_string);
-                    return Err(StepError::UnplannedInterruption {
+                Move::AwaitRoom => {
+                    self.eviction_mut(pod)
+                        .blocked_at
+                        .get_or_insert_with(Instant::now);
+                    let what = format!("{}: waiting for room on another node", pod.workload());
+                    awaited.push((self.decision(pod).goes_last(), what));
+                }
+                Move::Refuse(consent, why) => {
+                    return Err(StepError::UnplannedHarm {
                         workload: Box::new(pod.workload()),
                         consent,
                         why,

@@ -1,5 +1,7 @@
 //! Asking the plan what to do about each pod, given how its workload is doing.
 
+use std::time::Duration;
+
 use super::state::Evictions;
 use crate::api::ApiError;
 use crate::exec::context::drains::View;
@@ -7,7 +9,7 @@ use crate::exec::context::drains::ledger::DrainLedger;
 use crate::exec::context::drains::pod_cache::PodCache;
 use crate::k8s::resources::{Pod, WorkloadId};
 use crate::plan::policy::drain::{
-    Move, PodState, SETTLE, Situation, WorkloadHealth, WorkloadView, next_move,
+    Move, PodState, Room, SETTLE, Scheduler, Situation, WorkloadHealth, WorkloadView, next_move,
 };
 
 impl Evictions<'_> {
@@ -27,13 +29,13 @@ impl Evictions<'_> {
     /// A pod that has newly turned Ready counts only once the proxies know it, if it `has_to_settle`.
     pub fn health(
         &self,
-        cache: &mut PodCache,
+        cache: &PodCache,
         ledger: &DrainLedger,
         id: &WorkloadId,
         has_to_settle: bool,
         is_in_question: impl Fn(&Pod) -> bool,
     ) -> WorkloadHealth {
-        let group = cache.group(id);
+        let group = cache.get(id);
         let pods = group.active().map(|entry| PodState {
             pod: &entry.pod,
             ready_for: match entry.ready_at {
@@ -59,47 +61,103 @@ impl Evictions<'_> {
         workload.health(is_in_question)
     }
 
-    fn next_move(
-        &self,
-        cache: &mut PodCache,
+    fn situation<'s>(
+        &'s self,
+        cache: &PodCache,
         ledger: &DrainLedger,
-        pod: &Pod,
+        pod: &'s Pod,
         others_are_moving: bool,
-    ) -> Move {
-        let id = pod.workload();
+    ) -> Situation<'s> {
         let relabelled_at = self
             .eviction(pod)
             .and_then(|eviction| eviction.relabelled_at);
-        next_move(
-            &self.plan,
-            &Situation {
-                pod,
-                decision: self.decision(pod),
-                is_detached: ledger.is_detached(pod),
-                is_just_relabelled: relabelled_at.is_some_and(|at| at.elapsed() < SETTLE),
-                health: self.health(cache, ledger, &id, true, |other| {
-                    other.metadata.uid == pod.metadata.uid
-                }),
-                others_are_moving,
-                may_proxies_lag: ledger.may_proxies_lag(),
-            },
-        )
+        Situation {
+            pod,
+            decision: self.decision(pod),
+            obstacle: self.obstacle(pod),
+            is_detached: ledger.is_detached(pod),
+            is_just_relabelled: relabelled_at.is_some_and(|at| at.elapsed() < SETTLE),
+            health: self.health(cache, ledger, &pod.workload(), true, |other| {
+                other.metadata.uid == pod.metadata.uid
+            }),
+            others_are_moving,
+            may_proxies_lag: ledger.may_proxies_lag(),
+        }
     }
 
-    /// Each move is in the ledger before the next is chosen, and before another drain chooses any.
-    pub async fn choose<'p>(&self, due: &[&'p Pod]) -> Result<Vec<(&'p Pod, Move)>, ApiError> {
-        let mut cache = self.view(due).await?;
-        let mut ledger = self.context.drains.ledger();
-        let others_are_moving = due.iter().any(|pod| !self.decision(pod).goes_last());
+    fn room<'r>(
+        &self,
+        scheduler: &'r Scheduler,
+        cache: &'r PodCache,
+        ledger: &DrainLedger,
+        pod: &Pod,
+    ) -> Room<'r> {
+        let others = cache
+            .pods()
+            .filter(|other| other.metadata.uid != pod.metadata.uid);
+        let blocked_at = self.eviction(pod).and_then(|eviction| eviction.blocked_at);
+        Room {
+            scheduler,
+            rivals: Vec::from_iter(
+                others
+                    .clone()
+                    .filter(|other| other.awaits_scheduler() || ledger.awaits_replacement(other)),
+            ),
+            detached: Vec::from_iter(others.filter(|other| ledger.is_detached(other))),
+            may_grow: ledger.may_get_room(self.host, &pod.workload()),
+            blocked_for: blocked_at.map_or(Duration::ZERO, |at| at.elapsed()),
+        }
+    }
+
+    /// Looks closer before these pods are detached or evicted. Each move is in the ledger before the
+    /// next is chosen, and before another drain chooses any.
+    async fn confirm<'p>(
+        &self,
+        pods: &[&'p Pod],
+        others_are_moving: bool,
+    ) -> Result<Vec<(&'p Pod, Move)>, ApiError> {
+        let (api, drains) = (&self.context.api, &self.context.drains);
+        let nodes = api.nodes().await?;
+        let cache = drains.recent_view(api).await?;
+        let scheduler = Scheduler::live(&nodes, cache.pods());
+        let mut ledger = drains.ledger();
         let mut moves = Vec::new();
-        for pod in due {
-            let next = self.next_move(&mut cache, &ledger, pod, others_are_moving);
+        for pod in pods {
+            let now = self.situation(&cache, &ledger, pod, others_are_moving);
+            let mut next = next_move(&self.plan, &now);
+            if now.needs_room(&next) {
+                next = self
+                    .room(&scheduler, &cache, &ledger, pod)
+                    .vet(&self.plan, &now, next);
+            }
             match next {
                 Move::Detach => ledger.detach(self.host, pod),
                 Move::Evict => ledger.set_going(pod, true),
                 _ => {}
             }
             moves.push((*pod, next));
+        }
+        Ok(moves)
+    }
+
+    pub async fn choose<'p>(&self, due: &[&'p Pod]) -> Result<Vec<(&'p Pod, Move)>, ApiError> {
+        let others_are_moving = due.iter().any(|pod| !self.decision(pod).goes_last());
+        let (mut moves, mut ready_to_go) = (Vec::new(), Vec::new());
+        {
+            let cache = self.view(due).await?;
+            let ledger = self.context.drains.ledger();
+            for pod in due {
+                match next_move(
+                    &self.plan,
+                    &self.situation(&cache, &ledger, pod, others_are_moving),
+                ) {
+                    Move::Detach | Move::Evict => ready_to_go.push(*pod),
+                    next => moves.push((*pod, next)),
+                }
+            }
+        }
+        if !ready_to_go.is_empty() {
+            moves.extend(self.confirm(&ready_to_go, others_are_moving).await?);
         }
         Ok(moves)
     }

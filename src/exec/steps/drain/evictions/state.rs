@@ -24,6 +24,8 @@ pub struct Eviction {
     pub obstacle: Option<Obstacle>,
     /// When it was last detached or handed back. Its owner takes a moment to act on either.
     pub relabelled_at: Option<Instant>,
+    /// When it was first found that no node has room for its replacement.
+    pub blocked_at: Option<Instant>,
 }
 
 /// One node's drain.
@@ -63,12 +65,12 @@ impl Evictions<'_> {
             .or_default()
     }
 
+    pub fn obstacle(&self, pod: &Pod) -> Option<&Obstacle> {
+        self.eviction(pod)?.obstacle.as_ref()
+    }
+
     pub fn decision(&self, pod: &Pod) -> Decision {
-        self.plan.decide(
-            pod,
-            self.eviction(pod)
-                .and_then(|eviction| eviction.obstacle.as_ref()),
-        )
+        self.plan.decide(pod, self.obstacle(pod))
     }
 
     pub fn is_leaving(&self, pod: &Pod) -> bool {
@@ -80,8 +82,7 @@ impl Evictions<'_> {
 
     pub fn stays(&self, pod: &Pod) -> bool {
         let eviction = self.eviction(pod);
-        let obstacle = eviction.and_then(|eviction| eviction.obstacle.as_ref());
         let is_refused = eviction.is_some_and(|eviction| eviction.answer.is_refused_by_budget());
-        !self.is_leaving(pod) && self.plan.leaves(pod, obstacle, is_refused)
+        !self.is_leaving(pod) && self.plan.leaves(pod, self.obstacle(pod), is_refused)
     }
 }

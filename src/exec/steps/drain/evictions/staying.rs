@@ -46,7 +46,7 @@ impl Evictions<'_> {
     /// proxy that is late to learn of their siblings does no harm.
     fn awaited_workload(
         &self,
-        cache: &mut PodCache,
+        cache: &PodCache,
         ledger: &DrainLedger,
         staying: &[&Pod],
     ) -> Option<String> {
@@ -64,7 +64,7 @@ impl Evictions<'_> {
             })
     }
 
-    fn awaited_group(&self, cache: &mut PodCache, staying: &[&Pod]) -> Option<String> {
+    fn awaited_group(&self, cache: &PodCache, staying: &[&Pod]) -> Option<String> {
         let ledger = self.context.drains.ledger();
         let here = Vec::from_iter(staying.iter().copied().chain(&self.ignored));
         self.awaited_workload(cache, &ledger, staying).or_else(|| {
@@ -88,7 +88,7 @@ impl Evictions<'_> {
             None if staying.is_empty() => None,
             _ => Some(self.view(staying).await?),
         };
-        let awaited = cache.and_then(|mut cache| self.awaited_group(&mut cache, staying));
+        let awaited = cache.and_then(|cache| self.awaited_group(&cache, staying));
         if let Some(what) = awaited {
             self.has_waited = true;
             return Ok(Progress::Waiting(what));
