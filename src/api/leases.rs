@@ -1,5 +1,7 @@
 //! The Leases by which the controller manager and the scheduler elect their leaders.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -13,6 +15,17 @@ pub struct Tenure {
     pub holder_identity: String,
     /// By the holder's clock.
     pub renew_time: String,
+    acquire_time: String,
+    lease_transitions: u64,
+}
+
+impl Tenure {
+    /// How long its holder has had it, if another had it before.
+    pub fn since_election(&self) -> Option<Duration> {
+        let time = |text: &str| humantime::parse_rfc3339(text).ok();
+        let held = time(&self.renew_time)?.duration_since(time(&self.acquire_time)?);
+        (self.lease_transitions > 0).then(|| held.unwrap_or_default())
+    }
 }
 
 fn path((namespace, name): &(String, String)) -> String {

@@ -22,6 +22,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_e
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 pub use dynamic_config::Reconciled;
 pub use error::{ApiError, found};
@@ -34,6 +35,7 @@ use crate::config::HostId;
 use crate::facts::{Endpoint, HostFacts};
 use crate::host::{HttpRequest, Machine};
 use crate::k8s::resources::WorkloadId;
+use crate::plan::policy::drain::proxies;
 use crate::retry::{self, Again};
 use crate::secret;
 
@@ -125,6 +127,16 @@ impl Controller {
 struct Routes {
     controllers: BTreeMap<HostId, Controller>,
     preferred: Option<HostId>,
+    /// Since when no controller has answered.
+    failing_since: Option<Instant>,
+    outages: Vec<Outage>,
+}
+
+/// A time in which the API did not answer.
+#[derive(Clone, Copy)]
+pub struct Outage {
+    pub length: Duration,
+    pub end: Instant,
 }
 
 /// The cluster's API, through whichever controller answers.
@@ -178,6 +190,10 @@ impl Api {
         self.routes().controllers.get(&host).cloned()
     }
 
+    pub fn controllers(&self) -> Vec<HostId> {
+        self.routes().controllers.keys().copied().collect()
+    }
+
     /// Sends requests through another controller, if there is one, as this one is about to stop.
     pub fn avoid(&self, host: HostId) {
         let mut routes = self.routes();
@@ -186,6 +202,18 @@ impl Api {
             .keys()
             .copied()
             .find(|other| *other != host);
+    }
+
+    /// Notes that an API server has been away for this long, and is back.
+    pub fn note_outage(&self, length: Duration) {
+        if length >= proxies::NO_OUTAGE {
+            let end = Instant::now();
+            self.routes().outages.push(Outage { length, end });
+        }
+    }
+
+    pub fn outages(&self) -> Vec<Outage> {
+        self.routes().outages.clone()
     }
 
     /// The preferred controller first.
@@ -202,15 +230,22 @@ impl Api {
     /// A failure moves on to the next controller. A write whose answer was lost is so made twice,
     /// and its caller has to expect a conflict with itself.
     async fn send_to_any(&self, request: &HttpRequest) -> Result<Vec<u8>, ApiError> {
-        let mut last = no_controller();
+        let (mut last, began) = (no_controller(), Instant::now());
         for (host, controller) in self.in_order() {
             match controller.ask(&controller.api, request).await {
                 Err(error) if again(request, &error) == Again::Soon => last = error,
                 answer => {
                     self.routes().preferred = Some(host);
+                    let failing_since = self.routes().failing_since.take();
+                    if let Some(since) = failing_since {
+                        self.note_outage(began.duration_since(since));
+                    }
                     return answer;
                 }
             }
+        }
+        if !matches!(last, ApiError::Webhook(_)) {
+            self.routes().failing_since.get_or_insert(began);
         }
         Err(last)
     }

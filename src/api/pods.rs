@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Api, ApiError, JSON, Listing, decode, encode, found, get, with_body};
+use crate::host::HttpRequest;
 use crate::k8s::resources::Pod;
 
 /// One line of a watch.
@@ -26,6 +27,19 @@ fn pod_path(pod: &Pod) -> String {
         encode(&pod.metadata.namespace),
         encode(&pod.metadata.name)
     )
+}
+
+fn eviction(pod: &Pod, grace: Option<Duration>, query: &str) -> HttpRequest {
+    let seconds = grace.map(|grace| grace.as_secs().max(1));
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.metadata.namespace, "name": pod.metadata.name},
+        // A StatefulSet's replacement has the same name, and may be on another node.
+        "deleteOptions": {"gracePeriodSeconds": seconds, "preconditions": {"uid": pod.metadata.uid}},
+    });
+    let path = format!("{}/eviction{query}", pod_path(pod));
+    with_body(Method::POST, &path, JSON, &eviction)
 }
 
 pub(super) fn label_query(selector: Option<&str>) -> String {
@@ -110,17 +124,6 @@ impl Api {
     /// budget at the same moment conflict, and the API server sits out half a second for each
     /// conflict. After twenty it answers 409, with the pod still running.
     pub async fn evict(&self, pod: &Pod, grace: Option<Duration>) -> Result<(), ApiError> {
-        let namespace = &pod.metadata.namespace;
-        let name = &pod.metadata.name;
-        let seconds = grace.map(|grace| grace.as_secs().max(1));
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"namespace": namespace, "name": name},
-            // A StatefulSet's replacement has the same name, and may be on another node.
-            "deleteOptions": {"gracePeriodSeconds": seconds, "preconditions": {"uid": pod.metadata.uid}},
-        });
-        let path = format!("{}/eviction", pod_path(pod));
         let queue = self
             .evicting
             .lock()
@@ -129,7 +132,11 @@ impl Api {
             .or_default()
             .clone();
         let _first_in_queue = queue.lock().await;
-        let request = with_body(Method::POST, &path, JSON, &eviction);
-        found(self.call::<Value>(request).await).map(drop)
+        found(self.call::<Value>(eviction(pod, grace, "")).await).map(drop)
+    }
+
+    /// Asks whether the pod's budgets would let it go, and changes nothing.
+    pub async fn preview_eviction(&self, pod: &Pod) -> Result<(), ApiError> {
+        found(self.call::<Value>(eviction(pod, None, "?dryRun=All")).await).map(drop)
     }
 }

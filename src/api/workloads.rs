@@ -7,7 +7,10 @@ use serde_json::Value;
 use super::pods::label_query;
 use super::{Api, ApiError, encode};
 use crate::facts::Workloads;
-use crate::k8s::resources::{DaemonSet, Pod, Scale, Service, Workload, WorkloadId, WorkloadKind};
+use crate::k8s::detached::HASH_LABEL;
+use crate::k8s::resources::{
+    DaemonSet, Pod, ReplicationController, Scale, Service, Workload, WorkloadId, WorkloadKind,
+};
 
 impl Api {
     async fn selected_pods(
@@ -21,6 +24,19 @@ impl Api {
         Ok(Some(pods.into_iter().map(|pod| pod.metadata.uid).collect()))
     }
 
+    async fn adopters(&self) -> Result<Vec<Workload>, ApiError> {
+        let mut all: Vec<Workload> = self.list("/apis/apps/v1/daemonsets", "").await?;
+        let unhashed = label_query(Some(&format!("!{HASH_LABEL}")));
+        all.extend(
+            self.list::<Workload>("/apis/apps/v1/replicasets", &unhashed)
+                .await?,
+        );
+        let controllers: Vec<ReplicationController> =
+            self.list("/api/v1/replicationcontrollers", "").await?;
+        all.extend(controllers.into_iter().map(Workload::from));
+        Ok(all)
+    }
+
     /// One list at a time, as without port forwarding each connection takes one of sshd's ten sessions.
     pub async fn workloads(&self, selector: Option<&str>) -> Result<Workloads, ApiError> {
         Ok(Workloads {
@@ -28,6 +44,7 @@ impl Api {
             selected: self.selected_pods(selector).await?,
             deployments: self.list("/apis/apps/v1/deployments", "").await?,
             stateful_sets: self.list("/apis/apps/v1/statefulsets", "").await?,
+            adopters: self.adopters().await?,
             budgets: self
                 .list("/apis/policy/v1/poddisruptionbudgets", "")
                 .await?,
@@ -40,20 +57,28 @@ impl Api {
         })
     }
 
-    pub async fn scale(&self, id: &WorkloadId) -> Result<Scale, ApiError> {
+    /// Absent too for a kind that muster cannot read.
+    pub async fn workload(&self, id: &WorkloadId) -> Result<Option<Workload>, ApiError> {
         let plural = match id.kind {
             WorkloadKind::Deployment => "deployments",
             WorkloadKind::StatefulSet => "statefulsets",
             WorkloadKind::ReplicaSet => "replicasets",
-            WorkloadKind::Other(_) => return Ok(Scale::Unreadable),
+            WorkloadKind::Other(_) => return Ok(None),
         };
         let path = format!(
             "/apis/apps/v1/namespaces/{}/{plural}/{}",
             encode(&id.namespace),
             encode(&id.name)
         );
-        let workload: Option<Workload> = self.get(&path).await?;
-        Ok(workload.map_or(Scale::Deleted, |workload| workload.scale()))
+        self.get(&path).await
+    }
+
+    pub async fn scale(&self, id: &WorkloadId) -> Result<Scale, ApiError> {
+        Ok(match (self.workload(id).await?, &id.kind) {
+            (Some(workload), _) => workload.scale(),
+            (None, WorkloadKind::Other(_)) => Scale::Unreadable,
+            (None, _) => Scale::Deleted,
+        })
     }
 
     /// Those that k0s makes, such as kube-proxy and the network provider.

@@ -4,6 +4,7 @@ mod apply;
 mod backup;
 mod completion;
 mod config;
+mod drain;
 mod error;
 mod exec;
 mod fetch;
@@ -83,6 +84,14 @@ enum CliCommand {
     )]
     #[command(args = global::flags())]
     Restart(restart::Args),
+    /// Move a node's pods away without a gap, and hold it out of service
+    #[command(after_help = "Example:\n  muster drain --hosts web-3 --reason 'new disk'")]
+    #[command(args = global::flags())]
+    Drain(drain::DrainArgs),
+    /// Check that held nodes run pods, and put them back into service
+    #[command(after_help = "Example:\n  muster uncordon --hosts web-3")]
+    #[command(args = global::flags())]
+    Uncordon(drain::CommonArgs),
     /// Run a shell command as root on many hosts at once
     #[command(after_help = "Example:\n  muster exec --hosts worker -- uname -r")]
     #[command(args = global::flags())]
@@ -152,6 +161,8 @@ async fn run(command: CliCommand, global: &Global) -> Result<ExitCode, Error> {
         CliCommand::Logs(args) => logs::run(args, global).await,
         CliCommand::History(args) => history::run(args, global).await,
         CliCommand::Patch(args) => patch::run(args, global).await,
+        CliCommand::Drain(args) => drain::drain(args, global).await,
+        CliCommand::Uncordon(args) => drain::uncordon(args, global).await,
         CliCommand::Reset(args) => reset::run(args, global).await,
         CliCommand::Rebuild(args) => rebuild::run(args, global).await,
         CliCommand::Backup(args) => backup::run(args, global).await,

@@ -251,6 +251,8 @@ section! {
         pub grace_period: Option<String>,
         /// Time after which a drain is given up and the rollout stops.
         pub timeout: Option<String>,
+        /// Time for which a drain that stops containers waits for Jobs to finish.
+        pub job_timeout: Option<String>,
         /// Evict pods that no controller would replace.
         pub force: Option<bool>,
         pub ignore_daemon_sets: Option<bool>,

@@ -62,6 +62,12 @@ fn strategy(text: Option<&str>, node: &YamlNode, found: &mut Diagnostics) -> Dra
 
 fn drain(raw: file::Drain, node: &YamlNode, found: &mut Diagnostics) -> Drain {
     let timeout = duration(raw.timeout.as_deref(), node.at("timeout"), found);
+    // Zero is no wait here, and not the default.
+    let job_timeout = duration(
+        raw.job_timeout.as_deref().or(Some("10m")),
+        node.at("jobTimeout"),
+        found,
+    );
     let skip_wait_after = duration(
         raw.skip_wait_for_delete_timeout.as_deref(),
         node.at("skipWaitForDeleteTimeout"),
@@ -73,6 +79,7 @@ fn drain(raw: file::Drain, node: &YamlNode, found: &mut Diagnostics) -> Drain {
         strategy: strategy(raw.strategy.as_deref(), node.at("strategy"), found),
         grace_period: grace_period(raw.grace_period.as_deref(), node.at("gracePeriod"), found),
         timeout: timeout.unwrap_or(Duration::from_secs(300)),
+        job_timeout: job_timeout.unwrap_or_default(),
         force: raw.force,
         ignore_daemon_sets: raw.ignore_daemon_sets.unwrap_or(true),
         delete_empty_dir_data: raw.delete_empty_dir_data.unwrap_or(true),

@@ -40,7 +40,7 @@ async fn restore(
     failure: Option<&Failure>,
 ) -> Result<(), ApiError> {
     let failure = failure.map(|failure| (&failure.state, failure.kind));
-    let reclaimed = drain::reclaim(&context.api, node).await;
+    let reclaimed = drain::reclaim(context, node).await;
     let may_ask = reclaimed.is_ok()
         && failure::release(failure, false).baseline == BaselineFate::KeptUnlessBack;
     let are_back = may_ask && drain::are_back(context, node).await;

@@ -36,7 +36,7 @@ pub use preflight::{Destination, Listener, PreflightFacts, Reach};
 pub use workloads::Workloads;
 
 use crate::config::HostId;
-use crate::k8s::resources::{Node, NodeName};
+use crate::k8s::resources::{Node, NodeName, Pod};
 use objects::ObjectFacts;
 
 /// Everything that a plan rests on. What is in the API is `Absent` while no cluster exists.
@@ -49,6 +49,8 @@ pub struct Observed {
     pub local: LocalFacts,
     pub control_plane: ControlPlane,
     pub nodes: Known<BTreeMap<NodeName, Node>>,
+    /// The pods that a drain has taken from their ReplicaSets.
+    pub detached: Known<Vec<Pod>>,
     pub objects: ObjectFacts,
     /// The configuration in the API, if it is dynamic.
     pub cluster_config: Known<Value>,
@@ -64,6 +66,8 @@ pub struct Observed {
     pub deprecated_apis: Known<BTreeSet<DeprecatedApi>>,
     /// Of the hosts that a plan has asked about.
     pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
+    /// Whether each worker that was asked can connect to the API server that it has now.
+    pub reaches_api: BTreeMap<HostId, Known<bool>>,
     /// Whether each host that was asked needs a reboot. It is absent where the host cannot tell.
     pub reboots: BTreeMap<HostId, Known<bool>>,
     /// Those that each host has of the paths that a plan has asked about, and its backups.

@@ -4,11 +4,23 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
+use crate::k0s::config;
+
 /// A name or an address, and a TCP port.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Destination {
     pub address: String,
     pub port: u16,
+}
+
+impl Destination {
+    /// The server of a kubeconfig.
+    pub fn of_url(url: &str) -> Option<Self> {
+        Some(Self {
+            address: config::host_of(url)?.to_owned(),
+            port: url.rsplit_once(':')?.1.parse().ok()?,
+        })
+    }
 }
 
 impl fmt::Display for Destination {
@@ -46,4 +58,13 @@ pub struct PreflightFacts {
     pub drop_ins: BTreeMap<String, String>,
     /// Empty if the host has no program to try with.
     pub connections: BTreeMap<Destination, Reach>,
+}
+
+impl PreflightFacts {
+    /// Whether no connection that it tried has failed.
+    pub fn reaches_all(&self) -> bool {
+        self.connections
+            .values()
+            .all(|reach| *reach == Reach::Connected)
+    }
 }

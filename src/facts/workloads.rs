@@ -14,6 +14,8 @@ pub struct Workloads {
     pub selected: Option<BTreeSet<String>>,
     pub deployments: Vec<Workload>,
     pub stateful_sets: Vec<Workload>,
+    /// What adopts a pod that has no controller, and is no Deployment's.
+    pub adopters: Vec<Workload>,
     pub budgets: Vec<DisruptionBudget>,
     pub services: Vec<Service>,
     pub network_policies: Vec<NetworkPolicy>,

@@ -24,7 +24,7 @@ use async_trait::async_trait;
 
 pub use error::HostError;
 pub use https::{HttpRequest, Response, crypto};
-pub use ops::{LogQuery, Op, Payload, TransactionEnd, Transfer};
+pub use ops::{DetachedPod, LogQuery, Op, Payload, TransactionEnd, Transfer};
 pub use ssh::known_hosts::check_named_file as check_known_hosts;
 
 use crate::config::{Connection, Host, HostId};

@@ -9,6 +9,7 @@ use crate::config::{Environment, HookPoint};
 use crate::digest::Digest;
 use crate::facts::{Destination, InstallPaths};
 use crate::k0s::Role;
+use crate::k8s::resources::NodeName;
 use crate::plan::{Bundle, Commit, RunCommand, StagedFile, StampNote, Wipe};
 use crate::render::Access;
 
@@ -86,6 +87,17 @@ pub struct LogQuery {
     pub components: Vec<String>,
     /// The newest so many.
     pub lines: u32,
+}
+
+/// What a controller needs to hand a pod back by itself.
+#[derive(Clone, Debug)]
+pub struct DetachedPod {
+    pub node: NodeName,
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    /// A strategic merge patch.
+    pub hand_back: serde_json::Value,
 }
 
 /// One operation. `answer` reads what it prints.
@@ -216,6 +228,13 @@ pub enum Op {
     HookPassed(HookPoint),
     /// Takes away the record that a controller has yet to lead.
     HasLed,
+    /// Has a controller hand the pod back once no run holds its lock.
+    NoteDetached {
+        paths: InstallPaths,
+        pod: DetachedPod,
+    },
+    /// Takes that back for all the pods of a node.
+    ForgetDetached(NodeName),
     /// Streams an archive into a local file.
     Backup {
         paths: InstallPaths,
@@ -283,6 +302,8 @@ impl Op {
             }
             Self::OweHook(_) => "recording that the hook is pending",
             Self::HookPassed(_) => "recording that the hook passed",
+            Self::NoteDetached { .. } => "starting the timer that hands pods back",
+            Self::ForgetDetached(_) => "stopping the timer that hands pods back",
             Self::HasLed => "recording that it has led",
             Self::Backup { .. } => "k0s backup",
             Self::KeepBackup { .. } => "keeping the backup",
@@ -342,6 +363,8 @@ impl Op {
             | Self::Sysinfo { .. }
             | Self::Validate { .. }
             | Self::Kubectl { .. }
+            | Self::NoteDetached { .. }
+            | Self::ForgetDetached(_)
             | Self::Tidy { .. } => 180,
             // systemd gives a service 90 s to stop, and k0s waits two minutes for its API.
             Self::Write { .. }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Holder, Op, Payload, TransactionEnd, Transfer};
+use super::{DetachedPod, Holder, Op, Payload, TransactionEnd, Transfer};
 use crate::config::Environment;
 use crate::facts::InstallPaths;
 use crate::k0s::Role;
@@ -55,6 +55,7 @@ impl Script {
         for line in template.lines().map(str::trim_start) {
             match line {
                 ". ./common.sh" => self = self.text(template!("scripts/common.sh")),
+                ". ./detached.sh" => self = self.text(template!("scripts/detached.sh")),
                 ". ./download.sh" => self = self.text(template!("scripts/download.sh")),
                 ". ./move.sh" => self = self.text(template!("scripts/move.sh")),
                 _ if line.is_empty() || line.starts_with('#') => {}
@@ -192,6 +193,22 @@ fn end_transaction(transaction: &str, verdict: TransactionEnd) -> String {
         .set("id", transaction)
         .set("verdict", word)
         .finish(template!("scripts/end-transaction.sh"))
+}
+
+fn note_detached(paths: &InstallPaths, pod: &DetachedPod) -> String {
+    let hand_back = Script::default()
+        .paths(paths)
+        .finish(template!("scripts/hand-back.sh"));
+    Script::default()
+        .set("node", &pod.node)
+        .set("uid", &pod.uid)
+        .set("namespace", &pod.namespace)
+        .set("name", &pod.name)
+        .set("patch", &pod.hand_back)
+        .set("hand_back", hand_back)
+        .set("timer", template!("muster-hand-back.timer"))
+        .set("timer_service", template!("muster-hand-back.service"))
+        .finish(template!("scripts/note-detached.sh"))
 }
 
 fn reset(wipe: &Wipe) -> String {
@@ -354,6 +371,10 @@ pub fn for_op(op: &Op) -> String {
         Op::HookPassed(point) => script
             .set("point", point)
             .finish(template!("scripts/passed.sh")),
+        Op::NoteDetached { paths, pod } => note_detached(paths, pod),
+        Op::ForgetDetached(node) => script
+            .set("node", node)
+            .finish(template!("scripts/forget-detached.sh")),
         Op::HasLed => script
             .set("point", "lead")
             .finish(template!("scripts/passed.sh")),

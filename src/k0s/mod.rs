@@ -124,7 +124,7 @@ impl std::fmt::Display for Role {
     }
 }
 
-/// The pause image in [`CRI_CONFIG`]. containerd 2 calls it `sandbox`.
+/// The pause image in [`CRI_CONFIG`], or from v1.36 in [`CONTAINERD_CONFIG`]. containerd 2 calls it `sandbox`.
 pub fn sandbox_image(config: &str) -> Option<&str> {
     let mut settings = config.lines().filter_map(|line| line.split_once('='));
     let (_, image) = settings.find(|(key, _)| matches!(key.trim(), "sandbox_image" | "sandbox"))?;

@@ -2,12 +2,12 @@
 //!
 //! Without its hash label a pod is no longer its ReplicaSet's, which starts another, while Services
 //! and budgets still select it. The same patch notes where it came from, so that any later run can
-//! hand it back.
+//! hand it back, and makes its Deployment an owner, as policies refuse or prune a pod that has none.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::resources::{Pod, WorkloadKind};
+use super::resources::{Owner, Pod, WorkloadId, WorkloadKind};
 
 pub const HASH_LABEL: &str = "pod-template-hash";
 const ANNOTATION: &str = "muster/detached";
@@ -21,6 +21,9 @@ pub struct ReplicaSetRef {
     name: String,
     uid: String,
     hash: String,
+    /// The UID of the Deployment, where that has been made an owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    owner: Option<String>,
 }
 
 /// Absent for a pod that is not detached.
@@ -39,6 +42,7 @@ impl ReplicaSetRef {
             name: owner.name.clone(),
             uid: owner.uid.clone(),
             hash: pod.metadata.labels.get(HASH_LABEL)?.clone(),
+            owner: None,
         })
     }
 
@@ -46,12 +50,28 @@ impl ReplicaSetRef {
         self.name.strip_suffix(&self.hash)?.strip_suffix('-')
     }
 
-    /// A strategic merge patch.
-    pub fn detach(&self, pod: &Pod) -> Value {
+    pub fn id(&self, pod: &Pod) -> WorkloadId {
+        WorkloadId::new(
+            WorkloadKind::ReplicaSet,
+            &pod.metadata.namespace,
+            &self.name,
+        )
+    }
+
+    /// A strategic merge patch. `deployment` is the ReplicaSet's controller, and does not become the pod's.
+    pub fn detach(&mut self, pod: &Pod, deployment: &Owner) -> Value {
+        self.owner = Some(deployment.uid.clone());
+        let owner = json!({
+            "apiVersion": deployment.api_version,
+            "kind": deployment.kind,
+            "name": deployment.name,
+            "uid": deployment.uid,
+        });
         json!({"metadata": {
             "uid": pod.metadata.uid,
             "labels": {HASH_LABEL: null},
             "annotations": {ANNOTATION: json!(self).to_string()},
+            "ownerReferences": [owner],
         }})
     }
 
@@ -66,11 +86,15 @@ impl ReplicaSetRef {
             "controller": true,
             "blockOwnerDeletion": true,
         });
+        let dropped = self
+            .owner
+            .iter()
+            .map(|uid| json!({"$patch": "delete", "uid": uid}));
         json!({"metadata": {
             "uid": pod.metadata.uid,
             "labels": {HASH_LABEL: self.hash},
             "annotations": {ANNOTATION: null},
-            "ownerReferences": [owner],
+            "ownerReferences": Vec::from_iter(dropped.chain([owner])),
         }})
     }
 }

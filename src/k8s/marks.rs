@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::hold::Hold;
 use super::resources::Node;
 use crate::config::Taint;
 use crate::k0s::{Flags, Role, Version};
@@ -27,8 +28,18 @@ pub fn taint_pending(node: &mut Node) {
     node.set_taint(&pending());
 }
 
+pub fn is_pending(node: &Node) -> bool {
+    node.has_taint(&pending().id())
+}
+
+pub fn lift_pending(node: &mut Node) {
+    node.remove_taint(&pending().id());
+}
+
 pub fn cordon(node: &mut Node) {
     if !node.spec.unschedulable {
+        // It may be left from a hold whose cordon was lifted by hand.
+        Hold::forget(node);
         node.spec.unschedulable = true;
         node.metadata
             .annotations
@@ -59,7 +70,7 @@ pub fn release(node: &mut Node) {
     }
     node.metadata.annotations.remove(CORDONED);
     release_taint(node);
-    node.remove_taint(&pending().id());
+    lift_pending(node);
 }
 
 /// The note outlives a cordon that someone has lifted by hand. A later one is then theirs, and the
@@ -85,7 +96,7 @@ pub fn is_marked(node: &Node) -> bool {
     [CORDONED, TAINTED]
         .iter()
         .any(|key| node.metadata.annotations.contains_key(*key))
-        || node.has_taint(&pending().id())
+        || is_pending(node)
 }
 
 /// The node as it would be without our marks, and without the taint that mirrors a cordon.

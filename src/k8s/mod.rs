@@ -3,6 +3,7 @@
 
 pub mod baseline;
 pub mod detached;
+pub mod hold;
 pub mod keep_mark;
 pub mod kubeconfig;
 pub mod marks;
@@ -11,3 +12,4 @@ pub mod ownership;
 pub mod portable;
 pub mod resources;
 pub mod unchanged;
+pub mod wishes;

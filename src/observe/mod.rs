@@ -21,7 +21,9 @@ use crate::facts::{
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::k0s::config::{CHARTS, items};
-use crate::k8s::resources::{Node, NodeName};
+use crate::k8s::baseline::Baseline;
+use crate::k8s::detached;
+use crate::k8s::resources::{Node, NodeName, Pod};
 use crate::plan::{Need, selection};
 use crate::render::environment;
 use crate::{history, retry, secret};
@@ -182,6 +184,20 @@ impl Observer<'_> {
         }
     }
 
+    /// A drain leaves a baseline on its Node for as long as a pod there may be detached.
+    async fn ask_detached(&self, nodes: &Known<BTreeMap<NodeName, Node>>) -> Known<Vec<Pod>> {
+        let mut pods = Vec::new();
+        let nodes = nodes.value().into_iter().flatten();
+        for (name, _) in nodes.filter(|(_, node)| Baseline::of(node).is_some()) {
+            match self.api.pods_on(name, None).await {
+                Ok(found) => pods.extend(found),
+                Err(error) => return Known::Unknown(error.cause()),
+            }
+        }
+        pods.retain(|pod| pod.is_active() && detached::origin(pod).is_some());
+        Known::Is(pods)
+    }
+
     async fn ask_charts(&self) -> Known<BTreeMap<String, Chart>> {
         if self.cluster.dynamic_config && !items(self.cluster.config(), CHARTS).is_empty() {
             known(self.api.charts().await.map(Some))
@@ -307,6 +323,7 @@ impl Observer<'_> {
             hosts,
             local,
             control_plane: api.control_plane,
+            detached: self.ask_detached(&api.nodes).await,
             nodes: api.nodes,
             objects: api.objects,
             config_failure: self.ask_config_failure(&api.cluster_config).await,
@@ -316,6 +333,7 @@ impl Observer<'_> {
             past_rollouts: Known::default(),
             deprecated_apis: Known::default(),
             preflight: BTreeMap::new(),
+            reaches_api: BTreeMap::new(),
             reboots: BTreeMap::new(),
             survivors: BTreeMap::new(),
             host_texts: BTreeMap::new(),
@@ -338,6 +356,14 @@ impl Observer<'_> {
                     .map(|(id, destinations)| (*id, Op::Preflight(destinations.clone())));
                 let answers = self.ask_each(ops, answer::preflight);
                 observed.preflight.extend(answers.await)
+            }
+            Need::ApiServers(hosts) => {
+                let ops = hosts
+                    .iter()
+                    .map(|(id, server)| (*id, Op::Preflight(vec![server.clone()])));
+                let answers =
+                    self.ask_each(ops, |said| Some(answer::preflight(said)?.reaches_all()));
+                observed.reaches_api.extend(answers.await)
             }
             Need::Reboots(hosts) => {
                 let ops = hosts.iter().map(|id| (*id, Op::RebootPending));

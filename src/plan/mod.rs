@@ -34,6 +34,7 @@ mod worker_profiles;
 // The commands.
 mod apply;
 mod backup;
+mod hold;
 mod rebuild;
 mod reset;
 
@@ -81,6 +82,8 @@ pub fn make(request: &Request, inputs: Inputs) -> Plan {
         Command::Reset { keep } => reset::plan(keep, inputs),
         Command::Rebuild(rebuild) => rebuild::plan(rebuild, inputs),
         Command::Backup { path } => backup::plan(path, inputs),
+        Command::Drain(holder) => hold::drain::plan(holder, inputs),
+        Command::Uncordon => hold::uncordon::plan(inputs),
         Command::EditConfig(edit) => dynamic_config::edit::plan(edit, inputs),
     };
     let findings = plan

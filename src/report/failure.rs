@@ -79,22 +79,22 @@ fn advice(failure: &Failure) -> &'static str {
             "run the same command with a later --until; it resumes at this host"
         }
         (_, FailureKind::LockLost, _) => {
-            "see `muster status` for who holds the lock, and apply again when they are done"
+            "see `muster status` for who holds the lock, and run the same command again when they are done"
         }
         (_, FailureKind::ApiUnavailable, _) => {
-            "see `muster status` for the controllers, and apply again"
+            "see `muster status` for the controllers, and run the same command again"
         }
         (_, _, StepName::Drain) => {
-            "fix the workload or relax its disruption budget, or change `spec.options.drain`; then apply again"
+            "fix the workload or relax its disruption budget, or change `spec.options.drain`; then run the same command again"
         }
         (_, _, StepName::Recover) => {
             "fix the cause and apply again; with --no-drain, a rollback does not wait for the pods to move"
         }
         (_, _, StepName::Workloads) => {
-            "find out why its new pods do not become Ready, and apply again"
+            "find out why its new pods do not become Ready, and run the same command again"
         }
         (_, _, StepName::Checks | StepName::Soak) => {
-            "find out why the check fails, correct the file or the cluster, and apply again"
+            "find out why the check fails, correct the file or the cluster, and run the same command again"
         }
         (_, _, StepName::Gate) => {
             "see `muster status`, and bring the hosts that are down back first"

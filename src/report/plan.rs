@@ -95,6 +95,9 @@ fn sequence(hosts: &[&HostPlan], budget: usize) -> Vec<String> {
         Wave::RollControllers | Wave::Remove if hosts.len() > 1 => {
             parts.push("one at a time, in this order".to_owned());
         }
+        Wave::Hold if hosts[0].action == Action::Drain => {
+            parts.push("held until `muster uncordon`".to_owned());
+        }
         Wave::RollWorkers if hosts.len() > 1 => {
             parts.push(match hosts.iter().find(|host| host.canary) {
                 Some(canary) => format!(
@@ -290,6 +293,8 @@ pub fn summary(plan: &Plan) -> String {
         Action::Restart,
         Action::Write,
         Action::Remove,
+        Action::Drain,
+        Action::Uncordon,
     ] {
         counts.push((
             applied_hosts(plan)

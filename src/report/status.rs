@@ -6,6 +6,7 @@ use super::layout;
 use crate::config::{HostId, HostName};
 use crate::facts::{HostFacts, Known, Observed, certificate};
 use crate::k0s::{Role, Version};
+use crate::k8s::hold::{Hold, Holder};
 use crate::k8s::resources::NodeName;
 use crate::plan::{Action, FORMAT_VERSION, Findings, HostPlan, Plan};
 
@@ -26,6 +27,7 @@ struct StatusRow {
     node_name: Option<NodeName>,
     maintenance: bool,
     reboot_pending: Option<bool>,
+    held: Option<Holder>,
 }
 
 /// What `muster status` prints.
@@ -94,6 +96,10 @@ fn cell(value: Option<impl ToString>) -> String {
 impl StatusRow {
     fn new(observed: &Observed, host: &HostPlan) -> Self {
         let facts = observed.facts(host.id);
+        let live_node = host
+            .node
+            .as_ref()
+            .and_then(|name| observed.nodes.value()?.get(name));
         Self {
             address: host.address.clone(),
             name: host.name.clone(),
@@ -113,6 +119,7 @@ impl StatusRow {
                 .get(&host.id)
                 .and_then(Known::value)
                 .copied(),
+            held: live_node.and_then(Hold::of).map(|hold| hold.holder),
         }
     }
 
@@ -202,7 +209,12 @@ impl Status {
             .iter()
             .map(|warning| format!("\nwarning: {warning}"))
             .collect();
-        let findings = layout::wrap(&format!("Lock: {lock}{warnings}"), width);
+        let holds: String = self
+            .hosts
+            .iter()
+            .filter_map(|host| Some(format!("\n{} is {}", host.name, host.held.as_ref()?)))
+            .collect();
+        let findings = layout::wrap(&format!("Lock: {lock}{holds}{warnings}"), width);
         format!("{table}\n\n{findings}")
     }
 }

@@ -20,6 +20,7 @@ mv $state/keep.new $state/keep
 : >$state/resetting
 [ "$owes_hook" = false ] || echo 1 >$state/owed.reset.after
 systemctl stop muster-undo.timer 2>/dev/null || :
+systemctl stop muster-hand-back.timer 2>/dev/null || :
 systemctl disable --quiet "$service" 2>/dev/null || :
 # The last controller to stop has no quorum, and k0s waits 15 s to give up each of its leases, unless
 # the API server is gone. k0s itself still stops in order, which is what removes a virtual IP.
@@ -169,7 +170,8 @@ wipe "$units/$service.service"
 rmdir "$units/$service.service.d" /etc/k0s/containerd.d /etc/k0s 2>/dev/null || :
 systemctl daemon-reload
 systemctl reset-failed "$service" 2>/dev/null || :
-rm -rf $transaction /run/muster/revision $state/tokens $state/undone $state/backup.new
+rm -f $units/timers.target.wants/muster-hand-back.timer $units/muster-hand-back.timer $units/muster-hand-back.service
+rm -rf $state/detached $transaction /run/muster/revision $state/tokens $state/undone $state/backup.new
 rm -f $state/maintained $state/command $state/command.log
 wipe $state/history
 rm -f $state/owed.install.after $state/owed.upgrade.after $state/owed.restart.after $state/owed.lead

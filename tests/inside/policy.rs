@@ -302,6 +302,7 @@ fn how_a_workload_is_doing() {
         is_going: false,
         is_detached: false,
         is_on_restarting_node: false,
+        is_on_silent_node: false,
         has_returned: false,
     };
     let seconds = |seconds| Some(Duration::from_secs(seconds));

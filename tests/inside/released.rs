@@ -79,6 +79,8 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
     Observed {
         past_rollouts: Known::Absent,
         deprecated_apis: Default::default(),
+        detached: Known::Absent,
+        reaches_api: Default::default(),
         reboots: Default::default(),
         host_texts: Default::default(),
         survivors: Default::default(),

@@ -40,7 +40,7 @@ pub enum DrainStrategy {
     Evict,
 }
 
-/// How a node is drained. Apart from `full` and the strategy, the settings are those of `kubectl drain`.
+/// How a node is drained. Apart from `full`, `job_timeout` and the strategy, the settings are those of `kubectl drain`.
 #[derive(Clone, Debug)]
 pub struct Drain {
     pub enabled: bool,
@@ -50,6 +50,8 @@ pub struct Drain {
     /// Absent for each pod's own.
     pub grace_period: Option<Duration>,
     pub timeout: Duration,
+    /// How long pods that run to an end are waited for, where containers have to stop.
+    pub job_timeout: Duration,
     /// Whether pods without a controller may be deleted; absent where that takes a consent.
     pub force: Option<bool>,
     pub ignore_daemon_sets: bool,

@@ -14,6 +14,7 @@ use crate::exec::context::{Context, StepError};
 use crate::facts::{Health, Known};
 use crate::host::{Op, answer};
 use crate::observe;
+use crate::plan::policy::drain::proxies;
 use crate::plan::{HealthCheck, NodeCheck, StepName};
 use crate::render::stamp;
 use crate::retry::{POLL, Progress};
@@ -263,9 +264,12 @@ pub async fn await_start(
 
 /// Call once the old process has gone.
 pub async fn prove(context: &Context, host: HostId, check: &HealthCheck) -> Result<(), StepError> {
+    let began = Instant::now();
     watch(context, host, check, SETTLED_SECONDS, Some(0)).await?;
     if check.serves_api && check.old_instance.is_some() {
-        context.drains.ledger().note_api_restart();
+        context
+            .api
+            .note_outage(began.elapsed().max(proxies::NO_OUTAGE));
     }
     Ok(())
 }

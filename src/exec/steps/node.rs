@@ -1,7 +1,9 @@
-//! Putting a Node back into service, with its labels and taints.
+//! Holding a Node out of service, and putting it back with its labels and taints.
 
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
+use crate::k8s::baseline::Baseline;
+use crate::k8s::hold::{Hold, Holder};
 use crate::k8s::marks;
 use crate::k8s::resources::Node;
 use crate::plan::{NodeUpdate, StepName};
@@ -19,10 +21,11 @@ pub async fn uncordon(
     });
     match edited.await? {
         Some(before) if marks::has_foreign_cordon(&before) => {
-            context.note(
-                Some(host),
-                "it stays cordoned, as the cordon is someone else's",
-            );
+            let why = match Hold::of(&before) {
+                Some(hold) => format!("it is {}", hold.holder),
+                None => "the cordon is someone else's".to_owned(),
+            };
+            context.note(Some(host), format!("it stays cordoned, as {why}"));
         }
         Some(before) if before.spec.unschedulable => context.step(host, StepName::Uncordon, ""),
         _ => {}
@@ -37,4 +40,37 @@ pub async fn update(context: &Context, host: HostId, update: &NodeUpdate) -> Res
         update.desired.apply_to(node, &update.previous, version)
     })
     .await
+}
+
+pub async fn hold(
+    context: &Context,
+    name: &str,
+    holder: &Holder,
+    boot: Option<&String>,
+) -> Result<(), StepError> {
+    let edited = context.api.edit_node(name, |node| {
+        marks::release(node);
+        Hold::place(node, holder, boot);
+    });
+    edited.await?;
+    Ok(())
+}
+
+pub async fn restore_baseline(context: &Context, name: &str, boot: &str) -> Result<(), StepError> {
+    let edited = context
+        .api
+        .edit_node(name, |node| Hold::restore_baseline(node, boot));
+    edited.await?;
+    Ok(())
+}
+
+pub async fn lift_hold(context: &Context, host: HostId, name: &str) -> Result<(), StepError> {
+    let edited = context.api.edit_node(name, |node| {
+        marks::release(node);
+        Hold::lift(node);
+        Baseline::remove(node);
+    });
+    edited.await?;
+    context.step(host, StepName::Uncordon, "");
+    Ok(())
 }

@@ -62,12 +62,12 @@ async fn pause_image(
     host: HostId,
     node: &NodeName,
 ) -> Result<Option<String>, ApiError> {
-    let read = context
-        .run(host, Op::Read(vec![k0s::CRI_CONFIG.to_owned()]))
-        .await;
-    let texts = answer::texts(&read.unwrap_or_default());
-    if let Some(image) = texts.iter().find_map(|(_, text)| k0s::sandbox_image(text)) {
-        return Ok(Some(image.to_owned()));
+    for path in [k0s::CONTAINERD_CONFIG, k0s::CRI_CONFIG] {
+        let read = context.run(host, Op::Read(vec![path.to_owned()])).await;
+        let texts = answer::texts(&read.unwrap_or_default());
+        if let Some(image) = texts.iter().find_map(|(_, text)| k0s::sandbox_image(text)) {
+            return Ok(Some(image.to_owned()));
+        }
     }
     let images = context.api.images_on(node).await?;
     Ok(images.into_iter().find(|name| name.contains("/pause:")))

@@ -21,7 +21,7 @@ impl ClusterTask<'_> {
             ClusterStep::TaintPending(nodes) => drain::taint_pending(&context.api, nodes).await,
             ClusterStep::ReclaimPods(nodes) => {
                 for node in nodes {
-                    drain::reclaim(&context.api, node).await?;
+                    drain::reclaim(context, node).await?;
                 }
             }
             ClusterStep::SaveKept(save) => context.until_stopped(kept::save(context, save)).await?,

@@ -365,6 +365,13 @@ impl<'a> TaskRunner<'a> {
             }
             Step::UpdateNode(update) => node::update(context, host, update).await?,
             Step::Uncordon { node } => node::uncordon(context, host, node, |_| {}).await?,
+            Step::Hold { node, holder, boot } => {
+                node::hold(context, node, holder, boot.as_ref()).await?
+            }
+            Step::RestoreBaseline { node, boot } => {
+                node::restore_baseline(context, node, boot).await?
+            }
+            Step::LiftHold { node } => node::lift_hold(context, host, node).await?,
             Step::AwaitWorkloads(wait) => drain::await_workloads(context, host, wait).await?,
             Step::LeaveEtcd { member } => gate::leave_etcd(context, host, member).await?,
             Step::Reset(wipe) => reset::run(context, host, wipe).await?,

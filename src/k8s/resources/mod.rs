@@ -29,7 +29,8 @@ pub use quantity::Amounts;
 pub use selector::{Selector, SpreadConstraint};
 pub use storage::{Claim, PersistentVolume};
 pub use workload::{
-    DaemonSet, DisruptionBudget, NetworkPolicy, Scale, Service, Workload, WorkloadId, WorkloadKind,
+    DaemonSet, DisruptionBudget, NetworkPolicy, ReplicationController, Scale, Service, Workload,
+    WorkloadId, WorkloadKind,
 };
 
 pub type Labels = BTreeMap<String, String>;
@@ -84,6 +85,10 @@ fn seconds(timestamp: Option<&String>) -> Option<i64> {
 }
 
 impl Metadata {
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
+    }
+
     pub fn full_name(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }

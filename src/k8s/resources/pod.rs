@@ -123,10 +123,7 @@ impl Pod {
     pub const PROBE_LABEL: &str = "muster/probe";
 
     pub fn controller(&self) -> Option<&Owner> {
-        self.metadata
-            .owner_references
-            .iter()
-            .find(|owner| owner.controller)
+        self.metadata.controller()
     }
 
     /// A Deployment names each ReplicaSet after itself and the hash of its template.
@@ -248,12 +245,13 @@ impl Pod {
 
     /// How long it has to stop: its own time, unless the file sets one for all.
     pub fn grace_period(&self, settings: &Drain) -> Duration {
+        settings.grace_period.unwrap_or(self.own_grace_period())
+    }
+
+    pub fn own_grace_period(&self) -> Duration {
         // The sum with a moment must not overflow.
-        let own = self
-            .spec
-            .termination_grace_period_seconds
-            .min(u32::MAX.into());
-        settings.grace_period.unwrap_or(Duration::from_secs(own))
+        let seconds = self.spec.termination_grace_period_seconds;
+        Duration::from_secs(seconds.min(u32::MAX.into()))
     }
 
     pub(super) fn containers(&self) -> impl Iterator<Item = &Container> {
@@ -290,6 +288,14 @@ impl Pod {
         self.container_statuses()
             .filter_map(|status| status.state.terminated.as_ref())
             .any(|end| end.reason.ends_with("Unknown"))
+    }
+
+    /// Whether all its containers run, and none has failed yet.
+    pub fn runs_steadily(&self) -> bool {
+        let mut containers = self.status.container_statuses.iter();
+        self.status.phase == "Running"
+            && self.restarts() == 0
+            && containers.all(|container| container.state.running.is_some())
     }
 
     pub fn has_empty_dir(&self) -> bool {

@@ -11,20 +11,24 @@ use super::selector::{Selector, has_all};
 use super::{Condition, Labels, Metadata, Owner, Pod};
 
 fields! {
-    // A Deployment, a StatefulSet or a ReplicaSet.
+    // A Deployment, a StatefulSet or a ReplicaSet; or a DaemonSet, for its selector.
     Workload { pub metadata: Metadata, pub spec: WorkloadSpec, pub status: WorkloadStatus }
     WorkloadSpec {
         pub replicas: usize,
+        pub selector: Selector,
         pub min_ready_seconds: u64,
         pub pod_management_policy: String,
         pub strategy: Strategy,
         pub template: Template,
     }
     Strategy { pub rolling_update: Option<RollingUpdate> }
-    RollingUpdate { pub max_surge: Value }
-    Template { pub spec: TemplateSpec }
+    RollingUpdate { pub max_surge: Value, pub max_unavailable: Value }
+    Template { pub metadata: Metadata, pub spec: TemplateSpec }
     TemplateSpec { pub node_name: NodeName }
     WorkloadStatus { pub conditions: Vec<Condition> }
+
+    ReplicationController { pub metadata: Metadata, pub spec: ReplicationControllerSpec }
+    ReplicationControllerSpec { pub selector: Labels }
 
     DaemonSet { pub metadata: Metadata, pub status: DaemonSetStatus }
     DaemonSetStatus {
@@ -35,7 +39,7 @@ fields! {
     }
 
     DisruptionBudget { pub metadata: Metadata, pub spec: BudgetSpec, pub status: BudgetStatus }
-    BudgetSpec { pub selector: Option<Selector> }
+    BudgetSpec { pub selector: Option<Selector>, pub min_available: Value, pub max_unavailable: Value }
     BudgetStatus { pub desired_healthy: usize, pub expected_pods: usize }
 
     Service { pub metadata: Metadata, pub spec: ServiceSpec }
@@ -166,26 +170,56 @@ impl fmt::Display for WorkloadId {
 impl Workload {
     /// How many pods above `replicas` its own strategy allows.
     pub fn max_surge(&self) -> usize {
-        let Some(update) = &self.spec.strategy.rolling_update else {
-            return 0;
-        };
-        match update.max_surge.as_str() {
+        let update = self.spec.strategy.rolling_update.as_ref();
+        update.map_or(0, |update| self.hundredths(&update.max_surge).div_ceil(100))
+    }
+
+    /// How many pods under `replicas` its own strategy allows.
+    pub fn max_unavailable(&self) -> usize {
+        let update = self.spec.strategy.rolling_update.as_ref();
+        update.map_or(0, |update| self.hundredths(&update.max_unavailable) / 100)
+    }
+
+    /// A number of pods or a percentage of its replicas, in hundredths of a pod.
+    fn hundredths(&self, amount: &Value) -> usize {
+        match amount.as_str() {
             Some(percent) => {
-                let percent: usize = percent.trim_end_matches('%').parse().unwrap_or(0);
-                (self.spec.replicas * percent).div_ceil(100)
+                self.spec.replicas * percent.trim_end_matches('%').parse().unwrap_or(0)
             }
-            None => update.max_surge.as_u64().unwrap_or(0) as usize,
+            None => 100 * amount.as_u64().unwrap_or(0) as usize,
         }
     }
 
-    pub fn scale(&self) -> Scale {
+    /// Whether it would take the pod for its own, once that has no controller.
+    pub fn would_adopt(&self, pod: &Pod) -> bool {
+        self.metadata.namespace == pod.metadata.namespace
+            && self.spec.selector.selects(&pod.metadata.labels)
+    }
+
+    /// Why its controller cannot create a pod, as under a quota.
+    pub fn creation_failure(&self) -> Option<String> {
         let mut conditions = self.status.conditions.iter();
         let failure = conditions
             .find(|condition| condition.r#type == "ReplicaFailure" && condition.status == "True");
+        failure.map(|condition| condition.message.clone())
+    }
+
+    pub fn scale(&self) -> Scale {
         Scale::Replicas {
             count: self.spec.replicas,
-            creation_failure: failure.map(|condition| condition.message.clone()),
+            creation_failure: self.creation_failure(),
         }
+    }
+}
+
+impl From<ReplicationController> for Workload {
+    fn from(controller: ReplicationController) -> Self {
+        let mut workload = Self {
+            metadata: controller.metadata,
+            ..Self::default()
+        };
+        workload.spec.selector.match_labels = controller.spec.selector;
+        workload
     }
 }
 
@@ -214,6 +248,12 @@ impl DisruptionBudget {
             .saturating_sub(self.status.desired_healthy)
     }
 
+    /// Whether it lets no pod go however many there are, which is how an owner asks to be asked first.
+    pub fn forbids_disruption(&self) -> bool {
+        let spec = &self.spec;
+        spec.max_unavailable == 0 || spec.max_unavailable == "0%" || spec.min_available == "100%"
+    }
+
     /// Whether it allows no eviction even with every pod healthy.
     pub fn is_impossible(&self) -> bool {
         self.status.expected_pods > 0 && self.allowance() == 0
@@ -222,9 +262,16 @@ impl DisruptionBudget {
 
 impl Service {
     pub fn covers(&self, pod: &Pod) -> bool {
-        self.metadata.namespace == pod.metadata.namespace
-            && !self.spec.selector.is_empty()
-            && has_all(&pod.metadata.labels, &self.spec.selector)
+        self.metadata.namespace == pod.metadata.namespace && self.selects(&pod.metadata.labels)
+    }
+
+    pub fn selects(&self, labels: &Labels) -> bool {
+        !self.spec.selector.is_empty() && has_all(labels, &self.spec.selector)
+    }
+
+    /// Whether it sends a node's clients only to that node's pods.
+    pub fn is_local(&self) -> bool {
+        self.spec.external_traffic_policy == "Local" || self.spec.internal_traffic_policy == "Local"
     }
 }
 

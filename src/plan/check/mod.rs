@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 
 use super::policy::requirement::Requirement;
 use super::scope::Scope;
-use super::{Findings, Need, dynamic_config, hops, maintenance, worker_profiles};
+use super::{Findings, Need, drain, dynamic_config, hops, maintenance, worker_profiles};
 use crate::config::HostId;
 
 type Check = fn(&Scope) -> Findings;
@@ -45,7 +45,8 @@ const OF_THE_CHANGE: [Check; 12] = [
 ];
 
 /// The checks of the work that this run does.
-const OF_THE_RUN: [Check; 6] = [
+const OF_THE_RUN: [Check; 7] = [
+    drain::check::check,
     stranded::check,
     maintenance::check::unfinished_commands,
     certificates::check,

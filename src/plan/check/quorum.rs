@@ -48,7 +48,7 @@ fn play(work: &HostWork, seat: Seat, topology: Topology, quorum: &mut Quorum) ->
             quorum.assume_gone(id);
             quorum.voters = quorum.voters.saturating_sub(seats);
         }
-        Wave::Write | Wave::JoinWorkers | Wave::RollWorkers | Wave::Untouched => {}
+        Wave::Write | Wave::JoinWorkers | Wave::RollWorkers | Wave::Hold | Wave::Untouched => {}
     }
     verdict
 }

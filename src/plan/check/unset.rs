@@ -10,6 +10,7 @@ fn runs_hook(command: &Command, point: HookPoint, is_removed: bool) -> bool {
     match command {
         Command::EditConfig(_) => false,
         _ if point == HookPoint::AfterConnect => true,
+        Command::Drain(_) | Command::Uncordon => false,
         Command::Backup { .. } => is_of_backup,
         Command::Reset { .. } => is_of_reset,
         Command::Rebuild(_) => !is_of_backup,

@@ -1,18 +1,20 @@
 //! Goes through the nodes whose pods a run disturbs, and decides each one's drain.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::node::DisturbedNode;
-use super::{Drains, interruptions, task};
+use super::{Drains, interruptions, task, wishes};
 use crate::config::{Drain, DrainStrategy};
 use crate::facts::Workloads;
 use crate::k0s::Role;
+use crate::k8s::marks;
 use crate::k8s::resources::{Eligibility, Node, NodeName, Pod, WorkloadId};
 use crate::plan::policy::drain::placement::Placement;
-use crate::plan::policy::drain::{Fate, LimitsByWorkload, Minimums, Peer};
+use crate::plan::policy::drain::{Fate, Interruption, LimitsByWorkload, Minimums, Peer};
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{Code, Inputs, Need, Replan, Wave, WorkloadPlan};
+use crate::plan::{Action, Code, Inputs, Need, Replan, Wave, WorkloadPlan};
 
 /// The pods that a drain would concern, by node.
 fn evictable<'a>(
@@ -60,20 +62,36 @@ fn may_drain_to_roll_back(inputs: Inputs) -> bool {
         && open.any(|open| open.disarmed || has_trial)
 }
 
-/// Takes an interruption out of the fallbacks, unless it has a consent and a saved plan shows it.
-/// Returns the workloads that may then be interrupted.
-fn limit_interruptions(scope: &Scope, workloads: &mut [WorkloadPlan]) -> BTreeSet<WorkloadId> {
+/// Takes an interruption out of the fallbacks, unless it has a consent or the workload's own strategy
+/// allows it, and a saved plan shows it. Returns when each workload may then be interrupted.
+fn limit_interruptions(
+    scope: &Scope,
+    limits: &LimitsByWorkload,
+    workloads: &mut [WorkloadPlan],
+) -> BTreeMap<WorkloadId, Interruption> {
     let approved = scope.diff.request.approved_interruptions.as_ref();
     let has_consent = scope.inputs.consents.contains(&Code::InterruptWorkloads);
-    let mut allowed = BTreeSet::new();
-    for workload in workloads {
-        let is_approved = approved.is_none_or(|approved| approved.contains(&workload.id));
-        if !has_consent || !is_approved {
+    let mut allowed = BTreeMap::new();
+    for workload in workloads
+        .iter_mut()
+        .filter(|workload| workload.may_be_interrupted())
+    {
+        let id = &workload.id;
+        let own = limits.of(id);
+        let interruption = if approved.is_some_and(|approved| !approved.contains(id)) {
+            Interruption::Never
+        } else if has_consent || workload.fate == Fate::Interrupt {
+            Interruption::Always
+        } else if workload.fate == Fate::ReplaceFirst && own.may_go_short && own.ready == 1 {
+            Interruption::ForUnreadyCopy
+        } else {
+            Interruption::Never
+        };
+        if interruption == Interruption::Never {
             workload.fallbacks.remove(&Fate::Interrupt);
         }
-        if is_approved && workload.may_be_interrupted() {
-            allowed.insert(workload.id.clone());
-        }
+        let most = allowed.entry(id.clone()).or_default();
+        *most = interruption.max(*most);
     }
     allowed
 }
@@ -86,6 +104,24 @@ fn most_workers_out(scope: &Scope, placement: &Placement) -> usize {
     placement.count().saturating_sub(1).max(1) + down.count()
 }
 
+/// The Nodes, with a cordon on those that are to be held, as they take no pod back.
+fn without_held<'a>(
+    scope: &Scope,
+    nodes: &'a BTreeMap<NodeName, Node>,
+) -> Cow<'a, BTreeMap<NodeName, Node>> {
+    let mut nodes = Cow::Borrowed(nodes);
+    for name in scope
+        .with_action(Action::Drain)
+        .filter_map(|work| work.node)
+    {
+        if let Some(node) = nodes.to_mut().get_mut(name) {
+            marks::release(node);
+            node.spec.unschedulable = true;
+        }
+    }
+    nodes
+}
+
 fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Workloads) -> Drains {
     let inputs = scope.inputs;
     // Controllers restart before any worker joins.
@@ -93,12 +129,16 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
         .in_wave(Wave::RollControllers)
         .any(|work| work.needs_drain);
     let workers_join = scope.has_wave(Wave::JoinWorkers);
-    let mut placement = Placement::new(nodes, &workloads.pods, workers_join && !drains_controller);
+    let open = without_held(scope, nodes);
+    let mut placement = Placement::new(&open, &workloads.pods, workers_join && !drains_controller);
     let by_node = evictable(workloads, &inputs.options().drain);
     let peers = peers_by_workload(workloads);
     let peers = |id: &WorkloadId| peers.get(id).cloned().unwrap_or_default();
 
+    let reached = scope.hosts_where(|work| work.facts.is_some());
+    let hosts = reached.filter_map(|work| Some((work.node?.clone(), work.host.id)));
     let mut drains = Drains {
+        hosts: Arc::new(hosts.collect()),
         limits: Arc::new(LimitsByWorkload::new(workloads, nodes, &placement)),
         minimums: Arc::new(Minimums::new(workloads)),
         ..Drains::default()
@@ -131,10 +171,13 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
                 obstacles: BTreeMap::new(),
                 ..node
             };
-            drains.if_drained.insert(work.host.id, in_full.evictions());
+            drains
+                .if_drained
+                .insert(work.host.id, in_full.evictions(&workloads.budgets));
         }
         if node.is_drained {
             drains.findings.extend(node.hindrances(&workloads.budgets));
+            drains.findings.extend(wishes::mistyped(pods, workloads));
         } else if work.needs_drain && !work.is_in_place() {
             let why = "no other node could take its pods, so it is not drained";
             drains.findings.add(Code::NotDrained.about(work.host, why));
@@ -146,12 +189,14 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
         drains
             .findings
             .extend(interruptions::on_node(scope, &node, &own_fates, workloads));
-        drains.by_host.insert(work.host.id, node.evictions());
+        drains
+            .by_host
+            .insert(work.host.id, node.evictions(&workloads.budgets));
         fates.extend(own_fates);
     }
 
     drains.workloads = WorkloadPlan::merge(fates);
-    let interrupted = limit_interruptions(scope, &mut drains.workloads);
+    let interrupted = limit_interruptions(scope, &drains.limits, &mut drains.workloads);
     drains.limits =
         Arc::new(Arc::unwrap_or_clone(drains.limits).allowing_interruption_of(&interrupted));
     drains.worker_budget = scope.worker_budget();

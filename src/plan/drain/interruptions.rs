@@ -5,7 +5,6 @@ use super::node::DisturbedNode;
 use crate::config::DrainStrategy;
 use crate::facts::Workloads;
 use crate::k8s::resources::Node;
-use crate::plan::maintenance::diff::Reboot;
 use crate::plan::policy::drain::{Fate, Obstacle};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, Code, Finding, Inputs, WorkloadPlan};
@@ -150,9 +149,7 @@ fn deleted_bare_pods(node: &DisturbedNode) -> Vec<Finding> {
 /// A pod that a drain leaves on its data is ended by the host's shutdown, which knows no grace period.
 fn cut_grace_periods(node: &DisturbedNode) -> Vec<Finding> {
     let drain = &node.drain;
-    if node.work.reboot() == Reboot::No
-        || !node.is_drained
-        || drain.settings.strategy != DrainStrategy::Safe
+    if !node.work.goes_down() || !node.is_drained || drain.settings.strategy != DrainStrategy::Safe
     {
         return Vec::new();
     }

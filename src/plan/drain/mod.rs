@@ -1,10 +1,12 @@
 //! Drains: which nodes are emptied, what that does to their workloads, and the steps that do it.
 //! `policy::drain` has the rules for each pod, which the executor asks too.
 
+pub mod check;
 pub mod decide;
 mod interruptions;
 mod node;
 pub mod task;
+mod wishes;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use super::policy::drain::{Fate, LimitsByWorkload, Minimums};
 use super::scope::HostWork;
 use super::{Findings, Need, WorkloadPlan};
 use crate::config::HostId;
-use crate::k8s::resources::WorkloadId;
+use crate::k8s::resources::{NodeName, WorkloadId};
 
 /// What a drain does to one Ready replica.
 #[derive(Clone)]
@@ -35,6 +37,8 @@ pub struct EvictionSummary {
     pub losses: Vec<String>,
     /// Whether it leaves pods, which a NoExecute taint would evict.
     pub keeps_pods: bool,
+    /// Whether an operator guards a pod here, and would move it or its data for a cordon alone.
+    pub has_guarded_pod: bool,
     pub replicas: Vec<PlannedPod>,
 }
 
@@ -47,6 +51,8 @@ pub struct Drains {
     if_drained: BTreeMap<HostId, EvictionSummary>,
     pub limits: Arc<LimitsByWorkload>,
     minimums: Arc<Minimums>,
+    /// The hosts that have answered, by their Nodes.
+    hosts: Arc<BTreeMap<NodeName, HostId>>,
     pub workloads: Vec<WorkloadPlan>,
     /// How many workers may be unavailable at once.
     pub worker_budget: usize,

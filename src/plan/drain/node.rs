@@ -1,14 +1,23 @@
 //! What becomes of the pods on one node: the fate of each workload, and what is lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{EvictionSummary, PlannedPod};
 use crate::config::DrainStrategy;
-use crate::k8s::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId};
+use crate::k8s::resources::{DisruptionBudget, Eligibility, Pod, WorkloadId, WorkloadKind};
 use crate::plan::policy::drain::{Decision, DrainPlan, Fate, Obstacle, Scheduler};
 use crate::plan::scope::HostWork;
-use crate::plan::{Code, Finding, WorkloadPlan};
+use crate::plan::{Code, Finding, Wait, WorkloadPlan};
+
+/// Whether the pod is an operator's, under a budget that the operator lifts once it has dealt with a cordon.
+fn is_guarded(pod: &Pod, budgets: &[DisruptionBudget]) -> bool {
+    matches!(pod.workload().kind, WorkloadKind::Other(_))
+        && !pod.is_bare()
+        && budgets
+            .iter()
+            .any(|budget| budget.covers(pod) && budget.is_impossible())
+}
 
 /// A node whose pods a run disturbs, with a drain or without.
 pub struct DisturbedNode<'a> {
@@ -65,9 +74,10 @@ impl DisturbedNode<'_> {
         }
     }
 
-    pub fn evictions(&self) -> EvictionSummary {
+    pub fn evictions(&self, budgets: &[DisruptionBudget]) -> EvictionSummary {
         let mut evictions = EvictionSummary {
             is_pointless: !self.is_drained,
+            has_guarded_pod: self.pods.iter().any(|pod| is_guarded(pod, budgets)),
             ..EvictionSummary::default()
         };
         if !self.is_drained {
@@ -134,8 +144,8 @@ impl DisturbedNode<'_> {
         }
         let mut plans = Vec::new();
         for (id, pods) in replicas {
-            let is_all_here =
-                pods.iter().filter(|pod| pod.is_ready()).count() >= drain.limits.of(&id).ready;
+            let limits = drain.limits.of(&id);
+            let is_all_here = pods.iter().filter(|pod| pod.is_ready()).count() >= limits.ready;
             for pod in &pods {
                 let mut decision = self.decide(pod);
                 let mut fallbacks = drain.fallbacks(pod, decision.fate, pods.len() - 1);
@@ -153,8 +163,13 @@ impl DisturbedNode<'_> {
                 let last_replica = is_all_here && pod.is_ready();
                 let is_exposed = match drain.in_place {
                     Some(_) => drain.hurt(pod).is_some(),
-                    None => last_replica,
+                    None => last_replica || limits.is_only_endpoint(pod),
                 };
+                let local = limits
+                    .services
+                    .iter()
+                    .filter(|service| service.is_local() && service.covers(pod));
+                let patience = drain.patience(pod);
                 plans.push(WorkloadPlan {
                     id: id.clone(),
                     fate: decision.fate,
@@ -166,6 +181,18 @@ impl DisturbedNode<'_> {
                     turns_unready: decision.fate == Fate::Stay && is_exposed,
                     stranded: decision.is_stranded,
                     one_off: !pod.is_replica(),
+                    is_untouched: drain.in_place.is_some() && drain.hurt(pod).is_none(),
+                    local_services: match decision.fate {
+                        Fate::Stay => BTreeSet::new(),
+                        _ => local.map(|service| service.metadata.name.clone()).collect(),
+                    },
+                    waits: match patience {
+                        Some(then) if self.is_drained && !decision.stays => Some(Wait {
+                            seconds: drain.settings.job_timeout.as_secs(),
+                            then,
+                        }),
+                        _ => None,
+                    },
                 });
             }
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Drains;
+use crate::config::HostId;
+use crate::facts::InstallPaths;
 use crate::k8s::marks::Registration;
 use crate::k8s::resources::NodeName;
-use crate::plan::maintenance::diff::Reboot;
 use crate::plan::policy::drain::{DrainPlan, InPlace};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, ClusterStep, Code, Inputs, Phase, PhaseName, Step};
@@ -33,6 +34,18 @@ fn in_place(work: &HostWork) -> Option<InPlace> {
     })
 }
 
+/// The controllers that keep this run's lock. One that leaves or is down comes last.
+fn timekeepers(inputs: Inputs) -> Arc<[(HostId, InstallPaths)]> {
+    let (cluster, observed) = (inputs.cluster, inputs.observed);
+    let mut controllers = Vec::from_iter(observed.joined_controllers());
+    controllers.retain(|(id, _)| cluster.serves_runs(&cluster[*id]));
+    controllers.sort_by_key(|(id, _)| (cluster[*id].reset, !observed.control_plane.is_ready(*id)));
+    let paths = controllers
+        .into_iter()
+        .map(|(id, facts)| (id, facts.paths.clone()));
+    paths.collect()
+}
+
 pub fn drain_plan(inputs: Inputs, drains: &Drains, work: &HostWork, node: &NodeName) -> DrainPlan {
     let settings = &inputs.options().drain;
     DrainPlan {
@@ -42,9 +55,13 @@ pub fn drain_plan(inputs: Inputs, drains: &Drains, work: &HostWork, node: &NodeN
         is_final: work.action == Action::Remove,
         may_delete_bare_pods: settings.force == Some(true)
             || inputs.consents.contains(&Code::DeleteBarePods),
+        may_cut_short: inputs.consents.contains(&Code::InterruptWorkloads),
+        may_break_budgets: inputs.consents.contains(&Code::BreakBudgets),
         may_preempt: inputs.consents.contains(&Code::PreemptPods) && !work.keeps_containers(),
         limits: drains.limits.clone(),
         minimums: drains.minimums.clone(),
+        controllers: timekeepers(inputs),
+        hosts: drains.hosts.clone(),
         clock_offset: work.facts.map_or(0, |facts| facts.clock_offset),
         in_place: in_place(work),
     }
@@ -63,13 +80,17 @@ pub fn cordon_and_drain(
 }
 
 /// Empties the host's node, if it is drained. A restart in place has its waits even where no other
-/// node could take a pod.
+/// node could take a pod, or where a cordon would do more than the restart.
 pub fn steps(inputs: Inputs, drains: &Drains, work: &HostWork) -> Vec<Step> {
     let options = inputs.options();
     let Some(node) = work.node else {
         return Vec::new();
     };
-    if !drains.drains(work) {
+    let spares_cordon = work.is_in_place()
+        && drains
+            .on(work)
+            .is_some_and(|evictions| evictions.pods == 0 && evictions.has_guarded_pod);
+    if !drains.drains(work) || spares_cordon {
         let waits = work
             .is_in_place()
             .then(|| drain_plan(inputs, drains, work, node));
@@ -96,7 +117,7 @@ pub fn steps(inputs: Inputs, drains: &Drains, work: &HostWork) -> Vec<Step> {
 /// Waits for the volumes to leave a machine that goes down. One that is still attached then is kept
 /// from other nodes for minutes.
 pub fn await_detach(inputs: Inputs, drains: &Drains, work: &HostWork) -> Option<Step> {
-    let goes_down = work.reboot() != Reboot::No || work.action == Action::Remove;
+    let goes_down = work.goes_down() || work.action == Action::Remove;
     if !drains.drains(work) || !goes_down {
         return None;
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
 use super::decisions::Decisions;
-use super::policy::drain::PROXY_BACKOFF;
+use super::policy::drain::proxies;
 use super::policy::window::{Rolling, Window};
 use super::scope::HostWork;
 use super::{Action, ExpectedTurn, Forecast, HostTask, Phase, Round, Schedule, Step, Work};
@@ -67,7 +67,7 @@ impl Rehearsal<'_> {
         }
         if task.is_disruptive() {
             if work.host.role.is_controller() {
-                self.replicas.proxies_return = now + PROXY_BACKOFF;
+                self.replicas.proxies_return = now + proxies::lag_after(now - begins);
             }
             let takes = now - begins;
             let drain = match self.decided.drains.in_full_on(work) {

@@ -13,6 +13,8 @@ pub enum Action {
     Restart,
     Write,
     Remove,
+    Drain,
+    Uncordon,
     None,
 }
 
@@ -27,7 +29,7 @@ impl Action {
     }
 
     pub fn is_disruptive(self) -> bool {
-        !matches!(self, Self::None | Self::Write)
+        !matches!(self, Self::None | Self::Write | Self::Uncordon)
     }
 }
 
@@ -55,5 +57,7 @@ pub enum Wave {
     JoinControllersLate,
     /// Last, when their replacements are there.
     Remove,
+    /// All that `drain` and `uncordon` do.
+    Hold,
     Untouched,
 }

@@ -282,9 +282,21 @@ codes! {
     DrainForbidden: Refused,
         "The drain settings forbid evicting a pod.",
         "Move the pod, or change `spec.options.drain`";
+    MistypedDrainWish: Refused,
+        "A workload on a node that is drained has a value in its annotation `muster/drain` that muster does not know.",
+        "Correct the annotation";
     BudgetBlocksDrain: Warning,
         "A disruption budget allows no eviction, so a drain may time out and stop the run.",
         "Relax the budget, unless an operator does that when the node is cordoned";
+    PodDetached: Warning,
+        "A run has taken a pod from its ReplicaSet to drain it, and has not yet evicted it or handed it back.",
+        "If that run has died, a controller hands it back within a minute, and so does the next apply";
+    NodeHeld: Note,
+        "`muster drain` holds a node, which stays cordoned.",
+        "`muster uncordon` puts it back into service";
+    CannotHold: Refused,
+        "`drain` or `uncordon` cannot work on a selected host.",
+        "Leave it out with --hosts";
     CommandUnfinished: Blocked,
         "The command of an earlier maintenance run still runs on a host, or has not passed the pod check. A restart is refused while it runs.",
         "Wait for it; its output is in /var/lib/muster/command.log";
@@ -369,6 +381,9 @@ codes! {
     PodFallback: Warning,
         "A pod could not be moved as planned, and meets another fate that the plan has shown.",
         "Make room for a second copy before the next run";
+    SpreadLost: Warning,
+        "A workload that was on several nodes has all its pods on one after a drain.",
+        "Evict one of its pods, or give it a topology spread constraint";
     PodCheckSkipped: Warning,
         "The pod check could not start a new pod, before the change either.",
         "Find out why the node starts no probe pod";

@@ -145,6 +145,11 @@ impl fmt::Display for Step {
             Self::ExpectReboot { node } => write!(f, "note that {node} reboots"),
             Self::Disarm => f.write_str("stop the rollback timer"),
             Self::Uncordon { node } => write!(f, "remove muster's cordon and taints from {node}"),
+            Self::Hold { node, .. } => write!(f, "keep {node} cordoned until `muster uncordon`"),
+            Self::RestoreBaseline { node, .. } => {
+                write!(f, "read what {node} ran when it was drained")
+            }
+            Self::LiftHold { node } => write!(f, "uncordon {node}"),
             Self::AwaitWorkloads(wait) => write!(
                 f,
                 "wait up to {} for the workloads of {} to be Ready",

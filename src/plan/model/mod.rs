@@ -40,4 +40,4 @@ pub use round::{Impact, Round, RoundsDone};
 pub use step::*;
 pub use step_name::StepName;
 pub use wipe::{HostReset, VITAL, Wipe};
-pub use workload::WorkloadPlan;
+pub use workload::{Wait, WorkloadPlan};

@@ -54,6 +54,10 @@ pub enum PhaseName {
     RollWorkers,
     #[serde(rename = "remove hosts")]
     Remove,
+    #[serde(rename = "drain nodes")]
+    Drain,
+    #[serde(rename = "uncordon nodes")]
+    Uncordon,
     Manifests,
     #[serde(rename = "wait for Ready")]
     AwaitReady,

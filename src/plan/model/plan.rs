@@ -227,6 +227,8 @@ pub enum Need {
     PastRollouts,
     /// Whether these hosts can run k0s, and reach these ports.
     Preflight(BTreeMap<HostId, Vec<Destination>>),
+    /// Whether these workers reach the API servers that they have now.
+    ApiServers(BTreeMap<HostId, Destination>),
     /// Whether these hosts ask for a reboot.
     Reboots(Vec<HostId>),
     /// Which of these paths the hosts have, and their backups. A path that ends in a slash stands

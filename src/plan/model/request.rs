@@ -10,6 +10,7 @@ use super::Consents;
 use crate::config::select::Selector;
 use crate::facts::Known;
 use crate::facts::objects::Comparison;
+use crate::k8s::hold::Holder;
 use crate::k8s::resources::WorkloadId;
 
 /// The switches of an apply, as a saved plan stores them.
@@ -91,11 +92,13 @@ pub enum Command {
     Rebuild(Rebuild),
     Backup { path: PathBuf },
     EditConfig(ConfigEdit),
+    Drain(Holder),
+    Uncordon,
 }
 
 impl Command {
     pub fn takes_lock(&self) -> bool {
-        matches!(self, Self::Apply(_) | Self::Reset { .. } | Self::Rebuild(_))
+        !matches!(self, Self::Backup { .. } | Self::EditConfig(_))
     }
 }
 

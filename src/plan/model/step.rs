@@ -1,6 +1,7 @@
 //! Every kind of step on a host. A step holds all that it needs to run, secrets included, and so has no `Debug`.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Bundle, Commit, HealthCheck, Lead, StagedFile, Staging, StampNote, StepName, Wipe};
@@ -9,9 +10,10 @@ use crate::digest::Digest;
 use crate::facts::{InstallPaths, OpenTransaction};
 use crate::k0s::config::Database;
 use crate::k0s::{Flags, Role, Version};
+use crate::k8s::hold::Holder;
 use crate::k8s::marks::Registration;
 use crate::k8s::resources::NodeName;
-use crate::plan::policy::drain::DrainPlan;
+use crate::plan::policy::drain::{DrainPlan, LimitsByWorkload};
 use crate::plan::policy::quorum::Gate;
 use crate::plan::policy::requirement::Requirement;
 use crate::render::File;
@@ -138,6 +140,8 @@ pub struct WorkloadWait {
     pub node: NodeName,
     pub timeout: Duration,
     pub shortfall: Shortfall,
+    /// To tell which of them were on several nodes.
+    pub limits: Arc<LimitsByWorkload>,
 }
 
 /// What a workload that does not come back means.
@@ -288,6 +292,21 @@ pub enum Step {
         node: NodeName,
     },
     AwaitWorkloads(WorkloadWait),
+    /// Makes the cordon one that outlasts the run. `boot` is the host's, if it has answered.
+    Hold {
+        node: NodeName,
+        holder: Holder,
+        boot: Option<String>,
+    },
+    /// Gives a held Node back the baseline of its drain.
+    RestoreBaseline {
+        node: NodeName,
+        boot: String,
+    },
+    /// Lifts a hold, with muster's other marks.
+    LiftHold {
+        node: NodeName,
+    },
     LeaveEtcd {
         member: String,
     },
@@ -328,12 +347,14 @@ impl Step {
             | Self::OrderPod { .. }
             | Self::TakeBaseline { .. }
             | Self::ExpectReboot { .. }
+            | Self::RestoreBaseline { .. }
             | Self::AwaitPods(_) => StepName::Pods,
             Self::RunCommand(_) => StepName::Run,
             Self::IfRebootPending(_) => StepName::Reboot,
-            Self::Uncordon { .. } => StepName::Uncordon,
+            Self::Uncordon { .. } | Self::LiftHold { .. } => StepName::Uncordon,
             Self::AwaitWorkloads(_) => StepName::Workloads,
             Self::Cordon { .. }
+            | Self::Hold { .. }
             | Self::Drain(_)
             | Self::AwaitDetach { .. }
             | Self::Taint { .. } => StepName::Drain,
@@ -359,6 +380,8 @@ impl Step {
         match self {
             Self::Write { .. }
             | Self::RunCommand(_)
+            | Self::Hold { .. }
+            | Self::LiftHold { .. }
             | Self::Confirm
             | Self::UpdateNode(_)
             | Self::LeaveEtcd { .. }
@@ -385,6 +408,7 @@ impl Step {
             | Self::TakeBaseline { .. }
             | Self::IfRebootPending(_)
             | Self::ExpectReboot { .. }
+            | Self::RestoreBaseline { .. }
             | Self::AwaitPods(_)
             | Self::Disarm
             | Self::Uncordon { .. }

@@ -6,7 +6,14 @@ use serde::Serialize;
 
 use crate::config::HostName;
 use crate::k8s::resources::WorkloadId;
-use crate::plan::policy::drain::Fate;
+use crate::plan::policy::drain::{Fate, Patience};
+
+/// How long a drain lets pods run to their end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Wait {
+    pub seconds: u64,
+    pub then: Patience,
+}
 
 /// The pods of one workload that meet the same fate.
 #[derive(Clone, Debug, Serialize)]
@@ -28,6 +35,12 @@ pub struct WorkloadPlan {
     pub stranded: bool,
     /// Whether these pods run once, as a Job's and bare pods do.
     pub one_off: bool,
+    /// The Services whose clients at these pods' nodes are sent to no other node.
+    pub local_services: BTreeSet<String>,
+    pub waits: Option<Wait>,
+    /// Whether a restart in place leaves these pods as they are.
+    #[serde(skip)]
+    pub is_untouched: bool,
 }
 
 impl WorkloadPlan {
@@ -50,6 +63,9 @@ impl WorkloadPlan {
         self.pods += other.pods;
         self.last_replica |= other.last_replica;
         self.turns_unready |= other.turns_unready;
+        self.local_services
+            .extend(other.local_services.iter().cloned());
+        self.waits = self.waits.max(other.waits);
     }
 
     /// One entry for each workload, fate and reason.

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{HostWork, Scope, canary, unknowns};
+use crate::facts::{Destination, Observed};
 use crate::k8s::marks;
 use crate::k8s::resources::NodeName;
 use crate::plan::diff::Diff;
 use crate::plan::hops::route;
 use crate::plan::in_place::stakes::{self, Stake};
 use crate::plan::in_place::verdict::Judge;
-use crate::plan::{Findings, Wave};
+use crate::plan::{Findings, Need, Wave};
 
 /// What a worker that restarts in place has to lose. A drained host has nothing.
 fn stake(stakes: &BTreeMap<&NodeName, Stake>, work: &HostWork) -> Option<Stake> {
@@ -74,21 +75,38 @@ fn in_rollout_order(scope: Scope) -> Scope {
     }
 }
 
+/// Asks the workers that are to get another API server whether they still reach theirs.
+fn api_servers(hosts: &[HostWork], observed: &Observed) -> Option<Need> {
+    let unasked = hosts
+        .iter()
+        .filter(|work| work.needs_drain && !observed.reaches_api.contains_key(&work.host.id));
+    let servers = BTreeMap::from_iter(unasked.filter_map(|work| {
+        let target = work.target?;
+        target.desired.new_server.as_ref()?;
+        Some((
+            work.host.id,
+            Destination::of_url(target.facts.api_server()?)?,
+        ))
+    }));
+    (!servers.is_empty()).then_some(Need::ApiServers(servers))
+}
+
 pub fn of<'a>(diff: &'a Diff<'a>) -> Scope<'a> {
     let judge = Judge::new(diff.inputs);
+    let hosts = Vec::from_iter(
+        diff.hosts
+            .iter()
+            .map(|host| HostWork::of(host, diff, &judge)),
+    );
     let due = Scope {
         inputs: diff.inputs,
         diff,
-        hosts: diff
-            .hosts
-            .iter()
-            .map(|host| HostWork::of(host, diff, &judge))
-            .collect(),
+        needs: Vec::from_iter(api_servers(&hosts, diff.inputs.observed)),
+        hosts,
         hops: Vec::new(),
         stores_settings: diff.dynamic.as_ref().is_some_and(|edit| edit.is_stored),
         applies_manifests: true,
         findings: Findings::default(),
-        needs: Vec::new(),
     };
     let possible = unknowns::without_blocked_work(due);
     in_rollout_order(route::with_hops(possible))

@@ -70,7 +70,9 @@ impl<'a> HostWork<'a> {
         let is_unready = if host.role.is_controller() {
             !observed.control_plane.is_ready(host.id)
         } else {
-            live_node.is_some_and(|node| !node.is_ready())
+            // A kubelet that cannot reach the API hears of no eviction, though its Node reads Ready for a time.
+            let reaches_api = observed.reaches_api.get(&host.id).and_then(Known::value);
+            live_node.is_some_and(|node| !node.is_ready()) || reaches_api == Some(&false)
         };
         let down = is_stopped || is_unready;
         // A kubelet that is not running cannot stop pods, so there is nothing to wait for.
@@ -148,6 +150,11 @@ impl<'a> HostWork<'a> {
         }
     }
 
+    /// Whether it has a Node whose kubelet can stop pods.
+    pub fn may_have_pods(&self) -> bool {
+        !self.down && self.live_node.is_some_and(Node::is_ready)
+    }
+
     pub fn is_skipped(&self) -> bool {
         self.turn != Turn::Now
     }
@@ -178,6 +185,7 @@ impl<'a> HostWork<'a> {
         match (self.action, self.host.role.is_controller()) {
             (Action::None, _) => Wave::Untouched,
             (Action::Write, _) => Wave::Write,
+            (Action::Drain | Action::Uncordon, _) => Wave::Hold,
             (Action::Remove, _) if self.down => Wave::RemoveDead,
             (Action::Remove, _) => Wave::Remove,
             (Action::Install, true) if self.joins_late => Wave::JoinControllersLate,
@@ -211,6 +219,11 @@ impl<'a> HostWork<'a> {
             Part::Due(reboot) => reboot,
             Part::None | Part::Done => Reboot::No,
         }
+    }
+
+    /// Whether the machine itself is expected to stop.
+    pub fn goes_down(&self) -> bool {
+        self.reboot() != Reboot::No || self.action == Action::Drain
     }
 
     /// Whether its containers run on through its restart. Kubernetes supports no new minor version

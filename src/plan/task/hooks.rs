@@ -105,6 +105,9 @@ pub fn connect(request: &Request, cluster: &Cluster) -> Vec<Phase> {
         _ if host.maintenance => false,
         Command::Apply(_) => candidates.contains(&host.id) && !host.reset,
         Command::Reset { .. } | Command::Rebuild(_) | Command::Backup { .. } => true,
+        // The host that is drained may be dead.
+        Command::Drain(_) => host.role.is_controller(),
+        Command::Uncordon => host.role.is_controller() || candidates.contains(&host.id),
         Command::EditConfig(_) => false,
     });
     Vec::from_iter(phase(cluster, HookPoint::AfterConnect, hosts))

@@ -28,7 +28,7 @@ fn of_host(decided: &Decisions, work: &HostWork) -> Option<HostTask> {
         }
         (Action::Install, Some(target)) => Some(install::task(decided, work, target)),
         (Action::Remove, _) => Some(remove::task(decided, work)),
-        (Action::None, _) | (_, None) => None,
+        (Action::Drain | Action::Uncordon | Action::None, _) | (_, None) => None,
     }
 }
 

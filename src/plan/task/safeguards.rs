@@ -57,6 +57,7 @@ pub fn await_workloads(decided: &Decisions, work: &HostWork, shortfall: Shortfal
         node: work.node?.clone(),
         timeout: decided.inputs.options().drain.timeout,
         shortfall,
+        limits: decided.drains.limits.clone(),
     }))
 }
 

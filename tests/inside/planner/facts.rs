@@ -62,6 +62,8 @@ pub fn bare(cluster: &Cluster) -> Observed {
         past_rollouts: Known::Absent,
         deprecated_apis: Known::default(),
         preflight: BTreeMap::new(),
+        detached: Known::Absent,
+        reaches_api: Default::default(),
         reboots: BTreeMap::new(),
         survivors: BTreeMap::new(),
         host_texts: BTreeMap::new(),

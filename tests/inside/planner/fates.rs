@@ -12,6 +12,8 @@ pub struct Scene {
     pub owner: Value,
     pub pod: Value,
     pub unready: usize,
+    /// More metadata of the first pod.
+    pub first: Value,
     /// Other objects, by their field of `Workloads`.
     pub objects: Value,
 }
@@ -36,6 +38,7 @@ impl Scene {
             owner: json!({"strategy": {"rollingUpdate": {"maxSurge": "25%"}}}),
             pod: json!({}),
             unready: 0,
+            first: json!({}),
             objects: json!({}),
         }
     }
@@ -44,6 +47,21 @@ impl Scene {
         self.pod["volumes"] = json!([{"persistentVolumeClaim": {"claimName": "app"}}]);
         self.objects["claims"] = named(json!({"volumeName": "app", "accessModes": [mode]}));
         self.objects["volumes"] = named(volume);
+    }
+
+    pub fn budget(&mut self, mut spec: Value) {
+        spec["selector"] = json!({"matchLabels": {"app": "app"}});
+        self.objects["budgets"] = named(spec);
+    }
+
+    /// Gives it a Service that selects its first pod alone.
+    pub fn primary(&mut self) {
+        self.first["labels"] = json!({"role": "primary"});
+        self.objects["services"] = named(json!({"selector": {"role": "primary"}}));
+    }
+
+    pub fn annotate(&mut self, key: &str, value: &str) {
+        self.first["annotations"][key] = value.into();
     }
 
     fn pod(&self, number: usize) -> Value {
@@ -59,15 +77,20 @@ impl Scene {
         };
         let mut spec = self.pod.clone();
         spec["nodeName"] = if number == 0 { "h3" } else { "h4" }.into();
-        json!({
+        let mut pod = json!({
             "metadata": {"namespace": "default", "name": format!("app-{number}"), "uid": number.to_string(), "labels": {"app": "app", "pod-template-hash": "abc"}, "ownerReferences": owners},
             "spec": spec,
-            "status": {"conditions": [{"type": "Ready", "status": ready}]},
-        })
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": ready}]},
+        });
+        if number == 0 {
+            crate::k0s::config::merge(&mut pod["metadata"], &self.first);
+        }
+        pod
     }
 
     pub fn workloads(mut self) -> Workloads {
         self.owner["replicas"] = self.replicas.into();
+        self.owner["template"]["metadata"]["labels"] = json!({"app": "app"});
         self.objects[self.kind] = named(self.owner.clone());
         let objects = &self.objects;
         Workloads {
@@ -75,6 +98,7 @@ impl Scene {
             selected: None,
             deployments: parse(&objects["Deployment"]),
             stateful_sets: parse(&objects["StatefulSet"]),
+            adopters: parse(&objects["adopters"]),
             budgets: parse(&objects["budgets"]),
             services: parse(&objects["services"]),
             network_policies: parse(&objects["network_policies"]),
@@ -274,6 +298,92 @@ fn each_pod_gets_the_first_fate_that_fits() {
                 )
             },
             STUCK,
+        ),
+        (
+            "a DaemonSet that selects its pods",
+            |scene| {
+                scene.objects["adopters"] =
+                    named(json!({"selector": {"matchLabels": {"app": "app"}}}))
+            },
+            STUCK,
+        ),
+        (
+            "one that selects others",
+            |scene| {
+                scene.objects["adopters"] =
+                    named(json!({"selector": {"matchLabels": {"app": "logs"}}}))
+            },
+            DOUBLED,
+        ),
+        (
+            "a budget of one pod",
+            |scene| scene.budget(json!({"minAvailable": 1})),
+            DOUBLED,
+        ),
+        (
+            "a budget that lets none go",
+            |scene| scene.budget(json!({"maxUnavailable": 0})),
+            STUCK,
+        ),
+        (
+            "as a share",
+            |scene| scene.budget(json!({"maxUnavailable": "0%"})),
+            STUCK,
+        ),
+        (
+            "or that keeps all",
+            |scene| scene.budget(json!({"minAvailable": "100%"})),
+            STUCK,
+        ),
+        (
+            "a primary",
+            |scene| {
+                (scene.kind, scene.replicas) = ("StatefulSet", 3);
+                scene.primary();
+            },
+            STUCK,
+        ),
+        (
+            "a leader whose copy would lack its label",
+            Scene::primary,
+            STUCK,
+        ),
+        (
+            "a primary on another node",
+            |scene| {
+                (scene.kind, scene.replicas) = ("StatefulSet", 3);
+                scene.primary();
+                scene.first = json!({});
+            },
+            ["evict/stay", "evict"],
+        ),
+        (
+            "a wish for no second copy",
+            |scene| scene.annotate("muster/drain", "no-surge"),
+            STUCK,
+        ),
+        (
+            "a wish to finish",
+            |scene| scene.annotate("muster/drain", "finish-first"),
+            ["stay", "replaceFirst"],
+        ),
+        (
+            "Karpenter's mark",
+            |scene| scene.annotate("karpenter.sh/do-not-disrupt", "true"),
+            ["stay", "replaceFirst"],
+        ),
+        (
+            "the autoscaler's leave to evict",
+            |scene| scene.annotate("cluster-autoscaler.kubernetes.io/safe-to-evict", "true"),
+            DOUBLED,
+        ),
+        (
+            "a host's directory that it can do without",
+            |scene| {
+                scene.pod = json!({"volumes": [{"name": "v", "hostPath": {}}], "containers": [{"volumeMounts": [{"name": "v"}]}]});
+                scene.annotate("muster/drain", " ignore-host-paths, ");
+            },
+            DOUBLED,
         ),
         ("broken", |scene| scene.unready = 1, ["stay", "evict"]),
         (

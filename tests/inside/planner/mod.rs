@@ -24,6 +24,7 @@ mod steps;
 mod unchanged;
 mod unknowns;
 mod unread_config;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -242,6 +243,9 @@ fn word(step: &Step) -> String {
             Step::AwaitPods(_) => "pods",
             Step::Disarm => "disarm",
             Step::Uncordon { .. } => "uncordon",
+            Step::Hold { .. } => "hold",
+            Step::RestoreBaseline { .. } => "restore-baseline",
+            Step::LiftHold { .. } => "lift",
             Step::AwaitWorkloads(_) => "workloads",
             Step::Cordon { .. } => "cordon",
             Step::Drain(drain) if drain.in_place.is_some() => "in-place",
@@ -364,6 +368,7 @@ fn outline(plan: &Plan) -> Vec<String> {
                 !matches!(
                     need,
                     Need::KeptObjects(_)
+                        | Need::ApiServers(_)
                         | Need::Orphans
                         | Need::Preflight(_)
                         | Need::Survivors { .. }

@@ -70,8 +70,8 @@ impl World {
             "conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "Unknown" }}],
             "addresses": [{"type": "InternalIP", "address": address(index(name))}],
             "nodeInfo": {"kubeletVersion": version.unwrap_or_default()},
-            "allocatable": {"pods": if host.has("FEW_PODS") { "1" } else { "110" }},
-            "images": [{"names": ["example.com/pause:3"]}],
+            "allocatable": {"cpu": "2", "pods": if host.has("FEW_PODS") { "1" } else { "110" }},
+            "images": [{"names": Vec::from_iter(self.lists_pause_image.then_some("example.com/pause:3"))}],
             "volumesAttached": Vec::from_iter(self.attached_until.filter(|until| *until > Instant::now()).map(|_| "disk")),
         });
         Some(node)

@@ -57,7 +57,23 @@ fn encrypt(sim: &mut Sim, providers: &[&str]) {
         json!({"encryption-provider-config": "/etc/keys.yaml"});
 }
 
-const CASES: [Case; 15] = [
+const CASES: [Case; 16] = [
+    Case {
+        code: Code::PreemptPods,
+        arrange: |sim| {
+            for (name, priority) in [("urgent", 9), ("batch", 0)] {
+                let app = App {
+                    priority,
+                    fills_node: true,
+                    pin: (name == "batch").then_some("h2"),
+                    ..App::new("Deployment", 1)
+                };
+                sim.world().run_app(name, app);
+            }
+            sim.reboot("h1");
+        },
+        ..APPLY
+    },
     Case {
         code: Code::CutGracePeriod,
         arrange: |sim| {

@@ -23,6 +23,8 @@ pub struct Election {
     /// The host, the start of its process, and since when it leads.
     holder: Option<(usize, Instant, Instant)>,
     renewed: Option<Instant>,
+    /// How many processes have led.
+    terms: usize,
     /// When the process that was ended on each host starts again.
     respawns: BTreeMap<usize, Instant>,
 }
@@ -78,14 +80,23 @@ impl World {
         {
             election.holder = first.map(|(start, host)| (host, start, now));
             election.renewed = Some(now);
+            election.terms += 1;
         }
         let holder = election
             .holder
             .map(|(host, start, _)| format!("h{host}_{:?}", start - self.epoch));
-        let renewed = election
-            .renewed
-            .map(|at| ((at - self.epoch).as_secs() / 2).to_string());
-        json!({"spec": {"holderIdentity": holder.unwrap_or_default(), "renewTime": renewed}})
+        let time = |at: Instant| {
+            let seconds = (at - self.epoch).as_secs() / 2 * 2;
+            jiff::Timestamp::from_second(seconds as i64)
+                .unwrap()
+                .to_string()
+        };
+        json!({"spec": {
+            "holderIdentity": holder.unwrap_or_default(),
+            "renewTime": election.renewed.map(time),
+            "acquireTime": time(election.holder.map_or(now, |(_, start, _)| start)),
+            "leaseTransitions": election.terms - 1,
+        }})
     }
 
     pub fn serve_election(&mut self, method: &str, name: &str) -> Value {

@@ -106,7 +106,8 @@ impl World {
     }
 
     fn judge_bare(&mut self, name: &str) {
-        let is_bare = self.pods[name].app.is_empty() && !name.starts_with("muster");
+        let pod = &self.pods[name];
+        let is_bare = pod.app.is_empty() && pod.ends_at.is_none() && !name.starts_with("muster");
         self.require(
             !is_bare || self.may_lose(Code::DeleteBarePods),
             "a bare pod was deleted without consent",

@@ -5,10 +5,12 @@ mod answers;
 mod api;
 mod consents;
 mod creation;
+mod drains;
 mod dynamic;
 mod edits;
 mod elections;
 mod faults;
+mod holds;
 mod hooks;
 mod hops;
 mod host;
@@ -334,6 +336,15 @@ impl Sim {
     /// The hosts in the order that k0s was started on them since the last call.
     pub fn take_starts(&self) -> Vec<usize> {
         std::mem::take(&mut self.world().starts)
+    }
+
+    /// The messages of the warnings with this code, in every run so far.
+    pub fn warnings(&self, code: &str) -> Vec<String> {
+        let events = self.json_events().into_iter();
+        let warnings = events.filter(|event| event["code"] == code);
+        warnings
+            .map(|event| event["message"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// The lines that `-o json` would have printed for every run so far.

@@ -57,9 +57,9 @@ impl World {
         };
         let container = format!("{name}/{}", pod.restarts - usize::from(is_stale));
         let mut object = json!({
-            "metadata": {"name": name, "namespace": "default", "uid": name, "deletionTimestamp": pod.gone_at.map(|_| "2999-01-01T00:00:00Z")},
+            "metadata": {"name": name, "namespace": "default", "uid": name, "annotations": pod.annotations, "deletionTimestamp": pod.gone_at.map(|_| "2999-01-01T00:00:00Z")},
             "spec": {"nodeName": pod.node},
-            "status": {"phase": "Running", "podIP": "10.244.0.1", "conditions": [{"type": "Ready", "status": ready}], "containerStatuses": [{"containerID": container}]},
+            "status": {"phase": "Running", "podIP": "10.244.0.1", "conditions": [{"type": "Ready", "status": ready}], "containerStatuses": [{"containerID": container, "state": {"running": {}}}]},
         });
         if pod.node.is_empty() {
             object["status"] = json!({"phase": "Pending", "conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "no node has room"}]});
@@ -83,7 +83,7 @@ impl World {
         };
         object["metadata"]["labels"] = json!({"app": pod.app});
         match (&pod.detached, app.kind) {
-            (Some(note), _) => object["metadata"]["annotations"] = json!({"muster/detached": note}),
+            (Some(note), _) => object["metadata"]["annotations"]["muster/detached"] = json!(note),
             (None, "Deployment") => {
                 object["metadata"]["labels"]["pod-template-hash"] = HASH.into();
                 object["metadata"]["ownerReferences"] = json!([{"kind": "ReplicaSet", "name": format!("{}-{HASH}", pod.app), "controller": true}]);
@@ -97,6 +97,10 @@ impl World {
             object["spec"]["containers"] = json!([{"readinessProbe": {}}]);
         }
         object["spec"]["terminationGracePeriodSeconds"] = app.flush.as_secs().max(30).into();
+        if app.fills_node {
+            object["spec"]["overhead"] = json!({"cpu": "2"});
+            object["spec"]["priority"] = app.priority.into();
+        }
         if app.writes_to_host {
             object["spec"]["volumes"] =
                 json!([{"name": "data", "hostPath": {"path": "/var/lib/k0s/files"}}]);
@@ -150,7 +154,7 @@ impl World {
         json!({"metadata": {"resourceVersion": self.watch.events.len().to_string()}, "items": Vec::from_iter(self.watch.pods.values())})
     }
 
-    fn evict(&mut self, name: &str, eviction: &Value) -> (u16, Value) {
+    fn evict(&mut self, name: &str, eviction: &Value, is_dry_run: bool) -> (u16, Value) {
         let Some(pod) = self.pods.get(name) else {
             return (404, json!({}));
         };
@@ -169,6 +173,9 @@ impl World {
         {
             let message = format!("The disruption budget {} needs more healthy pods", pod.app);
             return (429, json!({"details": {"causes": [{"message": message}]}}));
+        }
+        if is_dry_run {
+            return (201, json!({}));
         }
         let has_clients =
             pod.is_ready() && self.apps.get(&pod.app).is_some_and(|app| app.is_probed);
@@ -191,6 +198,7 @@ impl World {
             flush.unwrap_or_default() + Duration::from_millis(self.rng.below(1500) as u64);
         self.pods.get_mut(name).unwrap().gone_at = Some(Instant::now() + stop_time);
         self.evictions += 1;
+        self.evicted_at.push(Instant::now());
         (201, json!({}))
     }
 
@@ -209,6 +217,20 @@ impl World {
             }
         );
         pod.detached = note.map(str::to_owned);
+        if note.is_some() {
+            let path = format!("/var/lib/muster/detached/{}_{name}.pod", pod.node);
+            let owner =
+                json!([{"apiVersion": "", "kind": "Deployment", "name": pod.app, "uid": pod.app}]);
+            let has_timer = self
+                .members
+                .iter()
+                .any(|host| self.hosts[*host].files.contains_key(&path));
+            self.require(has_timer, "a pod was detached with no end");
+            self.require(
+                patch["metadata"]["ownerReferences"] == owner,
+                "a pod was detached with no owner",
+            );
+        }
         self.judge_surge();
         (200, json!({}))
     }
@@ -237,7 +259,7 @@ impl World {
             json!({"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"});
         json!({
             "metadata": metadata(name),
-            "spec": {"replicas": app.replicas, "strategy": {"rollingUpdate": {"maxSurge": app.max_surge}}},
+            "spec": {"replicas": app.replicas, "strategy": {"rollingUpdate": {"maxSurge": app.max_surge, "maxUnavailable": app.max_unavailable}}, "template": {"metadata": {"labels": {"app": name}}}},
             "status": {"conditions": Vec::from_iter((lacks_pods && app.new_pods == NewPods::HitQuota).then_some(failure))},
         })
     }
@@ -278,7 +300,9 @@ impl World {
             request.method.as_str(),
             &path.split('/').collect::<Vec<&str>>()[..],
         ) {
-            ("POST", [.., name, "eviction"]) => return Some(self.evict(name, &body())),
+            ("POST", [.., name, "eviction"]) => {
+                return Some(self.evict(name, &body(), query.contains("dryRun")));
+            }
             ("POST", [.., "pods"]) => return Some(self.create_probe(&body())),
             ("PATCH", [.., "pods", name]) => return Some(self.patch_pod(name, &body())),
             ("DELETE", [.., "pods", name]) => json!({"deleted": self.pods.remove(*name).is_some()}),
@@ -287,7 +311,12 @@ impl World {
             ("GET", [.., "deployments"]) => self.owners("Deployment"),
             ("GET", [.., "statefulsets"]) => self.owners("StatefulSet"),
             ("GET", [.., "deployments" | "statefulsets", name]) => {
-                self.owner(name, self.apps.get(*name)?)
+                let app = self.apps.get(*name)?;
+                let mut owner = self.owner(name, app);
+                if app.is_paused {
+                    owner["status"] = json!({});
+                }
+                owner
             }
             ("GET", [.., "poddisruptionbudgets"]) => self.budgets(),
             ("GET", [.., "services"]) => {
@@ -301,7 +330,20 @@ impl World {
                     .iter()
                     .map(|_| json!({"metadata": metadata("data"), "spec": {"volumeName": "disk"}})),
             ),
-            ("GET", [.., "networkpolicies"]) => json!({"items": []}),
+            ("GET", [.., "replicasets", name]) => {
+                let name = name.strip_suffix(HASH)?.strip_suffix('-')?;
+                let mut replica_set = self.owner(name, self.apps.get(name)?);
+                replica_set["metadata"]["ownerReferences"] =
+                    json!([{"kind": "Deployment", "name": name, "uid": name, "controller": true}]);
+                replica_set
+            }
+            (
+                "GET",
+                [
+                    ..,
+                    "networkpolicies" | "replicasets" | "replicationcontrollers",
+                ],
+            ) => json!({"items": []}),
             _ => return None,
         };
         Some((200, found))

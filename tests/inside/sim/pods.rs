@@ -22,6 +22,8 @@ pub enum NewPods {
     NeverGetReady,
     /// None is created beyond its replicas.
     HitQuota,
+    /// They get Ready only once no other pod of the workload runs.
+    AwaitLead,
     /// They tolerate the cordon, and prefer a node that has one.
     Return,
 }
@@ -31,6 +33,12 @@ pub struct App {
     pub kind: &'static str,
     pub replicas: usize,
     pub max_surge: usize,
+    pub max_unavailable: usize,
+    pub priority: i32,
+    /// Whether each pod asks for all of a node's processor. The scheduler here pays no heed to that.
+    pub fills_node: bool,
+    /// Whether its Deployment says nothing of its ReplicaSet.
+    pub is_paused: bool,
     /// Its disruption budget.
     pub min_available: Option<usize>,
     pub startup: Duration,
@@ -56,6 +64,10 @@ impl App {
             kind,
             replicas,
             max_surge: usize::from(kind == "Deployment"),
+            max_unavailable: 0,
+            priority: 0,
+            fills_node: false,
+            is_paused: false,
             min_available: None,
             startup: Duration::from_secs(20),
             new_pods: NewPods::Start,
@@ -89,6 +101,7 @@ pub struct Pod {
     pub stale_until: Option<Instant>,
     /// When it ends by itself, if it is a Job's.
     pub ends_at: Option<Instant>,
+    pub annotations: BTreeMap<&'static str, &'static str>,
     serial: usize,
 }
 
@@ -216,7 +229,12 @@ impl World {
                 Some(app) if pod.node.is_empty() => self.place(&pod.app, app).unwrap_or_default(),
                 _ => pod.node.clone(),
             };
+            let lacks_lead = app.is_some_and(|app| app.new_pods == NewPods::AwaitLead)
+                && self
+                    .pods_of(&pod.app)
+                    .any(|(_, other)| other.ready_at.is_some());
             let starts = !node.is_empty()
+                && !lacks_lead
                 && self.hosts[index(&node)].starts_pods()
                 && app.is_none_or(|app| app.new_pods != NewPods::NeverGetReady);
             let ready_at = starts.then(|| now + app.map_or(Duration::ZERO, |app| app.startup));

@@ -150,6 +150,9 @@ fn no_worker_starts_while_one_that_has_failed_is_rolled_back() {
         sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
         sim.spec["hosts"][2]["hooks"]["restart"] =
             json!({"before": ["false"], "after": ["sleep 600"]});
+        // With no pods, neither of the two that go side by side waits for the other.
+        sim.world().apps.clear();
+        sim.world().pods.clear();
         sim.set_env(1..=6, "GOGC", "50");
         sim.failure().await;
         assert_eq!(sim.take_starts(), [1, 3]);

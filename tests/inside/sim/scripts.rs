@@ -507,6 +507,18 @@ impl World {
                 command,
                 environment,
             } => return host.run_hook(command, environment),
+            Op::NoteDetached { pod, .. } => {
+                let note = format!("1 {} {} {}\n", pod.namespace, pod.name, pod.hand_back);
+                host.write(
+                    &format!("{STATE}/detached/{}_{}.pod", pod.node, pod.uid),
+                    &note,
+                    0o600,
+                )
+            }
+            Op::ForgetDetached(node) => {
+                let start = format!("{STATE}/detached/{node}_");
+                host.files.retain(|path, _| !path.starts_with(&start))
+            }
             Op::HasLed => drop(host.files.remove(&format!("{STATE}/owed.lead"))),
             Op::HookPassed(point) => drop(host.files.remove(&format!("{STATE}/owed.{point}"))),
             Op::Backup { into, stays, .. } => {

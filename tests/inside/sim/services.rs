@@ -22,7 +22,7 @@ enum Work {
 
 const ALL_WORK: [Work; 4] = [Work::Env, Work::Upgrade, Work::Reboot, Work::Removal];
 
-async fn cluster(seed: u64, workers: usize) -> Sim {
+pub async fn cluster(seed: u64, workers: usize) -> Sim {
     let mut sim = Sim::new(
         seed,
         &[vec!["controller"], vec!["worker"; workers]].concat(),
@@ -62,14 +62,14 @@ fn ask_for(sim: &mut Sim, work: Work) {
     }
 }
 
-fn pod_names(sim: &Sim, app: &str) -> Vec<String> {
+pub fn pod_names(sim: &Sim, app: &str) -> Vec<String> {
     sim.world()
         .pods_of(app)
         .map(|(name, _)| name.clone())
         .collect()
 }
 
-fn ready(sim: &Sim, app: &str) -> usize {
+pub fn ready(sim: &Sim, app: &str) -> usize {
     sim.world()
         .pods_of(app)
         .filter(|(_, pod)| pod.is_ready())

@@ -151,6 +151,9 @@ pub struct World {
     /// Whether a host has gone down by itself, which muster cannot foresee.
     pub has_crashed: bool,
     pub evictions: usize,
+    pub evicted_at: Vec<Instant>,
+    /// Whether Nodes list their pause image, as one with few images does.
+    pub lists_pause_image: bool,
     pub tokens: BTreeSet<String>,
     pub serial: usize,
     /// Files on the mirror, by name.
@@ -199,6 +202,8 @@ impl World {
             attached_until: None,
             has_crashed: false,
             evictions: 0,
+            evicted_at: Vec::new(),
+            lists_pause_image: true,
             tokens: BTreeSet::new(),
             serial: 0,
             served: BTreeMap::new(),

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::lag::ProxyLag;
+use super::liveness::Liveness;
+use super::moves::Moves;
 use crate::config::HostId;
-use crate::k8s::detached::{self, ReplicaSetRef};
 use crate::k8s::resources::{NodeName, Pod, WorkloadId};
-use crate::plan::policy::drain::{PROXY_BACKOFF, SETTLE};
 
 /// The scheduler tries a pod again within ten seconds of a change to a node.
 const SCHEDULER_BACKOFF: Duration = Duration::from_secs(12);
@@ -40,10 +41,10 @@ pub struct DrainLedger {
     going: BTreeSet<String>,
     /// The node and workload of each pod that is detached and not going, by UID.
     detached: BTreeMap<String, (HostId, WorkloadId)>,
-    /// When each pod was detached, or evicted with no copy running, by UID.
-    moved_at: BTreeMap<String, Instant>,
+    pub moves: Moves,
     released_at: Option<Instant>,
-    api_restarted_at: Option<Instant>,
+    pub lag: ProxyLag,
+    pub liveness: Liveness,
     /// The hosts whose restart in place has lost containers.
     pub lost_containers: BTreeSet<HostId>,
 }
@@ -98,18 +99,19 @@ impl DrainLedger {
         self.detached.retain(|_, (on, _)| *on != host);
     }
 
-    pub fn note_api_restart(&mut self) {
-        self.api_restarted_at = Some(Instant::now());
-    }
-
     pub fn detach(&mut self, host: HostId, pod: &Pod) {
-        self.moved_at
-            .insert(pod.metadata.uid.clone(), Instant::now());
+        self.moves.add(pod);
         self.detached
             .insert(pod.metadata.uid.clone(), (host, pod.workload()));
     }
 
-    /// For a pod that is handed back, or has gone.
+    /// For a pod that gets no copy after all.
+    pub fn hand_back(&mut self, pod: &Pod) {
+        self.moves.withdraw(pod);
+        self.forget_detached(&pod.metadata.uid);
+    }
+
+    /// For a pod that is not detached, or has gone.
     pub fn forget_detached(&mut self, uid: &str) {
         self.detached.remove(uid);
     }
@@ -118,17 +120,10 @@ impl DrainLedger {
         let uid = &pod.metadata.uid;
         if !is_going {
             self.going.remove(uid);
-            self.moved_at.remove(uid);
+            self.moves.withdraw(pod);
         } else if self.going.insert(uid.clone()) && !self.is_detached(pod) {
-            self.moved_at.insert(uid.clone(), Instant::now());
+            self.moves.add(pod);
         }
-    }
-
-    /// Whether its replacement may not exist yet. Only a ReplicaSet makes one before the pod has gone.
-    pub fn awaits_replacement(&self, pod: &Pod) -> bool {
-        let is_prompt = ReplicaSetRef::of(pod).is_some() || detached::origin(pod).is_some();
-        let moved_at = self.moved_at.get(&pod.metadata.uid);
-        moved_at.is_some_and(|at| !is_prompt || at.elapsed() < SETTLE)
     }
 
     pub fn evicted(&mut self, host: HostId, pod: &Pod) {
@@ -185,10 +180,5 @@ impl DrainLedger {
             || self
                 .released_at
                 .is_some_and(|at| at.elapsed() < SCHEDULER_BACKOFF)
-    }
-
-    pub fn may_proxies_lag(&self) -> bool {
-        self.api_restarted_at
-            .is_some_and(|at| at.elapsed() < PROXY_BACKOFF)
     }
 }

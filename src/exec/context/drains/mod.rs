@@ -1,6 +1,9 @@
 //! What the drains of one run share: a copy of the cluster's pods, and what each drain has done.
 
+mod lag;
 pub mod ledger;
+pub mod liveness;
+mod moves;
 pub mod pod_cache;
 
 use std::convert::Infallible;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::api::{Api, ApiError, Listing, PodEvent};
+use crate::k8s::detached;
 use crate::k8s::resources::{Pod, Scale, Service, WorkloadId};
 
 /// How long a workload's size, once read, is taken to be true.
@@ -15,6 +16,8 @@ const OWNER_FRESH: Duration = Duration::from_secs(3);
 /// A pod, and since when it has been seen as it is.
 pub struct CachedPod {
     pub pod: Pod,
+    /// When it was first seen.
+    pub seen_at: Instant,
     /// When it was last seen to turn Ready; absent if it was from the start.
     pub ready_at: Option<Instant>,
     /// Whether it has been seen in its Services' endpoints since then.
@@ -44,12 +47,33 @@ pub struct PodCache {
 }
 
 impl WorkloadPods {
+    /// A Deployment that is paused does not pass on why its ReplicaSet cannot make a second copy.
+    async fn read_creation_failure(&mut self, api: &Api) -> Result<(), ApiError> {
+        let origin = self
+            .active()
+            .find_map(|entry| Some(detached::origin(&entry.pod)?.id(&entry.pod)));
+        if let (
+            Some(origin),
+            Scale::Replicas {
+                creation_failure, ..
+            },
+        ) = (origin, &mut self.scale)
+        {
+            *creation_failure = api
+                .workload(&origin)
+                .await?
+                .and_then(|set| set.creation_failure());
+        }
+        Ok(())
+    }
+
     pub async fn read_scale(&mut self, api: &Api, id: &WorkloadId) -> Result<(), ApiError> {
         if self
             .scale_read_at
             .is_none_or(|at| at.elapsed() >= OWNER_FRESH)
         {
             self.scale = api.scale(id).await?;
+            self.read_creation_failure(api).await?;
             self.scale_read_at = Some(Instant::now());
         }
         Ok(())
@@ -93,7 +117,7 @@ impl PodCache {
         self.groups.get(id).unwrap_or(&self.unseen)
     }
 
-    pub fn pods(&self) -> impl Iterator<Item = &Pod> + Clone {
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
         let entries = self.groups.values().flat_map(|group| group.pods.values());
         entries.map(|entry| &entry.pod)
     }
@@ -112,6 +136,7 @@ impl PodCache {
             None if self.refreshed_at.is_none() => (None, true),
             _ => (Some(now), false),
         };
+        let seen_at = before.as_ref().map_or(now, |before| before.seen_at);
         let unschedulable_at = pod.unschedulable().map(|_| {
             before
                 .and_then(|before| before.unschedulable_at)
@@ -120,6 +145,7 @@ impl PodCache {
         let workload = pod.workload();
         let entry = CachedPod {
             pod,
+            seen_at,
             ready_at,
             in_endpoints,
             unschedulable_at,

@@ -1,6 +1,7 @@
 //! Emptying a node, and seeing its workloads back. `plan::policy::drain` decides, and this module
 //! looks and acts.
 
+mod detachment;
 mod eviction;
 mod evictions;
 mod recovery;
@@ -15,8 +16,8 @@ use super::probe;
 use crate::api::{Api, ApiError};
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError, wait_out_server_errors};
+use crate::k8s::marks;
 use crate::k8s::resources::NodeName;
-use crate::k8s::{detached, marks};
 use crate::plan::{Code, StepName};
 use crate::retry::Progress;
 use crate::text::count;
@@ -40,18 +41,17 @@ pub async fn cordon(context: &Context, host: HostId, node: &NodeName) -> Result<
 }
 
 /// Hands a node's detached pods back to their owners, and deletes its probe pods.
-pub async fn reclaim(api: &Api, node: &NodeName) -> Result<(), ApiError> {
-    let pods = api.pods_on(node, None).await?;
+pub async fn reclaim(context: &Context, node: &NodeName) -> Result<(), ApiError> {
+    let pods = context.api.pods_on(node, None).await?;
     for pod in pods.iter().filter(|pod| !pod.is_terminating()) {
-        if let Some(origin) = detached::origin(pod) {
-            api.patch_pod(pod, &origin.hand_back(pod)).await?;
-        }
+        detachment::hand_back(context, pod).await?;
     }
-    probe::delete_all(api, &pods).await
+    detachment::stop_timers(context, node).await;
+    probe::delete_all(&context.api, &pods).await
 }
 
 /// The pods that the drain has left keep their volumes.
-async fn detachment(api: &Api, name: &str) -> Result<Progress, StepError> {
+async fn volumes_left(api: &Api, name: &str) -> Result<Progress, StepError> {
     let attached = api
         .node(name)
         .await?
@@ -79,7 +79,7 @@ pub async fn await_detach(
     timeout: Duration,
 ) -> Result<(), StepError> {
     let waiting = context.wait(host, StepName::Drain, timeout, async || {
-        wait_out_server_errors(detachment(&context.api, node).await)
+        wait_out_server_errors(volumes_left(&context.api, node).await)
     });
     match waiting.await {
         Err(StepError::GaveUp(late)) => {

@@ -4,6 +4,7 @@ use crate::api::ApiError;
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError, wait_out_server_errors};
 use crate::k8s::baseline::{Baseline, ReadyCount};
+use crate::k8s::marks;
 use crate::k8s::resources::{NodeName, Pod, WorkloadId};
 use crate::plan::policy::drain::shortfall;
 use crate::plan::{Code, Shortfall, StepName, WorkloadWait};
@@ -106,6 +107,35 @@ async fn look(
     Ok(Progress::Waiting(short.description))
 }
 
+/// Warns of the workloads that were on several nodes, and are now on one that no drain is due on.
+async fn report_lost_spread(
+    context: &Context,
+    host: HostId,
+    wait: &WorkloadWait,
+    workloads: &[ReadyCount],
+) -> Result<(), ApiError> {
+    let ids = workloads.iter().map(|count| &count.workload);
+    for id in ids.filter(|id| wait.limits.of(id).is_spread) {
+        let cache = context.drains.recent_view(&context.api).await?;
+        let nodes = Vec::from_iter(cache.pods_of(id).map(|pod| pod.spec.node_name.clone()));
+        drop(cache);
+        if let [name, others @ ..] = &nodes[..]
+            && !others.is_empty()
+            && !name.is_empty()
+            && others.iter().all(|other| other == name)
+            && context
+                .api
+                .node(name)
+                .await?
+                .is_some_and(|node| !marks::is_marked(&node))
+        {
+            let message = format!("{id} was on several nodes, and now has all its pods on {name}");
+            context.warn(Some(host), Code::SpreadLost, message);
+        }
+    }
+    Ok(())
+}
+
 pub async fn await_workloads(
     context: &Context,
     host: HostId,
@@ -121,6 +151,7 @@ pub async fn await_workloads(
         }
         other => other?,
     }
+    report_lost_spread(context, host, wait, &workloads).await?;
     context.api.edit_node(&wait.node, Baseline::remove).await?;
     Ok(())
 }

@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::limits::{LimitsByWorkload, Surge, WorkloadLimits};
+use super::limits::{Interruption, LimitsByWorkload, Surge, WorkloadLimits};
 use super::minimums::Minimums;
 use super::placement::Pinning;
-use crate::config::{Drain, DrainStrategy};
+use crate::config::{Drain, DrainStrategy, HostId};
+use crate::facts::InstallPaths;
 use crate::k8s::baseline::ReadyCount;
 use crate::k8s::resources::{Node, NodeName, Pod};
+use crate::k8s::wishes::{self, Wish};
 
+const COPY_UNREADY: &str = "a second copy does not get Ready beside it";
 const SKEW: &str = "a second copy could break its topology spread";
 
 /// What a restart in place would do to a pod, and why.
@@ -46,10 +49,18 @@ pub struct DrainPlan {
     pub is_final: bool,
     /// Whether the operator has accepted the end of pods that no controller replaces.
     pub may_delete_bare_pods: bool,
+    /// Whether the operator has accepted the end of pods that asked to finish first.
+    pub may_cut_short: bool,
+    /// Whether the operator has accepted that pods stop where they are, past their budgets.
+    pub may_break_budgets: bool,
     /// Whether replacements may preempt pods of a lower priority.
     pub may_preempt: bool,
     pub limits: Arc<LimitsByWorkload>,
     pub minimums: Arc<Minimums>,
+    /// Those that can hand a detached pod back, in the order in which they are asked.
+    pub controllers: Arc<[(HostId, InstallPaths)]>,
+    /// The hosts that have answered this run, by their Nodes.
+    pub hosts: Arc<BTreeMap<NodeName, HostId>>,
     /// The seconds by which the node's clock is ahead of the operator's.
     pub clock_offset: i64,
     /// Absent for a full drain.
@@ -79,6 +90,8 @@ pub enum Obstacle {
     NoPlace(String),
     /// A sibling has gone and found no other node, so nothing will stand in for this pod.
     NoSibling(String),
+    /// A second copy runs, and does not get Ready, as when it waits for the original's lead.
+    CopyUnready,
     /// A second copy could go where it breaks a hard spread, once the original has gone.
     Skew,
     /// Its replacement would take this pod's place.
@@ -91,10 +104,20 @@ impl fmt::Display for Obstacle {
             Self::CopyRefused(why) => write!(f, "no second copy can be made: {why}"),
             Self::NoPlace(why) => write!(f, "no other node takes a second copy: {why}"),
             Self::NoSibling(why) => write!(f, "one of its pods finds no node: {why}"),
+            Self::CopyUnready => f.write_str(COPY_UNREADY),
             Self::Skew => f.write_str(SKEW),
             Self::Preempts(victim) => write!(f, "its replacement would preempt pod {victim}"),
         }
     }
+}
+
+/// What follows if a pod that is waited for has not ended in time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Patience {
+    #[serde(rename = "evict")]
+    ThenEvict,
+    #[serde(rename = "stop")]
+    ThenStop,
 }
 
 /// A fate, and the reason for it.
@@ -164,6 +187,29 @@ impl DrainPlan {
         }
     }
 
+    /// Whether the drain waits for the pod to end. An autoscaler's mark on a server, which has no
+    /// end, does not hold up a drain that has to stop it.
+    pub fn patience(&self, pod: &Pod) -> Option<Patience> {
+        let insists = Wish::FinishFirst.is_made_by(&pod.metadata)
+            || (pod.runs_once() && wishes::shuns_disruption(&pod.metadata));
+        if self.keeps_containers || !self.is_safe() || pod.status.phase != "Running" {
+            None
+        } else if insists && !self.may_cut_short {
+            Some(Patience::ThenStop)
+        } else {
+            (insists || (pod.runs_once() && !pod.is_bare())).then_some(Patience::ThenEvict)
+        }
+    }
+
+    /// Whether the plan has shown that the pod's workload may be interrupted in this way.
+    pub fn may_interrupt(&self, pod: &Pod, obstacle: Option<&Obstacle>) -> bool {
+        let needed = match obstacle {
+            Some(Obstacle::CopyUnready) => Interruption::ForUnreadyCopy,
+            _ => Interruption::Always,
+        };
+        self.limits.of(&pod.workload()).interruption >= needed
+    }
+
     /// What a restart in place would do to the pod, if anything.
     pub fn hurt(&self, pod: &Pod) -> Option<Hurt> {
         let in_place = self.in_place.as_ref()?;
@@ -196,6 +242,11 @@ impl DrainPlan {
         if !pod.is_replica() {
             return self.stay_or_interrupt("nothing would take over from it");
         }
+        let asks_to_stay =
+            Wish::FinishFirst.is_made_by(&pod.metadata) || wishes::shuns_disruption(&pod.metadata);
+        if self.keeps_containers && asks_to_stay {
+            return moves(Fate::Stay, "it asks not to be disrupted");
+        }
         // Its replacement might not start either.
         if self.keeps_containers && (limits.is_degraded || is_broken) {
             return moves(Fate::Stay, "not all of its pods are Ready");
@@ -212,6 +263,9 @@ impl DrainPlan {
         if limits.is_stalled {
             return self.stay_or_interrupt("it replaces no pod while another is not Ready");
         }
+        if limits.is_only_endpoint(pod) {
+            return self.stay_or_interrupt("it is the only endpoint of a Service");
+        }
         if let Some(Obstacle::NoSibling(_)) = obstacle {
             return self.stay_or_interrupt("one of its pods finds no node");
         }
@@ -227,6 +281,7 @@ impl DrainPlan {
                 self.without_place(limits, "no other node can take it")
             }
             (_, Surge::Barred(why)) => self.without_copy(limits, why),
+            (Some(Obstacle::CopyUnready), _) => self.without_copy(limits, COPY_UNREADY),
             (Some(Obstacle::Skew), _) => self.without_copy(limits, SKEW),
             (Some(Obstacle::CopyRefused(_)), _) => {
                 self.without_copy(limits, "no second copy can be made")
@@ -252,6 +307,18 @@ impl DrainPlan {
         self.is_safe()
             && pod.is_active()
             && (self.decide(pod, obstacle).stays || (is_broken && is_refused_by_budget))
+    }
+
+    /// Whether a pod that stays is out of its Services for a time.
+    pub fn stops_serving(&self, pod: &Pod) -> bool {
+        let in_place = self.in_place.as_ref();
+        let resets_readiness = in_place.is_none_or(|in_place| in_place.resets_readiness);
+        !self.keeps_containers || (resets_readiness && pod.is_probed())
+    }
+
+    /// Whether the pod stays and will be stopped, so that its budgets have to be asked without an eviction.
+    pub fn stops_in_place(&self, pod: &Pod) -> bool {
+        !self.keeps_containers && !self.may_break_budgets && pod.is_ready()
     }
 
     /// The workloads that have to get their pods back, where the drain has found these pods.

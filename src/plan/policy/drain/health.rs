@@ -4,15 +4,11 @@ use std::time::Duration;
 
 use super::limits::WorkloadLimits;
 use super::pace::{Replacement, WorkloadHealth};
-use crate::k8s::resources::{Pod, Scale};
+use crate::k8s::resources::{Pod, Scale, Service};
 
 /// How long after a pod is Ready every node's proxy may be taken to know it. kube-proxy syncs at
 /// most once a second.
 pub const SETTLE: Duration = Duration::from_secs(2);
-
-/// A kube-proxy that has lost its API server backs off, and until it is back sends requests to the
-/// pods that it last knew.
-pub const PROXY_BACKOFF: Duration = Duration::from_secs(45);
 
 /// A pod that has found no node for this long is not just waiting for a terminating one to go.
 pub(super) const UNSCHEDULABLE_FOR: Duration = Duration::from_secs(5);
@@ -29,6 +25,8 @@ pub struct PodState<'a> {
     pub is_detached: bool,
     /// Whether its kubelet may stop at any moment, so that its status counts for nothing.
     pub is_on_restarting_node: bool,
+    /// Whether its host does not answer. It reads Ready for most of a minute after that has died.
+    pub is_on_silent_node: bool,
     /// Whether it has come to the drained node since the drain began.
     pub has_returned: bool,
 }
@@ -56,6 +54,7 @@ impl WorkloadView<'_> {
             && state.in_endpoints
             && !state.is_going
             && !state.is_on_restarting_node
+            && !state.is_on_silent_node
     }
 
     /// The pods that are to serve, and do not.
@@ -72,12 +71,17 @@ impl WorkloadView<'_> {
         if self.pods.iter().any(|state| state.has_returned) {
             return Replacement::Returned;
         }
-        if let Some(PodState { pod, .. }) = self
+        if let Some(state) = self
             .missing()
             .find(|state| state.unschedulable_for.is_none())
         {
-            let name = &pod.metadata.name;
-            return Replacement::Coming(if pod.is_ready() {
+            let (pod, name) = (state.pod, &state.pod.metadata.name);
+            return Replacement::Coming(if state.is_on_silent_node {
+                format!(
+                    "a sign of life from {}, the node of pod {name}",
+                    pod.spec.node_name
+                )
+            } else if pod.is_ready() {
                 format!("Services to learn of pod {name}")
             } else {
                 format!("pod {name} to be Ready ({})", pod.state())
@@ -103,6 +107,22 @@ impl WorkloadView<'_> {
         }
     }
 
+    /// A Service that has several of its pods for endpoints, and would be left with none.
+    fn bared_service(&self, lost: &[&PodState], kept: &[&PodState]) -> Option<String> {
+        let limits = self.limits;
+        let has = |service: &Service, states: &[&PodState]| {
+            states.iter().any(|state| service.covers(state.pod))
+        };
+        let is_lone = |service: &Service| {
+            let mut lone = limits.lone_services.iter();
+            lone.any(|lone| lone.metadata.name == service.metadata.name)
+        };
+        let mut services = limits.services.iter();
+        let bared =
+            services.find(|service| !is_lone(service) && has(service, lost) && !has(service, kept));
+        bared.map(|service| service.metadata.full_name())
+    }
+
     /// How the workload would do without the pods for which `is_in_question` holds.
     pub fn health(&self, is_in_question: impl Fn(&Pod) -> bool) -> WorkloadHealth {
         let serving = Vec::from_iter(self.pods.iter().filter(|state| self.is_serving(state)));
@@ -113,14 +133,20 @@ impl WorkloadView<'_> {
         } else {
             0
         };
+        let (lost, kept): (Vec<&PodState>, Vec<&PodState>) =
+            serving.iter().partition(|state| is_in_question(state.pod));
+        let mut unready = self
+            .missing()
+            .filter(|state| !state.pod.is_ready())
+            .peekable();
         WorkloadHealth {
             expected: self
                 .scale
                 .at_most(self.limits.ready.max(grown.min(serving.len()))),
-            serving: serving
-                .iter()
-                .filter(|state| !is_in_question(state.pod))
-                .count(),
+            serving: kept.len(),
+            bared_service: self.bared_service(&lost, &kept),
+            lacks_only_readiness: unready.peek().is_some()
+                && unready.all(|state| state.pod.runs_steadily()),
             detached: self.detached,
             ahead: self.ahead,
             replacement: self.replacement(),

@@ -39,10 +39,7 @@ impl Minimum {
 
     /// Whether it is a Service that sends a node's clients only to that node's pods.
     pub fn is_local(&self) -> bool {
-        let Group::Service(Service { spec, .. }) = &self.group else {
-            return false;
-        };
-        spec.external_traffic_policy == "Local" || spec.internal_traffic_policy == "Local"
+        matches!(&self.group, Group::Service(service) if service.is_local())
     }
 
     pub fn is_budget(&self) -> bool {

@@ -3,10 +3,13 @@
 //! Drains that run side by side share each workload's allowance. The older has first call on it, and
 //! never waits for a younger one's room, so they cannot deadlock.
 
-use super::fate::{Decision, DrainPlan, Fate, Obstacle};
+use std::time::Duration;
+
+use super::fate::{Decision, DrainPlan, Fate, Obstacle, Patience};
 use super::limits::{Surge, WorkloadLimits};
-use crate::k8s::resources::Pod;
+use crate::k8s::resources::{NodeName, Pod};
 use crate::plan::Code;
+use crate::text::duration;
 
 const RETURNED: &str = "it tolerates the cordon, and came back to this node";
 
@@ -30,6 +33,10 @@ pub struct WorkloadHealth {
     pub expected: usize,
     /// The pods that get its requests and are not about to go, without those in question.
     pub serving: usize,
+    /// A Service that would have no endpoint without those.
+    pub bared_service: Option<String>,
+    /// Whether the pods that it lacks run, and only fail their probes.
+    pub lacks_only_readiness: bool,
     /// How many of its pods are detached.
     pub detached: usize,
     /// How many of its pods older drains have yet to deal with.
@@ -86,8 +93,12 @@ pub struct Situation<'a> {
     pub health: WorkloadHealth,
     /// Whether pods of this node that can move without a gap have yet to.
     pub others_are_moving: bool,
-    /// Whether an API server has restarted so lately that a proxy may not hear of an eviction.
+    /// Whether the API was away so lately that a proxy may not hear of an eviction.
     pub may_proxies_lag: bool,
+    /// Since the drain began.
+    pub elapsed: Duration,
+    /// Whether the drain has run out of time, and fails unless a pod moves.
+    pub is_overdue: bool,
 }
 
 /// What to do about a pod now.
@@ -96,10 +107,14 @@ pub enum Move {
     Leave,
     Detach,
     Evict,
+    /// Lift the taint of a pending drain from this node, for its replacement to go there.
+    Prefer(NodeName),
     /// Hand it back if it is detached, and decide again.
     FallBack(Obstacle),
     /// In words that follow "waiting for".
     Wait(String),
+    /// Wait for it to end, which the drain's timeout does not cut short.
+    AwaitEnd,
     /// Wait, as another node may yet get room for its replacement.
     AwaitRoom,
     /// Its move would do harm, for this reason, and this consent has not been given for it.
@@ -131,6 +146,9 @@ fn replace(now: &Situation, limits: &WorkloadLimits) -> Move {
     match &health.replacement {
         Replacement::Returned => Move::FallBack(Obstacle::NoPlace(RETURNED.to_owned())),
         _ if health.serving >= health.expected => Move::Evict,
+        _ if now.is_overdue && limits.may_go_short && health.lacks_only_readiness => {
+            Move::FallBack(Obstacle::CopyUnready)
+        }
         Replacement::Coming(what) => Move::Wait(what.clone()),
         Replacement::Unschedulable(why) => Move::FallBack(Obstacle::NoPlace(why.clone())),
         Replacement::NotCreated(why) => Move::FallBack(Obstacle::CopyRefused(why.clone())),
@@ -138,23 +156,47 @@ fn replace(now: &Situation, limits: &WorkloadLimits) -> Move {
 }
 
 fn evict(health: &WorkloadHealth, limits: &WorkloadLimits) -> Move {
+    let holds = health.holds(health.floor(limits));
     match &health.replacement {
         Replacement::Returned => Move::FallBack(Obstacle::NoSibling(RETURNED.to_owned())),
-        _ if health.holds(health.floor(limits)) => Move::Evict,
+        _ if holds && health.bared_service.is_none() => Move::Evict,
         Replacement::Unschedulable(why) if health.ahead == 0 => {
             Move::FallBack(Obstacle::NoSibling(why.clone()))
         }
-        _ => Move::Wait(health.awaited()),
+        _ => Move::Wait(match &health.bared_service {
+            Some(service) if holds => format!("another endpoint of Service {service}"),
+            _ => health.awaited(),
+        }),
+    }
+}
+
+/// What to do about a pod that is given time to end, unless it is now for its fate to say.
+fn let_finish(drain: &DrainPlan, now: &Situation) -> Option<Move> {
+    let limit = drain.settings.job_timeout;
+    match drain.patience(now.pod)? {
+        _ if now.is_detached => None,
+        _ if now.elapsed < limit => Some(Move::AwaitEnd),
+        Patience::ThenEvict => None,
+        Patience::ThenStop => {
+            let why = format!(
+                "it asks to finish first, and still runs after {}",
+                duration(limit)
+            );
+            Some(Move::Refuse(Code::InterruptWorkloads, why))
+        }
     }
 }
 
 pub fn next_move(drain: &DrainPlan, now: &Situation) -> Move {
+    if let Some(next) = let_finish(drain, now) {
+        return next;
+    }
     let limits = drain.limits.of(&now.pod.workload());
     let next = match now.decision.fate {
         Fate::Stay => Move::Leave,
         _ if now.decision.stays => Move::Leave,
         _ if now.is_just_relabelled => Move::Wait("Kubernetes to count its pods again".to_owned()),
-        Fate::Interrupt if now.pod.is_replica() && !limits.may_be_interrupted => {
+        Fate::Interrupt if now.pod.is_replica() && !drain.may_interrupt(now.pod, now.obstacle) => {
             now.refuse(Code::InterruptWorkloads)
         }
         Fate::Interrupt
@@ -165,6 +207,11 @@ pub fn next_move(drain: &DrainPlan, now: &Situation) -> Move {
         _ if now.decision.goes_last() && now.others_are_moving => {
             Move::Wait("the node's other pods to move".to_owned())
         }
+        // Its siblings do not take its requests, and may still need it for their quorum.
+        Fate::Interrupt if limits.is_only_endpoint(now.pod) => now
+            .health
+            .before_restart(limits, 1)
+            .map_or(Move::Evict, Move::Wait),
         Fate::Interrupt => Move::Evict,
         Fate::Evict if limits.is_broken(now.pod) => Move::Evict,
         Fate::Evict => evict(&now.health, limits),
@@ -172,7 +219,7 @@ pub fn next_move(drain: &DrainPlan, now: &Situation) -> Move {
     };
     let has_clients = now.pod.is_ready() && !limits.services.is_empty();
     if next == Move::Evict && has_clients && now.may_proxies_lag {
-        return Move::Wait("the nodes' proxies to find the restarted API".to_owned());
+        return Move::Wait("the nodes' proxies to find the API again".to_owned());
     }
     next
 }

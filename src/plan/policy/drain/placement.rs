@@ -66,11 +66,7 @@ impl<'a> Placement<'a> {
             && !self
                 .others(&pod.spec.node_name)
                 .any(|open| reaches(open.node));
-        let request = Request {
-            pod,
-            volumes,
-            original: None,
-        };
+        let request = Request::new(pod, volumes);
         if is_local {
             Some(Pinning::Volume)
         } else if self.scheduler.could_place(request) {

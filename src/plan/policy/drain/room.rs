@@ -1,13 +1,15 @@
 //! Whether a pod's replacement can start without harm: without preempting another pod, and without
 //! breaking a spread. That is worked out before the pod is touched, as the scheduler acts at once.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::fate::{DrainPlan, Fate, Obstacle};
 use super::health::UNSCHEDULABLE_FOR;
 use super::pace::{Move, Situation};
 use super::scheduler::{Outlook, Request, Scheduler};
-use crate::k8s::resources::Pod;
+use crate::k8s::marks;
+use crate::k8s::resources::{NodeName, Pod};
 use crate::plan::Code;
 
 /// The pod as the scheduler sees it once it is evicted. Spreads no longer count it, and anti-affinities do.
@@ -53,11 +55,7 @@ impl DrainPlan {
             return None;
         }
         let volumes = self.limits.of(&pod.workload()).volumes_of(pod);
-        let request = Request {
-            pod,
-            volumes: &volumes,
-            original: None,
-        };
+        let request = Request::new(pod, &volumes);
         if !pod.has_topology_rules() && scheduler.places(request).next().is_some() {
             return None;
         }
@@ -89,6 +87,8 @@ pub struct Room<'a> {
     /// The pods that have yet to get a node, or whose replacements have.
     pub rivals: Vec<&'a Pod>,
     pub detached: Vec<&'a Pod>,
+    /// The nodes of its workload's other pods.
+    pub sibling_nodes: BTreeSet<&'a str>,
     /// Whether a pod that finds no node now may find one soon, with no help from this drain.
     pub may_grow: bool,
     /// Since this pod first met an obstacle.
@@ -99,11 +99,7 @@ impl Room<'_> {
     /// Whether `pod` could end up preempting, should `rivals` take its room first.
     fn could_be_crowded_out(&self, drain: &DrainPlan, pod: &Pod, rivals: &[&Pod]) -> bool {
         let volumes = drain.limits.of(&pod.workload()).volumes_of(pod);
-        let request = Request {
-            pod,
-            volumes: &volumes,
-            original: None,
-        };
+        let request = Request::new(pod, &volumes);
         let outranks_any =
             self.scheduler.may_preempt(pod) || rivals.iter().any(|rival| pod.outranks(rival));
         // A rival may also take the domain that it needs.
@@ -134,6 +130,25 @@ impl Room<'_> {
             })
     }
 
+    /// A node with no sibling, if only the taint of a pending drain keeps the replacement from all
+    /// such. That taint outweighs the scheduler's own wish to keep replicas apart.
+    fn node_to_prefer(&self, drain: &DrainPlan, pod: &Pod) -> Option<NodeName> {
+        if self.sibling_nodes.is_empty() || !pod.is_replica() {
+            return None;
+        }
+        let volumes = drain.limits.of(&pod.workload()).volumes_of(pod);
+        let places = self.scheduler.places(Request::new(pod, &volumes));
+        let (shared, free): (Vec<_>, Vec<_>) =
+            places.partition(|open| self.sibling_nodes.contains(open.name()));
+        let is_steered = free.iter().all(|open| marks::is_pending(open.node))
+            && !shared.iter().all(|open| marks::is_pending(open.node));
+        if is_steered {
+            Some(free.first()?.node.name())
+        } else {
+            None
+        }
+    }
+
     /// `next`, if that does no harm, or else what to do instead.
     pub fn vet(&self, drain: &DrainPlan, now: &Situation, next: Move) -> Move {
         if self.is_contested(drain, now.pod, &next) {
@@ -141,7 +156,9 @@ impl Room<'_> {
         }
         let may_pass = self.may_grow || self.blocked_for < UNSCHEDULABLE_FOR;
         match drain.obstacle(self.scheduler, now.pod, now.decision.fate) {
-            None => next,
+            None => self
+                .node_to_prefer(drain, now.pod)
+                .map_or(next, Move::Prefer),
             Some(Obstacle::NoPlace(_)) if now.decision.goes_last() => next,
             Some(Obstacle::NoPlace(_) | Obstacle::Preempts(_)) if may_pass => Move::AwaitRoom,
             Some(obstacle @ Obstacle::Preempts(_)) if !drain.keeps_containers => {

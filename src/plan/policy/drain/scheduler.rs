@@ -74,6 +74,16 @@ pub struct Request<'r> {
     pub original: Option<&'r Pod>,
 }
 
+impl<'r> Request<'r> {
+    pub fn new(pod: &'r Pod, volumes: &'r [&'r PersistentVolume]) -> Self {
+        Self {
+            pod,
+            volumes,
+            original: None,
+        }
+    }
+}
+
 /// Where a replacement may go.
 #[derive(Default)]
 pub struct Outlook<'a> {

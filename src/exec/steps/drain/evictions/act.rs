@@ -6,30 +6,21 @@ use tokio::time::Instant;
 use super::state::Evictions;
 use crate::api::ApiError;
 use crate::exec::context::StepError;
-use crate::exec::steps::drain::eviction;
-use crate::k8s::detached::{self, ReplicaSetRef};
+use crate::exec::steps::drain::{detachment, eviction};
+use crate::k8s::marks;
 use crate::k8s::resources::Pod;
 use crate::plan::Code;
 use crate::plan::policy::drain::{Fate, Move, Obstacle};
 
 impl Evictions<'_> {
     async fn fall_back(&mut self, pod: &Pod, obstacle: Obstacle) -> Result<(), ApiError> {
-        if let Some(origin) = detached::origin(pod) {
-            self.context
-                .api
-                .patch_pod(pod, &origin.hand_back(pod))
-                .await?;
+        if detachment::hand_back(self.context, pod).await? {
             self.eviction_mut(pod).relabelled_at = Some(Instant::now());
         }
-        self.context
-            .drains
-            .ledger()
-            .forget_detached(&pod.metadata.uid);
+        self.context.drains.ledger().hand_back(pod);
         let outcome = match self.plan.decide(pod, Some(&obstacle)).fate {
             Fate::Stay => "stays",
-            Fate::Interrupt if !self.plan.limits.of(&pod.workload()).may_be_interrupted => {
-                "is handed back"
-            }
+            Fate::Interrupt if !self.plan.may_interrupt(pod, Some(&obstacle)) => "is handed back",
             Fate::Interrupt => "is interrupted",
             Fate::Evict | Fate::ReplaceFirst => "is evicted",
         };
@@ -39,29 +30,24 @@ impl Evictions<'_> {
             format!("{}: {obstacle}; so its pod here {outcome}", pod.workload()),
         );
         self.eviction_mut(pod).obstacle = Some(obstacle);
+        self.progress_at = Instant::now();
         Ok(())
     }
 
-    /// A pod that is detached already, by a request whose answer was lost, is only noted.
-    async fn detach(&mut self, pod: &Pod) -> Result<(), ApiError> {
+    /// Returns what is waited for, if that fails for now.
+    async fn detach(&mut self, pod: &Pod) -> Result<Option<String>, ApiError> {
+        let result = detachment::detach(self.context, &self.plan.controllers, pod).await;
         self.eviction_mut(pod).relabelled_at = Some(Instant::now());
-        let Some(origin) = ReplicaSetRef::of(pod) else {
-            return Ok(());
+        let Err(error) = result else {
+            return Ok(None);
         };
-        match self.context.api.patch_pod(pod, &origin.detach(pod)).await {
-            Err(error) if error.is_transient() => {
-                self.context
-                    .drains
-                    .ledger()
-                    .forget_detached(&pod.metadata.uid);
-                Ok(())
-            }
-            Err(error) => {
-                self.fall_back(pod, Obstacle::CopyRefused(error.to_string()))
-                    .await
-            }
-            Ok(()) => Ok(()),
+        self.context.drains.ledger().hand_back(pod);
+        if error.may_pass() {
+            return Ok(Some(format!("{}: {error}", pod.workload())));
         }
+        self.fall_back(pod, Obstacle::CopyRefused(error.to_string()))
+            .await?;
+        Ok(None)
     }
 
     async fn evict(&mut self, pods: &[&Pod]) -> Result<(), ApiError> {
@@ -91,7 +77,7 @@ impl Evictions<'_> {
         for (pod, next) in moves {
             match next {
                 Move::Leave => {}
-                Move::Detach => self.detach(pod).await?,
+                Move::Detach => awaited.extend(self.detach(pod).await?.map(|why| (false, why))),
                 Move::Evict => evictions.push(pod),
                 Move::FallBack(obstacle) => match self.fall_back(pod, obstacle).await {
                     // The other moves are in the ledger, and have to be made. This one is chosen again.
@@ -102,6 +88,17 @@ impl Evictions<'_> {
                     self.decision(pod).goes_last(),
                     format!("{}: waiting for {what}", pod.workload()),
                 )),
+                Move::Prefer(node) => {
+                    match self.context.api.edit_node(&node, marks::lift_pending).await {
+                        Err(error) if error.is_transient() => {}
+                        result => drop(result?),
+                    }
+                }
+                Move::AwaitEnd => {
+                    self.progress_at = Instant::now();
+                    let name = pod.metadata.full_name();
+                    awaited.push((false, format!("waiting for pod {name} to finish")));
+                }
                 Move::AwaitRoom => {
                     self.eviction_mut(pod)
                         .blocked_at

@@ -1,5 +1,6 @@
 //! Asking the plan what to do about each pod, given how its workload is doing.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::state::Evictions;
@@ -9,8 +10,11 @@ use crate::exec::context::drains::ledger::DrainLedger;
 use crate::exec::context::drains::pod_cache::PodCache;
 use crate::k8s::resources::{Pod, WorkloadId};
 use crate::plan::policy::drain::{
-    Move, PodState, Room, SETTLE, Scheduler, Situation, WorkloadHealth, WorkloadView, next_move,
+    Fate, Move, PodState, Room, SETTLE, Scheduler, Situation, WorkloadHealth, WorkloadView,
+    next_move,
 };
+
+const MANAGER_LEASE: &str = "kube-controller-manager";
 
 impl Evictions<'_> {
     pub async fn view(&self, pods: &[&Pod]) -> Result<View<'_>, ApiError> {
@@ -47,6 +51,7 @@ impl Evictions<'_> {
             is_going: ledger.is_going(&entry.pod),
             is_detached: ledger.is_detached(&entry.pod),
             is_on_restarting_node: ledger.is_restarting(&entry.pod.spec.node_name),
+            is_on_silent_node: ledger.liveness.is_silent(&entry.pod.spec.node_name),
             has_returned: entry.pod.spec.node_name == self.plan.node
                 && !self.pods_on_node.contains(&entry.pod.metadata.uid),
         });
@@ -81,7 +86,9 @@ impl Evictions<'_> {
                 other.metadata.uid == pod.metadata.uid
             }),
             others_are_moving,
-            may_proxies_lag: ledger.may_proxies_lag(),
+            may_proxies_lag: ledger.lag.is_possible(&self.context.api.outages()),
+            elapsed: self.began.elapsed(),
+            is_overdue: self.is_overdue(),
         }
     }
 
@@ -89,21 +96,24 @@ impl Evictions<'_> {
         &self,
         scheduler: &'r Scheduler,
         cache: &'r PodCache,
-        ledger: &DrainLedger,
+        ledger: &'r DrainLedger,
         pod: &Pod,
     ) -> Room<'r> {
         let others = cache
             .pods()
             .filter(|other| other.metadata.uid != pod.metadata.uid);
+        let siblings = cache
+            .pods_of(&pod.workload())
+            .filter(|other| other.spec.node_name != self.plan.node);
         let blocked_at = self.eviction(pod).and_then(|eviction| eviction.blocked_at);
+        let mut rivals = ledger.moves.unreplaced(cache);
+        rivals.retain(|other| other.metadata.uid != pod.metadata.uid);
+        rivals.extend(cache.pods().filter(|other| other.awaits_scheduler()));
         Room {
             scheduler,
-            rivals: Vec::from_iter(
-                others
-                    .clone()
-                    .filter(|other| other.awaits_scheduler() || ledger.awaits_replacement(other)),
-            ),
+            rivals,
             detached: Vec::from_iter(others.filter(|other| ledger.is_detached(other))),
+            sibling_nodes: siblings.map(|other| &*other.spec.node_name).collect(),
             may_grow: ledger.may_get_room(self.host, &pod.workload()),
             blocked_for: blocked_at.map_or(Duration::ZERO, |at| at.elapsed()),
         }
@@ -141,11 +151,27 @@ impl Evictions<'_> {
     }
 
     pub async fn choose<'p>(&self, due: &[&'p Pod]) -> Result<Vec<(&'p Pod, Move)>, ApiError> {
-        let others_are_moving = due.iter().any(|pod| !self.decision(pod).goes_last());
+        let (api, drains) = (&self.context.api, &self.context.drains);
+        let is_finishing = |pod: &Pod| {
+            self.plan.patience(pod).is_some()
+                && self.began.elapsed() < self.plan.settings.job_timeout
+        };
+        let others_are_moving = due
+            .iter()
+            .any(|pod| !self.decision(pod).goes_last() || is_finishing(pod));
+        if due
+            .iter()
+            .any(|pod| !self.plan.limits.of(&pod.workload()).services.is_empty())
+        {
+            let lease = api
+                .tenure(&("kube-system".to_owned(), MANAGER_LEASE.to_owned()))
+                .await?;
+            drains.ledger().lag.see(&lease);
+        }
         let (mut moves, mut ready_to_go) = (Vec::new(), Vec::new());
         {
             let cache = self.view(due).await?;
-            let ledger = self.context.drains.ledger();
+            let ledger = drains.ledger();
             for pod in due {
                 match next_move(
                     &self.plan,
@@ -156,6 +182,12 @@ impl Evictions<'_> {
                 }
             }
         }
+        // The last free room goes to the pod that would otherwise preempt for it.
+        ready_to_go.sort_by_key(|pod| Reverse(pod.spec.priority));
+        // A copy that has just turned Ready vouches for its own host.
+        let mut relying = ready_to_go.clone();
+        relying.retain(|pod| self.decision(pod).fate != Fate::ReplaceFirst);
+        self.ask_siblings(due, &relying).await?;
         if !ready_to_go.is_empty() {
             moves.extend(self.confirm(&ready_to_go, others_are_moving).await?);
         }

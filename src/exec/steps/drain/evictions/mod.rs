@@ -3,6 +3,7 @@
 
 mod act;
 mod choose;
+mod siblings;
 mod state;
 mod staying;
 
@@ -14,11 +15,13 @@ use tokio::time::Instant;
 pub use state::Drained;
 use state::{Eviction, Evictions};
 
+use super::detachment;
 use super::eviction::EvictionReply;
 use crate::api::ApiError;
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
 use crate::k8s::baseline::{Baseline, ReadyCount};
+use crate::k8s::detached;
 use crate::k8s::resources::{Eligibility, Pod, WorkloadId};
 use crate::observe::unix_time;
 use crate::plan::StepName;
@@ -88,16 +91,17 @@ impl Evictions<'_> {
                 .is_some_and(|eviction| !eviction.answer.is_given_up(pod, &settings))
         });
         pods.retain(|pod| pod.is_active() || !self.plan.spares(pod));
-        let present: BTreeSet<&String> = pods
+        // A controller's timer hands a pod back if this run has been without its lock.
+        let still_detached: BTreeSet<&String> = pods
             .iter()
-            .filter(|pod| pod.is_active())
+            .filter(|pod| pod.is_active() && detached::origin(pod).is_some())
             .map(|pod| &pod.metadata.uid)
             .collect();
         for uid in self
             .originals
             .iter()
             .flat_map(BTreeMap::keys)
-            .filter(|uid| !present.contains(uid))
+            .filter(|uid| !still_detached.contains(uid))
         {
             self.context.drains.ledger().forget_detached(uid);
         }
@@ -160,23 +164,17 @@ impl Evictions<'_> {
         ledger.set_due(self.host, workloads.into_iter());
     }
 
-    /// Where pods go in turn, the timeout is for one of them and not for all.
     async fn round_in_time(&mut self) -> Result<Progress, StepError> {
+        // A round that began in time may not have asked for the last resort.
+        let was_overdue = self.is_overdue();
         // Not `wait_out_server_errors`: the API answers 500 for good to the eviction of a pod with two budgets.
         let progress = match self.round().await {
             Err(StepError::Api(error)) if error.is_transient() => Progress::waiting(error),
             progress => progress?,
         };
-        let since = if self.plan.is_safe() {
-            self.progress_at
-        } else {
-            self.began
-        };
-        let since = since.max(self.grace_ends);
-        let after = self.plan.settings.timeout;
         match progress {
-            Progress::Waiting(what) if since.elapsed() >= after => {
-                Err(StepError::gave_up(after, what))
+            Progress::Waiting(what) if was_overdue && self.is_overdue() => {
+                Err(StepError::gave_up(self.plan.settings.timeout, what))
             }
             progress => Ok(progress),
         }
@@ -244,5 +242,9 @@ pub async fn empty(
             evictions.round_in_time().await
         })
         .await?;
+    let mut originals = evictions.originals.iter().flat_map(BTreeMap::values);
+    if originals.any(|eviction| eviction.relabelled_at.is_some()) {
+        detachment::stop_timers(context, &plan.node).await;
+    }
     Ok(evictions.drained)
 }

@@ -47,7 +47,7 @@ pub struct Evictions<'a> {
     pub began: Instant,
     /// The same moment, in seconds since 1970.
     pub began_at: i64,
-    /// When it last evicted a pod, or had an older drain to wait for.
+    /// When it last evicted a pod or gave a copy up, or had a Job or an older drain to wait for.
     pub progress_at: Instant,
     /// When the last of the pods that are stopping has had its grace period. The timeout counts from then.
     pub grace_ends: Instant,
@@ -71,6 +71,16 @@ impl Evictions<'_> {
 
     pub fn decision(&self, pod: &Pod) -> Decision {
         self.plan.decide(pod, self.obstacle(pod))
+    }
+
+    /// Where pods go in turn, the timeout is for one of them and not for all.
+    pub fn is_overdue(&self) -> bool {
+        let since = if self.plan.is_safe() {
+            self.progress_at
+        } else {
+            self.began
+        };
+        since.max(self.grace_ends).elapsed() >= self.plan.settings.timeout
     }
 
     pub fn is_leaving(&self, pod: &Pod) -> bool {

@@ -16,7 +16,8 @@ fn peers<'a>(cache: &'a PodCache, ledger: &DrainLedger, id: &WorkloadId) -> Vec<
     let pods = cache.pods_of(id).filter(|pod| !ledger.is_going(pod));
     pods.map(|pod| Peer {
         pod,
-        is_away: ledger.is_restarting(&pod.spec.node_name),
+        is_away: ledger.is_restarting(&pod.spec.node_name)
+            || ledger.liveness.is_silent(&pod.spec.node_name),
     })
     .collect()
 }
@@ -73,6 +74,22 @@ impl Evictions<'_> {
         })
     }
 
+    /// A budget that does not let a pod stop where it is. An operator may have made it during the run.
+    async fn awaited_budget(&self, staying: &[&Pod]) -> Result<Option<String>, ApiError> {
+        for pod in staying.iter().filter(|pod| self.plan.stops_in_place(pod)) {
+            match self.context.api.preview_eviction(pod).await {
+                Err(ApiError::Budget(why)) => {
+                    return Ok(Some(format!(
+                        "pod {} may not be stopped: {why}",
+                        pod.metadata.full_name()
+                    )));
+                }
+                answer => answer?,
+            }
+        }
+        Ok(None)
+    }
+
     /// The node's pods count as away during the restart, so their workloads, Services and budgets
     /// have to be able to spare them. `staying` are those that the drain concerns.
     pub async fn clear_for_restart(&mut self, staying: &[&Pod]) -> Result<Progress, ApiError> {
@@ -80,6 +97,14 @@ impl Evictions<'_> {
         if let Some(what) = self.plan.awaited_young_pod(staying, now) {
             self.progress_at = Instant::now();
             return Ok(Progress::Waiting(what));
+        }
+        if let Some(what) = self.awaited_budget(staying).await? {
+            return Ok(Progress::Waiting(what));
+        }
+        if !staying.is_empty() {
+            let mut relying = staying.to_vec();
+            relying.retain(|pod| self.plan.stops_serving(pod));
+            self.ask_siblings(staying, &relying).await?;
         }
         let (api, drains) = (&self.context.api, &self.context.drains);
         let cache = match self.plan.in_place {
