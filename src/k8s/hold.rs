@@ -41,19 +41,38 @@ pub struct Hold {
     baseline: Baseline,
     /// The host's boot at that time, if it answered.
     boot: Option<String>,
+    /// Whether the node had someone else's cordon already.
+    took_over: bool,
+}
+
+/// Whether the API lists the node's cordon under another manager than the annotation.
+fn is_cordoned_by_another(node: &Node) -> bool {
+    let mut managers = node
+        .metadata
+        .managed_fields
+        .iter()
+        .map(|manager| &manager.fields_v1);
+    managers.any(|fields| {
+        fields.spec.unschedulable.is_some() && fields.metadata.annotations.held.is_none()
+    })
 }
 
 impl Hold {
-    /// A hold ends with its cordon, whoever lifts that. One that is damaged names nobody.
+    /// A hold ends with its cordon, whoever lifts that, and a later cordon does not revive it. One
+    /// that is damaged names nobody.
     pub fn of(node: &Node) -> Option<Self> {
         let text = node.metadata.annotations.get(ANNOTATION)?;
-        let hold = serde_json::from_str(text).unwrap_or_default();
-        node.spec.unschedulable.then_some(hold)
+        let hold: Self = serde_json::from_str(text).unwrap_or_default();
+        let holds = node.spec.unschedulable && (hold.took_over || !is_cordoned_by_another(node));
+        holds.then_some(hold)
     }
 
-    /// Cordons the node, and takes its baseline over.
+    /// Cordons the node, which has no cordon of a rollout, and takes its baseline over.
     pub fn place(node: &mut Node, holder: &Holder, boot: Option<&String>) {
-        let mut hold = Self::of(node).unwrap_or_default();
+        let mut hold = Self::of(node).unwrap_or(Self {
+            took_over: node.spec.unschedulable,
+            ..Self::default()
+        });
         (hold.format_version, hold.holder) = (FORMAT, holder.clone());
         if let Some(baseline) = Baseline::of(node) {
             (hold.baseline, hold.boot) = (baseline, boot.cloned());

@@ -9,7 +9,7 @@ export KUBECONFIG="$data_dir/pki/admin.conf"
 for note in "$notes"/*.pod; do
   [ -e "$note" ] || continue
   read -r _ namespace name patch <"$note"
-  if said=$("$binary" kubectl --request-timeout=10s --namespace "$namespace" patch pod "$name" --patch "$patch" 2>&1); then
+  if said=$("$binary" kubectl --cache-dir=$notes/cache --request-timeout=10s --namespace "$namespace" patch pod "$name" --patch "$patch" 2>&1); then
     echo "pod $namespace/$name is handed back"
   else
     case $said in *"(NotFound)"*) ;; *) echo "$said" >&2 && continue ;; esac

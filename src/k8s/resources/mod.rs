@@ -64,6 +64,8 @@ fields! {
     ManagedAnnotations {
         #[serde(rename = "f:muster/cordoned")]
         pub cordoned: Option<IgnoredAny>,
+        #[serde(rename = "f:muster/held")]
+        pub held: Option<IgnoredAny>,
     }
     ManagedSpec {
         #[serde(rename = "f:unschedulable")]

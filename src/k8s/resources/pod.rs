@@ -177,6 +177,10 @@ impl Pod {
             .is_some_and(|owner| owner.kind == "DaemonSet")
     }
 
+    pub fn is_of_job(&self) -> bool {
+        self.controller().is_some_and(|owner| owner.kind == "Job")
+    }
+
     /// Whether the kubelet runs it from a file, and the API only mirrors it.
     pub fn is_static(&self) -> bool {
         self.metadata

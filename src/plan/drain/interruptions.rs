@@ -34,7 +34,7 @@ pub fn stops_undrained(inputs: Inputs, work: &HostWork) -> bool {
     let is_unknown = work.node.is_some() && inputs.observed.nodes.cause().is_some();
     let may_serve = is_unknown || work.live_node.is_some_and(Node::is_ready);
     inputs.options().drain.enabled
-        && work.action.restarts()
+        && (work.action.restarts() || work.action == Action::Drain)
         && !work.needs_drain
         && !work.keeps_containers()
         && may_serve

@@ -187,7 +187,7 @@ impl DisturbedNode<'_> {
                         _ => local.map(|service| service.metadata.name.clone()).collect(),
                     },
                     waits: match patience {
-                        Some(then) if self.is_drained && !decision.stays => Some(Wait {
+                        Some(then) if self.is_drained => Some(Wait {
                             seconds: drain.settings.job_timeout.as_secs(),
                             then,
                         }),

@@ -55,7 +55,7 @@ pub fn drain_plan(inputs: Inputs, drains: &Drains, work: &HostWork, node: &NodeN
         is_final: work.action == Action::Remove,
         may_delete_bare_pods: settings.force == Some(true)
             || inputs.consents.contains(&Code::DeleteBarePods),
-        may_cut_short: inputs.consents.contains(&Code::InterruptWorkloads),
+        may_interrupt_any: inputs.consents.contains(&Code::InterruptWorkloads),
         may_break_budgets: inputs.consents.contains(&Code::BreakBudgets),
         may_preempt: inputs.consents.contains(&Code::PreemptPods) && !work.keeps_containers(),
         limits: drains.limits.clone(),

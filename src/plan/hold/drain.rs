@@ -17,7 +17,7 @@ use crate::text::{count, some_of};
 /// Whether it is out of service already, or may be switched off at any moment.
 fn is_out(work: &HostWork) -> bool {
     work.live_node
-        .is_some_and(|node| !work.may_have_pods() || Hold::of(node).is_some())
+        .is_some_and(|node| work.down || Hold::of(node).is_some())
 }
 
 fn is_taken_out(work: &HostWork) -> bool {

@@ -152,7 +152,8 @@ impl<'a> HostWork<'a> {
 
     /// Whether it has a Node whose kubelet can stop pods.
     pub fn may_have_pods(&self) -> bool {
-        !self.down && self.live_node.is_some_and(Node::is_ready)
+        self.facts.is_none_or(|facts| facts.process.is_some())
+            && self.live_node.is_some_and(Node::is_ready)
     }
 
     pub fn is_skipped(&self) -> bool {

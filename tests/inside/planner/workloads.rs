@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::fates::{Scene, named};
-use super::{Given, id, outline};
+use super::{Given, codes, facts, id, outline};
 use crate::facts::Known;
-use crate::plan::Need;
+use crate::plan::{Command, Need};
 use crate::report::plan::{Detail, text};
 
 fn reboot(arrange: fn(&mut Scene)) -> Given {
@@ -106,4 +106,19 @@ fn a_worker_whose_api_server_is_gone_is_repointed_first_and_not_drained() {
     let workers = plan.changed().filter(|host| !host.role.is_controller());
     let drains = Vec::from_iter(workers.map(|host| (host.id, host.drain)));
     assert_eq!(drains, [(id(4), false), (id(3), true)]);
+}
+
+#[test]
+fn a_node_that_is_to_be_held_is_drained_for_as_long_as_its_kubelet_runs() {
+    let mut given = Given::built(facts::spec(&["controller+worker"; 4]), |cluster| cluster);
+    given.observed.workloads = Known::Is(Scene::new().workloads());
+    given.command = Command::Drain(Default::default());
+    given.select(&[3]);
+    given.health(3).api_ready = false;
+    assert!(outline(&given.plan()).concat().contains(" cordon drain "));
+    given.stop(3);
+    assert_eq!(
+        codes(&given.plan().findings.refusals()),
+        ["interrupt-workloads"]
+    );
 }

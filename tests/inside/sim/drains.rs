@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::pods::{App, NewPods};
 use super::services::{cluster, pod_names, ready};
@@ -296,5 +296,92 @@ fn the_pause_image_of_v1_36_is_found_on_a_node_that_does_not_list_it() {
         sim.set_env([2], "A", "1");
         sim.apply().await.unwrap();
         assert_eq!(sim.warnings("pod-check-skipped").len(), 1);
+    });
+}
+
+#[test]
+fn an_unready_pod_that_no_other_node_takes_is_evicted() {
+    block_on(async {
+        let mut sim = cluster(0, 2).await;
+        let broken = App {
+            new_pods: NewPods::NeverGetReady,
+            pin: Some("h1"),
+            ..App::new("StatefulSet", 1)
+        };
+        sim.world().apps.insert("db".to_owned(), broken);
+        sim.reboot("10.0.0.2");
+        timeout(seconds(120), sim.apply()).await.unwrap().unwrap();
+        assert_eq!(sim.world().evictions, 1);
+    });
+}
+
+#[test]
+fn a_pod_that_would_stop_on_its_data_may_ask_to_finish_first() {
+    block_on(async {
+        let mut sim = cluster(0, 2).await;
+        let store = App {
+            writes_to_host: true,
+            ..App::new("Deployment", 1)
+        };
+        sim.world().run_app("store", store);
+        for pod in sim.world().pods.values_mut() {
+            pod.annotations.insert("muster/drain", "finish-first");
+        }
+        sim.reboot("10.0.0.2");
+        let error = sim.failure().await;
+        assert!(
+            error.contains("it asks to finish first, and still runs after 10m"),
+            "{error}"
+        );
+        assert_eq!(sim.take_starts(), [0; 0]);
+    });
+}
+
+#[test]
+fn an_evicted_pod_that_nothing_replaces_soon_claims_no_room() {
+    block_on(async {
+        let mut sim = cluster(0, 3).await;
+        let pinned = |node, kind| App {
+            pin: Some(node),
+            may_have_gap: true,
+            ..App::new(kind, 1)
+        };
+        let slow = App {
+            flush: seconds(900),
+            ..pinned("h1", "Workflow")
+        };
+        let urgent = App {
+            priority: 9,
+            fills_node: true,
+            ..pinned("h2", "StatefulSet")
+        };
+        sim.world().run_app("once", slow);
+        sim.world().run_app("urgent", urgent);
+        sim.world().run_app("low", pinned("h3", "StatefulSet"));
+        sim.reboot("worker");
+        let ends = async {
+            until(&sim, |world| world.evictions > 0).await;
+            sim.world().apps.remove("once");
+            sim.world().pods.retain(|_, pod| pod.app != "once");
+        };
+        tokio::join!(sim.apply(), ends).0.unwrap();
+    });
+}
+
+#[test]
+fn a_second_member_with_a_service_of_its_own_does_not_follow_one_that_finds_no_node() {
+    block_on(async {
+        let mut sim = cluster(0, 2).await;
+        let brokers = App {
+            new_pods: NewPods::NeverSchedule,
+            has_service_per_pod: true,
+            ..App::new("StatefulSet", 3)
+        };
+        sim.world().run_app("brokers", brokers);
+        assert_eq!(nodes_of(&sim, "brokers"), ["h1", "h1", "h2"]);
+        sim.reboot("10.0.0.2");
+        let error = sim.failure().await;
+        assert!(error.contains("too few of its pods would serve"), "{error}");
+        assert_eq!(ready(&sim, "brokers"), 2);
     });
 }

@@ -204,3 +204,18 @@ fn every_step_of_a_drain() {
         run_case(fault, struck(Some(fault)));
     }
 }
+
+#[test]
+fn a_hold_that_was_lifted_by_hand_is_not_revived_by_a_later_cordon() {
+    block_on(async {
+        let mut sim = with_servers(0, 3).await;
+        select(&mut sim, &[1]);
+        run(&sim, drain()).await.unwrap();
+        sim.world().cordon_by_hand("h1");
+        sim.world().nodes.get_mut("h1").unwrap()["metadata"]["managedFields"] =
+            json!([{"fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]);
+        select(&mut sim, &[]);
+        run(&sim, Command::Uncordon).await.unwrap();
+        assert!(is_cordoned(&sim, "h1"));
+    });
+}

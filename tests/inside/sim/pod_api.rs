@@ -81,7 +81,7 @@ impl World {
         let Some(app) = self.apps.get(&pod.app) else {
             return object;
         };
-        object["metadata"]["labels"] = json!({"app": pod.app});
+        object["metadata"]["labels"] = json!({"app": pod.app, "pod": name});
         match (&pod.detached, app.kind) {
             (Some(note), _) => object["metadata"]["annotations"]["muster/detached"] = json!(note),
             (None, "Deployment") => {
@@ -321,7 +321,17 @@ impl World {
             ("GET", [.., "poddisruptionbudgets"]) => self.budgets(),
             ("GET", [.., "services"]) => {
                 let served = self.apps.iter().filter(|(_, app)| app.is_probed);
-                items(served.map(|(name, _)| json!({"metadata": metadata(name), "spec": {"selector": {"app": name}}})))
+                let service = |name: &String, key: &str| json!({"metadata": metadata(name), "spec": {"selector": {key: name}}});
+                let alone = self.pods.iter().filter(|(_, pod)| {
+                    self.apps
+                        .get(&pod.app)
+                        .is_some_and(|app| app.has_service_per_pod)
+                });
+                items(
+                    served
+                        .map(|(name, _)| service(name, "app"))
+                        .chain(alone.map(|(name, _)| service(name, "pod"))),
+                )
             }
             ("GET", [.., "endpointslices"]) => self.endpoints(parameter(query, "service-name%3D")?),
             ("GET", [.., "persistentvolumes"]) => items(self.volumes.iter().map(Volume::object)),

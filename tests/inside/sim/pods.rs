@@ -35,6 +35,7 @@ pub struct App {
     pub max_surge: usize,
     pub max_unavailable: usize,
     pub priority: i32,
+    pub has_service_per_pod: bool,
     /// Whether each pod asks for all of a node's processor. The scheduler here pays no heed to that.
     pub fills_node: bool,
     /// Whether its Deployment says nothing of its ReplicaSet.
@@ -66,6 +67,7 @@ impl App {
             max_surge: usize::from(kind == "Deployment"),
             max_unavailable: 0,
             priority: 0,
+            has_service_per_pod: false,
             fills_node: false,
             is_paused: false,
             min_available: None,

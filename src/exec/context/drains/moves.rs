@@ -6,11 +6,21 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::pod_cache::PodCache;
+use super::pod_cache::{PodCache, WorkloadPods};
 use crate::k8s::resources::Pod;
 
 /// A controller that has made no replacement this long after the pod has gone is not going to.
 const CONTROLLER_LAG: Duration = Duration::from_secs(30);
+
+/// Whether the pod is still stopping in good time, or has gone only lately.
+fn may_yet_come(pod: &Pod, moved_at: Instant, group: &WorkloadPods) -> bool {
+    let latest = moved_at + pod.own_grace_period();
+    let gone_at = match group.lost_pod_at {
+        Some(at) if !group.pods.contains_key(&pod.metadata.uid) => at.min(latest),
+        _ => latest,
+    };
+    gone_at.elapsed() < CONTROLLER_LAG
+}
 
 /// The oldest first.
 #[derive(Default)]
@@ -32,14 +42,13 @@ impl Moves {
     pub fn unreplaced(&self, cache: &PodCache) -> Vec<&Pod> {
         let (mut unreplaced, mut replacements) = (Vec::new(), BTreeSet::new());
         for (pod, moved_at) in &self.0 {
-            let pods = cache.get(&pod.workload()).pods.iter();
+            let group = cache.get(&pod.workload());
+            let pods = group.pods.iter();
             let newer = pods
                 .filter(|(uid, entry)| entry.seen_at > *moved_at && !replacements.contains(uid));
             match newer.min_by_key(|(_, entry)| entry.seen_at) {
                 Some((uid, _)) => replacements.extend([uid]),
-                None if moved_at.elapsed() < pod.own_grace_period() + CONTROLLER_LAG => {
-                    unreplaced.push(pod)
-                }
+                None if may_yet_come(pod, *moved_at, group) => unreplaced.push(pod),
                 None => {}
             }
         }

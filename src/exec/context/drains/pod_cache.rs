@@ -30,6 +30,8 @@ pub struct CachedPod {
 pub struct WorkloadPods {
     /// By UID.
     pub pods: BTreeMap<String, CachedPod>,
+    /// When one of them was last seen to be gone.
+    pub lost_pod_at: Option<Instant>,
     pub scale: Scale,
     scale_read_at: Option<Instant>,
 }
@@ -127,6 +129,12 @@ impl PodCache {
         self.group(&workload).pods.remove(uid)
     }
 
+    fn delete(&mut self, uid: &str) {
+        if let Some(entry) = self.remove(uid) {
+            self.group(&entry.pod.workload()).lost_pod_at = Some(Instant::now());
+        }
+    }
+
     fn put(&mut self, pod: Pod) {
         let now = Instant::now();
         let uid = pod.metadata.uid.clone();
@@ -161,7 +169,7 @@ impl PodCache {
             self.put(pod);
         }
         for uid in gone.keys() {
-            self.remove(uid);
+            self.delete(uid);
         }
         self.version = Some(listing.version);
     }
@@ -173,7 +181,7 @@ impl PodCache {
                 self.put(pod);
             }
             PodEvent::Deleted(pod) => {
-                self.remove(&pod.metadata.uid);
+                self.delete(&pod.metadata.uid);
                 self.version = Some(pod.metadata.resource_version);
             }
             PodEvent::Error(_) => {}

@@ -49,8 +49,8 @@ pub struct DrainPlan {
     pub is_final: bool,
     /// Whether the operator has accepted the end of pods that no controller replaces.
     pub may_delete_bare_pods: bool,
-    /// Whether the operator has accepted the end of pods that asked to finish first.
-    pub may_cut_short: bool,
+    /// Whether the operator has accepted interruptions that the plan cannot foresee.
+    pub may_interrupt_any: bool,
     /// Whether the operator has accepted that pods stop where they are, past their budgets.
     pub may_break_budgets: bool,
     /// Whether replacements may preempt pods of a lower priority.
@@ -194,10 +194,10 @@ impl DrainPlan {
             || (pod.runs_once() && wishes::shuns_disruption(&pod.metadata));
         if self.keeps_containers || !self.is_safe() || pod.status.phase != "Running" {
             None
-        } else if insists && !self.may_cut_short {
+        } else if insists && !self.may_interrupt_any {
             Some(Patience::ThenStop)
         } else {
-            (insists || (pod.runs_once() && !pod.is_bare())).then_some(Patience::ThenEvict)
+            (insists || pod.is_of_job()).then_some(Patience::ThenEvict)
         }
     }
 

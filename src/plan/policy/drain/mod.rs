@@ -25,6 +25,6 @@ pub use health::{PodState, SETTLE, WorkloadView, shortfall};
 pub use in_place::Peer;
 pub use limits::{Interruption, LimitsByWorkload, Surge};
 pub use minimums::Minimums;
-pub use pace::{Move, Situation, WorkloadHealth, next_move};
+pub use pace::{Move, Situation, WorkloadHealth, let_finish, next_move};
 pub use room::Room;
 pub use scheduler::Scheduler;

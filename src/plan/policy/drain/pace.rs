@@ -170,12 +170,32 @@ fn evict(health: &WorkloadHealth, limits: &WorkloadLimits) -> Move {
     }
 }
 
-/// What to do about a pod that is given time to end, unless it is now for its fate to say.
-fn let_finish(drain: &DrainPlan, now: &Situation) -> Option<Move> {
+/// Its siblings do not take its requests, and may still need it for their quorum.
+fn evict_only_endpoint(
+    drain: &DrainPlan,
+    health: &WorkloadHealth,
+    limits: &WorkloadLimits,
+) -> Move {
+    let leaves_too_few = (1..health.floor(limits)).contains(&health.serving);
+    match health.before_restart(limits, 1) {
+        Some(what) => Move::Wait(what),
+        None if leaves_too_few && !drain.may_interrupt_any => {
+            let why = format!(
+                "too few of its pods would serve, as it lacks {}",
+                health.awaited()
+            );
+            Move::Refuse(Code::InterruptWorkloads, why)
+        }
+        None => Move::Evict,
+    }
+}
+
+/// What to do about a pod that is given time to end, once the drain has taken `elapsed`; `None`
+/// where that is for its fate to say.
+pub fn let_finish(drain: &DrainPlan, pod: &Pod, elapsed: Duration) -> Option<Move> {
     let limit = drain.settings.job_timeout;
-    match drain.patience(now.pod)? {
-        _ if now.is_detached => None,
-        _ if now.elapsed < limit => Some(Move::AwaitEnd),
+    match drain.patience(pod)? {
+        _ if elapsed < limit => Some(Move::AwaitEnd),
         Patience::ThenEvict => None,
         Patience::ThenStop => {
             let why = format!(
@@ -188,7 +208,7 @@ fn let_finish(drain: &DrainPlan, now: &Situation) -> Option<Move> {
 }
 
 pub fn next_move(drain: &DrainPlan, now: &Situation) -> Move {
-    if let Some(next) = let_finish(drain, now) {
+    if let Some(next) = let_finish(drain, now.pod, now.elapsed) {
         return next;
     }
     let limits = drain.limits.of(&now.pod.workload());
@@ -207,11 +227,9 @@ pub fn next_move(drain: &DrainPlan, now: &Situation) -> Move {
         _ if now.decision.goes_last() && now.others_are_moving => {
             Move::Wait("the node's other pods to move".to_owned())
         }
-        // Its siblings do not take its requests, and may still need it for their quorum.
-        Fate::Interrupt if limits.is_only_endpoint(now.pod) => now
-            .health
-            .before_restart(limits, 1)
-            .map_or(Move::Evict, Move::Wait),
+        Fate::Interrupt if limits.is_only_endpoint(now.pod) => {
+            evict_only_endpoint(drain, &now.health, limits)
+        }
         Fate::Interrupt => Move::Evict,
         Fate::Evict if limits.is_broken(now.pod) => Move::Evict,
         Fate::Evict => evict(&now.health, limits),

@@ -159,7 +159,13 @@ impl Room<'_> {
             None => self
                 .node_to_prefer(drain, now.pod)
                 .map_or(next, Move::Prefer),
-            Some(Obstacle::NoPlace(_)) if now.decision.goes_last() => next,
+            // It goes whether or not another node takes it.
+            Some(ref obstacle @ Obstacle::NoPlace(_))
+                if now.decision.goes_last()
+                    || drain.decide(now.pod, Some(obstacle)) == now.decision =>
+            {
+                next
+            }
             Some(Obstacle::NoPlace(_) | Obstacle::Preempts(_)) if may_pass => Move::AwaitRoom,
             Some(obstacle @ Obstacle::Preempts(_)) if !drain.keeps_containers => {
                 Move::Refuse(Code::PreemptPods, obstacle.to_string())

@@ -29,8 +29,10 @@ impl Evictions<'_> {
             Code::PodFallback,
             format!("{}: {obstacle}; so its pod here {outcome}", pod.workload()),
         );
+        if self.plan.decide(pod, Some(&obstacle)) != self.decision(pod) {
+            self.progress_at = Instant::now();
+        }
         self.eviction_mut(pod).obstacle = Some(obstacle);
-        self.progress_at = Instant::now();
         Ok(())
     }
 
@@ -72,13 +74,27 @@ impl Evictions<'_> {
 
     /// Returns what is waited for.
     pub async fn make(&mut self, moves: Vec<(&Pod, Move)>) -> Result<Option<String>, StepError> {
-        let mut awaited = Vec::new();
         let mut evictions = Vec::new();
+        for (pod, next) in &moves {
+            match next {
+                Move::Evict => evictions.push(*pod),
+                Move::Refuse(consent, why) => {
+                    return Err(StepError::UnplannedHarm {
+                        workload: Box::new(pod.workload()),
+                        consent: *consent,
+                        why: why.clone(),
+                    });
+                }
+                _ => {}
+            }
+        }
+        // First, as they rest on signs of life that are soon out of date.
+        self.evict(&evictions).await?;
+        let mut awaited = Vec::new();
         for (pod, next) in moves {
             match next {
-                Move::Leave => {}
+                Move::Leave | Move::Evict | Move::Refuse(..) => {}
                 Move::Detach => awaited.extend(self.detach(pod).await?.map(|why| (false, why))),
-                Move::Evict => evictions.push(pod),
                 Move::FallBack(obstacle) => match self.fall_back(pod, obstacle).await {
                     // The other moves are in the ledger, and have to be made. This one is chosen again.
                     Err(error) if error.is_transient() => {}
@@ -106,16 +122,8 @@ impl Evictions<'_> {
                     let what = format!("{}: waiting for room on another node", pod.workload());
                     awaited.push((self.decision(pod).goes_last(), what));
                 }
-                Move::Refuse(consent, why) => {
-                    return Err(StepError::UnplannedHarm {
-                        workload: Box::new(pod.workload()),
-                        consent,
-                        why,
-                    });
-                }
             }
         }
-        self.evict(&evictions).await?;
         Ok(awaited.into_iter().min().map(|(_, what)| what))
     }
 }

@@ -152,13 +152,9 @@ impl Evictions<'_> {
 
     pub async fn choose<'p>(&self, due: &[&'p Pod]) -> Result<Vec<(&'p Pod, Move)>, ApiError> {
         let (api, drains) = (&self.context.api, &self.context.drains);
-        let is_finishing = |pod: &Pod| {
-            self.plan.patience(pod).is_some()
-                && self.began.elapsed() < self.plan.settings.job_timeout
-        };
         let others_are_moving = due
             .iter()
-            .any(|pod| !self.decision(pod).goes_last() || is_finishing(pod));
+            .any(|pod| !self.decision(pod).goes_last() || self.is_finishing(pod));
         if due
             .iter()
             .any(|pod| !self.plan.limits.of(&pod.workload()).services.is_empty())

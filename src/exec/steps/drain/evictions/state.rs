@@ -8,7 +8,7 @@ use crate::config::HostId;
 use crate::exec::context::Context;
 use crate::exec::steps::drain::eviction::EvictionReply;
 use crate::k8s::resources::Pod;
-use crate::plan::policy::drain::{Decision, DrainPlan, Obstacle};
+use crate::plan::policy::drain::{Decision, DrainPlan, Obstacle, let_finish};
 
 /// How a drain has left its node.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,9 +90,15 @@ impl Evictions<'_> {
                 .is_some_and(|eviction| eviction.answer.is_evicted())
     }
 
+    pub fn is_finishing(&self, pod: &Pod) -> bool {
+        let_finish(&self.plan, pod, self.began.elapsed()).is_some()
+    }
+
     pub fn stays(&self, pod: &Pod) -> bool {
         let eviction = self.eviction(pod);
         let is_refused = eviction.is_some_and(|eviction| eviction.answer.is_refused_by_budget());
-        !self.is_leaving(pod) && self.plan.leaves(pod, self.obstacle(pod), is_refused)
+        !self.is_leaving(pod)
+            && !self.is_finishing(pod)
+            && self.plan.leaves(pod, self.obstacle(pod), is_refused)
     }
 }

@@ -75,19 +75,16 @@ impl Evictions<'_> {
     }
 
     /// A budget that does not let a pod stop where it is. An operator may have made it during the run.
-    async fn awaited_budget(&self, staying: &[&Pod]) -> Result<Option<String>, ApiError> {
+    async fn awaited_budget(&self, staying: &[&Pod]) -> Option<String> {
         for pod in staying.iter().filter(|pod| self.plan.stops_in_place(pod)) {
-            match self.context.api.preview_eviction(pod).await {
-                Err(ApiError::Budget(why)) => {
-                    return Ok(Some(format!(
-                        "pod {} may not be stopped: {why}",
-                        pod.metadata.full_name()
-                    )));
-                }
-                answer => answer?,
+            if let Err(error) = self.context.api.preview_eviction(pod).await {
+                let name = pod.metadata.full_name();
+                return Some(format!(
+                    "pod {name} may not be stopped without `--allow break-budgets`: {error}"
+                ));
             }
         }
-        Ok(None)
+        None
     }
 
     /// The node's pods count as away during the restart, so their workloads, Services and budgets
@@ -98,7 +95,7 @@ impl Evictions<'_> {
             self.progress_at = Instant::now();
             return Ok(Progress::Waiting(what));
         }
-        if let Some(what) = self.awaited_budget(staying).await? {
+        if let Some(what) = self.awaited_budget(staying).await {
             return Ok(Progress::Waiting(what));
         }
         if !staying.is_empty() {
