@@ -46,7 +46,9 @@ impl SharedDrains {
         if !is_fresh().await {
             let version = self.cache.lock().await.version.clone();
             let update = Update::since(api, version).await?;
-            self.cache.lock().await.take(update);
+            let mut cache = self.cache.lock().await;
+            cache.take(update);
+            self.ledger().moves.settle(&cache);
         }
         Ok(())
     }

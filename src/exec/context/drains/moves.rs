@@ -22,36 +22,41 @@ fn may_yet_come(pod: &Pod, moved_at: Instant, group: &WorkloadPods) -> bool {
     gone_at.elapsed() < CONTROLLER_LAG
 }
 
-/// The oldest first.
+/// The moves whose replacements have not been seen.
 #[derive(Default)]
-pub struct Moves(Vec<(Pod, Instant)>);
+pub struct Moves {
+    /// The oldest first.
+    open: Vec<(Pod, Instant)>,
+    /// The UIDs of the pods that have been taken for a replacement.
+    replacements: BTreeSet<String>,
+}
 
 impl Moves {
     pub fn add(&mut self, pod: &Pod) {
         self.withdraw(pod);
-        self.0.push((pod.clone(), Instant::now()));
+        self.open.push((pod.clone(), Instant::now()));
     }
 
     /// For a pod that has not moved after all.
     pub fn withdraw(&mut self, pod: &Pod) {
-        self.0
+        self.open
             .retain(|(other, _)| other.metadata.uid != pod.metadata.uid);
     }
 
-    /// Those whose replacements `cache` lacks. Each new pod of a workload replaces one that moved before.
-    pub fn unreplaced(&self, cache: &PodCache) -> Vec<&Pod> {
-        let (mut unreplaced, mut replacements) = (Vec::new(), BTreeSet::new());
-        for (pod, moved_at) in &self.0 {
+    /// Drops those whose replacements are in `cache`. Each new pod of a workload replaces one that moved before.
+    pub fn settle(&mut self, cache: &PodCache) {
+        self.open.retain(|(pod, moved_at)| {
             let group = cache.get(&pod.workload());
-            let pods = group.pods.iter();
-            let newer = pods
-                .filter(|(uid, entry)| entry.seen_at > *moved_at && !replacements.contains(uid));
-            match newer.min_by_key(|(_, entry)| entry.seen_at) {
-                Some((uid, _)) => replacements.extend([uid]),
-                None if may_yet_come(pod, *moved_at, group) => unreplaced.push(pod),
-                None => {}
-            }
-        }
-        unreplaced
+            let mut newer = group
+                .pods
+                .iter()
+                .filter(|(_, entry)| entry.seen_at > *moved_at);
+            let is_replaced = newer.any(|(uid, _)| self.replacements.insert(uid.clone()));
+            !is_replaced && may_yet_come(pod, *moved_at, group)
+        });
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.open.iter().map(|(pod, _)| pod)
     }
 }

@@ -106,7 +106,7 @@ impl Evictions<'_> {
             .pods_of(&pod.workload())
             .filter(|other| other.spec.node_name != self.plan.node);
         let blocked_at = self.eviction(pod).and_then(|eviction| eviction.blocked_at);
-        let mut rivals = ledger.moves.unreplaced(cache);
+        let mut rivals = Vec::from_iter(ledger.moves.pods());
         rivals.retain(|other| other.metadata.uid != pod.metadata.uid);
         rivals.extend(cache.pods().filter(|other| other.awaits_scheduler()));
         Room {
