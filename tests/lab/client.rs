@@ -1,8 +1,9 @@
 //! A client that counts failed requests: `client NAME=ADDRESS:PORT...`. Until its input ends it
-//! sends each server 20 requests a second, and waits for none before it sends the next.
+//! sends each server 20 requests a second, and waits for none before it sends the next. Standard error
+//! gets the time and the cause of each server's first failures.
 
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -23,7 +24,7 @@ async fn request(server: SocketAddr) -> std::io::Result<bool> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let mut servers: Vec<(String, SocketAddr, JoinSet<bool>)> = Vec::new();
+    let mut servers: Vec<(String, SocketAddr, JoinSet<Option<String>>)> = Vec::new();
     for argument in std::env::args().skip(1) {
         let (name, address) = argument.split_once('=').unwrap();
         servers.push((name.to_owned(), address.parse().unwrap(), JoinSet::new()));
@@ -34,12 +35,23 @@ async fn main() {
         ticks.tick().await;
         for (_, address, requests) in &mut servers {
             let answer = timeout(PATIENCE, request(*address));
-            requests.spawn(async { matches!(answer.await, Ok(Ok(true))) });
+            requests.spawn(async {
+                match answer.await {
+                    Ok(Ok(true)) => None,
+                    failure => Some(format!(
+                        "{} {failure:?}",
+                        humantime::format_rfc3339_millis(SystemTime::now())
+                    )),
+                }
+            });
         }
     }
     for (name, _, requests) in servers {
         let results = requests.join_all().await;
-        let failed = results.iter().filter(|passed| !**passed).count();
+        for failure in results.iter().flatten().take(5) {
+            eprintln!("{name}: {failure}");
+        }
+        let failed = results.iter().flatten().count();
         println!("{name}: {failed} of {} requests failed", results.len());
     }
 }

@@ -1,4 +1,7 @@
-//! What a client sees while three workers are rolled, with default settings and no budget.
+//! What a client sees while three workers are rolled, with default settings, no budget, and a policy
+//! that refuses pods with no owner.
+
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -11,6 +14,7 @@ pub fn suite() -> Suite {
         set_up: no_request_fails_in_an_upgrade,
         no_request_fails_in_an_env_change_that_is_killed_once,
         no_request_fails_in_a_maintenance_run_that_is_killed_once,
+        no_request_fails_in_a_drain_that_is_killed_and_left_to_its_timer,
         no_request_fails_in_a_removal,
     )
 }
@@ -20,6 +24,7 @@ fn set_up() -> Lab {
     lab.use_version(OLD);
     lab.create();
     traffic::deploy(&lab, include_str!("../services.yaml"));
+    traffic::require_owners(&lab);
     lab
 }
 
@@ -115,6 +120,58 @@ fn no_request_fails_in_a_maintenance_run_that_is_killed_once(lab: &Lab) {
         boots().map(|boot| before.contains(&boot)),
         [true, false, true]
     );
+    lab.assert_tidy();
+}
+
+/// Kills a drain once it has detached the only pod of `app`, and waits for a controller to hand that
+/// back. Returns the pod's node.
+pub fn kill_a_drain_and_await_its_timer(lab: &Lab, app: &str) -> String {
+    let original = traffic::pods(lab, app).unwrap().remove(0);
+    let name = original["metadata"]["name"].as_str().unwrap();
+    let node = original["spec"]["nodeName"].as_str().unwrap();
+    let pod = || {
+        lab.get(&format!("/api/v1/namespaces/default/pods/{name}"))
+            .unwrap()
+    };
+    let mut run = lab.start(&["drain", "--hosts", node]);
+    eventually("the pod is detached", || is_detached(&pod()));
+    run.kill().unwrap();
+    run.wait().unwrap();
+    let killed = Instant::now();
+    let status = lab.muster(&["status"]).ok().out;
+    let shown = format!("pod {name} of Deployment default/{app} is detached");
+    assert!(status.contains(&shown), "{status}");
+    eventually("the pod is handed back", || !is_detached(&pod()));
+    println!("handed back after {:.1?}", killed.elapsed());
+    assert_eq!(
+        pod()["metadata"]["ownerReferences"],
+        original["metadata"]["ownerReferences"]
+    );
+    let remains = "ls /etc/systemd/system /var/lib/muster | grep -e hand-back -e detached || true";
+    eventually("the timer has gone", || lab.on(1, remains).is_empty());
+    node.to_owned()
+}
+
+fn no_request_fails_in_a_drain_that_is_killed_and_left_to_its_timer(lab: &Lab) {
+    let restarts = lab.restarts(|| {
+        assert_nothing_fails(lab, || {
+            let node = kill_a_drain_and_await_its_timer(lab, "one");
+            lab.muster(&["drain", "--hosts", &node, "--reason", "new disk"])
+                .ok();
+            let pods = lab.kubectl(&format!(
+                "get pods -o name --field-selector spec.nodeName={node}"
+            ));
+            assert_eq!(pods, "");
+            lab.apply();
+            let status = lab.muster(&["status"]).ok().out;
+            assert!(
+                status.contains("Ready,cordoned") && status.contains(": new disk"),
+                "{status}"
+            );
+            lab.muster(&["uncordon"]).ok();
+        })
+    });
+    assert_eq!(restarts, [0; 4]);
     lab.assert_tidy();
 }
 

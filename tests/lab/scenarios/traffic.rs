@@ -87,26 +87,44 @@ pub fn deploy(lab: &Lab, servers: &str) {
     await_servers(lab);
 }
 
-/// The counts for `one` and `two` while `action` runs. The second host has to keep its Node.
+/// Has the API refuse pods that have no owner.
+pub fn require_owners(lab: &Lab) {
+    std::fs::write(lab.path("owners.yaml"), include_str!("../owners.yaml")).unwrap();
+    lab.kubectl("apply -f owners.yaml");
+    let bare = "kubectl --kubeconfig kubeconfig run bare --image none --dry-run=server 2>&1";
+    eventually("the policy is in force", || {
+        lab.run(&["sh", "-c", bare])
+            .out
+            .contains("a pod needs an owner")
+    });
+}
+
+/// The counts for `one` and `two` while `action` runs.
 pub fn during(lab: &Lab, action: impl FnOnce()) -> [Count; 2] {
+    to_each(lab, &SERVICES, action).try_into().unwrap()
+}
+
+/// The counts for each `NAME=ADDRESS:PORT` while `action` runs. The second host has to keep its Node.
+pub fn to_each(lab: &Lab, services: &[&str], action: impl FnOnce()) -> Vec<Count> {
     let log = File::create(lab.path("kube-proxy.log")).unwrap();
     let _proxy = Background(lab.lab(&["proxy", "2"]).stderr(log).spawn().unwrap());
-    for service in SERVICES {
-        let curl = ["curl", "-fsm", "1", "--noproxy", "*", &service[4..]];
+    for service in services {
+        let (_, address) = service.split_once('=').unwrap();
+        let curl = ["curl", "-fsm", "1", "--noproxy", "*", address];
         eventually("the Service answers", || {
             (0..6).all(|_| lab.run(&curl).code == 0)
         });
     }
-    let report = lab
-        .run_during(&[CLIENT, SERVICES[0], SERVICES[1]], action)
-        .ok()
-        .out;
+    let report = lab.run_during(&[&[CLIENT], services].concat(), action).ok();
+    eprint!("{}", report.err);
     let numbers: Vec<usize> = report
+        .out
         .split_whitespace()
         .filter_map(|word| word.parse().ok())
         .collect();
-    [0, 2].map(|at| Count {
-        failed: numbers[at],
-        sent: numbers[at + 1],
-    })
+    let counts = numbers.chunks(2).map(|pair| Count {
+        failed: pair[0],
+        sent: pair[1],
+    });
+    counts.collect()
 }

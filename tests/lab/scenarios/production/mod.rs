@@ -5,6 +5,7 @@ mod dynamic;
 mod endurance;
 mod external;
 mod leadership;
+mod mixed;
 mod networking;
 mod vm;
 
@@ -20,6 +21,7 @@ pub fn suites() -> Vec<Suite> {
         dynamic::suite(),
         endurance::suite(),
         leadership::suite(),
+        mixed::suite(),
         external::suite(),
         vm::suite(),
     ]
