@@ -1,6 +1,7 @@
 //! The tests that need the crate's private modules. They are compiled as part of it.
 
 mod contract;
+mod drains;
 mod effects;
 mod findings;
 mod layout;

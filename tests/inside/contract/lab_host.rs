@@ -10,7 +10,7 @@ use crate::host::{self, Machine};
 
 #[allow(dead_code, reason = "the lab's scenarios use the rest of it")]
 #[path = "../../lab/scenarios/harness/mod.rs"]
-mod harness;
+pub mod harness;
 
 pub struct LabHost {
     pub lab: harness::Lab,

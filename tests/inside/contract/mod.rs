@@ -3,7 +3,7 @@
 //! The cases look at the host from outside, through a `Rig`.
 
 mod cases;
-mod lab_host;
+pub mod lab_host;
 mod lab_only;
 mod simulated_host;
 

@@ -4,7 +4,7 @@
 mod backups;
 mod certificates;
 mod commands;
-mod facts;
+pub mod facts;
 mod fates;
 mod forecast;
 mod hops;

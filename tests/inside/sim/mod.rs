@@ -43,6 +43,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use serde_json::{Value, json};
 
 pub use objects::config_map;
+pub use world::Rng;
 
 use crate::config::select::Selector;
 use crate::config::{Cluster, tests::cluster};
@@ -52,7 +53,7 @@ use crate::host::{Holder, Machine};
 use crate::plan::{Apply, Approval, Command, Consents, Intent, Rebuild, Request};
 use crate::report::plan::Detail;
 use crate::report::{self, OutputMode, Reporter};
-use world::{Rng, World};
+use world::World;
 
 pub struct Sim {
     world: Arc<Mutex<World>>,
