@@ -111,13 +111,13 @@ fn kind(rng: &mut Rng) -> Kind {
 
 /// Budgets that allow no eviction are rare, as each stops its rollout.
 fn budget(rng: &mut Rng, replicas: usize) -> Option<Budget> {
-    Some(match rng.below(40) {
+    Some(match rng.below(60) {
         0 => Budget::MaxUnavailable(0),
         1 => Budget::MinPercent(100),
         2..=3 => Budget::MinAvailable(replicas),
-        4..=9 => Budget::MaxUnavailable(1),
-        10..=14 if replicas > 1 => Budget::MinAvailable(replicas - 1),
-        15..=18 if replicas > 1 => Budget::MinPercent(50),
+        4..=13 => Budget::MaxUnavailable(1),
+        14..=22 if replicas > 1 => Budget::MinAvailable(replicas - 1),
+        23..=29 if replicas > 1 => Budget::MinPercent(50),
         _ => return None,
     })
 }

@@ -127,3 +127,84 @@ pub fn judge(case: &Case, record: &Record, interrupted: &BTreeSet<String>) -> Ve
     verdict.see_end(case, &state);
     verdict
 }
+
+mod tests {
+    use super::*;
+    use crate::inside::drains::case::{Spread, Topology};
+
+    /// One workload, with the pods `a` and `b` on the first two nodes.
+    fn case(budget: Option<Budget>) -> Case {
+        let mut case = Case::generate(0);
+        case.nodes.truncate(2);
+        case.workloads.truncate(1);
+        let workload = &mut case.workloads[0];
+        (workload.homes, workload.affinity, workload.budget) = (vec![0, 1], None, budget);
+        workload.spread = Some(Spread {
+            over: Topology::Hostname,
+            by_revision: false,
+        });
+        case
+    }
+
+    /// Reads `cordon 0`, or a pod's name, node and state, as in `a 0 evicted`.
+    fn change(case: &Case, words: &str) -> Change {
+        let words = Vec::from_iter(words.split(' '));
+        let (name, state) = (words[0], words.get(2).copied().unwrap_or_default());
+        let node = case.nodes[words[1].parse::<usize>().unwrap()].name.clone();
+        if name == "cordon" {
+            return Change::Node {
+                name: node,
+                is_cordoned: true,
+            };
+        }
+        let disruption = match state {
+            "evicted" => Some("EvictionByEvictionAPI"),
+            "preempted" => Some("PreemptionByScheduler"),
+            _ => None,
+        };
+        Change::Pod(Pod {
+            uid: name.to_owned(),
+            name: name.to_owned(),
+            workload: case.workloads[0].name.clone(),
+            node: Some(node),
+            has_started: true,
+            is_ready: state != "unready",
+            is_unschedulable: false,
+            is_detached: state == "detached",
+            disruption: disruption.map(str::to_owned),
+            is_deleted: disruption.is_some() || state == "deleted",
+            is_gone: false,
+        })
+    }
+
+    fn faults(budget: Option<Budget>, story: &str) -> Vec<Fault> {
+        let (case, mut record) = (case(budget), Record::default());
+        for words in ["a 0", "b 1", "cordon 0"] {
+            record.first.apply(&change(&case, words));
+        }
+        let changes = story.split(", ").map(|words| change(&case, words));
+        record.changes = (0..).zip(changes).collect();
+        let verdict = judge(&case, &record, &BTreeSet::new());
+        verdict.faults.into_keys().collect()
+    }
+
+    #[test]
+    fn each_fault_is_found_and_a_surplus_copy_is_none() {
+        use Fault::*;
+        let (ask_first, both) = (Budget::MaxUnavailable(0), Budget::MinAvailable(2));
+        let rows: [(Option<Budget>, &str, &[Fault]); 9] = [
+            (None, "a 0 evicted, c 0", &[]),
+            (None, "a 0 detached, c 1, a 0, c 1 deleted", &[]),
+            (None, "a 0 detached, c 1, a 0 evicted", &[SpreadLost]),
+            (None, "b 1 preempted, c 1", &[BystanderHurt]),
+            (None, "b 1 deleted, c 1", &[BystanderHurt]),
+            (Some(both), "a 0 evicted, c 0", &[BudgetPassed]),
+            (Some(ask_first), "c 0, a 0 evicted", &[BudgetPassed]),
+            (None, "a 0 detached, c 1", &[LeftDetached]),
+            (None, "a 0 unready, b 1 unready", &[UnnamedInterruption]),
+        ];
+        for (budget, story, expected) in rows {
+            assert_eq!(faults(budget, story), expected, "{story}");
+        }
+    }
+}

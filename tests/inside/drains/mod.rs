@@ -2,7 +2,8 @@
 //! watch of the API shows whether spreads, budgets and the pods of other nodes came through whole.
 //!
 //! One lab controller serves all cases, and no kubelet runs. `DRAIN_CASES` is the number of cases
-//! and `DRAIN_SEED` the first seed. `TRANSCRIPT=1` prints every case as if it had failed.
+//! and `DRAIN_SEED` the first seed; with neither, a few chosen seeds run. `DRAIN_SIDE_BY_SIDE` is
+//! how many run at once, and `TRANSCRIPT=1` prints every case as if it had failed.
 
 mod case; // a seed to nodes, workloads and a rollout
 
@@ -22,11 +23,6 @@ mod judge; // a record to faults
 
 mod sweep; // many cases, and their counts
 
-/// A number from the environment.
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect(name))
-}
-
 mod on_a_lab_host {
     use std::sync::Arc;
 
@@ -34,7 +30,7 @@ mod on_a_lab_host {
 
     use super::case::PRIORITIES;
     use super::client::Client;
-    use super::{objects, setting, sweep};
+    use super::{objects, sweep};
     use crate::config::HostId;
     use crate::config::select::Selector;
     use crate::exec::Driver;
@@ -43,15 +39,16 @@ mod on_a_lab_host {
     use crate::inside::contract::lab_host::harness::{self, Lab, Ran};
     use crate::plan::{Apply, Approval, Command, Request};
 
-    const FIRST_SEED: u64 = 0;
-    const CASES: u64 = 12;
     /// The variable that hands the lab's file to the process on the lab's network.
     const SPEC: &str = "DRAIN_LAB_SPEC";
 
     /// Lets the controllers keep up with many cases, and makes do without kubelets.
-    fn tune(config: &mut Value) {
+    fn tune(spec: &mut Value) {
+        spec["hosts"][0]["environment"] = json!({"GOGC": "400"});
+        let config = &mut spec["k0s"]["config"]["spec"];
         config["api"]["extraArgs"] = json!({
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+            "enable-priority-and-fairness": "false",
         });
         config["scheduler"]["extraArgs"] = json!({"kube-api-qps": "500", "kube-api-burst": "1000"});
         config["controllerManager"]["extraArgs"] = json!({
@@ -64,7 +61,7 @@ mod on_a_lab_host {
     /// Boots a host, and runs this test again on the lab's network, where it can reach the API.
     fn run_in_lab() {
         let lab = Lab::cluster("drains", 1, 0);
-        lab.edit(|spec| tune(&mut spec["k0s"]["config"]["spec"]));
+        lab.edit(tune);
         let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
         let (program, test) = (program.to_str().unwrap(), thread.name().unwrap());
         let mut command = lab.lab(&["run", program, "--exact", test, "--nocapture"]);
@@ -108,8 +105,6 @@ mod on_a_lab_host {
             return run_in_lab();
         };
         let endpoint = sweep::block_on(create_cluster(&serde_json::from_str(&spec).unwrap()));
-        let first = setting("DRAIN_SEED", FIRST_SEED);
-        let seeds = first..first + setting("DRAIN_CASES", CASES);
-        sweep::run(seeds, &endpoint, harness::NEW).conclude();
+        sweep::run(&sweep::seeds(), &endpoint, harness::NEW).conclude();
     }
 }

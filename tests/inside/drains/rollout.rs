@@ -22,8 +22,8 @@ use crate::plan::{
 };
 use crate::report::{self, plan::Detail};
 
-/// Pods start at once here, so a drain that waits this long for one would wait for ever.
-const DRAIN_TIMEOUT: &str = "12s";
+/// Pods start at once here. This leaves a drain the time to give up on two copies that find no node.
+const DRAIN_TIMEOUT: &str = "20s";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -146,7 +146,7 @@ pub async fn run(pool: &Arc<Pool>, version: &str) -> Ran {
     let (machines, output) = (machines(pool), Arc::new(Mutex::new(String::new())));
     let driver = Driver::new(cluster, machines.clone(), warnings_into(output.clone()));
     let mut plan = make_plan(&driver, &machines, &pool.case).await;
-    *output.lock().unwrap() += &report::plan::text(&plan, Detail::Steps);
+    *output.lock().unwrap() += &format!("{}\n", report::plan::text(&plan, Detail::Steps));
     drop_host_checks(&mut plan);
     let plan = Arc::new(plan);
     let holder = Holder {

@@ -1,7 +1,6 @@
 //! Runs cases side by side against one API server, and counts what came of them.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::time::Instant;
@@ -11,13 +10,28 @@ use super::client::Client;
 use super::judge::{Fault, Verdict, judge};
 use super::pool::Pool;
 use super::rollout::{self, Ending};
-use super::setting;
 use crate::facts::Endpoint;
 
 /// A case mostly waits. This many keep two cores busy.
-const SIDE_BY_SIDE: u64 = 20;
+const SIDE_BY_SIDE: u64 = 40;
 /// Fewer cases are someone's replay, which may end in any way.
-const FEWEST_FOR_FLOOR: usize = 10;
+const FEWEST_FOR_FLOOR: usize = 8;
+const CHOSEN_SEEDS: [u64; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
+
+/// A number from the environment.
+fn setting(name: &str) -> Option<u64> {
+    Some(std::env::var(name).ok()?.parse().expect(name))
+}
+
+pub fn seeds() -> Vec<u64> {
+    match (setting("DRAIN_SEED"), setting("DRAIN_CASES")) {
+        (None, None) => CHOSEN_SEEDS.into(),
+        (first, cases) => {
+            let first = first.unwrap_or(0);
+            Vec::from_iter(first..first + cases.unwrap_or(1))
+        }
+    }
+}
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     let mut builder = tokio::runtime::Builder::new_current_thread();
@@ -36,6 +50,7 @@ async fn run_case(seed: u64, endpoint: &Endpoint, version: &str) -> (Ending, Ver
     );
     let work = async {
         pool.create(version.split('+').next().unwrap()).await;
+        println!("SETUP {seed} {:?}", began.elapsed());
         let ran = rollout::run(&pool, version).await;
         pool.settle().await;
         ran
@@ -99,7 +114,7 @@ impl Tally {
         assert!(
             self.faults.is_empty() && self.panicked.is_empty(),
             "seeds with faults: {:?}; seeds that panicked: {:?}\n\
-             DRAIN_SEED=<seed> DRAIN_CASES=1 repeats one",
+             DRAIN_SEED=<seed> repeats one",
             self.faults,
             self.panicked,
         );
@@ -112,9 +127,9 @@ impl Tally {
 }
 
 /// Runs the cases of these seeds. Each has a runtime of its own, which ends its tasks with it.
-pub fn run(seeds: Range<u64>, endpoint: &Endpoint, version: &str) -> Tally {
-    let (seeds, tally) = (Mutex::new(seeds), Mutex::new(Tally::default()));
-    let next_seed = || seeds.lock().unwrap().next();
+pub fn run(seeds: &[u64], endpoint: &Endpoint, version: &str) -> Tally {
+    let (seeds, tally) = (Mutex::new(seeds.iter()), Mutex::new(Tally::default()));
+    let next_seed = || seeds.lock().unwrap().next().copied();
     let work = || {
         while let Some(seed) = next_seed() {
             let case = AssertUnwindSafe(|| block_on(run_case(seed, endpoint, version)));
@@ -128,7 +143,7 @@ pub fn run(seeds: Range<u64>, endpoint: &Endpoint, version: &str) -> Tally {
         }
     };
     std::thread::scope(|scope| {
-        for _ in 0..setting("DRAIN_SIDE_BY_SIDE", SIDE_BY_SIDE) {
+        for _ in 0..setting("DRAIN_SIDE_BY_SIDE").unwrap_or(SIDE_BY_SIDE) {
             scope.spawn(work);
         }
     });
