@@ -21,7 +21,7 @@ const POD_TIME: Duration = Duration::from_millis(300);
 const QUIET: Duration = Duration::from_secs(1);
 /// The quiet that it takes while a pod has no node, or a quota keeps it from being made. The
 /// scheduler and the controllers back off between their attempts.
-const LONG_QUIET: Duration = Duration::from_secs(12);
+const LONG_QUIET: Duration = Duration::from_secs(6);
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(100);
 

@@ -13,7 +13,7 @@ use super::rollout::{self, Ending};
 use crate::facts::Endpoint;
 
 /// A case mostly waits. This many keep two cores busy.
-const SIDE_BY_SIDE: u64 = 40;
+const SIDE_BY_SIDE: u64 = 30;
 /// Fewer cases are someone's replay, which may end in any way.
 const FEWEST_FOR_FLOOR: usize = 8;
 const CHOSEN_SEEDS: [u64; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
