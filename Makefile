@@ -3,7 +3,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 LAB_CARGO := CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER='$(AS_ROOT) env' cargo
 SCRIPTS := .ci/run tests/lab/lab tests/lab/demo tests/lab/*.sh tests/lab/image/host-setup tests/lab/image/kube-program templates/scripts/*.sh
 
-.PHONY: demo test unit lab lab-core lab-rest lab-prepare lab-production bench lint build man
+.PHONY: demo test unit lab lab-core lab-rest lab-prepare lab-production lab-drains bench lint build man
 
 demo: build
 	$(AS_ROOT) tests/lab/demo
@@ -29,6 +29,10 @@ lab lab-rest: lab-prepare
 lab-production: lab-prepare
 	$(if $(K0S),,$(error this needs real k0s: K0S=<path>))
 	$(LAB_CARGO) test --locked --test lab -- --production $(ONLY)
+
+# `make lab` runs a few of these cases. DRAIN_SEED is the first seed.
+lab-drains: lab-prepare
+	DRAIN_CASES=$(or $(DRAIN_CASES),300) $(LAB_CARGO) test --locked --lib -- on_a_lab_host::generated
 
 bench: build
 	cargo build --locked --release

@@ -19,9 +19,10 @@ use super::record::{Change, Pod, Record, State};
 const POD_TIME: Duration = Duration::from_millis(300);
 /// How long nothing has to change for pods that are all Ready to count as settled.
 const QUIET: Duration = Duration::from_secs(1);
-/// The quiet that it takes while a pod has no node, or a quota keeps it from being made. The
-/// scheduler and the controllers back off between their attempts.
-const LONG_QUIET: Duration = Duration::from_secs(6);
+/// The scheduler tries a pod that has no node again well within this time.
+const QUIET_IF_PENDING: Duration = Duration::from_secs(6);
+/// A ReplicaSet that a quota has refused waits twice as long before each new attempt.
+const QUIET_IF_MISSING: Duration = Duration::from_secs(45);
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -201,11 +202,16 @@ impl Pool {
         let began = Instant::now();
         eventually("the pods have settled", async || {
             let state = self.state();
-            let is_whole =
-                state.live().count() == self.case.pods() && state.live().all(Pod::serves);
+            let owned = state.live().filter(|pod| !pod.is_detached);
+            let quiet = if owned.count() != self.case.pods() {
+                QUIET_IF_MISSING
+            } else if state.live().all(Pod::serves) {
+                QUIET
+            } else {
+                QUIET_IF_PENDING
+            };
             let is_decided = state.live().all(|pod| pod.is_ready || pod.is_unschedulable);
-            let quiet_for = began.max(*self.changed_at.lock().unwrap()).elapsed();
-            is_decided && quiet_for >= if is_whole { QUIET } else { LONG_QUIET }
+            is_decided && began.max(*self.changed_at.lock().unwrap()).elapsed() >= quiet
         })
         .await;
     }

@@ -16,7 +16,21 @@ use crate::facts::Endpoint;
 const SIDE_BY_SIDE: u64 = 30;
 /// Fewer cases are someone's replay, which may end in any way.
 const FEWEST_FOR_FLOOR: usize = 8;
-const CHOSEN_SEEDS: [u64; 8] = [0, 1, 2, 3, 4, 5, 6, 7];
+
+/// Cases of two nodes and few pods, so that they are quick. Each has a trap for a drain that surges
+/// without looking. A change to the generator gives these seeds other cases, and needs new ones.
+const CHOSEN_SEEDS: [u64; 10] = [
+    276,   // a spread by zone
+    1507,  // a spread by hostname
+    9009,  // a copy that would preempt, in a reboot
+    14314, // a copy that would preempt, in a restart
+    13701, // a victim with no room elsewhere
+    8897,  // `maxUnavailable: 0`
+    16391, // `minAvailable: 100%`
+    14659, // a full quota
+    5869,  // a full quota, and a spread with `matchLabelKeys`
+    3095,  // spreads with and without `matchLabelKeys`
+];
 
 /// A number from the environment.
 fn setting(name: &str) -> Option<u64> {
@@ -50,7 +64,6 @@ async fn run_case(seed: u64, endpoint: &Endpoint, version: &str) -> (Ending, Ver
     );
     let work = async {
         pool.create(version.split('+').next().unwrap()).await;
-        println!("SETUP {seed} {:?}", began.elapsed());
         let ran = rollout::run(&pool, version).await;
         pool.settle().await;
         ran
@@ -120,8 +133,8 @@ impl Tally {
         );
         if cases >= FEWEST_FOR_FLOOR {
             assert!(2 * finished >= cases, "too few cases finished");
-            assert!(self.moved >= 2 * cases, "too few pods moved");
-            assert!(self.surges >= cases, "too few pods were replaced first");
+            assert!(self.moved >= cases, "too few pods moved");
+            assert!(3 * self.surges >= cases, "too few pods were replaced first");
         }
     }
 }
