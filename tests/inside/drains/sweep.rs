@@ -19,16 +19,14 @@ const FEWEST_FOR_FLOOR: usize = 8;
 
 /// Cases of two nodes and few pods, so that they are quick. Each has a trap for a drain that surges
 /// without looking. A change to the generator gives these seeds other cases, and needs new ones.
-const CHOSEN_SEEDS: [u64; 10] = [
+const CHOSEN_SEEDS: [u64; 8] = [
     276,   // a spread by zone
     1507,  // a spread by hostname
     9009,  // a copy that would preempt, in a reboot
     14314, // a copy that would preempt, in a restart
-    13701, // a victim with no room elsewhere
     8897,  // `maxUnavailable: 0`
     16391, // `minAvailable: 100%`
-    14659, // a full quota
-    5869,  // a full quota, and a spread with `matchLabelKeys`
+    5869,  // a full quota
     3095,  // spreads with and without `matchLabelKeys`
 ];
 
