@@ -180,6 +180,11 @@ impl Case {
             budget: None,
             homes: Vec::new(),
         };
+        // Once the pods that it needs have left a zone, a spread can leave it no node for good. No
+        // drain prevents that, as it cannot choose where their replacements go.
+        if matches!(workload.affinity, Some(Affinity::Near(_))) {
+            workload.spread = None;
+        }
         for _ in 0..pick(rng, &[1, 2, 2, 3, 4]) {
             let mut open = Vec::from_iter(0..self.nodes.len());
             open.retain(|node| self.admits(&workload, *node));
