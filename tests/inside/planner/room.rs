@@ -179,3 +179,15 @@ fn a_node_that_is_drained_earlier_counts_as_room() {
     given.select(&[1, 2]);
     assert_eq!(outcome(&given), DOUBLED);
 }
+
+#[test]
+fn a_pod_that_is_terminating_leaves_its_room() {
+    let mut given = reboot(
+        "ab",
+        &[("web", &[1], asking("2", 9)), ("old", &[2], asking("2", 0))],
+    );
+    if let Known::Is(workloads) = &mut given.observed.workloads {
+        workloads.pods[1].metadata.deletion_timestamp = Some("2027-01-01T00:00:00Z".into());
+    }
+    assert_eq!(outcome(&given), DOUBLED);
+}

@@ -140,11 +140,11 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    /// For a plan, to which muster's own cordons and passing taints are no bar.
+    /// For a plan, to which muster's own cordons, passing taints and terminating pods are no bar.
     pub fn at_rest(nodes: &'a BTreeMap<NodeName, Node>, pods: &'a [Pod]) -> Self {
         Self::new(
             nodes,
-            pods.iter(),
+            pods.iter().filter(|pod| pod.is_active()),
             marks::has_foreign_cordon,
             lasting_taints,
         )
