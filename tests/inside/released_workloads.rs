@@ -6,6 +6,7 @@ use super::released::{at_rest, cluster, path, text, value};
 use crate::facts::{FileFact, Known, MAINTAINED};
 use crate::history::{self, Stored};
 use crate::k8s::baseline::Baseline;
+use crate::k8s::hold::Hold;
 use crate::k8s::resources::{Node, Pod, WorkloadId, WorkloadKind};
 use crate::k8s::{detached, marks};
 use crate::plan::saved::Saved;
@@ -147,4 +148,23 @@ fn the_comments_in_its_k0s_yaml_are_read_as_notes() {
     facts.texts.insert(facts.paths.config.clone(), written);
     let notes = json!({"formatVersion": 1, "controllers": ["10.77.0.11"], "isInherited": true, "isFollowed": true, "assumedSettings": "abc"});
     assert_eq!(json!(Notes::of(&facts.parsed())), notes);
+}
+
+#[test]
+fn a_hold_names_its_holder_and_gives_its_baseline_back() {
+    let mut node = nodes("workloads/held-node.json").remove(0);
+    assert_eq!(
+        Hold::of(&node).unwrap().holder.to_string(),
+        "held by ann@laptop since 2027-01-01T10:00:00Z: new disk"
+    );
+    Hold::restore_baseline(&mut node, "second");
+    let baseline = Baseline::of(&node).unwrap();
+    assert_eq!(
+        (
+            baseline.capacity,
+            baseline.ready_pods.len(),
+            baseline.reboots
+        ),
+        (110, 1, true)
+    );
 }

@@ -20,9 +20,10 @@ use crate::exec::Driver;
 use crate::facts::{Destination, HostFacts, InstallPaths, Listener, Reach};
 use crate::host::answer::{self, Remains};
 use crate::host::{
-    self, Attempt, Holder, HostError, Machine, Op, Payload, TransactionEnd, Transfer,
+    self, Attempt, DetachedPod, Holder, HostError, Machine, Op, Payload, TransactionEnd, Transfer,
 };
 use crate::k0s::{Role, requirements};
+use crate::k8s::resources::NodeName;
 use crate::observe;
 use crate::plan::{
     Apply, Approval, Bundle, Change, Command, Commit, Request, RunCommand, StagedFile, StampNote,

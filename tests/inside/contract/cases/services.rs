@@ -47,6 +47,29 @@ pub async fn a_hook_gets_its_variables_and_can_be_cancelled(rig: &impl Rig) {
     host.twice(Op::HasLed).await;
     assert_eq!(rig.file("/var/lib/muster/owed.lead"), None);
     assert!(host.facts(&[]).await.owed_hooks.is_empty());
+
+    let node = NodeName::new("h2");
+    let pod = DetachedPod {
+        node: node.clone(),
+        namespace: "default".to_owned(),
+        name: "web-1".to_owned(),
+        uid: "7".to_owned(),
+        hand_back: serde_json::json!({"$patch": "it's"}),
+    };
+    let note = || {
+        rig.file("/var/lib/muster/detached/h2_7.pod")
+            .map(|file| file.0)
+    };
+    host.twice(Op::NoteDetached {
+        paths: paths(),
+        pod,
+    })
+    .await;
+    host.twice(Op::ForgetDetached(NodeName::new("h"))).await;
+    assert_eq!(note().unwrap(), "1 default web-1 {\"$patch\":\"it's\"}\n");
+    host.twice(Op::ForgetDetached(node)).await;
+    assert_eq!(note(), None);
+    assert_eq!(rig.file("/etc/systemd/system/muster-hand-back.timer"), None);
 }
 
 pub async fn a_lock_has_one_holder(rig: &impl Rig) {
