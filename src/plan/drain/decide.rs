@@ -137,8 +137,10 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
 
     let reached = scope.hosts_where(|work| work.facts.is_some());
     let hosts = reached.filter_map(|work| Some((work.node?.clone(), work.host.id)));
+    let returning = scope.hosts_where(|work| work.action.restarts() && !work.down);
     let mut drains = Drains {
         hosts: Arc::new(hosts.collect()),
+        returning: Arc::new(returning.filter_map(|work| work.node.cloned()).collect()),
         limits: Arc::new(LimitsByWorkload::new(workloads, nodes, &placement)),
         minimums: Arc::new(Minimums::new(workloads)),
         ..Drains::default()

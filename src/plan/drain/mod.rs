@@ -8,7 +8,7 @@ mod node;
 pub mod task;
 mod wishes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,6 +53,8 @@ pub struct Drains {
     minimums: Arc<Minimums>,
     /// The hosts that have answered, by their Nodes.
     hosts: Arc<BTreeMap<NodeName, HostId>>,
+    /// The Nodes of the hosts that are up, and only restart.
+    returning: Arc<BTreeSet<NodeName>>,
     pub workloads: Vec<WorkloadPlan>,
     /// How many workers may be unavailable at once.
     pub worker_budget: usize,

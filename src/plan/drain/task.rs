@@ -62,6 +62,7 @@ pub fn drain_plan(inputs: Inputs, drains: &Drains, work: &HostWork, node: &NodeN
         minimums: drains.minimums.clone(),
         controllers: timekeepers(inputs),
         hosts: drains.hosts.clone(),
+        returning: drains.returning.clone(),
         clock_offset: work.facts.map_or(0, |facts| facts.clock_offset),
         in_place: in_place(work),
     }

@@ -157,6 +157,19 @@ fn a_replacement_prefers_a_node_with_no_sibling_to_one_that_is_done() {
 }
 
 #[test]
+fn a_replacement_is_not_steered_to_a_node_that_is_removed() {
+    block_on(async {
+        let mut sim = cluster(0, 3).await;
+        sim.world().run_app("two", App::new("Deployment", 2));
+        sim.remove(2);
+        sim.remove(3);
+        sim.apply().await.unwrap();
+        assert_eq!(nodes_of(&sim, "two"), ["h1", "h1"]);
+        assert_eq!(sim.world().evictions, 1);
+    });
+}
+
+#[test]
 fn replicas_that_end_on_one_node_are_reported() {
     block_on(async {
         let mut sim = cluster(0, 2).await;

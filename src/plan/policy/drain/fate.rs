@@ -1,6 +1,6 @@
 //! What becomes of one pod when its node is drained.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -61,6 +61,8 @@ pub struct DrainPlan {
     pub controllers: Arc<[(HostId, InstallPaths)]>,
     /// The hosts that have answered this run, by their Nodes.
     pub hosts: Arc<BTreeMap<NodeName, HostId>>,
+    /// Their Nodes that are back in service after their own turn, and so can be given pods before it.
+    pub returning: Arc<BTreeSet<NodeName>>,
     /// The seconds by which the node's clock is ahead of the operator's.
     pub clock_offset: i64,
     /// Absent for a full drain.

@@ -142,11 +142,11 @@ impl Room<'_> {
             places.partition(|open| self.sibling_nodes.contains(open.name()));
         let is_steered = free.iter().all(|open| marks::is_pending(open.node))
             && !shared.iter().all(|open| marks::is_pending(open.node));
-        if is_steered {
-            Some(free.first()?.node.name())
-        } else {
-            None
+        if !is_steered {
+            return None;
         }
+        let mut names = free.iter().map(|open| open.node.name());
+        names.find(|name| drain.returning.contains(name))
     }
 
     /// `next`, if that does no harm, or else what to do instead.
