@@ -25,6 +25,7 @@ pub fn suite() -> Suite {
         tutorial,
         change_a_flag,
         run_from_ci,
+        take_a_node_out,
         patch_the_os,
         upgrade,
         rebuild_a_lab,
@@ -198,6 +199,24 @@ const PUBLISH_AN_UPDATE: &str = r#"mkdir -p /srv/apt/package/DEBIAN; cd /srv/apt
       echo "SHA256: $(sha256sum <example.deb | cut -c1-64)"; } >Packages
     rm -f /etc/apt/sources.list.d/*
     echo 'deb [trusted=yes] file:/srv/apt ./' >/etc/apt/sources.list"#;
+
+fn take_a_node_out(lab: &Lab) {
+    let mut page = how_to(lab, "take-a-node-out");
+    let status = page.until("Put it back");
+    assert!(
+        status.contains("is held by") && status.contains(": new disk"),
+        "{status}"
+    );
+    assert_eq!(lab.node(4)["spec"]["unschedulable"], true);
+    assert_eq!(
+        lab.kubectl("get pods -o name --field-selector spec.nodeName=h4"),
+        ""
+    );
+
+    page.finish();
+    assert!(lab.node(4)["spec"]["unschedulable"].is_null());
+    assert_serving(lab);
+}
 
 fn patch_the_os(lab: &Lab) {
     let mut page = how_to(lab, "patch-the-os");
