@@ -151,12 +151,14 @@ fn a_pod_on_a_local_volume_keeps_its_container(lab: &Lab) {
 }
 
 fn a_pod_that_cannot_be_doubled_is_handed_back(lab: &Lab) {
-    // Only h3 has a device, which the plan cannot know to matter.
+    // Only h3 has a device. For a pod with an affinity to others, muster leaves it to the scheduler to say so.
+    let near = json!([{"topologyKey": "kubernetes.io/os", "labelSelector": {"matchLabels": {"app": "device"}}}]);
     lab.kubectl(r#"patch node h3 --subresource=status -p {"status":{"capacity":{"lab.invalid/device":"1"}}}"#);
     deploy_one(
         lab,
         "device",
-        json!({"containers": [{"resources": {"limits": {"lab.invalid/device": 1}}}]}),
+        json!({"containers": [{"resources": {"limits": {"lab.invalid/device": 1}}}],
+            "affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": near}}}),
     );
     let before = containers(lab, "device");
     let said = lab
