@@ -170,10 +170,16 @@ fn a_second_operator_reads_the_history_of_good_failed_and_killed_runs(lab: &Lab)
     lab.on(3, "test ! -e /run/ran");
     lab.assert_tidy();
 
-    lab.kill_at(
+    // No step waits for the history, so h3 begins before the record of h2 has arrived.
+    let (mut run, _rest) = lab.run_until(
         &["restart", "--hosts", "worker", "--full-drain"],
         "h3 (10.77.0.13): drain",
     );
+    let has_h2 = r#"cd /var/lib/muster/history; grep -q '"outcome":"done"' "$(ls | tail -n 1)""#;
+    eventually("h2 is on record", || lab.try_on(1, has_h2).code == 0);
+    run.kill().unwrap();
+    run.wait().unwrap();
+    lab.await_free_lock();
 
     lab.on(1, "systemctl stop k0scontroller");
     let history = parsed(as_operator(lab, "second", &["history", "-n", "3", "-o", "json"]).ok());
