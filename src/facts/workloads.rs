@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::k8s::resources::{
-    Claim, DisruptionBudget, NetworkPolicy, PersistentVolume, Pod, Service, Workload,
+    Claim, DisruptionBudget, Metadata, NetworkPolicy, PersistentVolume, Pod, Service, Workload,
+    WorkloadId, WorkloadKind,
 };
 
 /// One list of each kind, over all namespaces.
@@ -23,7 +24,22 @@ pub struct Workloads {
     pub volumes: Vec<PersistentVolume>,
 }
 
+fn by_id(kind: WorkloadKind, all: &[Workload]) -> impl Iterator<Item = (WorkloadId, &Workload)> {
+    all.iter().map(move |workload| {
+        let Metadata {
+            namespace, name, ..
+        } = &workload.metadata;
+        (WorkloadId::new(kind.clone(), namespace, name), workload)
+    })
+}
+
 impl Workloads {
+    /// The Deployments and the StatefulSets.
+    pub fn owners(&self) -> impl Iterator<Item = (WorkloadId, &Workload)> {
+        by_id(WorkloadKind::Deployment, &self.deployments)
+            .chain(by_id(WorkloadKind::StatefulSet, &self.stateful_sets))
+    }
+
     pub fn is_selected(&self, pod: &Pod) -> bool {
         self.selected
             .as_ref()

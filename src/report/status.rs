@@ -99,7 +99,7 @@ impl StatusRow {
         let live_node = host
             .node
             .as_ref()
-            .and_then(|name| observed.nodes.value()?.get(name));
+            .and_then(|name| observed.node(name).value().copied());
         Self {
             address: host.address.clone(),
             name: host.name.clone(),

@@ -84,6 +84,14 @@ impl Node {
             .filter_map(|taint| Taint::deserialize(taint).ok())
     }
 
+    /// The taints that bar a pod which does not tolerate them.
+    pub fn hard_taints(&self) -> Vec<Taint> {
+        let taints = self.taints();
+        taints
+            .filter(|taint| taint.effect != "PreferNoSchedule")
+            .collect()
+    }
+
     pub fn has_taint(&self, id: &str) -> bool {
         self.taints().any(|taint| taint.id() == id)
     }

@@ -37,12 +37,11 @@ impl DisturbedNode<'_> {
             may_preempt: false,
             ..self.drain.clone()
         };
-        let moving = self
-            .pods
-            .iter()
-            .filter(|pod| pod.is_active() && !drain.decide(pod, None).stays);
-        let obstacles = moving.filter_map(|pod| {
-            let obstacle = drain.obstacle(scheduler, pod, drain.decide(pod, None).fate)?;
+        let active = self.pods.iter().filter(|pod| pod.is_active());
+        let decided = active.map(|pod| (pod, drain.decide(pod, None)));
+        let moving = decided.filter(|(_, decision)| !decision.stays);
+        let obstacles = moving.filter_map(|(pod, decision)| {
+            let obstacle = drain.obstacle(scheduler, pod, decision.fate)?;
             Some((pod.metadata.uid.clone(), obstacle))
         });
         obstacles.collect()

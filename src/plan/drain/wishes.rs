@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::facts::Workloads;
-use crate::k8s::resources::{Metadata, Pod, WorkloadId, WorkloadKind};
+use crate::k8s::resources::{Metadata, Pod, WorkloadId};
 use crate::k8s::wishes::{self, ANNOTATION, Wish};
 use crate::plan::{Code, Finding};
 
@@ -22,17 +22,13 @@ pub fn mistyped(pods: &[&Pod], workloads: &Workloads) -> Vec<Finding> {
         finding(&id, &format!("a pod of {id}"), &pod.metadata, Wish::OF_PODS)
     }));
     let ids = BTreeSet::from_iter(pods.iter().map(|pod| pod.workload()));
-    for (kind, owners) in [
-        (WorkloadKind::Deployment, &workloads.deployments),
-        (WorkloadKind::StatefulSet, &workloads.stateful_sets),
-    ] {
-        let annotated = owners.iter().map(|owner| &owner.metadata);
-        for metadata in annotated.filter(|metadata| metadata.annotations.contains_key(ANNOTATION)) {
-            let id = WorkloadId::new(kind.clone(), &metadata.namespace, &metadata.name);
-            if ids.contains(&id) {
-                findings.extend(finding(&id, &id.to_string(), metadata, Wish::OF_OWNERS));
-            }
-        }
+    for (id, owner) in workloads.owners().filter(|(id, _)| ids.contains(id)) {
+        findings.extend(finding(
+            &id,
+            &id.to_string(),
+            &owner.metadata,
+            Wish::OF_OWNERS,
+        ));
     }
     findings
 }

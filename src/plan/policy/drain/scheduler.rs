@@ -15,16 +15,9 @@ const READINESS_TAINTS: [&str; 2] = [
     "node.kubernetes.io/unreachable",
 ];
 
-fn hard_taints(node: &Node) -> Vec<Taint> {
-    let taints = node.taints();
-    taints
-        .filter(|taint| taint.effect != "PreferNoSchedule")
-        .collect()
-}
-
 /// The taints that keep pods off a Ready node for good.
 pub fn lasting_taints(node: &Node) -> Vec<Taint> {
-    let mut taints = hard_taints(&marks::unmarked(node));
+    let mut taints = marks::unmarked(node).hard_taints();
     taints.retain(|taint| !READINESS_TAINTS.contains(&taint.key.as_str()));
     taints
 }
@@ -152,7 +145,12 @@ impl<'a> Scheduler<'a> {
 
     /// For a pod that moves now.
     pub fn live(nodes: &'a BTreeMap<NodeName, Node>, pods: impl Iterator<Item = &'a Pod>) -> Self {
-        Self::new(nodes, pods, |node| node.spec.unschedulable, hard_taints)
+        Self::new(
+            nodes,
+            pods,
+            |node| node.spec.unschedulable,
+            Node::hard_taints,
+        )
     }
 
     /// Gives a node the room that its drain frees. Where those pods go is not known, so they take none.

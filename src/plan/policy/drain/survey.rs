@@ -9,8 +9,8 @@ use crate::facts::Workloads;
 use crate::k8s::baseline::Baseline;
 use crate::k8s::detached::HASH_LABEL;
 use crate::k8s::resources::{
-    Claim, DisruptionBudget, Metadata, Node, NodeName, PersistentVolume, Pod, Selector, Service,
-    Workload, WorkloadId, WorkloadKind,
+    Claim, DisruptionBudget, Node, NodeName, PersistentVolume, Pod, Selector, Service, Workload,
+    WorkloadId, WorkloadKind,
 };
 use crate::k8s::wishes::Wish;
 
@@ -52,15 +52,6 @@ fn by_namespace(facts: &Workloads) -> BTreeMap<&str, Namespace<'_>> {
     all
 }
 
-fn by_id(kind: WorkloadKind, all: &[Workload]) -> impl Iterator<Item = (WorkloadId, &Workload)> {
-    all.iter().map(move |workload| {
-        let Metadata {
-            namespace, name, ..
-        } = &workload.metadata;
-        (WorkloadId::new(kind.clone(), namespace, name), workload)
-    })
-}
-
 impl<'a> Index<'a> {
     fn new(
         facts: &'a Workloads,
@@ -83,9 +74,7 @@ impl<'a> Index<'a> {
             hash_selectors: selectors
                 .filter(|selector| selector.reads(HASH_LABEL))
                 .collect(),
-            owners: by_id(WorkloadKind::Deployment, &facts.deployments)
-                .chain(by_id(WorkloadKind::StatefulSet, &facts.stateful_sets))
-                .collect(),
+            owners: facts.owners().collect(),
             adopters: &facts.adopters,
             claims: claims.collect(),
             volumes: facts

@@ -59,10 +59,8 @@ fn attracting<'a>(pod: &'a Pod, placed: &[Placed<'a>]) -> Vec<Domains<'a>> {
 /// Whether the spread counts a node. One that honours taints leaves out the node that is drained.
 fn is_eligible(pod: &Pod, spread: &SpreadConstraint, node: &Node) -> bool {
     let is_tolerated = || {
-        let mut taints = node
-            .taints()
-            .filter(|taint| taint.effect != "PreferNoSchedule");
-        node.metadata.name != *pod.spec.node_name && taints.all(|taint| pod.tolerates(&taint))
+        node.metadata.name != *pod.spec.node_name
+            && node.hard_taints().iter().all(|taint| pod.tolerates(taint))
     };
     pod.hard_spreads()
         .all(|spread| domain(node, &spread.topology_key).is_some())
