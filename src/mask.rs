@@ -33,9 +33,51 @@ static CREDENTIALS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     .map(|pattern| Regex::new(pattern).expect("the patterns are valid"))
 });
 
-/// Whether a value is a switch, a quantity or an address.
+/// The top directories that mark a text as a path, whatever follows.
+const ROOTS: [&str; 13] = [
+    "bin", "data", "dev", "etc", "home", "lib", "mnt", "opt", "root", "run", "srv", "usr", "var",
+];
+
+/// Whether a value is a switch, a quantity, an address or a path.
 pub fn harmless(value: &str) -> bool {
     value.split(',').all(is_harmless_entry)
+}
+
+/// Whether the name of a setting or a file suggests that it holds a secret.
+pub fn names_secret(name: &str) -> bool {
+    const WORDS: [&str; 11] = [
+        "pass", "pwd", "secret", "token", "key", "cred", "auth", "pin", "salt", "seed", "licen",
+    ];
+    let name = name.to_ascii_lowercase();
+    WORDS.iter().any(|word| name.contains(word))
+}
+
+/// Whether the value of the setting `name` is harmless. The name decides what a number is: a size,
+/// however long, or a PIN, however short.
+pub fn harmless_as(name: &str, value: &str) -> bool {
+    if names_secret(name.rsplit('.').next().unwrap_or(name)) {
+        harmless(value) && (!is_quantity(value) || humantime::parse_duration(value).is_ok())
+    } else {
+        harmless(value) || value.parse::<i64>().is_ok()
+    }
+}
+
+/// A long run of letters and digits, as in a key or a token.
+fn looks_random(word: &str) -> bool {
+    let has = |class: fn(&u8) -> bool| word.as_bytes().iter().any(class);
+    word.len() >= 16 && has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic)
+}
+
+/// Whether a line of a text shows any sign of a secret: by the name that it assigns to, or by its shape.
+pub fn suggests_secret(line: &str) -> bool {
+    let assigns_secret = line.split_once(['=', ':']).is_some_and(|(name, value)| {
+        names_secret(name) && !harmless_as(name, value.trim_matches([' ', '"', '\'', ',']))
+    });
+    let mut words = line.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c));
+    assigns_secret
+        || line.contains("PRIVATE KEY")
+        || !credentials_in(line).is_empty()
+        || words.any(|word| looks_random(word) && !is_path(word))
 }
 
 /// `value`, `name=value` or `name<value`. The whole entry is shown, so the name has to be only a name.
@@ -52,7 +94,19 @@ fn is_name(text: &str) -> bool {
 }
 
 fn is_harmless_value(value: &str) -> bool {
-    matches!(value, "true" | "false") || is_quantity(value) || is_address(value)
+    matches!(value, "true" | "false") || is_quantity(value) || is_address(value) || is_path(value)
+}
+
+/// An absolute path. A key in base64 or the path of a webhook may begin with a slash too, so one
+/// outside the usual directories has to consist of plain words.
+fn is_path(value: &str) -> bool {
+    let path = value.strip_prefix("unix://").unwrap_or(value);
+    let Some(steps) = path.strip_prefix('/').filter(|steps| is_name(steps)) else {
+        return false;
+    };
+    let is_word = |step: &str| !looks_random(step) && !step.contains(char::is_uppercase);
+    let root = steps.split('/').next().unwrap_or_default();
+    ROOTS.contains(&root) || steps.split('/').all(is_word)
 }
 
 /// A short number with a short unit, such as `500Mi`.
@@ -162,9 +216,9 @@ impl Masked {
         Self::new(MASK.to_owned(), value)
     }
 
-    /// A free-form value, which is shown only if it is harmless.
-    pub fn unless_harmless(value: &str) -> Self {
-        if harmless(value) {
+    /// The free-form value of the setting `name`, which is shown only if it is harmless.
+    pub fn unless_harmless(name: &str, value: &str) -> Self {
+        if harmless_as(name, value) {
             value.into()
         } else {
             Self::hidden(value)

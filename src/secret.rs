@@ -62,6 +62,13 @@ pub fn remember(value: &str) {
     }
 }
 
+/// Notes the value of the setting `name`, unless that makes it harmless.
+pub fn remember_setting(name: &str, value: &str) {
+    if !mask::harmless_as(name, value) {
+        remember(value);
+    }
+}
+
 /// Any text, without the credentials of the URLs and data source names in it.
 pub fn mask_credentials(text: &str) -> String {
     if is_revealed() {
@@ -129,7 +136,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_switches_quantities_and_addresses_are_harmless() {
+    fn only_switches_quantities_addresses_and_paths_are_harmless() {
         for value in [
             "true",
             "110",
@@ -139,6 +146,9 @@ mod tests {
             "10.0.0.0/8",
             "A=true,B=false",
             "memory.available<500Mi, example.com/a_b=1",
+            "/var/log/Audit/audit.log",
+            "/scratch/k0s/audit.log",
+            "unix:///run/containerd/containerd.sock",
         ] {
             assert!(harmless(value), "{value}");
         }
@@ -153,9 +163,33 @@ mod tests {
             "token=hunter2=1",
             "c2VjcmV0=,1",
             "hunter2<",
+            "/JalrXUtnFEMI/K7MDENG/bPxRfiCYzEXAMPLEKEY",
+            "/hooks/0123456789abcdef0123",
+            "/etc/k0s hunter2",
         ] {
             assert!(!harmless(value), "{value}");
         }
+    }
+
+    #[test]
+    fn the_name_decides_whether_a_number_is_harmless() {
+        for (name, value, is_harmless) in [
+            ("etcd.extraArgs.quota-backend-bytes", "8589934592", true),
+            ("token-ttl", "30s", true),
+            ("service-account-key-file", "/etc/k0s/sa.pub", true),
+            ("vrrpInstances[0].authPass", "1234", false),
+            ("DB_PASSWORD", "12345678", false),
+        ] {
+            assert_eq!(mask::harmless_as(name, value), is_harmless, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_path_or_a_size_stays_in_a_hosts_message() {
+        remember_setting("audit-log-path", "/var/log/kubernetes/audit.log");
+        remember_setting("quota-backend-bytes", "8589934592");
+        let line = "open /var/log/kubernetes/audit.log: permission denied, over 8589934592";
+        assert_eq!(scrub(line), line);
     }
 
     #[test]

@@ -268,7 +268,7 @@ fn remember_secrets(flags: &Flags, version: Option<&Version>) {
         match item {
             // A stray word among nested arguments is somebody's value.
             (_, Some(word)) if !word.starts_with('-') => secret::remember(&word),
-            _ => secret::remember(&value),
+            (name, key) => secret::remember_setting(&key.unwrap_or(name), &value),
         }
     }
 }

@@ -73,7 +73,7 @@ impl<'a> Layers<'a> {
         }
         for (path, value) in k0s_config::settings(&layers.config().unwrap_or_default()) {
             if k0s_config::is_free_form(&path) {
-                secret::remember(&value);
+                secret::remember_setting(&path, &value);
             }
         }
         layers

@@ -52,7 +52,7 @@ pub fn add_variable(
         node,
         found,
     );
-    secret::remember(value);
+    secret::remember_setting(name, value);
     environment.insert(name.to_owned(), value.to_owned());
 }
 

@@ -350,7 +350,7 @@ pub fn is_free_form(path: &str) -> bool {
 
 pub fn show(path: &str, value: &str) -> Masked {
     if is_free_form(path) {
-        Masked::unless_harmless(value)
+        Masked::unless_harmless(path, value)
     } else {
         Masked::url(value)
     }

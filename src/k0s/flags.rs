@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, btree_map, btree_set};
 
 use super::Version;
 use super::table::{self, FlagKind};
-use crate::mask::Masked;
+use crate::mask::{Masked, harmless};
 
 /// A flag's value, in the form that its [`Kind`] gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -512,13 +512,18 @@ pub fn show(item: &Item, value: &str) -> (Masked, Masked) {
     let name = match item {
         // A stray word among nested arguments is somebody's value.
         (name, Some(key)) if is_free_form(item) && !key.starts_with('-') => {
-            Masked::unless_harmless(key).map(|key| format!("--{name} {key}"))
+            let word = if harmless(key) {
+                key.into()
+            } else {
+                Masked::hidden(key)
+            };
+            word.map(|word| format!("--{name} {word}"))
         }
         (name, Some(key)) => format!("--{name} {key}").into(),
         (name, None) => format!("--{name}").into(),
     };
     let value = if is_free_form(item) {
-        Masked::unless_harmless(value)
+        Masked::unless_harmless(item.1.as_ref().unwrap_or(&item.0), value)
     } else {
         Masked::url(value)
     };

@@ -41,8 +41,8 @@ fn remember_variables(facts: &HostFacts) {
         .drop_ins
         .iter()
         .flat_map(|(_, text)| Unit::parse(text).environment);
-    for (_, value) in in_files.chain(in_units) {
-        secret::remember(&value);
+    for (name, value) in in_files.chain(in_units) {
+        secret::remember_setting(&name, &value);
     }
 }
 

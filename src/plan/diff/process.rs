@@ -94,7 +94,7 @@ fn variables(running: &RunningK0s, host: &Host, findings: &mut Findings) -> Vec<
         ReasonKind::Env,
         &actual,
         &expected,
-        |name, value| (name.into(), Masked::hidden(value)),
+        |name, value| (name.into(), Masked::unless_harmless(name, value)),
         |name| reach::of(Setting::Variable, name),
     )
 }
