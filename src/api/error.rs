@@ -17,6 +17,9 @@ const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 pub enum ApiError {
     #[error("the Kubernetes API does not answer: {0}")]
     Unavailable(String),
+    /// What an API server that is not ready is doing, or cannot do.
+    #[error("{0}")]
+    Unready(String),
     #[error("the API server is too busy (HTTP 429)")]
     Throttled { retry_after: Duration },
     /// A disruption budget does not allow an eviction now.

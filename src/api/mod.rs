@@ -10,6 +10,7 @@ mod nodes;
 mod objects;
 mod orphans;
 mod pods;
+mod readiness;
 mod signing;
 mod workloads;
 
@@ -41,6 +42,8 @@ use crate::secret;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 const JSON: &str = "application/json";
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// One part of a path or a query.
@@ -100,26 +103,6 @@ impl Controller {
             Ok(response) => Err(ApiError::of(&response)),
             Err(error) => Err(ApiError::Unavailable(error.to_string())),
         }
-    }
-
-    /// Whether this controller's own API server is ready, which includes its link to storage.
-    pub async fn ready(&self) -> Result<(), ApiError> {
-        let probe = HttpRequest {
-            timeout: PROBE_TIMEOUT,
-            ..get("/readyz")
-        };
-        // A server that is too busy to answer is not down, and must not be restarted for it.
-        let attempts = retry::API.run(
-            async || self.ask(&self.api, &probe).await,
-            |error| {
-                if matches!(error, ApiError::Throttled { .. }) {
-                    error.again()
-                } else {
-                    Again::No
-                }
-            },
-        );
-        attempts.await.map(drop)
     }
 }
 
@@ -317,8 +300,6 @@ impl Api {
 
     /// Lists only the objects' metadata, or the whole objects where a server has no such form.
     async fn list_metadata(&self, path: &str) -> Result<Vec<Value>, ApiError> {
-        let accept =
-            "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        Ok(self.listing(path, "", accept).await?.items)
+        Ok(self.listing(path, "", METADATA).await?.items)
     }
 }

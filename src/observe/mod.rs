@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod git;
+pub mod journal;
 pub mod local;
 mod objects;
 pub mod releases;
@@ -137,8 +138,8 @@ impl Observer<'_> {
         let answer = host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await;
         if let Ok(facts) = &answer {
             // The file may no longer have the values that the process can still print.
-            for value in environment::running(facts, &entry.environment).values() {
-                secret::remember(value);
+            for (name, value) in environment::running(facts, &entry.environment) {
+                secret::remember_setting(&name, &value);
             }
         }
         answered(answer)

@@ -15,6 +15,14 @@ fail() {
   exit 1
 }
 
+# The shell's own printf calls every failed write an I/O error, so the disks that are full are named.
+printf() {
+  # shellcheck disable=SC2059 # the caller gives the format
+  command printf "$@" && return
+  { df -Pl && df -Pil; } 2>/dev/null | awk '$2 > 0 && $4 == 0 && $6 !~ /^.snap/ { print "no space left on " $6 }' | sort -u >&2
+  return 1
+}
+
 exists() { [ -e "$1" ] || [ -L "$1" ]; }
 
 section() { printf '\n%s %s\n' "$boundary" "$1"; }

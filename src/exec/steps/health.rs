@@ -18,6 +18,7 @@ use crate::plan::policy::drain::proxies;
 use crate::plan::{HealthCheck, NodeCheck, StepName};
 use crate::render::stamp;
 use crate::retry::{POLL, Progress};
+use crate::text::duration;
 
 /// A component that rejects its arguments is gone well within this many seconds.
 const SETTLED_SECONDS: f64 = 2.0;
@@ -26,6 +27,8 @@ const SETTLED_SECONDS: f64 = 2.0;
 const LOOP_EXITS: usize = 3;
 /// Reading the journal for exits costs more than the rest of a look, so it is done this rarely.
 const EXITS_INTERVAL: Duration = Duration::from_secs(2);
+/// A host that takes this long to answer a look is more than busy.
+const SILENCE: Duration = Duration::from_secs(5);
 
 /// What has yet to be seen, in words that follow "waiting for".
 struct Awaited(String);
@@ -54,6 +57,8 @@ struct HealthProof<'a> {
     /// The Lease's renewal time once the old kubelet had gone.
     baseline: Known<String>,
     knows_endpoints: bool,
+    /// When the host was asked, until it has answered.
+    asked_at: Option<Instant>,
 }
 
 impl HealthProof<'_> {
@@ -85,6 +90,10 @@ impl HealthProof<'_> {
         {
             return Err("a process with the new stamp".into());
         }
+        Ok(())
+    }
+
+    fn components(&self, health: &Health) -> Result<(), Awaited> {
         for name in &self.check.components {
             if !has_run_for(health, name, self.settled) {
                 return Err(format!("{name} to start").into());
@@ -185,7 +194,9 @@ impl HealthProof<'_> {
             paths: self.check.paths.clone(),
             exits,
         };
+        self.asked_at = Some(Instant::now());
         let output = self.context.machines[&self.host].run(&op).await;
+        self.asked_at = None;
         let health =
             answer::health(&output.map_err(|error| format!("the host to answer: {error}"))?);
         self.pause = self.pause_after(&health);
@@ -198,15 +209,12 @@ impl HealthProof<'_> {
 
     async fn signs(&mut self, health: &Health) -> Result<(), Awaited> {
         self.take_baseline().await;
-        let process = self.process(health);
-        // Asked before the components have settled, so that the API is known by then.
+        self.process(health)?;
+        // k0s starts the other components only once the API server is ready.
         if self.check.serves_api && health.components.contains_key("kube-apiserver") {
-            let api = self.api().await;
-            if process.is_ok() {
-                api?;
-            }
+            self.api().await?;
         }
-        process?;
+        self.components(health)?;
         match &self.check.node {
             Some(node) => self.node(node).await,
             None => Ok(()),
@@ -245,12 +253,19 @@ async fn watch(
         pause: Duration::ZERO,
         baseline: Known::default(),
         knows_endpoints: false,
+        asked_at: None,
     };
-    context
-        .wait(host, StepName::Health, check.timeout, async || {
-            proof.look().await
-        })
-        .await
+    let waiting = context.wait(host, StepName::Health, check.timeout, async || {
+        proof.look().await
+    });
+    match (waiting.await, proof.asked_at.map(|at| at.elapsed())) {
+        // What the host said last is then out of date.
+        (Err(StepError::GaveUp(late)), Some(silence)) if silence >= SILENCE => {
+            let cause = format!("its SSH link has been silent for {}", duration(silence));
+            Err(StepError::gave_up(late.after, cause))
+        }
+        (result, _) => result,
+    }
 }
 
 /// This proves no health: a component that has just started may be in a crash loop.

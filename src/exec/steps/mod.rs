@@ -9,7 +9,6 @@ pub mod dynamic_config;
 pub mod gate;
 pub mod health;
 pub mod hooks;
-pub mod journal;
 pub mod kept;
 pub mod leadership;
 pub mod maintenance;

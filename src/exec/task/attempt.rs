@@ -4,8 +4,9 @@ use super::rollback;
 use super::runner::TaskRunner;
 use crate::event::{Failure, HostState};
 use crate::exec::context::StepError;
-use crate::exec::steps::journal;
+use crate::facts::InstallPaths;
 use crate::host::HostError;
+use crate::observe::journal::RecentJournal;
 use crate::plan::policy::failure::Breakdown;
 use crate::plan::{Code, Step};
 
@@ -29,6 +30,18 @@ pub async fn run<'a>(running: &mut TaskRunner<'_>, steps: &'a [Step]) -> Result<
     Ok(())
 }
 
+/// The k0s that a step starts or waits for, whose journal may say why it has failed.
+fn awaited_k0s(step: &Step) -> Option<&InstallPaths> {
+    match step {
+        Step::Restart(paths) | Step::Reboot(paths) => Some(paths),
+        Step::HandOver(check) | Step::AwaitHealth(check) | Step::AwaitRecovery(check) => {
+            Some(&check.paths)
+        }
+        Step::Lead(lead) => Some(&lead.paths),
+        _ => None,
+    }
+}
+
 pub async fn fail(running: &mut TaskRunner<'_>, (step, error): Failed<'_>) -> Failure {
     let (context, host) = (running.context, running.host);
     if let Err(error) = context.machines[&host].cancel().await {
@@ -43,9 +56,12 @@ pub async fn fail(running: &mut TaskRunner<'_>, (step, error): Failed<'_>) -> Fa
         StepError::Host(HostError::Failed { .. }) => Breakdown::ExitStatus,
         _ => Breakdown::Other,
     };
-    let journal = match breakdown {
-        Breakdown::LockLost => Vec::new(),
-        _ => journal::explain(context, host, step).await,
+    let journal = match awaited_k0s(step) {
+        Some(paths) if breakdown != Breakdown::LockLost => {
+            let recent = RecentJournal::read(&*context.machines[&host], paths);
+            recent.await.excerpt()
+        }
+        _ => Vec::new(),
     };
     let state = rollback::after_failure(running, step, breakdown).await;
     if state != HostState::Unchanged {
