@@ -404,6 +404,7 @@ pub fn build(
         k0s_config,
         mistakes: Vec::new(),
         unset: Vec::new(),
+        variable_values: Vec::new(),
         options: options::build(raw_options, options_at, &mut local, found),
         hosts,
         groups: groups.into_keys().collect(),
@@ -422,5 +423,6 @@ pub fn build(
     proxy::check(&cluster, &nodes, found);
     variables.remember_those_in_commands(&cluster);
     cluster.unset = variables.unset;
+    cluster.variable_values = variables.values;
     Some(cluster)
 }

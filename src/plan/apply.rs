@@ -5,7 +5,7 @@ use super::diff::{Diff, Purpose};
 use super::scope::{HostWork, Turn};
 use super::{Apply, HostPlan, Inputs, Plan, Round, Then, dynamic_config, forecast, round};
 
-fn host_plan(decided: &Decisions, work: &HostWork) -> HostPlan {
+fn host_plan<'a>(decided: &Decisions<'a>, work: &HostWork<'a>) -> HostPlan {
     let evictions = decided.drains.on(work);
     let stale_files = work
         .planned_target()
@@ -15,6 +15,7 @@ fn host_plan(decided: &Decisions, work: &HostWork) -> HostPlan {
         action: work.action,
         wave: work.wave(),
         reasons: work.reasons.to_vec(),
+        diffs: decided.text_diffs.on(work),
         version: work.version().cloned(),
         drain: decided.drains.drains(work) && !work.is_in_place(),
         reach: work.verdict.map(|verdict| verdict.describe()),

@@ -6,6 +6,7 @@ use super::diff::Diff;
 use super::drain::{self, Drains};
 use super::policy::requirement::Requirement;
 use super::scope::{Scope, canary, whole};
+use super::text_diffs::TextDiffs;
 use super::{Code, Finding, Findings, Impact, Inputs, Need, Severity, check, maintenance};
 use crate::config::HostId;
 
@@ -15,6 +16,7 @@ pub struct Decisions<'a> {
     pub diff: &'a Diff<'a>,
     pub scope: Scope<'a>,
     pub drains: Drains,
+    pub text_diffs: TextDiffs<'a>,
     /// What each host has to meet once its hooks have run.
     pub rechecks: BTreeMap<HostId, Vec<Requirement>>,
     pub impact: Impact,
@@ -41,6 +43,8 @@ impl<'a> Decisions<'a> {
         let drains = drain::decide::drains(&scope, is_refused);
         let undrained = maintenance::check::undrained(&scope, &drains);
 
+        let text_diffs = TextDiffs::of(&scope);
+
         let all = found
             .into_iter()
             .chain([&drains.findings, &undrained])
@@ -60,6 +64,7 @@ impl<'a> Decisions<'a> {
                 &scope.needs,
                 &checked.needs,
                 &drains.needs,
+                &text_diffs.needs,
                 &past,
             ]
             .concat(),
@@ -71,6 +76,7 @@ impl<'a> Decisions<'a> {
             diff,
             scope,
             drains,
+            text_diffs,
             rechecks: checked.rechecks,
             impact,
         }

@@ -22,6 +22,7 @@ mod forecast; // how long the rounds should take
 mod round; // which work comes first, and its phases
 mod scope; // which hosts go, in what order, and why others wait
 mod task; // one host's steps
+mod text_diffs; // what changes in small text files
 
 // Features that have a part in several stages. Their files are named after those.
 mod drain;

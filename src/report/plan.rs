@@ -9,8 +9,8 @@ use super::{steps, workloads};
 use crate::config::HostName;
 use crate::k0s::Role;
 use crate::plan::{
-    Action, Code, HopPlan, HostPlan, HostReach, ObjectAction, ObjectPlan, Plan, Reason, Severity,
-    Wave,
+    Action, Code, FileDiff, HopPlan, HostPlan, HostReach, ObjectAction, ObjectPlan, Plan, Reason,
+    Severity, Wave,
 };
 use crate::text::{count, duration, some_of};
 
@@ -61,7 +61,14 @@ fn applied_hosts(plan: &Plan) -> impl Iterator<Item = &HostPlan> {
 }
 
 /// All that hosts have in common that are shown together.
-type Alike<'a> = (Wave, Action, &'a str, &'a [Reason], Option<&'a HostReach>);
+type Alike<'a> = (
+    Wave,
+    Action,
+    &'a str,
+    &'a [Reason],
+    &'a [FileDiff],
+    Option<&'a HostReach>,
+);
 
 fn groups(plan: &Plan) -> Vec<Vec<&HostPlan>> {
     let mut groups: Vec<Vec<&HostPlan>> = Vec::new();
@@ -72,6 +79,7 @@ fn groups(plan: &Plan) -> Vec<Vec<&HostPlan>> {
             host.action,
             host.role.name(),
             &host.reasons[..],
+            &host.diffs[..],
             host.reach.as_ref(),
         );
         let position = *positions.entry(key).or_insert(groups.len());
@@ -179,16 +187,17 @@ fn host_block(hosts: &[&HostPlan], plan: &Plan) -> Block {
     let mut order = sequence(hosts, plan.worker_budget);
     order.extend(drains(hosts, plan));
     let losses: Vec<&String> = hosts.iter().flat_map(|host| &host.losses).collect();
+    let reasons = first.reasons.iter();
+    let reasons = reasons.map(|reason| format!("{} {}", reason.sign(), reason.description()));
+    let mut lines = capped(reasons.collect());
+    for diff in &first.diffs {
+        lines.push(format!("diff {}", diff.path));
+        lines.extend(diff.lines.iter().cloned());
+    }
     Block {
         heading,
         hosts: Some(some_of(hosts.iter().map(|host| &host.name), NAMES_SHOWN)),
-        lines: capped(
-            first
-                .reasons
-                .iter()
-                .map(|reason| format!("{} {}", reason.sign(), reason.description()))
-                .collect(),
-        ),
+        lines,
         order: (!order.is_empty()).then(|| order.join("; ")),
         losses: (!losses.is_empty()).then(|| format!("lost for good: {}", some_of(losses, 4))),
     }

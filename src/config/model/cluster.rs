@@ -24,6 +24,8 @@ pub struct Cluster {
 
     pub mistakes: Vec<Mistake>,
     pub unset: Vec<Unset>,
+    /// What its variables were replaced by.
+    pub variable_values: Vec<String>,
     pub options: Options,
     pub manifests: Vec<Value>,
     /// Changes when the content of any document does.

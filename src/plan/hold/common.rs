@@ -77,6 +77,7 @@ pub fn decide(scope: Scope<'_>, mut findings: Findings) -> Decisions<'_> {
         },
         scope,
         drains,
+        text_diffs: Default::default(),
         rechecks: Default::default(),
     }
 }

@@ -25,6 +25,14 @@ pub struct HostReach {
     pub why: String,
 }
 
+/// What changes in a text file.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FileDiff {
+    pub path: String,
+    /// As in a unified diff.
+    pub lines: Vec<String>,
+}
+
 /// What happens to one host, and why.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +46,9 @@ pub struct HostPlan {
     pub action: Action,
     #[serde(flatten, serialize_with = "reasons_and_changes")]
     pub reasons: Vec<Reason>,
+    /// Only for people: a saved plan and the history hold no file's content.
+    #[serde(skip)]
+    pub diffs: Vec<FileDiff>,
     pub version: Option<Version>,
     /// Whether it is drained in full.
     pub drain: bool,
@@ -84,6 +95,7 @@ impl HostPlan {
             node: None,
             action: Action::None,
             reasons: Vec::new(),
+            diffs: Vec::new(),
             version: None,
             drain: false,
             reach: None,
