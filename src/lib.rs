@@ -34,6 +34,8 @@ mod render; // a Cluster and facts to files and stamps
 
 mod plan; // every decision: apply, reset, rebuild, backup, config edit
 
+mod import; // a running cluster's facts to the file that describes it
+
 mod event; // what a run reports as it goes
 
 mod history; // what the controllers store of past runs

@@ -63,6 +63,11 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+/// "512.00 KiB", "1.50 GiB".
+pub fn size(bytes: u64) -> String {
+    indicatif::BinaryBytes(bytes).to_string()
+}
+
 /// Puts `prefix` before every line.
 pub fn indent(text: &str, prefix: &str) -> String {
     text.lines()

@@ -62,17 +62,32 @@ impl Controller {
         );
         let status = status.unwrap_or_default();
         let member = status["header"]["member_id"].as_str();
+        let members = Vec::<Member>::deserialize(&list.unwrap_or_default()["members"]).ok();
+        let peers = members.iter().flatten().map(|peer| peer.id.clone());
+        let size = status["dbSize"].as_str().and_then(|size| size.parse().ok());
         let health = ControllerHealth {
             api_ready: ready.is_ok(),
+            api_trouble: ready
+                .err()
+                .map(|error| error.to_string())
+                .unwrap_or_default(),
+            is_corrupt: status["errors"].to_string().contains("alarm:CORRUPT"),
+            size: size.unwrap_or_default(),
+            peers: peers.collect(),
             in_quorum,
             is_full,
             leader: member.is_some() && status["leader"].as_str() == member,
             member: member.map(str::to_owned),
         };
-        (
-            health,
-            Vec::deserialize(&list.unwrap_or_default()["members"]).ok(),
-        )
+        (health, members)
+    }
+
+    pub async fn move_member(&self, id: &str, url: &str) -> Result<(), ApiError> {
+        let request = post(
+            "/v3/cluster/member/update",
+            json!({"ID": id, "peerURLs": [url]}),
+        );
+        self.ask_etcd(request).await.map(drop)
     }
 
     pub async fn remove_member(&self, id: &str) -> Result<(), ApiError> {

@@ -1,32 +1,12 @@
 //! The Leases by which the controller manager and the scheduler elect their leaders.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Api, ApiError, encode};
-
-/// A Lease at one moment.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Tenure {
-    /// Empty while it is free.
-    pub holder_identity: String,
-    /// By the holder's clock.
-    pub renew_time: String,
-    acquire_time: String,
-    lease_transitions: u64,
-}
-
-impl Tenure {
-    /// How long its holder has had it, if another had it before.
-    pub fn since_election(&self) -> Option<Duration> {
-        let time = |text: &str| humantime::parse_rfc3339(text).ok();
-        let held = time(&self.renew_time)?.duration_since(time(&self.acquire_time)?);
-        (self.lease_transitions > 0).then(|| held.unwrap_or_default())
-    }
-}
+use crate::k8s::resources::{Lease, Tenure};
 
 fn path((namespace, name): &(String, String)) -> String {
     format!(
@@ -41,6 +21,13 @@ fn tenure(lease: &Value) -> Tenure {
 }
 
 impl Api {
+    /// Every Lease, by its namespace and name.
+    pub async fn leases(&self) -> Result<BTreeMap<(String, String), Tenure>, ApiError> {
+        let all: Vec<Lease> = self.list("/apis/coordination.k8s.io/v1/leases", "").await?;
+        let named = |Lease { metadata, spec }| ((metadata.namespace, metadata.name), spec);
+        Ok(all.into_iter().map(named).collect())
+    }
+
     pub async fn tenure(&self, lease: &(String, String)) -> Result<Tenure, ApiError> {
         Ok(tenure(&self.get(&path(lease)).await?.unwrap_or_default()))
     }

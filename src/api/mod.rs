@@ -27,7 +27,6 @@ use tokio::time::Instant;
 
 pub use dynamic_config::Reconciled;
 pub use error::{ApiError, found};
-pub use leases::Tenure;
 pub use objects::{Location, Objects};
 pub use pods::PodEvent;
 pub use signing::Signing;

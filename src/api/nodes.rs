@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use http::Method;
 use serde_json::Value;
 
-use super::{Api, ApiError, encode, found};
+use super::{Api, ApiError, JSON, decode, encode, found, get, with_body};
+use crate::k8s::relocation;
 use crate::k8s::resources::{Node, NodeName};
 use crate::retry;
 
@@ -53,6 +55,19 @@ impl Api {
             .await
     }
 
+    /// Creates a copy of a Node under another name, unless that exists.
+    pub async fn copy_node(&self, name: &str, to: &NodeName) -> Result<(), ApiError> {
+        let path = node_path(name);
+        let body = self.send(&get(&path)).await?;
+        let twin = relocation::renamed(&decode(&path, &body)?, to);
+        let manifest = relocation::manifest(&twin, &decode::<Value>(&path, &body)?["spec"]);
+        let request = with_body(Method::POST, "/api/v1/nodes", JSON, &manifest);
+        match self.send(&request).await {
+            Err(conflict) if conflict.is(409) => Ok(()),
+            answer => answer.map(drop),
+        }
+    }
+
     pub async fn delete_node(&self, name: &str) -> Result<(), ApiError> {
         self.delete(&node_path(name), None).await
     }
@@ -81,6 +96,15 @@ impl Api {
         );
         let lease: Value = self.get(&path).await?.unwrap_or_default();
         Ok(lease["spec"]["renewTime"].as_str().map(str::to_owned))
+    }
+
+    /// The addresses behind the Service `kubernetes`.
+    pub async fn api_servers(&self) -> Result<Vec<String>, ApiError> {
+        let path = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes";
+        let slice: Value = self.get(path).await?.unwrap_or_default();
+        let endpoints = slice["endpoints"].as_array().into_iter().flatten();
+        let addresses = endpoints.filter_map(|endpoint| endpoint["addresses"][0].as_str());
+        Ok(addresses.map(str::to_owned).collect())
     }
 
     /// The names of the largest images on a node.

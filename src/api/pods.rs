@@ -95,6 +95,10 @@ impl Api {
         }
     }
 
+    pub async fn delete_pod(&self, pod: &Pod) -> Result<(), ApiError> {
+        self.delete(&pod_path(pod), None).await
+    }
+
     /// Does not wait for the kubelet, which may be about to stop.
     pub async fn delete_pod_now(&self, pod: &Pod) -> Result<(), ApiError> {
         let options = json!({"gracePeriodSeconds": 0});

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::pods::label_query;
@@ -81,11 +82,34 @@ impl Api {
         })
     }
 
+    async fn made_by_k0s<T: DeserializeOwned>(&self, plural: &str) -> Result<Vec<T>, ApiError> {
+        let path = format!("/apis/apps/v1/namespaces/kube-system/{plural}");
+        self.list(&path, &label_query(Some("k0s.k0sproject.io/stack")))
+            .await
+    }
+
     /// Those that k0s makes, such as kube-proxy and the network provider.
     pub async fn system_daemon_sets(&self) -> Result<Vec<DaemonSet>, ApiError> {
-        let path = "/apis/apps/v1/namespaces/kube-system/daemonsets";
-        self.list(path, &label_query(Some("k0s.k0sproject.io/stack")))
-            .await
+        self.made_by_k0s("daemonsets").await
+    }
+
+    /// The pods of k0s's own workloads that are not Ready. There are several on each node, so they are
+    /// listed only if a workload is short of one.
+    pub async fn unready_system_pods(&self) -> Result<Vec<Pod>, ApiError> {
+        let mut sets = self.system_daemon_sets().await?;
+        sets.retain(|set| set.status.number_available < set.status.desired_number_scheduled);
+        let mut deployments: Vec<Workload> = self.made_by_k0s("deployments").await?;
+        deployments.retain(|deployment| deployment.status.unavailable_replicas > 0);
+        let mut short = BTreeSet::from_iter(sets.into_iter().map(|set| set.metadata.name));
+        short.extend(deployments.into_iter().map(|one| one.metadata.name));
+        if short.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut pods: Vec<Pod> = self.list("/api/v1/namespaces/kube-system/pods", "").await?;
+        pods.retain(|pod| {
+            pod.is_active() && !pod.is_ready() && short.contains(&pod.workload().name)
+        });
+        Ok(pods)
     }
 
     /// The UIDs of the pods that a Service sends requests to; `None` if it keeps no endpoints.

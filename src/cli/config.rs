@@ -40,7 +40,7 @@ pub enum ConfigCommand {
 }
 
 async fn find_ready(session: &Session) -> Result<HostId, RunError> {
-    let observed = session.driver.observe(&controllers()).await?;
+    let observed = session.driver.observe_one_cluster(&controllers()).await?;
     match ready_controller(&session.driver.cluster, &observed) {
         Some((host, _)) => Ok(host),
         None => Err(RunError::not_begun(

@@ -74,8 +74,8 @@ enum CliCommand {
     #[command(after_help = "Example:\n  muster fetch --arch amd64,arm64")]
     #[command(args = global::flags())]
     Fetch(fetch::Args),
-    /// Show each host's health, version, drift, certificate expiry and pending reboot
-    #[command(after_help = "Example:\n  muster status -o json")]
+    /// Say whether the cluster is healthy and if not why, with each host's version and drift
+    #[command(after_help = "Example:\n  muster status --check")]
     #[command(args = global::flags())]
     Status(status::Args),
     /// Restart, patch or reboot hosts in rollout order
@@ -128,10 +128,11 @@ enum CliCommand {
     )]
     #[command(args = global::flags(), args = [k0sctl_switch("force"), k0sctl_duration("default-timeout"), k0sctl_duration("retry-interval")])]
     Kubeconfig(kubeconfig::Args),
-    /// Print a new k0sctl.yaml
+    /// Print a k0sctl.yaml for new hosts, or for a running cluster
     #[command(
         after_help = "Example:\n  muster init -C 1 root@10.0.0.1 root@10.0.0.2 > k0sctl.yaml"
     )]
+    #[command(args = global::flags())]
     Init(init::Args),
     /// Work with a cluster's dynamic configuration
     #[command(subcommand, after_help = "Example:\n  muster config edit")]
@@ -167,7 +168,7 @@ async fn run(command: CliCommand, global: &Global) -> Result<ExitCode, Error> {
         CliCommand::Rebuild(args) => rebuild::run(args, global).await,
         CliCommand::Backup(args) => backup::run(args, global).await,
         CliCommand::Kubeconfig(args) => kubeconfig::run(args, global).await,
-        CliCommand::Init(args) => init::run(&args),
+        CliCommand::Init(args) => init::run(&args, global).await,
         CliCommand::Config(command) => config::run(command, global).await,
         CliCommand::Version(args) => version::run(&args).await,
         CliCommand::Completion(args) => completion::run(&args, Cli::command()),

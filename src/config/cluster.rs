@@ -13,8 +13,8 @@ use super::subst::{self, NoteKind};
 use super::tree::{self, Body, YamlNode};
 use super::uploads::LocalFiles;
 use super::{
-    Cluster, Host, HostId, LoadContext, Unset, airgap, file, groups, host, host_flags, mistakes,
-    options, proxy, registries, shape, unready, unset,
+    Cluster, Host, HostId, LoadContext, Unset, airgap, file, groups, host, host_flags,
+    host_k0s_yaml, mistakes, options, proxy, registries, shape, unready, unset,
 };
 use crate::digest::Digest;
 use crate::k0s::{Role, Version};
@@ -414,6 +414,9 @@ pub fn build(
         digest: Digest::of(Value::from(everything).to_string()),
     };
 
+    for (host, node) in cluster.hosts.iter().zip(&nodes) {
+        host_k0s_yaml::check(&cluster, host, node, found);
+    }
     cluster.mistakes = mistakes::find(&cluster, &nodes, &layers, found);
     if found.has_errors() {
         for mistake in &cluster.mistakes {

@@ -112,6 +112,8 @@ section! {
         pub os: Option<String>,
         /// The Node's name, where it is not the host's own.
         pub hostname: Option<String>,
+        /// Keys of k0s.yaml for this controller alone, over `spec.k0s.config`. Not known to k0sctl.
+        pub k0s_config: Option<BTreeMap<String, Value>>,
         /// Let ordinary pods run on a `controller+worker`.
         pub no_taints: Option<bool>,
         /// Commands by action, then by `before` or `after`.

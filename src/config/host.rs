@@ -9,7 +9,7 @@ use super::tree::YamlNode;
 use super::values::{add_variable, host_path};
 use super::{
     Binary, Connection, Environment, Host, HostId, HostName, connection, expand_home, file, hooks,
-    host_flags, limits, uploads,
+    host_flags, host_k0s_yaml, limits, uploads,
 };
 use crate::k0s::{Role, Version, labels, release};
 use crate::text::did_you_mean;
@@ -211,6 +211,7 @@ pub fn build(
         private_interface: trimmed(&raw.private_interface),
         private_address,
         hostname,
+        k0s_config: host_k0s_yaml::read(node),
         os: trimmed(&raw.os),
         files,
         hooks,

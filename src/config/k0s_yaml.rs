@@ -34,6 +34,14 @@ fn check_layer(node: &YamlNode, found: &mut Diagnostics) {
     }
 }
 
+pub fn remember_secrets(config: &Value) {
+    for (path, value) in k0s_config::settings(config) {
+        if k0s_config::is_free_form(&path) {
+            secret::remember_setting(&path, &value);
+        }
+    }
+}
+
 /// How far `path` leads into a layer, and where that is.
 fn trace<'a>(layer: &'a YamlNode, path: &[String]) -> (usize, &'a Place) {
     let (mut node, mut place) = (layer, &layer.place);
@@ -71,12 +79,13 @@ impl<'a> Layers<'a> {
         for layer in &layers.0 {
             check_layer(layer, found);
         }
-        for (path, value) in k0s_config::settings(&layers.config().unwrap_or_default()) {
-            if k0s_config::is_free_form(&path) {
-                secret::remember_setting(&path, &value);
-            }
-        }
+        remember_secrets(&layers.config().unwrap_or_default());
         layers
+    }
+
+    /// With a host's own keys on top.
+    pub fn with(&self, own: &'a YamlNode) -> Self {
+        Self([&self.0[..], &[own]].concat())
     }
 
     pub fn config(&self) -> Option<Value> {

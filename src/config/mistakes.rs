@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::diagnostic::{Diagnostics, Place};
 use super::k0s_yaml::Layers;
 use super::tree::{self, YamlNode};
-use super::{Cluster, Host, Mistake, MistakeSubject};
+use super::{Cluster, Host, Mistake, MistakeSubject, host_k0s_yaml};
 use crate::k0s::config::{Database, VRRP_INSTANCES};
 use crate::k0s::schema;
 use crate::k0s::{Role, config as k0s_config, labels, table};
@@ -55,10 +55,9 @@ impl Search<'_> {
         self.cluster.version.as_ref().is_none_or(table::describes) && self.cluster.gives_settings()
     }
 
-    fn settings(&mut self) {
-        let config = self.cluster.config();
+    fn settings(&mut self, config: &Value, layers: &Layers) {
         for problem in schema::problems(config, self.cluster.schema_target()) {
-            if let Some(place) = self.layers.place_of(&problem.path) {
+            if let Some(place) = layers.place_of(&problem.path) {
                 let message = problem.message.clone();
                 self.report(
                     self.knows_settings(),
@@ -132,9 +131,9 @@ impl Search<'_> {
         for (position, instance) in k0s_config::items(config, VRRP_INSTANCES).iter().enumerate() {
             if controllers.len() > 1
                 && is_on("/spec/network/controlPlaneLoadBalancing/enabled")
-                && instance["unicastSourceIP"].is_string()
+                && k0s_config::text(instance, "/unicastSourceIP").is_some()
             {
-                let message = "every controller would get this `unicastSourceIP`. Give each its own k0s.yaml, under `files` with `dst: /etc/k0s/k0s.yaml`, or leave unicast out";
+                let message = "every controller would get this `unicastSourceIP`. Leave it out and keep `unicastPeers`, even if empty, and each gets its own";
                 self.report_at(
                     &format!("{VRRP_INSTANCES}/{position}/unicastSourceIP"),
                     message,
@@ -248,7 +247,7 @@ pub fn find(
         found,
         mistakes: Vec::new(),
     };
-    search.settings();
+    search.settings(cluster.config(), layers);
     search.chart_values();
     search.layout();
     for (host, node) in cluster
@@ -258,6 +257,10 @@ pub fn find(
         .filter(|(host, _)| !host.reset)
     {
         search.address(host, node);
+        if !host.k0s_config.is_null() {
+            let own = layers.with(node.at(host_k0s_yaml::KEY));
+            search.settings(&host.config_over(cluster.config()), &own);
+        }
         if host.role.runs_pods() {
             search.labels(host, node);
             search.profile(host, node);

@@ -13,6 +13,7 @@ pub mod groups;
 mod hooks;
 mod host;
 mod host_flags;
+mod host_k0s_yaml;
 mod host_name;
 mod k0s_yaml;
 mod limits;

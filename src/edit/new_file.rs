@@ -1,13 +1,15 @@
 //! The text of a new config for a list of hosts.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::inventory::InventoryHost;
-use crate::config::{file, tree};
+use super::variables::to_yaml;
+use crate::config::file;
 use crate::k0s::Role;
 use crate::text::indent;
 
 /// What a new file says besides its hosts.
+#[derive(Clone)]
 pub struct Settings {
     pub cluster_name: String,
     /// With none, the controllers are those whose name or group says so, or else one host.
@@ -16,7 +18,8 @@ pub struct Settings {
     pub user: Option<String>,
     /// For a host that names no key.
     pub key_path: Option<String>,
-    pub with_k0s_config: bool,
+    /// `spec.k0s`; null for none.
+    pub k0s: Value,
 }
 
 /// Those that are called controllers are the first to be made one, and those called workers the last.
@@ -29,7 +32,7 @@ fn controller_rank(entry: &InventoryHost) -> u8 {
 }
 
 /// The role of each entry, in the same order.
-fn assign_roles(entries: &[InventoryHost], controller_count: Option<usize>) -> Vec<Role> {
+pub fn assign_roles(entries: &[InventoryHost], controller_count: Option<usize>) -> Vec<Role> {
     let named = entries
         .iter()
         .filter(|entry| entry.role.is_some_and(Role::is_controller))
@@ -48,9 +51,8 @@ fn assign_roles(entries: &[InventoryHost], controller_count: Option<usize>) -> V
     roles
 }
 
-/// A value as YAML that substitution leaves alone.
 fn scalar(text: &str) -> String {
-    tree::to_yaml(&json!(text)).trim_end().replace('$', "$$")
+    to_yaml(&json!(text))
 }
 
 /// The keys of an `ssh` section.
@@ -82,6 +84,9 @@ fn host(entry: &InventoryHost, role: Role, settings: &Settings) -> String {
     if let Some(address) = &entry.private_address {
         text += &format!("\nprivateAddress: {}", scalar(address));
     }
+    if !entry.settings.is_empty() {
+        text += &format!("\n{}", to_yaml(&json!(entry.settings)));
+    }
     format!("    - role: {role}\n{}", indent(&text, "      "))
 }
 
@@ -97,11 +102,13 @@ pub fn text(entries: &[InventoryHost], settings: &Settings) -> String {
         scalar(&settings.cluster_name),
         hosts.join("\n")
     );
-    if settings.with_k0s_config {
-        text += &format!(
-            "  k0s:\n    config:\n{}\n",
-            indent(include_str!("../../templates/k0s.yaml"), "      ")
-        );
+    if !settings.k0s.is_null() {
+        text += "  k0s:\n";
+    }
+    for key in ["version", "dynamicConfig", "config"] {
+        if let Some(value) = settings.k0s.get(key) {
+            text += &format!("{}\n", indent(&to_yaml(&json!({key: value})), "    "));
+        }
     }
     text
 }

@@ -90,6 +90,12 @@ impl Driver {
         }
     }
 
+    #[cfg(test)]
+    pub fn with_clock(mut self, clock: crate::observe::Clock) -> Self {
+        self.context.clock = clock;
+        self
+    }
+
     pub fn stop(&self) -> &Stop {
         &self.context.stop
     }
@@ -118,6 +124,7 @@ impl Driver {
             cluster: &self.cluster,
             machines: &self.context.machines,
             api: &self.context.api,
+            clock: &self.context.clock,
         }
     }
 
@@ -126,7 +133,7 @@ impl Driver {
         looking: impl Future<Output = Result<T, ObserveError>>,
     ) -> Result<T, RunError> {
         self.stop()
-            .unless_requested(looking)
+            .unless_requested(Box::pin(looking))
             .await
             .ok_or(RunError::Stopped)?
             .map_err(RunError::not_begun)
@@ -154,6 +161,15 @@ impl Driver {
         self.context
             .rename(selection::names(&self.cluster, &observed));
         Ok(observed)
+    }
+
+    /// For a command that relies on one cluster, and makes no plan that would say so.
+    pub async fn observe_one_cluster(&self, selector: &Selector) -> Result<Observed, RunError> {
+        let observed = self.observe(selector).await?;
+        match plan::split_brain::check(&self.named_cluster(), &observed) {
+            Some(split) => Err(RunError::Refused([split].into_iter().collect())),
+            None => Ok(observed),
+        }
     }
 
     pub async fn supply(&self, need: &Need, observed: &mut Observed) -> Result<(), RunError> {

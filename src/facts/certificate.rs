@@ -1,16 +1,9 @@
 //! When a host's certificates expire, and who renews them.
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use x509_cert::der::Decode;
 use x509_cert::time::Time;
 
 use super::HostFacts;
-
-/// The name under which the host shows the kubelet's client certificate.
-const KUBELET: &str = "kubelet-certificate";
-/// k0s makes a certificate again at every start, if its issuer has one of these names.
-const K0S_ISSUERS: [&str; 3] = ["kubernetes-ca", "kubernetes-front-proxy-ca", "etcd-ca"];
+use super::x509::{KUBELET, decode, is_from_k0s};
 
 /// What a certificate is for, as far as renewing it goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,19 +32,11 @@ impl Certificate {
     /// Each of those in the text of the file at `path`.
     pub fn all_in(path: &str, text: &str) -> Vec<Self> {
         let mut all = Vec::new();
-        for der in CertificateDer::pem_slice_iter(text.as_bytes()).flatten() {
-            let Ok(certificate) = x509_cert::Certificate::from_der(&der) else {
-                continue;
-            };
-            let fields = certificate.tbs_certificate;
-            let issuer = fields.issuer.to_string();
-            let mut names = issuer
-                .split(',')
-                .filter_map(|part| part.strip_prefix("CN="));
+        for fields in decode(text) {
             let kind = match path {
                 KUBELET => CertificateKind::Kubelet,
                 _ if path.ends_with("/ca.crt") => CertificateKind::Authority,
-                _ if names.any(|name| K0S_ISSUERS.contains(&name)) => CertificateKind::Component,
+                _ if is_from_k0s(&fields) => CertificateKind::Component,
                 _ => CertificateKind::Foreign,
             };
             all.push(Self {
@@ -78,4 +63,16 @@ pub fn days_left(facts: &HostFacts) -> Option<i64> {
     all(facts)
         .map(|certificate| certificate.days_left(facts.now))
         .min()
+}
+
+/// The kinds of the host's certificates that have expired.
+pub fn expired(facts: &HostFacts) -> impl Iterator<Item = CertificateKind> {
+    let expired = all(facts).filter(|certificate| certificate.until < facts.now);
+    expired.map(|certificate| certificate.kind)
+}
+
+/// Whether the API turns the host's kubelet away.
+pub fn has_expired_kubelet(facts: &HostFacts) -> bool {
+    let own = Certificate::all_in(KUBELET, facts.text(KUBELET).unwrap_or_default());
+    facts.kubelet_conf().is_some() && own.iter().any(|certificate| certificate.until < facts.now)
 }

@@ -1,6 +1,6 @@
 //! Each controller's health, and etcd's membership.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -26,12 +26,22 @@ impl Member {
         let url = self.peer_urls.first().map_or("", String::as_str);
         host_of(url).unwrap_or_default()
     }
+
+    pub fn port(&self) -> u16 {
+        let port = self
+            .peer_urls
+            .first()
+            .and_then(|url| url.rsplit(':').next()?.parse().ok());
+        port.unwrap_or(2380)
+    }
 }
 
 /// What one controller's API server and etcd member say of themselves.
 #[derive(Clone, Debug, Default)]
 pub struct ControllerHealth {
     pub api_ready: bool,
+    /// Why it is not.
+    pub api_trouble: String,
     /// Its etcd member, if that answers.
     pub member: Option<String>,
     /// Whether that member can serve a read that needs the quorum.
@@ -39,6 +49,20 @@ pub struct ControllerHealth {
     pub leader: bool,
     /// Whether etcd has the alarm NOSPACE, and so takes no write.
     pub is_full: bool,
+    /// Whether etcd has the alarm CORRUPT.
+    pub is_corrupt: bool,
+    /// The bytes of that member's database file, which etcd's quota limits.
+    pub size: u64,
+    /// The members that this one knows of; empty if it has not said.
+    pub peers: BTreeSet<String>,
+}
+
+impl ControllerHealth {
+    /// Whether this member has `other` in its list.
+    fn lists(&self, other: &Self) -> bool {
+        let member = other.member.as_ref();
+        member.is_some_and(|id| self.peers.contains(id))
+    }
 }
 
 /// The controllers at one moment. One that could not be reached has no entry.
@@ -71,6 +95,26 @@ impl ControlPlane {
 
     pub fn is_leader(&self, host: HostId) -> bool {
         self.health.get(&host).is_some_and(|health| health.leader)
+    }
+
+    /// The controllers that have a quorum, by the etcd cluster in which they have it. Only the lists of
+    /// members tell two apart: a restore keeps the CA, and may keep the ID of the cluster.
+    pub fn sides(&self) -> Vec<Vec<HostId>> {
+        let mut sides: Vec<Vec<HostId>> = Vec::new();
+        for (id, own) in &self.health {
+            if !own.in_quorum || !own.lists(own) {
+                continue;
+            }
+            let is_own = |side: &&mut Vec<HostId>| {
+                let other = &self.health[&side[0]];
+                own.lists(other) && other.lists(own)
+            };
+            match sides.iter_mut().find(is_own) {
+                Some(side) => side.push(*id),
+                None => sides.push(vec![*id]),
+            }
+        }
+        sides
     }
 
     pub fn member_of(&self, host: HostId) -> Option<&Member> {

@@ -1,8 +1,26 @@
-//! A quick look at a service that has just been restarted.
+//! A close look at a service and its components.
 
 use std::collections::BTreeMap;
 
 use crate::config::Environment;
+
+/// A program that k0s has started.
+#[derive(Clone, Copy, Debug)]
+pub struct Supervised {
+    /// In seconds.
+    pub age: f64,
+    /// Whether a signal or a debugger has stopped it.
+    pub is_frozen: bool,
+}
+
+/// What a host that seems to be in trouble says when it is asked further.
+#[derive(Clone, Default)]
+pub struct Symptoms {
+    /// How often each component exited in the last twenty seconds.
+    pub exits: BTreeMap<String, usize>,
+    /// The lines of k0s's journal that name a cause, the oldest first.
+    pub causes: Vec<String>,
+}
 
 /// The service and its components at one moment.
 pub struct Health {
@@ -16,8 +34,7 @@ pub struct Health {
     /// Whether `k0s status` would be answered.
     pub has_status: bool,
     pub environment: Environment,
-    /// The age in seconds of each program that k0s supervises.
-    pub components: BTreeMap<String, f64>,
+    pub components: BTreeMap<String, Supervised>,
     /// How often each component exited in the last twenty seconds.
     pub component_exits: BTreeMap<String, usize>,
 }

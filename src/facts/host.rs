@@ -6,9 +6,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Cause, InstallPaths, Installation, Known};
+use super::{Cause, InstallPaths, Installation, Known, Supervised, x509};
 use crate::config::{Environment, HookPoint, Host};
 use crate::digest::Digest;
+use crate::k0s::config::PEER_ADDRESS;
 use crate::k0s::{self, Flags, Role, Version};
 use crate::k8s::kubeconfig::Kubeconfig;
 use crate::k8s::resources::NodeName;
@@ -53,12 +54,19 @@ pub struct Address {
     pub floating: bool,
 }
 
-/// The file system that a directory is on, and the bytes that are free there.
-#[derive(Clone)]
+/// The file system that a directory is on, and the room there.
+#[derive(Clone, Default)]
 pub struct Space {
     pub file_system: String,
     pub directory: String,
+    pub size: u64,
+    /// The bytes that root may write.
     pub free: u64,
+    /// The bytes that any other user may write, such as etcd's.
+    pub available: u64,
+    /// Zero where the file system makes them as it needs them.
+    pub inodes: u64,
+    pub free_inodes: u64,
 }
 
 /// A change that an earlier run committed, and neither confirmed nor rolled back.
@@ -97,6 +105,8 @@ pub struct HostFacts {
     pub enabled: bool,
     pub needs_reload: bool,
     pub process: Option<Process>,
+    /// The programs that it supervises.
+    pub components: BTreeMap<String, Supervised>,
     /// The stamp that a run found the running process to have, where it carries another or none.
     pub noted_stamp: Option<String>,
     pub texts: BTreeMap<String, String>,
@@ -285,7 +295,44 @@ impl HostFacts {
         holding.max_by_key(|space| space.directory.len())
     }
 
-    /// The name of the Node that this host registers, or has.
+    /// The seconds for which its k0s has run.
+    pub fn age(&self) -> Option<i64> {
+        Some(self.now - self.process.as_ref()?.started)
+    }
+
+    /// The name of the Node that the host has joined as. The API lets its kubelet act as no other.
+    pub fn joined_as(&self) -> Option<NodeName> {
+        let user = self
+            .kubelet_conf()
+            .and(self.text(x509::KUBELET))
+            .and_then(x509::subject);
+        let certified = user.and_then(|user| user.strip_prefix("system:node:").map(NodeName::new));
+        certified.or_else(|| Some(self.node_name(self.flags()?)))
+    }
+
+    /// Where its etcd member listens for its peers. Where k0s.yaml has no address, k0s picks one,
+    /// and names the peer's certificate after it.
+    pub fn peer_address(&self) -> Option<String> {
+        if !self.has_etcd_data {
+            return None;
+        }
+        let stated = k0s::config::text(self.k0s_config().unwrap_or_default(), PEER_ADDRESS);
+        stated
+            .map(str::to_owned)
+            .or_else(|| x509::subject(self.pki("etcd/peer.crt")?))
+            .filter(|address| address.parse::<IpAddr>().is_ok())
+    }
+
+    /// Whether the host has this address, and had not when k0s made the API server's certificate.
+    pub fn has_uncertified(&self, address: &str) -> bool {
+        let server = self.pki("server.crt").unwrap_or_default();
+        self.has_address(address)
+            && address
+                .parse()
+                .is_ok_and(|ip| x509::lacks_address(server, ip))
+    }
+
+    /// The name of the Node that a kubelet with these flags registers.
     pub fn node_name(&self, flags: &Flags) -> NodeName {
         NodeName::new(
             flags
@@ -309,6 +356,14 @@ impl HostFacts {
         address
             .parse::<IpAddr>()
             .is_ok_and(|ip| self.addresses.iter().any(|own| own.ip == ip))
+    }
+
+    /// Whether an address that was the host's own certainly is not any more.
+    pub fn has_lost(&self, address: &str) -> bool {
+        let is_global = |ip: IpAddr| !ip.is_loopback() && !ip.is_unspecified();
+        address.parse().is_ok_and(is_global)
+            && !self.addresses.is_empty()
+            && !self.has_address(address)
     }
 
     pub fn api_endpoint(&self) -> Option<Endpoint> {

@@ -15,7 +15,9 @@ mod output;
 mod past;
 mod paths;
 mod preflight;
+mod vitals;
 mod workloads;
+mod x509;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +26,7 @@ use serde_json::Value;
 pub use chart::Chart;
 pub use control_plane::{ControlPlane, ControllerHealth, Member};
 pub use deprecated::DeprecatedApi;
-pub use health::Health;
+pub use health::{Health, Supervised, Symptoms};
 pub use host::{Address, Endpoint, FileFact, HostFacts, OpenTransaction, Process, Space};
 pub use installation::Installation;
 pub use known::{Cause, Known};
@@ -33,6 +35,7 @@ pub use output::{Execution, Journal, LogLine};
 pub use past::{Measured, PastRollouts};
 pub use paths::{HISTORY_DIR, InstallPaths, MAINTAINED, STATE_DIR};
 pub use preflight::{Destination, Listener, PreflightFacts, Reach};
+pub use vitals::Vitals;
 pub use workloads::Workloads;
 
 use crate::config::HostId;
@@ -48,7 +51,11 @@ pub struct Observed {
     pub selected: BTreeSet<HostId>,
     pub local: LocalFacts,
     pub control_plane: ControlPlane,
+    /// The controllers of a second etcd cluster, all of which the file removes. They are not part of
+    /// `control_plane`.
+    pub stale_side: Vec<HostId>,
     pub nodes: Known<BTreeMap<NodeName, Node>>,
+    pub vitals: Known<Vitals>,
     /// The pods that a drain has taken from their ReplicaSets.
     pub detached: Known<Vec<Pod>>,
     pub objects: ObjectFacts,
@@ -56,7 +63,7 @@ pub struct Observed {
     pub cluster_config: Known<Value>,
     /// Why k0s could not follow that configuration, if it has lately said so.
     pub config_failure: Option<String>,
-    /// By name, where that configuration is dynamic and the file has any.
+    /// By name; absent where the cluster has none.
     pub charts: Known<BTreeMap<String, Chart>>,
     /// Not asked for until a plan has drains.
     pub workloads: Known<Workloads>,
@@ -68,6 +75,8 @@ pub struct Observed {
     pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
     /// Whether each worker that was asked can connect to the API server that it has now.
     pub reaches_api: BTreeMap<HostId, Known<bool>>,
+    /// Of the hosts that `status` has asked further.
+    pub symptoms: BTreeMap<HostId, Symptoms>,
     /// Whether each host that was asked needs a reboot. It is absent where the host cannot tell.
     pub reboots: BTreeMap<HostId, Known<bool>>,
     /// Those that each host has of the paths that a plan has asked about, and its backups.

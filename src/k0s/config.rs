@@ -217,21 +217,40 @@ fn keepalived<'a>(config: &'a Value, list: &str) -> &'a [Value] {
     }
 }
 
-pub fn virtual_servers(config: &Value) -> impl Iterator<Item = &str> {
-    keepalived(config, "virtualServers")
-        .iter()
-        .filter_map(|server| server["ipAddress"].as_str())
+/// Those of the virtual servers first.
+fn listed_virtual_ips(config: &Value) -> impl Iterator<Item = &str> {
+    let servers = keepalived(config, "virtualServers").iter();
+    let instances = keepalived(config, "vrrpInstances").iter();
+    let ranges = instances.flat_map(|instance| strings(instance, "/virtualIPs"));
+    let served = servers.filter_map(|server| server["ipAddress"].as_str());
+    served.chain(ranges.filter_map(|range| range.split('/').next()))
 }
 
 /// The addresses that move between controllers, and so belong to none.
 pub fn virtual_ips(config: &Value) -> BTreeSet<&str> {
-    let mut addresses: BTreeSet<&str> = virtual_servers(config).collect();
-    for instance in keepalived(config, "vrrpInstances") {
-        for cidr in strings(instance, "/virtualIPs") {
-            addresses.insert(cidr.split('/').next().unwrap_or(cidr));
-        }
-    }
-    addresses
+    listed_virtual_ips(config).collect()
+}
+
+pub fn virtual_ip_for_clients(config: &Value) -> Option<&str> {
+    listed_virtual_ips(config).next()
+}
+
+/// Whether each worker spreads its calls over the controllers itself.
+pub fn balances_on_nodes(config: &Value) -> bool {
+    config["spec"]["network"]["nodeLocalLoadBalancing"]["enabled"] == true
+}
+
+/// The bytes that etcd's database may take.
+pub fn etcd_quota(config: &Value) -> u64 {
+    const DEFAULT: u64 = 2 << 30;
+    let etcd = &config["spec"]["storage"]["etcd"];
+    let mut raw = strings(etcd, "/rawArgs").into_iter().rev();
+    let raw = raw.find_map(|argument| argument.strip_prefix("--quota-backend-bytes="));
+    let given = match &etcd["extraArgs"]["quota-backend-bytes"] {
+        Value::Number(bytes) if raw.is_none() => bytes.as_u64(),
+        other => raw.or(other.as_str()).and_then(|bytes| bytes.parse().ok()),
+    };
+    given.filter(|bytes| *bytes > 0).unwrap_or(DEFAULT)
 }
 
 /// The accounts that k0s runs its components as.

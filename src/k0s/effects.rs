@@ -84,7 +84,7 @@ pub const TABLE: &[(&str, Effect)] = &[
     ("storage.etcd.externalCluster.endpoints", Controllers),
     ("storage.etcd.externalCluster.etcdPrefix", FixedWhileSet),
     ("storage.etcd.extraArgs", Controllers),
-    ("storage.etcd.peerAddress", FixedOnHost),
+    ("storage.etcd.peerAddress", Controllers),
     ("storage.etcd.rawArgs", Controllers),
     ("storage.kine.dataSource", FixedOnHost),
     ("storage.kine.extraArgs", Controllers),
@@ -93,6 +93,28 @@ pub const TABLE: &[(&str, Effect)] = &[
     ("telemetry.enabled", Controllers),
     ("workerProfiles", Workers),
 ];
+
+/// The keys in which controllers may differ. A dynamic configuration gives all of them the last two.
+pub fn of_one_controller(is_dynamic: bool) -> impl Iterator<Item = &'static str> + Clone {
+    const KEYS: [&str; 14] = [
+        "spec.api.address",
+        "spec.api.extraArgs",
+        "spec.api.onlyBindToAddress",
+        "spec.api.rawArgs",
+        "spec.api.sans",
+        "spec.installConfig",
+        "spec.network.controlPlaneLoadBalancing.keepalived",
+        "spec.storage.etcd.extraArgs",
+        "spec.storage.etcd.peerAddress",
+        "spec.storage.etcd.rawArgs",
+        "spec.storage.kine.extraArgs",
+        "spec.storage.kine.rawArgs",
+        "spec.controllerManager",
+        "spec.scheduler",
+    ];
+    KEYS.into_iter()
+        .take(KEYS.len() - if is_dynamic { 2 } else { 0 })
+}
 
 /// Whether `path` is `key`, or beneath it.
 pub fn is_under(path: &str, key: &str) -> bool {

@@ -399,6 +399,17 @@ impl Flags {
         }
     }
 
+    pub fn take_kubelet_arg(&mut self, arg: &str) -> Option<String> {
+        let Value::Args(args) = self.0.get_mut("kubelet-extra-args")? else {
+            return None;
+        };
+        let value = args.remove(arg);
+        if args.is_empty() {
+            self.0.remove("kubelet-extra-args");
+        }
+        value
+    }
+
     pub fn data_dir(&self) -> &str {
         self.text("data-dir").unwrap_or(super::DATA_DIR)
     }

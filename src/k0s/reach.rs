@@ -45,6 +45,9 @@ pub enum Setting {
 
 use Setting::{File, Flag, Key, KubeletArgument, Request, Variable, VersionStep};
 
+/// For a flag that only spells out the name which the Node has.
+pub const KEPT_NAME: Reach = Reach::safe("the Node keeps its name");
+
 const LABELS: Reach = Reach::safe("labels and taints concern only new pods");
 const LOGS: Reach = Reach::safe("logging does not touch running containers");
 const IMAGES: Reach = Reach::safe("a running container has its image already");

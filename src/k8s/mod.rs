@@ -10,6 +10,7 @@ pub mod marks;
 pub mod objects;
 pub mod ownership;
 pub mod portable;
+pub mod relocation;
 pub mod resources;
 pub mod unchanged;
 pub mod wishes;

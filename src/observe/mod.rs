@@ -1,6 +1,7 @@
 //! Looking at the hosts and at the cluster. Nothing here writes to either.
 
 pub mod archive;
+mod cluster;
 pub mod git;
 pub mod journal;
 pub mod local;
@@ -10,24 +11,23 @@ pub mod releases;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use futures::future::join_all;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-use crate::api::{Api, ApiError, Controller, Objects, Reconciled};
+use crate::api::{Api, ApiError, Objects};
 use crate::config::select::{NoMatch, Selector};
 use crate::config::{Cluster, Host, HostId};
-use crate::facts::objects::{Comparison, ObjectFacts};
+use crate::facts::objects::Comparison;
 use crate::facts::{
-    Cause, Chart, ControlPlane, HostFacts, InstallPaths, Known, LocalFacts, Observed, PastRollouts,
+    Cause, HostFacts, InstallPaths, Known, LocalFacts, Observed, PastRollouts, Symptoms,
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
-use crate::k0s::config::{CHARTS, items};
-use crate::k8s::baseline::Baseline;
-use crate::k8s::detached;
-use crate::k8s::resources::{Node, NodeName, Pod};
 use crate::plan::{Need, selection};
 use crate::render::environment;
 use crate::{history, retry, secret};
+use cluster::ApiFacts;
+use journal::RecentJournal;
 use local::LocalError;
 
 /// How far back a plan looks in the history.
@@ -41,6 +41,9 @@ pub enum ObserveError {
     #[error(transparent)]
     Local(#[from] LocalError),
 }
+
+/// The time on the operator's machine, in seconds since 1970.
+pub type Clock = Box<dyn Fn() -> i64>;
 
 pub fn unix_time() -> i64 {
     SystemTime::now()
@@ -97,10 +100,7 @@ pub async fn host(
         paths: paths.clone(),
         files,
     };
-    let asked = unix_time();
-    let mut facts = ask(machine, &op, |output| answer::facts(output, paths)).await?;
-    facts.clock_offset = facts.now - facts.now.clamp(asked, unix_time().max(asked));
-    Ok(facts)
+    ask(machine, &op, |output| answer::facts(output, paths)).await
 }
 
 /// How an edit of the dynamic configuration compares with `current`, and whether it would be accepted.
@@ -114,15 +114,6 @@ pub async fn config_edit(api: &Api, current: &Value, edited: &Value) -> Known<Co
     }
 }
 
-/// All that the API has to say.
-struct ApiFacts {
-    control_plane: ControlPlane,
-    nodes: Known<BTreeMap<NodeName, Node>>,
-    objects: ObjectFacts,
-    cluster_config: Known<Value>,
-    charts: Known<BTreeMap<String, Chart>>,
-}
-
 type Answers = BTreeMap<HostId, Known<HostFacts>>;
 
 /// Looks at one cluster.
@@ -130,13 +121,16 @@ pub struct Observer<'a> {
     pub cluster: &'a Cluster,
     pub machines: &'a Machines,
     pub api: &'a Api,
+    pub clock: &'a Clock,
 }
 
 impl Observer<'_> {
     async fn ask_host(&self, entry: &Host) -> Known<HostFacts> {
         let files = entry.files.iter().map(|file| file.path.clone()).collect();
-        let answer = host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await;
-        if let Ok(facts) = &answer {
+        let asked = (self.clock)();
+        let mut answer = host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await;
+        if let Ok(facts) = &mut answer {
+            facts.clock_offset = facts.now - facts.now.clamp(asked, (self.clock)().max(asked));
             // The file may no longer have the values that the process can still print.
             for (name, value) in environment::running(facts, &entry.environment) {
                 secret::remember_setting(&name, &value);
@@ -170,96 +164,11 @@ impl Observer<'_> {
             .await
     }
 
-    async fn ask_cluster_config(&self) -> Known<Value> {
-        if self.cluster.dynamic_config {
-            known(self.api.cluster_config().await)
-        } else {
-            Known::Absent
-        }
-    }
-
-    async fn ask_config_failure(&self, config: &Known<Value>) -> Option<String> {
-        match self.api.reconciliation(config.value()?).await {
-            Ok(Some(Reconciled::Badly(why))) => Some(why),
-            _ => None,
-        }
-    }
-
-    /// A drain leaves a baseline on its Node for as long as a pod there may be detached.
-    async fn ask_detached(&self, nodes: &Known<BTreeMap<NodeName, Node>>) -> Known<Vec<Pod>> {
-        let mut pods = Vec::new();
-        let nodes = nodes.value().into_iter().flatten();
-        for (name, _) in nodes.filter(|(_, node)| Baseline::of(node).is_some()) {
-            match self.api.pods_on(name, None).await {
-                Ok(found) => pods.extend(found),
-                Err(error) => return Known::Unknown(error.cause()),
-            }
-        }
-        pods.retain(|pod| pod.is_active() && detached::origin(pod).is_some());
-        Known::Is(pods)
-    }
-
-    async fn ask_charts(&self) -> Known<BTreeMap<String, Chart>> {
-        if self.cluster.dynamic_config && !items(self.cluster.config(), CHARTS).is_empty() {
-            known(self.api.charts().await.map(Some))
-        } else {
-            Known::Absent
-        }
-    }
-
-    async fn ask_api(&self, controllers: &Answers) -> ApiFacts {
-        for (id, answer) in controllers {
-            let joined = answer.value().filter(|facts| facts.joined());
-            match joined.and_then(|facts| Controller::new(facts, &self.machines[id])) {
-                Some(controller) => self.api.add(*id, controller),
-                None => self.api.forget(*id),
-            }
-        }
-        let manifests = &self.cluster.manifests;
-        let control_plane = self.api.control_plane().await;
-        if control_plane.has_ready_api() {
-            let (nodes, objects, cluster_config, charts) = tokio::join!(
-                self.api.nodes(),
-                objects::observe(self.api, manifests),
-                self.ask_cluster_config(),
-                self.ask_charts()
-            );
-            return ApiFacts {
-                control_plane,
-                nodes: known(nodes.map(Some)),
-                objects,
-                cluster_config,
-                charts,
-            };
-        }
-        if controllers
-            .values()
-            .all(|answer| answer.value().is_some_and(|facts| !facts.joined()))
-        {
-            let objects = ObjectFacts::absent(manifests);
-            return ApiFacts {
-                control_plane,
-                nodes: Known::Absent,
-                objects,
-                cluster_config: Known::Absent,
-                charts: Known::Absent,
-            };
-        }
-        let cause = ApiError::Unavailable("no controller is ready".to_owned()).cause();
-        ApiFacts {
-            control_plane,
-            nodes: Known::Unknown(cause.clone()),
-            objects: ObjectFacts::unknown(manifests, &cause),
-            cluster_config: Known::Unknown(cause.clone()),
-            charts: Known::Unknown(cause),
-        }
-    }
-
     async fn ask_controllers(&self, on_answer: &dyn Fn()) -> (Answers, ApiFacts) {
         let answers = self
             .ask_hosts(self.cluster.controllers().collect(), on_answer)
             .await;
-        let api = self.ask_api(&answers).await;
+        let api = Box::pin(self.ask_api(&answers)).await;
         (answers, api)
     }
 
@@ -271,6 +180,21 @@ impl Observer<'_> {
         Known::Is(history::past_rollouts(
             answers.values().filter_map(Known::value),
         ))
+    }
+
+    /// A host that does not answer has none.
+    async fn ask_symptoms(&self, id: HostId, paths: &InstallPaths) -> (HostId, Symptoms) {
+        let machine = &*self.machines[&id];
+        let op = Op::Health {
+            paths: paths.clone(),
+            exits: true,
+        };
+        let (health, journal) = tokio::join!(machine.run(&op), RecentJournal::read(machine, paths));
+        let symptoms = Symptoms {
+            exits: answer::health(&health.unwrap_or_default()).component_exits,
+            causes: journal.causes(),
+        };
+        (id, symptoms)
     }
 
     /// Those that may be worked on; and before a host is wiped all of them, as any may be that machine.
@@ -324,6 +248,8 @@ impl Observer<'_> {
             hosts,
             local,
             control_plane: api.control_plane,
+            stale_side: api.stale_side,
+            vitals: api.vitals,
             detached: self.ask_detached(&api.nodes).await,
             nodes: api.nodes,
             objects: api.objects,
@@ -335,6 +261,7 @@ impl Observer<'_> {
             deprecated_apis: Known::default(),
             preflight: BTreeMap::new(),
             reaches_api: BTreeMap::new(),
+            symptoms: BTreeMap::new(),
             reboots: BTreeMap::new(),
             survivors: BTreeMap::new(),
             host_texts: BTreeMap::new(),
@@ -372,6 +299,12 @@ impl Observer<'_> {
                 for (id, answer) in answers.await {
                     observed.reboots.insert(id, answer.flatten());
                 }
+            }
+            Need::Symptoms(hosts) => {
+                let questions = hosts
+                    .iter()
+                    .map(|(id, paths)| self.ask_symptoms(*id, paths));
+                observed.symptoms.extend(join_all(questions).await)
             }
             Need::Survivors { hosts, paths } => {
                 let ops = hosts.iter().map(|id| (*id, Op::Survivors(paths.clone())));

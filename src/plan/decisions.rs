@@ -7,7 +7,9 @@ use super::drain::{self, Drains};
 use super::policy::requirement::Requirement;
 use super::scope::{Scope, canary, whole};
 use super::text_diffs::TextDiffs;
-use super::{Code, Finding, Findings, Impact, Inputs, Need, Severity, check, maintenance};
+use super::{
+    Code, Finding, Findings, Impact, Inputs, Need, Severity, check, diagnosis, maintenance,
+};
 use crate::config::HostId;
 
 /// The results of the stages up to the checks.
@@ -45,9 +47,10 @@ impl<'a> Decisions<'a> {
 
         let text_diffs = TextDiffs::of(&scope);
 
+        let faults = diagnosis::for_plan(&scope, &found);
         let all = found
             .into_iter()
-            .chain([&drains.findings, &undrained])
+            .chain([&drains.findings, &undrained, &faults])
             .flat_map(Findings::iter)
             .cloned();
         let restarts = !is_refused && scope.changed().any(|work| work.action.restarts());

@@ -1,6 +1,7 @@
 //! Which cluster each host belongs to. A cluster is known by its CA.
 
-use super::{Code, Findings, Inputs};
+use super::{Code, Finding, Findings, Inputs};
+use crate::config::Host;
 use crate::digest::Digest;
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::config as k0s_config;
@@ -15,6 +16,11 @@ pub fn cluster_id(observed: &Observed) -> Option<Digest> {
         .rev()
         .max_by_key(|id| ids.iter().filter(|other| other == id).count())
         .cloned()
+}
+
+pub fn other_cluster(host: &Host) -> Finding {
+    let problem = "it belongs to another cluster: its CA is not the controllers'";
+    Code::OtherCluster.about(host, problem)
 }
 
 /// Whether a worker's kubelet calls the API at an address that the file gives its controllers.
@@ -43,10 +49,7 @@ pub fn check_before_reset(inputs: Inputs, findings: &mut Findings) {
             continue;
         };
         match &ours {
-            Some(ours) if own != *ours => findings.add(Code::OtherCluster.about(
-                host,
-                "it belongs to another cluster: its CA is not the controllers'",
-            )),
+            Some(ours) if own != *ours => findings.add(other_cluster(host)),
             None if !facts.is_controller() && !calls_listed_controller(facts, inputs) => findings.add(Code::WipeUnknownCluster.about(
                 host,
                 "it has joined a cluster whose controllers the file does not list, and which may be in use",

@@ -14,8 +14,8 @@ fn is_named(host: &Host, address: &str) -> bool {
 
 /// The name that a host's kubelet has registered, or would.
 fn registered_name(host: &Host, facts: &HostFacts) -> NodeName {
-    match (facts.flags(), &host.hostname) {
-        (Some(flags), _) => facts.node_name(flags),
+    match (facts.joined_as(), &host.hostname) {
+        (Some(name), _) => name,
         (None, Some(name)) => NodeName::new(name),
         (None, None) => facts.node_name(&host.flags),
     }
@@ -41,10 +41,10 @@ pub fn node_of(host: &Host, observed: &Observed) -> Option<NodeName> {
 }
 
 fn has_peer_address(facts: &HostFacts, address: &str) -> bool {
+    let stated = k0s_config::text(facts.k0s_config().unwrap_or_default(), PEER_ADDRESS);
     facts.has_address(address)
-        || facts
-            .k0s_config()
-            .is_some_and(|config| k0s_config::text(config, PEER_ADDRESS) == Some(address))
+        || stated == Some(address)
+        || facts.peer_address().as_deref() == Some(address)
 }
 
 /// The etcd member that a controller is, or was before it was wiped.
@@ -73,8 +73,11 @@ pub fn member_of<'a>(host: &Host, observed: &'a Observed) -> Option<&'a Member> 
             && observed
                 .joined_controllers()
                 .any(|(_, other)| has_peer_address(other, address));
-        let is_own =
-            is_named(host, address) || facts.is_some_and(|facts| has_peer_address(facts, address));
+        // k0s names a member after its host, which tells it at a new address.
+        let is_own = is_named(host, address)
+            || facts.is_some_and(|facts| {
+                has_peer_address(facts, address) || (is_joined && facts.hostname == member.name)
+            });
         is_own && !answers_elsewhere && !lives_elsewhere
     })
 }

@@ -8,11 +8,13 @@
 //! ```
 
 // What goes in and what comes out.
+mod clocks;
 mod identity;
 mod inputs;
 mod membership;
 mod model;
 pub mod selection;
+pub mod split_brain;
 
 // The stages.
 mod check; // what must not be attempted, and what the operator has to know
@@ -25,11 +27,14 @@ mod task; // one host's steps
 mod text_diffs; // what changes in small text files
 
 // Features that have a part in several stages. Their files are named after those.
+mod availability;
+pub mod diagnosis;
 mod drain;
 mod dynamic_config;
 mod hops;
 mod in_place;
 mod maintenance;
+mod relocation;
 mod worker_profiles;
 
 // The commands.
@@ -90,7 +95,8 @@ pub fn make(request: &Request, inputs: Inputs) -> Plan {
     let findings = plan
         .findings
         .into_iter()
-        .chain(unset::check(request, inputs.cluster));
+        .chain(unset::check(request, inputs.cluster))
+        .chain(split_brain::check(inputs.cluster, inputs.observed));
     Plan {
         findings: findings
             .map(|finding| finding.granted_by(inputs.consents))

@@ -1,14 +1,15 @@
-//! Which address each host has in the cluster. An address in use stays; detection is for new hosts.
+//! Which address each host has in the cluster. An address in use stays, unless the file names
+//! another or the host has lost it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use serde_json::Value;
 
+use super::notes::Notes;
 use super::stamp::{self, Stamp};
 use crate::config::{Cluster, Host, HostId};
-use crate::facts::{Address, HostFacts};
-use crate::k0s::Flags;
+use crate::facts::{Address, HostFacts, Observed};
 use crate::k0s::config as k0s_config;
 
 /// Interfaces that Kubernetes, its network plugins and container runtimes make.
@@ -35,10 +36,31 @@ const NOT_OURS: [&str; 16] = [
 struct Own {
     /// One address, or one of each family with a comma between.
     private: Option<String>,
+    /// The one that k0s would pick.
+    first: Option<String>,
     /// Whether the file says which.
     stated: bool,
     /// Whether k0s, left alone, would pick an address that other hosts have too.
     default_is_shared: bool,
+    /// Where a controller's etcd member is going to listen, if that is not where it does.
+    moves_to: Option<String>,
+}
+
+impl Own {
+    fn primary(&self) -> Option<&str> {
+        self.private.as_deref()?.split(',').next()
+    }
+
+    fn new_peer_address(&self, host: &Host, facts: &HostFacts) -> Option<String> {
+        let in_use = facts.peer_address()?;
+        let address = match k0s_config::text(&host.k0s_config, k0s_config::PEER_ADDRESS) {
+            Some(stated) => stated,
+            None if key_for_other_address(host, facts, &in_use).is_some() => self.primary()?,
+            None if facts.has_lost(&in_use) => self.primary().or(self.first.as_deref())?,
+            None => return None,
+        };
+        (address != in_use).then(|| address.to_owned())
+    }
 }
 
 /// The addresses of all the hosts, which depend on each other.
@@ -52,8 +74,12 @@ pub struct Addresses {
     /// Whether every controller has told its addresses.
     are_complete: bool,
     /// Whether a controller is away for maintenance, and cannot tell its private address.
-    has_absent: bool,
+    pub has_absent: bool,
     leaving: BTreeSet<String>,
+    /// The addresses that controllers move away from.
+    pub former: BTreeSet<String>,
+    /// Whatever else may lead to an API server.
+    others: BTreeSet<String>,
     /// Where a worker goes when its controller leaves.
     fallback_server: Option<String>,
 }
@@ -82,6 +108,20 @@ pub fn first_address(facts: &HostFacts, virtual_ips: &BTreeSet<&str>) -> Option<
         .iter()
         .filter(|address| address.is_the_machines(virtual_ips));
     own.map(|address| address.ip).min_by_key(IpAddr::is_ipv6)
+}
+
+/// The key of the host's entry that asks for another address than `in_use`, if one does.
+pub fn key_for_other_address(host: &Host, facts: &HostFacts, in_use: &str) -> Option<&'static str> {
+    if let Some(pair) = &host.private_address {
+        return pair
+            .split(',')
+            .all(|own| own != in_use)
+            .then_some("privateAddress");
+    }
+    let name = host.private_interface.as_ref()?;
+    let mut addresses = facts.addresses.iter();
+    let has_it = addresses.any(|own| own.interface == *name && own.ip.to_string() == in_use);
+    (!has_it).then_some("privateInterface")
 }
 
 fn has_joined_on_ipv6(facts: &HostFacts) -> bool {
@@ -172,7 +212,7 @@ impl<'a> Detector<'a> {
         let mut own = Own {
             private: host.private_address.clone(),
             stated: host.private_address.is_some() || host.private_interface.is_some(),
-            default_is_shared: false,
+            ..Own::default()
         };
         if let Some(facts) = facts {
             own.private = own.private.or_else(|| self.detect(host, facts));
@@ -183,6 +223,8 @@ impl<'a> Detector<'a> {
                 .find(|address| default == Some(&address.interface));
             let mut defaults = facts.addresses.first().into_iter().chain(routed);
             own.default_is_shared = defaults.any(|address| self.is_shared(address));
+            own.first = first_address(facts, &self.virtual_ips).map(|ip| ip.to_string());
+            own.moves_to = own.new_peer_address(host, facts);
         }
         own
     }
@@ -208,9 +250,52 @@ impl Addresses {
                     .map(|facts| detector.usable(facts))
                     .unwrap_or_default();
                 all.add_controller(cluster, host, &local);
+                all.add_other_ways(cluster, host, facts);
             }
         }
         all
+    }
+
+    /// The same, with what etcd's members tell: of controllers that have moved, and of unlisted ones.
+    pub fn observed(cluster: &Cluster, observed: &Observed) -> Self {
+        let mut all = Self::new(cluster, &observed.reached().collect());
+        for member in observed.control_plane.members.iter().flatten() {
+            let mut controllers = observed.joined_controllers();
+            let address = member.address();
+            if controllers
+                .any(|(_, facts)| facts.hostname == member.name && facts.has_lost(address))
+            {
+                all.former.insert(address.to_owned());
+            } else {
+                all.others.insert(address.to_owned());
+            }
+        }
+        all
+    }
+
+    fn add_other_ways(&mut self, cluster: &Cluster, host: &Host, facts: Option<&HostFacts>) {
+        let mut configs = vec![cluster.config(), &host.k0s_config];
+        let mut added = Vec::new();
+        if let Some(facts) = facts {
+            self.others
+                .extend(facts.addresses.iter().map(|own| own.ip.to_string()));
+            if self.hosts[&host.id].moves_to.is_some() {
+                self.former.extend(facts.peer_address());
+            }
+            if !cluster.gives_settings() {
+                configs.extend(facts.k0s_config());
+                added = Notes::of(facts).unwrap_or_default().controllers;
+            }
+        }
+        for config in configs {
+            let mut named = k0s_config::strings(config, k0s_config::SANS);
+            named.retain(|name| !added.iter().any(|own| own == name));
+            named.extend(k0s_config::text(config, k0s_config::API_ADDRESS));
+            named.extend(k0s_config::virtual_ips(config));
+            let external = k0s_config::external_url(config);
+            named.extend(external.as_deref().and_then(k0s_config::host_of));
+            self.others.extend(named.into_iter().map(str::to_owned));
+        }
     }
 
     fn add_controller(&mut self, cluster: &Cluster, host: &Host, local: &[&Address]) {
@@ -258,24 +343,47 @@ impl Addresses {
     }
 
     pub fn private(&self, host: HostId) -> Option<&str> {
-        self.hosts[&host].private.as_deref()?.split(',').next()
+        self.hosts[&host].primary()
     }
 
-    pub fn is_stated(&self, host: HostId) -> bool {
-        self.hosts[&host].stated
+    pub fn moves_to(&self, host: HostId) -> Option<&str> {
+        self.hosts[&host].moves_to.as_deref()
+    }
+
+    /// The address by which the other controllers know this one.
+    pub fn of_controller<'a>(&'a self, host: &'a Host) -> &'a str {
+        let own = &self.hosts[&host.id];
+        self.private(host.id)
+            .or(own.first.as_deref())
+            .unwrap_or(host.address())
     }
 
     pub fn default_is_shared(&self, host: HostId) -> bool {
         self.hosts[&host].default_is_shared
     }
 
-    /// The kubelet's `--node-ip`. A joined host keeps what it has unless the file says otherwise.
-    pub fn node_ip<'a>(&'a self, host: HostId, installed: Option<&'a Flags>) -> Option<&'a str> {
+    /// The kubelet's `--node-ip`. A joined host keeps what it has, unless the file says otherwise or
+    /// the address is gone.
+    pub fn node_ip<'a>(&'a self, host: HostId, joined: Option<&'a HostFacts>) -> Option<&'a str> {
         let own = &self.hosts[&host];
-        match installed {
-            Some(flags) if !own.stated => flags.kubelet_arg("--node-ip"),
-            _ => own.private.as_deref(),
+        let Some((facts, flags)) = joined.and_then(|facts| Some((facts, facts.flags()?))) else {
+            return own.private.as_deref();
+        };
+        let in_use = flags.kubelet_arg("--node-ip");
+        let is_gone = in_use.is_some_and(|pair| pair.split(',').any(|ip| facts.has_lost(ip)));
+        if own.stated || is_gone {
+            own.private.as_deref()
+        } else {
+            in_use
         }
+    }
+
+    /// Whether an IP address leads to no controller any more, and is in no certificate of theirs.
+    fn leads_nowhere(&self, address: &str) -> bool {
+        self.are_complete
+            && address.parse::<IpAddr>().is_ok_and(|ip| !ip.is_loopback())
+            && !self.known.contains(address)
+            && !self.others.contains(address)
     }
 
     /// Whether `address` is a controller's, or one that their certificates are given.
@@ -310,6 +418,8 @@ impl Addresses {
                 .input(stamp::EXTERNAL)
                 .is_some_and(|hash| hash != stamp::NONE);
         let is_gone = self.leaving.contains(address)
+            || self.former.contains(address)
+            || self.leads_nowhere(address)
             || (lost_external && !self.known.contains(address))
             || (Stamp::predates_restore(facts) && !self.is_served(config, address));
         let stated =

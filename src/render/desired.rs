@@ -16,6 +16,8 @@ pub struct Desired {
     pub flags: Flags,
     pub environment: Environment,
     pub node: Option<NodeName>,
+    /// Whether its kubelet needs a new certificate: for another name, or as the old one has expired.
+    pub rejoins: bool,
     pub k0s_yaml: Option<K0sYaml>,
     /// The API server that a joined worker has to be pointed to, if not the one it has.
     pub new_server: Option<String>,

@@ -7,23 +7,24 @@ use crate::config::Environment;
 use crate::facts::HostFacts;
 use crate::systemd::{self, Unit};
 
-/// Only a variable that we, k0sctl or `k0s install` gave the process can be ours to take away.
-fn our_variables(facts: &HostFacts, service: &str) -> BTreeSet<String> {
+/// The variables that we, k0sctl or `k0s install` have written for the service.
+pub fn installed(facts: &HostFacts) -> Environment {
+    let (service, mut variables) = (facts.paths.service, Environment::new());
+    for path in [systemd::unit_path(service), systemd::drop_in_path(service)] {
+        variables.extend(Unit::parse(facts.text(&path).unwrap_or_default()).environment);
+    }
+    let file = facts.text(&systemd::environment_path(service));
+    variables.extend(systemd::parse_environment(file.unwrap_or_default()));
+    variables.remove(stamp::VARIABLE);
+    variables
+}
+
+/// Only a variable that one of those gave the process can be ours to take away.
+fn our_variables(facts: &HostFacts) -> BTreeSet<String> {
     let mut names = Stamp::running(facts)
         .map(|stamp| stamp.variables)
         .unwrap_or_default();
-    for path in [systemd::unit_path(service), systemd::drop_in_path(service)] {
-        names.extend(
-            Unit::parse(facts.text(&path).unwrap_or_default())
-                .environment
-                .into_keys(),
-        );
-    }
-    let file = facts
-        .text(&systemd::environment_path(service))
-        .unwrap_or_default();
-    names.extend(systemd::parse_environment(file).into_keys());
-    names.remove(stamp::VARIABLE);
+    names.extend(installed(facts).into_keys());
     names
 }
 
@@ -43,7 +44,7 @@ pub fn running(facts: &HostFacts, desired: &Environment) -> Environment {
     let Some(process) = &facts.process else {
         return Environment::new();
     };
-    let ours = our_variables(facts, facts.paths.service);
+    let ours = our_variables(facts);
     let foreign = foreign_variables(facts);
     let mut running = process.environment.clone();
     running.retain(|name, value| {

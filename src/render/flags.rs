@@ -3,6 +3,7 @@
 use super::{ClusterInputs, HostInputs};
 use crate::facts::HostFacts;
 use crate::k0s::{Flags, Role};
+use crate::k8s::resources::NodeName;
 
 /// A joined host keeps `--token-file` if it has it: a controller that loses its data then fails to
 /// start, where it would otherwise create a cluster of its own.
@@ -19,6 +20,20 @@ fn takes_kubelet_arg(role: Role, installed: Option<&Flags>, argument: &str) -> b
         (Role::Single, Some(flags)) => flags.kubelet_arg(argument).is_some(),
         _ => role.runs_pods(),
     }
+}
+
+/// The name that the Node has joined with, if the kubelet would otherwise take another from its host.
+fn name_to_keep(facts: &HostFacts) -> Option<String> {
+    let name = facts
+        .joined_as()
+        .filter(|name| *name != NodeName::new(&facts.hostname))?;
+    let spelt = facts.flags()?.kubelet_arg("--hostname-override");
+    Some(
+        spelt
+            .filter(|spelt| NodeName::new(spelt) == name)
+            .unwrap_or(&name)
+            .to_owned(),
+    )
 }
 
 pub(super) fn render(shared: &ClusterInputs, inputs: &HostInputs) -> Flags {
@@ -44,11 +59,17 @@ pub(super) fn render(shared: &ClusterInputs, inputs: &HostInputs) -> Flags {
     {
         flags.set_kubelet_arg("--hostname-override", name);
     }
+    if host.role.runs_pods()
+        && flags.kubelet_arg("--hostname-override").is_none()
+        && let Some(name) = inputs.joined().and_then(name_to_keep)
+    {
+        flags.set_kubelet_arg("--hostname-override", &name);
+    }
     let has_own_address =
         flags.kubelet_arg("--node-ip").is_some() || flags.is_on("enable-cloud-provider");
     if takes_kubelet_arg(host.role, installed, "--node-ip")
         && !has_own_address
-        && let Some(address) = shared.addresses.node_ip(host.id, installed)
+        && let Some(address) = shared.addresses.node_ip(host.id, inputs.joined())
     {
         flags.set_kubelet_arg("--node-ip", address);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::notes::{HEADER, Notes};
-use super::{ClusterInputs, HostInputs};
+use super::{ClusterInputs, HostInputs, unicast};
 use crate::config::tree;
 use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, Storage};
@@ -62,6 +62,15 @@ fn from_hosts(shared: &ClusterInputs, inputs: &HostInputs) -> Option<Inherited> 
     Some(copy)
 }
 
+/// Settings that are taken from a host have its addresses in them.
+fn without_former_addresses(mut config: Value, shared: &ClusterInputs) -> Value {
+    let former = &shared.addresses.former;
+    if k0s_config::text(&config, API_ADDRESS).is_some_and(|address| former.contains(address)) {
+        k0s_config::merge(&mut config, &json!({"spec": {"api": {"address": null}}}));
+    }
+    config
+}
+
 fn set_api_address(
     config: &mut Value,
     shared: &ClusterInputs,
@@ -70,6 +79,9 @@ fn set_api_address(
 ) {
     let private = shared.addresses.private(inputs.host.id);
     let own = private.unwrap_or(inputs.host.address());
+    if let Some(address) = shared.addresses.moves_to(inputs.host.id) {
+        return k0s_config::set(config, API_ADDRESS, address.into());
+    }
     if let Some(address) = in_use.and_then(|old| k0s_config::text(old, API_ADDRESS))
         && (address == own
             || inputs
@@ -94,10 +106,12 @@ fn set_peer_address(
     in_use: Option<&Value>,
 ) {
     let host = inputs.host;
+    if k0s_config::text(&host.k0s_config, PEER_ADDRESS).is_some() {
+        return;
+    }
     let private = shared.addresses.private(host.id);
     let peer = match in_use.map(|old| k0s_config::text(old, PEER_ADDRESS)) {
-        Some(Some(_)) if shared.addresses.is_stated(host.id) && private.is_some() => private,
-        Some(old) => old,
+        Some(old) => shared.addresses.moves_to(host.id).or(old),
         None if config.pointer(PEER_ADDRESS).is_some() => private.or(Some(host.address())),
         None => private,
     };
@@ -133,6 +147,7 @@ fn meaning_on_disk(
         return Some(BTreeMap::new());
     };
     let mut implied = shared.addresses.known.clone();
+    implied.extend(shared.addresses.former.iter().cloned());
     implied.extend(added_names(Some(facts)));
     Some(k0s_config::meaning(
         facts.installation.written_config.as_ref()?,
@@ -163,9 +178,10 @@ impl K0sYaml {
         notes.is_followed = shared.dynamic.as_ref().is_some_and(|edit| edit.is_followed);
         let mut value = json!({});
         if let Some(given) = &shared.cluster.k0s_config {
-            value = given.clone();
+            value = inputs.host.config_over(given);
+            unicast::fill_in(&mut value, shared, inputs);
         } else if let Some(Inherited { config, is_marked }) = from_hosts(shared, inputs) {
-            value = config;
+            value = without_former_addresses(config, shared);
             notes.is_inherited = is_marked;
         }
         for (key, default) in [
@@ -189,6 +205,7 @@ impl K0sYaml {
             .sans(added_before.iter().map(String::as_str));
         notes.controllers = add_sans(&mut value, &sans);
         let mut implied = shared.addresses.known.clone();
+        implied.extend(shared.addresses.former.iter().cloned());
         implied.extend(sans);
 
         Self {

@@ -14,11 +14,12 @@ pub mod notes;
 mod service;
 pub mod stamp;
 mod stamp_inputs;
+mod unicast;
 pub mod worker_profiles;
 
 use std::path::PathBuf;
 
-pub use addresses::{Addresses, first_address};
+pub use addresses::{Addresses, first_address, key_for_other_address};
 pub use desired::Desired;
 pub use dynamic_config::{DynamicEdit, ServedHashes, Timing};
 pub use file::{Access, File, FileKind, Source};
@@ -29,7 +30,7 @@ use stamp::Stamp;
 
 use crate::config::{Binary, Content, Host, Upload};
 use crate::digest::Digest;
-use crate::facts::{HostFacts, InstallPaths, LocalFacts};
+use crate::facts::{HostFacts, InstallPaths, LocalFacts, certificate};
 use crate::k0s::config::Storage;
 use crate::k0s::{registries, release, requirements, token};
 
@@ -126,6 +127,10 @@ pub fn spent_token(host: &Host, present: Option<&str>) -> Option<File> {
 
 fn bookkeeping_files(host: &Host, desired: &Desired, facts: &HostFacts) -> Vec<File> {
     let mut files = Vec::new();
+    // It gets a token, and k0s makes a kubeconfig from that.
+    if desired.rejoins {
+        return files;
+    }
     if facts.joined() && desired.flags.text("token-file").is_some() {
         files.extend(spent_token(host, facts.text(host.token_path())));
     }
@@ -169,6 +174,7 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         flags: flags::render(shared, inputs),
         environment: host.environment.clone(),
         node: None,
+        rejoins: false,
         k0s_yaml: None,
         new_server: None,
         starts_early: false,
@@ -193,6 +199,15 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
             .role
             .runs_pods()
             .then(|| facts.node_name(&desired.flags));
+        desired.rejoins = facts.joined()
+            && desired.node.is_some()
+            && (certificate::has_expired_kubelet(facts)
+                || facts
+                    .joined_as()
+                    .is_some_and(|name| desired.node != Some(name)));
+        if desired.rejoins && !host.role.is_controller() {
+            desired.flags.set("token-file", host.token_path());
+        }
         desired.new_server = shared.addresses.new_server(shared.cluster, facts);
     }
     for file in &host.files {

@@ -1,4 +1,6 @@
-//! The cluster at a glance, a row a host.
+//! The cluster at a glance: a row a host, then the faults and the verdict.
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
@@ -8,7 +10,11 @@ use crate::facts::{HostFacts, Known, Observed, certificate};
 use crate::k0s::{Role, Version};
 use crate::k8s::hold::{Hold, Holder};
 use crate::k8s::resources::NodeName;
-use crate::plan::{Action, FORMAT_VERSION, Findings, HostPlan, Plan};
+use crate::plan::diagnosis::{self, Diagnosis, EtcdState};
+use crate::plan::{
+    Action, FORMAT_VERSION, Finding, FindingGroup, Findings, HostPlan, Inputs, Plan, Severity,
+};
+use crate::text::count;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,19 +36,31 @@ struct StatusRow {
     held: Option<Holder>,
 }
 
+#[derive(Serialize)]
+struct StatusFinding {
+    #[serde(flatten)]
+    finding: Finding,
+    /// Whether it makes the cluster unhealthy.
+    fault: bool,
+}
+
 /// What `muster status` prints.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
     format_version: u32,
-    findings: Findings,
+    healthy: bool,
+    /// The faults first, by their depth.
+    findings: Vec<StatusFinding>,
     cluster: String,
+    etcd: Option<EtcdState>,
+    leaders: BTreeMap<&'static str, Option<String>>,
     lock: Option<String>,
     hosts: Vec<StatusRow>,
     warnings: Vec<String>,
-    /// The warnings, with the hosts' own names.
+    /// The warnings, with their labels and the hosts' own names.
     #[serde(skip)]
-    shown_warnings: Vec<String>,
+    lines: Vec<String>,
 }
 
 fn node(observed: &Observed, name: &str) -> String {
@@ -148,35 +166,63 @@ impl StatusRow {
 }
 
 impl Status {
-    pub fn new(observed: &Observed, plan: &Plan) -> Self {
+    pub fn new(inputs: Inputs, plan: &Plan, diagnosis: &Diagnosis) -> Self {
+        let observed = inputs.observed;
         let mut hosts: Vec<&HostPlan> = plan
             .hosts
             .iter()
             .filter(|host| observed.is_selected(host.id))
             .collect();
         hosts.sort_by_key(|host| host.id);
-        let mut warnings = Vec::new();
-        if !observed.control_plane.has_ready_api() {
-            warnings.extend(observed.nodes.cause().map(ToString::to_string));
+        let unexplained = plan
+            .findings
+            .iter()
+            .filter(|finding| !diagnosis.covers(finding));
+        let others: Findings = unexplained
+            .chain(diagnosis.remarks.iter())
+            .cloned()
+            .collect();
+        let (refusals, blocked) = (others.refusals(), others.blocked());
+        let (cautions, notes) = (others.of(Severity::Warning), others.of(Severity::Note));
+        let sections = [
+            ("fault", FindingGroup::all(&diagnosis.faults)),
+            ("warning", refusals.groups()),
+            ("warning", blocked.groups()),
+            ("warning", cautions.groups()),
+            ("note", notes.groups()),
+        ];
+        let (mut warnings, mut lines) = (Vec::new(), Vec::new());
+        for (label, groups) in sections {
+            warnings.extend(groups.iter().map(FindingGroup::line_by_address));
+            lines.extend(
+                groups
+                    .iter()
+                    .map(|group| format!("{label}: {}", group.line())),
+            );
         }
         for host in &hosts {
             if let Some(cause) = observed.reboots.get(&host.id).and_then(Known::cause) {
                 warnings.push(format!("{}: {cause}", host.name.as_str()));
+                lines.push(format!("warning: {}: {cause}", host.name));
             }
         }
-        let mut shown_warnings = warnings.clone();
-        for messages in [
-            &plan.findings.refusals(),
-            &plan.findings.blocked(),
-            &plan.findings.warnings(),
-        ] {
-            warnings.extend(messages.lines_by_address());
-            shown_warnings.extend(messages.lines());
-        }
+        let faults = diagnosis.faults.iter().map(|finding| (finding, true));
+        let rest = [&refusals, &blocked, &cautions, &notes]
+            .into_iter()
+            .flat_map(Findings::iter);
+        let findings = faults.chain(rest.map(|finding| (finding, false)));
         Self {
             format_version: FORMAT_VERSION,
-            findings: plan.findings.clone(),
+            healthy: diagnosis.is_healthy(),
+            findings: findings
+                .map(|(finding, fault)| StatusFinding {
+                    finding: finding.clone(),
+                    fault,
+                })
+                .collect(),
             cluster: plan.cluster.clone(),
+            etcd: EtcdState::of(inputs),
+            leaders: diagnosis::leaders(inputs),
             lock: observed
                 .reached()
                 .find_map(|(_, facts)| facts.lock_holder.clone()),
@@ -185,8 +231,37 @@ impl Status {
                 .map(|host| StatusRow::new(observed, host))
                 .collect(),
             warnings,
-            shown_warnings,
+            lines,
         }
+    }
+
+    fn summary(&self) -> Vec<String> {
+        let mut lines = Vec::from_iter(self.etcd.map(|etcd| {
+            let margin = etcd
+                .can_lose
+                .map_or("no quorum".to_owned(), |more| format!("can lose {more}"));
+            let members = count(etcd.members, "member");
+            format!(
+                "etcd: {} of {members} up, {margin}; {}",
+                etcd.up,
+                etcd.usage()
+            )
+        }));
+        if !self.leaders.is_empty() {
+            let leaders = self.leaders.iter();
+            let leaders = leaders
+                .map(|(name, host)| format!("{name} on {}", host.as_deref().unwrap_or("none")));
+            lines.push(format!("Leaders: {}", Vec::from_iter(leaders).join(", ")));
+        }
+        lines.push(match &self.lock {
+            Some(holder) => format!("Lock: held by {holder}"),
+            None => "Lock: free".to_owned(),
+        });
+        let holds = self.hosts.iter();
+        lines.extend(
+            holds.filter_map(|host| Some(format!("{} is {}", host.name, host.held.as_ref()?))),
+        );
+        lines
     }
 
     /// For a terminal of this `width`, if it is for one.
@@ -200,21 +275,17 @@ impl Status {
             &Vec::from_iter(self.hosts.iter().map(StatusRow::cells)),
             width,
         );
-        let lock = self
-            .lock
-            .as_ref()
-            .map_or_else(|| "free".to_owned(), |holder| format!("held by {holder}"));
-        let warnings: String = self
-            .shown_warnings
-            .iter()
-            .map(|warning| format!("\nwarning: {warning}"))
-            .collect();
-        let holds: String = self
-            .hosts
-            .iter()
-            .filter_map(|host| Some(format!("\n{} is {}", host.name, host.held.as_ref()?)))
-            .collect();
-        let findings = layout::wrap(&format!("Lock: {lock}{holds}{warnings}"), width);
-        format!("{table}\n\n{findings}")
+        let verdict = if self.healthy {
+            "The cluster is healthy."
+        } else {
+            "The cluster is not healthy."
+        };
+        let paragraphs = [
+            self.summary().join("\n"),
+            self.lines.join("\n"),
+            verdict.to_owned(),
+        ];
+        let said = Vec::from_iter(paragraphs.into_iter().filter(|text| !text.is_empty()));
+        format!("{table}\n\n{}", layout::wrap(&said.join("\n\n"), width))
     }
 }

@@ -65,6 +65,17 @@ identify() {
   instance=${started:+$line:$1:$started}
 }
 
+# Prints each program that the k0s with the PID $pid supervises: its PID file, its start and its state.
+list_components() {
+  for file in /run/k0s/*.pid; do
+    first_line "$file"
+    first_line "/proc/$line/stat"
+    # shellcheck disable=SC2086 # split into fields
+    set -- ${line##*) }
+    if [ "${2:-}" = "$pid" ] && [ "$1" != Z ]; then printf '%s %s %s\n' "${file##*/}" "${20}" "$1"; fi
+  done
+}
+
 main_pid() {
   pid=$(systemctl show -p MainPID "$service")
   pid=${pid#*=}

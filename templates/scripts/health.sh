@@ -19,15 +19,9 @@ printf 'uptime=%s\n' "$line"
 section environment
 cat "/proc/$pid/environ" 2>/dev/null || :
 section components
-for file in /run/k0s/*.pid; do
-  first_line "$file"
-  child=$line
-  first_line "/proc/$child/stat"
-  # shellcheck disable=SC2086 # split into fields
-  set -- ${line##*) }
-  if [ "${2:-}" = "$pid" ] && [ "$1" != Z ]; then printf '%s %s\n' "${file##*/}" "${20}"; fi
-done
-# A component that exits at once is never seen alive, so its exits are counted in k0s's log.
+list_components
+# A component that exits at once is never seen alive, so its exits are counted in k0s's log. A stop by
+# k0s itself, as of konnectivity whenever a controller joins, is followed by no such line.
 [ "$exits" = true ] || exit 0
 section exits
-journalctl --boot --since -20s --output cat --no-pager --quiet "_PID=$pid" | grep -E 'msg="(Failed to wait for process|Process exited|Process terminated)' || :
+journalctl --boot --since -20s --output cat --no-pager --quiet "_PID=$pid" | grep -F 'msg="respawning in ' || :

@@ -85,6 +85,10 @@ unset IFS
 for path in ${drop_ins:-}; do
   [ "$path" = "$units/$service.service.d/env.conf" ] || show "drop-in $path" "$path"
 done
+section components
+set +f
+list_components
+set -f
 
 # The kubelet's certificate, which comes before its key.
 if [ -f "$kubelet_dir/pki/kubelet-client-current.pem" ]; then
@@ -105,7 +109,7 @@ texts="$units/$service.service$nl$units/$service.service.d/env.conf$nl/etc/k0s/$
 texts="$texts$nl$token$nl$data_dir/kubelet.conf$nl$state/keep$nl$state/maintained$nl/etc/k0s/containerd.toml"
 if [ "$service" = k0scontroller ]; then
   texts="$texts$nl$config"
-  for name in ca.crt admin.conf admin.crt admin.key server.crt etcd/ca.crt apiserver-etcd-client.crt apiserver-etcd-client.key; do
+  for name in ca.crt admin.conf admin.crt admin.key server.crt etcd/ca.crt etcd/peer.crt apiserver-etcd-client.crt apiserver-etcd-client.key; do
     texts="$texts$nl$data_dir/pki/$name"
   done
 fi
@@ -175,7 +179,7 @@ add_place() {
   while [ -n "$place" ] && [ ! -d "$place" ]; do place=${place%/*}; done
   case $nl$places in *"$nl${place:-/}$nl"*) ;; *) places=$places${place:-/}$nl ;; esac
 }
-for path in "$binary" "$config" "$state" "$data_dir/" "$@"; do
+for path in "$binary" "$config" "$state" "$data_dir/" "$data_dir/etcd/" "$data_dir/containerd/" "$kubelet_dir/" "$@"; do
   [ "${path%/*}" != "$directory" ] || continue
   directory=${path%/*}
   add_place "$path"
@@ -183,5 +187,5 @@ for path in "$binary" "$config" "$state" "$data_dir/" "$@"; do
   case $directory in */images | */containerd.d) add_place "$directory" ;; esac
 done
 # shellcheck disable=SC2086
-stat -f -c '%i|%f|%S|%n' $places 2>/dev/null || :
+stat -f -c '%i|%S|%b|%f|%a|%c|%d|%n' $places 2>/dev/null || :
 section end

@@ -362,6 +362,38 @@ fn init_reads_addresses_and_inventories() {
 }
 
 #[test]
+fn init_makes_several_controllers_outlive_any_one() {
+    let desk = Desk::new();
+    let k0s = |options: &str| {
+        let out = desk.ok(&format!(
+            "init {options} 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.4"
+        ));
+        let (code, _, said) = desk.feed(&["validate", "-c", "-"], &out);
+        assert_eq!((code, said.as_str()), (0, ""), "{out}");
+        serde_saphyr::from_str::<Value>(&out).unwrap()["spec"]["k0s"].take()
+    };
+    assert_eq!(k0s("-C 1"), Value::Null);
+    let on_nodes = json!({"enabled": true, "type": "Traefik"});
+    let plain = k0s("-C 3 --k0s");
+    assert_eq!(plain["version"], "v1.36.3+k0s.0");
+    assert_eq!(
+        plain["config"]["spec"]["network"]["nodeLocalLoadBalancing"],
+        on_nodes
+    );
+    let network = &k0s("-C 3 --virtual-ip 192.0.2.77/24")["config"]["spec"]["network"];
+    let instance = &network["controlPlaneLoadBalancing"]["keepalived"]["vrrpInstances"][0];
+    assert_eq!(instance["virtualIPs"], json!(["192.0.2.77/24"]));
+    assert_eq!(network["nodeLocalLoadBalancing"], on_nodes);
+    let external = k0s("-C 3 --k0s-version v1.34.3 --external-address lb.example.com");
+    assert_eq!(
+        external["config"]["spec"],
+        json!({"api": {"externalAddress": "lb.example.com"}})
+    );
+    let asked = desk.fails("init -C 3 --k0s-version v1.34.3 192.0.2.1 192.0.2.2 192.0.2.3");
+    assert!(asked.contains("--external-address"), "{asked}");
+}
+
+#[test]
 fn every_command_has_an_example_and_a_man_page() {
     let desk = Desk::new();
     desk.ok("completion --man man");

@@ -80,7 +80,7 @@ fn a_setting_that_cannot_work_on_these_hosts_is_an_error() {
             "api: {address: 192.0.2.1, onlyBindToAddress: true}",
             "each gets its own",
         ),
-        (&three, unicast, "Give each its own"),
+        (&three, unicast, "each gets its own"),
         (
             single,
             "network: {nodeLocalLoadBalancing: {enabled: true}}",
@@ -91,6 +91,42 @@ fn a_setting_that_cannot_work_on_these_hosts_is_an_error() {
         check(&format!("  hosts:\n{hosts}{k0s}"), 1, words);
         check(&format!("{CONTROLLER}{k0s}"), 0, "");
     }
+}
+
+#[test]
+fn a_hosts_own_keys_of_k0s_yaml_are_checked() {
+    let controller = |own: &str, k0s: &str| {
+        format!(
+            "  hosts:\n  - {{role: controller, ssh: {{address: 192.0.2.1}}, k0sConfig: {{spec: {{{own}}}}}}}\n  k0s: {{{VERSION}, {k0s}}}\n"
+        )
+    };
+    let (given, dynamic) = (
+        "config: {spec: {}}",
+        "config: {spec: {}}, dynamicConfig: true",
+    );
+    for (own, k0s, words) in [
+        (
+            "api: {sans: [a.example.com]}, scheduler: {extraArgs: {v: '2'}}",
+            given,
+            "",
+        ),
+        (
+            "network: {podCIDR: 10.9.0.0/16}",
+            given,
+            "5:80: error: `spec.network.podCIDR` is not a setting of one controller",
+        ),
+        (
+            "scheduler: {extraArgs: {v: '2'}}",
+            dynamic,
+            "`spec.scheduler` is not a setting of one controller",
+        ),
+        ("api: {address: 'not an address'}", given, "<stdin>:5:"),
+        ("api: {sans: [a.example.com]}", "", "which the file lacks"),
+    ] {
+        check(&controller(own, k0s), i32::from(!words.is_empty()), words);
+    }
+    let on_worker = with_worker("k0sConfig: {spec: {api: {}}}", given);
+    check(&on_worker, 1, "a worker reads no k0s.yaml");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::sim::{Sim, block_on};
+use super::testing::status;
 use crate::config::source::SourceText;
 use crate::config::{self, Cluster, LoadContext};
 use crate::facts::kept::KeptObjects;
@@ -23,7 +24,6 @@ use crate::plan::{
     self, Action, Apply, Command, Consents, Inputs, Plan, Recovery, Request, RoundsDone, Step,
 };
 use crate::render::ledger::Ledger;
-use crate::report::status::Status;
 
 pub fn path(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR"))
@@ -70,16 +70,18 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
     let nodes: Vec<Node> = serde_json::from_value(value(nodes)["items"].clone()).unwrap();
     let id = ObjectId::of(&value("api/kept.json"));
     let ready = ControllerHealth {
-        is_full: false,
         api_ready: true,
         in_quorum: true,
         leader: true,
-        member: None,
+        ..Default::default()
     };
     Observed {
         past_rollouts: Known::Absent,
         deprecated_apis: Default::default(),
         detached: Known::Absent,
+        stale_side: Vec::new(),
+        vitals: Known::Absent,
+        symptoms: Default::default(),
         reaches_api: Default::default(),
         reboots: Default::default(),
         host_texts: Default::default(),
@@ -306,7 +308,7 @@ fn its_plan_and_status_json_keep_their_keys() {
     let plan = plan(&cluster, &observed);
     assert_covers(&[json!(plan)], &[value("json/plan.json")]);
     assert_covers(
-        &[json!(Status::new(&observed, &plan))],
+        &[json!(status(&cluster, &observed, &plan))],
         &[value("json/status.json")],
     );
 }

@@ -7,7 +7,8 @@ use crate::facts::{FileFact, Known, MAINTAINED};
 use crate::history::{self, Stored};
 use crate::k8s::baseline::Baseline;
 use crate::k8s::hold::Hold;
-use crate::k8s::resources::{Node, Pod, WorkloadId, WorkloadKind};
+use crate::k8s::relocation::Moving;
+use crate::k8s::resources::{Node, NodeName, Pod, WorkloadId, WorkloadKind};
 use crate::k8s::{detached, marks};
 use crate::plan::saved::Saved;
 use crate::plan::{self, Apply, Command, Consents, Inputs, Intent, Request, RoundsDone};
@@ -167,4 +168,10 @@ fn a_hold_names_its_holder_and_gives_its_baseline_back() {
         ),
         (110, 1, true)
     );
+}
+
+#[test]
+fn a_rename_names_the_other_node() {
+    let node = nodes("workloads/moving-node.json").remove(0);
+    assert!(Moving::is_twin_of(&node, &NodeName::new("db-1")));
 }

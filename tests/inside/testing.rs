@@ -1,5 +1,10 @@
 //! What the unit tests share.
 
+use crate::config::Cluster;
+use crate::facts::Observed;
+use crate::plan::{Inputs, Plan, diagnosis};
+use crate::report::status::Status;
+
 use proptest::test_runner::{Config, RngSeed};
 
 /// Text made of everything that systemd or a shell might take for syntax.
@@ -31,4 +36,11 @@ pub fn golden(name: &str, actual: &str) {
         expected == actual,
         "{name} differs; if that is meant, run again with UPDATE_GOLDEN=1\n{diff}"
     );
+}
+
+/// What `muster status` would print for these facts.
+pub fn status(cluster: &Cluster, observed: &Observed, plan: &Plan) -> Status {
+    let (done, consents) = Default::default();
+    let inputs = Inputs::new(cluster, observed, &done, &consents);
+    Status::new(inputs, plan, &diagnosis::of(inputs))
 }

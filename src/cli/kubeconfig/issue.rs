@@ -190,7 +190,6 @@ impl Identity {
 
     /// The history has the run, as nothing else in the cluster tells who was given access.
     pub async fn issue_to(&self, driver: &Driver, user: &str) -> Result<Credentials, RunError> {
-        driver.observe(&fleet::controllers()).await?;
         let recorders = fleet::recorders(&driver.cluster);
         let holder = session::holder();
         let credentials = driver

@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 use self::file::Current;
 use self::issue::{Credentials, Identity};
 use super::options::{ConfigPaths, DryRun};
-use super::{Error, Global, session};
+use super::{Error, Global, fleet, session};
 use crate::config::{Host, tree};
 use crate::event::RunError;
 use crate::exec::Driver;
-use crate::facts::{Endpoint, HostFacts, InstallPaths};
+use crate::facts::{Endpoint, HostFacts};
 use crate::k0s::config as k0s_config;
-use crate::{observe, report};
+use crate::report;
 
 #[derive(clap::Args)]
 pub struct Names {
@@ -54,31 +54,34 @@ struct Issuer<'a> {
     admin: Endpoint,
 }
 
-/// The first controller that runs, or else the first that ever has.
+/// The first controller that is ready, or else one that runs, or else one that ever has.
 async fn find_issuer(driver: &Driver) -> Result<Issuer<'_>, RunError> {
-    let mut reasons = Vec::new();
-    let mut stopped = None;
+    let observed = driver.observe_one_cluster(&fleet::controllers()).await?;
+    let (mut issuers, mut reasons) = (Vec::new(), Vec::new());
     for host in driver.cluster.serving_controllers() {
-        let paths = InstallPaths::of(host);
-        let observing = observe::host(driver.machine(host.id), &paths, Vec::new());
-        let observed = driver.stop().unless_requested(observing).await;
-        let facts = match observed.ok_or(RunError::Stopped)? {
-            Ok(facts) => facts,
-            Err(error) => {
-                reasons.push(format!("{}: {error}", host.name));
-                continue;
-            }
-        };
-        match facts.api_endpoint() {
-            Some(admin) if facts.process.is_some() => return Ok(Issuer { host, facts, admin }),
-            Some(admin) => stopped = stopped.or(Some(Issuer { host, facts, admin })),
-            None => reasons.push(format!(
+        let answer = &observed.hosts[&host.id];
+        let facts = answer.value().cloned();
+        match (
+            facts.as_ref().and_then(HostFacts::api_endpoint).zip(facts),
+            answer.cause(),
+        ) {
+            (Some((admin, facts)), _) => issuers.push(Issuer { host, facts, admin }),
+            (None, Some(cause)) => reasons.push(format!("{}: {cause}", host.name)),
+            (None, None) => reasons.push(format!(
                 "{}: k0s has never run here; `muster apply` creates the cluster",
                 host.name
             )),
         }
     }
-    stopped.ok_or(RunError::NotBegun(reasons.join("\n")))
+    let best = issuers
+        .into_iter()
+        .min_by_key(|Issuer { host, facts, .. }| {
+            (
+                !observed.control_plane.is_ready(host.id),
+                facts.process.is_none(),
+            )
+        });
+    best.ok_or(RunError::NotBegun(reasons.join("\n")))
 }
 
 fn server(Issuer { host, facts, .. }: &Issuer) -> String {
@@ -97,7 +100,7 @@ fn server(Issuer { host, facts, .. }: &Issuer) -> String {
         _ => host.address(),
     };
     k0s_config::url(
-        k0s_config::virtual_servers(config).next().unwrap_or(own),
+        k0s_config::virtual_ip_for_clients(config).unwrap_or(own),
         k0s_config::api_port(config),
     )
 }

@@ -106,7 +106,7 @@ async fn gather(driver: &Driver, args: &Args) -> Result<Vec<BundleEntry>, Error>
     for (_, facts) in observed.reached() {
         remember_variables(facts);
     }
-    let status = status::make(driver, &mut observed, &plan).await?;
+    let status = status::make(driver, &mut observed).await?;
     let mut planned = report::plan::text(&plan, Detail::Steps);
     for refusal in plan.findings.refusals().lines() {
         planned += &format!("\nrefused: {refusal}");

@@ -2,6 +2,7 @@
 //! the later wins.
 
 use super::flags;
+use crate::config::host_k0s_yaml;
 use crate::config::tree::{Body, YamlNode};
 
 /// Keys of which a host has one. A layer that gives one replaces the others.
@@ -67,7 +68,25 @@ fn drop_overridden(base: &mut YamlNode, layer: &YamlNode) {
     }
 }
 
+/// Keys of k0s.yaml merge as its documents do: a list replaces the one before, and a null stays, to
+/// take the key out of the cluster's.
+fn overlaid(mut base: YamlNode, layer: &YamlNode) -> YamlNode {
+    let (Body::Map(entries), true) = (&mut base.body, layer.is_map()) else {
+        return layer.clone();
+    };
+    for later in layer.entries() {
+        match entries.iter_mut().find(|old| old.key == later.key) {
+            Some(old) => old.value = overlaid(old.value.clone(), &later.value),
+            None => entries.push(later.clone()),
+        }
+    }
+    base
+}
+
 fn merged(key: &str, base: YamlNode, layer: &YamlNode) -> YamlNode {
+    if key == host_k0s_yaml::KEY {
+        return overlaid(base, layer);
+    }
     let body = match (base.body, &layer.body) {
         (Body::Map(mut entries), Body::Map(later)) => {
             for entry in later {

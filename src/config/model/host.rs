@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use crate::config::{HookPoint, HostName};
 use crate::digest::Digest;
-use crate::k0s::{Flags, Role};
+use crate::k0s::{Flags, Role, config as k0s_config};
 
 /// Variables by name.
 pub type Environment = BTreeMap<String, String>;
@@ -47,6 +49,8 @@ pub struct Host {
     pub private_interface: Option<String>,
     pub private_address: Option<String>,
     pub hostname: Option<String>,
+    /// Its own keys of k0s.yaml; null if it has none.
+    pub k0s_config: Value,
     pub os: Option<String>,
     pub files: Vec<Upload>,
     /// The commands of each hook; none is empty.
@@ -58,6 +62,15 @@ impl Host {
     pub fn stated_node_name(&self) -> Option<String> {
         let by_flag = self.flags.kubelet_arg("--hostname-override");
         Some(self.hostname.as_deref().or(by_flag)?.to_lowercase())
+    }
+
+    /// The cluster's k0s.yaml, with the host's own keys.
+    pub fn config_over(&self, shared: &Value) -> Value {
+        let mut config = shared.clone();
+        if !self.k0s_config.is_null() {
+            k0s_config::merge(&mut config, &self.k0s_config);
+        }
+        config
     }
 
     pub fn address(&self) -> &str {

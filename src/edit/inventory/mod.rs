@@ -6,6 +6,8 @@ mod ssh_config;
 
 use std::collections::BTreeMap;
 
+use serde_json::{Map, Value};
+
 pub use ansible::ansible;
 pub use ssh_config::ssh_config;
 
@@ -23,6 +25,8 @@ pub struct InventoryHost {
     pub bastion: Option<Box<InventoryHost>>,
     /// What its name or its groups suggest.
     pub role: Option<Role>,
+    /// Further keys of its entry.
+    pub settings: Map<String, Value>,
 }
 
 fn port(text: &str) -> Result<u16, String> {

@@ -33,8 +33,9 @@ enum Masking {
 impl Masking {
     fn of(path: &str, text: &str) -> Self {
         let is_data = DATA_KEYS.iter().any(|key| format!("{path}.").contains(key));
-        let is_setting =
-            path.contains(".config.spec.") && is_free_form(path) && !mask::harmless_as(path, text);
+        let is_setting = (path.contains(".config.spec.") || path.contains(".k0sConfig."))
+            && is_free_form(path)
+            && !mask::harmless_as(path, text);
         if is_data || is_setting {
             Self::Whole
         } else {

@@ -26,6 +26,7 @@ use crate::api::Api;
 use crate::config::{HostId, HostName};
 use crate::event::{Event, Events, HostState};
 use crate::host::{self, HostError, Machines, Op};
+use crate::observe::{Clock, unix_time};
 use crate::plan::{Code, Findings, StepName, Subject};
 use crate::retry::{self, Progress};
 
@@ -40,6 +41,7 @@ pub struct Context {
     names: Mutex<BTreeMap<HostId, HostName>>,
     pub machines: Machines,
     pub api: Api,
+    pub clock: Clock,
     pub events: Events,
     pub stop: Stop,
     pub lock: Lock,
@@ -63,6 +65,7 @@ impl Context {
             names: Mutex::new(names),
             machines,
             api: Api::default(),
+            clock: Box::new(unix_time),
             events,
             stop: Stop::default(),
             lock: Lock::default(),

@@ -40,8 +40,8 @@ impl<T: std::fmt::Display> From<T> for Awaited {
 }
 
 fn has_run_for(health: &Health, component: &str, seconds: f64) -> bool {
-    let age = health.components.get(component);
-    age.is_some_and(|age| *age >= seconds)
+    let running = health.components.get(component);
+    running.is_some_and(|running| running.age >= seconds && !running.is_frozen)
 }
 
 struct HealthProof<'a> {
@@ -108,7 +108,7 @@ impl HealthProof<'_> {
             .check
             .components
             .iter()
-            .map(|name| health.components.get(*name).copied());
+            .map(|name| Some(health.components.get(*name)?.age));
         let youngest = ages
             .map(|age| age.unwrap_or(self.settled / 2.0))
             .fold(self.settled, f64::min);

@@ -11,8 +11,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::exec::context::{Context, StepError, wait_out_server_errors};
 
-use crate::api::{ApiError, Tenure};
+use crate::api::ApiError;
 use crate::host::{Op, answer};
+use crate::k8s::resources::Tenure;
 use crate::plan::{Candidate, Component, Lead, StepName};
 use crate::retry::Progress;
 
@@ -99,8 +100,7 @@ impl LeadProof<'_> {
         let age = health
             .components
             .get(self.component.name)
-            .copied()
-            .unwrap_or_default();
+            .map_or(0.0, |running| running.age);
         if age >= std::mem::replace(&mut self.age, age) {
             return Ok(());
         }

@@ -17,6 +17,7 @@ pub mod node;
 pub mod pods;
 pub mod preflight;
 mod probe;
+pub mod relocation;
 pub mod reset;
 pub mod stage;
 pub mod transaction;

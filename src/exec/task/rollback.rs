@@ -39,6 +39,10 @@ async fn restore_files(running: &mut TaskRunner<'_>, health: Option<&HealthCheck
     {
         let _ = timeout(ATTEMPT_TIME, running.run_all(&steps.attempts)).await;
     }
+    if let Err(error) = running.run_all(&steps.undo).await {
+        let warning = format!("the next apply has to finish the rollback: {error}");
+        context.warn(Some(host), Code::RollbackTrouble, warning);
+    }
     let Some(open) = running.transaction.take() else {
         return context.state(Some(host));
     };

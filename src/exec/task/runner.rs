@@ -12,7 +12,7 @@ use crate::exec::context::{Context, StepError};
 use crate::exec::steps::transaction::{Ended, Transaction};
 use crate::exec::steps::{
     backup, checks, drain, gate, health, hooks, leadership, maintenance, node, pods, preflight,
-    reset, stage,
+    relocation, reset, stage,
 };
 use crate::facts::{Measured, OpenTransaction};
 use crate::host::{Op, TransactionEnd};
@@ -374,6 +374,9 @@ impl<'a> TaskRunner<'a> {
             Step::LiftHold { node } => node::lift_hold(context, host, node).await?,
             Step::AwaitWorkloads(wait) => drain::await_workloads(context, host, wait).await?,
             Step::LeaveEtcd { member } => gate::leave_etcd(context, host, member).await?,
+            Step::BeginMove(step) => relocation::begin(context, step).await?,
+            Step::FinishMove(step) => relocation::finish(context, step).await?,
+            Step::MoveMember(step) => relocation::move_member(context, host, step).await?,
             Step::Reset(wipe) => reset::run(context, host, wipe).await?,
             Step::DeleteNode(name) => context.api.delete_node(name).await?,
             Step::DeleteControlNode(name) => context.api.delete_control_node(name).await?,

@@ -14,7 +14,7 @@ use super::sections::Sections;
 use crate::config::HookPoint;
 use crate::digest::Digest;
 use crate::facts::{
-    Address, FileFact, Health, HostFacts, InstallPaths, OpenTransaction, Process, Space,
+    Address, FileFact, Health, HostFacts, InstallPaths, OpenTransaction, Process, Space, Supervised,
 };
 use crate::k0s::{Role, Version};
 
@@ -165,18 +165,30 @@ fn address(line: &str) -> Option<Address> {
 }
 
 fn space(line: &str) -> Option<Space> {
-    let fields: Vec<&str> = line.splitn(4, '|').collect();
-    let [file_system, blocks, block_size, directory] = fields[..] else {
+    let fields: Vec<&str> = line.splitn(8, '|').collect();
+    let [
+        file_system,
+        block_size,
+        blocks,
+        free,
+        available,
+        inodes,
+        free_inodes,
+        directory,
+    ] = fields[..]
+    else {
         return None;
     };
-    let free = blocks
-        .parse::<u64>()
-        .ok()?
-        .saturating_mul(block_size.parse().ok()?);
+    let block_size: u64 = block_size.parse().ok()?;
+    let bytes = |blocks: &str| Some(block_size.saturating_mul(blocks.parse().ok()?));
     Some(Space {
         file_system: file_system.to_owned(),
         directory: directory.to_owned(),
-        free,
+        size: bytes(blocks)?,
+        free: bytes(free)?,
+        available: bytes(available)?,
+        inodes: inodes.parse().unwrap_or_default(),
+        free_inodes: free_inodes.parse().unwrap_or_default(),
     })
 }
 
@@ -211,7 +223,8 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
     let host = Fields::parse(&sections.text("host")?);
     let service = Fields::parse(&sections.trimmed("service"));
     let now: i64 = host.get("now").parse().ok()?;
-    if host.uptime().is_none() || (host.has("systemd") && sections.bytes("end").is_none()) {
+    let uptime = host.uptime()?;
+    if host.has("systemd") && sections.bytes("end").is_none() {
         return None;
     }
     let mut disk = Disk::parse(&sections)?;
@@ -246,6 +259,7 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         needs_reload: service.get("NeedDaemonReload") == "yes",
         noted_stamp: noted_stamp(&host, process.as_ref()),
         process,
+        components: sections.rows("components", |line| component(line, uptime)),
         texts: disk.texts,
         files: disk.files,
         drop_ins: sections.each("drop-in"),
@@ -278,12 +292,15 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
     Some(facts.parsed())
 }
 
-fn component(line: &str, uptime: f64) -> Option<(String, f64)> {
-    let (file, ticks) = line.split_once(' ')?;
-    Some((
-        file.trim_end_matches(".pid").to_owned(),
-        age(ticks, uptime)?,
-    ))
+fn component(line: &str, uptime: f64) -> Option<(String, Supervised)> {
+    let [file, ticks, state] = Vec::from_iter(line.split(' '))[..] else {
+        return None;
+    };
+    let supervised = Supervised {
+        age: age(ticks, uptime)?,
+        is_frozen: state.eq_ignore_ascii_case("t"),
+    };
+    Some((file.trim_end_matches(".pid").to_owned(), supervised))
 }
 
 /// The answer to `Op::Health`.

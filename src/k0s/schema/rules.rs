@@ -239,14 +239,6 @@ impl Rules<'_> {
                     "`authPass` has at most 8 characters",
                 );
             }
-            let (peers, source) = (
-                items(instance, "/unicastPeers"),
-                &instance["unicastSourceIP"],
-            );
-            if !peers.is_empty() && (!source.is_string() || peers.contains(source)) {
-                let problem = "`unicastPeers` needs a `unicastSourceIP` that is not among them";
-                self.report(&format!("{at}/unicastPeers"), problem);
-            }
         }
     }
 

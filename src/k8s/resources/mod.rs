@@ -10,6 +10,7 @@ macro_rules! fields {
     )*};
 }
 
+mod lease;
 mod node;
 mod pod;
 mod pod_times;
@@ -23,6 +24,7 @@ use std::collections::BTreeMap;
 
 use serde::de::IgnoredAny;
 
+pub use lease::{Lease, Tenure};
 pub use node::{Node, NodeName};
 pub use pod::{Eligibility, Pod};
 pub use quantity::Amounts;

@@ -32,6 +32,7 @@ fields! {
     Pod { pub metadata: Metadata, pub spec: PodSpec, pub status: PodStatus }
     PodSpec {
         pub node_name: NodeName,
+        pub host_network: bool,
         pub restart_policy: String,
         pub termination_grace_period_seconds: u64,
         pub init_containers: Vec<Container>,

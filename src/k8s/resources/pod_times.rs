@@ -27,6 +27,12 @@ impl Pod {
         seconds(self.condition("Ready")?.last_transition_time.as_ref())
     }
 
+    /// When it was last Ready, or else when it was started.
+    pub fn unready_since(&self) -> Option<i64> {
+        let ready = self.condition("Ready");
+        seconds(ready.and_then(|ready| ready.last_transition_time.as_ref())).or(self.started_at())
+    }
+
     /// How long its probes take to pass once it can serve. The first is made at once.
     pub fn probing_time(&self) -> Duration {
         let times = self.probes().map(|probe| {

@@ -25,7 +25,7 @@ fields! {
     RollingUpdate { pub max_surge: Value, pub max_unavailable: Value }
     Template { pub metadata: Metadata, pub spec: TemplateSpec }
     TemplateSpec { pub node_name: NodeName }
-    WorkloadStatus { pub conditions: Vec<Condition> }
+    WorkloadStatus { pub conditions: Vec<Condition>, pub unavailable_replicas: usize }
 
     ReplicationController { pub metadata: Metadata, pub spec: ReplicationControllerSpec }
     ReplicationControllerSpec { pub selector: Labels }

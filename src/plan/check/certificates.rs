@@ -21,7 +21,7 @@ fn needs_attention(certificate: &Certificate, now: i64) -> bool {
         && (certificate.kind != CertificateKind::Kubelet || is_overdue)
 }
 
-fn warning(host: &Host, kind: CertificateKind, days: i64) -> Finding {
+pub fn warning(host: &Host, kind: CertificateKind, days: i64) -> Finding {
     let when = match days {
         ..0 => "has expired".to_owned(),
         0 => "expires within a day".to_owned(),
@@ -40,7 +40,7 @@ fn warning(host: &Host, kind: CertificateKind, days: i64) -> Finding {
         ),
         CertificateKind::Kubelet if days < 0 => (
             "the kubelet's certificate",
-            "Remove the host with `reset: true`, and add it again".to_owned(),
+            "`muster apply` replaces it".to_owned(),
         ),
         CertificateKind::Kubelet => ("the kubelet's certificate", restart),
     };
@@ -64,8 +64,8 @@ pub fn check(scope: &Scope) -> Findings {
             *entry = days.min(*entry);
         }
         for (kind, days) in soonest {
-            let is_renewable = kind == CertificateKind::Component
-                || (kind == CertificateKind::Kubelet && days >= 0);
+            let is_renewable =
+                matches!(kind, CertificateKind::Component | CertificateKind::Kubelet);
             if !(is_renewable && work.action.restarts()) {
                 findings.add(warning(work.host, kind, days));
             }

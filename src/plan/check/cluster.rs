@@ -1,10 +1,11 @@
 //! Refusals and warnings that follow from the cluster taken as a whole.
 
 use crate::config::HostName;
+use crate::facts::ControlPlane;
 use crate::k0s::config as k0s_config;
 use crate::plan::membership::Unlisted;
 use crate::plan::scope::Scope;
-use crate::plan::{Action, Code, Findings, Wave};
+use crate::plan::{Action, Code, Finding, Findings, Wave};
 use crate::text::{count, some_of};
 
 /// What is in the cluster and not in the file is reported, and never touched.
@@ -62,12 +63,18 @@ fn budget(scope: &Scope, findings: &mut Findings) {
     }
 }
 
+pub fn no_space(plane: &ControlPlane) -> Option<Finding> {
+    let problem = "etcd has the alarm NOSPACE, and accepts no writes";
+    plane
+        .is_full()
+        .then(|| Code::EtcdFull.about_cluster(problem))
+}
+
 /// Only the controllers may restart, as that is how etcd gets a larger quota.
 fn full_etcd(scope: &Scope, findings: &mut Findings) {
-    if !scope.inputs.observed.control_plane.is_full() {
+    let Some(finding) = no_space(&scope.inputs.observed.control_plane) else {
         return;
-    }
-    let finding = Code::EtcdFull.about_cluster("etcd has the alarm NOSPACE, and accepts no writes");
+    };
     let writes = scope.changed().any(|work| {
         let only_restarts = work.host.role.is_controller() && work.action == Action::Restart;
         work.action.is_disruptive() && (!only_restarts || work.needs_drain)

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::config::{Content, Host};
 use crate::facts::{HostFacts, STATE_DIR, Space};
-use crate::k0s::config::{self as k0s_config, PEER_ADDRESS, Storage};
+use crate::k0s::config::{self as k0s_config, Storage};
 use crate::k0s::{Flags, Role, labels};
 use crate::k8s::resources::{Node, NodeName};
 use crate::plan::diff::Target;
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Code, Finding, Findings, RoundsDone};
 use crate::render::notes::Notes;
-use crate::render::{Desired, File, FileKind, Source};
+use crate::render::{self, Desired, File, FileKind, Source};
 use crate::systemd::Unit;
 use crate::text::some_of;
 
@@ -35,15 +35,7 @@ impl Immutable<'_> {
     }
 }
 
-fn first_node_ip(flags: &Flags) -> Option<&str> {
-    flags.kubelet_arg("--node-ip")?.split(',').next()
-}
-
-fn immutable(
-    host: &Host,
-    Target { facts, desired, .. }: &Target,
-    node: Option<&Node>,
-) -> Vec<Finding> {
+fn immutable(host: &Host, Target { facts, desired, .. }: &Target) -> Vec<Finding> {
     let Some(flags) = facts.flags() else {
         return Vec::new();
     };
@@ -66,18 +58,13 @@ fn immutable(
         );
         return found.1;
     }
-    if let Some(name) = &desired.node {
-        found.compare("the node name", &facts.node_name(flags), name, REJOIN);
+    if desired.node.is_some() {
         found.compare(
             "the kubelet's directory",
             &flags.kubelet_dir(),
             &desired.flags.kubelet_dir(),
             REJOIN,
         );
-        let in_use = first_node_ip(flags).or_else(|| node?.internal_ips().next());
-        if let (Some(old), Some(new)) = (in_use, first_node_ip(&desired.flags)) {
-            found.compare("the node's address", old, new, REJOIN);
-        }
     }
     if let (Some(k0s_yaml), Some(old)) = (&desired.k0s_yaml, facts.k0s_config()) {
         let storage = if facts.has_etcd_data {
@@ -99,12 +86,6 @@ fn immutable(
                 &database(&k0s_yaml.value),
                 MIGRATE,
             );
-        }
-        if let (Some(old), Some(new)) = (
-            k0s_config::text(old, PEER_ADDRESS),
-            k0s_config::text(&k0s_yaml.value, PEER_ADDRESS),
-        ) {
-            found.compare("etcd's peer address", old, new, REJOIN);
         }
     }
     found.1
@@ -193,20 +174,6 @@ fn overridden_command(
     }
 }
 
-/// The key of the host's entry that asks for another address than `in_use`, if one does.
-fn key_for_other_address(host: &Host, facts: &HostFacts, in_use: &str) -> Option<&'static str> {
-    if let Some(pair) = &host.private_address {
-        return pair
-            .split(',')
-            .all(|own| own != in_use)
-            .then_some("privateAddress");
-    }
-    let name = host.private_interface.as_ref()?;
-    let mut addresses = facts.addresses.iter();
-    let has_it = addresses.any(|own| own.interface == *name && own.ip.to_string() == in_use);
-    (!has_it).then_some("privateInterface")
-}
-
 /// A `single` host that was installed without a kubelet argument is left without.
 fn ignored_on_single(host: &Host, target: &Target, node: Option<&Node>, findings: &mut Findings) {
     let Target { facts, desired, .. } = target;
@@ -219,11 +186,11 @@ fn ignored_on_single(host: &Host, target: &Target, node: Option<&Node>, findings
     {
         keys.push("hostname");
     }
-    if first_node_ip(&desired.flags).is_none()
+    if desired.flags.kubelet_arg("--node-ip").is_none()
         && !desired.flags.is_on("enable-cloud-provider")
         && let Some(in_use) = node.and_then(|node| node.internal_ips().next())
     {
-        keys.extend(key_for_other_address(host, facts, in_use));
+        keys.extend(render::key_for_other_address(host, facts, in_use));
     }
     for key in keys {
         findings.add(Code::EditWithoutEffect.about(
@@ -267,7 +234,7 @@ fn check_host(work: &HostWork, target: &Target, done: &RoundsDone, findings: &mu
         .put
         .iter()
         .filter(|file| !done.has_staged(host.id, &target.place(&file.path), file));
-    findings.extend(immutable(host, target, node));
+    findings.extend(immutable(host, target));
     for problem in lack_of_space(target.facts, &unstaged.collect::<Vec<&File>>()) {
         findings.add(Code::DiskFull.about(host, problem));
     }
@@ -279,7 +246,7 @@ fn check_host(work: &HostWork, target: &Target, done: &RoundsDone, findings: &mu
     }
     let facts = target.facts;
     if let Some(name) = &target.desired.node
-        && !facts.joined()
+        && (!facts.joined() || target.desired.rejoins)
         && !labels::is_node_name(name)
     {
         let finding = Code::Mistake.about(host, format!("the API refuses a Node called {name}"));

@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use crate::config::Host;
 
+use crate::plan::clocks::Clocks;
 use crate::plan::identity::cluster_id;
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, Code, Finding, Findings, Wave};
 use crate::text::some_of;
-
-/// Beyond this, a certificate made on one host may not yet be valid on another.
-const MAX_SKEW_SECONDS: i64 = 30;
 
 /// A problem with a host that is left alone is only a warning.
 fn complaint(code: Code, work: &HostWork, problem: String) -> Finding {
@@ -164,7 +162,7 @@ fn no_clones(scope: &Scope, findings: &mut Findings) {
 
 /// The names of a host's Node, and of its etcd member and ControlNode.
 fn names_in_cluster<'a>(work: &HostWork<'a>) -> Vec<Unique<'a>> {
-    let mut names = Vec::from_iter(work.node.map(|name| Unique::NodeName(name)));
+    let mut names = Vec::from_iter(work.node_names().map(|name| Unique::NodeName(name)));
     if work.host.role.is_controller()
         && let Some(facts) = work.facts
     {
@@ -211,22 +209,14 @@ fn no_name_taken_over(scope: &Scope, findings: &mut Findings) {
     }
 }
 
+/// Only a host that k0s starts on is refused, and only if other hosts contradict it.
 fn clocks_agree(scope: &Scope, findings: &mut Findings) {
-    let observed = scope.inputs.observed;
-    let mut offsets: Vec<i64> = observed
-        .reached()
-        .map(|(_, facts)| facts.clock_offset)
-        .collect();
-    offsets.sort_unstable();
-    let median = offsets.get(offsets.len() / 2).copied().unwrap_or_default();
+    let clocks = Clocks::of(scope.inputs.observed);
+    findings.extend(clocks.operators_skew());
     for work in &scope.hosts {
-        let off = observed
-            .facts(work.host.id)
-            .map_or(0, |facts| (facts.clock_offset - median).abs());
-        if off > MAX_SKEW_SECONDS {
-            let problem = format!("its clock is {off}s off the other hosts'");
-            findings.add(complaint(Code::ClockSkew, work, problem));
-        }
+        let skew = work.facts.and_then(|facts| clocks.skew(work.host, facts));
+        let matters = work.action.starts_k0s() && clocks.hosts > 1;
+        findings.extend(skew.map(|finding| finding.warning_unless(matters)));
     }
 }
 

@@ -2,8 +2,8 @@
 //! how to get the same end another way.
 
 mod backups;
-mod certificates;
-mod cluster;
+pub mod certificates;
+pub mod cluster;
 mod encryption;
 pub mod health;
 mod host;
@@ -23,14 +23,18 @@ use std::collections::BTreeMap;
 
 use super::policy::requirement::Requirement;
 use super::scope::Scope;
-use super::{Findings, Need, drain, dynamic_config, hops, maintenance, worker_profiles};
+use super::{
+    Findings, Need, availability, drain, dynamic_config, hops, maintenance, relocation,
+    worker_profiles,
+};
 use crate::config::HostId;
 
 type Check = fn(&Scope) -> Findings;
 
 /// The checks of the whole change, also where the run stops after its canaries.
-const OF_THE_CHANGE: [Check; 12] = [
+const OF_THE_CHANGE: [Check; 13] = [
     host::check,
+    relocation::check::check,
     skew::check,
     identity::check,
     cluster::check,
@@ -45,7 +49,8 @@ const OF_THE_CHANGE: [Check; 12] = [
 ];
 
 /// The checks of the work that this run does.
-const OF_THE_RUN: [Check; 7] = [
+const OF_THE_RUN: [Check; 8] = [
+    availability::check,
     drain::check::check,
     stranded::check,
     maintenance::check::unfinished_commands,
@@ -76,11 +81,12 @@ pub fn all(whole: &Scope, run: &Scope) -> Checked {
     let mut needs = machines.needs;
     needs.extend(encryption::needs(whole));
     needs.extend(upgrade::need(whole));
+    needs.extend(relocation::check::need(whole));
     needs.extend(stranded::need(run));
     Checked {
         findings,
         needs,
-        outage: quorum.outage,
+        outage: quorum.outage.or_else(|| availability::outage(run)),
         rechecks: machines.rechecks,
     }
 }

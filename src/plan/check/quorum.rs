@@ -59,7 +59,7 @@ pub fn check(scope: &Scope) -> Walk {
         return walk;
     }
     let observed = scope.inputs.observed;
-    let mut quorum = Quorum::new(&observed.control_plane, scope.diff.topology);
+    let mut quorum = scope.quorum();
     if !quorum.holds() && scope.has_wave(Wave::RecoverControllers) {
         // Those that run, and only lack a quorum, come back with the ones that are started.
         for (id, _) in observed

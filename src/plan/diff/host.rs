@@ -13,6 +13,7 @@ use crate::k8s::marks::{self, Registration};
 use crate::k8s::resources::{Node, NodeName};
 use crate::plan::maintenance::diff::{self as maintenance, Part};
 use crate::plan::reason::differences;
+use crate::plan::relocation::Relocation;
 use crate::plan::task::hooks;
 use crate::plan::{Action, Code, Findings, Inputs, Intent, Reason, ReasonKind, Wipe, membership};
 use crate::render::{self, ClusterInputs, File, HostInputs};
@@ -165,6 +166,7 @@ impl<'a> Comparer<'a> {
             facts,
             files: disk::compare(host, &desired, facts, self.intent, findings),
             registered: Registration::of(installed.unwrap_or(&desired.flags), host.role),
+            relocation: Relocation::of(host, facts, &desired, self.inputs.observed),
             desired,
             hop: self.hop,
         }
@@ -199,6 +201,13 @@ impl<'a> Comparer<'a> {
             );
         }
         let mut reasons = process::compare(host, target, &self.shared, findings);
+        let Target {
+            facts,
+            desired,
+            relocation,
+            ..
+        } = target;
+        reasons.extend(relocation.restart_reasons(host, facts, desired, self.inputs.observed));
         // A host that restarts anyway needs no request, but a maintenance run does more than that.
         if reasons.is_empty() || self.maintenance.is_some() {
             reasons.extend(self.requests(host, part));
@@ -241,7 +250,10 @@ impl<'a> Comparer<'a> {
     ) -> HostDiff<'a> {
         let observed = self.inputs.observed;
         let mut target = self.target(host, facts, findings);
-        let name = target.desired.node.clone();
+        let name = match &target.relocation.new_name {
+            Some(_) => facts.joined_as(),
+            None => target.desired.node.clone(),
+        };
         let node = name.as_ref().map(|name| observed.node(name));
         let live_node = node.as_ref().and_then(Known::value).copied();
         let run = self.maintenance.as_ref();
@@ -265,6 +277,7 @@ impl<'a> Comparer<'a> {
         {
             reasons.extend(node_reasons(node, &target));
         }
+        reasons.extend(target.relocation.other_reasons(action.restarts()));
         reasons.extend(self.leftovers(host, facts));
         let is_running = facts.joined() && facts.process.is_some();
         if !observed.nodes.is_absent() && is_running && node.is_some_and(|node| node.is_absent()) {

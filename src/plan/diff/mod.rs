@@ -62,7 +62,7 @@ fn cluster_inputs(inputs: Inputs<'_>, dynamic: Option<DynamicEdit>) -> ClusterIn
     ClusterInputs {
         cluster,
         local: &observed.local,
-        addresses: Addresses::new(cluster, &observed.reached().collect()),
+        addresses: Addresses::observed(cluster, observed),
         dynamic_config,
         dynamic,
         profiles: worker_profiles::WorkerProfiles::new(cluster, observed, dynamic_config),

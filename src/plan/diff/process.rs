@@ -106,15 +106,17 @@ fn restore(running: &RunningK0s) -> Option<Reason> {
     Some(Reason::new(ReasonKind::Request, statement))
 }
 
-fn certificate(running: &RunningK0s) -> Option<Reason> {
+/// k0s puts the addresses that the host has at its start into the certificate, and the stamp has any other.
+fn certificate(running: &RunningK0s, host: &Host) -> Option<Reason> {
+    let facts = running.target.facts;
     let hash = running.target.desired.stamp.input(stamp::ADDRESS)?;
-    if hash == stamp::NONE || hash == running.stamped(stamp::ADDRESS)? {
-        return None;
-    }
-    Some(Reason::new(
-        ReasonKind::Config,
-        "its certificate lacks its new address",
-    ))
+    let lacks_foreign = hash != stamp::NONE
+        && running
+            .stamped(stamp::ADDRESS)
+            .is_some_and(|own| own != hash);
+    let lacks_own = host.addresses().any(|own| facts.has_uncertified(own));
+    (lacks_foreign || lacks_own)
+        .then(|| Reason::new(ReasonKind::Config, "its certificate lacks its new address"))
 }
 
 fn upload(running: &RunningK0s, file: &File, disk_is_right: bool) -> Option<Reason> {
@@ -182,7 +184,10 @@ fn installed(target: &Target) -> Vec<Reason> {
         &old_flags,
         &new_flags,
         flags::show,
-        reach::of_flag,
+        |item| match item.1.as_deref() {
+            Some("--hostname-override") if !desired.rejoins => reach::KEPT_NAME,
+            _ => reach::of_flag(item),
+        },
     ));
     if let Some(server) = &desired.new_server {
         let old = facts.api_server().map(Masked::from);
@@ -248,7 +253,7 @@ pub fn compare(
     reasons.extend(read_at_start.unwrap_or_else(|| running.settings()));
     reasons.extend(worker_profiles::diff::reasons(&running, host, shared));
     reasons.extend(restore(&running));
-    reasons.extend(certificate(&running));
+    reasons.extend(certificate(&running, host));
     reasons.extend(uploads(&running));
     reasons
 }

@@ -29,9 +29,9 @@ impl NodeOwners {
         }
         for (id, facts) in inputs.observed.reached() {
             if facts.joined()
-                && let Some(flags) = facts.flags()
+                && let Some(name) = facts.joined_as()
             {
-                owners.0.entry(facts.node_name(flags)).or_default().push(id);
+                owners.0.entry(name).or_default().push(id);
             }
         }
         owners

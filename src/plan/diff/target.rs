@@ -5,6 +5,7 @@ use crate::facts::HostFacts;
 use crate::k0s::Version;
 use crate::k8s::marks::Registration;
 use crate::plan::StagedFile;
+use crate::plan::relocation::Relocation;
 use crate::render::{Desired, File, FileKind};
 
 /// A host as it is and as it should be, and the files that make the difference.
@@ -16,6 +17,7 @@ pub struct Target<'a> {
     pub registered: Registration,
     /// The minor version, if the host only passes through it.
     pub hop: Option<u32>,
+    pub relocation: Relocation,
 }
 
 impl Target<'_> {

@@ -136,7 +136,7 @@ fn with_pods(scope: &Scope, nodes: &BTreeMap<NodeName, Node>, workloads: &Worklo
     let peers = |id: &WorkloadId| peers.get(id).cloned().unwrap_or_default();
 
     let reached = scope.hosts_where(|work| work.facts.is_some());
-    let hosts = reached.filter_map(|work| Some((work.node?.clone(), work.host.id)));
+    let hosts = reached.flat_map(|work| work.node_names().map(|name| (name.clone(), work.host.id)));
     let returning = scope.hosts_where(|work| work.action.restarts() && !work.down);
     let mut drains = Drains {
         hosts: Arc::new(hosts.collect()),

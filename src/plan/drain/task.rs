@@ -11,7 +11,7 @@ use crate::k8s::marks::Registration;
 use crate::k8s::resources::NodeName;
 use crate::plan::policy::drain::{DrainPlan, InPlace};
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{Action, ClusterStep, Code, Inputs, Phase, PhaseName, Step};
+use crate::plan::{ClusterStep, Code, Inputs, Phase, PhaseName, Step};
 
 /// A volume that has not detached by now is stuck, and waiting longer would not help.
 const DETACH_TIMEOUT: Duration = Duration::from_secs(120);
@@ -52,7 +52,7 @@ pub fn drain_plan(inputs: Inputs, drains: &Drains, work: &HostWork, node: &NodeN
         node: node.clone(),
         settings: settings.clone(),
         keeps_containers: work.keeps_containers(),
-        is_final: work.action == Action::Remove,
+        is_final: work.loses_node(),
         may_delete_bare_pods: settings.force == Some(true)
             || inputs.consents.contains(&Code::DeleteBarePods),
         may_interrupt_any: inputs.consents.contains(&Code::InterruptWorkloads),
@@ -118,7 +118,7 @@ pub fn steps(inputs: Inputs, drains: &Drains, work: &HostWork) -> Vec<Step> {
 /// Waits for the volumes to leave a machine that goes down. One that is still attached then is kept
 /// from other nodes for minutes.
 pub fn await_detach(inputs: Inputs, drains: &Drains, work: &HostWork) -> Option<Step> {
-    let goes_down = work.goes_down() || work.action == Action::Remove;
+    let goes_down = work.goes_down() || work.loses_node();
     if !drains.drains(work) || !goes_down {
         return None;
     }

@@ -5,7 +5,7 @@ use crate::config::HostName;
 use crate::k8s::hold::{Hold, Holder};
 use crate::plan::decisions::Decisions;
 use crate::plan::diff::{Diff, Purpose};
-use crate::plan::policy::quorum::{Disruption, Quorum, Verdict};
+use crate::plan::policy::quorum::{Disruption, Verdict};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::task::{gate, safeguards};
 use crate::plan::{
@@ -43,7 +43,7 @@ fn check_budget(scope: &Scope, findings: &mut Findings) {
 
 /// A held controller is taken to be switched off. Returns the outage, if that stops the API.
 fn check_quorum(scope: &Scope, findings: &mut Findings) -> Option<String> {
-    let mut quorum = Quorum::new(&scope.inputs.observed.control_plane, scope.diff.topology);
+    let mut quorum = scope.quorum();
     let controllers = || scope.hosts_where(|work| work.host.role.is_controller());
     for work in controllers().filter(|work| work.live_node.and_then(Hold::of).is_some()) {
         quorum.assume_gone(work.host.id);

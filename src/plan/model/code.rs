@@ -56,10 +56,10 @@ codes! {
         "A host that is removed has a volume in k0s's directories.",
         "Move the data first, or annotate the claim `muster/delete-strategy=orphan` to keep its directory";
     StrandData: NeedsConsent,
-        "A volume, or a directory that a pod writes to, stays on a host that is removed.",
+        "A volume, or a directory that a pod writes to, stays on a host that is removed or renamed.",
         "Copy the data to a node that stays, and move the workload there first";
     StrandPods: NeedsConsent,
-        "No node that stays can take a pod of a host that is removed.",
+        "No node that stays can take a pod of a host that is removed or renamed.",
         "Add a node that can take it, or delete the workload first";
     StrandNodes: NeedsConsent,
         "A reset or a rebuild takes the controllers from nodes that the file does not list.",
@@ -135,6 +135,15 @@ codes! {
     MissingInterface: Refused,
         "The `privateInterface` has no address on the host.",
         "Name another, or give `privateAddress`";
+    AddressNotHeld: Refused,
+        "A host would listen on an address that it does not have. It is a warning for a host that is left alone.",
+        "Give the host that address first, or correct `privateAddress`";
+    CannotMove: Refused,
+        "A controller has a new address, and etcd cannot be told of it safely.",
+        "Move one controller at a time, out of at least three";
+    NodeNameKept: Note,
+        "A Node keeps the name that it has joined with, which is not its host's.",
+        "Say which of the two is meant, with `hostname`";
     ApiAddressDropped: Refused,
         "The controllers' certificates would lose the address that workers call.",
         "Give spec.api.address another address, or list this one in spec.api.sans";
@@ -166,7 +175,7 @@ codes! {
         "Repair the host or the way to it";
     HostUnhealthy: Warning,
         "A selected host matches the file, and does not work. An apply waits for it last, and fails if it does not recover.",
-        "Repair it, or give it `maintenance: true`; `muster status` says more";
+        "Repair it, or give it `maintenance: true`";
     NodeMissing: Warning,
         "A host runs k0s, and its Node does not exist. An apply that does not restart it fails.",
         "Restart the host, which registers it again";
@@ -207,7 +216,7 @@ codes! {
         "A host's clock is off. It is a warning for a host that is left alone.",
         "Turn on time synchronisation";
     DiskFull: Refused,
-        "A host has no room for its new files.",
+        "A host has no room for its new files. It is a warning where only a disk of k0s's is full.",
         "Make room there";
     UnitOverridden: Refused,
         "A drop-in replaces the command line of k0s. It is a warning while the two agree.",
@@ -265,6 +274,69 @@ codes! {
     Locked: Warning,
         "Another run holds the lock, so a plan may be out of date at once.",
         "Plan again when that run has ended";
+
+    SplitBrain: Refused,
+        "The controllers form two etcd clusters, as when old ones come back after a restore.",
+        "Give the controllers of the stale side `reset: true`, and apply";
+    NotHighlyAvailable: Warning,
+        "Workers reach the API through only one of several controllers, and turn NotReady without it.",
+        "Turn on `nodeLocalLoadBalancing`, or give `spec.api.externalAddress` a load balancer or a virtual IP";
+    KubeconfigNamesOne: Note,
+        "The kubeconfig names only one of several controllers.",
+        "A virtual IP or `spec.api.externalAddress` would outlive it";
+
+    // Health
+    ServiceDown: Warning,
+        "k0s does not run on a host that has joined the cluster.",
+        "`muster apply` starts it";
+    ComponentDown: Warning,
+        "A program of k0s's is missing, frozen or keeps exiting.",
+        "`muster logs` has its output, and `muster restart` starts it afresh";
+    AddressLost: Warning,
+        "The cluster knows a host by an address that it no longer has.",
+        "`muster apply` moves it to its new address";
+    DiskLow: Warning,
+        "A disk of k0s's has less than a tenth of its space or its inodes left.",
+        "Make room there";
+    MemberCutOff: Warning,
+        "A controller's etcd member runs, and is not part of the quorum.",
+        "Check that the controllers reach each other on port 2380";
+    QuorumLost: Warning,
+        "etcd has no quorum, though no controller shows why.",
+        "Check that the controllers reach each other on port 2380, and that the file lists them all";
+    EtcdNearQuota: Warning,
+        "etcd's database has reached 80% of its quota. From 90% the cluster is not healthy.",
+        "Compact and defragment it, or raise its `quota-backend-bytes`";
+    EtcdCorrupt: Warning,
+        "etcd has found that a member's data differs from the others', and accepts no requests.",
+        "Replace that controller or restore a backup; then run `etcdctl alarm disarm`";
+    ApiUnready: Warning,
+        "A controller's API server runs, and is not ready.",
+        "`muster logs` has its output";
+    ApiUnreachable: Warning,
+        "Workers cannot connect to the API at the address that they have for it.",
+        "Check the load balancer and the firewalls on the way";
+    NoLeader: Warning,
+        "No controller manager, or no scheduler, is at work.",
+        "`muster logs` on the controllers has its output";
+    LeaseStale: Warning,
+        "A kubelet has missed two renewals of its Lease, so its Node is about to turn NotReady, or has.",
+        "`muster logs` has its output, and `muster restart` starts it afresh";
+    NodeNotReady: Warning,
+        "A Node is not Ready, or its kubelet is short of disk, memory or process IDs.",
+        "`kubectl describe node` says more";
+    SystemPodDown: Warning,
+        "A pod of one of k0s's own workloads cannot start, or has not been Ready for two minutes.",
+        "`kubectl --namespace kube-system describe pod` says more";
+    RunUnfinished: Warning,
+        "A run has ended, and left an open change, a cordon, a detached pod or a join token.",
+        "`muster apply` finishes it";
+    HealthUnknown: Warning,
+        "The API does not give what it takes to judge the cluster's health.",
+        "Fix the cause, and ask again";
+    Settling: Note,
+        "Something has just started, or a run is at work. `status --wait` waits for it.",
+        "";
 
     // Rollouts
     HeldForCanaries: Note,

@@ -6,8 +6,8 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::{
-    Change, ClusterStep, Commit, FORMAT_VERSION, HealthCheck, HostTask, Phase, Plan, Recovery,
-    Replan, Rollback, SaveKept, Schedule, Step, Then, Work,
+    Change, ClusterStep, Commit, FORMAT_VERSION, HealthCheck, HostTask, NodeMove, Phase, Plan,
+    Recovery, Replan, Rollback, SaveKept, Schedule, Step, Then, Work,
 };
 use crate::config::{HostId, HostName};
 use crate::k8s::objects::ObjectId;
@@ -212,6 +212,18 @@ impl fmt::Display for Step {
                 let names = lead.components.iter().map(|component| component.name);
                 write!(f, "have {} lead, and stay up", some_of(names, NAMES_SHOWN))
             }
+            Self::BeginMove(NodeMove { node, twin }) => match twin {
+                Some(twin) => write!(f, "create the Node {twin} as a copy of {node}"),
+                None => write!(f, "note that {node} gets another address"),
+            },
+            Self::FinishMove(NodeMove { node, twin }) => match twin {
+                Some(twin) => write!(f, "delete the Node {twin}"),
+                None => write!(
+                    f,
+                    "replace the DaemonSets' pods on the host network of {node}"
+                ),
+            },
+            Self::MoveMember(step) => write!(f, "give its etcd member the URL {}", step.url),
             Self::Confirm => f.write_str("confirm the change"),
             Self::UpdateNode(update) => {
                 write!(

@@ -184,7 +184,36 @@ pub struct FindingGroup<'a> {
     hosts: Vec<&'a HostName>,
 }
 
-impl FindingGroup<'_> {
+impl<'a> FindingGroup<'a> {
+    /// Only neighbours are grouped, so the order stays.
+    pub fn all(findings: impl IntoIterator<Item = &'a Finding>) -> Vec<Self> {
+        let mut groups: Vec<FindingGroup> = Vec::new();
+        for finding in findings {
+            let host = match &finding.subject {
+                Subject::Host(_, name) => Some(name),
+                _ => None,
+            };
+            let is_alike = |group: &&mut FindingGroup| {
+                let first = group.finding;
+                (first.severity, first.code, &first.message, &first.fix)
+                    == (
+                        finding.severity,
+                        finding.code,
+                        &finding.message,
+                        &finding.fix,
+                    )
+            };
+            match groups.last_mut().filter(is_alike) {
+                Some(group) => group.hosts.extend(host),
+                None => groups.push(FindingGroup {
+                    finding,
+                    hosts: Vec::from_iter(host),
+                }),
+            }
+        }
+        groups
+    }
+
     fn statement(&self, name: impl Fn(&HostName) -> String) -> String {
         let message = &self.finding.message;
         match self.hosts.len() {
@@ -270,31 +299,7 @@ impl Findings {
     }
 
     pub fn groups(&self) -> Vec<FindingGroup<'_>> {
-        let mut groups: Vec<FindingGroup> = Vec::new();
-        for finding in self.iter() {
-            let host = match &finding.subject {
-                Subject::Host(_, name) => Some(name),
-                _ => None,
-            };
-            let is_alike = |group: &&mut FindingGroup| {
-                let first = group.finding;
-                (first.severity, first.code, &first.message, &first.fix)
-                    == (
-                        finding.severity,
-                        finding.code,
-                        &finding.message,
-                        &finding.fix,
-                    )
-            };
-            match groups.last_mut().filter(is_alike) {
-                Some(group) => group.hosts.extend(host),
-                None => groups.push(FindingGroup {
-                    finding,
-                    hosts: Vec::from_iter(host),
-                }),
-            }
-        }
-        groups
+        FindingGroup::all(self.iter())
     }
 
     pub fn lines(&self) -> Vec<String> {

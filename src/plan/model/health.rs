@@ -107,7 +107,9 @@ impl HealthCheck {
     pub fn of_observed(facts: &HostFacts, options: &Options) -> Box<Self> {
         let flags = facts.flags().unwrap_or_default();
         let role = facts.role().unwrap_or(Role::Worker);
-        let node = role.runs_pods().then(|| facts.node_name(flags));
+        let node = role
+            .runs_pods()
+            .then(|| facts.joined_as().unwrap_or_else(|| facts.node_name(flags)));
         let components = components(role, flags, facts.k0s_config().unwrap_or_default());
         Self::basic(&facts.paths, role, components, node, options)
     }

@@ -28,7 +28,9 @@ pub use approval::Approval;
 pub use cluster_step::{ChartChange, ClusterStep, SaveKept};
 pub use code::Code;
 pub use files::{Bundle, Change, Commit, DigestRecord, StagedFile, Staging, StampNote};
-pub use finding::{Consents, Finding, Findings, Severity, Subject, mistyped_mark, without_hop};
+pub use finding::{
+    Consents, Finding, FindingGroup, Findings, Severity, Subject, mistyped_mark, without_hop,
+};
 pub use forecast::{ExpectedTurn, Forecast};
 pub use health::{HealthCheck, NodeCheck};
 pub use leadership::{Candidate, Component, Lead};

@@ -110,6 +110,8 @@ pub struct RollbackSteps {
     pub before_if_down: Vec<Step>,
     /// Tried before k0s restarts on its previous files. They may fail, as its API may be down.
     pub attempts: Vec<Step>,
+    /// Take back what the task has told the rest of the cluster.
+    pub undo: Vec<Step>,
     /// Have to pass once k0s is healthy on its previous files.
     pub proof: Vec<Step>,
     /// Put the host back into service, whether or not it was ever restarted.

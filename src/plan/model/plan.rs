@@ -11,7 +11,7 @@ use super::{
     WorkloadPlan,
 };
 use crate::config::{Cluster, Host, HostId, HostName};
-use crate::facts::{Destination, Observed};
+use crate::facts::{Destination, InstallPaths, Observed};
 use crate::k0s::{Role, Version};
 use crate::k8s::objects::ObjectId;
 use crate::k8s::resources::NodeName;
@@ -241,6 +241,8 @@ pub enum Need {
     Preflight(BTreeMap<HostId, Vec<Destination>>),
     /// Whether these workers reach the API servers that they have now.
     ApiServers(BTreeMap<HostId, Destination>),
+    /// Which components of these hosts keep exiting, and why.
+    Symptoms(Vec<(HostId, InstallPaths)>),
     /// Whether these hosts ask for a reboot.
     Reboots(Vec<HostId>),
     /// Which of these paths the hosts have, and their backups. A path that ends in a slash stands

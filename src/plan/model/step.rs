@@ -172,6 +172,21 @@ pub struct MoveBackups {
     pub archives: Vec<(String, String)>,
 }
 
+/// A Node whose address or name changes.
+#[derive(Clone)]
+pub struct NodeMove {
+    pub node: NodeName,
+    /// In a rename, the host's other Node.
+    pub twin: Option<NodeName>,
+}
+
+/// Gives an etcd member another peer URL.
+#[derive(Clone)]
+pub struct MemberMove {
+    pub member: String,
+    pub url: String,
+}
+
 /// How an earlier run's open transaction ends.
 #[derive(Clone)]
 pub enum Recovery {
@@ -310,6 +325,11 @@ pub enum Step {
     LeaveEtcd {
         member: String,
     },
+    /// Marks the Node, and creates its twin.
+    BeginMove(NodeMove),
+    /// Deletes the twin, or without one replaces the pods that have the old address.
+    FinishMove(NodeMove),
+    MoveMember(MemberMove),
     Reset(Wipe),
     DeleteNode(NodeName),
     /// Deletes autopilot's record of a controller.
@@ -367,6 +387,7 @@ impl Step {
             Self::Disarm | Self::Confirm => StepName::Confirm,
             Self::UpdateNode(_) => StepName::UpdateNode,
             Self::LeaveEtcd { .. } => StepName::LeaveEtcd,
+            Self::BeginMove(_) | Self::FinishMove(_) | Self::MoveMember(_) => StepName::Move,
             Self::Reset(_) => StepName::Reset,
             Self::DeleteNode(_) | Self::DeleteControlNode(_) => StepName::DeleteNode,
             Self::Backup { .. } | Self::MoveBackups(_) => StepName::Backup,
@@ -424,6 +445,9 @@ impl Step {
             | Self::Lead(_)
             | Self::AwaitRecovery(_)
             | Self::Recheck(_)
+            | Self::BeginMove(_)
+            | Self::FinishMove(_)
+            | Self::MoveMember(_)
             | Self::MoveBackups(_)
             | Self::AwaitHealth(_)
             | Self::Backup { .. } => false,

@@ -20,6 +20,7 @@ pub enum StepName {
     Write,
     #[serde(rename = "swap")]
     Commit,
+    Move,
     Install,
     Restore,
     Restart,

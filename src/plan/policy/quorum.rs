@@ -105,7 +105,16 @@ impl Quorum {
     }
 
     pub fn holds(&self) -> bool {
-        self.up.len() >= self.needed(self.voters)
+        self.margin().is_some()
+    }
+
+    pub fn up(&self) -> usize {
+        self.up.len()
+    }
+
+    /// How many more it can lose; `None` if it is lost.
+    pub fn margin(&self) -> Option<usize> {
+        self.up.len().checked_sub(self.needed(self.voters))
     }
 
     fn needed(&self, voters: usize) -> usize {

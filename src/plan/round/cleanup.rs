@@ -9,7 +9,9 @@ pub fn of(decided: &Decisions) -> Cleanup {
     let (scope, inputs) = (&decided.scope, decided.inputs);
     // A controller makes the join tokens, and takes the backups of one that leaves.
     let uses_controllers = scope.changed().any(|work| {
-        work.action == Action::Install || inputs.observed.backups_on(work.host.id).next().is_some()
+        work.action == Action::Install
+            || work.target.is_some_and(|target| target.desired.rejoins)
+            || inputs.observed.backups_on(work.host.id).next().is_some()
     });
     let is_touched = |work: &HostWork| {
         work.action != Action::None
@@ -27,7 +29,7 @@ pub fn of(decided: &Decisions) -> Cleanup {
     {
         let nodes = scope
             .changed()
-            .filter_map(|work| Some((work.host.id, work.node?.clone())));
+            .flat_map(|work| work.node_names().map(|name| (work.host.id, name.clone())));
         cleanup.release = nodes.collect();
     }
     cleanup

@@ -9,6 +9,7 @@ pub use work::{HostWork, Turn};
 
 use super::diff::{Diff, ObjectWork};
 use super::hops::Hop;
+use super::policy::quorum::Quorum;
 use super::{Action, Findings, Inputs, Need, Replan, Wave};
 use crate::config::HostId;
 use crate::k0s::Version;
@@ -57,6 +58,10 @@ impl<'a> Scope<'a> {
 
     pub fn in_waves<'s>(&'s self, waves: &'s [Wave]) -> impl Iterator<Item = &'s HostWork<'a>> {
         waves.iter().flat_map(|wave| self.in_wave(*wave))
+    }
+
+    pub fn quorum(&self) -> Quorum {
+        Quorum::new(&self.inputs.observed.control_plane, self.diff.topology)
     }
 
     pub fn has_wave(&self, wave: Wave) -> bool {

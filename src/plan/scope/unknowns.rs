@@ -87,7 +87,9 @@ fn without_nodes_or_pods(scope: Scope) -> Scope {
         }
         (_, Known::Unknown(cause)) if *cause != Cause::NotAsked => {
             let why = format!("since its pods and volumes cannot be listed: {cause}");
-            block(scope, &why, |work| work.needs_drain || work.wipe.is_some())
+            block(scope, &why, |work| {
+                work.needs_drain || work.wipe.is_some() || work.new_name().is_some()
+            })
         }
         _ => scope,
     }

@@ -1,7 +1,7 @@
 //! What a run does to one host.
 
 use crate::config::{HookPoint, Host};
-use crate::facts::{HostFacts, Known};
+use crate::facts::{HostFacts, Known, certificate};
 use crate::k0s::Version;
 use crate::k8s::resources::{Node, NodeName};
 use crate::plan::diff::{Diff, HostDiff, Target};
@@ -74,7 +74,9 @@ impl<'a> HostWork<'a> {
             let reaches_api = observed.reaches_api.get(&host.id).and_then(Known::value);
             live_node.is_some_and(|node| !node.is_ready()) || reaches_api == Some(&false)
         };
-        let down = is_stopped || is_unready;
+        let is_locked_out =
+            !host.role.is_controller() && facts.is_some_and(certificate::has_expired_kubelet);
+        let down = is_stopped || is_unready || is_locked_out;
         // A kubelet that is not running cannot stop pods, so there is nothing to wait for.
         let may_have_pods =
             !down && (node.cause().is_some() || live_node.is_some_and(Node::is_ready));
@@ -234,6 +236,30 @@ impl<'a> HostWork<'a> {
             && self.reboot() == Reboot::No
             && !self.runs_command
             && !self.changes_minor_version()
+            && self.new_name().is_none()
+    }
+
+    /// The name that its Node gets in this run, if that is another.
+    pub fn new_name(&self) -> Option<&'a NodeName> {
+        self.planned_target()?.relocation.new_name.as_ref()
+    }
+
+    /// Its Node's name, and the one that it gets.
+    pub fn node_names(&self) -> impl Iterator<Item = &'a NodeName> + use<'a> {
+        self.node.into_iter().chain(self.new_name())
+    }
+
+    /// Whether its Node is deleted, so that no pod can stay on it.
+    pub fn loses_node(&self) -> bool {
+        self.action == Action::Remove || self.new_name().is_some()
+    }
+
+    /// The same work once k0s has restarted, when its Node has the new name.
+    pub fn renamed(self) -> Self {
+        Self {
+            node: self.new_name().or(self.node),
+            ..self
+        }
     }
 
     /// Whether its controller manager and scheduler have yet to show that they can lead.

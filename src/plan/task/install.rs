@@ -13,17 +13,19 @@ use crate::plan::decisions::Decisions;
 use crate::plan::diff::Target;
 use crate::plan::policy::quorum::Disruption;
 use crate::plan::scope::HostWork;
-use crate::plan::{Change, Commit, HealthCheck, HostTask, JoinToken, Rollback, Step, membership};
+use crate::plan::{
+    Change, Commit, HealthCheck, HostTask, Inputs, JoinToken, Rollback, Step, membership,
+};
 use crate::render::{self, Desired, File, FileKind};
 
 /// A token is handed out for this long, and then lives on for one host's time to join.
 const TOKEN_SHARED_FOR: Duration = Duration::from_secs(300);
 const LONGEST_JOIN: Duration = Duration::from_secs(1500);
 
-fn join_token(cluster: &Cluster, host: &Host, target: &Target) -> JoinToken {
+pub fn stage_token(cluster: &Cluster, host: &Host, target: &Target) -> Step {
     // Without an external address, workers stay with the controller that made their token.
     let staying = cluster.serving_controllers();
-    JoinToken {
+    Step::StageToken(JoinToken {
         role: host.role,
         place: target.place(&target.desired.paths.token),
         issuers: staying
@@ -31,7 +33,21 @@ fn join_token(cluster: &Cluster, host: &Host, target: &Target) -> JoinToken {
             .collect(),
         shared_for: TOKEN_SHARED_FOR,
         expiry: TOKEN_SHARED_FOR + cluster.options.health_timeout.min(LONGEST_JOIN),
-    }
+    })
+}
+
+/// Overwrites the join token that the host has used, unless that is the user's.
+pub fn spend_token(inputs: Inputs, host: &Host, target: &Target) -> Vec<Step> {
+    let Some(spent) = render::spent_token(host, None) else {
+        return Vec::new();
+    };
+    let change = Change::Put(target.place(&spent.path));
+    let commit = Commit::new(&target.desired.paths, vec![change]);
+    let staging = stage::step(inputs, host, target, &[spent]);
+    staging
+        .into_iter()
+        .chain([Step::Write { commit, note: None }])
+        .collect()
 }
 
 /// The CA that a rebuild kept, for the bootstrap controller.
@@ -89,12 +105,7 @@ fn leave_etcd(decided: &Decisions, host: &Host) -> Vec<Step> {
 pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
     let (inputs, host, paths) = (decided.inputs, work.host, &target.desired.paths);
     let is_bootstrap = decided.diff.bootstrap == Some(host.id);
-    // Absent where the user supplies the token.
-    let spent_token = if is_bootstrap {
-        None
-    } else {
-        render::spent_token(host, None)
-    };
+    let takes_token = !is_bootstrap && !host.uploads(host.token_path());
     let (mut steps, owed_after): (Vec<Step>, Vec<Step>) =
         hooks::owed_steps(host, target.facts, &[HookPoint::AfterInstall])
             .into_iter()
@@ -110,9 +121,9 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
             .changes
             .extend(ca.iter().map(|file| Change::Put(target.place(&file.path))));
         steps.extend(stage::step(inputs, host, target, &ca));
-    } else if spent_token.is_some() {
+    } else if takes_token {
         commit.changes.push(Change::Put(target.place(&paths.token)));
-        steps.push(Step::StageToken(join_token(inputs.cluster, host, target)));
+        steps.push(stage_token(inputs.cluster, host, target));
     }
     steps.push(Step::Commit {
         commit,
@@ -139,10 +150,8 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
         Step::AwaitHealth(check),
         Step::Confirm,
     ]);
-    if let Some(spent) = spent_token {
-        let commit = Commit::new(paths, vec![Change::Put(target.place(&spent.path))]);
-        steps.extend(stage::step(inputs, host, target, &[spent]));
-        steps.push(Step::Write { commit, note: None });
+    if takes_token {
+        steps.extend(spend_token(inputs, host, target));
     }
     steps.extend(write::update_node(target));
     steps.extend(owed_after);

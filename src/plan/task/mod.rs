@@ -6,7 +6,7 @@
 pub mod gate;
 pub mod hooks;
 pub mod images;
-mod install;
+pub mod install;
 pub mod leadership;
 mod remove;
 pub mod restamp;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::safeguards::{self, OldPods};
-use super::{gate, hooks, leadership, restamp, stage, sysinfo, write};
+use super::{gate, hooks, install, leadership, restamp, stage, sysinfo, write};
 use crate::config::HookPoint;
 use crate::k0s::Version;
 use crate::k8s::marks::Registration;
@@ -12,6 +12,7 @@ use crate::plan::decisions::Decisions;
 use crate::plan::diff::Target;
 use crate::plan::maintenance::diff::Reboot;
 use crate::plan::policy::quorum::Disruption;
+use crate::plan::relocation::task::Rejoin;
 use crate::plan::scope::HostWork;
 use crate::plan::{
     Action, Fallback, HealthCheck, HostTask, NodeUpdate, ReasonKind, Rollback, RollbackSteps,
@@ -102,11 +103,17 @@ impl Restart<'_> {
         Some(check)
     }
 
-    fn await_pods(&self, old_pods: OldPods) -> Option<Step> {
+    /// The node on which pods are checked once k0s has its new files.
+    fn node_after_restart(&self) -> Option<&NodeName> {
+        let checked = self.checked_node?;
+        Some(self.work.new_name().unwrap_or(checked))
+    }
+
+    fn await_pods(&self, node: Option<&NodeName>, old_pods: OldPods) -> Option<Step> {
         Some(safeguards::await_pods(
             self.decided.inputs,
             self.work,
-            self.checked_node?,
+            node?,
             old_pods,
         ))
     }
@@ -121,7 +128,8 @@ impl Restart<'_> {
 
     fn take_out_of_service(&self) -> Vec<Step> {
         let Self { decided, work, .. } = *self;
-        let mut steps = Vec::from_iter(safeguards::checks(decided.inputs, work));
+        let mut steps = Vec::from_iter(self.target.relocation.delete_old_twin());
+        steps.extend(safeguards::checks(decided.inputs, work));
         steps.extend(drain::task::steps(decided.inputs, &decided.drains, work));
         steps.extend(drain::task::await_detach(
             decided.inputs,
@@ -151,7 +159,7 @@ impl Restart<'_> {
     }
 
     fn return_to_service(&self, trial: Vec<Step>, has_timer: bool) -> Vec<Step> {
-        let (decided, work, target) = (self.decided, self.work, self.target);
+        let (decided, work, target) = (self.decided, &self.work.renamed(), self.target);
         let due: &[HookPoint] = match work.action {
             Action::Upgrade => &[HookPoint::AfterUpgrade, HookPoint::AfterRestart],
             _ => &[HookPoint::AfterRestart],
@@ -168,6 +176,7 @@ impl Restart<'_> {
             steps.extend(trial);
             steps.push(Step::Confirm);
         }
+        steps.extend(target.relocation.finish_renaming(work.host));
         let shortfall = if work.down {
             Shortfall::Warns
         } else {
@@ -190,9 +199,18 @@ impl Restart<'_> {
     fn rollback_steps(&self) -> RollbackSteps {
         let Self { decided, work, .. } = *self;
         let mut before = Vec::from_iter(self.revert_node());
-        before.extend(drain::task::steps(decided.inputs, &decided.drains, work));
+        before.extend(drain::task::steps(
+            decided.inputs,
+            &decided.drains,
+            &work.renamed(),
+        ));
         before.extend(hooks::before_restart(work.host));
-        let mut after = Vec::new();
+        let relocation = &self.target.relocation;
+        let undo = match &relocation.member_back {
+            Some(back) if decided.scope.quorum().voters > 1 => vec![Step::MoveMember(back.clone())],
+            _ => Vec::new(),
+        };
+        let mut after = Vec::from_iter(relocation.abandon());
         if decided.drains.drains(work) {
             after.extend(work.node.cloned().map(|node| Step::Uncordon { node }));
         }
@@ -204,7 +222,8 @@ impl Restart<'_> {
             before: self.gated(before),
             before_if_down: gate::if_down(decided.diff, work.host),
             attempts: Vec::from_iter(worker_profiles::task::withdraw(&decided.scope, work)),
-            proof: Vec::from_iter(self.await_pods(OldPods::MayBeGone)),
+            undo,
+            proof: Vec::from_iter(self.await_pods(self.checked_node, OldPods::MayBeGone)),
             after,
         }
     }
@@ -219,15 +238,24 @@ impl Restart<'_> {
         if work.has_reason(ReasonKind::Profile) {
             steps.extend(restamp::record_lack(target.facts, stamp::SETTINGS));
         }
-        steps.push(Step::Commit {
-            commit: write::commit(&decided.scope, work, target),
-            timer,
-        });
+        let (relocation, rejoin) = (
+            &target.relocation,
+            Rejoin::of(&decided.scope, work.host, target),
+        );
+        let takes_token = rejoin.stage_token.is_some();
+        steps.extend(rejoin.stage_token);
+        steps.extend(relocation.begin());
+        let mut commit = write::commit(&decided.scope, work, target);
+        commit.changes.extend(rejoin.changes);
+        steps.push(Step::Commit { commit, timer });
         if work.defers_hook() {
             steps.extend(hooks::step(work.host, HookPoint::BeforeApply));
         }
         steps.extend(sysinfo::when_committed(decided, work, target));
         steps.extend(worker_profiles::task::withdraw(&decided.scope, work));
+        let mut move_member = relocation.member.clone().map(Step::MoveMember);
+        // A lone member has no peer that calls it, and may be unable to start before its restart.
+        steps.extend(move_member.take_if(|_| decided.scope.quorum().voters > 1));
         let paths = target.desired.paths.clone();
         steps.push(if reboots {
             Step::Reboot(paths)
@@ -235,18 +263,27 @@ impl Restart<'_> {
             Step::Restart(paths)
         });
         // A controller's API may be down until it is healthy.
-        if !reboots && !work.host.role.is_controller() {
+        if !reboots && !work.host.role.is_controller() && relocation.begin().is_none() {
             steps.extend(
                 self.checked_node
                     .cloned()
                     .map(|node| Step::OrderPod { node }),
             );
         }
-        let trial = safeguards::trial(decided.inputs, work, &check);
+        let trial = safeguards::trial(decided.inputs, &work.renamed(), &check);
         steps.push(Step::AwaitHealth(check));
         steps.extend(leadership::prove_in_rollout(&decided.scope, work));
-        steps.extend(self.await_pods(OldPods::MustReturn));
+        steps.extend(relocation.finish_readdressing());
+        let old_pods = match relocation.begin() {
+            Some(_) => OldPods::MayBeGone,
+            None => OldPods::MustReturn,
+        };
+        steps.extend(self.await_pods(self.node_after_restart(), old_pods));
         steps.extend(self.return_to_service(trial, timer.is_some()));
+        steps.extend(move_member);
+        if takes_token {
+            steps.extend(install::spend_token(decided.inputs, work.host, target));
+        }
         steps
     }
 

@@ -53,6 +53,7 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
             note: restamp::note(target.facts, &target.desired.stamp),
         });
     }
+    steps.extend(target.relocation.without_restart());
     if decided.inputs.observed.nodes.value().is_some() {
         steps.extend(update_node(target));
     }

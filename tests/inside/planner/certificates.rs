@@ -7,12 +7,12 @@ use crate::host::answer;
 use crate::inside::released;
 use crate::plan::{Code, Findings};
 
-const SERVER: &str = "/var/lib/k0s/pki/server.crt";
+const ADMIN: &str = "/var/lib/k0s/pki/admin.crt";
 const KUBELET: &str = "kubelet-certificate";
 
 impl Given {
     /// Gives a host one certificate, and sets its clock to so many days before that expires.
-    fn has_certificate(&mut self, host: usize, path: &str, days: i64) {
+    pub fn has_certificate(&mut self, host: usize, path: &str, days: i64) {
         let source = if path == KUBELET {
             "hosts/worker"
         } else {
@@ -31,21 +31,21 @@ impl Given {
 fn a_warning_comes_30_days_ahead_and_says_what_renews_the_certificate() {
     check(
         &[
-            ("in time", |given| given.has_certificate(1, SERVER, 30), ""),
+            ("in time", |given| given.has_certificate(1, ADMIN, 30), ""),
             (
-                "the API server's",
-                |given| given.has_certificate(1, SERVER, 29),
+                "the administrator's",
+                |given| given.has_certificate(1, ADMIN, 29),
                 "10.0.0.2: a certificate of k0s's expires in 29 days. `muster restart --hosts 10.0.0.2` renews it",
             ),
             (
                 "one that has expired",
-                |given| given.has_certificate(1, SERVER, -1),
+                |given| given.has_certificate(1, ADMIN, -1),
                 "10.0.0.2: a certificate of k0s's has expired. `muster restart --hosts 10.0.0.2` renews it",
             ),
             (
                 "one that this run renews",
                 |given| {
-                    given.has_certificate(1, SERVER, 29);
+                    given.has_certificate(1, ADMIN, 29);
                     given.change([1]);
                 },
                 "",
@@ -65,9 +65,9 @@ fn a_warning_comes_30_days_ahead_and_says_what_renews_the_certificate() {
                 "10.0.0.4: the kubelet's certificate expires in 29 days. `muster restart --hosts 10.0.0.4` renews it",
             ),
             (
-                "a kubelet that can no longer ask for one",
+                "an expired one, which this run replaces",
                 |given| given.has_certificate(3, KUBELET, -1),
-                "10.0.0.4: the kubelet's certificate has expired. Remove the host with `reset: true`, and add it again",
+                "",
             ),
         ],
         |plan, expected| {
@@ -80,5 +80,21 @@ fn a_warning_comes_30_days_ahead_and_says_what_renews_the_certificate() {
                 Err(lines.concat())
             }
         },
+    );
+}
+
+/// The released controller's certificate is for 10.77.0.11.
+#[test]
+fn a_controller_restarts_for_an_address_that_its_certificate_lacks() {
+    let restarts = |address: &str| {
+        let mut given = Given::built(super::facts::spec(&["single"]), |cluster| cluster);
+        given.has_certificate(0, "/var/lib/k0s/pki/server.crt", 300);
+        given.moves(0, address);
+        given.node(0).status.addresses[0].address = address.to_owned();
+        given.plan().hosts[0].action.restarts()
+    };
+    assert_eq!(
+        [restarts("10.77.0.11"), restarts("10.77.0.99")],
+        [false, true]
     );
 }

@@ -9,7 +9,7 @@ use crate::digest::Digest;
 use crate::facts::objects::ObjectFacts;
 use crate::facts::{
     ControllerHealth, FileFact, HostFacts, InstallPaths, Known, Member, Observed, Process,
-    Workloads,
+    Supervised, Workloads,
 };
 use crate::host::answer;
 use crate::k0s::config::Storage;
@@ -53,7 +53,10 @@ pub fn bare(cluster: &Cluster) -> Observed {
         selected: cluster.hosts.iter().map(|host| host.id).collect(),
         local: Default::default(),
         control_plane: Default::default(),
+        stale_side: Vec::new(),
         nodes: Known::Absent,
+        vitals: Known::Absent,
+        symptoms: BTreeMap::new(),
         objects: ObjectFacts::absent(&[]),
         cluster_config: Known::Absent,
         config_failure: None,
@@ -138,8 +141,21 @@ fn running(host: &Host, desired: &Desired, cluster: &Cluster) -> HostFacts {
         environment,
         binary,
     };
+    let programs = [
+        "etcd",
+        "kube-apiserver",
+        "kube-scheduler",
+        "kube-controller-manager",
+        "keepalived",
+        "kubelet",
+    ];
+    let steady = Supervised {
+        age: 1000.0,
+        is_frozen: false,
+    };
     let facts = HostFacts {
         process: Some(process),
+        components: programs.map(|name| (name.to_owned(), steady)).into(),
         enabled: true,
         service_state: "active (running)".to_owned(),
         has_ca_key: host.role.is_controller(),
@@ -197,7 +213,10 @@ pub fn built(cluster: &Cluster) -> Observed {
                 in_quorum: member.is_some(),
                 member,
                 leader: number == 0,
-                is_full: false,
+                peers: (0..cluster.controllers().count())
+                    .map(|peer| peer.to_string())
+                    .collect(),
+                ..Default::default()
             };
             plane.health.insert(host.id, health);
         }

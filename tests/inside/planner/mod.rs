@@ -1,9 +1,11 @@
 //! Tables of facts in and plans out. The facts start as those of a healthy cluster of three
 //! controllers, h0 to h2, and two workers, h3 and h4; each row changes them or the file.
 
+mod availability;
 mod backups;
 mod certificates;
 mod commands;
+mod diagnosis;
 pub mod facts;
 mod fates;
 mod forecast;
@@ -15,12 +17,14 @@ mod objects;
 mod preflight;
 mod readings;
 mod refusals;
+mod relocation;
 mod room;
 mod rounds;
 mod safeguards;
 mod selection;
 mod settings;
 mod steps;
+mod text_diffs;
 mod unchanged;
 mod unknowns;
 mod unread_config;
@@ -91,17 +95,26 @@ impl Given {
         cluster
     }
 
-    fn plan(&self) -> Plan {
-        let request = Request::on_all_hosts(self.command.clone());
+    /// The facts, with what a row has written into them parsed.
+    fn parsed(&self) -> Observed {
         let mut observed = self.observed.clone();
         for known in observed.hosts.values_mut() {
             if let Known::Is(facts) = known {
                 *facts = facts.clone().parsed();
             }
         }
+        observed
+    }
+
+    fn plan(&self) -> Plan {
         plan::make(
-            &request,
-            Inputs::new(&self.cluster(), &observed, &self.history, &self.consents),
+            &Request::on_all_hosts(self.command.clone()),
+            Inputs::new(
+                &self.cluster(),
+                &self.parsed(),
+                &self.history,
+                &self.consents,
+            ),
         )
     }
 
@@ -268,6 +281,9 @@ fn word(step: &Step) -> String {
             Step::Confirm => "confirm",
             Step::UpdateNode(_) => "node",
             Step::LeaveEtcd { .. } => "leave-etcd",
+            Step::BeginMove(_) => "begin-move",
+            Step::FinishMove(_) => "finish-move",
+            Step::MoveMember(_) => "move-member",
             Step::Reset(_) => "reset",
             Step::DeleteNode(_) => "delete-node",
             Step::DeleteControlNode(_) => "delete-control-node",
@@ -331,10 +347,19 @@ fn phase_lines(phase: &Phase) -> Vec<String> {
     ]
 }
 
+/// Without those that every plan has, as the tables' cluster has no load balancer.
+fn particular(findings: &Findings) -> Findings {
+    let standing = [Code::NotHighlyAvailable, Code::KubeconfigNamesOne];
+    let own = findings
+        .iter()
+        .filter(|finding| !standing.contains(&finding.code));
+    own.cloned().collect()
+}
+
 /// Each code that is found, with the hosts that it is about.
 fn codes(findings: &Findings) -> Vec<String> {
     let mut hosts: BTreeMap<Code, BTreeSet<HostId>> = BTreeMap::new();
-    for finding in findings.iter() {
+    for finding in particular(findings) {
         let about = hosts.entry(finding.code).or_default();
         if let Subject::Host(id, _) = finding.subject {
             about.insert(id);

@@ -59,6 +59,7 @@ impl Given {
             file_system: directory.to_owned(),
             directory: directory.to_owned(),
             free,
+            ..Space::default()
         };
         self.facts(host).space = vec![space("/", 1 << 40), space(directory, mib << 20)];
     }
@@ -367,7 +368,9 @@ fn what_is_let_through() {
             ),
         ],
         |plan, warning: &&str| {
-            let warnings = plan.findings.warnings().lines().join("\n");
+            let warnings = super::particular(&plan.findings.warnings())
+                .lines()
+                .join("\n");
             if !plan.is_refused()
                 && warnings.contains(warning)
                 && warnings.is_empty() == warning.is_empty()

@@ -84,14 +84,9 @@ fn of_one_host() {
             "immutable-setting h3",
         ),
         (
-            "the node name",
-            |given| given.entry(3)["hostname"] = "other".into(),
-            "immutable-setting h3",
-        ),
-        (
-            "the node's address",
+            "a Node's address that the host lacks",
             |given| given.entry(3)["privateAddress"] = "10.0.9.9".into(),
-            "immutable-setting h3",
+            "address-not-held h3",
         ),
         (
             "the storage",
@@ -102,7 +97,7 @@ fn of_one_host() {
             "immutable-setting h0 h1 h2",
         ),
         (
-            "the peer address",
+            "such a peer address",
             |given| {
                 set_text(
                     given,
@@ -112,7 +107,7 @@ fn of_one_host() {
                 );
                 given.entry(1)["privateAddress"] = "10.0.9.9".into();
             },
-            "immutable-setting h1",
+            "address-not-held h1",
         ),
         (
             "disk space",
@@ -122,6 +117,7 @@ fn of_one_host() {
                     file_system: "a".into(),
                     directory: "/".into(),
                     free: 0,
+                    ..Default::default()
                 }];
             },
             "disk-full h3",

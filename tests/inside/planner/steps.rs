@@ -435,7 +435,7 @@ fn a_file_is_staged_outside_a_watched_directory_only_on_the_same_file_system() {
     let space = |directory: &str, file_system: &str| crate::facts::Space {
         directory: directory.into(),
         file_system: file_system.into(),
-        free: 0,
+        ..Default::default()
     };
     for (file_system, directory) in [("root", "/var/lib/k0s/"), ("own", "/var/lib/k0s/images/")] {
         given.facts(3).space = vec![

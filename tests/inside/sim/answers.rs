@@ -143,6 +143,7 @@ impl World {
                     (process.started - self.epoch).as_millis() / 10
                 ),
             );
+            out += &self.components(i);
             out += &section("text /proc/7/cmdline", &process.argv.join("\0"));
             out += &section("text /proc/7/environ", &environ(process));
             rows += &row("/proc/7/exe", &process.binary, "", 0o750, "root", 0);
@@ -196,6 +197,24 @@ impl World {
         out + &section("end", "")
     }
 
+    fn components(&self, i: usize) -> String {
+        let mut components = String::new();
+        for name in [
+            "etcd",
+            "kube-apiserver",
+            "kube-scheduler",
+            "kube-controller-manager",
+            "kubelet",
+        ] {
+            let is_lost =
+                self.hosts[i].has_lost_scheduler && matches!(name, "kube-scheduler" | "kubelet");
+            if !is_lost && self.component_start(name, i).is_some() {
+                components += &format!("{name}.pid 0 S\n");
+            }
+        }
+        section("components", &components)
+    }
+
     pub fn health(&self, i: usize) -> String {
         let host = &self.hosts[i];
         let Some(process) = &host.process else {
@@ -211,18 +230,6 @@ impl World {
         } else {
             host.auto_restarts
         };
-        let mut components = String::new();
-        for name in [
-            "kube-apiserver",
-            "kube-scheduler",
-            "kube-controller-manager",
-            "kubelet",
-        ] {
-            let is_lost = host.has_lost_scheduler && matches!(name, "kube-scheduler" | "kubelet");
-            if !is_lost && self.component_start(name, i).is_some() {
-                components += &format!("{name}.pid 0\n");
-            }
-        }
         // Components that are old at once spare the other tests some looks.
         let uptime = if host.has("TRUE_AGES") {
             process
@@ -243,7 +250,7 @@ impl World {
                 ),
             ),
             section("environment", &environ(process)),
-            section("components", &components),
+            self.components(i),
         ];
         format!("B\n{}", sections.concat())
     }

@@ -113,6 +113,21 @@ impl World {
         (200, json!({}))
     }
 
+    /// The first controller leads. Listing holds no election, which would disturb those that tests follow.
+    fn list_leases(&self) -> Value {
+        let now = jiff::Timestamp::from_second(self.epoch.elapsed().as_secs() as i64).unwrap();
+        let leader = self
+            .members
+            .iter()
+            .find(|host| self.api_is_ready(**host))
+            .unwrap();
+        let leases = ["kube-controller-manager", "kube-scheduler"].map(|name| {
+            json!({"metadata": {"name": name, "namespace": "kube-system"},
+                "spec": {"holderIdentity": format!("h{leader}_1"), "renewTime": now.to_string()}})
+        });
+        json!({"items": leases})
+    }
+
     fn kubernetes(&mut self, request: &HttpRequest) -> (u16, Value) {
         let path = request.path.split('?').next().unwrap();
         let found = |object: Option<Value>| object.map_or((404, json!({})), |object| (200, object));
@@ -131,6 +146,7 @@ impl World {
                 self.patch_node(name, &serde_json::from_str(&request.body).unwrap())
             }
             ("DELETE", [.., "nodes", name]) => found(self.nodes.remove(*name)),
+            ("GET", [.., "leases"]) => (200, self.list_leases()),
             (method, [.., "kube-system", "leases", name]) => {
                 (200, self.serve_election(method, name))
             }

@@ -10,7 +10,7 @@ use super::services::{cluster, pod_names, ready};
 use super::{Sim, block_on};
 use crate::config::select::Selector;
 use crate::plan::Code;
-use crate::report::{self, plan::Detail, status::Status};
+use crate::report::{self, plan::Detail};
 
 fn seconds(number: u64) -> Duration {
     Duration::from_secs(number)
@@ -258,7 +258,7 @@ fn a_pod_that_a_killed_run_has_detached_is_shown_until_it_is_back() {
         assert!(tokio::join!(sim.apply(), kill).0.is_err());
         sim.selector = Selector::new(&["controller".to_owned()]);
         let planned = sim.look().await;
-        let status = Status::new(&planned.observed, &planned.plan).text(None);
+        let status = sim.status().await.text(None);
         for shown in [status, report::plan::text(&planned.plan, Detail::Changes)] {
             assert!(
                 shown.contains("of Deployment default/one is detached on h1"),

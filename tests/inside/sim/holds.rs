@@ -12,7 +12,7 @@ use super::{Sim, block_on, run_case};
 use crate::config::select::Selector;
 use crate::k8s::hold::Holder;
 use crate::plan::{Approval, Command};
-use crate::report::{self, plan::Detail, status::Status};
+use crate::report::{self, plan::Detail};
 
 fn drain() -> Command {
     Command::Drain(Holder {
@@ -64,7 +64,7 @@ fn a_node_is_emptied_held_through_applies_and_put_back() {
         sim.apply().await.unwrap();
         let planned = sim.look().await;
         assert!(is_cordoned(&sim, "h1") && !planned.plan.has_changes());
-        let status = Status::new(&planned.observed, &planned.plan);
+        let status = sim.status().await;
         assert_eq!(json!(status)["hosts"][1]["held"]["reason"], "new disk");
         let text = status.text(None);
         assert!(

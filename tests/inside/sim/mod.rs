@@ -52,6 +52,7 @@ use crate::exec::{Driver, Planned};
 use crate::host::{Holder, Machine};
 use crate::plan::{Apply, Approval, Command, Consents, Intent, Rebuild, Request};
 use crate::report::plan::Detail;
+use crate::report::status::Status;
 use crate::report::{self, OutputMode, Reporter};
 use world::World;
 
@@ -189,7 +190,9 @@ impl Sim {
             .iter()
             .map(|host| (host.id, self.machine(host.id.position())))
             .collect();
-        let driver = Driver::new(cluster, machines, events);
+        let epoch = self.world.lock().unwrap().epoch;
+        let clock = Box::new(move || epoch.elapsed().as_secs() as i64);
+        let driver = Driver::new(cluster, machines, events).with_clock(clock);
         self.window
             .into_iter()
             .for_each(|window| driver.limit_to(window));
@@ -308,6 +311,15 @@ impl Sim {
 
     pub async fn look(&self) -> Planned {
         self.preview(self.apply_command()).await
+    }
+
+    pub async fn status(&self) -> Status {
+        let driver = self.driver(Arc::new(|_| {}));
+        let Planned { observed, plan } = driver
+            .preview(&self.request(self.apply_command()))
+            .await
+            .unwrap();
+        super::testing::status(&driver.named_cluster(), &observed, &plan)
     }
 
     /// Applies, and requires that nothing is left to do or left behind.

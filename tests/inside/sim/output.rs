@@ -9,7 +9,6 @@ use crate::exec::Planned;
 use crate::inside::testing::golden;
 use crate::plan::saved::{Invocation, Saved};
 use crate::report::plan::{self, Detail};
-use crate::report::status::Status;
 
 async fn changed() -> Sim {
     console::set_colors_enabled(false);
@@ -44,10 +43,8 @@ async fn changed() -> Sim {
 #[test]
 fn plans_and_status() {
     block_on(async {
-        let Planned {
-            observed,
-            plan: made,
-        } = changed().await.look().await;
+        let sim = changed().await;
+        let made = sim.look().await.plan;
         golden(
             "plan.txt",
             &format!("{}\n", plan::text(&made, Detail::Changes)),
@@ -63,7 +60,7 @@ fn plans_and_status() {
         golden("plan.json", &format!("{:#}\n", json!(made)));
         golden(
             "status.txt",
-            &format!("{}\n", Status::new(&observed, &made).text(None)),
+            &format!("{}\n", sim.status().await.text(None)),
         );
     });
 }
@@ -74,8 +71,7 @@ fn a_service_whose_unit_is_damaged_is_stopped_and_not_absent() {
         let sim = Sim::running(1, 1).await;
         sim.world().hosts[1].process = None;
         sim.world().hosts[1].write("/etc/systemd/system/k0sworker.service", "[Unit]", 0o644);
-        let Planned { observed, plan } = sim.look().await;
-        let status = json!(Status::new(&observed, &plan));
+        let status = json!(sim.status().await);
         assert_eq!(status["hosts"][1]["service"], "stopped");
     });
 }

@@ -284,6 +284,21 @@ fn a_throttled_request_of_any_kind_waits_as_long_as_it_is_told() {
 }
 
 #[test]
+fn a_silent_link_is_named_as_the_cause() {
+    block_on(async {
+        let mut sim = Sim::running(1, 2).await;
+        sim.set_env([1], "A", "1");
+        let fall_silent = async {
+            after_first_start(&sim, || ()).await;
+            sleep(Duration::from_secs(1)).await;
+            sim.world().hosts[1].lag = Duration::from_secs(400);
+        };
+        let (said, ()) = tokio::join!(sim.failure(), fall_silent);
+        assert!(said.contains("its SSH link has been silent for"), "{said}");
+    });
+}
+
+#[test]
 fn events_tell_of_a_cordon_only_where_muster_made_one() {
     block_on(async {
         let mut sim = Sim::running(1, 3).await;

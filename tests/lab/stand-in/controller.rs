@@ -76,6 +76,8 @@ fn start_etcd(data_dir: &str, directory: &str, config: &Value, inviter: Option<S
         hostname(),
         config::address(config, "/spec/storage/etcd/peerAddress")?,
     );
+    // k0s names this one after the address.
+    pki::issue(&pki, "etcd/ca", "etcd/peer", &format!("/CN={peer}"), &[])?;
     let mut cluster = format!("initial-cluster={name}=https://{peer}:2380");
     if let Some(inviter) = inviter {
         let added = retry(240, || {
@@ -119,6 +121,7 @@ fn start_api_server(pki: &str, config: &Value) -> Result {
          enable-bootstrap-token-auth=true client-ca-file={pki}/ca.crt tls-cert-file={pki}/server.crt tls-private-key-file={pki}/server.key \
          service-account-issuer=https://kubernetes.default.svc service-account-key-file={pki}/sa.pub service-account-signing-key-file={pki}/sa.key \
          service-cluster-ip-range=10.96.0.0/12 etcd-servers=https://127.0.0.1:2379 etcd-cafile={pki}/etcd/ca.crt profiling=false \
+         kubelet-client-certificate={pki}/admin.crt kubelet-client-key={pki}/admin.key kubelet-preferred-address-types=InternalIP \
          etcd-certfile={pki}/apiserver-etcd-client.crt etcd-keyfile={pki}/apiserver-etcd-client.key",
         config::address(config, "/spec/api/address")?
     );

@@ -80,6 +80,7 @@ pub fn supervise(name: &'static str, program: String, arguments: Vec<String>) {
             eprintln!(
                 "level=warning msg=\"Failed to wait for process\" component={name} error=\"{status}\""
             );
+            eprintln!("level=info msg=\"respawning in 5s\" component={name}");
             std::thread::sleep(Duration::from_secs(5));
         }
     });

@@ -8,6 +8,7 @@ use crate::supervisor::{arguments, supervise};
 use crate::{Result, exists, hostname, light, pki, read, release, retry, run, token, write};
 
 pub const SOCKET: &str = "/run/k0s/containerd.sock";
+const CLIENT_CA: &str = "/run/k0s/kubelet/ca.crt";
 const BOOTSTRAP: &str = "/run/k0s/kubelet-bootstrap.conf";
 
 /// The API as the joined node.
@@ -176,6 +177,9 @@ pub fn start(flags: &Flags, own_token: Option<&dyn Fn() -> Result<String>>) -> R
         format!("unix://{SOCKET}").into(),
         "/usr/libexec/k0s/kubelet-plugins/volume/exec".into(),
     );
+    let (_, ca, _) = pki::parse(&read(&format!("{data_dir}/kubelet.conf"))?)?;
+    write(CLIENT_CA, ca)?;
+    config["authentication"]["x509"]["clientCAFile"] = CLIENT_CA.into();
     write("/run/k0s/kubelet/config.yaml", config.to_string())?;
     let mut taints = flags.list("taints");
     if own_token.is_some() && !flags.is_on("single") && !flags.is_on("no-taints") {

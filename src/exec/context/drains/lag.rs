@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::api::{Outage, Tenure};
+use crate::api::Outage;
+use crate::k8s::resources::Tenure;
 use crate::plan::policy::drain::proxies::{self, SAME_OUTAGE};
 
 /// A controller manager that has not renewed its Lease for this long has stopped.

@@ -23,7 +23,6 @@ use crate::exec::context::{Context, StepError};
 use crate::k8s::baseline::{Baseline, ReadyCount};
 use crate::k8s::detached;
 use crate::k8s::resources::{Eligibility, Pod, WorkloadId};
-use crate::observe::unix_time;
 use crate::plan::StepName;
 use crate::plan::policy::drain::{DrainPlan, Move};
 use crate::retry::Progress;
@@ -224,7 +223,7 @@ pub async fn empty(
     context.drains.ledger().enter(host, &plan.node);
     let mut evictions = Evictions {
         began: Instant::now(),
-        began_at: unix_time(),
+        began_at: (context.clock)(),
         context,
         host,
         plan: plan.clone(),

@@ -1,15 +1,22 @@
-//! `muster init`: prints a new, valid config for a list of hosts.
+//! `muster init`: prints a new, valid config for a list of hosts, or for a running cluster.
+
+mod from_cluster;
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
-use super::Error;
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::{Error, Global};
 use crate::config::source::SourceText;
-use crate::config::{self, LoadContext};
+use crate::config::{self, Cluster, LoadContext, tree};
+use crate::edit::balancing::{self, Front};
 use crate::edit::inventory::{self, InventoryHost};
 use crate::edit::new_file::{self, Settings};
-use crate::k0s::Role;
-use crate::report;
+use crate::edit::variables::Variables;
+use crate::k0s::{Role, Version, config as k0s_config};
+use crate::{digest, report};
 
 /// The arguments of `muster init`.
 #[derive(clap::Args)]
@@ -23,6 +30,12 @@ pub struct Args {
     /// Read hosts from an Ansible inventory, in INI or YAML
     #[arg(long, value_name = "FILE")]
     from_ansible: Option<PathBuf>,
+    /// Describe the running cluster that this controller is part of; other hosts may be given too
+    #[arg(long, value_name = "[USER@]ADDRESS[:PORT]", conflicts_with_all = ["from_ssh_config", "from_ansible", "controller_count", "k0s", "k0s_version", "virtual_ip", "external_address"])]
+    from_cluster: Option<String>,
+    /// Save the values of that cluster's secrets in this file, as a script that exports them
+    #[arg(long, value_name = "FILE", requires = "from_cluster")]
+    env_out: Option<PathBuf>,
     /// How many of the hosts are controllers [default: those whose name or group says so, or 1]
     #[arg(short = 'C', long, value_name = "N")]
     controller_count: Option<usize>,
@@ -38,6 +51,19 @@ pub struct Args {
     /// Include a k0s configuration to start from
     #[arg(long)]
     k0s: bool,
+    /// The k0s version
+    #[arg(long, value_name = "VERSION")]
+    k0s_version: Option<Version>,
+    /// An unused address on the controllers' network, which they pass among them
+    #[arg(
+        long,
+        value_name = "ADDRESS/PREFIX",
+        conflicts_with = "external_address"
+    )]
+    virtual_ip: Option<IpNet>,
+    /// The address of your load balancer in front of the controllers
+    #[arg(long, value_name = "ADDRESS")]
+    external_address: Option<String>,
 }
 
 /// The path that stands for standard input.
@@ -134,17 +160,79 @@ fn entries(args: &Args) -> Result<Vec<InventoryHost>, Error> {
     Ok(entries)
 }
 
-pub fn run(args: &Args) -> Result<(), Error> {
-    let settings = Settings {
+fn front(args: &Args) -> Front {
+    match (args.virtual_ip, &args.external_address) {
+        (Some(address), _) => Front::VirtualIp {
+            address,
+            password: digest::nonce()[..8].to_owned(),
+        },
+        (None, Some(address)) => Front::External(address.clone()),
+        (None, None) => Front::None,
+    }
+}
+
+/// `spec.k0s` for a new cluster; null if it needs none.
+fn k0s_section(args: &Args, hosts: &[InventoryHost]) -> Result<Value, Error> {
+    let mut k0s = Value::Null;
+    if args.k0s {
+        k0s["config"] = json!(tree::value(include_str!("../../../templates/k0s.yaml")));
+    }
+    if let Some(version) = &args.k0s_version {
+        k0s["version"] = json!(version);
+    }
+    let (front, roles) = (
+        front(args),
+        new_file::assign_roles(hosts, args.controller_count),
+    );
+    let controllers = roles.into_iter().filter(|role| role.is_controller());
+    if controllers.count() > 1 || !matches!(front, Front::None) {
+        let settings = balancing::settings(&front, args.k0s_version.as_ref()).ok_or_else(|| {
+            Error::usage(
+                "before k0s v1.36, the workers need a load balancer to outlive a controller. \
+                 Give its address with --external-address, or leave --k0s-version out",
+            )
+        })?;
+        k0s_config::merge(&mut k0s, &settings);
+    }
+    Ok(k0s)
+}
+
+fn load(text: &str, variables: &Variables) -> Result<Cluster, Error> {
+    let source = SourceText::from_reader("the new file".to_owned(), None, text.as_bytes())?;
+    let context = LoadContext {
+        variable: &|name| variables.0.get(name).cloned(),
+        version: None,
+    };
+    Ok(config::load(&[source], &context)?.cluster)
+}
+
+pub async fn run(args: &Args, global: &Global) -> Result<(), Error> {
+    let mut settings = Settings {
         cluster_name: args.cluster_name.clone(),
         controller_count: args.controller_count,
         user: args.user.clone(),
         key_path: args.key_path.clone(),
-        with_k0s_config: args.k0s,
+        k0s: Value::Null,
     };
-    let text = new_file::text(&entries(args)?, &settings);
-    let source = SourceText::from_reader("the new file".to_owned(), None, text.as_bytes())?;
-    config::load(&[source], &LoadContext::from_environment(None))?;
+    let text = if let Some(controller) = &args.from_cluster {
+        let addresses = [controller].into_iter().chain(&args.addresses);
+        let hosts: Result<Vec<_>, _> = addresses.map(|text| inventory::address(text)).collect();
+        from_cluster::file(
+            hosts.map_err(Error::Usage)?,
+            &settings,
+            args.env_out.as_deref(),
+            global,
+        )
+        .await?
+    } else {
+        let hosts = entries(args)?;
+        settings.k0s = k0s_section(args, &hosts)?;
+        let text = new_file::text(&hosts, &settings);
+        for mistake in load(&text, &Variables::default())?.mistakes {
+            report::warning(mistake.message);
+        }
+        text
+    };
     report::out_unmasked(&text);
     Ok(())
 }

@@ -1,0 +1,120 @@
+//! From the facts of a running cluster to the file that describes it. Each look at the hosts tells of
+//! more, so the file is made again until it stays the same.
+
+mod entry;
+mod k0s_yaml;
+
+use serde_json::{Value, json};
+
+use crate::config::HostId;
+use crate::edit::inventory::InventoryHost;
+use crate::edit::variables::Variables;
+use crate::facts::Observed;
+use crate::k0s::Role;
+use crate::k8s::resources::Node;
+
+/// The parts of the file.
+#[derive(Default)]
+pub struct Imported {
+    pub hosts: Vec<InventoryHost>,
+    /// `spec.k0s`.
+    pub k0s: Value,
+    pub variables: Variables,
+}
+
+fn address_of<'a>(node: &'a Node, kind: &str) -> Option<&'a str> {
+    let mut addresses = node.status.addresses.iter();
+    Some(&addresses.find(|address| address.r#type == kind)?.address)
+}
+
+/// The hosts that the cluster names and the file does not yet. They are reached as the first is.
+fn unlisted(
+    listed: &[InventoryHost],
+    observed: &Observed,
+    api_servers: &[String],
+) -> Vec<InventoryHost> {
+    let is_listed = |address: &str| {
+        listed.iter().any(|host| host.address == address)
+            || observed
+                .reached()
+                .any(|(_, facts)| facts.has_address(address))
+    };
+    let members = observed.control_plane.members.iter().flatten();
+    let peers = members.map(|member| member.address());
+    let controllers = peers.chain(api_servers.iter().map(String::as_str));
+    let mut found = Vec::from_iter(controllers.map(|address| (address, Role::Controller)));
+
+    let is_outside = observed
+        .facts(HostId::at(0))
+        .is_some_and(|facts| facts.has_lost(&listed[0].address));
+    for (name, node) in observed.nodes.value().into_iter().flatten() {
+        let mut reached = observed
+            .reached()
+            .filter(|(_, facts)| facts.role().is_some_and(Role::runs_pods));
+        let is_known = reached.any(|(_, facts)| facts.joined_as().as_ref() == Some(name));
+        let internal = address_of(node, "InternalIP");
+        if is_known || found.iter().any(|(address, _)| Some(*address) == internal) {
+            continue;
+        }
+        let external = if is_outside {
+            address_of(node, "ExternalIP")
+        } else {
+            None
+        };
+        found.push((external.or(internal).unwrap_or(name), Role::Worker));
+    }
+    found.retain(|(address, _)| !is_listed(address));
+    let entries = found.into_iter().map(|(address, role)| InventoryHost {
+        address: address.to_owned(),
+        role: Some(role),
+        user: listed[0].user.clone(),
+        port: listed[0].port,
+        ..InventoryHost::default()
+    });
+    entries.collect()
+}
+
+/// `listed` are the hosts of the file that was `observed`. `api_servers` are the addresses of
+/// controllers that have no etcd to name them.
+pub fn file(listed: &[InventoryHost], observed: &Observed, api_servers: &[String]) -> Imported {
+    let mut imported = Imported::default();
+    let controllers = Vec::from_iter(observed.joined_controllers());
+    let flags = || controllers.iter().filter_map(|(_, facts)| facts.flags());
+    let is_dynamic = flags().any(|flags| flags.is_on("enable-dynamic-config"));
+    let version = controllers
+        .iter()
+        .filter_map(|(_, facts)| facts.version())
+        .max();
+    imported.k0s = json!({});
+    if let Some(version) = version {
+        imported.k0s["version"] = json!(version);
+    }
+    // The settings are then in the API, and one in the file would overwrite an edit there.
+    let mut configs = k0s_yaml::Configs::default();
+    if is_dynamic {
+        imported.k0s["dynamicConfig"] = true.into();
+    } else {
+        configs = k0s_yaml::Configs::of(&controllers, listed, &mut imported.variables);
+    }
+    if let Some(shared) = configs.shared {
+        imported.k0s["config"] = shared;
+    }
+    for (position, host) in listed.iter().enumerate() {
+        let id = HostId::at(position);
+        let mut entry = match observed.facts(id).filter(|facts| facts.flags().is_some()) {
+            Some(facts) => entry::describe(host, facts, &mut imported.variables),
+            None => entry::put_aside(host),
+        };
+        entry.settings.extend(
+            configs
+                .own
+                .remove(&id)
+                .map(|own| ("k0sConfig".to_owned(), own)),
+        );
+        imported.hosts.push(entry);
+    }
+    imported
+        .hosts
+        .extend(unlisted(listed, observed, api_servers));
+    imported
+}
