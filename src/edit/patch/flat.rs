@@ -10,13 +10,16 @@ use crate::config::groups;
 use crate::config::tree::{Body, MapEntry, YamlNode};
 
 /// Below `spec`; `*` is each item of a list.
-const OWN_KEYS: [&str; 10] = [
+const OWN_KEYS: [&str; 13] = [
     "hosts.*.files.*.deleteStrategy",
     "hosts.*.downloadEnvironment",
     "hosts.*.hooks.restart",
+    "hosts.*.k0sConfig",
     "hosts.*.maintenance",
     "options.airgap",
     "options.concurrency.workerDisruptionCount",
+    "options.drain.full",
+    "options.drain.jobTimeout",
     "options.drain.strategy",
     "options.registries",
     "options.rollout",
@@ -106,4 +109,22 @@ pub fn for_k0sctl(originals: &[&str]) -> Result<Flat, FileError> {
         texts: texts.iter().map(|text| variables.unmask(text)).collect(),
         left_out,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_that_the_manual_marks_as_ours_is_left_out() {
+        let rows = include_str!("../../../docs/config.md").lines();
+        let marked = rows.filter_map(|row| row.strip_prefix("| `")?.split_once("`† |"));
+        let keys = Vec::from_iter(marked.filter_map(|(cell, _)| cell.rsplit('`').next()));
+        assert!(keys.len() > 15, "{keys:?}");
+        for key in keys.into_iter().filter(|key| *key != "groups") {
+            let table = key.split('.').next().unwrap();
+            let is_ours = |own: &&str| own.ends_with(key) || *own == format!("options.{table}");
+            assert!(OWN_KEYS.iter().any(is_ours), "{key}");
+        }
+    }
 }
