@@ -69,9 +69,29 @@ BATCH
   ip -n "$name" route replace "10.244.$(($1 % 256)).0/24" via "$(address "$1")"
 }
 
+unplug() {
+  ip -n "$name" link del "h$1" 2>/dev/null || true
+  ip netns del "$name-h$1" 2>/dev/null || true
+}
+
+# readdress N ADDRESS: the host keeps its key, and its pods their route.
+readdress() {
+  ip -n "$name-h$1" -batch - <<BATCH
+address flush dev eth0 scope global
+address add $2/16 dev eth0
+route replace default via 10.77.0.1
+BATCH
+  ip -n "$name" route replace "10.244.$(($1 % 256)).0/24" via "$2"
+  echo "$2 $(cat "$state/hostkey$1.pub")" >>"$state/home/.ssh/known_hosts"
+}
+
 create() {
-  local dir=$state/h$1 unified=1 boot=()
   make_disk "$1"
+  power_on "$1"
+}
+
+power_on() {
+  local dir=$state/h$1 unified=1 boot=()
   plug_in "$1"
   # Controllers that this machine has bound to cgroup v1 cannot be had on v2.
   if [[ -d /sys/fs/cgroup/memory ]]; then
@@ -162,8 +182,7 @@ cut_power() {
 discard() {
   local dir=$state/h$1 group
   cut_power "$1"
-  ip -n "$name" link del "h$1" 2>/dev/null || true
-  ip netns del "$name-h$1" 2>/dev/null || true
+  unplug "$1"
   if mountpoint -q "$dir/root"; then umount "$dir/root"; fi
   if [[ -e $dir/cgroups ]]; then
     while read -r group; do find "$group" -depth -type d -delete 2>/dev/null || true; done <"$dir/cgroups"

@@ -31,9 +31,9 @@ common_images() {
   [[ -e $payload/system.tar ]] && return
   parts=$(dirname "$K0S")
   work=$(mktemp -d)
-  micromamba create -q -y -p "$work/conda" -c conda-forge coredns >&2
+  micromamba create -q -y -p "$work/conda" -c conda-forge coredns traefik >&2
   cp -a "$cache/network-tools" "$work/root"
-  install -D -t "$work/root/usr/local/bin" "$work/conda/bin/coredns" "$parts/kube-router"
+  install -D -t "$work/root/usr/local/bin" "$work"/conda/bin/{coredns,traefik} "$parts/kube-router"
   setcap cap_net_bind_service=+ep "$work/root/usr/local/bin/coredns"
   install "$parts/konnectivity-agent" "$work/root/proxy-agent"
   # The hosts have their CNI plugins already, so that image has nothing to install.
@@ -41,6 +41,7 @@ common_images() {
   container_images "$payload/system.tar" "$work/root" \
     'coredns:1={"Entrypoint":["/usr/local/bin/coredns"],"User":"65532"}' \
     'kube-router:1={"Entrypoint":["/usr/local/bin/kube-router"]}' \
+    'traefik:1={"Entrypoint":["/usr/local/bin/traefik"],"User":"65532"}' \
     'cni-node:1={"Entrypoint":["/bin/true"]}' \
     'konnectivity-agent:1={"Entrypoint":["/proxy-agent"],"User":"1000"}'
   rm -r "$work"
