@@ -62,6 +62,11 @@ pub fn noop() {
         );
         against_floor(
             &lab,
+            &format!("The health of 50 hosts{network}"),
+            "status --check",
+        );
+        against_floor(
+            &lab,
             &format!("A command on 50 hosts{network}"),
             "exec -- true",
         );

@@ -1,8 +1,8 @@
 //! Clusters that muster did not build.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::harness::{DISABLED, Lab, NEW, eventually};
+use crate::harness::{DISABLED, Lab, NEW, eventually, muster_path};
 use crate::runner::Suite;
 
 const UNIT: &str = "[Unit]\nDescription=k0s - Zero Friction Kubernetes\nAfter=network-online.target \n\n[Service]\nExecStart=COMMAND\nRestartSec=120\n\
@@ -16,7 +16,8 @@ fn write(lab: &Lab, host: usize, path: &str, text: &str) {
 
 pub fn suite() -> Suite {
     crate::suite!(
-        set_up: units_in_every_past_style_are_adopted_without_a_restart,
+        set_up: the_cluster_is_imported_from_its_controller,
+        units_in_every_past_style_are_adopted_without_a_restart,
         a_change_to_an_adopted_host_keeps_other_peoples_variables,
         a_drop_in_that_overrules_the_file_is_named,
     )
@@ -76,7 +77,7 @@ fn set_up() -> Lab {
             "Environment=\"B=x\\\"y\"\nEnvironment=\"A=1 2\"\n",
         ),
         (
-            r#"worker --kubelet-extra-args=--v=1\x20--max-pods=50 --labels="b=2,a=1""#,
+            r#"worker --kubelet-extra-args=--v=1\x20--hostname-override=h3\x20--max-pods=50\x20--node-ip=10.77.0.13 --labels="b=2,a=1""#,
             "Environment='A=1 2'\nEnvironment='B=x\"y'\n",
         ),
         (
@@ -132,7 +133,61 @@ fn set_up() -> Lab {
         ]);
         host["environment"] = json!({"A": "1 2", "B": "x\"y"});
     });
+    lab.edit_hosts([3], |host| {
+        (host["hostname"], host["privateAddress"]) = ("h3".into(), "10.77.0.13".into())
+    });
     lab
+}
+
+fn the_cluster_is_imported_from_its_controller(lab: &Lab) {
+    let before = lab.snapshot();
+    let init = [
+        "init",
+        "--from-cluster",
+        "10.77.0.11",
+        "-i",
+        &lab.path("key"),
+        "--env-out",
+        "secrets",
+    ];
+    let ran = lab.muster(&init).ok();
+    assert_eq!((ran.err.as_str(), lab.snapshot()), ("", before));
+    let file = ran.out;
+    assert!(
+        file.contains(r#"B: "${B}""#) && !file.contains("THEIRS"),
+        "{file}"
+    );
+    assert!(
+        [
+            "hostname: h3",
+            "privateAddress:",
+            "--max-pods=50",
+            "lab.invalid/idle"
+        ]
+        .iter()
+        .all(|text| file.contains(text)),
+        "{file}"
+    );
+    std::fs::write(lab.path("imported.yaml"), file).unwrap();
+
+    let script = format!(
+        ". ./secrets; exec {} plan -c imported.yaml -o json",
+        muster_path()
+    );
+    let plan: Value = serde_json::from_str(&lab.run(&["sh", "-c", &script]).ok().out).unwrap();
+    let hosts = plan["hosts"].as_array().unwrap();
+    assert!(
+        hosts.len() == 4 && hosts.iter().all(|host| host["action"] == "write"),
+        "{plan:#}"
+    );
+    lab.muster(&[
+        "init",
+        "--from-cluster",
+        "10.77.0.13",
+        "-i",
+        &lab.path("key"),
+    ])
+    .fails(&["it is a worker"]);
 }
 
 fn units_in_every_past_style_are_adopted_without_a_restart(lab: &Lab) {

@@ -213,6 +213,11 @@ fn a_full_disk_leaves_files_whole(lab: &Lab) {
             .fails(&["the disk under /etc/k0s has 0 MiB free"]);
         assert_eq!((lab.pids(), files()), before);
         lab.on(4, "umount -l /etc/k0s");
+
+        lab.on(1, "mount -t tmpfs -o size=64k full /var/lib/muster; cat /dev/zero >/var/lib/muster/filler 2>/dev/null || true");
+        let said = lab.muster(&["exec", "--", "true"]).ok().err;
+        lab.on(1, "umount -l /var/lib/muster");
+        assert!(said.contains("no space left on /var/lib/muster"), "{said}");
     });
 }
 

@@ -13,6 +13,7 @@ mod edits;
 mod faults;
 mod fleet;
 mod harness;
+mod health;
 mod hooks;
 mod in_place;
 mod interruption;
@@ -20,6 +21,7 @@ mod kept;
 mod lifecycle;
 mod losses;
 mod manual;
+mod moves;
 mod objects;
 mod production;
 mod reach;
@@ -54,6 +56,8 @@ fn main() -> std::process::ExitCode {
     }
     let mut suites = vec![
         manual::guides::suite(),
+        health::suite(),
+        moves::suite(),
         services::suite(),
         in_place::suite(),
         canary::suite(),

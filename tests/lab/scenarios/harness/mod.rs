@@ -331,6 +331,11 @@ impl Lab {
     }
 
     #[track_caller]
+    pub fn await_health(&self) {
+        self.muster(&["status", "--wait", "3m"]).ok();
+    }
+
+    #[track_caller]
     pub fn kubectl(&self, args: &str) -> String {
         let mut all = vec!["kubectl", "--kubeconfig", "kubeconfig"];
         all.extend(args.split(' '));
@@ -521,11 +526,17 @@ impl Lab {
         }
     }
 
+    /// Runs a script on a controller, in which `etcdctl` calls that controller's member.
+    #[track_caller]
+    pub fn with_etcd(&self, host: usize, script: &str) -> String {
+        let login = "cd /var/lib/k0s/pki; export ETCDCTL_ENDPOINTS=https://127.0.0.1:2379 ETCDCTL_CACERT=etcd/ca.crt \
+            ETCDCTL_CERT=apiserver-etcd-client.crt ETCDCTL_KEY=apiserver-etcd-client.key";
+        self.on(host, &format!("{login}\n{script}"))
+    }
+
     /// The names of etcd's members, as etcdctl on a controller lists them.
     pub fn members(&self, through: usize) -> Vec<String> {
-        let list = "cd /var/lib/k0s/pki; etcdctl --endpoints https://127.0.0.1:2379 --cacert etcd/ca.crt --cert apiserver-etcd-client.crt \
-            --key apiserver-etcd-client.key member list | cut -d, -f3 | sort";
-        self.on(through, list)
+        self.with_etcd(through, "etcdctl member list | cut -d, -f3 | sort")
             .split_whitespace()
             .map(str::to_owned)
             .collect()

@@ -26,10 +26,7 @@ fn set_up() -> Lab {
         spec["k0s"]["config"]["spec"]["network"]["controlPlaneLoadBalancing"] =
             json!({"enabled": true, "type": "Keepalived", "keepalived": {"vrrpInstances": [instance]}});
     });
-    // A k0s without its payload expects these where it would have put them.
-    for host in 1..=3 {
-        lab.on(host, "mkdir -p /var/lib/k0s/bin; ln -s /usr/sbin/xtables-*-multi /var/lib/k0s/bin/; ln -s /opt/lab/balancers/etc/keepalived /etc/");
-    }
+    (1..=3).for_each(|host| lab.prepare_for_keepalived(host));
     lab.create();
     eventually("the virtual IP answers", || {
         lab.run(&["sh", "-c", CURL]).code == 0

@@ -1,5 +1,6 @@
 //! What the stand-in cannot show, or CI has no time for. `make lab-production` runs these on real k0s.
 
+mod availability;
 mod balancing;
 mod dynamic;
 mod endurance;
@@ -8,6 +9,8 @@ mod leadership;
 mod mixed;
 mod networking;
 mod vm;
+
+use std::ops::RangeInclusive;
 
 use serde_json::json;
 
@@ -18,6 +21,7 @@ pub fn suites() -> Vec<Suite> {
     vec![
         networking::suite(),
         balancing::suite(),
+        availability::suite(),
         dynamic::suite(),
         endurance::suite(),
         leadership::suite(),
@@ -31,6 +35,48 @@ impl Lab {
     /// Builds k0s's system images, and returns the bundle of a version's kube-proxy.
     fn kube_proxy_bundle(&self, version: &str) -> String {
         self.control(&["images", version])
+    }
+
+    fn give_bundles(&self, workers: RangeInclusive<usize>, version: &str) {
+        let bundles = [
+            self.payload("idle.tar"),
+            self.kube_proxy_bundle(version),
+            self.payload("system.tar"),
+        ];
+        let files = bundles.map(|src| json!({"src": src, "dstDir": "/var/lib/k0s/images"}));
+        self.edit_hosts(workers, |host| host["files"] = json!(files));
+    }
+
+    /// k0s's kube-router, kube-proxy, CoreDNS and konnectivity. The controllers come before `workers`.
+    fn use_own_networking(&self, workers: RangeInclusive<usize>) {
+        self.edit_hosts(1..*workers.start(), |host| {
+            host["installFlags"] =
+                json!(["--disable-components=metrics-server,autopilot,windows-node"])
+        });
+        for host in workers {
+            // CoreDNS wants a server to forward to, though none answers.
+            self.on(host, "rm /etc/cni/net.d/*; mkdir -p /lib/modules; echo nameserver 10.77.0.1 >/etc/resolv.conf");
+        }
+        self.edit(|spec| {
+            let image =
+                |name: &str| json!({"image": format!("lab.invalid/{name}"), "version": "1"});
+            let config = &mut spec["k0s"]["config"]["spec"];
+            config["network"]["provider"] = "kuberouter".into();
+            // The kernel may lack IPIP, which hosts on one network do not need.
+            config["network"]["kuberouter"] = json!({"extraArgs": {"enable-overlay": "false"}});
+            config["workerProfiles"][0]["values"]["resolvConf"] = "/etc/resolv.conf".into();
+            let images = &mut config["images"];
+            images["repository"] = "lab.invalid".into();
+            images["coredns"] = image("coredns");
+            images["konnectivity"] = image("konnectivity-agent");
+            images["kuberouter"] =
+                json!({"cni": image("kube-router"), "cniInstaller": image("cni-node")});
+        });
+    }
+
+    /// A k0s without its payload expects these where it would have put them.
+    fn prepare_for_keepalived(&self, host: usize) {
+        self.on(host, "mkdir -p /var/lib/k0s/bin; ln -s /usr/sbin/xtables-*-multi /var/lib/k0s/bin/; ln -s /opt/lab/balancers/etc/keepalived /etc/");
     }
 
     /// From v1.35 a controller on cgroup v1 refuses any other profile, wherever its workers run.

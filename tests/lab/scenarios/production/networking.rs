@@ -17,16 +17,6 @@ pub fn suite() -> Suite {
     )
 }
 
-fn give_bundles(lab: &Lab, version: &str) {
-    let bundles = [
-        lab.payload("idle.tar"),
-        lab.kube_proxy_bundle(version),
-        lab.payload("system.tar"),
-    ];
-    let files = bundles.map(|src| json!({"src": src, "dstDir": "/var/lib/k0s/images"}));
-    lab.edit_hosts(WORKERS, |host| host["files"] = json!(files));
-}
-
 fn add_chart(lab: &Lab) {
     let template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: from-helm}}";
     lab.on(1, &format!(
@@ -40,27 +30,9 @@ fn add_chart(lab: &Lab) {
 fn set_up() -> Lab {
     let lab = Lab::cluster("networking", 1, 3);
     lab.use_version(OLD);
-    give_bundles(&lab, OLD);
+    lab.give_bundles(WORKERS, OLD);
     add_chart(&lab);
-    for host in WORKERS {
-        // CoreDNS wants a server to forward to, though none answers.
-        lab.on(host, "rm /etc/cni/net.d/*; mkdir -p /lib/modules; echo nameserver 10.77.0.1 >/etc/resolv.conf");
-    }
-    lab.edit_hosts([1], |host| {
-        host["installFlags"] = json!(["--disable-components=metrics-server,autopilot,windows-node"])
-    });
-    lab.edit(|spec| {
-        let image = |name: &str| json!({"image": format!("lab.invalid/{name}"), "version": "1"});
-        let config = &mut spec["k0s"]["config"]["spec"];
-        // The kernel may lack IPIP, which hosts on one network do not need.
-        config["network"] = json!({"provider": "kuberouter", "kuberouter": {"extraArgs": {"enable-overlay": "false"}}});
-        config["workerProfiles"][0]["values"]["resolvConf"] = "/etc/resolv.conf".into();
-        let images = &mut config["images"];
-        images["repository"] = "lab.invalid".into();
-        images["coredns"] = image("coredns");
-        images["konnectivity"] = image("konnectivity-agent");
-        images["kuberouter"] = json!({"cni": image("kube-router"), "cniInstaller": image("cni-node")});
-    });
+    lab.use_own_networking(WORKERS);
     lab.create();
     deploy(&lab);
     lab
@@ -149,7 +121,7 @@ fn an_upgrade_that_cgroup_v1_would_stop_is_refused(lab: &Lab) {
 /// one restarts, whoever restarts it. So the calls count only from when the workers begin to roll.
 fn one_apply_crosses_two_minors_with_a_kill_between(lab: &Lab) {
     lab.ask_for_two_minors();
-    give_bundles(lab, NEXT);
+    lab.give_bundles(WORKERS, NEXT);
     if is_on_cgroup_v1(lab) {
         lab.add_flag(WORKERS, "--ignore-pre-flight-checks");
         lab.allow_cgroup_v1();
