@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Answers, Observer, known, objects};
-use crate::api::{ApiError, Controller, Reconciled};
-use crate::config::HostId;
+use super::answers::{Answers, known};
+use super::objects;
+use crate::api::{Api, ApiError, Controller, Reconciled};
+use crate::config::{Cluster, HostId};
 use crate::facts::objects::ObjectFacts;
 use crate::facts::{Chart, ControlPlane, HostFacts, Known, Vitals};
+use crate::host::Machines;
 use crate::k0s::config::{CHARTS, items};
 use crate::k8s::baseline::Baseline;
 use crate::k8s::detached;
@@ -26,7 +28,15 @@ pub(super) struct ApiFacts {
     pub charts: Known<BTreeMap<String, Chart>>,
 }
 
-impl Observer<'_> {
+/// Asks etcd and the API.
+pub(super) struct ClusterObserver<'a> {
+    pub cluster: &'a Cluster,
+    pub machines: &'a Machines,
+    pub api: &'a Api,
+    pub clock: &'a dyn Fn() -> i64,
+}
+
+impl ClusterObserver<'_> {
     async fn ask_cluster_config(&self) -> Known<Value> {
         if self.cluster.dynamic_config {
             known(self.api.cluster_config().await)

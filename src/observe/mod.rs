@@ -1,5 +1,6 @@
 //! Looking at the hosts and at the cluster. Nothing here writes to either.
 
+mod answers;
 pub mod archive;
 mod cluster;
 pub mod git;
@@ -15,7 +16,7 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-use crate::api::{Api, ApiError, Objects};
+use crate::api::{Api, Objects};
 use crate::config::select::{NoMatch, Selector};
 use crate::config::{Cluster, Host, HostId};
 use crate::facts::objects::Comparison;
@@ -26,7 +27,8 @@ use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::plan::{Need, selection};
 use crate::render::environment;
 use crate::{history, retry, secret};
-use cluster::ApiFacts;
+use answers::{Answers, answered, known, refused};
+use cluster::{ApiFacts, ClusterObserver};
 use journal::RecentJournal;
 use local::LocalError;
 
@@ -49,32 +51,6 @@ pub fn unix_time() -> i64 {
     SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .map_or(0, |time| time.as_secs() as i64)
-}
-
-fn known<T>(answer: Result<Option<T>, ApiError>) -> Known<T> {
-    match answer {
-        Ok(found) => found.into(),
-        Err(error) => Known::Unknown(error.cause()),
-    }
-}
-
-/// What a failed dry run says about the object that it was for.
-fn refused(error: ApiError) -> Known<Comparison> {
-    match error {
-        ApiError::Refused {
-            status: 400..500,
-            message,
-        } => Known::Is(Comparison::Rejected(message)),
-        other => Known::Unknown(other.cause()),
-    }
-}
-
-fn answered<T>(answer: Result<T, HostError>) -> Known<T> {
-    match answer {
-        Ok(facts) => Known::Is(facts),
-        Err(error) if error.is_transient() => Known::Unknown(Cause::Unreachable(error.to_string())),
-        Err(error) => Known::Unknown(Cause::Failed(error.to_string())),
-    }
 }
 
 /// `read` gives `None` for an answer that is not whole.
@@ -114,8 +90,6 @@ pub async fn config_edit(api: &Api, current: &Value, edited: &Value) -> Known<Co
     }
 }
 
-type Answers = BTreeMap<HostId, Known<HostFacts>>;
-
 /// Looks at one cluster.
 pub struct Observer<'a> {
     pub cluster: &'a Cluster,
@@ -125,6 +99,15 @@ pub struct Observer<'a> {
 }
 
 impl Observer<'_> {
+    fn of_cluster(&self) -> ClusterObserver<'_> {
+        ClusterObserver {
+            cluster: self.cluster,
+            machines: self.machines,
+            api: self.api,
+            clock: self.clock,
+        }
+    }
+
     async fn ask_host(&self, entry: &Host) -> Known<HostFacts> {
         let files = entry.files.iter().map(|file| file.path.clone()).collect();
         let asked = (self.clock)();
@@ -168,7 +151,7 @@ impl Observer<'_> {
         let answers = self
             .ask_hosts(self.cluster.controllers().collect(), on_answer)
             .await;
-        let api = Box::pin(self.ask_api(&answers)).await;
+        let api = Box::pin(self.of_cluster().ask_api(&answers)).await;
         (answers, api)
     }
 
@@ -250,10 +233,13 @@ impl Observer<'_> {
             control_plane: api.control_plane,
             stale_side: api.stale_side,
             vitals: api.vitals,
-            detached: self.ask_detached(&api.nodes).await,
+            detached: self.of_cluster().ask_detached(&api.nodes).await,
             nodes: api.nodes,
             objects: api.objects,
-            config_failure: self.ask_config_failure(&api.cluster_config).await,
+            config_failure: self
+                .of_cluster()
+                .ask_config_failure(&api.cluster_config)
+                .await,
             cluster_config: api.cluster_config,
             charts: api.charts,
             workloads: Known::default(),

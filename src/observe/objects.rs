@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-use super::{known, refused};
+use super::answers::{known, refused};
 use crate::api::{Api, ApiError, Location, Objects};
 use crate::facts::Known;
 use crate::facts::objects::{Comparison, ObjectFacts};
