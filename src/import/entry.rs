@@ -83,7 +83,9 @@ pub fn describe(
         let first_ip = flags
             .kubelet_arg("--node-ip")
             .and_then(|pair| pair.split(',').next());
-        if first_ip.is_some() && peer.as_deref().is_none_or(|peer| Some(peer) == first_ip) {
+        let is_peer = peer.as_deref().is_none_or(|peer| Some(peer) == first_ip);
+        // Under a cloud provider, `privateAddress` does not reach the kubelet.
+        if first_ip.is_some() && is_peer && !flags.is_on("enable-cloud-provider") {
             private_address = flags.take_kubelet_arg("--node-ip");
         }
     }

@@ -32,9 +32,10 @@ fn remove(config: &mut Value, pointer: &str) {
 /// A controller's settings, without the addresses that muster fills in.
 fn settings(facts: &HostFacts, is_controller: impl Fn(&str) -> bool) -> Option<Value> {
     let mut config = json!({"spec": facts.k0s_config()?.get("spec")?});
-    remove(&mut config, PEER_ADDRESS);
-    if k0s_config::text(&config, API_ADDRESS).is_some_and(|address| facts.has_address(address)) {
-        remove(&mut config, API_ADDRESS);
+    for key in [PEER_ADDRESS, API_ADDRESS] {
+        if k0s_config::text(&config, key).is_some_and(|address| facts.has_address(address)) {
+            remove(&mut config, key);
+        }
     }
     let mut sans = k0s_config::strings(&config, SANS);
     sans.retain(|name| !is_controller(name) && *name != "127.0.0.1");
@@ -63,9 +64,23 @@ fn hide_secrets(value: &mut Value, path: &str, variables: &mut Variables) {
                 hide_secrets(value, &format!("{path}.{name}"), variables);
             }
         }
-        Value::Array(items) => items
-            .iter_mut()
-            .for_each(|item| hide_secrets(item, path, variables)),
+        Value::Array(items) => {
+            // In a list of arguments, a value may follow its flag.
+            let mut flag = String::new();
+            for item in items {
+                let text = item.as_str().unwrap_or_default().to_owned();
+                if mask::names_secret(&flag)
+                    && !text.starts_with("--")
+                    && !mask::harmless_as(&flag, &text)
+                {
+                    *item = variables.hide(&flag, &text).into();
+                } else {
+                    hide_secrets(item, path, variables);
+                }
+                let is_bare_flag = text.starts_with('-') && !text.contains('=');
+                flag = if is_bare_flag { text } else { String::new() };
+            }
+        }
         Value::String(text) if may_be_secret(path, key, text) => *text = variables.hide(key, text),
         _ => {}
     }

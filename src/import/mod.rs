@@ -4,6 +4,8 @@
 mod entry;
 mod k0s_yaml;
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::config::HostId;
@@ -99,8 +101,16 @@ pub fn file(listed: &[InventoryHost], observed: &Observed, api_servers: &[String
     if let Some(shared) = configs.shared {
         imported.k0s["config"] = shared;
     }
+    let mut machines = BTreeSet::new();
     for (position, host) in listed.iter().enumerate() {
         let id = HostId::at(position);
+        // etcd and the API may each know a machine by another of its addresses.
+        if observed
+            .facts(id)
+            .is_some_and(|facts| !machines.insert(facts.identity()))
+        {
+            continue;
+        }
         let mut entry = match observed.facts(id).filter(|facts| facts.flags().is_some()) {
             Some(facts) => entry::describe(host, facts, &mut imported.variables),
             None => entry::put_aside(host),

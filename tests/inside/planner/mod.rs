@@ -10,6 +10,7 @@ pub mod facts;
 mod fates;
 mod forecast;
 mod hops;
+mod import;
 mod in_place;
 mod maintenance;
 mod manifests;
