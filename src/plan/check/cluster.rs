@@ -1,7 +1,7 @@
 //! Refusals and warnings that follow from the cluster taken as a whole.
 
 use crate::config::HostName;
-use crate::facts::ControlPlane;
+use crate::facts::{ControlPlane, Member};
 use crate::k0s::config as k0s_config;
 use crate::plan::membership::Unlisted;
 use crate::plan::scope::Scope;
@@ -18,16 +18,13 @@ fn unlisted(scope: &Scope, findings: &mut Findings) {
             some_of(nodes, 6)
         )));
     }
-    for member in members {
-        let named = format!("{} at {}", member.name, member.address());
-        findings.add(
-            Code::UnlistedMember
-                .about_cluster(format!(
-                    "etcd has a member that the config does not list: {named}"
-                ))
-                .into_warning(),
-        );
-    }
+    findings.extend(members.into_iter().map(unlisted_member));
+}
+
+pub fn unlisted_member(member: &Member) -> Finding {
+    let named = format!("{} at {}", member.name, member.address());
+    let problem = format!("etcd has a member that the config does not list: {named}");
+    Code::UnlistedMember.about_cluster(problem).into_warning()
 }
 
 /// Changes that need a host that this run leaves out.

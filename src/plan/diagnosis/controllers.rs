@@ -3,7 +3,8 @@
 use super::host::Examined;
 use super::{Diagnosis, EtcdState};
 use crate::facts::ControllerHealth;
-use crate::plan::check::cluster::no_space;
+use crate::plan::check::cluster::{no_space, unlisted_member};
+use crate::plan::membership::Unlisted;
 use crate::plan::{Code, Finding, Inputs, Subject, availability};
 
 fn health<'a>(host: &Examined<'a>) -> Option<&'a ControllerHealth> {
@@ -112,6 +113,9 @@ pub fn examine(inputs: Inputs, hosts: &[Examined], diagnosis: &mut Diagnosis) ->
             diagnosis.add(Code::QuorumLost.about_cluster(problem));
         }
         _ => {}
+    }
+    for member in Unlisted::find(inputs).members {
+        diagnosis.add(unlisted_member(member));
     }
     if diagnosis.is_healthy() && !plane.has_ready_api() {
         diagnosis.add(

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::Diagnosis;
 use crate::k0s::config as k0s_config;
+use crate::plan::membership::Unlisted;
 use crate::plan::policy::quorum::{Quorum, Topology};
 use crate::plan::{Code, Inputs};
 use crate::text::size;
@@ -36,10 +37,12 @@ impl EtcdState {
         });
         let (bytes, quota_bytes) =
             sizes.max_by_key(|(bytes, quota)| (bytes * 100 / quota, *bytes))?;
+        // An unlisted member cannot be asked, so the quorum of a listed one may rest on it.
+        let rests_on_unlisted = quorum.up() > 0 && !Unlisted::find(inputs).members.is_empty();
         Some(Self {
             members: quorum.voters,
             up: quorum.up(),
-            can_lose: quorum.margin(),
+            can_lose: quorum.margin().or(rests_on_unlisted.then_some(0)),
             bytes,
             quota_bytes,
         })

@@ -4,6 +4,7 @@ use super::disks;
 use crate::config::Host;
 use crate::digest::Digest;
 use crate::facts::{HostFacts, Symptoms, certificate};
+use crate::k0s::Role;
 use crate::k8s::hold::Hold;
 use crate::k8s::resources::{Node, NodeName};
 use crate::plan::check::certificates;
@@ -89,7 +90,17 @@ impl<'a> Examined<'a> {
             .any(|running| running.age < YOUNG_SECONDS);
         let is_unready =
             facts.is_controller() && !self.inputs.observed.control_plane.is_ready(self.entry.id);
-        let mut expected = self.expected().into_iter();
+        // k0s stops konnectivity itself at times, so only its exits tell of a fault.
+        let has_tunnel = facts.is_controller()
+            && facts.role() != Some(Role::Single)
+            && !facts
+                .flags()
+                .unwrap_or_default()
+                .disables("konnectivity-server");
+        let mut expected = self
+            .expected()
+            .into_iter()
+            .chain(has_tunnel.then_some("konnectivity"));
         is_unready
             || (is_old && has_restarted)
             || expected.any(|name| !facts.components.contains_key(name))

@@ -58,7 +58,9 @@ impl<'a> Election<'a> {
         };
         let clock = self.holder.map(|(_, facts)| facts);
         let age = vitals.since(renewed, clock.or(inputs.observed.model_controller())?);
-        if age > STALE_SECONDS {
+        // A controller may be set to renew its Lease less often.
+        let own_limit = self.holder.map_or(0, |_| tenure.lease_duration_seconds);
+        if age > STALE_SECONDS.max(own_limit) {
             let holder =
                 Candidate::hostname_of(&tenure.holder_identity).unwrap_or(&tenure.holder_identity);
             return Some(format!("{holder} last renewed its Lease {age}s ago"));

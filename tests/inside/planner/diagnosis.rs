@@ -9,7 +9,7 @@ use crate::k8s::hold::Hold;
 use crate::k8s::marks;
 use crate::k8s::resources::Tenure;
 use crate::plan::diagnosis::{self, Diagnosis};
-use crate::plan::{Code, FindingGroup, Inputs};
+use crate::plan::{Code, FindingGroup, Inputs, Need};
 
 const NOW: i64 = 1000;
 
@@ -242,6 +242,27 @@ fn etcd_and_the_leaders_have_faults_of_their_own() {
             &["etcd has the alarm NOSPACE"],
         ),
         (
+            "members that the file does not list, and that may be dead",
+            |given| {
+                let plane = &mut given.observed.control_plane;
+                for n in 7..10 {
+                    let urls = [format!("https://10.0.0.{n}:2380")];
+                    let member =
+                        json!({"ID": n.to_string(), "name": format!("h{n}"), "peerURLs": urls});
+                    plane.members.as_mut().unwrap().push(parse(member));
+                }
+            },
+            &["etcd has a member that the config does not list"; 3],
+        ),
+        (
+            "a leader with a long Lease",
+            |given| {
+                let name = ("kube-system".to_owned(), "kube-scheduler".to_owned());
+                given.vitals().leases.insert(name, tenure("h0_1", 25, 137));
+            },
+            &[],
+        ),
+        (
             "CORRUPT",
             |given| given.health(1).is_corrupt = true,
             &["etcd has the alarm CORRUPT"],
@@ -470,6 +491,19 @@ fn a_plan_warns_of_the_faults_that_it_does_not_mend() {
     given.shut_down(4);
     let warnings = given.plan().findings.warnings();
     assert!(warnings.has(Code::LeaseStale) && !warnings.has(Code::ServiceDown));
+}
+
+#[test]
+fn a_missing_konnectivity_is_a_fault_only_if_it_keeps_exiting() {
+    let mut given = Given::settled();
+    let diagnosis = given.diagnosis();
+    assert!(diagnosis.is_healthy());
+    assert!(matches!(&diagnosis.needs[..], [Need::Symptoms(hosts)] if hosts.len() == 3));
+    given.exits(1, "konnectivity", 3, &[]);
+    assert_eq!(
+        given.diagnosis().faults[0].message,
+        "konnectivity keeps exiting"
+    );
 }
 
 #[test]
