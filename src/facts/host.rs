@@ -311,9 +311,10 @@ impl HostFacts {
     }
 
     /// Where its etcd member listens for its peers. Where k0s.yaml has no address, k0s picks one,
-    /// and names the peer's certificate after it.
+    /// and names the peer's certificate after it. Unknown where etcd is given URLs of its own.
     pub fn peer_address(&self) -> Option<String> {
-        if !self.has_etcd_data {
+        let etcd = &self.k0s_config().unwrap_or_default()["spec"]["storage"]["etcd"];
+        if !self.has_etcd_data || etcd.to_string().contains("peer-urls") {
             return None;
         }
         let stated = k0s::config::text(self.k0s_config().unwrap_or_default(), PEER_ADDRESS);

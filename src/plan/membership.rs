@@ -69,10 +69,13 @@ pub fn member_of<'a>(host: &Host, observed: &'a Observed) -> Option<&'a Member> 
             .values()
             .any(|health| health.member.as_ref() == Some(&member.id));
         // A member that is down still belongs to the machine that has its data.
-        let lives_elsewhere = !is_joined
-            && observed
-                .joined_controllers()
-                .any(|(_, other)| has_peer_address(other, address));
+        let lives_elsewhere = observed.joined_controllers().any(|(id, other)| {
+            if is_joined {
+                id != host.id && other.peer_address().as_deref() == Some(address)
+            } else {
+                has_peer_address(other, address)
+            }
+        });
         // k0s names a member after its host, which tells it at a new address.
         let is_own = is_named(host, address)
             || facts.is_some_and(|facts| {

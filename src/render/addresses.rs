@@ -52,12 +52,18 @@ impl Own {
     }
 
     fn new_peer_address(&self, host: &Host, facts: &HostFacts) -> Option<String> {
+        if host.uploads(&facts.paths.config) {
+            return None;
+        }
         let in_use = facts.peer_address()?;
+        let is_asked_for = |address: &&str| {
+            key_for_other_address(host, facts, &in_use).is_some()
+                && !has_done_without(facts, address)
+        };
         let address = match k0s_config::text(&host.k0s_config, k0s_config::PEER_ADDRESS) {
             Some(stated) => stated,
-            None if key_for_other_address(host, facts, &in_use).is_some() => self.primary()?,
             None if facts.has_lost(&in_use) => self.primary().or(self.first.as_deref())?,
-            None => return None,
+            None => self.primary().filter(is_asked_for)?,
         };
         (address != in_use).then(|| address.to_owned())
     }
@@ -122,6 +128,15 @@ pub fn key_for_other_address(host: &Host, facts: &HostFacts, in_use: &str) -> Op
     let mut addresses = facts.addresses.iter();
     let has_it = addresses.any(|own| own.interface == *name && own.ip.to_string() == in_use);
     (!has_it).then_some("privateInterface")
+}
+
+/// Whether k0s has picked the peer's address although the file already named `address`, as in a cluster
+/// that was taken over. An unchanged file moves nothing.
+fn has_done_without(facts: &HostFacts, address: &str) -> bool {
+    let config = facts.k0s_config().unwrap_or_default();
+    let is_new = Notes::of(facts).is_some()
+        && !k0s_config::strings(config, k0s_config::SANS).contains(&address);
+    k0s_config::text(config, k0s_config::PEER_ADDRESS).is_none() && !is_new
 }
 
 fn has_joined_on_ipv6(facts: &HostFacts) -> bool {

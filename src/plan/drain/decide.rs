@@ -45,7 +45,7 @@ fn peers_by_workload(workloads: &Workloads) -> BTreeMap<WorkloadId, Vec<Peer<'_>
 }
 
 fn disturbs_pods(inputs: Inputs, work: &HostWork) -> bool {
-    work.needs_drain || interruptions::stops_undrained(inputs, work)
+    work.needs_drain || work.new_name().is_some() || interruptions::stops_undrained(inputs, work)
 }
 
 /// Whether an open change has yet to pass the checks, and may have to be rolled back on a host that

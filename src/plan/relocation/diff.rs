@@ -32,10 +32,8 @@ fn live_node<'a>(host: &Host, observed: &'a Observed) -> Option<&'a Node> {
 
 /// The host's etcd member, if its URL is the one that k0s makes from an address.
 fn member<'a>(host: &Host, facts: &HostFacts, observed: &'a Observed) -> Option<&'a Member> {
-    let etcd = &facts.k0s_config().unwrap_or_default()["spec"]["storage"]["etcd"];
     let member = membership::member_of(host, observed)?;
-    let is_usual =
-        member.address().parse::<IpAddr>().is_ok() && !etcd.to_string().contains("peer-urls");
+    let is_usual = member.address().parse::<IpAddr>().is_ok() && facts.peer_address().is_some();
     is_usual.then_some(member)
 }
 

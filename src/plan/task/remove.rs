@@ -61,7 +61,7 @@ fn move_pods(decided: &Decisions, work: &HostWork) -> Vec<Step> {
 
 /// Deletes autopilot's record of a controller. That is named after the Node, or else the host, as
 /// etcd's member is.
-fn delete_control_node(work: &HostWork, member: Option<&Member>) -> Vec<Step> {
+fn delete_control_node(inputs: Inputs, work: &HostWork, member: Option<&Member>) -> Vec<Step> {
     let hostname = work
         .facts
         .map(|facts| &facts.hostname)
@@ -72,8 +72,15 @@ fn delete_control_node(work: &HostWork, member: Option<&Member>) -> Vec<Step> {
         .into_iter()
         .chain(hostname.map(|name| NodeName::new(name)))
         .collect();
+    let is_taken_over = |name: &NodeName| {
+        let mut controllers = inputs.observed.joined_controllers();
+        controllers
+            .any(|(id, facts)| !inputs.cluster[id].reset && NodeName::new(&facts.hostname) == *name)
+    };
     // A member that never started has no name.
-    let names = names.into_iter().filter(|name| !name.is_empty());
+    let names = names
+        .into_iter()
+        .filter(|name| !name.is_empty() && !is_taken_over(name));
     names.map(Step::DeleteControlNode).collect()
 }
 
@@ -107,7 +114,7 @@ pub fn task(decided: &Decisions, work: &HostWork) -> HostTask {
     // After the kubelet has stopped, or it would register again.
     steps.extend(work.node.cloned().map(Step::DeleteNode));
     if host.role.is_controller() {
-        steps.extend(delete_control_node(work, member));
+        steps.extend(delete_control_node(inputs, work, member));
     }
     let owes_hook = work
         .facts

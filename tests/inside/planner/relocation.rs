@@ -259,3 +259,84 @@ fn a_rename_strands_nothing_without_consent() {
     given.entry(3)["installFlags"] = json!(["--labels=kubernetes.io/hostname=h3"]);
     assert_eq!(refusals(&given), [""; 0]);
 }
+
+#[test]
+fn a_rename_with_no_drain_deletes_no_bare_pod_without_consent() {
+    let mut given = Given::healthy();
+    given.entry(3)["hostname"] = "web".into();
+    given.spec["options"]["drain"]["enabled"] = false.into();
+    let mut workloads = facts::web(&["h3"]);
+    workloads.pods[0].metadata.owner_references.clear();
+    given.observed.workloads = Known::Is(workloads);
+    assert!(given.plan().findings.refusals().has(Code::DeleteBarePods));
+}
+
+/// Its common name is 10.0.0.1.
+const PEER_CERTIFICATE: &str = "-----BEGIN CERTIFICATE-----
+MIIBPDCB76ADAgECAhQh93FWJ4bfRll4u2nbjPBVj/dc/jAFBgMrZXAwEzERMA8G
+A1UEAwwIMTAuMC4wLjEwIBcNMjcwMTAxMDg1NzM2WhgPMjEyNjEyMDgwODU3MzZa
+MBMxETAPBgNVBAMMCDEwLjAuMC4xMCowBQYDK2VwAyEAlIySTTrAQdK0IoCrhPHb
+IK2zVZKSm10fdmJ92WcF7HOjUzBRMB0GA1UdDgQWBBTRnv3wlf47ND0g6nDmH5B3
+fG+8JzAfBgNVHSMEGDAWgBTRnv3wlf47ND0g6nDmH5B3fG+8JzAPBgNVHRMBAf8E
+BTADAQH/MAUGAytlcANBAEyHR0Bakc8nGKJF03HDHzGINVG0iBz7fTSR0Ov4NQqV
+EY6Q+WRSIksvVuExM8vmkwTx66oLy8yD0woNs7N27Q0=
+-----END CERTIFICATE-----
+";
+
+fn moves_member(given: &Given) -> bool {
+    let plan = given.plan();
+    assert!(!plan.is_refused());
+    let restarts = plan.changed().any(|host| host.action.restarts());
+    assert_eq!(outline(&plan).join(" ").contains("move-member"), restarts);
+    restarts
+}
+
+#[test]
+fn a_peer_address_that_k0s_has_picked_moves_only_for_an_edit() {
+    let mut given = Given::healthy();
+    let texts = &mut given.facts(0).texts;
+    texts.insert(
+        "/var/lib/k0s/pki/etcd/peer.crt".into(),
+        PEER_CERTIFICATE.into(),
+    );
+    given.prefers(0, "10.1.0.1");
+    let plan = given.plan();
+    assert!(outline(&plan).join(" ").contains("move-member"));
+
+    let config = given.facts(0).texts.get_mut("/etc/k0s/k0s.yaml").unwrap();
+    *config = config.replace("muster", "another");
+    assert!(!moves_member(&given));
+}
+
+#[test]
+fn a_member_behind_nat_stays_where_it_is() {
+    let mut spec = facts::spec(&FIVE);
+    spec["k0s"]["config"]["spec"]["storage"]["etcd"]["extraArgs"] =
+        json!({"listen-peer-urls": "https://0.0.0.0:2380"});
+    spec["hosts"][0]["privateAddress"] = "203.0.113.1".into();
+    let given = Given::built(spec, |cluster| cluster);
+    assert!(!moves_member(&given));
+    let findings = given.plan().findings;
+    assert!(!findings.has(Code::AddressLost) && !findings.has(Code::AddressNotHeld));
+}
+
+#[test]
+fn a_controller_that_is_removed_leaves_its_namesake_alone() {
+    let mut given = Given::with_private_addresses(&FIVE);
+    given
+        .observed
+        .control_plane
+        .members
+        .as_mut()
+        .unwrap()
+        .remove(2);
+    (1..=2).for_each(|host| *given.health(host) = Default::default());
+    given.facts(2).hostname = "h1".into();
+    given.entry(2)["reset"] = true.into();
+    let plan = given.plan();
+    let steps = Vec::from_iter(plan.tasks().flat_map(|task| &task.steps));
+    assert!(steps.iter().any(|step| matches!(step, Step::Reset(_))));
+    let touches_it =
+        |step: &&Step| matches!(step, Step::DeleteControlNode(_) | Step::LeaveEtcd { .. });
+    assert!(!steps.iter().any(touches_it));
+}
