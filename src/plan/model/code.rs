@@ -260,7 +260,7 @@ codes! {
         "etcd accepts no writes. It is a warning where only controllers restart.",
         "Compact and defragment it, or raise its `quota-backend-bytes`; then run `etcdctl alarm disarm`";
     UnlistedMember: Refused,
-        "etcd has a member that the file does not list. It is a warning unless a reset would take a working quorum from it.",
+        "etcd has a member that the file does not list. `status` counts it as a fault. In a plan it is a warning, unless a reset would take a working quorum from it.",
         "List it in the file, with `reset: true` if it is to go";
     UnlistedNodes: Warning,
         "The cluster has nodes that the file does not list.",
