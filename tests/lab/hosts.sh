@@ -152,7 +152,9 @@ run() {
 
 on() {
   if is_vm "$1"; then run ssh -i "$state/key" "root@$(address "$1")" "$(printf '%q ' "${@:2}")"; fi
-  exec nsenter -a -t "$(init_pid "$1")" env -i PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin "${@:2}"
+  # A shutdown stops every process, and nsenter would then stop itself for good. So timeout, with no limit, forks.
+  exec nsenter -a --no-fork -t "$(init_pid "$1")" timeout --foreground 0 \
+    env -i PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin "${@:2}"
 }
 
 # The operator's side reaches Services as a node would. It borrows a Node's name, and leaves the
