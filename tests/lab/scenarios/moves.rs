@@ -210,7 +210,7 @@ fn a_node_is_renamed_with_its_volume_despite_a_rollback_and_a_kill(lab: &Lab) {
     assert_eq!(node_names(lab), "h4 h5");
     assert_data_is_served(lab);
 
-    lab.kill_at(&["apply"], "(10.77.0.14): health");
+    lab.kill_at(&["apply"], "4): health");
     lab.apply();
     assert_eq!(node_names(lab), "h5 web");
     let node = lab.get("/api/v1/nodes/web").unwrap();
