@@ -56,29 +56,25 @@ async fn diagnose(driver: &Driver, observed: &mut Observed) -> Result<Diagnosis,
     }
 }
 
-/// Asks the hosts what only the status needs to know. Each host's action is known without the facts
-/// that a plan would go on to ask for.
-async fn describe(
-    driver: &Driver,
-    observed: &mut Observed,
-    diagnosis: &Diagnosis,
-) -> Result<Status, Error> {
-    let reached = observed.reached().map(|(id, _)| id);
-    let hosts = reached.filter(|id| observed.is_selected(*id)).collect();
-    driver.supply(&Need::Reboots(hosts), observed).await?;
+/// Each host's action is known without the facts that a plan would go on to ask for.
+fn describe(driver: &Driver, observed: &Observed, diagnosis: &Diagnosis) -> Status {
     let request = Request::on_all_hosts(Command::Apply(Apply::default()));
     let (cluster, done) = (driver.named_cluster(), RoundsDone::default());
     let inputs = Inputs::new(&cluster, observed, &done, &request.consents);
-    Ok(Status::new(
+    Status::new(
         inputs,
         &report::shown(&plan::make(&request, inputs)),
         diagnosis,
-    ))
+    )
 }
 
+/// The status of a cluster that was observed for a plan.
 pub async fn make(driver: &Driver, observed: &mut Observed) -> Result<Status, Error> {
+    let reached = observed.reached().map(|(id, _)| id);
+    let hosts = reached.filter(|id| observed.is_selected(*id)).collect();
+    driver.supply(&Need::Reboots(hosts), observed).await?;
     let diagnosis = diagnose(driver, observed).await?;
-    describe(driver, observed, &diagnosis).await
+    Ok(describe(driver, observed, &diagnosis))
 }
 
 /// The first fault, or else the first thing that has yet to settle.
@@ -99,13 +95,10 @@ async fn watch(
 ) -> Result<(Status, Diagnosis), Error> {
     let (began, mut last) = (Instant::now(), String::new());
     loop {
-        let mut observed = driver.observe(selector).await?;
+        let mut observed = driver.observe_for_status(selector).await?;
         let diagnosis = diagnose(driver, &mut observed).await?;
         let (Some(obstacle), true) = (obstacle(&diagnosis), began.elapsed() < patience) else {
-            return Ok((
-                describe(driver, &mut observed, &diagnosis).await?,
-                diagnosis,
-            ));
+            return Ok((describe(driver, &observed, &diagnosis), diagnosis));
         };
         // An age in it changes with every look.
         let shape = obstacle.replace(|c: char| c.is_ascii_digit(), "");

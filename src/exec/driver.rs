@@ -125,6 +125,7 @@ impl Driver {
             machines: &self.context.machines,
             api: &self.context.api,
             clock: &self.context.clock,
+            asks_reboot: false,
         }
     }
 
@@ -140,6 +141,23 @@ impl Driver {
     }
 
     pub async fn observe(&self, selector: &Selector) -> Result<Observed, RunError> {
+        self.observe_with(self.observer(), selector).await
+    }
+
+    /// Also learns which hosts need a reboot.
+    pub async fn observe_for_status(&self, selector: &Selector) -> Result<Observed, RunError> {
+        let observer = Observer {
+            asks_reboot: true,
+            ..self.observer()
+        };
+        self.observe_with(observer, selector).await
+    }
+
+    async fn observe_with(
+        &self,
+        observer: Observer<'_>,
+        selector: &Selector,
+    ) -> Result<Observed, RunError> {
         let (name, hosts) = (PhaseName::Observe, self.cluster.hosts.len());
         let title = name.to_string();
         let heading = Some(Heading { title, hosts });
@@ -149,10 +167,7 @@ impl Driver {
             heading,
         });
         let mut observed = self
-            .look(
-                self.observer()
-                    .observe(selector, &|| self.context.emit(Event::Observed)),
-            )
+            .look(observer.observe(selector, &|| self.context.emit(Event::Observed)))
             .await?;
         observed
             .local

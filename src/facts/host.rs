@@ -131,6 +131,8 @@ pub struct HostFacts {
     pub owed_hooks: BTreeSet<HookPoint>,
     /// Whether its controller manager and scheduler have yet to lead with their present settings.
     pub owes_lead: bool,
+    /// Whether it needs a reboot, once it has been asked. It is absent where the host cannot tell.
+    pub reboot_pending: Known<bool>,
     pub has_debris: bool,
     pub has_tokens: bool,
     /// A reset or a restore was cut short.

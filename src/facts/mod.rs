@@ -77,8 +77,6 @@ pub struct Observed {
     pub reaches_api: BTreeMap<HostId, Known<bool>>,
     /// Of the hosts that `status` has asked further.
     pub symptoms: BTreeMap<HostId, Symptoms>,
-    /// Whether each host that was asked needs a reboot. It is absent where the host cannot tell.
-    pub reboots: BTreeMap<HostId, Known<bool>>,
     /// Those that each host has of the paths that a plan has asked about, and its backups.
     pub survivors: BTreeMap<HostId, Known<Vec<String>>>,
     /// The files on hosts that a plan has asked for, by their paths.

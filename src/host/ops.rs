@@ -107,6 +107,8 @@ pub enum Op {
     Observe {
         paths: InstallPaths,
         files: Vec<String>,
+        /// Whether to answer `RebootPending` too, which saves a second command.
+        asks_reboot: bool,
     },
     /// What decides whether k0s can start, and whether these can be reached. Changes nothing.
     Preflight(Vec<Destination>),

@@ -58,6 +58,7 @@ impl Script {
                 ". ./detached.sh" => self = self.text(template!("scripts/detached.sh")),
                 ". ./download.sh" => self = self.text(template!("scripts/download.sh")),
                 ". ./move.sh" => self = self.text(template!("scripts/move.sh")),
+                ". ./reboot-pending.sh" => self = self.text(template!("scripts/reboot-pending.sh")),
                 _ if line.is_empty() || line.starts_with('#') => {}
                 _ => self.0 += &format!("{line}\n"),
             }
@@ -227,8 +228,13 @@ fn reset(wipe: &Wipe) -> String {
 pub fn for_op(op: &Op) -> String {
     let script = Script::default();
     match op {
-        Op::Observe { paths, files } => script
+        Op::Observe {
+            paths,
+            files,
+            asks_reboot,
+        } => script
             .paths(paths)
+            .set("asks_reboot", asks_reboot)
             .arguments(files)
             .finish(template!("scripts/observe.sh")),
         Op::Preflight(destinations) => script
@@ -273,7 +279,9 @@ pub fn for_op(op: &Op) -> String {
             .set("opens", opens)
             .set("limit", history::LIMIT)
             .finish(template!("scripts/record.sh")),
-        Op::RebootPending => script.finish(template!("scripts/reboot-pending.sh")),
+        Op::RebootPending => script
+            .text(template!("scripts/common.sh"))
+            .finish(template!("scripts/reboot-pending.sh")),
         Op::Exec {
             command,
             environment,

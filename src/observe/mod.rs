@@ -71,10 +71,12 @@ pub async fn host(
     machine: &dyn Machine,
     paths: &InstallPaths,
     files: Vec<String>,
+    asks_reboot: bool,
 ) -> Result<HostFacts, HostError> {
     let op = Op::Observe {
         paths: paths.clone(),
         files,
+        asks_reboot,
     };
     ask(machine, &op, |output| answer::facts(output, paths)).await
 }
@@ -96,6 +98,8 @@ pub struct Observer<'a> {
     pub machines: &'a Machines,
     pub api: &'a Api,
     pub clock: &'a Clock,
+    /// Whether hosts say at once if they need a reboot, which can take a package manager a while.
+    pub asks_reboot: bool,
 }
 
 impl Observer<'_> {
@@ -111,7 +115,13 @@ impl Observer<'_> {
     async fn ask_host(&self, entry: &Host) -> Known<HostFacts> {
         let files = entry.files.iter().map(|file| file.path.clone()).collect();
         let asked = (self.clock)();
-        let mut answer = host(&*self.machines[&entry.id], &InstallPaths::of(entry), files).await;
+        let mut answer = host(
+            &*self.machines[&entry.id],
+            &InstallPaths::of(entry),
+            files,
+            self.asks_reboot,
+        )
+        .await;
         if let Ok(facts) = &mut answer {
             facts.clock_offset = facts.now - facts.now.clamp(asked, (self.clock)().max(asked));
             // The file may no longer have the values that the process can still print.
@@ -248,7 +258,6 @@ impl Observer<'_> {
             preflight: BTreeMap::new(),
             reaches_api: BTreeMap::new(),
             symptoms: BTreeMap::new(),
-            reboots: BTreeMap::new(),
             survivors: BTreeMap::new(),
             host_texts: BTreeMap::new(),
         };
@@ -283,7 +292,9 @@ impl Observer<'_> {
                 let ops = hosts.iter().map(|id| (*id, Op::RebootPending));
                 let answers = self.ask_each(ops, |said| Some(answer::reboot_pending(said)));
                 for (id, answer) in answers.await {
-                    observed.reboots.insert(id, answer.flatten());
+                    if let Some(Known::Is(facts)) = observed.hosts.get_mut(&id) {
+                        facts.reboot_pending = answer.flatten();
+                    }
                 }
             }
             Need::Symptoms(hosts) => {

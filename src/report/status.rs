@@ -132,11 +132,7 @@ impl StatusRow {
             certificate_days: facts.and_then(certificate::days_left),
             node_name: host.node.clone(),
             maintenance: host.maintenance,
-            reboot_pending: observed
-                .reboots
-                .get(&host.id)
-                .and_then(Known::value)
-                .copied(),
+            reboot_pending: facts.and_then(|facts| facts.reboot_pending.value().copied()),
             held: live_node.and_then(Hold::of).map(|hold| hold.holder),
         }
     }
@@ -201,7 +197,13 @@ impl Status {
             );
         }
         for host in &hosts {
-            if let Some(cause) = observed.reboots.get(&host.id).and_then(Known::cause) {
+            let reboot = observed.hosts[&host.id]
+                .value()
+                .map(|facts| &facts.reboot_pending);
+            if let Some(cause) = reboot
+                .filter(|known| known.was_asked())
+                .and_then(Known::cause)
+            {
                 warnings.push(format!("{}: {cause}", host.name.as_str()));
                 lines.push(format!("warning: {}: {cause}", host.name));
             }

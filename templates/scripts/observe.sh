@@ -56,6 +56,13 @@ if [ -e /run/lock/k0sctl ]; then
   stat -c k0sctl-time=%Y /run/lock/k0sctl 2>/dev/null || :
 fi
 
+if [ "$asks_reboot" = true ]; then
+  section reboot
+  (
+    . ./reboot-pending.sh
+  ) 2>&1 || :
+fi
+
 section in-effect
 for path in /etc/k0s/containerd.toml /etc/k0s/containerd.d/*.toml /etc/cni/net.d/* "$data_dir"/manifests/*/*.yaml "$units/$service.service.d"/*.conf; do
   [ ! -f "$path" ] || printf '%s\n' "$path"

@@ -1,5 +1,5 @@
 # Prints `yes` if the host needs a reboot, `no` if it does not, and `unknown` if nothing can tell.
-. ./common.sh
+# It follows common.sh, by itself or as a part of observe.sh.
 
 answer() {
   echo "$1"

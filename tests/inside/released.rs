@@ -83,7 +83,6 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
         vitals: Known::Absent,
         symptoms: Default::default(),
         reaches_api: Default::default(),
-        reboots: Default::default(),
         host_texts: Default::default(),
         survivors: Default::default(),
         preflight: Default::default(),

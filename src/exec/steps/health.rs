@@ -120,7 +120,7 @@ impl HealthProof<'_> {
         let machine = &self.context.machines[&self.host];
         // A first start makes the credentials, and any start may move the port.
         if !self.knows_endpoints {
-            let facts = observe::host(&**machine, &self.check.paths, Vec::new()).await?;
+            let facts = observe::host(&**machine, &self.check.paths, Vec::new(), false).await?;
             api.add(
                 self.host,
                 Controller::new(&facts, machine).ok_or("k0s to make its certificates")?,

@@ -57,7 +57,7 @@ async fn unmet(
                 .map(|problem| format!("{} {problem}", context.name(route.from)))
         }
         Requirement::Room { paths, mebibytes } => {
-            let facts = observe::host(&*context.machines[&host], paths, Vec::new()).await?;
+            let facts = observe::host(&*context.machines[&host], paths, Vec::new(), false).await?;
             requirement::lack_of_room(&facts, &paths.data_dir, *mebibytes)
         }
     })

@@ -1,6 +1,6 @@
 //! Reads the answers of the operations that look after a fleet from day to day.
 
-use crate::facts::{Execution, Known};
+use crate::facts::{Cause, Execution, Known};
 use crate::history::Stored;
 use crate::host::sections::Sections;
 
@@ -8,7 +8,8 @@ pub fn reboot_pending(output: &[u8]) -> Known<bool> {
     match output.trim_ascii() {
         b"yes" => Known::Is(true),
         b"no" => Known::Is(false),
-        _ => Known::Absent,
+        b"unknown" => Known::Absent,
+        error => Known::Unknown(Cause::Failed(String::from_utf8_lossy(error).into_owned())),
     }
 }
 

@@ -283,6 +283,10 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         runs_command: host.has("command"),
         owed_hooks: owed.filter_map(HookPoint::named).collect(),
         owes_lead: host.has("owed.lead"),
+        reboot_pending: sections
+            .bytes("reboot")
+            .map(reboot_pending)
+            .unwrap_or_default(),
         has_debris: host.has("staged") || host.has("timer"),
         has_tokens: host.has("tokens"),
         half_reset: host.has("resetting"),

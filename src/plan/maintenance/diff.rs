@@ -160,15 +160,15 @@ impl<'a> MaintenanceRun<'a> {
         File::text(FileKind::Bookkeeping, MAINTAINED, 0o600, self.first_line())
     }
 
-    fn reboot(&self, host: &Host) -> Reboot {
+    fn reboot(&self, facts: &HostFacts) -> Reboot {
         let intent = self.request.intent;
-        match self.inputs.observed.reboots.get(&host.id) {
+        match facts.reboot_pending {
             _ if intent.reboot => Reboot::Yes,
             _ if !intent.reboot_if_needed => Reboot::No,
             _ if self.request.run.is_some() => Reboot::IfPending,
-            Some(Known::Is(true) | Known::Absent) => Reboot::Yes,
-            Some(Known::Is(false)) => Reboot::No,
-            _ => Reboot::IfPending,
+            Known::Is(true) | Known::Absent => Reboot::Yes,
+            Known::Is(false) => Reboot::No,
+            Known::Unknown(_) => Reboot::IfPending,
         }
     }
 
@@ -177,7 +177,7 @@ impl<'a> MaintenanceRun<'a> {
             return Part::None;
         }
         if !self.is_complete && self.record_on(host.id, facts).is_none() {
-            return Part::Due(self.reboot(host));
+            return Part::Due(self.reboot(facts));
         }
         if !self.inputs.done.has_restarted(host.id) {
             findings.add(Code::RunResumed.about(
@@ -214,8 +214,8 @@ impl<'a> MaintenanceRun<'a> {
         let observed = self.inputs.observed;
         let unasked: Vec<_> = observed
             .reached()
+            .filter(|(id, facts)| self.inputs.works_on(*id) && !facts.reboot_pending.was_asked())
             .map(|(id, _)| id)
-            .filter(|id| self.inputs.works_on(*id) && !observed.reboots.contains_key(id))
             .collect();
         (asks_now && !unasked.is_empty()).then_some(Need::Reboots(unasked))
     }

@@ -224,6 +224,11 @@ mod on_a_lab_host {
         );
         answers("echo Traceback >&2; exit 1");
         host.fails(Op::RebootPending, "Traceback").await;
+        let observed = host.facts(&[]).await.reboot_pending;
+        assert_eq!(
+            observed.cause().unwrap().to_string(),
+            "needs-restarting: Traceback"
+        );
 
         let needs_reboot = async || answer::reboot_pending(&host.ok(Op::RebootPending).await);
         rig.sh("rm /usr/bin/needs-restarting; mkdir -p /boot; touch /boot/vmlinuz-$(uname -r) /boot/vmlinuz-1.0");

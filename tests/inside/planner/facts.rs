@@ -67,7 +67,6 @@ pub fn bare(cluster: &Cluster) -> Observed {
         preflight: BTreeMap::new(),
         detached: Known::Absent,
         reaches_api: Default::default(),
-        reboots: BTreeMap::new(),
         survivors: BTreeMap::new(),
         host_texts: BTreeMap::new(),
     }

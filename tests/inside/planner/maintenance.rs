@@ -1,6 +1,6 @@
 //! The steps of a maintenance run, and hosts with `maintenance: true`.
 
-use super::{Given, check, check_outlines, codes, id};
+use super::{Given, check, check_outlines, codes};
 use crate::facts::{Known, MAINTAINED};
 use crate::k8s::marks;
 use crate::plan::{ClusterStep, Need, Plan, Step, Work};
@@ -78,8 +78,8 @@ fn the_command_runs_on_a_drained_host_and_a_reboot_is_for_those_that_ask() {
             |given| {
                 given.maintain(None, true);
                 assert!(matches!(given.plan().needs[..], [Need::Reboots(_)]));
-                given.observed.reboots =
-                    [(id(3), Known::Is(false)), (id(4), Known::Is(true))].into();
+                given.facts(3).reboot_pending = Known::Is(false);
+                given.facts(4).reboot_pending = Known::Is(true);
             },
             &[
                 "stage h4 h3: stage validate",

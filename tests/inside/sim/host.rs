@@ -218,6 +218,14 @@ impl Host {
             .collect()
     }
 
+    pub fn reboot_answer(&self) -> &'static str {
+        if self.files.contains_key(REBOOT_REQUIRED) {
+            "yes\n"
+        } else {
+            "no\n"
+        }
+    }
+
     pub fn text(&self, path: &str) -> Said {
         self.files
             .get(path)

@@ -390,7 +390,16 @@ impl World {
     pub fn perform(&mut self, i: usize, op: &Op) -> Said {
         let host = &mut self.hosts[i];
         match op {
-            Op::Observe { paths, .. } => return Ok(self.observe(i, paths)),
+            Op::Observe {
+                paths, asks_reboot, ..
+            } => {
+                let reboot = if *asks_reboot {
+                    section("reboot", host.reboot_answer())
+                } else {
+                    String::new()
+                };
+                return Ok(self.observe(i, paths) + &reboot);
+            }
             Op::Health { .. } => return Ok(self.health(i)),
             Op::Preflight(destinations) => return Ok(self.preflight(i, destinations)),
             Op::Sysinfo { binary, .. } => return host.sysinfo(binary),
@@ -558,10 +567,7 @@ impl World {
             }
             Op::StopComponent(name) => self.stop_component(name, i),
             Op::Reset(wipe) => return Ok(self.reset(i, wipe)),
-            Op::RebootPending if host.files.contains_key(REBOOT_REQUIRED) => {
-                return Ok("yes\n".to_owned());
-            }
-            Op::RebootPending => return Ok("no\n".to_owned()),
+            Op::RebootPending => return Ok(host.reboot_answer().to_owned()),
             Op::Run { command, attempt } => return self.run_command(i, command, attempt),
             Op::MaintenanceComplete(line) => {
                 let text = host.text(MAINTAINED).unwrap_or_default() + line;

@@ -181,6 +181,7 @@ impl Host {
             &*self.0,
             &paths(),
             files.iter().map(|path| path.to_string()).collect(),
+            true,
         )
         .await
         .unwrap()

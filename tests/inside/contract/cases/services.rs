@@ -343,6 +343,7 @@ pub async fn a_command_runs_once_in_an_attempt_and_not_again_once_it_has_passed(
         answer::reboot_pending(&host.ok(Op::RebootPending).await).value(),
         Some(&true)
     );
+    assert_eq!(host.facts(&[]).await.reboot_pending.value(), Some(&true));
     rig.write("/srv/fine", "", 0o644);
     host.fails(run("first"), "exit status 1").await;
     assert_eq!(runs(), 1);
