@@ -25,8 +25,8 @@ fi
 # It is a plugin of dnf's, which may be missing.
 if command -v dnf >/dev/null; then ask_needs_restarting dnf needs-restarting; fi
 
-running=$(uname -r)
-booted=$(sed -n 's/^btime //p' /proc/stat)
+first_line /proc/sys/kernel/osrelease
+running=$line
 kernels=
 for image in /boot/vmlinu[xz]-[0-9]* /usr/lib/modules/*/vmlinuz; do
   [ -e "$image" ] || continue
@@ -36,7 +36,7 @@ for image in /boot/vmlinu[xz]-[0-9]* /usr/lib/modules/*/vmlinuz; do
   case $version in *rescue*) continue ;; esac
   kernels="$kernels $version"
   # One that was there at the boot and does not run has been passed over on purpose.
-  [ "$(stat -L -c %Z "$image")" -gt "$booted" ] || continue
+  [ "$(stat -L -c %Z "$image")" -gt "$(sed -n 's/^btime //p' /proc/stat)" ] || continue
   if [ "$version" != "$running" ]; then
     [ "$(printf '%s\n' "$version" "$running" | sort -V | tail -n 1)" = "$running" ] || answer yes
   elif [ -s "$image" ] && ! grep -qF "$(uname -v)" "$image"; then
@@ -45,6 +45,6 @@ for image in /boot/vmlinu[xz]-[0-9]* /usr/lib/modules/*/vmlinuz; do
   fi
 done
 case "$kernels " in *" $running "*) answer no ;; esac
-# A container runs its machine's kernel.
-if systemd-detect-virt --container --quiet; then answer no; fi
+# A container runs its machine's kernel. systemd writes this file in one.
+[ ! -e /run/systemd/container ] || answer no
 answer unknown

@@ -237,8 +237,7 @@ mod on_a_lab_host {
         assert_eq!(needs_reboot().await, Known::Is(true));
         rig.write("/usr/bin/dnf", "echo No such command: $1; exit 1", 0o755);
         assert_eq!(needs_reboot().await, Known::Is(true));
-        rig.sh("rm /boot/vmlinuz-*");
-        rig.write("/usr/bin/systemd-detect-virt", "exit 1", 0o755);
+        rig.sh("rm /boot/vmlinuz-* /run/systemd/container");
         assert_eq!(needs_reboot().await, Known::Absent);
         rig.write("/usr/bin/dnf", "[ \"$*\" != 'needs-restarting -r' ]", 0o755);
         assert_eq!(needs_reboot().await, Known::Is(true));
