@@ -71,8 +71,9 @@ pub fn restore(archive: &str, flags: &Flags) -> Result {
         directory = "db";
     }
     let peer = config::address(&config, "/spec/storage/etcd/peerAddress")?;
+    // k0s gives no token. With etcd's default, the member would have the IDs that it had in the old cluster.
     let member = format!(
-        "--name {0} --initial-cluster {0}=https://{peer}:2380 --initial-advertise-peer-urls https://{peer}:2380",
+        "--initial-cluster-token= --name {0} --initial-cluster {0}=https://{peer}:2380 --initial-advertise-peer-urls https://{peer}:2380",
         hostname()
     );
     std::fs::create_dir_all(data_dir)?;
