@@ -243,11 +243,8 @@ impl Status {
                 .can_lose
                 .map_or("no quorum".to_owned(), |more| format!("can lose {more}"));
             let members = count(etcd.members, "member");
-            format!(
-                "etcd: {} of {members} up, {margin}; {}",
-                etcd.up,
-                etcd.usage()
-            )
+            let usage = etcd.usage().unwrap_or_else(|| "size unknown".to_owned());
+            format!("etcd: {} of {members} up, {margin}; {usage}", etcd.up)
         }));
         if !self.leaders.is_empty() {
             let leaders = self.leaders.iter();

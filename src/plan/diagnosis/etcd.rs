@@ -21,8 +21,8 @@ pub struct EtcdState {
     pub up: usize,
     /// How many more may fail; absent without a quorum.
     pub can_lose: Option<usize>,
-    /// Of the database that is nearest to its quota.
-    pub bytes: u64,
+    /// Of the database that is nearest to its quota; absent if no member has told its size.
+    pub bytes: Option<u64>,
     pub quota_bytes: u64,
 }
 
@@ -43,7 +43,7 @@ impl EtcdState {
             members: quorum.voters,
             up: quorum.up(),
             can_lose: quorum.margin().or(rests_on_unlisted.then_some(0)),
-            bytes,
+            bytes: (bytes > 0).then_some(bytes),
             quota_bytes,
         })
     }
@@ -57,16 +57,22 @@ impl EtcdState {
         }
     }
 
-    pub fn usage(&self) -> String {
-        format!("{} of {}", size(self.bytes), size(self.quota_bytes))
+    pub fn usage(&self) -> Option<String> {
+        Some(format!(
+            "{} of {}",
+            size(self.bytes?),
+            size(self.quota_bytes)
+        ))
     }
 
     pub(super) fn examine_size(&self, diagnosis: &mut Diagnosis) {
+        let (Some(bytes), Some(usage)) = (self.bytes, self.usage()) else {
+            return;
+        };
         let finding = Code::EtcdNearQuota.about_cluster(format!(
-            "etcd's database takes {}, and at that quota it stops accepting writes",
-            self.usage()
+            "etcd's database takes {usage}, and at that quota it stops accepting writes"
         ));
-        match self.bytes * 100 / self.quota_bytes {
+        match bytes * 100 / self.quota_bytes {
             FAULT_PERCENT.. => diagnosis.add(finding),
             WARNING_PERCENT.. => diagnosis.remarks.add(finding),
             _ => {}
