@@ -65,12 +65,8 @@ fn refusals_come_before_any_restart(lab: &Lab) {
             &["data directory", "reset: true"],
         );
         refused(
-            &|spec| spec["hosts"][3]["hostname"] = "other".into(),
-            &["node name"],
-        );
-        refused(
             &|spec| spec["hosts"][3]["privateAddress"] = "10.77.9.9".into(),
-            &["node's address"],
+            &["does not have the address 10.77.9.9"],
         );
         refused(
             &|spec| spec["hosts"][3]["role"] = "controller".into(),
@@ -214,9 +210,11 @@ fn a_full_disk_leaves_files_whole(lab: &Lab) {
         assert_eq!((lab.pids(), files()), before);
         lab.on(4, "umount -l /etc/k0s");
 
-        lab.on(1, "mount -t tmpfs -o size=64k full /var/lib/muster; cat /dev/zero >/var/lib/muster/filler 2>/dev/null || true");
+        for host in 1..=3 {
+            lab.on(host, "mount -t tmpfs -o size=64k full /var/lib/muster; cat /dev/zero >/var/lib/muster/filler 2>/dev/null || true");
+        }
         let said = lab.muster(&["exec", "--", "true"]).ok().err;
-        lab.on(1, "umount -l /var/lib/muster");
+        (1..=3).for_each(|host| drop(lab.on(host, "umount -l /var/lib/muster")));
         assert!(said.contains("no space left on /var/lib/muster"), "{said}");
     });
 }

@@ -45,7 +45,8 @@ pub fn a_cold_cluster_comes_back(lab: &Lab) {
         (1..=3).all(|host| lab.pid(host) == "0")
     });
     let printed = follow(lab, "Start here");
-    assert_quoted(&printed, &["stopped", "no controller is ready"]);
+    assert_quoted(&printed, &["stopped", "etcd has no quorum"]);
+    assert!(printed.contains("no quorum; size unknown"), "{printed}");
 
     let recover = || {
         let printed = follow(lab, "Controllers that are stopped or misconfigured");
