@@ -42,15 +42,13 @@ pub struct Planned {
 impl Planned {
     /// Fails if another run is at work.
     pub fn check_lock(&self) -> Result<(), RunError> {
-        for (id, facts) in self.observed.reached() {
-            if let Some(holder) = &facts.lock_holder {
-                return Err(RunError::Locked {
-                    host: self.plan.names()[&id].clone(),
-                    holder: holder.clone(),
-                });
-            }
+        match self.observed.lock() {
+            Some((id, holder)) => Err(RunError::Locked {
+                host: self.plan.names()[&id].clone(),
+                holder: holder.to_owned(),
+            }),
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 

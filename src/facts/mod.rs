@@ -100,6 +100,12 @@ impl Observed {
             .filter_map(|(id, host)| Some((*id, host.value()?)))
     }
 
+    /// The first host that is locked, and the run that has locked it.
+    pub fn lock(&self) -> Option<(HostId, &str)> {
+        self.reached()
+            .find_map(|(id, facts)| Some((id, facts.lock_holder.as_deref()?)))
+    }
+
     pub fn joined_controllers(&self) -> impl Iterator<Item = (HostId, &HostFacts)> {
         self.reached()
             .filter(|(_, facts)| facts.is_controller() && facts.joined())

@@ -361,6 +361,11 @@ impl Addresses {
         self.hosts[&host].primary()
     }
 
+    /// The controllers' addresses, with those that they move away from.
+    pub fn past_and_present(&self) -> BTreeSet<String> {
+        &self.known | &self.former
+    }
+
     pub fn moves_to(&self, host: HostId) -> Option<&str> {
         self.hosts[&host].moves_to.as_deref()
     }

@@ -146,8 +146,7 @@ fn meaning_on_disk(
     let Some(facts) = facts.filter(|facts| facts.text(&facts.paths.config).is_some()) else {
         return Some(BTreeMap::new());
     };
-    let mut implied = shared.addresses.known.clone();
-    implied.extend(shared.addresses.former.iter().cloned());
+    let mut implied = shared.addresses.past_and_present();
     implied.extend(added_names(Some(facts)));
     Some(k0s_config::meaning(
         facts.installation.written_config.as_ref()?,
@@ -204,8 +203,7 @@ impl K0sYaml {
             .addresses
             .sans(added_before.iter().map(String::as_str));
         notes.controllers = add_sans(&mut value, &sans);
-        let mut implied = shared.addresses.known.clone();
-        implied.extend(shared.addresses.former.iter().cloned());
+        let mut implied = shared.addresses.past_and_present();
         implied.extend(sans);
 
         Self {

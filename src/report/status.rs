@@ -225,9 +225,7 @@ impl Status {
             cluster: plan.cluster.clone(),
             etcd: EtcdState::of(inputs),
             leaders: diagnosis::leaders(inputs),
-            lock: observed
-                .reached()
-                .find_map(|(_, facts)| facts.lock_holder.clone()),
+            lock: observed.lock().map(|(_, holder)| holder.to_owned()),
             hosts: hosts
                 .into_iter()
                 .map(|host| StatusRow::new(observed, host))

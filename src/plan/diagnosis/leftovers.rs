@@ -38,10 +38,7 @@ fn on_host(host: &Examined) -> Vec<String> {
 
 pub fn examine(inputs: Inputs, hosts: &[Examined], diagnosis: &mut Diagnosis) {
     let observed = inputs.observed;
-    if let Some(holder) = observed
-        .reached()
-        .find_map(|(_, facts)| facts.lock_holder.as_ref())
-    {
+    if let Some((_, holder)) = observed.lock() {
         let note = format!("a run is at work: {holder}");
         return diagnosis.remarks.add(Code::Settling.about_cluster(note));
     }

@@ -28,6 +28,11 @@ impl Relocation {
         self.node_move(self.new_name.as_ref())
     }
 
+    /// Whether a Node that exists gets another name or address.
+    pub fn moves_node(&self) -> bool {
+        self.this_move().is_some()
+    }
+
     pub fn delete_old_twin(&self) -> Option<Step> {
         self.node_move(Some(self.old_twin.as_ref()?))
             .map(Step::FinishMove)

@@ -263,7 +263,7 @@ impl Restart<'_> {
             Step::Restart(paths)
         });
         // A controller's API may be down until it is healthy.
-        if !reboots && !work.host.role.is_controller() && relocation.begin().is_none() {
+        if !reboots && !work.host.role.is_controller() && !relocation.moves_node() {
             steps.extend(
                 self.checked_node
                     .cloned()
@@ -274,9 +274,10 @@ impl Restart<'_> {
         steps.push(Step::AwaitHealth(check));
         steps.extend(leadership::prove_in_rollout(&decided.scope, work));
         steps.extend(relocation.finish_readdressing());
-        let old_pods = match relocation.begin() {
-            Some(_) => OldPods::MayBeGone,
-            None => OldPods::MustReturn,
+        let old_pods = if relocation.moves_node() {
+            OldPods::MayBeGone
+        } else {
+            OldPods::MustReturn
         };
         steps.extend(self.await_pods(self.node_after_restart(), old_pods));
         steps.extend(self.return_to_service(trial, timer.is_some()));

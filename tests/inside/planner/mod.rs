@@ -37,7 +37,7 @@ use serde_json::{Value, json};
 
 use crate::config::{Cluster, HostId, PreflightCheck};
 use crate::digest::Digest;
-use crate::facts::{Archive, Cause, ControllerHealth, HostFacts, Known, Observed};
+use crate::facts::{Archive, Cause, ControllerHealth, HostFacts, Known, Member, Observed};
 use crate::k0s::config::Database;
 use crate::k8s::resources::Node;
 use crate::plan::{
@@ -139,6 +139,10 @@ impl Given {
             panic!("the Nodes are unknown")
         };
         nodes.get_mut(format!("h{host}").as_str()).unwrap()
+    }
+
+    fn members(&mut self) -> &mut Vec<Member> {
+        self.observed.control_plane.members.as_mut().unwrap()
     }
 
     fn apply(&mut self) -> &mut Apply {

@@ -189,13 +189,7 @@ fn workers_are_repointed_by_the_run_after_a_killed_move_but_not_from_an_unlisted
             let member = parse(
                 json!({"ID": "9", "name": "h9", "peerURLs": [format!("https://{address}:2380")]}),
             );
-            given
-                .observed
-                .control_plane
-                .members
-                .as_mut()
-                .unwrap()
-                .push(member);
+            given.members().push(member);
         }
         reasons(&given.plan(), 3).len()
     };
@@ -323,13 +317,7 @@ fn a_member_behind_nat_stays_where_it_is() {
 #[test]
 fn a_controller_that_is_removed_leaves_its_namesake_alone() {
     let mut given = Given::with_private_addresses(&FIVE);
-    given
-        .observed
-        .control_plane
-        .members
-        .as_mut()
-        .unwrap()
-        .remove(2);
+    given.members().remove(2);
     (1..=2).for_each(|host| *given.health(host) = Default::default());
     given.facts(2).hostname = "h1".into();
     given.entry(2)["reset"] = true.into();
