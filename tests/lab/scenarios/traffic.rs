@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::ops::Range;
 use std::process::Child;
 
 use serde_json::Value;
@@ -10,6 +11,7 @@ use crate::harness::{Lab, Net, eventually};
 
 const CLIENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/debug/examples/client");
 const SERVICES: [&str; 2] = ["one=10.96.1.1:8080", "two=10.96.1.2:8080"];
+const BELOW_EPHEMERAL_PORTS: Range<u16> = 20_000..30_000;
 
 /// A process that ends with the test.
 struct Background(Child);
@@ -99,6 +101,19 @@ pub fn require_owners(lab: &Lab) {
     });
 }
 
+/// Waits until a Service answers. A probe that meets the rules of an earlier kube-proxy ties its
+/// source port to a dead pod for two minutes, so the probes use ports that the client never gets.
+fn await_service(lab: &Lab, address: &str) {
+    let mut ports = BELOW_EPHEMERAL_PORTS.cycle();
+    let answers = |port: u16| {
+        let curl = format!("curl -fsm 1 --noproxy * --local-port {port} {address}");
+        lab.run(&Vec::from_iter(curl.split(' '))).code == 0
+    };
+    eventually("the Service answers", || {
+        ports.by_ref().take(6).all(answers)
+    });
+}
+
 /// The counts for `one` and `two` while `action` runs.
 pub fn during(lab: &Lab, action: impl FnOnce()) -> [Count; 2] {
     to_each(lab, &SERVICES, action).try_into().unwrap()
@@ -109,11 +124,7 @@ pub fn to_each(lab: &Lab, services: &[&str], action: impl FnOnce()) -> Vec<Count
     let log = File::create(lab.path("kube-proxy.log")).unwrap();
     let _proxy = Background(lab.lab(&["proxy", "2"]).stderr(log).spawn().unwrap());
     for service in services {
-        let (_, address) = service.split_once('=').unwrap();
-        let curl = ["curl", "-fsm", "1", "--noproxy", "*", address];
-        eventually("the Service answers", || {
-            (0..6).all(|_| lab.run(&curl).code == 0)
-        });
+        await_service(lab, service.split_once('=').unwrap().1);
     }
     let report = lab.run_during(&[&[CLIENT], services].concat(), action).ok();
     eprint!("{}", report.err);
