@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use crate::config::HostId;
-use crate::k0s::config::host_of;
+use crate::k0s::config::{PEER_PORT, host_of};
 
 /// A member of the embedded etcd.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -32,7 +32,7 @@ impl Member {
             .peer_urls
             .first()
             .and_then(|url| url.rsplit(':').next()?.parse().ok());
-        port.unwrap_or(2380)
+        port.unwrap_or(PEER_PORT)
     }
 }
 
@@ -98,7 +98,7 @@ impl ControlPlane {
     }
 
     /// The controllers that have a quorum, by the etcd cluster in which they have it. Only the lists of
-    /// members tell two apart: a restore keeps the CA, and may keep the ID of the cluster.
+    /// members tell two apart: a restore keeps the CA, and one by k0s itself may keep the cluster's ID.
     pub fn sides(&self) -> Vec<Vec<HostId>> {
         let mut sides: Vec<Vec<HostId>> = Vec::new();
         for (id, own) in &self.health {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Cause, InstallPaths, Installation, Known, Supervised, x509};
 use crate::config::{Environment, HookPoint, Host};
 use crate::digest::Digest;
-use crate::k0s::config::PEER_ADDRESS;
+use crate::k0s::config::{OWN_PEER_URLS, PEER_ADDRESS, PEER_PORT};
 use crate::k0s::{self, Flags, Role, Version};
 use crate::k8s::kubeconfig::Kubeconfig;
 use crate::k8s::resources::NodeName;
@@ -312,18 +312,31 @@ impl HostFacts {
         certified.or_else(|| Some(self.node_name(self.flags()?)))
     }
 
-    /// Where its etcd member listens for its peers. Where k0s.yaml has no address, k0s picks one,
-    /// and names the peer's certificate after it. Unknown where etcd is given URLs of its own.
+    /// The address that k0s gives etcd. Where k0s.yaml has none, k0s picks one, and names the
+    /// peer's certificate after it.
+    fn etcd_address(&self) -> Option<String> {
+        let stated = k0s::config::text(self.k0s_config().unwrap_or_default(), PEER_ADDRESS);
+        stated
+            .map(str::to_owned)
+            .or_else(|| x509::subject(self.pki("etcd/peer.crt")?))
+    }
+
+    /// Where its etcd member listens for its peers. Unknown where etcd is given URLs of its own.
     pub fn peer_address(&self) -> Option<String> {
         let etcd = &self.k0s_config().unwrap_or_default()["spec"]["storage"]["etcd"];
         if !self.has_etcd_data || etcd.to_string().contains("peer-urls") {
             return None;
         }
-        let stated = k0s::config::text(self.k0s_config().unwrap_or_default(), PEER_ADDRESS);
-        stated
-            .map(str::to_owned)
-            .or_else(|| x509::subject(self.pki("etcd/peer.crt")?))
+        self.etcd_address()
             .filter(|address| address.parse::<IpAddr>().is_ok())
+    }
+
+    /// The URL that its etcd member would have, had it begun here.
+    pub fn peer_url(&self) -> Option<String> {
+        let own = k0s::config::text(self.k0s_config().unwrap_or_default(), OWN_PEER_URLS);
+        own.and_then(|urls| urls.split(',').next())
+            .map(str::to_owned)
+            .or_else(|| Some(k0s::config::url(&self.etcd_address()?, PEER_PORT)))
     }
 
     /// Whether the host has this address, and had not when k0s made the API server's certificate.

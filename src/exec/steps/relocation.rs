@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
+use super::health;
+use crate::api::Controller;
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
+use crate::facts::HostFacts;
 use crate::k8s::relocation::Moving;
-use crate::plan::{MemberMove, NodeMove, StepName};
+use crate::observe;
+use crate::plan::policy::restored_member;
+use crate::plan::{HealthCheck, MemberMove, NodeMove, StepName};
 use crate::retry::Progress;
 
 /// Covers an election in etcd.
@@ -74,6 +79,35 @@ pub async fn move_member(
     context
         .wait(host, StepName::Move, PATIENCE, async || {
             Ok(update_member(context, host, step).await)
+        })
+        .await
+}
+
+async fn update_restored_member(context: &Context, facts: &HostFacts, host: HostId) -> Progress {
+    let plane = context.api.control_plane().await;
+    let Some(member) = plane.member_of(host) else {
+        return Progress::waiting("waiting for its etcd member to answer");
+    };
+    match restored_member::claim(member, facts) {
+        Some(step) => update_member(context, host, &step).await,
+        None => Progress::Done,
+    }
+}
+
+pub async fn claim_member(
+    context: &Context,
+    host: HostId,
+    check: &HealthCheck,
+) -> Result<(), StepError> {
+    health::await_start(context, host, check).await?;
+    let machine = &context.machines[&host];
+    let facts = observe::host(&**machine, &check.paths, Vec::new(), false).await?;
+    if let Some(controller) = Controller::new(&facts, machine) {
+        context.api.add(host, controller);
+    }
+    context
+        .wait(host, StepName::Move, PATIENCE, async || {
+            Ok(update_restored_member(context, &facts, host).await)
         })
         .await
 }

@@ -34,9 +34,10 @@ pub async fn run<'a>(running: &mut TaskRunner<'_>, steps: &'a [Step]) -> Result<
 fn awaited_k0s(step: &Step) -> Option<&InstallPaths> {
     match step {
         Step::Restart(paths) | Step::Reboot(paths) => Some(paths),
-        Step::HandOver(check) | Step::AwaitHealth(check) | Step::AwaitRecovery(check) => {
-            Some(&check.paths)
-        }
+        Step::HandOver(check)
+        | Step::ClaimMember(check)
+        | Step::AwaitHealth(check)
+        | Step::AwaitRecovery(check) => Some(&check.paths),
         Step::Lead(lead) => Some(&lead.paths),
         _ => None,
     }

@@ -377,6 +377,7 @@ impl<'a> TaskRunner<'a> {
             Step::BeginMove(step) => relocation::begin(context, step).await?,
             Step::FinishMove(step) => relocation::finish(context, step).await?,
             Step::MoveMember(step) => relocation::move_member(context, host, step).await?,
+            Step::ClaimMember(check) => relocation::claim_member(context, host, check).await?,
             Step::Reset(wipe) => reset::run(context, host, wipe).await?,
             Step::DeleteNode(name) => context.api.delete_node(name).await?,
             Step::DeleteControlNode(name) => context.api.delete_control_node(name).await?,

@@ -223,6 +223,7 @@ impl fmt::Display for Step {
                     "replace the DaemonSets' pods on the host network of {node}"
                 ),
             },
+            Self::ClaimMember(_) => write!(f, "give the restored etcd member this host's URL"),
             Self::MoveMember(step) => write!(f, "give its etcd member the URL {}", step.url),
             Self::Confirm => f.write_str("confirm the change"),
             Self::UpdateNode(update) => {

@@ -43,6 +43,18 @@ pub struct HealthCheck {
     pub deadline: Option<Duration>,
 }
 
+/// How far a controller has got in its start.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Milestone {
+    /// Its etcd member is ready, which k0s waits for before it starts the API server. Until then
+    /// the member counts towards a quorum that it cannot be part of.
+    Voting,
+    /// Its API server is ready.
+    Serving,
+    /// All of k0s's components run. A kubelet is started once it has its certificate.
+    Started,
+}
+
 fn components(role: Role, flags: &Flags, config: &Value) -> Vec<&'static str> {
     let mut names = Vec::new();
     if role.is_controller() {
@@ -100,6 +112,19 @@ impl HealthCheck {
             options,
         );
         check.stamp = Some(desired.stamp.to_string());
+        check
+    }
+
+    /// The part of this check that shows a milestone.
+    pub fn up_to(&self, milestone: Milestone) -> Box<Self> {
+        let mut check = Box::new(self.clone());
+        check.node = None;
+        check.serves_api = milestone != Milestone::Voting;
+        if milestone != Milestone::Started {
+            // A join token may name the virtual IP.
+            let needed = ["kube-apiserver", "keepalived"];
+            check.components.retain(|name| needed.contains(name));
+        }
         check
     }
 

@@ -32,7 +32,7 @@ pub use finding::{
     Consents, Finding, FindingGroup, Findings, Severity, Subject, mistyped_mark, without_hop,
 };
 pub use forecast::{ExpectedTurn, Forecast};
-pub use health::{HealthCheck, NodeCheck};
+pub use health::{HealthCheck, Milestone, NodeCheck};
 pub use leadership::{Candidate, Component, Lead};
 pub use phase::*;
 pub use plan::*;

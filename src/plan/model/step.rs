@@ -330,6 +330,9 @@ pub enum Step {
     /// Deletes the twin, or without one replaces the pods that have the old address.
     FinishMove(NodeMove),
     MoveMember(MemberMove),
+    /// Gives a restored etcd member its host's URL, as soon as the check shows that it runs. k0s looks
+    /// for it under that URL once, a few seconds later.
+    ClaimMember(Box<HealthCheck>),
     Reset(Wipe),
     DeleteNode(NodeName),
     /// Deletes autopilot's record of a controller.
@@ -387,7 +390,10 @@ impl Step {
             Self::Disarm | Self::Confirm => StepName::Confirm,
             Self::UpdateNode(_) => StepName::UpdateNode,
             Self::LeaveEtcd { .. } => StepName::LeaveEtcd,
-            Self::BeginMove(_) | Self::FinishMove(_) | Self::MoveMember(_) => StepName::Move,
+            Self::BeginMove(_)
+            | Self::FinishMove(_)
+            | Self::MoveMember(_)
+            | Self::ClaimMember(_) => StepName::Move,
             Self::Reset(_) => StepName::Reset,
             Self::DeleteNode(_) | Self::DeleteControlNode(_) => StepName::DeleteNode,
             Self::Backup { .. } | Self::MoveBackups(_) => StepName::Backup,
@@ -448,6 +454,7 @@ impl Step {
             | Self::BeginMove(_)
             | Self::FinishMove(_)
             | Self::MoveMember(_)
+            | Self::ClaimMember(_)
             | Self::MoveBackups(_)
             | Self::AwaitHealth(_)
             | Self::Backup { .. } => false,

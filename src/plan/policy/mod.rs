@@ -6,5 +6,6 @@ pub mod failure;
 pub mod pod_check;
 pub mod quorum;
 pub mod requirement;
+pub mod restored_member;
 pub mod timing;
 pub mod window;

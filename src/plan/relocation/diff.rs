@@ -9,6 +9,7 @@ use crate::k0s::Flags;
 use crate::k0s::config::{self as k0s_config, PEER_ADDRESS};
 use crate::k8s::relocation::Moving;
 use crate::k8s::resources::Node;
+use crate::plan::policy::restored_member;
 use crate::plan::{MemberMove, Reason, ReasonKind, membership};
 use crate::render::Desired;
 
@@ -80,6 +81,8 @@ impl Relocation {
                 .clone()
                 .filter(|name| Some(name) != facts.joined_as().as_ref()),
             has_new_node_address: moves || mark.as_ref().is_some_and(|mark| mark.twin.is_none()),
+            member: membership::member_of(host, observed)
+                .and_then(|member| restored_member::claim(member, facts)),
             old_twin: mark.and_then(|mark| mark.twin),
             ..Self::default()
         };

@@ -7,31 +7,7 @@
 
 use crate::plan::decisions::Decisions;
 use crate::plan::task;
-use crate::plan::{HealthCheck, HostTask, Phase, PhaseName, Schedule, Start, Step, Wave};
-
-/// What the next hosts need of one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Milestone {
-    /// Its etcd member is ready, which k0s waits for before it starts the API server. Until then
-    /// the member counts towards a quorum that it cannot be part of.
-    Voting,
-    /// Its API server is ready.
-    Serving,
-    /// All of k0s's components run. A kubelet is started once it has its certificate.
-    Started,
-}
-
-fn hand_over(health: &HealthCheck, milestone: Milestone) -> Step {
-    let mut check = Box::new(health.clone());
-    check.node = None;
-    check.serves_api = milestone != Milestone::Voting;
-    if milestone != Milestone::Started {
-        // A join token may name the virtual IP.
-        let needed = ["kube-apiserver", "keepalived"];
-        check.components.retain(|name| needed.contains(name));
-    }
-    Step::HandOver(check)
-}
+use crate::plan::{HostTask, Milestone, Phase, PhaseName, Schedule, Start, Step, Wave};
 
 /// A hook may use the API, which the next host's start may take away, so a host that has one after
 /// its start hands over nothing.
@@ -40,7 +16,7 @@ fn add_hand_over(task: &mut HostTask, milestone: Milestone) {
         match step {
             Step::Hook(_) => return,
             Step::AwaitHealth(health) => {
-                let step = hand_over(health, milestone);
+                let step = Step::HandOver(health.up_to(milestone));
                 return task.steps.insert(at, step);
             }
             _ => {}

@@ -1,22 +1,24 @@
 //! The steps that make a host part of the cluster.
 
+use std::path::Path;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{gate, hooks, safeguards, stage, sysinfo, write};
 use crate::config::{Cluster, HookPoint, Host, tree};
 use crate::facts::kept::CA_FILES;
 use crate::facts::{InstallPaths, Observed};
-use crate::k0s::config::{self as k0s_config, DATA_SOURCE, Storage};
+use crate::k0s::config::{self as k0s_config, DATA_SOURCE, PEER_ADDRESS, Storage};
 use crate::plan::decisions::Decisions;
 use crate::plan::diff::Target;
 use crate::plan::policy::quorum::Disruption;
+use crate::plan::policy::restored_member;
 use crate::plan::scope::HostWork;
 use crate::plan::{
-    Change, Commit, HealthCheck, HostTask, Inputs, JoinToken, Rollback, Step, membership,
+    Change, Commit, HealthCheck, HostTask, Inputs, JoinToken, Milestone, Rollback, Step, membership,
 };
-use crate::render::{self, Desired, File, FileKind};
+use crate::render::{self, File, FileKind};
 
 /// A token is handed out for this long, and then lives on for one host's time to join.
 const TOKEN_SHARED_FOR: Duration = Duration::from_secs(300);
@@ -73,20 +75,51 @@ fn kept_ca(observed: &Observed, paths: &InstallPaths) -> Vec<File> {
 }
 
 /// The k0s.yaml that k0s restores by. The archive's has the old etcd peer address, and does not say
-/// that a `single` host runs kine. `None` where the user uploads k0s.yaml.
-fn config_for_restore(desired: &Desired) -> Option<String> {
-    let own = &desired.k0s_yaml.as_ref()?.value;
+/// that a `single` host runs kine.
+fn config_for_restore(own: &Value, target: &Target) -> String {
+    let desired = &target.desired;
     let mut config = json!({"apiVersion": own["apiVersion"], "kind": own["kind"], "spec": {}});
     k0s_config::merge(
         &mut config["spec"],
         &json!({"storage": own["spec"]["storage"]}),
     );
-    if Storage::of(own, desired.role) == Storage::Kine {
-        k0s_config::set(&mut config, "/spec/storage/type", "kine".into());
-        let source = k0s_config::data_source(own, &desired.paths.data_dir);
-        k0s_config::set(&mut config, DATA_SOURCE, source.into());
+    match Storage::of(own, desired.role) {
+        Storage::Kine => {
+            k0s_config::set(&mut config, "/spec/storage/type", "kine".into());
+            let source = k0s_config::data_source(own, &desired.paths.data_dir);
+            k0s_config::set(&mut config, DATA_SOURCE, source.into());
+        }
+        Storage::Etcd => {
+            let address = restored_member::placeholder(target.facts.now);
+            k0s_config::set(&mut config, PEER_ADDRESS, address.to_string().into());
+        }
+        Storage::ExternalEtcd => {}
     }
-    Some(tree::to_yaml(&config))
+    tree::to_yaml(&config)
+}
+
+/// Where the user uploads k0s.yaml, the archive's stands for it.
+fn restore_and_start(
+    observed: &Observed,
+    target: &Target,
+    archive: &Path,
+    health: &HealthCheck,
+) -> Vec<Step> {
+    let desired = &target.desired;
+    let rendered = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
+    let config = rendered.or_else(|| observed.local.archive.as_ref()?.config.as_ref());
+    let mut steps = vec![
+        Step::Restore {
+            paths: desired.paths.clone(),
+            archive: archive.to_owned(),
+            config: config.map(|config| config_for_restore(config, target)),
+        },
+        Step::Restart(desired.paths.clone()),
+    ];
+    if Storage::of(config.unwrap_or_default(), desired.role) == Storage::Etcd {
+        steps.push(Step::ClaimMember(health.up_to(Milestone::Voting)));
+    }
+    steps
 }
 
 /// Takes out of etcd the member that a controller was before it was wiped.
@@ -132,24 +165,19 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
     steps.extend(hooks::step(host, HookPoint::BeforeApply));
     steps.extend(hooks::step(host, HookPoint::BeforeInstall));
     steps.extend(sysinfo::when_committed(decided, work, target));
-    if is_bootstrap && let Some(archive) = &decided.diff.request.restore {
-        steps.push(Step::Restore {
-            paths: paths.clone(),
-            archive: archive.clone(),
-            config: config_for_restore(&target.desired),
-        });
-    }
 
     // A new Node may need a network plugin from the manifests before it can be Ready.
     let mut check = HealthCheck::of_desired(&target.desired, inputs.options());
     if let Some(node) = &mut check.node {
         node.joining = true;
     }
-    steps.extend([
-        Step::Restart(paths.clone()),
-        Step::AwaitHealth(check),
-        Step::Confirm,
-    ]);
+    match &decided.diff.request.restore {
+        Some(archive) if is_bootstrap => {
+            steps.extend(restore_and_start(inputs.observed, target, archive, &check))
+        }
+        _ => steps.push(Step::Restart(paths.clone())),
+    }
+    steps.extend([Step::AwaitHealth(check), Step::Confirm]);
     if takes_token {
         steps.extend(spend_token(inputs, host, target));
     }

@@ -55,7 +55,7 @@ fn running_workers_wait_for_the_next_round() {
         &[
             "stage h0 h1 h2: stage validate sysinfo",
             "write h3 h4: stage write",
-            "bootstrap the cluster h0: commit restore restart hand-over health confirm | keep",
+            "bootstrap the cluster h0: commit restore restart claim hand-over health confirm | keep",
             "join h1: token commit restart hand-over health confirm stage write | keep",
             "join h2: token commit restart health confirm stage write | keep",
             "then Restored",

@@ -286,6 +286,7 @@ fn word(step: &Step) -> String {
             Step::Confirm => "confirm",
             Step::UpdateNode(_) => "node",
             Step::LeaveEtcd { .. } => "leave-etcd",
+            Step::ClaimMember(_) => "claim",
             Step::BeginMove(_) => "begin-move",
             Step::FinishMove(_) => "finish-move",
             Step::MoveMember(_) => "move-member",

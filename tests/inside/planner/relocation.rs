@@ -315,6 +315,28 @@ fn a_member_behind_nat_stays_where_it_is() {
 }
 
 #[test]
+fn a_restored_member_that_a_killed_run_left_unclaimed_gets_its_url_before_any_join() {
+    for (extra_args, expected) in [
+        (json!({}), "https://10.0.0.1:2380"),
+        (
+            json!({"initial-advertise-peer-urls": "https://a.example:2381,https://b.example:2381"}),
+            "https://a.example:2381",
+        ),
+    ] {
+        let mut spec = facts::spec(&FIVE);
+        spec["k0s"]["config"]["spec"]["storage"]["etcd"]["extraArgs"] = extra_args;
+        spec["hosts"][0]["privateAddress"] = "10.0.0.1".into();
+        let mut given = Given::built(spec, |cluster| cluster);
+        given.wipe(2);
+        given.members()[0].peer_urls = vec!["https://127.1.2.3:2380".into()];
+        let plan = given.plan();
+        let mut steps = plan.tasks().flat_map(|task| &task.steps);
+        let first = steps.find(|step| matches!(step, Step::MoveMember(_) | Step::Restart(_)));
+        assert!(matches!(first, Some(Step::MoveMember(step)) if step.url == expected));
+    }
+}
+
+#[test]
 fn a_controller_that_is_removed_leaves_its_namesake_alone() {
     let mut given = Given::with_private_addresses(&FIVE);
     given.members().remove(2);

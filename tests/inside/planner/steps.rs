@@ -263,7 +263,7 @@ fn installs() {
             },
             &[
                 "stage h0: stage validate sysinfo",
-                "bootstrap the cluster h0: commit apply.before install.before sysinfo recheck restore restart health confirm owed:install.after | keep",
+                "bootstrap the cluster h0: commit apply.before install.before sysinfo recheck restore restart claim health confirm owed:install.after | keep",
             ],
         ),
         (

@@ -263,6 +263,9 @@ fn secrets_that_cannot_be_decrypted_are_named(lab: &Lab) {
 
 fn a_split_brain_is_refused_until_its_stale_side_is_removed(lab: &Lab) {
     lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
+    // Both clusters begin with a restore on h1, from which k0s alone would make the same IDs.
+    lab.muster(&["rebuild", "--force", "--restore-from", "backup.tar.gz"])
+        .ok();
     (2..=3).for_each(|host| drop(lab.control(&["off", &host.to_string()])));
     lab.control(&["wipe", "1"]);
     lab.restoring_the_file(|| {
