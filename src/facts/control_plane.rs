@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 
 use crate::config::HostId;
-use crate::k0s::config::{PEER_PORT, host_of};
+use crate::k0s::config::host_of;
+use crate::k0s::ports::ETCD_PEERS;
 
 /// A member of the embedded etcd.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -32,7 +33,7 @@ impl Member {
             .peer_urls
             .first()
             .and_then(|url| url.rsplit(':').next()?.parse().ok());
-        port.unwrap_or(PEER_PORT)
+        port.unwrap_or(ETCD_PEERS)
     }
 }
 

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::{Cause, InstallPaths, Installation, Known, Supervised, x509};
 use crate::config::{Environment, HookPoint, Host};
 use crate::digest::Digest;
-use crate::k0s::config::{OWN_PEER_URLS, PEER_ADDRESS, PEER_PORT};
+use crate::k0s::config::{OWN_PEER_URLS, PEER_ADDRESS};
+use crate::k0s::ports::ETCD_PEERS;
 use crate::k0s::{self, Flags, Role, Version};
 use crate::k8s::kubeconfig::Kubeconfig;
 use crate::k8s::resources::NodeName;
@@ -336,7 +337,7 @@ impl HostFacts {
         let own = k0s::config::text(self.k0s_config().unwrap_or_default(), OWN_PEER_URLS);
         own.and_then(|urls| urls.split(',').next())
             .map(str::to_owned)
-            .or_else(|| Some(k0s::config::url(&self.etcd_address()?, PEER_PORT)))
+            .or_else(|| Some(k0s::config::url(&self.etcd_address()?, ETCD_PEERS)))
     }
 
     /// Whether the host has this address, and had not when k0s made the API server's certificate.

@@ -72,7 +72,6 @@ pub const DATA_SOURCE: &str = "/spec/storage/kine/dataSource";
 pub const API_ADDRESS: &str = "/spec/api/address";
 pub const PEER_ADDRESS: &str = "/spec/storage/etcd/peerAddress";
 pub const OWN_PEER_URLS: &str = "/spec/storage/etcd/extraArgs/initial-advertise-peer-urls";
-pub const PEER_PORT: u16 = 2380;
 pub const EXTERNAL_ADDRESS: &str = "/spec/api/externalAddress";
 pub const SANS: &str = "/spec/api/sans";
 pub const PROFILES: &str = "/spec/workerProfiles";

@@ -9,7 +9,7 @@ use super::{Flags, Role};
 
 const KONNECTIVITY_ADDRESS: &str = "/spec/konnectivity/externalAddress";
 const ETCD_CLIENTS: u16 = 2379;
-const ETCD_PEERS: u16 = 2380;
+pub const ETCD_PEERS: u16 = 2380;
 
 /// What listens on a port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::api::Controller;
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
-use crate::facts::{Health, Known};
-use crate::host::{Op, answer};
+use crate::facts::{Health, HostFacts, InstallPaths, Known};
+use crate::host::{HostError, Op, answer};
 use crate::observe;
 use crate::plan::policy::drain::proxies;
 use crate::plan::{HealthCheck, NodeCheck, StepName};
@@ -42,6 +42,22 @@ impl<T: std::fmt::Display> From<T> for Awaited {
 fn has_run_for(health: &Health, component: &str, seconds: f64) -> bool {
     let running = health.components.get(component);
     running.is_some_and(|running| running.age >= seconds && !running.is_frozen)
+}
+
+/// Routes requests to a controller as it is now, and returns its facts; `None` while it has no
+/// certificates. A first start makes those, and any start may move the port.
+pub async fn find_endpoints(
+    context: &Context,
+    host: HostId,
+    paths: &InstallPaths,
+) -> Result<Option<HostFacts>, HostError> {
+    let machine = &context.machines[&host];
+    let facts = observe::host(&**machine, paths, Vec::new(), false).await?;
+    let Some(controller) = Controller::new(&facts, machine) else {
+        return Ok(None);
+    };
+    context.api.add(host, controller);
+    Ok(Some(facts))
 }
 
 struct HealthProof<'a> {
@@ -116,18 +132,13 @@ impl HealthProof<'_> {
     }
 
     async fn api(&mut self) -> Result<(), Awaited> {
-        let api = &self.context.api;
-        let machine = &self.context.machines[&self.host];
-        // A first start makes the credentials, and any start may move the port.
         if !self.knows_endpoints {
-            let facts = observe::host(&**machine, &self.check.paths, Vec::new(), false).await?;
-            api.add(
-                self.host,
-                Controller::new(&facts, machine).ok_or("k0s to make its certificates")?,
-            );
-            self.knows_endpoints = facts.joined();
+            let facts = find_endpoints(self.context, self.host, &self.check.paths).await?;
+            self.knows_endpoints = facts.ok_or("k0s to make its certificates")?.joined();
         }
-        let controller = api
+        let controller = self
+            .context
+            .api
             .controller(self.host)
             .ok_or("k0s to make its certificates")?;
         controller

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use super::health;
-use crate::api::Controller;
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
 use crate::facts::HostFacts;
 use crate::k8s::relocation::Moving;
-use crate::observe;
 use crate::plan::policy::restored_member;
 use crate::plan::{HealthCheck, MemberMove, NodeMove, StepName};
 use crate::retry::Progress;
@@ -100,14 +98,17 @@ pub async fn claim_member(
     check: &HealthCheck,
 ) -> Result<(), StepError> {
     health::await_start(context, host, check).await?;
-    let machine = &context.machines[&host];
-    let facts = observe::host(&**machine, &check.paths, Vec::new(), false).await?;
-    if let Some(controller) = Controller::new(&facts, machine) {
-        context.api.add(host, controller);
-    }
     context
-        .wait(host, StepName::Move, PATIENCE, async || {
-            Ok(update_restored_member(context, &facts, host).await)
-        })
+        .wait(
+            host,
+            StepName::Move,
+            PATIENCE,
+            async || match health::find_endpoints(context, host, &check.paths).await? {
+                Some(facts) => Ok(update_restored_member(context, &facts, host).await),
+                None => Ok(Progress::waiting(
+                    "waiting for k0s to make its certificates",
+                )),
+            },
+        )
         .await
 }
