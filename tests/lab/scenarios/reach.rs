@@ -77,9 +77,10 @@ fn change(lab: &Lab, name: &str) {
             .edit_hosts(NODES, |host| {
                 host["environment"][name] = "http://10.77.0.11:3128".into()
             }),
+        // The stand-in's etcd also listens on 0.0.0.0, and its gateway may dial that.
         "NO_PROXY" | "no_proxy" => lab.edit_hosts(NODES, |host| {
             host["environment"][name] =
-                "10.0.0.0/8,localhost,127.0.0.1,.svc,.cluster.local,h1,h2".into()
+                "10.0.0.0/8,localhost,127.0.0.1,0.0.0.0,.svc,.cluster.local,h1,h2".into()
         }),
         "*" => lab.edit_hosts(NODES, |host| host["environment"]["SITE"] = "lab".into()),
         "/etc/k0s/registries/*"
@@ -155,6 +156,9 @@ fn every_safe_change_leaves_containers_running(lab: &Lab) {
         assert_eq!(restarts, [1, 1]);
         assert!(before.is_subset(&processes(lab)), "{before:?}");
     }
+    // The pods' interfaces have addresses too, and were there when the controller started.
+    let addresses = lab.on(1, "ip -o -4 address show; ss -Hltn 'sport = :2380'");
+    assert!(addresses.contains("10.77.0.11:2380"), "{addresses}");
     lab.assert_tidy();
 }
 

@@ -46,21 +46,26 @@ pub fn running() -> Result<Value> {
     )?)?)
 }
 
-pub fn local_addresses() -> Result<Vec<String>> {
+/// Each address of this host, after the name of its interface.
+pub fn local_addresses() -> Result<Vec<(String, String)>> {
     let listing = run("ip -o -4 address show scope global")?;
-    Ok(listing
-        .lines()
-        .filter_map(|line| line.split_whitespace().nth(3)?.split('/').next())
-        .map(str::to_owned)
-        .collect())
+    let parse = |line: &str| {
+        let mut words = line.split_whitespace();
+        let interface = words.nth(1)?.to_owned();
+        Some((interface, words.nth(1)?.split('/').next()?.to_owned()))
+    };
+    Ok(listing.lines().filter_map(parse).collect())
 }
 
-/// The address at `pointer`, or else that of the first interface.
+/// The address at `pointer`, or else that of the first interface that is no pod's, as in k0s.
 pub fn address(config: &Value, pointer: &str) -> Result<String> {
     if let Some(address) = config.pointer(pointer).and_then(Value::as_str) {
         return Ok(address.to_owned());
     }
-    Ok(local_addresses()?.into_iter().next().ok_or("no address")?)
+    let own = local_addresses()?
+        .into_iter()
+        .find(|(interface, _)| !interface.starts_with("veth"));
+    Ok(own.ok_or("no address")?.1)
 }
 
 pub fn extra_args(section: &Value) -> BTreeMap<String, String> {

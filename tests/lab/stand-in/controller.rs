@@ -53,7 +53,7 @@ fn issue_certificates(pki: &str, config: &Value) -> Result {
         .filter_map(Value::as_str);
     let sans: Vec<String> = named
         .map(str::to_owned)
-        .chain(config::local_addresses()?)
+        .chain(config::local_addresses()?.into_iter().map(|(_, ip)| ip))
         .chain([hostname()])
         .collect();
     pki::issue(pki, "ca", "server", "/CN=kubernetes", &sans)?;
