@@ -22,6 +22,8 @@ mod k0s; // what we know of k0s: versions, flags, k0s.yaml, releases
 
 mod systemd; // unit syntax
 
+mod script; // shell syntax
+
 mod config; // text to a validated Cluster
 
 mod edit; // patch, and the file that init writes
@@ -32,7 +34,7 @@ mod facts; // what was observed of hosts and the cluster, as plain data
 
 mod render; // a Cluster and facts to files and stamps
 
-mod plan; // every decision: apply, reset, rebuild, backup, config edit
+mod plan; // every decision: apply, reset, rebuild, backup, restore, config edit
 
 mod import; // a running cluster's facts to the file that describes it
 

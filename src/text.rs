@@ -63,9 +63,24 @@ pub fn duration(time: Duration) -> String {
     }
 }
 
+/// "45s", "12m", "5h", "3d".
+pub fn age(seconds: i64) -> String {
+    match seconds.max(0) {
+        s @ ..120 => format!("{s}s"),
+        s @ 120..7200 => format!("{}m", s / 60),
+        s @ 7200..172_800 => format!("{}h", s / 3600),
+        s => format!("{}d", s / 86_400),
+    }
+}
+
 /// "512.00 KiB", "1.50 GiB".
 pub fn size(bytes: u64) -> String {
     indicatif::BinaryBytes(bytes).to_string()
+}
+
+/// A path without its directories.
+pub fn file_name(path: &std::path::Path) -> std::borrow::Cow<'_, str> {
+    path.file_name().unwrap_or_default().to_string_lossy()
 }
 
 /// Puts `prefix` before every line.

@@ -57,6 +57,14 @@ fn failed_checks(body: &[u8]) -> String {
 impl ApiError {
     pub(super) fn of(response: &Response) -> Self {
         let body: Value = serde_json::from_slice(&response.body).unwrap_or_default();
+        // The first is the API server's word for it, and the second etcd's.
+        if body["message"]
+            .to_string()
+            .contains("mvcc: database space exceeded")
+            || body["reason"] == "ALARM NOSPACE"
+        {
+            return Self::EtcdFull;
+        }
         if response.status == 429 {
             return match body["details"]["causes"][0]["message"].as_str() {
                 Some(cause) => Self::Budget(secret::scrub(cause)),
@@ -71,10 +79,6 @@ impl ApiError {
         };
         if response.status == 500 && message.contains("failed calling webhook") {
             return Self::Webhook(message);
-        }
-        // The first is the API server's word for it, and the second etcd's.
-        if message.contains("mvcc: database space exceeded") || body["reason"] == "ALARM NOSPACE" {
-            return Self::EtcdFull;
         }
         Self::Refused {
             status: response.status,

@@ -1,5 +1,8 @@
-//! Each controller's health, and etcd's membership, through etcd's JSON gateway.
+//! Each controller's health, and etcd's membership and upkeep, through etcd's JSON gateway.
 
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
 use http::Method;
 use serde::Deserialize;
@@ -9,8 +12,17 @@ use super::{Api, ApiError, Controller, JSON, PROBE_TIMEOUT, decode, found, get, 
 use crate::facts::{ControlPlane, ControllerHealth, Member};
 use crate::host::HttpRequest;
 
+/// A compaction or a defragmentation takes a few seconds for each gigabyte, on a good disk.
+const UPKEEP_TIMEOUT: Duration = Duration::from_secs(900);
+
 fn post(path: &str, body: Value) -> HttpRequest {
     with_body(Method::POST, path, JSON, &body)
+}
+
+/// The gateway writes a number as a string, and leaves a zero out.
+fn number(value: &Value) -> u64 {
+    let number = value.as_str().and_then(|text| text.parse().ok());
+    number.unwrap_or_default()
 }
 
 struct MemberHealth {
@@ -21,15 +33,20 @@ struct MemberHealth {
 
 impl Controller {
     async fn ask_etcd(&self, request: HttpRequest) -> Result<Value, ApiError> {
+        self.ask_etcd_within(PROBE_TIMEOUT, request).await
+    }
+
+    async fn ask_etcd_within(
+        &self,
+        timeout: Duration,
+        request: HttpRequest,
+    ) -> Result<Value, ApiError> {
         let Some(endpoint) = &self.etcd else {
             return Err(ApiError::Unavailable(
                 "this controller runs no etcd".to_owned(),
             ));
         };
-        let request = HttpRequest {
-            timeout: PROBE_TIMEOUT,
-            ..request
-        };
+        let request = HttpRequest { timeout, ..request };
         decode(&request.path, &self.ask(endpoint, &request).await?)
     }
 
@@ -54,17 +71,19 @@ impl Controller {
     }
 
     async fn examine(&self) -> (ControllerHealth, Option<Vec<Member>>) {
-        let (ready, MemberHealth { in_quorum, is_full }, status, list) = tokio::join!(
+        let (mut ready, MemberHealth { in_quorum, is_full }, status, list) = tokio::join!(
             self.ready(),
             self.etcd_health(),
-            self.ask_etcd(post("/v3/maintenance/status", json!({}))),
+            self.etcd_status(),
             self.ask_etcd(post("/v3/cluster/member/list", json!({}))),
         );
+        // An API server repeats its last verdict on etcd for a moment after the quorum has gone.
+        if ready.is_ok() && status.is_ok() && !in_quorum {
+            ready = self.ready().await;
+        }
         let status = status.unwrap_or_default();
         let member = status["header"]["member_id"].as_str();
         let members = Vec::<Member>::deserialize(&list.unwrap_or_default()["members"]).ok();
-        let peers = members.iter().flatten().map(|peer| peer.id.clone());
-        let size = status["dbSize"].as_str().and_then(|size| size.parse().ok());
         let health = ControllerHealth {
             api_ready: ready.is_ok(),
             api_trouble: ready
@@ -72,14 +91,65 @@ impl Controller {
                 .map(|error| error.to_string())
                 .unwrap_or_default(),
             is_corrupt: status["errors"].to_string().contains("alarm:CORRUPT"),
-            size: size.unwrap_or_default(),
-            peers: peers.collect(),
+            size: number(&status["dbSize"]),
+            size_in_use: number(&status["dbSizeInUse"]),
+            revision: number(&status["header"]["revision"]),
+            peers: members.clone().unwrap_or_default(),
             in_quorum,
             is_full,
             leader: member.is_some() && status["leader"].as_str() == member,
             member: member.map(str::to_owned),
         };
         (health, members)
+    }
+
+    async fn etcd_status(&self) -> Result<Value, ApiError> {
+        self.ask_etcd(post("/v3/maintenance/status", json!({})))
+            .await
+    }
+
+    /// Drops all past revisions, and gives their space back. Returns the database's size before and after.
+    pub async fn defragment(&self) -> Result<(u64, u64), ApiError> {
+        let before = self.etcd_status().await?;
+        // With `physical`, the answer waits until this member has deleted them, also if it is a refusal.
+        let compaction = json!({"revision": before["header"]["revision"], "physical": true});
+        match self
+            .ask_etcd_within(UPKEEP_TIMEOUT, post("/v3/kv/compaction", compaction))
+            .await
+        {
+            Err(error) if error.to_string().contains("has been compacted") => {}
+            answer => drop(answer?),
+        }
+        self.ask_etcd_within(
+            UPKEEP_TIMEOUT,
+            post("/v3/maintenance/defragment", json!({})),
+        )
+        .await?;
+        Ok((
+            number(&before["dbSize"]),
+            number(&self.etcd_status().await?["dbSize"]),
+        ))
+    }
+
+    /// Clears the alarm NOSPACE of every member.
+    pub async fn clear_no_space(&self) -> Result<(), ApiError> {
+        let path = "/v3/maintenance/alarm";
+        let raised = self.ask_etcd(post(path, json!({"action": "GET"}))).await?;
+        for alarm in raised["alarms"].as_array().into_iter().flatten() {
+            let request =
+                json!({"action": "DEACTIVATE", "memberID": alarm["memberID"], "alarm": "NOSPACE"});
+            self.ask_etcd(post(path, request)).await?;
+        }
+        Ok(())
+    }
+
+    /// Writes a key outside Kubernetes' own, and deletes it.
+    pub async fn try_write(&self) -> Result<(), ApiError> {
+        let key = json!({"key": BASE64_STANDARD.encode("/muster/probe")});
+        self.ask_etcd(post("/v3/kv/put", key.clone())).await?;
+        self.ask_etcd(post("/v3/kv/deleterange", key))
+            .await
+            .map(drop)
     }
 
     pub async fn move_member(&self, id: &str, url: &str) -> Result<(), ApiError> {

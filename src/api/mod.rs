@@ -12,6 +12,7 @@ mod orphans;
 mod pods;
 mod readiness;
 mod signing;
+mod system;
 mod workloads;
 
 use std::collections::BTreeMap;

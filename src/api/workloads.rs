@@ -105,7 +105,7 @@ impl Api {
         if short.is_empty() {
             return Ok(Vec::new());
         }
-        let mut pods: Vec<Pod> = self.list("/api/v1/namespaces/kube-system/pods", "").await?;
+        let mut pods = self.system_pods().await?;
         pods.retain(|pod| {
             pod.is_active() && !pod.is_ready() && short.contains(&pod.workload().name)
         });

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::archive::LocalArchive;
 use super::new_cluster::NewCluster;
 use super::options::{ConnectArgs, Draining, Hosts, Prune, Rollout, Window};
 use super::{Error, Global, plan, session, until};
@@ -108,12 +109,13 @@ impl ResolvedArgs {
         Ok(args.draining.laid_over(args.rollout.load(&args.target)?))
     }
 
-    fn request(&self) -> Request {
+    fn request(&self, backup: Option<&LocalArchive>) -> Request {
         let apply = Apply {
             intent: self.intent,
             run: self.args.run.clone(),
             has_window: self.args.window.until.is_some(),
-            restore: self.args.new_cluster.restore_from.clone(),
+            restore: backup.map(|local| local.path.clone()),
+            replaces_cluster: false,
             approved_interruptions: self.saved.as_ref().and_then(Saved::interruptions),
         };
         Request {
@@ -150,10 +152,11 @@ pub async fn converge(args: Args, intent: Intent, global: &Global) -> Result<(),
         saved: None,
     };
     let cluster = invocation.load();
-    let request = invocation.request();
+    let new_cluster = &invocation.args.new_cluster;
     if invocation.args.rollout.dry_run.is_on {
         let planned = session::look(cluster?, global, async |session| {
-            plan::preview(session, &request).await
+            let backup = new_cluster.backup(&session.driver).await?;
+            plan::preview(session, &invocation.request(backup.as_ref())).await
         })
         .await?;
         return plan::print(&planned.plan, output);
@@ -163,15 +166,13 @@ pub async fn converge(args: Args, intent: Intent, global: &Global) -> Result<(),
         if let Some(end) = invocation.args.window.until {
             session.driver.limit_to(until::time_left(end));
         }
+        let backup = new_cluster.backup(&session.driver).await?;
+        let request = invocation.request(backup.as_ref());
         session
             .driver
             .run(&request, invocation.approval(), &session::holder())
             .await?;
-        invocation
-            .args
-            .new_cluster
-            .write_kubeconfig(&session.driver)
-            .await
+        new_cluster.write_kubeconfig(&session.driver).await
     })
     .await
 }

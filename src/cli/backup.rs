@@ -5,10 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::options::{Allow, DryRun, Fleet};
 use super::session::Session;
-use super::{Error, Global, plan, session};
+use super::{Error, Global, archive, plan, session};
+use crate::config::select::Selector;
 use crate::observe::{local, unix_time};
+use crate::plan::backup::stored;
 use crate::plan::{Approval, Command, PhaseName, Request};
-use crate::report::{self, OutputMode};
+use crate::report::{self, OutputMode, layout};
+use crate::text::{age, file_name, size};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,6 +22,12 @@ pub struct Args {
     /// The archive to write, or - for standard output [default: k0s_backup_<unix time>.tar.gz]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Show the backups that the controllers keep, and take none
+    #[arg(long, conflicts_with_all = ["output", "verify", "allow"])]
+    list: bool,
+    /// Prove that this backup restores, and take none: a local archive, one from --list, or `latest`
+    #[arg(long, value_name = "ARCHIVE", conflicts_with_all = ["output", "allow"])]
+    verify: Option<PathBuf>,
     #[command(flatten)]
     allow: Allow,
 }
@@ -75,7 +84,66 @@ impl Args {
     }
 }
 
+async fn list(session: &Session) -> Result<(), Error> {
+    let driver = &session.driver;
+    let observed = driver.observe(&Selector::default()).await?;
+    for host in driver.cluster.controllers() {
+        if let Some(cause) = observed.hosts[&host.id].cause() {
+            report::warning(format!(
+                "{}: its backups are not listed: {cause}",
+                driver.name(host.id)
+            ));
+        }
+    }
+    let latest = stored::latest(&observed).map(|latest| (latest.host, latest.backup));
+    let rows = Vec::from_iter(stored::all(&observed).into_iter().map(|stored| {
+        let is_latest = latest == Some((stored.host, stored.backup));
+        [
+            stored.backup.name().to_owned(),
+            driver.name(stored.host).to_string(),
+            age(stored.age),
+            size(stored.backup.size),
+            if is_latest { "yes" } else { "" }.to_owned(),
+        ]
+    }));
+    report::out(match rows.len() {
+        0 => "No controller has a backup.".to_owned(),
+        _ => layout::table(["NAME", "HOST", "AGE", "SIZE", "LATEST"], &rows, None),
+    });
+    Ok(())
+}
+
+async fn verify(session: &Session, name: &Path, dry_run: DryRun) -> Result<(), Error> {
+    let local = archive::locate(&session.driver, name).await?;
+    let (archive, name) = (local.path.clone(), file_name(&local.path));
+    let request = Request::on_all_hosts(Command::Verify { archive });
+    if dry_run.is_on {
+        let plan = plan::preview(session, &request).await?.plan;
+        report::print_warnings(&plan.findings);
+        for task in plan.tasks() {
+            report::out(format!(
+                "{name} would be tried on {}.",
+                session.driver.name(task.host)
+            ));
+        }
+    } else {
+        session
+            .driver
+            .run(&request, Approval::Unlimited, &session::holder())
+            .await?;
+        report::out(format!("{name} restores."));
+    }
+    Ok(())
+}
+
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
+    if args.list {
+        return session::look(args.target.load()?, global, list).await;
+    }
+    if let Some(name) = &args.verify {
+        let work = async |session: &Session| verify(session, name, args.dry_run).await;
+        return session::change(args.target.load(), OutputMode::Progress, global, work).await;
+    }
     let path = args
         .output
         .clone()

@@ -1,11 +1,13 @@
 //! The command line: arguments in, an exit status out. Each command has a file.
 
 mod apply;
+mod archive;
 mod backup;
 mod completion;
 mod config;
 mod drain;
 mod error;
+mod etcd;
 mod exec;
 mod fetch;
 mod fleet;
@@ -23,6 +25,7 @@ mod rebuild;
 mod render;
 mod reset;
 mod restart;
+mod restore;
 mod session;
 mod spelling;
 mod status;
@@ -118,10 +121,24 @@ enum CliCommand {
     #[command(after_help = "Example:\n  muster rebuild --keep-ca --force")]
     #[command(args = global::flags())]
     Rebuild(rebuild::Args),
-    /// Save a backup of the cluster's state
-    #[command(after_help = "Example:\n  muster backup -o cluster.tar.gz")]
+    /// Save a backup of the cluster's state, list the stored ones, or prove that one restores
+    #[command(
+        after_help = "Example:\n  muster backup -o cluster.tar.gz\n  muster backup --verify latest"
+    )]
     #[command(args = global::flags(), args = [k0sctl_switch("force"), k0sctl_duration("default-timeout"), k0sctl_duration("retry-interval")])]
     Backup(backup::Args),
+    /// Put the cluster back to a backup, with its workers and pods left running
+    #[command(after_help = "Example:\n  muster restore latest")]
+    #[command(args = global::flags())]
+    Restore(restore::RestoreArgs),
+    /// Bring back a lost quorum, or a site with new addresses, from the best survivor
+    #[command(after_help = "Example:\n  muster recover --lost 10.0.0.2,10.0.0.3")]
+    #[command(args = global::flags())]
+    Recover(restore::RecoverArgs),
+    /// Look after the cluster's etcd
+    #[command(subcommand, after_help = "Example:\n  muster etcd defrag")]
+    #[command(args = global::flags())]
+    Etcd(etcd::EtcdCommand),
     /// Print or merge a kubeconfig, the administrator's or a short-lived one
     #[command(
         after_help = "Example:\n  muster kubeconfig --merge\n  muster kubeconfig --issue ann --group dev --expires 8h > ann.yaml"
@@ -167,6 +184,9 @@ async fn run(command: CliCommand, global: &Global) -> Result<ExitCode, Error> {
         CliCommand::Reset(args) => reset::run(args, global).await,
         CliCommand::Rebuild(args) => rebuild::run(args, global).await,
         CliCommand::Backup(args) => backup::run(args, global).await,
+        CliCommand::Restore(args) => restore::restore(args, global).await,
+        CliCommand::Recover(args) => restore::recover(args, global).await,
+        CliCommand::Etcd(command) => etcd::run(command, global).await,
         CliCommand::Kubeconfig(args) => kubeconfig::run(args, global).await,
         CliCommand::Init(args) => init::run(&args, global).await,
         CliCommand::Config(command) => config::run(command, global).await,

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::archive::{self, LocalArchive};
 use super::kubeconfig::file::Current;
 use super::{Error, kubeconfig};
 use crate::exec::Driver;
@@ -9,9 +10,9 @@ use crate::exec::Driver;
 // A doc comment here would replace the help of the commands that use it.
 #[derive(clap::Args, Clone, Default)]
 pub struct NewCluster {
-    /// Restore this backup into a new cluster
+    /// Restore this backup into a new cluster: a local archive, one from `backup --list`, or `latest`
     #[arg(long, value_name = "FILE")]
-    pub restore_from: Option<PathBuf>,
+    restore_from: Option<PathBuf>,
     /// Add the cluster to this kubeconfig afterwards, as its current context
     #[arg(long, value_name = "FILE")]
     kubeconfig_out: Option<PathBuf>,
@@ -42,6 +43,13 @@ impl NewCluster {
             )));
         }
         Ok(())
+    }
+
+    pub async fn backup(&self, driver: &Driver) -> Result<Option<LocalArchive>, Error> {
+        match &self.restore_from {
+            Some(name) => archive::locate(driver, name).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// For after the run, so its error never says that nothing was changed.

@@ -17,7 +17,8 @@ const USER_VARIABLES: [&str; 5] = [
 
 /// The flags whose values are names, paths or numbers. Any other value may be a secret.
 const PLAIN: &str = "config k0s_version concurrency hosts evict_taint concurrent_uploads skip_preflight \
-    format output restore_from kubeconfig_out prune plan keep timeout issue group expires merge";
+    format output restore_from kubeconfig_out prune plan keep timeout issue group expires merge \
+    archive verify lost";
 
 pub fn user() -> String {
     let mut values = USER_VARIABLES.iter().flat_map(std::env::var);

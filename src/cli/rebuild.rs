@@ -1,5 +1,6 @@
 //! `muster rebuild`: reset and apply, under one confirmation and one lock.
 
+use super::archive::LocalArchive;
 use super::new_cluster::NewCluster;
 use super::options::{ConnectArgs, Force, Format, Rollout};
 use super::reset::{self, Keep};
@@ -33,13 +34,13 @@ impl Args {
         self.rollout.load(&self.target)
     }
 
-    fn request(&self, cluster: &Cluster) -> Result<Request, Error> {
+    fn request(&self, cluster: &Cluster, backup: Option<&LocalArchive>) -> Result<Request, Error> {
         let Some(kept_file) = local::kept_file(cluster) else {
             return Err(Error::usage(
                 "set HOME or XDG_STATE_HOME, for the file of what is kept",
             ));
         };
-        let restore = self.new_cluster.restore_from.clone();
+        let restore = backup.map(|local| local.path.clone());
         let rebuild = Rebuild {
             keep: self.keep.keep.clone(),
             keep_ca: self.keep_ca,
@@ -53,11 +54,17 @@ impl Args {
     }
 
     async fn preview(&self, session: &Session) -> Result<Plan, Error> {
-        reset::preview(session, &self.request(&session.driver.cluster)?).await
+        let backup = self.new_cluster.backup(&session.driver).await?;
+        reset::preview(
+            session,
+            &self.request(&session.driver.cluster, backup.as_ref())?,
+        )
+        .await
     }
 
     async fn run(&self, session: &Session) -> Result<(), Error> {
-        let request = self.request(&session.driver.cluster)?;
+        let backup = self.new_cluster.backup(&session.driver).await?;
+        let request = self.request(&session.driver.cluster, backup.as_ref())?;
         reset::run_confirmed(session, &request, self.force, "Rebuild").await?;
         self.new_cluster.write_kubeconfig(&session.driver).await
     }

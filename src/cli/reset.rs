@@ -1,4 +1,4 @@
-//! `muster reset`, and the question that it shares with `rebuild`.
+//! `muster reset`, and the question that it shares with `rebuild` and `restore`.
 
 use super::options::{Allow, DryRun, Fleet, Force, Format, Output};
 use super::session::{self, Session};
@@ -46,12 +46,9 @@ fn absolute(path: &str) -> Result<String, &'static str> {
     }
 }
 
-async fn confirm(session: &Session, plan: &Plan, verb: &str) -> Result<(), Error> {
+/// Shows a plan, and fails unless the operator agrees.
+pub async fn confirm(session: &Session, plan: &Plan, question: String) -> Result<(), Error> {
     session.reporter.show_for_question(plan);
-    let question = format!(
-        "{verb} {}, and lose its data?",
-        count(plan.resets.len(), "host")
-    );
     match session
         .driver
         .stop()
@@ -76,7 +73,8 @@ pub async fn run_confirmed(
     let first = session.driver.prepare(request, Approval::Unlimited).await?;
     let shown = first.resets.clone();
     if !shown.is_empty() && !force.is_on {
-        confirm(session, &first, verb).await?;
+        let question = format!("{verb} {}, and lose its data?", count(shown.len(), "host"));
+        confirm(session, &first, question).await?;
     }
     session
         .driver
@@ -85,7 +83,7 @@ pub async fn run_confirmed(
     Ok(shown.len())
 }
 
-/// The plan of a reset or a rebuild, which no other run may be in the way of.
+/// The plan of a command that no other run may be in the way of.
 pub async fn preview(session: &Session, request: &Request) -> Result<Plan, Error> {
     let planned = plan::preview(session, request).await?;
     planned.check_lock()?;

@@ -221,6 +221,8 @@ section! {
         pub rollout: Option<Rollout>,
         /// Not known to k0sctl.
         pub upgrade: Option<Upgrade>,
+        /// Backups on a schedule, on each controller. Not known to k0sctl.
+        pub backups: Option<Backups>,
         /// Download k0s and its images on this machine, and send them. Not known to k0sctl.
         pub airgap: Option<bool>,
         /// By the name that images have for them, or `*` for all others. Not known to k0sctl.
@@ -304,6 +306,17 @@ section! {
         pub checks: Option<Vec<String>>,
         /// Time for which a canary has to stay healthy and pass the checks, such as `10m`.
         pub soak: Option<String>,
+    }
+}
+
+section! {
+    Backups {
+        /// Time between two backups, such as `12h`.
+        pub every: Option<String>,
+        /// How many each controller keeps.
+        pub keep: Option<u32>,
+        /// A command that takes the archive `$MUSTER_BACKUP` to another site.
+        pub copy: Option<String>,
     }
 }
 

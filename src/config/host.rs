@@ -202,6 +202,7 @@ pub fn build(
         groups: raw.groups.unwrap_or_default(),
         reset: raw.reset == Some(true),
         maintenance: raw.maintenance == Some(true),
+        is_lost: false,
         flags,
         environment: variables,
 

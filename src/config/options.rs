@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::diagnostic::Diagnostics;
 use super::tree::YamlNode;
 use super::uploads::{LocalFiles, given};
-use super::{Budget, Drain, DrainStrategy, Options, Taint, file, via};
+use super::{BackupSchedule, Budget, Drain, DrainStrategy, Options, Taint, file, via};
 
 /// Deadlines are sums of these, and must not overflow.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
@@ -113,6 +113,17 @@ fn evict_taint(raw: &file::EvictTaint, node: &YamlNode, found: &mut Diagnostics)
         .ok()
 }
 
+fn backups(raw: file::Backups, node: &YamlNode, found: &mut Diagnostics) -> BackupSchedule {
+    let every = duration(raw.every.as_deref(), node.at("every"), found);
+    let copy = given(&raw.copy).map(str::to_owned);
+    super::limits::check_commands(copy.as_slice(), node.at("copy"), found);
+    BackupSchedule {
+        every: every.unwrap_or(Duration::from_secs(12 * 3600)),
+        keep: nonzero(raw.keep).unwrap_or(10),
+        copy,
+    }
+}
+
 pub(super) fn build(
     raw: file::Options,
     node: &YamlNode,
@@ -146,6 +157,9 @@ pub(super) fn build(
         pod_check: rollout.pod_check.unwrap_or(true),
         checks,
         via: via::build(listed, node.at("upgrade").at("via"), local, found),
+        backups: raw
+            .backups
+            .map(|raw| backups(raw, node.at("backups"), found)),
         skipped_preflight: BTreeSet::new(),
         soak: duration(
             rollout.soak.as_deref(),

@@ -1,5 +1,8 @@
 //! `${VAR}` substitution, on the raw text and by k0sctl's rules.
 
+/// These have no value until the shell that runs a check, or copies a backup, gives them one.
+const SET_ON_HOSTS: [&str; 2] = ["MUSTER_NODE", "MUSTER_BACKUP"];
+
 /// Text with its variables filled in.
 #[derive(Debug, Default)]
 pub struct Substituted {
@@ -121,10 +124,9 @@ impl Expansion {
         }
     }
 
-    /// `MUSTER_NODE` has no value until the shell that runs a check gives it one.
     fn required(name: &str, message: &str) -> Self {
-        if name == "MUSTER_NODE" {
-            return Self::literal("${MUSTER_NODE}");
+        if SET_ON_HOSTS.contains(&name) {
+            return Self::literal(format!("${{{name}}}"));
         }
         Self::noted(NoteKind::Required {
             name: name.to_owned(),
@@ -135,8 +137,7 @@ impl Expansion {
     fn of_variable(name: &str, variable: Lookup) -> Self {
         match variable(name) {
             Some(value) => Self::value(value),
-            // It is for the shell that runs a check.
-            None if name == "MUSTER_NODE" => Self::literal("${MUSTER_NODE}"),
+            None if SET_ON_HOSTS.contains(&name) => Self::literal(format!("${{{name}}}")),
             None => Self::noted(NoteKind::Unset(name.to_owned())),
         }
     }

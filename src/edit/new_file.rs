@@ -20,7 +20,15 @@ pub struct Settings {
     pub key_path: Option<String>,
     /// `spec.k0s`; null for none.
     pub k0s: Value,
+    pub schedules_backups: bool,
 }
+
+const BACKUPS: &str = "  options:
+    # k0sctl lacks this key; `muster render --k0sctl` prints the file without it.
+    backups:
+      every: 12h
+      keep: 10
+";
 
 /// Those that are called controllers are the first to be made one, and those called workers the last.
 fn controller_rank(entry: &InventoryHost) -> u8 {
@@ -109,6 +117,9 @@ pub fn text(entries: &[InventoryHost], settings: &Settings) -> String {
         if let Some(value) = settings.k0s.get(key) {
             text += &format!("{}\n", indent(&to_yaml(&json!({key: value})), "    "));
         }
+    }
+    if settings.schedules_backups {
+        text += BACKUPS;
     }
     text
 }

@@ -1,6 +1,6 @@
 //! Each controller's health, and etcd's membership.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
@@ -54,15 +54,19 @@ pub struct ControllerHealth {
     pub is_corrupt: bool,
     /// The bytes of that member's database file, which etcd's quota limits.
     pub size: u64,
+    /// Those of them that a defragmentation would keep, were nothing compacted first.
+    pub size_in_use: u64,
+    /// That member's revision; zero if it has not said.
+    pub revision: u64,
     /// The members that this one knows of; empty if it has not said.
-    pub peers: BTreeSet<String>,
+    pub peers: Vec<Member>,
 }
 
 impl ControllerHealth {
     /// Whether this member has `other` in its list.
-    fn lists(&self, other: &Self) -> bool {
-        let member = other.member.as_ref();
-        member.is_some_and(|id| self.peers.contains(id))
+    pub fn lists(&self, other: &Self) -> bool {
+        let mut peers = self.peers.iter();
+        peers.any(|peer| other.member.as_ref() == Some(&peer.id))
     }
 }
 
@@ -88,6 +92,11 @@ impl ControlPlane {
 
     pub fn has_ready_api(&self) -> bool {
         self.health.values().any(|health| health.api_ready)
+    }
+
+    /// Whether any member can serve a read that needs the quorum.
+    pub fn has_quorum(&self) -> bool {
+        self.health.values().any(|health| health.in_quorum)
     }
 
     pub fn is_full(&self) -> bool {

@@ -6,7 +6,10 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Cause, InstallPaths, Installation, Known, Supervised, x509};
+use super::backups::{BACKUP_FAILURE, FENCE};
+use super::{
+    Cause, InstallPaths, Installation, Known, Member, STATE_DIR, StoredBackup, Supervised, x509,
+};
 use crate::config::{Environment, HookPoint, Host};
 use crate::digest::Digest;
 use crate::k0s::config::{OWN_PEER_URLS, PEER_ADDRESS};
@@ -123,7 +126,12 @@ pub struct HostFacts {
     pub default_interface: Option<String>,
     pub space: Vec<Space>,
     pub has_etcd_data: bool,
+    /// The bytes that its etcd member takes on the disk, with its log.
+    pub etcd_size: u64,
     pub has_ca_key: bool,
+    pub backups: Vec<StoredBackup>,
+    /// Whether it has a timer for backups, and that is not running.
+    pub has_stopped_schedule: bool,
     pub open_transaction: Option<OpenTransaction>,
     pub timer_armed: bool,
     /// Whether the command of a maintenance run is at work.
@@ -132,11 +140,13 @@ pub struct HostFacts {
     pub owed_hooks: BTreeSet<HookPoint>,
     /// Whether its controller manager and scheduler have yet to lead with their present settings.
     pub owes_lead: bool,
+    /// Whether it has been restored, and the cluster has yet to be told of it.
+    pub owes_restore: bool,
     /// Whether it needs a reboot, once it has been asked. It is absent where the host cannot tell.
     pub reboot_pending: Known<bool>,
     pub has_debris: bool,
     pub has_tokens: bool,
-    /// A reset or a restore was cut short.
+    /// A reset was cut short.
     pub half_reset: bool,
     pub lock_holder: Option<String>,
     pub installation: Installation,
@@ -271,9 +281,30 @@ impl HostFacts {
             return self.kubelet_conf().is_some();
         }
         self.has_ca_key
+            && !self.is_fenced()
             && (self.has_etcd_data
                 || self.storage() != k0s::config::Storage::Etcd
                 || self.settings().cause().is_some())
+    }
+
+    pub fn backup_failure(&self) -> Option<&str> {
+        self.text(BACKUP_FAILURE).map(str::trim)
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.text(FENCE).is_some()
+    }
+
+    /// Whether the host has joined a cluster, or has been fenced out of one.
+    pub fn has_had_cluster(&self) -> bool {
+        self.joined() || (self.is_fenced() && self.has_ca_key)
+    }
+
+    /// The backup of the data that a fenced controller had.
+    pub fn rescued(&self) -> Option<&StoredBackup> {
+        let name = self.text(FENCE)?.lines().next()?.strip_prefix("# ")?;
+        let path = format!("{STATE_DIR}/{name}.tar.gz");
+        self.backups.iter().find(|backup| backup.path == path)
     }
 
     /// What tells one cluster from another: its CA certificate.
@@ -286,7 +317,11 @@ impl HostFacts {
 
     /// Whether there is anything of k0s on the host.
     pub fn is_installed(&self) -> bool {
-        self.argv().is_some() || self.joined() || self.has_ca_key || self.half_reset
+        self.argv().is_some()
+            || self.joined()
+            || self.has_ca_key
+            || self.half_reset
+            || self.is_fenced()
     }
 
     /// The file system that holds `path`, or would.
@@ -322,14 +357,27 @@ impl HostFacts {
             .or_else(|| x509::subject(self.pki("etcd/peer.crt")?))
     }
 
+    /// Whether it has an etcd member, or had one until it was fenced.
+    pub fn runs_etcd(&self) -> bool {
+        self.has_etcd_data || (self.is_fenced() && self.storage() == k0s::config::Storage::Etcd)
+    }
+
     /// Where its etcd member listens for its peers. Unknown where etcd is given URLs of its own.
     pub fn peer_address(&self) -> Option<String> {
         let etcd = &self.k0s_config().unwrap_or_default()["spec"]["storage"]["etcd"];
-        if !self.has_etcd_data || etcd.to_string().contains("peer-urls") {
+        if !self.runs_etcd() || etcd.to_string().contains("peer-urls") {
             return None;
         }
         self.etcd_address()
             .filter(|address| address.parse::<IpAddr>().is_ok())
+    }
+
+    /// Whether an etcd member has this host's name or one of its addresses.
+    pub fn may_be(&self, member: &Member) -> bool {
+        let address = member.address();
+        member.name == self.hostname
+            || self.has_address(address)
+            || self.etcd_address().as_deref() == Some(address)
     }
 
     /// The URL that its etcd member would have, had it begun here.

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::Known;
 use super::kept::KeptObjects;
+use crate::config::HostId;
 use crate::digest::Digest;
 use crate::k0s::Version;
 use crate::k0s::config::Database;
@@ -28,6 +29,20 @@ pub struct Archive {
     pub database: Option<Database>,
     /// The k0s.yaml of the controller that it was taken on.
     pub config: Option<Value>,
+    /// The k0s that took it. Only muster's archives say.
+    pub version: Option<Version>,
+    /// The files that its k0s.yaml names, by their paths.
+    pub files: BTreeMap<String, ArchivedFile>,
+    /// etcd's; absent where the database is not one that muster can read.
+    pub revision: Option<u64>,
+}
+
+/// A file that an archive holds for the control plane.
+#[derive(Clone)]
+pub struct ArchivedFile {
+    pub text: String,
+    pub mode: u32,
+    pub user: String,
 }
 
 /// Local files, and what the web says.
@@ -46,4 +61,6 @@ pub struct LocalFacts {
     pub kept: Known<KeptObjects>,
     /// The backup to restore, once a plan has asked about it.
     pub archive: Option<Archive>,
+    /// The revision in each fenced controller's backup, once a plan has had that fetched.
+    pub rescued: BTreeMap<HostId, Known<u64>>,
 }

@@ -1,5 +1,6 @@
 //! What was observed of the hosts, the cluster and the operator's machine, as plain data.
 
+mod backups;
 pub mod certificate;
 mod chart;
 mod control_plane;
@@ -23,6 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+pub use backups::{BACKUP_FAILURE, FENCE, SCHEDULE, StoredBackup};
 pub use chart::Chart;
 pub use control_plane::{ControlPlane, ControllerHealth, Member};
 pub use deprecated::DeprecatedApi;
@@ -30,7 +32,7 @@ pub use health::{Health, Supervised, Symptoms};
 pub use host::{Address, Endpoint, FileFact, HostFacts, OpenTransaction, Process, Space};
 pub use installation::Installation;
 pub use known::{Cause, Known};
-pub use local::{Archive, LARGE, LocalFacts, LocalFile};
+pub use local::{Archive, ArchivedFile, LARGE, LocalFacts, LocalFile};
 pub use output::{Execution, Journal, LogLine};
 pub use past::{Measured, PastRollouts};
 pub use paths::{HISTORY_DIR, InstallPaths, MAINTAINED, STATE_DIR};
@@ -51,8 +53,8 @@ pub struct Observed {
     pub selected: BTreeSet<HostId>,
     pub local: LocalFacts,
     pub control_plane: ControlPlane,
-    /// The controllers of a second etcd cluster, all of which the file removes. They are not part of
-    /// `control_plane`.
+    /// The controllers of another etcd cluster, which a restore has left behind or the file removes.
+    /// They are not part of `control_plane`.
     pub stale_side: Vec<HostId>,
     pub nodes: Known<BTreeMap<NodeName, Node>>,
     pub vitals: Known<Vitals>,
@@ -77,7 +79,7 @@ pub struct Observed {
     pub reaches_api: BTreeMap<HostId, Known<bool>>,
     /// Of the hosts that `status` has asked further.
     pub symptoms: BTreeMap<HostId, Symptoms>,
-    /// Those that each host has of the paths that a plan has asked about, and its backups.
+    /// Those that each host has of the paths that a plan has asked about.
     pub survivors: BTreeMap<HostId, Known<Vec<String>>>,
     /// The files on hosts that a plan has asked for, by their paths.
     pub host_texts: BTreeMap<(HostId, String), Known<String>>,
@@ -124,12 +126,29 @@ impl Observed {
         found.map_or(&[], Vec::as_slice)
     }
 
-    /// The backups that upgrades have left on a host.
+    /// The paths of the backups that a host keeps.
     pub fn backups_on(&self, host: HostId) -> impl Iterator<Item = &String> {
-        let prefix = format!("{STATE_DIR}/before-");
-        self.survivors_on(host)
-            .iter()
-            .filter(move |path| path.starts_with(&prefix))
+        let backups = self
+            .facts(host)
+            .into_iter()
+            .flat_map(|facts| &facts.backups);
+        backups.map(|backup| &backup.path)
+    }
+
+    /// The controller that has been restored, while the cluster has yet to be told of it.
+    pub fn unfinished_restore(&self) -> Option<HostId> {
+        let mut controllers = self.joined_controllers();
+        controllers.find_map(|(id, facts)| facts.owes_restore.then_some(id))
+    }
+
+    /// Takes away all that the API has said, for a plan that begins by stopping it.
+    pub fn forget_cluster(&mut self, manifests: &[Value]) {
+        self.control_plane = ControlPlane::default();
+        self.stale_side.clear();
+        self.nodes = Known::Absent;
+        self.objects = ObjectFacts::absent(manifests);
+        self.cluster_config = Known::Absent;
+        self.charts = Known::Absent;
     }
 
     pub fn is_selected(&self, host: HostId) -> bool {

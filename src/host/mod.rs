@@ -7,6 +7,7 @@ pub mod answer;
 mod error;
 mod https;
 mod launcher;
+mod lost;
 mod openssh;
 mod ops;
 mod privilege;
@@ -118,7 +119,11 @@ pub fn machines(hosts: &[Host]) -> Machines {
     let mut machines = Machines::new();
     for host in hosts {
         let shell = shell::Shell::new(host, transport(host, &dialer), password.clone());
-        machines.insert(host.id, Arc::new(shell));
+        let mut machine: Arc<dyn Machine> = Arc::new(shell);
+        if host.is_lost {
+            machine = Arc::new(lost::Lost::new(machine));
+        }
+        machines.insert(host.id, machine);
     }
     machines
 }

@@ -10,7 +10,7 @@ use crate::digest::Digest;
 use crate::facts::{Destination, InstallPaths};
 use crate::k0s::Role;
 use crate::k8s::resources::NodeName;
-use crate::plan::{Bundle, Commit, RunCommand, StagedFile, StampNote, Wipe};
+use crate::plan::{Accounts, Bundle, Commit, RunCommand, StagedFile, StampNote, Wipe};
 use crate::render::Access;
 
 /// How a file's content gets to the host.
@@ -148,14 +148,16 @@ pub enum Op {
     ForgetMaintenance,
     /// The text of files. Changes nothing.
     Read(Vec<String>),
-    /// Those of these paths that exist, and the backups from upgrades. A path that ends in a slash
-    /// stands for the directories in it. Changes nothing.
+    /// Those of these paths that exist. A path that ends in a slash stands for the directories in
+    /// it. Changes nothing.
     Survivors(Vec<String>),
     /// The text at a URL, fetched on the host; empty if the server has none.
     Fetch {
         url: String,
         environment: Environment,
     },
+    /// Makes those of k0s's accounts that the host lacks.
+    AddUsers(Accounts),
     /// Stages small files together, or one large one.
     Stage(Vec<Transfer>),
     /// Asks a k0s binary for its version, its help and its opinion of a k0s.yaml.
@@ -255,10 +257,27 @@ pub enum Op {
         into: PathBuf,
     },
     ImportImages(Bundle),
+    /// Stops a controller, keeps it from starting, and turns its data into a backup. It prints why,
+    /// if that cannot be made.
+    Fence {
+        paths: InstallPaths,
+        /// SQLite's file, where that has the data.
+        database: Option<String>,
+    },
+    /// Gives a fenced controller the data of a staged archive, and takes the fence away.
     Restore {
         paths: InstallPaths,
         archive: String,
+        database: Option<String>,
     },
+    /// Starts an isolated control plane from a staged archive, and prints what it serves.
+    Verify {
+        paths: InstallPaths,
+        archive: String,
+        address: &'static str,
+    },
+    /// Takes away the record that the cluster has yet to be told of a restore.
+    RestoreFinished,
     Kubectl {
         paths: InstallPaths,
         arguments: Vec<String>,
@@ -311,7 +330,11 @@ impl Op {
             Self::KeepBackup { .. } => "keeping the backup",
             Self::Send { .. } => "reading a backup",
             Self::ImportImages(_) => "importing images",
+            Self::AddUsers(_) => "adding k0s's users",
+            Self::Fence { .. } => "fencing",
+            Self::Verify { .. } => "the copy of the control plane",
             Self::Restore { .. } => "k0s restore",
+            Self::RestoreFinished => "recording that the restore is finished",
             Self::Kubectl { .. } => "k0s kubectl",
             Self::Reset(_) => "resetting",
         }
@@ -320,7 +343,7 @@ impl Op {
     pub fn is_repeatable(&self) -> bool {
         !matches!(
             self,
-            Self::Hook { .. } | Self::Exec { .. } | Self::Restore { .. }
+            Self::Hook { .. } | Self::Exec { .. } | Self::Restore { .. } | Self::Verify { .. }
         )
     }
 
@@ -337,6 +360,7 @@ impl Op {
                 | Self::Exec { .. }
                 | Self::Backup { .. }
                 | Self::ImportImages(_)
+                | Self::Verify { .. }
                 | Self::Send { .. }
         )
     }
@@ -353,6 +377,7 @@ impl Op {
             | Self::ForgetMaintenance
             | Self::OweHook(_)
             | Self::HasLed
+            | Self::RestoreFinished
             | Self::HookPassed(_) => 20,
             Self::Check { limit, .. } => limit.as_secs() + 20,
             Self::Observe { .. }
@@ -364,6 +389,7 @@ impl Op {
             | Self::StopComponent(_)
             | Self::Sysinfo { .. }
             | Self::Validate { .. }
+            | Self::AddUsers(_)
             | Self::Kubectl { .. }
             | Self::NoteDetached { .. }
             | Self::ForgetDetached(_)
@@ -380,6 +406,8 @@ impl Op {
             Self::Hook { .. }
             | Self::ImportImages(_)
             | Self::Backup { .. }
+            | Self::Fence { .. }
+            | Self::Verify { .. }
             | Self::Restore { .. }
             | Self::Send { .. }
             | Self::Reset(_) => 3600,

@@ -1,5 +1,4 @@
-//! Turns an operation into its script. This is the one place where values meet shell syntax: they
-//! are assigned to variables and positional parameters, quoted, ahead of the template's text.
+//! Turns an operation into its script.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -11,6 +10,7 @@ use crate::config::Environment;
 use crate::facts::InstallPaths;
 use crate::k0s::Role;
 use crate::plan::{Change, Commit, StagedFile, StampNote, VITAL, Wipe};
+use crate::script::{Script, quote};
 use crate::{digest, history};
 
 macro_rules! template {
@@ -19,28 +19,8 @@ macro_rules! template {
     };
 }
 
-fn quote(value: &str) -> String {
-    format!("'{}'", value.replace('\'', r"'\''"))
-}
-
-#[derive(Default)]
-struct Script(String);
-
+/// What only an operation's script is given.
 impl Script {
-    fn set(mut self, name: &str, value: impl ToString) -> Self {
-        self.0 += &format!("{name}={}\n", quote(&value.to_string()));
-        self
-    }
-
-    fn arguments<S: AsRef<str>>(mut self, values: impl IntoIterator<Item = S>) -> Self {
-        self.0 += "set --";
-        for value in values {
-            self.0 += &format!(" {}", quote(value.as_ref()));
-        }
-        self.0.push('\n');
-        self
-    }
-
     fn paths(self, paths: &InstallPaths) -> Self {
         self.set("service", paths.service)
             .set("binary", paths.binary.as_deref().unwrap_or_default())
@@ -48,22 +28,6 @@ impl Script {
             .set("kubelet_dir", &paths.kubelet_dir)
             .set("config", &paths.config)
             .set("token", &paths.token)
-    }
-
-    /// Appends a template, with what it sources in place and without comments and indentation.
-    fn text(mut self, template: &str) -> Self {
-        for line in template.lines().map(str::trim_start) {
-            match line {
-                ". ./common.sh" => self = self.text(template!("scripts/common.sh")),
-                ". ./detached.sh" => self = self.text(template!("scripts/detached.sh")),
-                ". ./download.sh" => self = self.text(template!("scripts/download.sh")),
-                ". ./move.sh" => self = self.text(template!("scripts/move.sh")),
-                ". ./reboot-pending.sh" => self = self.text(template!("scripts/reboot-pending.sh")),
-                _ if line.is_empty() || line.starts_with('#') => {}
-                _ => self.0 += &format!("{line}\n"),
-            }
-        }
-        self
     }
 
     fn finish(self, template: &str) -> String {
@@ -210,6 +174,18 @@ fn note_detached(paths: &InstallPaths, pod: &DetachedPod) -> String {
         .set("timer", template!("muster-hand-back.timer"))
         .set("timer_service", template!("muster-hand-back.service"))
         .finish(template!("scripts/note-detached.sh"))
+}
+
+fn verify(paths: &InstallPaths, archive: &str, address: &str) -> String {
+    let copy = Script::default()
+        .paths(paths)
+        .set("address", address)
+        .finish(template!("scripts/verify-copy.sh"));
+    Script::default()
+        .paths(paths)
+        .set("archive", archive)
+        .set("copy", copy)
+        .finish(template!("scripts/verify.sh"))
 }
 
 fn reset(wipe: &Wipe) -> String {
@@ -402,8 +378,30 @@ pub fn for_op(op: &Op) -> String {
         Op::Send { path, .. } => script
             .set("path", path)
             .finish(template!("scripts/send.sh")),
-        Op::Restore { paths, archive } => script
+        Op::Fence { paths, database } => script
             .paths(paths)
+            .set("database", database.as_deref().unwrap_or_default())
+            .finish(template!("scripts/fence.sh")),
+        Op::Verify {
+            paths,
+            archive,
+            address,
+        } => verify(paths, archive, address),
+        Op::RestoreFinished => script
+            .set("point", "restore")
+            .finish(template!("scripts/passed.sh")),
+        Op::AddUsers(accounts) => script
+            .set("data_dir", &accounts.home)
+            .set("users", accounts.users.join("\n"))
+            .text(template!("scripts/common.sh"))
+            .finish(template!("scripts/add-users.sh")),
+        Op::Restore {
+            paths,
+            archive,
+            database,
+        } => script
+            .paths(paths)
+            .set("database", database.as_deref().unwrap_or_default())
             .set("archive", archive)
             .finish(template!("scripts/restore.sh")),
         Op::Kubectl { paths, arguments } => script

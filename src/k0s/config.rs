@@ -164,6 +164,12 @@ pub fn database_identity(config: &Value, data_dir: &str) -> String {
     }
 }
 
+/// SQLite's file, where a controller with these settings keeps its data in one.
+pub fn sqlite_file(config: &Value, role: Role, data_dir: &str) -> Option<String> {
+    (Database::of(config, role) == Some(Database::Sqlite))
+        .then(|| database_identity(config, data_dir))
+}
+
 pub(super) fn port(value: &Value) -> Option<u16> {
     value.as_u64()?.try_into().ok()
 }

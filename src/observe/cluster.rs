@@ -99,7 +99,7 @@ impl ClusterObserver<'_> {
             }
         }
         let plane = self.api.control_plane().await;
-        let stale_side = split_brain::stale_side(self.cluster, &plane);
+        let stale_side = split_brain::stale_side(self.cluster, controllers, &plane);
         if stale_side.is_empty() {
             return (plane, stale_side);
         }

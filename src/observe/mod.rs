@@ -21,7 +21,8 @@ use crate::config::select::{NoMatch, Selector};
 use crate::config::{Cluster, Host, HostId};
 use crate::facts::objects::Comparison;
 use crate::facts::{
-    Cause, HostFacts, InstallPaths, Known, LocalFacts, Observed, PastRollouts, Symptoms,
+    BACKUP_FAILURE, Cause, HostFacts, InstallPaths, Known, LocalFacts, Observed, PastRollouts,
+    Symptoms,
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
 use crate::plan::{Need, selection};
@@ -124,6 +125,10 @@ impl Observer<'_> {
         .await;
         if let Ok(facts) = &mut answer {
             facts.clock_offset = facts.now - facts.now.clamp(asked, (self.clock)().max(asked));
+            // A backup's `copy` command may print a secret.
+            if let Some(failure) = facts.texts.get_mut(BACKUP_FAILURE) {
+                *failure = secret::scrub(failure);
+            }
             // The file may no longer have the values that the process can still print.
             for (name, value) in environment::running(facts, &entry.environment) {
                 secret::remember_setting(&name, &value);
@@ -343,6 +348,18 @@ impl Observer<'_> {
                 observed.local.latest = Some(releases::latest(self.cluster.prerelease).await?)
             }
             Need::Archive(path) => observed.local.archive = Some(archive::describe(path)?),
+            Need::Rescue { host, path, into } => {
+                let op = Op::Send {
+                    path: path.clone(),
+                    into: into.clone(),
+                };
+                let revision = match crate::host::run_with_retries(&*self.machines[host], &op).await
+                {
+                    Ok(_) => archive::describe(into)?.revision.into(),
+                    Err(error) => answered(Err(error)),
+                };
+                observed.local.rescued.insert(*host, revision);
+            }
             Need::Marks => {
                 observed.objects.orphans = known(Objects::new(self.api).marked().await.map(Some))
             }

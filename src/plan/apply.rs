@@ -3,7 +3,7 @@
 use super::decisions::Decisions;
 use super::diff::{Diff, Purpose};
 use super::scope::{HostWork, Turn};
-use super::{Apply, HostPlan, Inputs, Plan, Round, Then, dynamic_config, forecast, round};
+use super::{Apply, HostPlan, Inputs, Plan, Round, Then, dynamic_config, forecast, restore, round};
 
 fn host_plan<'a>(decided: &Decisions<'a>, work: &HostWork<'a>) -> HostPlan {
     let evictions = decided.drains.on(work);
@@ -77,7 +77,9 @@ pub fn with_rounds(decided: &Decisions, rounds: Vec<Round>) -> Plan {
 }
 
 pub fn plan(request: &Apply, purpose: Purpose, inputs: Inputs) -> Plan {
-    let diff = Diff::of(request, purpose, inputs);
+    let expected = restore::fence::expected(request, inputs);
+    let observed = expected.as_ref().unwrap_or(inputs.observed);
+    let diff = Diff::of(request, purpose, Inputs { observed, ..inputs });
     let decided = Decisions::of(&diff);
     with_rounds(&decided, round::all(&decided))
 }

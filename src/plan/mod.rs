@@ -39,15 +39,17 @@ mod worker_profiles;
 
 // The commands.
 mod apply;
-mod backup;
+pub mod backup;
+mod defragment;
 mod hold;
 mod rebuild;
 mod reset;
+mod restore;
 
 // The rules that the executor asks during a run.
 pub mod policy;
 
-pub use backup::ready_controller;
+pub use backup::take::ready_controller;
 pub use check::unset;
 pub use inputs::Inputs;
 pub use model::*;
@@ -87,16 +89,25 @@ pub fn make(request: &Request, inputs: Inputs) -> Plan {
         Command::Apply(apply) => apply::plan(apply, Purpose::Apply, inputs),
         Command::Reset { keep } => reset::plan(keep, inputs),
         Command::Rebuild(rebuild) => rebuild::plan(rebuild, inputs),
-        Command::Backup { path } => backup::plan(path, inputs),
+        Command::Backup { path } => backup::take::plan(path, inputs),
+        Command::Verify { archive } => backup::verify::plan(archive, inputs),
+        Command::Defragment => defragment::plan(inputs),
+        Command::Restore { archive } => restore::plan(archive, inputs),
+        Command::Recover { scratch } => restore::recover::plan(scratch, inputs),
         Command::Drain(holder) => hold::drain::plan(holder, inputs),
         Command::Uncordon => hold::uncordon::plan(inputs),
         Command::EditConfig(edit) => dynamic_config::edit::plan(edit, inputs),
+    };
+    // A restore fences every side.
+    let split = match request.command {
+        Command::Restore { .. } => None,
+        _ => split_brain::check(inputs.cluster, inputs.observed),
     };
     let findings = plan
         .findings
         .into_iter()
         .chain(unset::check(request, inputs.cluster))
-        .chain(split_brain::check(inputs.cluster, inputs.observed));
+        .chain(split);
     Plan {
         findings: findings
             .map(|finding| finding.granted_by(inputs.consents))

@@ -13,11 +13,10 @@ use super::round::{cleanup, converge, versions};
 use super::{
     Apply, ClusterStep, Code, Findings, HostPlan, Impact, Inputs, Need, ObjectAction, ObjectPlan,
     Phase, PhaseName, Plan, Reason, ReasonKind, Rebuild, Replan, Round, SaveKept, Severity, Step,
-    Wave, Wipe, apply, mistyped_mark, reset,
+    Wave, Wipe, apply, mistyped_mark, reset, restore,
 };
 use crate::config::{Host, HostId};
-use crate::facts::objects::ObjectFacts;
-use crate::facts::{ControlPlane, HISTORY_DIR, HostFacts, Known, LARGE, Observed};
+use crate::facts::{HISTORY_DIR, HostFacts, Known, LARGE, Observed};
 use crate::k8s::objects::{ObjectId, is_orphan};
 use crate::k8s::resources::PersistentVolume;
 
@@ -121,6 +120,8 @@ fn host_after_reset(host: &Host, facts: &HostFacts, wipe: &Wipe) -> HostFacts {
         open_transaction: None,
         owed_hooks: Default::default(),
         owes_lead: false,
+        owes_restore: false,
+        has_stopped_schedule: false,
         enabled: false,
         timer_armed: false,
         has_debris: false,
@@ -146,11 +147,7 @@ fn after_reset(inputs: Inputs, wipes: &BTreeMap<HostId, Wipe>) -> Observed {
             facts.drop_ins.retain(|path, _| !wipe.deletes(path));
         }
     }
-    observed.control_plane = ControlPlane::default();
-    observed.nodes = Known::Absent;
-    observed.objects = ObjectFacts::absent(&inputs.cluster.manifests);
-    observed.cluster_config = Known::Absent;
-    observed.charts = Known::Absent;
+    observed.forget_cluster(&inputs.cluster.manifests);
     observed
 }
 
@@ -261,6 +258,7 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
         },
         ..Round::until(Replan::HostsReset, phases.collect(), cleanup::of(&decided))
     });
+    rounds.extend(restore::round::round(&decided));
     rounds.extend(converge::rounds(&decided, false));
     let plan = apply::with_rounds(&decided, rounds);
     Plan {

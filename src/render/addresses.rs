@@ -195,7 +195,8 @@ impl<'a> Detector<'a> {
         if let Some(name) = &host.private_interface {
             candidates.retain(|address| address.interface == *name);
         }
-        let puts_ipv6_first = self.prefers_ipv6 && (!facts.joined() || has_joined_on_ipv6(facts));
+        let puts_ipv6_first =
+            self.prefers_ipv6 && (!facts.has_had_cluster() || has_joined_on_ipv6(facts));
         candidates.sort_by_key(|address| {
             (
                 address.floating,
@@ -251,7 +252,7 @@ impl Addresses {
         let mut all = Self {
             are_complete: cluster
                 .controllers()
-                .all(|host| reached.contains_key(&host.id)),
+                .all(|host| reached.contains_key(&host.id) || host.is_lost),
             has_absent: cluster
                 .controllers()
                 .any(|host| host.maintenance && !reached.contains_key(&host.id)),

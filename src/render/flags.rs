@@ -9,6 +9,7 @@ use crate::k8s::resources::NodeName;
 /// start, where it would otherwise create a cluster of its own.
 fn needs_token_file(inputs: &HostInputs, installed: Option<&Flags>) -> bool {
     match installed {
+        _ if inputs.facts.is_some_and(HostFacts::is_fenced) => !inputs.is_bootstrap,
         Some(flags) => flags.text("token-file").is_some(),
         None => inputs.joined().is_none() && !inputs.is_bootstrap,
     }

@@ -32,9 +32,9 @@ pub struct HostInputs<'a> {
 }
 
 impl<'a> HostInputs<'a> {
-    /// The host's facts, if it is part of the cluster.
+    /// The host's facts, if it is part of the cluster. One that is fenced keeps its settings too.
     pub(super) fn joined(&self) -> Option<&'a HostFacts> {
-        self.facts.filter(|facts| facts.joined())
+        self.facts.filter(|facts| facts.has_had_cluster())
     }
 
     pub(super) fn architecture(&self) -> &str {

@@ -11,6 +11,7 @@ mod inputs;
 mod k0s_yaml;
 pub mod ledger;
 pub mod notes;
+pub mod schedule;
 mod service;
 pub mod stamp;
 mod stamp_inputs;
@@ -31,7 +32,7 @@ use stamp::Stamp;
 use crate::config::{Binary, Content, Host, Upload};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, InstallPaths, LocalFacts, certificate};
-use crate::k0s::config::Storage;
+use crate::k0s::config::{Database, Storage, sqlite_file};
 use crate::k0s::{registries, release, requirements, token};
 
 fn local_source(path: &PathBuf, local: &LocalFacts) -> (Source, Option<Digest>) {
@@ -142,6 +143,25 @@ fn bookkeeping_files(host: &Host, desired: &Desired, facts: &HostFacts) -> Vec<F
     files
 }
 
+/// `None` too where a backup would not hold the cluster's data.
+fn schedule_files(
+    shared: &ClusterInputs,
+    inputs: &HostInputs,
+    desired: &Desired,
+) -> Option<[File; 3]> {
+    let schedule = shared.cluster.options.backups.as_ref()?;
+    let rendered = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
+    let config = rendered
+        .or_else(|| inputs.facts?.k0s_config())
+        .unwrap_or_default();
+    Database::of(config, desired.role)?;
+    let database = sqlite_file(config, desired.role, &desired.paths.data_dir);
+    desired
+        .role
+        .is_controller()
+        .then(|| schedule::files(schedule, desired, database))
+}
+
 fn starts_early(shared: &ClusterInputs, inputs: &HostInputs, desired: &Desired) -> bool {
     let (Some(config), Some(_)) = (&shared.cluster.k0s_config, &desired.k0s_yaml) else {
         return false;
@@ -183,7 +203,7 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
     };
     let architecture = inputs.architecture();
     let runs_etcd = match inputs.joined() {
-        Some(facts) => facts.has_etcd_data,
+        Some(facts) => facts.runs_etcd(),
         None => Storage::of(shared.cluster.config(), host.role) == Storage::Etcd,
     };
     if host.role.is_controller()
@@ -227,6 +247,11 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
     desired.starts_early = starts_early(shared, inputs, &desired);
     desired.stamp = stamp_inputs::stamp(&desired, shared, inputs);
     desired.files.extend(service::files(&desired));
+    desired.files.extend(
+        schedule_files(shared, inputs, &desired)
+            .into_iter()
+            .flatten(),
+    );
     if let Some(facts) = inputs.facts {
         desired
             .files

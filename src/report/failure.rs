@@ -69,7 +69,7 @@ fn advice(failure: &Failure) -> &'static str {
             "wait for the host to come back, remove the change from the config, and apply again"
         }
         (HostState::NotRolledBack, ..) => {
-            "fix the cause and apply again, or reset and restore /var/lib/muster/before-upgrade.tar.gz on the old version"
+            "fix the cause and apply again, or put the old version back in the file and run `muster restore before-upgrade.tar.gz`"
         }
         (HostState::LeftDrained(_), ..) | (_, FailureKind::Step, StepName::Run) => {
             "read /var/lib/muster/command.log on the host, fix the cause, and run the same command again; it resumes at this host"
@@ -95,6 +95,9 @@ fn advice(failure: &Failure) -> &'static str {
         }
         (_, _, StepName::Checks | StepName::Soak) => {
             "find out why the check fails, correct the file or the cluster, and run the same command again"
+        }
+        (_, _, StepName::Verify) => {
+            "do not rely on this backup until the cause is known; `muster backup --list` shows the others"
         }
         (_, _, StepName::Gate) => {
             "see `muster status`, and bring the hosts that are down back first"

@@ -10,11 +10,12 @@ use crate::facts::{HostFacts, Known, Observed, certificate};
 use crate::k0s::{Role, Version};
 use crate::k8s::hold::{Hold, Holder};
 use crate::k8s::resources::NodeName;
+use crate::plan::backup::stored;
 use crate::plan::diagnosis::{self, Diagnosis, EtcdState};
 use crate::plan::{
     Action, FORMAT_VERSION, Finding, FindingGroup, Findings, HostPlan, Inputs, Plan, Severity,
 };
-use crate::text::count;
+use crate::text::{age, count};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -44,6 +45,15 @@ struct StatusFinding {
     fault: bool,
 }
 
+/// The backup that `latest` stands for.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct LatestBackup {
+    name: String,
+    host: HostName,
+    age_seconds: i64,
+}
+
 /// What `muster status` prints.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -55,6 +65,7 @@ pub struct Status {
     cluster: String,
     etcd: Option<EtcdState>,
     leaders: BTreeMap<&'static str, Option<String>>,
+    backup: Option<LatestBackup>,
     lock: Option<String>,
     hosts: Vec<StatusRow>,
     warnings: Vec<String>,
@@ -225,6 +236,11 @@ impl Status {
             cluster: plan.cluster.clone(),
             etcd: EtcdState::of(inputs),
             leaders: diagnosis::leaders(inputs),
+            backup: stored::latest(observed).map(|stored| LatestBackup {
+                name: stored.backup.name().to_owned(),
+                host: inputs.cluster[stored.host].name.clone(),
+                age_seconds: stored.age,
+            }),
             lock: observed.lock().map(|(_, holder)| holder.to_owned()),
             hosts: hosts
                 .into_iter()
@@ -250,6 +266,14 @@ impl Status {
                 .map(|(name, host)| format!("{name} on {}", host.as_deref().unwrap_or("none")));
             lines.push(format!("Leaders: {}", Vec::from_iter(leaders).join(", ")));
         }
+        lines.push(match &self.backup {
+            Some(backup) => format!(
+                "Backup: {} old, on {}",
+                age(backup.age_seconds),
+                backup.host
+            ),
+            None => "Backup: none on the controllers".to_owned(),
+        });
         lines.push(match &self.lock {
             Some(holder) => format!("Lock: held by {holder}"),
             None => "Lock: free".to_owned(),

@@ -1,5 +1,6 @@
 # Takes a backup, and streams it. One that `stays` waits for keep-backup.sh, or else for tidy.sh.
 . ./common.sh
+. ./archive.sh
 
 find_binary
 exclusive
@@ -7,6 +8,7 @@ work=$state/backup.new
 rm -rf $work
 mkdir $work
 trap 'rm -rf $work' EXIT
-"$binary" backup --data-dir "$data_dir" --save-path $work >&2 8<&-
-cat $work/*.tar.gz
+take_backup $work/content $work/backup.tar.gz
+rm -r $work/content
+cat $work/backup.tar.gz
 [ "$stays" != true ] || trap - EXIT

@@ -2,6 +2,7 @@
 # Four arguments a change: put PATH STAGED PREVIOUS, remove PATH '' PREVIOUS, or access PATH MODE OWNER.
 . ./common.sh
 . ./move.sh
+. ./stop.sh
 
 exclusive
 first_line $transaction/id
@@ -50,16 +51,6 @@ change() {
   case $2 in "$units"/*) reload=yes ;; esac
 }
 
-add_user() {
-  ! id "$1" >/dev/null 2>&1 || return 0
-  shell=$(command -v nologin || echo /bin/false)
-  if command -v useradd >/dev/null; then
-    useradd --system --no-create-home --home-dir "$data_dir" --shell "$shell" -- "$1"
-  else
-    adduser -S -H -D -g '' -h "$data_dir" -s "$shell" -- "$1"
-  fi
-}
-
 # Unit files, and not systemd-run, so that the timer also survives a reboot.
 arm() {
   printf %s "$timer_service" >$units/muster-undo.service
@@ -79,7 +70,7 @@ set -f
 IFS=$nl
 flushing='' moved='' reload=''
 each_change check "$@"
-for user in $users; do add_user "$user"; done
+. ./add-users.sh
 if [ -n "$id" ]; then
   rm -rf $transaction
   mkdir $transaction
@@ -113,6 +104,10 @@ if [ ! -e "$units/multi-user.target.wants/$service.service" ]; then
   systemctl enable --quiet "$service"
 elif [ -n "$reload" ] || [ "$(systemctl show -p NeedDaemonReload "$service")" = NeedDaemonReload=yes ]; then
   systemctl daemon-reload
+fi
+case $nl$moved in *"$nl$units/muster-backup.timer$nl"*) stop_schedule ;; esac
+if [ -e $units/muster-backup.timer ] && ! systemctl is-active --quiet muster-backup.timer; then
+  systemctl enable --quiet --now muster-backup.timer
 fi
 for record in $digests; do
   [ -d $state/digests ] || mkdir $state/digests

@@ -7,6 +7,7 @@ export LC_ALL=C TZ=UTC0 PATH="$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/us
 state=/var/lib/muster
 transaction=$state/turn
 units=/etc/systemd/system
+fence=$units/k0scontroller.service.d/muster-fence.conf
 nl='
 '
 

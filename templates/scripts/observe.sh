@@ -28,9 +28,10 @@ if [ -r /proc/sys/kernel/arch ]; then say machine /proc/sys/kernel/arch; else ec
 date +now=%s
 [ -d /run/systemd/system ] || exit 0
 echo systemd=yes
-[ ! -e "$data_dir/etcd/member/snap/db" ] || echo etcd=yes
+[ ! -e "$data_dir/etcd/member/snap/db" ] || echo "etcd=$(du -sk "$data_dir/etcd/member" 2>/dev/null)"
 [ ! -e "$data_dir/pki/ca.key" ] || echo ca-key=yes
 [ ! -e "$units/multi-user.target.wants/$service.service" ] || echo enabled=yes
+[ ! -e $units/muster-backup.timer ] || systemctl is-active --quiet muster-backup.timer || echo schedule=stopped
 [ ! -s $state/staged ] || echo staged=yes
 [ ! -s $state/tokens ] || echo tokens=yes
 [ ! -e $units/muster-undo.timer ] || echo timer=yes
@@ -66,6 +67,12 @@ fi
 section in-effect
 for path in /etc/k0s/containerd.toml /etc/k0s/containerd.d/*.toml /etc/cni/net.d/* "$data_dir"/manifests/*/*.yaml "$units/$service.service.d"/*.conf; do
   [ ! -f "$path" ] || printf '%s\n' "$path"
+done
+
+section backups
+for path in "$state"/*.tar.gz; do
+  [ ! -e "$path" ] || stat -c '%Y %s %n' "$state"/*.tar.gz 2>/dev/null || :
+  break
 done
 
 section bundles
@@ -115,7 +122,8 @@ section default-interface
 texts="$units/$service.service$nl$units/$service.service.d/env.conf$nl/etc/k0s/$service.env$nl$state/state.json"
 texts="$texts$nl$token$nl$data_dir/kubelet.conf$nl$state/keep$nl$state/maintained$nl/etc/k0s/containerd.toml"
 if [ "$service" = k0scontroller ]; then
-  texts="$texts$nl$config"
+  texts="$texts$nl$config$nl$fence$nl/run/muster/backup-failure"
+  texts="$texts$nl$state/take-backup$nl$units/muster-backup.service$nl$units/muster-backup.timer"
   for name in ca.crt admin.conf admin.crt admin.key server.crt etcd/ca.crt etcd/peer.crt apiserver-etcd-client.crt apiserver-etcd-client.key; do
     texts="$texts$nl$data_dir/pki/$name"
   done

@@ -1,4 +1,4 @@
-# Takes away the record that a hook, or a controller's proof, is owed.
+# Takes away the record that a hook, a controller's proof or the end of a restore is owed.
 . ./common.sh
 
 rm -f "$state/owed.$point"

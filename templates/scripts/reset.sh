@@ -4,6 +4,7 @@
 # and only if all else has gone: they tell a later run what to delete. Nothing is deleted through a
 # mount point.
 . ./common.sh
+. ./stop.sh
 
 exclusive
 IFS=$nl
@@ -21,18 +22,9 @@ mv $state/keep.new $state/keep
 [ "$owes_hook" = false ] || echo 1 >$state/owed.reset.after
 systemctl stop muster-undo.timer 2>/dev/null || :
 systemctl stop muster-hand-back.timer 2>/dev/null || :
+[ ! -e $units/muster-backup.timer ] || stop_schedule
 systemctl disable --quiet "$service" 2>/dev/null || :
-# The last controller to stop has no quorum, and k0s waits 15 s to give up each of its leases, unless
-# the API server is gone. k0s itself still stops in order, which is what removes a virtual IP.
-if [ "$kills_api_server" = true ]; then
-  main_pid
-  systemctl stop --no-block "$service" 2>/dev/null || :
-  for attempt in 1 2 3 4 5 6 7 8 9 10; do [ ! -d "/proc/$pid" ] || sleep 0.2; done
-  first_line /run/k0s/kube-apiserver.pid
-  api_server=$line
-  first_line "/proc/$api_server/comm"
-  [ "$line" != kube-apiserver ] || kill -KILL "$api_server" 2>/dev/null || :
-fi
+[ "$kills_api_server" = false ] || stop_without_quorum
 systemctl stop "$service" 2>/dev/null || :
 # The containers' shims stay in the service's control group when it stops.
 systemctl kill --signal KILL "$service" 2>/dev/null || :
@@ -167,18 +159,19 @@ rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $uni
 [ -z "$left" ] || exit 0
 wipe "$units/$service.service"
 [ -z "$left" ] || exit 0
+rm -f $fence $units/muster-backup.timer $units/muster-backup.service $state/take-backup $state/uncopied
 rmdir "$units/$service.service.d" /etc/k0s/containerd.d /etc/k0s 2>/dev/null || :
 systemctl daemon-reload
 systemctl reset-failed "$service" 2>/dev/null || :
 rm -f $units/timers.target.wants/muster-hand-back.timer $units/muster-hand-back.timer $units/muster-hand-back.service
-rm -rf $state/detached $transaction /run/muster/revision $state/tokens $state/undone $state/backup.new
+rm -rf $state/detached $transaction /run/muster/revision $state/tokens $state/undone $state/backup.new $state/scratch
 rm -f $state/maintained $state/command $state/command.log
 wipe $state/history
-rm -f $state/owed.install.after $state/owed.upgrade.after $state/owed.restart.after $state/owed.lead
+rm -f $state/owed.install.after $state/owed.upgrade.after $state/owed.restart.after $state/owed.lead $state/owed.restore
 [ -n "$staged" ] || rm -f $state/staged
 # The digests spare a rebuild from reading a kept binary again.
 [ -e "$binary" ] || [ -n "$staged" ] || rm -rf $state/digests
 rm -f $state/state.json $state/keep $state/resetting
 set +f
-for backup in "$state"/before-*.tar.gz; do [ ! -e "$backup" ] || echo "kept $backup"; done
+for backup in "$state"/*.tar.gz; do [ ! -e "$backup" ] || echo "kept $backup"; done
 rmdir $state 2>/dev/null || :

@@ -51,6 +51,8 @@ while [ $# -gt 0 ]; do
   make_directory "${path%/*}/"
   if [ "$kind" = staged ]; then
     [ -e "$staged" ] || fail "the staged copy of $path is gone"
+    # A reset in between has given k0s's users other IDs.
+    [ -z "$owner" ] || chown -h "$owner" "$staged"
     shift 10
     continue
   fi

@@ -14,7 +14,7 @@ if [ -e $units/muster-undo.timer ] || [ -e $units/muster-undo.service ]; then
   systemctl stop muster-undo.timer 2>/dev/null || :
   rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service
 fi
-rm -rf $state/staged $state/backup.new $transaction
+rm -rf $state/staged $state/backup.new $state/scratch $transaction
 if [ -e $state/tokens ]; then
   while read -r id; do
     said=$("$binary" token invalidate "$id" --data-dir "$data_dir" 2>&1 </dev/null) && continue

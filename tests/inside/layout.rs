@@ -77,8 +77,8 @@ fn assert_lacks(files: Vec<(PathBuf, String)>, words: &[&str]) {
     }
 }
 
-const PURE: [&str; 9] = [
-    "text", "digest", "mask", "k0s", "systemd", "k8s", "facts", "render", "plan",
+const PURE: [&str; 10] = [
+    "script", "text", "digest", "mask", "k0s", "systemd", "k8s", "facts", "render", "plan",
 ];
 
 /// The parts of the standard library that reach nothing outside.

@@ -39,6 +39,8 @@ pub struct Host {
     pub reset: bool,
     /// Whether every run leaves it alone.
     pub maintenance: bool,
+    /// Whether `--lost` names it.
+    pub is_lost: bool,
     /// The user's flags, and those that the host's fields stand for.
     pub flags: Flags,
     pub environment: Environment,

@@ -27,8 +27,18 @@ pub struct Options {
     pub checks: Vec<String>,
     pub soak: Option<Duration>,
     pub via: Vec<Via>,
+    pub backups: Option<BackupSchedule>,
     /// Only the command line sets these.
     pub skipped_preflight: BTreeSet<PreflightCheck>,
+}
+
+/// The backups that each controller takes by itself.
+#[derive(Clone, Debug)]
+pub struct BackupSchedule {
+    pub every: Duration,
+    pub keep: usize,
+    /// A shell command that is run for each.
+    pub copy: Option<String>,
 }
 
 /// What a drain looks after.

@@ -10,13 +10,14 @@ use crate::config::groups;
 use crate::config::tree::{Body, MapEntry, YamlNode};
 
 /// Below `spec`; `*` is each item of a list.
-const OWN_KEYS: [&str; 13] = [
+const OWN_KEYS: [&str; 14] = [
     "hosts.*.files.*.deleteStrategy",
     "hosts.*.downloadEnvironment",
     "hosts.*.hooks.restart",
     "hosts.*.k0sConfig",
     "hosts.*.maintenance",
     "options.airgap",
+    "options.backups",
     "options.concurrency.workerDisruptionCount",
     "options.drain.full",
     "options.drain.jobTimeout",

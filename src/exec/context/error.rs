@@ -59,6 +59,12 @@ pub enum StepError {
     NotTakenBack { why: String, source: ApiError },
     #[error("the chart {name} failed. Helm: {message}")]
     Chart { name: String, message: String },
+    #[error(
+        "etcd is still at its quota, as its present data fills that. Delete objects, or raise `quota-backend-bytes` and apply"
+    )]
+    StillFull,
+    #[error("a kind cannot be read from the backup: {0}")]
+    UnreadableKind(String),
     #[error("no controller is ready to run the checks")]
     NoChecker,
     #[error(

@@ -2,15 +2,13 @@
 
 use std::path::Path;
 
-use tempfile::TempPath;
-
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
-use crate::facts::{InstallPaths, STATE_DIR};
+use crate::facts::InstallPaths;
 use crate::host::Op;
 use crate::k0s::config::Database;
 use crate::observe::archive;
-use crate::observe::local::{self, LocalError, at};
+use crate::observe::local::{self, at};
 use crate::plan::{Change, Commit, MoveBackups, Stage, StagedFile, StepName};
 use crate::render::{Access, File, FileKind, Source};
 
@@ -75,7 +73,7 @@ pub async fn leave_on_host(
 }
 
 /// Stages a local archive at `place`.
-async fn send(
+pub async fn send(
     context: &Context,
     host: HostId,
     archive: &Path,
@@ -125,31 +123,5 @@ pub async fn hand_over(
             ),
         );
     }
-    Ok(())
-}
-
-fn adapt(original: &Path, config: &str) -> Result<TempPath, LocalError> {
-    let copy = local::scratch_file()?;
-    let file = std::fs::File::create(&copy).map_err(at(&copy))?;
-    archive::copy_with_config(original, config, &file).map_err(at(&copy))?;
-    Ok(copy)
-}
-
-pub async fn restore(
-    context: &Context,
-    host: HostId,
-    paths: &InstallPaths,
-    original: &Path,
-    config: Option<&str>,
-) -> Result<(), StepError> {
-    context.step(host, StepName::Restore, original.display().to_string());
-    let copy = config.map(|config| adapt(original, config)).transpose()?;
-    let place = StagedFile::beside(&format!("{STATE_DIR}/backup.tar.gz"));
-    send(context, host, copy.as_deref().unwrap_or(original), &place).await?;
-    let op = Op::Restore {
-        paths: paths.clone(),
-        archive: place.staged,
-    };
-    context.run(host, op).await?;
     Ok(())
 }

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod checks;
 mod daemon_sets;
+pub mod defragment;
 mod download;
 pub mod drain;
 pub mod dynamic_config;
@@ -19,6 +20,7 @@ pub mod preflight;
 mod probe;
 pub mod relocation;
 pub mod reset;
+pub mod restore;
 pub mod stage;
 pub mod transaction;
 pub mod waits;

@@ -150,6 +150,9 @@ async fn send(
 }
 
 pub async fn files(context: &Context, host: HostId, stage: &Stage) -> Result<(), StepError> {
+    if let Some(owners) = &stage.owners {
+        context.run(host, Op::AddUsers(owners.clone())).await?;
+    }
     let mut small = Vec::new();
     for staging in &stage.files {
         let file = &staging.file;

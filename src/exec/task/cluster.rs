@@ -4,7 +4,7 @@ use crate::event::Failure;
 use crate::exec::context::{Context, StepError};
 use crate::exec::steps::kept::{self, Restorer};
 use crate::exec::steps::manifests::Applier;
-use crate::exec::steps::{drain, dynamic_config, maintenance, waits};
+use crate::exec::steps::{defragment, drain, dynamic_config, maintenance, restore, waits};
 use crate::plan::ClusterStep;
 
 /// What the steps of one phase hand on to each other.
@@ -37,6 +37,15 @@ impl ClusterTask<'_> {
                 self.applier.apply_tracked(manifest, *patience).await?
             }
             ClusterStep::Prune(objects) => self.applier.prune(objects).await?,
+            ClusterStep::ReleaseLeases { before } => {
+                restore::release_leases(&context.api, *before).await?
+            }
+            ClusterStep::FinishRestore(end) => {
+                context.until_stopped(restore::finish(context, end)).await?
+            }
+            ClusterStep::ResumeWrites(members) => {
+                defragment::resume_writes(context, members).await?
+            }
             ClusterStep::SaveInventory => self.applier.save_inventory().await?,
             ClusterStep::AwaitProfiles { lease, timeout } => {
                 context

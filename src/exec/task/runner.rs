@@ -11,8 +11,8 @@ use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
 use crate::exec::steps::transaction::{Ended, Transaction};
 use crate::exec::steps::{
-    backup, checks, drain, gate, health, hooks, leadership, maintenance, node, pods, preflight,
-    relocation, reset, stage,
+    backup, checks, defragment, drain, gate, health, hooks, leadership, maintenance, node, pods,
+    preflight, relocation, reset, restore, stage,
 };
 use crate::facts::{Measured, OpenTransaction};
 use crate::host::{Op, TransactionEnd};
@@ -320,11 +320,15 @@ impl<'a> TaskRunner<'a> {
                     .commit(context)
                     .await?;
             }
+            Step::Fence { paths, database } => {
+                restore::fence(context, host, paths, database.clone()).await?
+            }
             Step::Restore {
                 paths,
                 archive,
-                config,
-            } => backup::restore(context, host, paths, archive, config.as_deref()).await?,
+                changes,
+                database,
+            } => restore::restore(context, host, paths, archive, changes, database.clone()).await?,
             Step::WithdrawProfile(name) => context.api.delete_worker_profile(name).await?,
             Step::Restart(paths) | Step::Reboot(paths) => {
                 let reboots = matches!(step, Step::Reboot(_));
@@ -393,6 +397,8 @@ impl<'a> TaskRunner<'a> {
                 hop,
                 database,
             } => backup::leave_on_host(context, host, paths, *database, hop.clone()).await?,
+            Step::Verify(step) => restore::verify(context, host, step).await?,
+            Step::Defragment => defragment::member(context, host).await?,
             Step::Recover {
                 transaction,
                 recovery,

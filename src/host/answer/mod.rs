@@ -14,7 +14,8 @@ use super::sections::Sections;
 use crate::config::HookPoint;
 use crate::digest::Digest;
 use crate::facts::{
-    Address, FileFact, Health, HostFacts, InstallPaths, OpenTransaction, Process, Space, Supervised,
+    Address, FileFact, Health, HostFacts, InstallPaths, OpenTransaction, Process, Space,
+    StoredBackup, Supervised,
 };
 use crate::k0s::{Role, Version};
 
@@ -192,6 +193,23 @@ fn space(line: &str) -> Option<Space> {
     })
 }
 
+/// The bytes in a line of `du -k`.
+fn kibibytes(line: &str) -> Option<u64> {
+    let count: u64 = line.split_whitespace().next()?.parse().ok()?;
+    Some(count.saturating_mul(1024))
+}
+
+fn backup(line: &str) -> Option<StoredBackup> {
+    let [modified, size, path] = Vec::from_iter(line.splitn(3, ' '))[..] else {
+        return None;
+    };
+    Some(StoredBackup {
+        path: path.to_owned(),
+        size: size.parse().ok()?,
+        modified: modified.parse().ok()?,
+    })
+}
+
 fn noted_stamp(host: &Fields, process: Option<&Process>) -> Option<String> {
     let (instance, stamp) = host.get("noted").split_once(' ')?;
     (process?.instance == instance).then(|| stamp.to_owned())
@@ -277,12 +295,16 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
             .map(str::to_owned),
         space: sections.rows("space", space),
         has_etcd_data: host.has("etcd"),
+        etcd_size: kibibytes(host.get("etcd")).unwrap_or_default(),
         has_ca_key: host.has("ca-key"),
+        has_stopped_schedule: host.has("schedule"),
+        backups: sections.rows("backups", backup),
         open_transaction: open_transaction(&host),
         timer_armed: host.has("timer"),
         runs_command: host.has("command"),
         owed_hooks: owed.filter_map(HookPoint::named).collect(),
         owes_lead: host.has("owed.lead"),
+        owes_restore: host.has("owed.restore"),
         reboot_pending: sections
             .bytes("reboot")
             .map(reboot_pending)
@@ -368,6 +390,28 @@ pub fn paths(output: &[u8]) -> Vec<String> {
 /// The answer to `Op::EndTransaction`: whether its files were rolled back, now or earlier.
 pub fn was_rolled_back(output: &[u8]) -> bool {
     output.trim_ascii().ends_with(b"undone")
+}
+
+/// What the copy of a control plane serves.
+#[derive(Default)]
+pub struct Served {
+    /// The number of objects of each kind that has any.
+    pub objects: BTreeMap<String, usize>,
+    /// Why a kind could not be listed, for each that could not.
+    pub errors: Vec<String>,
+}
+
+/// The answer to `Op::Verify`.
+pub fn served(output: &[u8]) -> Served {
+    let mut served = Served::default();
+    for line in String::from_utf8_lossy(output).lines().map(str::trim) {
+        let (number, kind) = line.split_once(' ').unwrap_or_default();
+        match number.parse() {
+            Ok(number) => served.objects.extend([(kind.to_owned(), number)]),
+            Err(_) => served.errors.push(line.to_owned()),
+        }
+    }
+    served
 }
 
 /// What a reset did not delete.

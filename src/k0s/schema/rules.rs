@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Problem, SchemaTarget};
 use crate::k0s::config::{
-    CHARTS, DATA_SOURCE, EXTERNAL_ADDRESS, PROFILES, VRRP_INSTANCES, items, text,
+    CHARTS, DATA_SOURCE, EXTERNAL_ADDRESS, PROFILES, VRRP_INSTANCES, items, strings, text,
 };
 use crate::k0s::labels::is_dns_label;
 
@@ -189,6 +189,23 @@ impl Rules<'_> {
                 "`kine` has no effect without `type: kine`, and the storage would be etcd",
             );
         }
+        let etcd = &self.config["spec"]["storage"]["etcd"];
+        let value = &etcd["extraArgs"]["force-new-cluster"];
+        let raw = strings(etcd, "/rawArgs");
+        let at = if !value.is_null() && value != "false" && value != false {
+            "/spec/storage/etcd/extraArgs/force-new-cluster"
+        } else if raw
+            .iter()
+            .any(|word| matches!(*word, "--force-new-cluster" | "--force-new-cluster=true"))
+        {
+            "/spec/storage/etcd/rawArgs"
+        } else {
+            return;
+        };
+        self.report(
+            at,
+            "`force-new-cluster` throws the other members out at every start; `muster recover` brings back a lost quorum",
+        );
     }
 
     /// k0s puts two dashes before each name itself.

@@ -40,6 +40,7 @@ fields! {
         pub affinity: Affinity,
         pub tolerations: Vec<Toleration>,
         pub topology_spread_constraints: Vec<SpreadConstraint>,
+        pub service_account_name: String,
         pub scheduler_name: String,
         pub priority: i32,
         pub preemption_policy: String,

@@ -6,7 +6,7 @@ use crate::k0s::config as k0s_config;
 use crate::k0s::encryption::{Encryption, PATH};
 use crate::plan::diff::Target;
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{Code, Findings, Need};
+use crate::plan::{Code, Findings, Need, Wave};
 use crate::render::Source;
 
 /// Reads the files in question, and asks for those that have not been read.
@@ -166,13 +166,56 @@ fn read<'s>(scope: &'s Scope) -> Result<EncryptionSettings<'s>, Vec<Need>> {
     }
 }
 
+/// Refuses to start a controller on a backup whose key it lacks. Fails with the files that have yet to be read.
+fn against_backup(scope: &Scope) -> Result<Findings, Vec<Need>> {
+    let observed = scope.inputs.observed;
+    let archived = observed.local.archive.as_ref().and_then(|archive| {
+        let path = k0s_config::text(archive.config.as_ref()?, PATH)?;
+        parse(&archive.files.get(path)?.text)
+    });
+    let (Some(old), true) = (archived, scope.restores()) else {
+        return Ok(Findings::default());
+    };
+    let mut reader = KeyFileReader {
+        observed,
+        needs: Vec::new(),
+    };
+    let mut findings = Findings::default();
+    for work in scope.in_wave(Wave::JoinControllers) {
+        // A host that lacks the file gets the backup's.
+        let Some(new) = work
+            .target
+            .and_then(|target| reader.desired(work.host.id, target))
+        else {
+            continue;
+        };
+        for resource in old.resources_with(&new) {
+            let key = &old.keys(resource)[0];
+            if !new.keys(resource).contains(key) {
+                let problem = format!(
+                    "it could not read the backup's {resource}, which are written with {}",
+                    key.name
+                );
+                let fix = "Add that key to its encryption configuration; the archive has it under muster/files";
+                findings.add(Code::BackupMismatch.about(work.host, problem).with_fix(fix));
+            }
+        }
+    }
+    if reader.needs.is_empty() {
+        Ok(findings)
+    } else {
+        Err(reader.needs)
+    }
+}
+
 pub fn needs(scope: &Scope) -> Vec<Need> {
-    read(scope).err().unwrap_or_default()
+    let lacking = [read(scope).err(), against_backup(scope).err()];
+    lacking.into_iter().flatten().flatten().collect()
 }
 
 pub fn check(scope: &Scope) -> Findings {
     let EncryptionSettings { running, desired } = read(scope).unwrap_or_default();
-    let mut findings = Findings::default();
+    let mut findings = against_backup(scope).unwrap_or_default();
     for (work, new) in desired {
         match new {
             Some(new) if running.iter().any(Option::is_some) => {

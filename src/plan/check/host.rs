@@ -130,6 +130,25 @@ fn lack_of_space(facts: &HostFacts, files: &[&File]) -> Vec<String> {
     problems.collect()
 }
 
+/// Refuses `work` that takes more bytes under `path` than etcd's own user could write there.
+pub fn lack_of_room(
+    host: &Host,
+    facts: &HostFacts,
+    path: &str,
+    needed: u64,
+    work: &str,
+) -> Option<Finding> {
+    let space = facts
+        .space_at(path)
+        .filter(|space| space.available < needed)?;
+    let (free, needed) = (space.available / MIB, needed.div_ceil(MIB));
+    let problem = format!(
+        "the disk under {} has {free} MiB free, and {work} takes {needed} MiB",
+        space.directory
+    );
+    Some(Code::DiskFull.about(host, problem))
+}
+
 fn missing_interface(host: &Host, facts: &HostFacts) -> Option<String> {
     let name = host.private_interface.as_deref()?;
     let present: BTreeSet<&str> = facts
@@ -254,8 +273,7 @@ fn check_host(work: &HostWork, target: &Target, done: &RoundsDone, findings: &mu
             .add(finding.with_fix("Set `hostname` to a name of letters, digits, dots and dashes"));
     }
     if facts.half_reset {
-        findings
-            .add(Code::HalfReset.about(host, "a reset or a restore of this host was interrupted"));
+        findings.add(Code::HalfReset.about(host, "a reset of this host was interrupted"));
     } else if facts.has_etcd_data && !(facts.has_ca_key && facts.cluster_id().is_some()) {
         findings
             .add(Code::CaMissing.about(host, "it has a cluster's data, and not that cluster's CA"));

@@ -7,7 +7,7 @@ use crate::config::Host;
 use crate::plan::clocks::Clocks;
 use crate::plan::identity::cluster_id;
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{Action, Code, Finding, Findings, Wave};
+use crate::plan::{Action, Code, Finding, Findings, Wave, restore};
 use crate::text::some_of;
 
 /// A problem with a host that is left alone is only a warning.
@@ -27,9 +27,10 @@ fn one_cluster(scope: &Scope, findings: &mut Findings) {
     } else {
         "controllers'"
     };
+    let is_interrupted = restore::check::interrupted(observed).is_some();
     for (id, facts) in observed.reached() {
         let is_half_joined = facts.has_ca_key && scope.diff.bootstrap != Some(id);
-        if !facts.joined() && !is_half_joined {
+        if !facts.has_had_cluster() && !is_half_joined {
             continue;
         }
         match (&ours, facts.cluster_id()) {
@@ -37,7 +38,7 @@ fn one_cluster(scope: &Scope, findings: &mut Findings) {
                 &cluster[id],
                 format!("it belongs to another cluster: its CA is not the {owner}"),
             )),
-            (None, _) if scope.diff.bootstrap.is_some() => {
+            (None, _) if scope.diff.bootstrap.is_some() && !is_interrupted => {
                 findings.add(Code::ClusterNotListed.about(
                     &cluster[id],
                     "it has joined a cluster, and no controller in the file has",
@@ -52,7 +53,7 @@ fn one_cluster(scope: &Scope, findings: &mut Findings) {
     if scope.diff.bootstrap.is_some() {
         for host in cluster
             .controllers()
-            .filter(|host| observed.facts(host.id).is_none())
+            .filter(|host| observed.facts(host.id).is_none() && !host.is_lost)
         {
             findings.add(Code::ClusterNotListed.about(host, "no cluster is created while this controller, which may have one, cannot be reached"));
         }

@@ -1,12 +1,11 @@
 //! The third stage: what must not be attempted, and what the operator has to know. A refusal says
 //! how to get the same end another way.
 
-mod backups;
 pub mod certificates;
 pub mod cluster;
 mod encryption;
 pub mod health;
-mod host;
+pub mod host;
 mod identity;
 mod machine;
 pub mod mistakes;
@@ -24,15 +23,15 @@ use std::collections::BTreeMap;
 use super::policy::requirement::Requirement;
 use super::scope::Scope;
 use super::{
-    Findings, Need, availability, drain, dynamic_config, hops, maintenance, relocation,
-    worker_profiles,
+    Findings, Need, availability, backup, drain, dynamic_config, hops, maintenance, relocation,
+    restore, worker_profiles,
 };
 use crate::config::HostId;
 
 type Check = fn(&Scope) -> Findings;
 
 /// The checks of the whole change, also where the run stops after its canaries.
-const OF_THE_CHANGE: [Check; 13] = [
+const OF_THE_CHANGE: [Check; 15] = [
     host::check,
     relocation::check::check,
     skew::check,
@@ -42,14 +41,16 @@ const OF_THE_CHANGE: [Check; 13] = [
     settings::check,
     worker_profiles::check::controllers_left_out,
     dynamic_config::check::check,
-    backups::check,
+    backup::take::check,
+    backup::stored::check,
+    restore::check::check,
     encryption::check,
     upgrade::check,
     hops::check::check,
 ];
 
 /// The checks of the work that this run does.
-const OF_THE_RUN: [Check; 8] = [
+const OF_THE_RUN: [Check; 7] = [
     availability::check,
     drain::check::check,
     stranded::check,
@@ -57,7 +58,6 @@ const OF_THE_RUN: [Check; 8] = [
     certificates::check,
     health::check,
     worker_profiles::check::second_restarts,
-    backups::second_restarts,
 ];
 
 /// What the checks have found.
@@ -80,13 +80,17 @@ pub fn all(whole: &Scope, run: &Scope) -> Checked {
     findings.extend(OF_THE_RUN.iter().flat_map(|check| check(run)));
     let mut needs = machines.needs;
     needs.extend(encryption::needs(whole));
+    needs.extend(restore::files::need(whole));
     needs.extend(upgrade::need(whole));
     needs.extend(relocation::check::need(whole));
     needs.extend(stranded::need(run));
     Checked {
         findings,
         needs,
-        outage: quorum.outage.or_else(|| availability::outage(run)),
+        outage: quorum
+            .outage
+            .or_else(|| restore::check::outage(run))
+            .or_else(|| availability::outage(run)),
         rechecks: machines.rechecks,
     }
 }

@@ -62,7 +62,7 @@ impl<'a> VersionChange<'a> {
         if to < from && !intent.allow_downgrade {
             return Some(self.refusal(
                 format!("k0s cannot be downgraded from {from} to {to}"),
-                format!("To go back, reset the cluster and apply {to} with --restore-from and a backup that was taken on it"),
+                format!("To go back, run `muster restore` with a backup that was taken on {to}"),
             ));
         }
         if self.host.role.is_controller() && to.major == from.major && to.minor > from.minor + 1 {

@@ -10,12 +10,16 @@ fn runs_hook(command: &Command, point: HookPoint, is_removed: bool) -> bool {
     match command {
         Command::EditConfig(_) => false,
         _ if point == HookPoint::AfterConnect => true,
-        Command::Drain(_) | Command::Uncordon => false,
+        Command::Drain(_) | Command::Uncordon | Command::Verify { .. } | Command::Defragment => {
+            false
+        }
         Command::Backup { .. } => is_of_backup,
         Command::Reset { .. } => is_of_reset,
         Command::Rebuild(_) => !is_of_backup,
         // A host that is installed again may still owe `reset.after`.
-        Command::Apply(_) => !is_of_backup && (is_removed || point != HookPoint::BeforeReset),
+        Command::Apply(_) | Command::Restore { .. } | Command::Recover { .. } => {
+            !is_of_backup && (is_removed || point != HookPoint::BeforeReset)
+        }
     }
 }
 
@@ -23,7 +27,10 @@ fn runs_hook(command: &Command, point: HookPoint, is_removed: bool) -> bool {
 pub fn check(request: &Request, cluster: &Cluster) -> Findings {
     let command = &request.command;
     let candidates = request.selector.candidates(&cluster.hosts);
-    let converges = matches!(command, Command::Apply(_) | Command::Rebuild(_));
+    let converges = matches!(
+        command,
+        Command::Apply(_) | Command::Rebuild(_) | Command::Restore { .. } | Command::Recover { .. }
+    );
     let is_used = |usage: Usage| match usage {
         Usage::Connection(_) => false,
         Usage::Hook(id, _) | Usage::Environment(id) | Usage::Host(id)

@@ -15,9 +15,10 @@ use std::collections::BTreeSet;
 pub use etcd::EtcdState;
 pub use leaders::leaders;
 
+use super::backup::stored;
 use super::clocks::Clocks;
 use super::scope::Scope;
-use super::{Code, Finding, Findings, Inputs, Need, Subject, split_brain};
+use super::{Code, Finding, Findings, Inputs, Need, Subject, restore, split_brain};
 use crate::config::HostId;
 use crate::facts::Known;
 use crate::text::some_of;
@@ -122,9 +123,16 @@ fn split(inputs: Inputs) -> Option<Finding> {
         return split_brain::check(cluster, inputs.observed);
     }
     let names = some_of(stale.iter().map(|id| &cluster[*id].name), 6);
-    let finding =
-        Code::SplitBrain.about_cluster(format!("a second etcd cluster still runs on {names}"));
-    Some(finding.with_fix("`muster apply` removes it"))
+    let finding = Code::SplitBrain.about_cluster(format!(
+        "the controllers are split: the etcd data on {names} is of a second, stale cluster"
+    ));
+    Some(
+        finding.with_fix(if stale.iter().all(|id| cluster[*id].reset) {
+            "`muster apply` removes it"
+        } else {
+            "`muster apply` saves that data, and joins each to the cluster again"
+        }),
+    )
 }
 
 /// A cluster whose API cannot tell these is not known to be healthy.
@@ -155,7 +163,8 @@ pub fn of(inputs: Inputs) -> Diagnosis {
     let (observed, mut diagnosis) = (inputs.observed, Diagnosis::default());
     if let Known::Absent = observed.nodes {
         let finding = Code::NoCluster.about_cluster("no controller has a cluster");
-        diagnosis.add(finding.with_fix("`muster apply` creates it"));
+        let finding = finding.with_fix("`muster apply` creates it");
+        diagnosis.add(restore::check::interrupted(observed).unwrap_or(finding));
         return diagnosis;
     }
     if let Some(split) = split(inputs) {
@@ -184,6 +193,17 @@ pub fn of(inputs: Inputs) -> Diagnosis {
         system::examine(inputs, &hosts, &mut diagnosis);
         if let Some(unknown) = unknowns(inputs) {
             diagnosis.add(unknown);
+        }
+    }
+    if let Some(schedule) = &inputs.options().backups {
+        let working = hosts
+            .iter()
+            .filter(|host| observed.control_plane.is_ready(host.entry.id));
+        for host in working.filter(|host| !host.is_put_aside()) {
+            let fault = host
+                .facts
+                .and_then(|facts| stored::fault(schedule, host.entry, facts));
+            diagnosis.faults.extend(fault);
         }
     }
     ask_further(&hosts, &mut diagnosis);

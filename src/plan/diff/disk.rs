@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::config::{Binary, Host};
-use crate::facts::{FileFact, HostFacts, LARGE};
+use crate::facts::{FileFact, HostFacts, LARGE, SCHEDULE};
 use crate::k0s::registries;
 use crate::plan::{Code, DigestRecord, Findings, Intent, Prunable, Reason, ReasonKind};
 use crate::render::ledger::Ledger;
@@ -16,6 +16,8 @@ pub struct FileWork {
     /// Right in content, wrong in mode or owner.
     pub fix: Vec<File>,
     pub prune: Vec<String>,
+    /// Those of a backup schedule that has left the config, which k0s does not read.
+    pub retire: Vec<String>,
     /// They are no longer in the config, and k0s still acts on them.
     pub stale: Vec<String>,
     pub digests: Vec<DigestRecord>,
@@ -55,7 +57,9 @@ fn has_content(
     }
     // One that was here before muster is taken to have, unless the version, which may be in the
     // URL, is changing.
-    facts.joined() && facts.version() == desired.version && !ledger.files.contains_key(&file.path)
+    facts.has_had_cluster()
+        && facts.version() == desired.version
+        && !ledger.files.contains_key(&file.path)
 }
 
 fn is_owner(desired: &str, name_and_id: &[String; 2]) -> bool {
@@ -163,6 +167,22 @@ fn check_kubelet_logins(host: &Host, facts: &HostFacts, ledger: &Ledger, finding
     }
 }
 
+fn compare_schedule(desired: &Desired, facts: &HostFacts, work: &mut FileWork) {
+    if desired.files.iter().any(|file| file.path == SCHEDULE[0]) {
+        if facts.has_stopped_schedule {
+            work.explain("the timer for backups is stopped");
+        }
+        return;
+    }
+    let present = SCHEDULE
+        .into_iter()
+        .filter(|path| facts.files.contains_key(*path));
+    work.retire = present.map(str::to_owned).collect();
+    if !work.retire.is_empty() {
+        work.explain("the timer for backups is removed, and its archives stay");
+    }
+}
+
 pub fn compare(
     host: &Host,
     desired: &Desired,
@@ -200,6 +220,7 @@ pub fn compare(
             }
         }
     }
+    compare_schedule(desired, facts, &mut work);
     if !facts.enabled {
         work.explain("the service is not enabled");
     } else if facts.needs_reload && work.put.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::target::Target;
 use super::{disk, process, removal};
 use crate::config::{HookPoint, Host, HostId};
-use crate::facts::{Cause, HostFacts, Known};
+use crate::facts::{Cause, HostFacts, Known, Observed};
 use crate::k0s::Version;
 use crate::k0s::reach::Reach;
 use crate::k8s::baseline::Baseline;
@@ -69,6 +69,8 @@ pub struct Comparer<'a> {
     /// A host has none where its local binary has never been run, or where nothing says.
     pub versions: BTreeMap<HostId, Version>,
     pub bootstrap: Option<HostId>,
+    /// Whether that starts from a backup.
+    pub restores: bool,
     pub hop: Option<u32>,
     /// Whether the command is `restart`, which installs, upgrades and removes nothing.
     pub only_restarts: bool,
@@ -134,6 +136,18 @@ fn warn_of_missing_node(host: &Host, action: Action, findings: &mut Findings) {
     findings.add(finding.with_fix(format!("{remedy} registers it again")));
 }
 
+/// For a Node that is younger than the backup which the cluster has just gone back to.
+fn lost_in_restore(target: &Target, observed: &Observed) -> Option<Reason> {
+    observed.unfinished_restore()?;
+    let name = target.desired.node.as_ref().and(target.facts.joined_as())?;
+    (observed.nodes.value().is_some() && observed.node(&name).is_absent()).then(|| {
+        Reason::new(
+            ReasonKind::Request,
+            "the backup lacks its Node, which it registers again",
+        )
+    })
+}
+
 /// The files that go with a host's action. They are part of its transaction, so a rollback takes
 /// them away again.
 fn records(host: &Host, target: &Target, action: Action, reasons: &[Reason]) -> Vec<File> {
@@ -145,6 +159,7 @@ fn records(host: &Host, target: &Target, action: Action, reasons: &[Reason]) -> 
         files.extend(desired.find(|file| file.path == stamped).cloned());
     }
     files.extend(match action {
+        Action::Install if target.facts.has_had_cluster() => None,
         Action::Install => hooks::record(host, HookPoint::AfterInstall),
         Action::Upgrade => hooks::record(host, HookPoint::AfterUpgrade),
         _ => None,
@@ -190,10 +205,11 @@ impl<'a> Comparer<'a> {
         findings: &mut Findings,
     ) -> (Action, Vec<Reason>) {
         if !target.facts.joined() {
-            let statement = if self.bootstrap == Some(host.id) {
-                "creates the cluster"
-            } else {
-                "joins the cluster"
+            let statement = match self.bootstrap == Some(host.id) {
+                true if self.restores => "starts the cluster from the backup",
+                true => "creates the cluster",
+                false if target.facts.has_had_cluster() => "joins the cluster again",
+                false => "joins the cluster",
             };
             return (
                 Action::Install,
@@ -208,6 +224,7 @@ impl<'a> Comparer<'a> {
             ..
         } = target;
         reasons.extend(relocation.restart_reasons(host, facts, desired, self.inputs.observed));
+        reasons.extend(lost_in_restore(target, self.inputs.observed));
         // A host that restarts anyway needs no request, but a maintenance run does more than that.
         if reasons.is_empty() || self.maintenance.is_some() {
             reasons.extend(self.requests(host, part));
@@ -234,6 +251,10 @@ impl<'a> Comparer<'a> {
             reasons.push(Reason::new(ReasonKind::Leftover, statement));
         }
         reasons.extend(hooks::owed_reasons(host, facts));
+        if facts.owes_restore {
+            let statement = "the restore that it has started from is finished";
+            reasons.push(Reason::new(ReasonKind::Leftover, statement));
+        }
         if facts.owes_lead {
             let statement =
                 "its controller manager and scheduler have yet to show that they can lead";
@@ -328,6 +349,8 @@ impl<'a> Comparer<'a> {
         if host.maintenance {
             findings
                 .add(Code::HostSkipped.about(host, "skipped, as the file has `maintenance: true`"));
+        } else if host.is_lost {
+            findings.add(Code::HostSkipped.about(host, "left out, as it is lost"));
         } else if let Some(cause @ (Cause::Unreachable(_) | Cause::Failed(_))) =
             observed.hosts[&host.id].cause()
         {

@@ -16,9 +16,12 @@ pub use purpose::Purpose;
 pub use running::RunningK0s;
 pub use target::Target;
 
+use std::collections::BTreeSet;
+
 use super::policy::quorum::Topology;
 use super::{Apply, Findings, Inputs, Need, dynamic_config, maintenance};
 use crate::config::HostId;
+use crate::k0s::config::host_of;
 use crate::render::{Addresses, ClusterInputs, DynamicEdit, worker_profiles};
 
 /// All that differs between the cluster and the file.
@@ -51,9 +54,17 @@ fn bootstrap_controller(inputs: Inputs) -> Option<HostId> {
         return None;
     }
     controllers.retain(|(id, _)| !cluster[*id].reset && inputs.works_on(*id));
-    // One that has a CA was creating the cluster when an earlier run stopped.
-    let begun = controllers.iter().find(|(_, facts)| facts.has_ca_key);
-    begun.or(controllers.first()).map(|(id, _)| *id)
+    let servers = observed
+        .reached()
+        .filter_map(|(_, facts)| host_of(facts.api_server()?));
+    let servers = BTreeSet::from_iter(servers);
+    // One that has a CA was creating the cluster when an earlier run stopped. In a restore, the
+    // workers should be the first to have their API server back.
+    let best = controllers.iter().min_by_key(|(_, facts)| {
+        let is_called = servers.iter().any(|server| facts.has_address(server));
+        (!facts.has_ca_key, !is_called)
+    });
+    best.map(|(id, _)| *id)
 }
 
 fn cluster_inputs(inputs: Inputs<'_>, dynamic: Option<DynamicEdit>) -> ClusterInputs<'_> {
@@ -87,7 +98,7 @@ impl<'a> Diff<'a> {
             findings.extend(run.staleness());
             needs.extend(run.need());
         }
-        if observed.local.archive.is_none() && bootstrap.is_some() {
+        if observed.local.archive.is_none() && (bootstrap.is_some() || cluster.version.is_none()) {
             needs.extend(request.restore.clone().map(Need::Archive));
         }
         let comparer = host::Comparer {
@@ -96,6 +107,7 @@ impl<'a> Diff<'a> {
             shared: cluster_inputs(inputs, dynamic),
             versions,
             bootstrap,
+            restores: request.restore.is_some(),
             hop: purpose.hop(),
             only_restarts,
             node_owners: removal::NodeOwners::of(inputs),

@@ -7,6 +7,10 @@ use crate::config::{Binary, Host, HostId};
 use crate::k0s::Version;
 use crate::plan::{Code, Findings, Inputs, Need};
 
+fn archived(inputs: Inputs<'_>) -> Option<&Version> {
+    inputs.observed.local.archive.as_ref()?.version.as_ref()
+}
+
 /// The version that a host's own binary settles.
 fn own(host: &Host, inputs: Inputs) -> Option<Version> {
     let (cluster, observed) = (inputs.cluster, inputs.observed);
@@ -18,7 +22,16 @@ fn own(host: &Host, inputs: Inputs) -> Option<Version> {
             .get(&observed.local.files.get(path)?.digest)
             .cloned(),
         Binary::Download { .. } if cluster.version.is_some() => None,
-        Binary::Download { .. } => observed.joined(host.id)?.version(),
+        Binary::Download { .. } => {
+            let facts = observed
+                .facts(host.id)
+                .filter(|facts| facts.has_had_cluster())?;
+            // A restore takes a host back to the backup's minor version.
+            let backup = archived(inputs);
+            facts
+                .version()
+                .filter(|own| backup.is_none_or(|backup| own.line() <= backup.line()))
+        }
     }
 }
 
@@ -29,7 +42,8 @@ fn shared(inputs: Inputs, purpose: Purpose, needs: &mut Vec<Need>) -> Option<Ver
     let settled = cluster
         .version
         .clone()
-        .or_else(|| staying.filter_map(|host| own(host, inputs)).min());
+        .or_else(|| staying.filter_map(|host| own(host, inputs)).min())
+        .or_else(|| archived(inputs).cloned());
     let is_new = cluster.controllers().all(|host| {
         matches!(host.binary, Binary::Download { .. })
             && observed.facts(host.id).is_some_and(|facts| !facts.joined())

@@ -31,7 +31,7 @@ fn proof(scope: &Scope, edit: &DynamicEdit) -> Option<Lead> {
     {
         return None;
     }
-    let (id, facts) = backup::ready_controller(inputs.cluster, inputs.observed)?;
+    let (id, facts) = backup::take::ready_controller(inputs.cluster, inputs.observed)?;
     let mut config = edit.after.clone();
     config["spec"]["storage"] = facts.k0s_config().unwrap_or_default()["spec"]["storage"].clone();
     leadership::proof(

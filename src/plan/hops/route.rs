@@ -321,7 +321,7 @@ pub fn recovers_on_installed_version(scope: &Scope) -> bool {
     let mut controllers = scope.inputs.observed.joined_controllers();
     let is_waived = scope.inputs.consents.contains(&Code::UpgradeWithoutBackup)
         && (!scope.inputs.options().backup_before_upgrade
-            || controllers.all(|(_, facts)| backup::lack(facts).is_none()));
+            || controllers.all(|(_, facts)| backup::content::lack(facts).is_none()));
     let down = Vec::from_iter(scope.in_wave(Wave::RecoverControllers));
     scope.recovers_quorum_first()
         && !is_waived

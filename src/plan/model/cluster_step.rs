@@ -38,6 +38,22 @@ pub struct ChartChange {
     pub patience: Duration,
 }
 
+/// What the rest of a cluster needs once its controllers have been restored.
+#[derive(Clone)]
+pub struct RestoreEnd {
+    /// The controller that was restored.
+    pub founder: HostId,
+    /// The names that the controllers go by. The records of any other are deleted.
+    pub controllers: BTreeSet<String>,
+    /// The addresses at which kube-proxy may call the API; absent where k0s runs no kube-proxy.
+    pub servers: Option<BTreeSet<String>>,
+    /// The nodes on which a new kube-proxy is waited for.
+    pub nodes: BTreeSet<NodeName>,
+    /// Whether the revision has gone back, so that older watches hear of no change.
+    pub has_blind_watches: bool,
+    pub timeout: Duration,
+}
+
 /// One thing that is done through the API, or to many hosts as one.
 #[derive(Clone)]
 pub enum ClusterStep {
@@ -70,6 +86,14 @@ pub enum ClusterStep {
     /// Deletes these objects, by UID, after detaching their children that are annotated orphan.
     Prune(Vec<(ObjectId, String)>),
     SaveInventory,
+    /// Frees the control plane's Leases that were last renewed before this time. Their holders are
+    /// gone, and k0s would wait a minute for its own.
+    ReleaseLeases {
+        before: i64,
+    },
+    FinishRestore(Box<RestoreEnd>),
+    /// Clears the alarm NOSPACE, and writes through each of these controllers' members.
+    ResumeWrites(Vec<HostId>),
     /// Waits until a running controller holds this Lease, and has had time to write the profiles.
     AwaitProfiles {
         lease: String,
@@ -109,6 +133,8 @@ impl ClusterStep {
     pub fn name(&self) -> StepName {
         match self {
             Self::TaintPending(_) | Self::ReclaimPods(_) => StepName::Drain,
+            Self::ReleaseLeases { .. } | Self::FinishRestore(_) => StepName::Restore,
+            Self::ResumeWrites(_) => StepName::Defragment,
             Self::SaveKept(_) => StepName::SaveKept,
             Self::DeleteKeptFile(_) => StepName::CloseRun,
             Self::RestoreKept { .. }

@@ -199,7 +199,7 @@ codes! {
         "Check its address. If that cluster is gone, reset the host with a config that lists no other";
     ClusterNotListed: Refused,
         "A cluster would be created while a host is, or may be, part of an existing one.",
-        "List a controller of that cluster, bring them back with `muster apply --restore-from`, or start over with `muster rebuild`";
+        "List a controller of that cluster, bring them back with `muster restore`, or start over with `muster rebuild`";
     NoCluster: Refused,
         "The selected hosts have no cluster to join.",
         "Select a controller too";
@@ -222,8 +222,8 @@ codes! {
         "A drop-in replaces the command line of k0s. It is a warning while the two agree.",
         "Remove that line";
     HalfReset: Refused,
-        "A reset or a restore of a host was interrupted.",
-        "Run the same `muster reset` or `muster rebuild` again to finish it. After a restore, reset this host alone, with a config that lists no other";
+        "A reset of a host was interrupted.",
+        "Run the same `muster reset` or `muster rebuild` again to finish it";
     DamagedState: Refused,
         "muster's record of a host's files cannot be read.",
         "Follow \"Damaged state\" in the runbook";
@@ -249,7 +249,7 @@ codes! {
     // The cluster
     ApiDown: Refused,
         "No API server is ready. It is a warning where the run starts the controllers first.",
-        "See `muster status`; `muster restart --hosts controller` may bring the API back";
+        "See `muster status`. `muster restart --hosts controller` may bring the API back, and `muster recover` brings back a lost quorum";
     NodesUnknown: Blocked,
         "The Nodes cannot be listed. It is a warning in a reset.",
         "Fix the cause, and run the same command again";
@@ -258,7 +258,7 @@ codes! {
         "Bring the controller that is down back first, or remove it with `reset: true`";
     EtcdFull: Refused,
         "etcd accepts no writes. It is a warning where only controllers restart.",
-        "Compact and defragment it, or raise its `quota-backend-bytes`; then run `etcdctl alarm disarm`";
+        "Run `muster etcd defrag`";
     UnlistedMember: Refused,
         "etcd has a member that the file does not list. `status` counts it as a fault. In a plan it is a warning, unless a reset would take a working quorum from it.",
         "List it in the file, with `reset: true` if it is to go";
@@ -276,7 +276,7 @@ codes! {
         "Plan again when that run has ended";
 
     SplitBrain: Refused,
-        "The controllers form two etcd clusters, as when old ones come back after a restore.",
+        "The controllers form two etcd clusters. It is a warning where a restore by muster tells which is stale, as `apply` then fences that one.",
         "Give the controllers of the stale side `reset: true`, and apply";
     NotHighlyAvailable: Warning,
         "Workers reach the API through only one of several controllers, and turn NotReady without it.",
@@ -303,13 +303,13 @@ codes! {
         "Check that the controllers reach each other on port 2380";
     QuorumLost: Warning,
         "etcd has no quorum, though no controller shows why.",
-        "Check that the controllers reach each other on port 2380, and that the file lists them all";
+        "Check that the controllers reach each other on port 2380, and that the file lists them all; if most are gone for good, run `muster recover`";
     EtcdNearQuota: Warning,
         "etcd's database has reached 80% of its quota. From 90% the cluster is not healthy.",
-        "Compact and defragment it, or raise its `quota-backend-bytes`";
+        "Run `muster etcd defrag`, or raise its `quota-backend-bytes`";
     EtcdCorrupt: Warning,
         "etcd has found that a member's data differs from the others', and accepts no requests.",
-        "Replace that controller or restore a backup; then run `etcdctl alarm disarm`";
+        "`muster restore latest` goes back to the last backup";
     ApiUnready: Warning,
         "A controller's API server runs, and is not ready.",
         "`muster logs` has its output";
@@ -399,17 +399,38 @@ codes! {
         "Whether clients use APIs that an upgrade removes is not known.",
         "Look at the metric `apiserver_requested_deprecated_apis`";
     NoBackup: Warning,
-        "k0s can take no backup of the data before an upgrade within a minor version, which can be rolled back.",
+        "k0s can take no backup of the data: on a schedule, or before an upgrade within a minor version, which can be rolled back.",
         "Back the database up yourself";
     BackupImpossible: Refused,
-        "k0s takes no backup with an external etcd.",
+        "k0s can neither back up nor restore the data of an external database.",
         "Back that up with etcd's own tools";
+    BackupFailing: Warning,
+        "A controller's scheduled backups fail, or it has missed two. `status` counts it as a fault.",
+        "Fix the cause, which `journalctl -u muster-backup` has in full; `muster apply` starts a timer that is stopped";
+    BackupIncomplete: Refused,
+        "`backup --verify` finds that an archive lacks something. It is a warning where the config has that file, or a kind cannot be read without a webhook.",
+        "Take a new one with `muster backup`";
     BackupMismatch: Refused,
         "A backup does not fit the file. It is a warning where both leave the data to a database.",
         "Restore with the settings that the backup was taken with";
     ClusterExists: Refused,
         "`--restore-from` finds a cluster.",
-        "`muster rebuild --restore-from` replaces it, and `muster apply` finishes an interrupted restore";
+        "`muster restore` puts it back to the backup, and wipes no worker";
+    Fenced: Note,
+        "A controller is stopped and kept from starting, and its data is saved as a backup. It is a warning where that backup could not be made.",
+        "";
+    HalfRestored: Refused,
+        "A restore or a recovery has fenced the controllers, and was interrupted before it had started one.",
+        "Run the same `muster restore` or `muster recover` again";
+    NothingToRecover: Note,
+        "`recover` finds that etcd has a quorum.",
+        "`muster status` says what else is wrong, and `muster apply` joins the controllers that are fenced";
+    NoSurvivor: Refused,
+        "`recover` finds no controller with data that etcd can read.",
+        "`muster restore` brings the cluster back from a backup";
+    WatchesBlind: Warning,
+        "A restore has moved the revision back, so programs that were watching the API hear of no change.",
+        "Restart them, as with `kubectl rollout restart`";
     KeptObjectsUnknown: Refused,
         "A rebuild cannot find all the objects that are marked to keep.",
         "Bring the API back with `muster apply`, or discard them with `muster reset`";

@@ -12,7 +12,7 @@ use super::{
 use crate::config::{HostId, HostName};
 use crate::k8s::objects::ObjectId;
 use crate::plan::policy::quorum::Disruption;
-use crate::text::{count, duration, some_of};
+use crate::text::{count, duration, file_name, some_of};
 
 const NAMES_SHOWN: usize = 8;
 
@@ -185,7 +185,10 @@ impl fmt::Display for Step {
                 commit,
                 timer: None,
             } => write!(f, "commit {}", changes(commit)),
-            Self::Restore { archive, .. } => write!(f, "restore {}", archive.display()),
+            Self::Fence { .. } => {
+                f.write_str("stop k0s, keep it from starting, and save its data as a backup")
+            }
+            Self::Restore { archive, .. } => write!(f, "restore {}", file_name(archive)),
             Self::WithdrawProfile(name) => {
                 write!(f, "delete the ConfigMap {name}, for k0s to write again")
             }
@@ -243,6 +246,12 @@ impl fmt::Display for Step {
             Self::Backup { into: None, .. } => {
                 f.write_str("take and check a backup, and leave it on the host")
             }
+            Self::Verify(step) => write!(
+                f,
+                "start a copy of the control plane from {}, and read every kind",
+                file_name(&step.archive)
+            ),
+            Self::Defragment => f.write_str("compact and defragment its etcd member"),
             Self::Recover { recovery, .. } => f.write_str(match recovery {
                 Recovery::RollBack => "roll back the open change",
                 Recovery::KeepIfHealthy { .. } => {
@@ -300,6 +309,11 @@ impl fmt::Display for ClusterStep {
                     some_of(objects.iter().map(|(id, _)| id.to_string()), NAMES_SHOWN)
                 )
             }
+            Self::ReleaseLeases { .. } => f.write_str("free the Leases of the old controllers"),
+            Self::FinishRestore(_) => f.write_str(
+                "delete the records of controllers that are gone, and point kube-proxy at those that run",
+            ),
+            Self::ResumeWrites(_) => f.write_str("clear the alarm NOSPACE, and try a write"),
             Self::SaveInventory => f.write_str("save the inventory"),
             Self::AwaitProfiles { timeout, .. } => write!(
                 f,
@@ -366,6 +380,7 @@ impl fmt::Display for Replan {
             Self::QuorumRecovered => "the API answers",
             Self::ProfilesServed => "every controller serves the new worker profiles",
             Self::Hopped => "this hop is done",
+            Self::Fenced => "the survivors' data is saved",
             Self::Restored => "the controllers are restored",
             Self::HostsReset => "the hosts are reset",
         })

@@ -25,7 +25,7 @@ mod workload;
 
 pub use action::{Action, Wave};
 pub use approval::Approval;
-pub use cluster_step::{ChartChange, ClusterStep, SaveKept};
+pub use cluster_step::{ChartChange, ClusterStep, RestoreEnd, SaveKept};
 pub use code::Code;
 pub use files::{Bundle, Change, Commit, DigestRecord, StagedFile, Staging, StampNote};
 pub use finding::{

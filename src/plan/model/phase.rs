@@ -30,7 +30,14 @@ pub enum PhaseName {
     AwaitDaemonSets,
     #[serde(rename = "back up")]
     BackUp,
+    #[serde(rename = "verify the backup")]
+    Verify,
+    Defragment,
     Write,
+    #[serde(rename = "fence controllers")]
+    Fence,
+    #[serde(rename = "finish the restore")]
+    FinishRestore,
     #[serde(rename = "revive controllers")]
     RecoverControllers,
     #[serde(rename = "remove dead hosts")]

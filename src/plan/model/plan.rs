@@ -195,6 +195,8 @@ pub enum Replan {
     HostsReset,
     /// Every controller serves the new worker profiles.
     ProfilesServed,
+    /// Each survivor's data is in a backup, which tells whose is the newest.
+    Fenced,
     /// The controllers run on a backup, which tells what the workers run.
     Restored,
     /// The first of the plan's hops is done.
@@ -245,8 +247,8 @@ pub enum Need {
     Symptoms(Vec<(HostId, InstallPaths)>),
     /// Whether these hosts ask for a reboot.
     Reboots(Vec<HostId>),
-    /// Which of these paths the hosts have, and their backups. A path that ends in a slash stands
-    /// for the directories in it.
+    /// Which of these paths the hosts have. A path that ends in a slash stands for
+    /// the directories in it.
     Survivors {
         hosts: Vec<HostId>,
         paths: Vec<String>,
@@ -263,6 +265,12 @@ pub enum Need {
     /// The objects that a rebuild would keep.
     Orphans,
     Archive(PathBuf),
+    /// A fenced controller's backup, in a local file, and its revision.
+    Rescue {
+        host: HostId,
+        path: String,
+        into: PathBuf,
+    },
 }
 
 impl Need {

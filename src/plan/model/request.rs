@@ -60,6 +60,8 @@ pub struct Apply {
     pub has_window: bool,
     /// A backup for the bootstrap controller to start from.
     pub restore: Option<PathBuf>,
+    /// Whether that takes the place of a cluster that exists.
+    pub replaces_cluster: bool,
     /// The only workloads that may be interrupted, where a saved plan names them.
     pub approved_interruptions: Option<BTreeSet<WorkloadId>>,
 }
@@ -88,9 +90,24 @@ pub struct ConfigEdit {
 #[derive(Clone)]
 pub enum Command {
     Apply(Apply),
-    Reset { keep: Vec<String> },
+    Reset {
+        keep: Vec<String>,
+    },
     Rebuild(Rebuild),
-    Backup { path: PathBuf },
+    Backup {
+        path: PathBuf,
+    },
+    Verify {
+        archive: PathBuf,
+    },
+    Defragment,
+    Restore {
+        archive: PathBuf,
+    },
+    /// The survivors' backups are fetched into the local directory `scratch`.
+    Recover {
+        scratch: PathBuf,
+    },
     EditConfig(ConfigEdit),
     Drain(Holder),
     Uncordon,

@@ -71,6 +71,8 @@ pub struct RoundsDone {
     hooks: BTreeSet<(HostId, HookPoint)>,
     /// Downloads and local files that wait on a host: where, and with what content.
     staged: BTreeSet<(HostId, String, String)>,
+    /// The hosts that have had any file staged, and have not been tidied since.
+    untidy: BTreeSet<HostId>,
 }
 
 impl RoundsDone {
@@ -87,7 +89,9 @@ impl RoundsDone {
             }
         }
         if !plan.then.needs_staged_files() {
-            self.staged.clear();
+            let tidied = BTreeSet::from_iter(plan.cleanup.tidy.iter().map(|(host, _)| *host));
+            self.staged.retain(|(host, ..)| !tidied.contains(host));
+            self.untidy = &self.untidy - &tidied;
         }
     }
 
@@ -101,6 +105,7 @@ impl RoundsDone {
                     self.hooks.insert((task.host, hook.point));
                 }
                 Step::Stage(stage) => {
+                    self.untidy.insert(task.host);
                     for Staging { file, place, .. } in stage.bulky() {
                         self.staged
                             .insert((task.host, place.staged.clone(), file.hash()));
@@ -145,7 +150,6 @@ impl RoundsDone {
     }
 
     pub fn has_staged_any(&self, host: HostId) -> bool {
-        let mut from_host = self.staged.range((host, String::new(), String::new())..);
-        from_host.next().is_some_and(|(on, ..)| *on == host)
+        self.untidy.contains(&host)
     }
 }

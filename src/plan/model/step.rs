@@ -26,6 +26,15 @@ pub struct Stage {
     pub version: Option<Version>,
     /// For downloads on the host.
     pub environment: Environment,
+    /// Those that are to own a file, and that a new controller lacks.
+    pub owners: Option<Accounts>,
+}
+
+/// Accounts that k0s runs its components as.
+#[derive(Clone, Debug)]
+pub struct Accounts {
+    pub users: Vec<String>,
+    pub home: String,
 }
 
 impl Stage {
@@ -44,6 +53,7 @@ impl Stage {
             }],
             version: None,
             environment: Environment::new(),
+            owners: None,
         }
     }
 }
@@ -187,6 +197,27 @@ pub struct MemberMove {
     pub url: String,
 }
 
+/// How the copy of an archive that a host gets differs from the archive.
+#[derive(Clone, Default)]
+pub struct Adaptation {
+    /// In place of its k0s.yaml, from which k0s takes where the data goes.
+    pub config: Option<String>,
+    /// Files and directories, by their names in the archive.
+    pub left_out: Vec<String>,
+    /// What etcd's revision is raised to.
+    pub revision: Option<u64>,
+}
+
+/// Starts a copy of the control plane from an archive, and reads all that it serves.
+#[derive(Clone)]
+pub struct Verification {
+    pub paths: InstallPaths,
+    pub archive: PathBuf,
+    pub changes: Adaptation,
+    /// The copy's own, on a network that has no other.
+    pub address: &'static str,
+}
+
 /// How an earlier run's open transaction ends.
 #[derive(Clone)]
 pub enum Recovery {
@@ -279,11 +310,17 @@ pub enum Step {
         commit: Commit,
         timer: Option<Duration>,
     },
+    /// Stops a controller, keeps it from starting, and turns its data into a backup.
+    Fence {
+        paths: InstallPaths,
+        /// SQLite's file, where that has the data.
+        database: Option<String>,
+    },
     Restore {
         paths: InstallPaths,
         archive: PathBuf,
-        /// In place of the archive's k0s.yaml, from which k0s takes where the data goes.
-        config: Option<String>,
+        changes: Adaptation,
+        database: Option<String>,
     },
     /// Deletes this ConfigMap of a worker profile, which k0s writes again when it starts.
     WithdrawProfile(String),
@@ -347,6 +384,9 @@ pub enum Step {
         /// The minor version of the hop that follows, as in `v1.33`.
         hop: Option<String>,
     },
+    Verify(Box<Verification>),
+    /// Has its etcd member drop old revisions, and give their space back.
+    Defragment,
     Recover {
         transaction: OpenTransaction,
         recovery: Recovery,
@@ -383,6 +423,7 @@ impl Step {
             | Self::Taint { .. } => StepName::Drain,
             Self::Write { .. } => StepName::Write,
             Self::Commit { .. } => StepName::Commit,
+            Self::Fence { .. } => StepName::Fence,
             Self::Restore { .. } => StepName::Restore,
             Self::WithdrawProfile(_) | Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
             Self::HandOver(_) | Self::AwaitHealth(_) | Self::AwaitRecovery(_) => StepName::Health,
@@ -397,6 +438,8 @@ impl Step {
             Self::Reset(_) => StepName::Reset,
             Self::DeleteNode(_) | Self::DeleteControlNode(_) => StepName::DeleteNode,
             Self::Backup { .. } | Self::MoveBackups(_) => StepName::Backup,
+            Self::Verify(_) => StepName::Verify,
+            Self::Defragment => StepName::Defragment,
             Self::Recover { .. } => StepName::Recover,
         }
     }
@@ -412,6 +455,8 @@ impl Step {
             | Self::Confirm
             | Self::UpdateNode(_)
             | Self::LeaveEtcd { .. }
+            | Self::Fence { .. }
+            | Self::Defragment
             | Self::Reset(_)
             | Self::DeleteNode(_)
             | Self::DeleteControlNode(_)
@@ -457,6 +502,7 @@ impl Step {
             | Self::ClaimMember(_)
             | Self::MoveBackups(_)
             | Self::AwaitHealth(_)
+            | Self::Verify(_)
             | Self::Backup { .. } => false,
         }
     }
@@ -477,6 +523,7 @@ impl Step {
                 | Self::TakeBaseline { .. }
                 | Self::AwaitRecovery(_)
                 | Self::Backup { .. }
+                | Self::Verify(_)
         )
     }
 

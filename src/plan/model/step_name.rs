@@ -22,6 +22,7 @@ pub enum StepName {
     Commit,
     Move,
     Install,
+    Fence,
     Restore,
     Restart,
     Reboot,
@@ -43,6 +44,8 @@ pub enum StepName {
     #[serde(rename = "delete node")]
     DeleteNode,
     Backup,
+    Verify,
+    Defragment,
     #[serde(rename = "resume")]
     Recover,
     Ready,

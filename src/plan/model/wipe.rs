@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::config::{Binary, HookPoint, Host, HostName};
-use crate::facts::{HostFacts, InstallPaths, STATE_DIR};
+use crate::facts::{FENCE, HostFacts, InstallPaths, SCHEDULE, STATE_DIR};
 use crate::k0s::{CONTAINERD_CONFIG, config as k0s_config};
 use crate::k8s::resources::PersistentVolume;
 use crate::render::ledger::{self, Ledger, Unreadable};
@@ -173,11 +173,14 @@ impl Wipe {
             systemd::drop_in_path(service),
             systemd::environment_path(service),
             ledger::path(),
+            FENCE.to_owned(),
         ];
         let mut roots = [&self.paths.data_dir, &self.paths.kubelet_dir]
             .into_iter()
             .chain(&self.files)
-            .chain(&own);
+            .chain(&own)
+            .map(String::as_str)
+            .chain(SCHEDULE);
         roots.any(|root| Path::new(path).starts_with(root)) && !self.keeps(path)
     }
 

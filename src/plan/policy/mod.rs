@@ -8,4 +8,5 @@ pub mod quorum;
 pub mod requirement;
 pub mod restored_member;
 pub mod timing;
+pub mod watchers;
 pub mod window;

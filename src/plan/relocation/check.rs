@@ -34,7 +34,7 @@ fn member_cannot_move(scope: &Scope, work: &HostWork, target: &Target) -> Option
     } else if !quorum.holds() {
         (
             "etcd has no quorum",
-            "Give enough controllers their old addresses back for a quorum, and move one at a time",
+            "`muster recover` brings the cluster back at its new addresses",
         )
     } else if quorum.voters == 2 && work.action.restarts() {
         (

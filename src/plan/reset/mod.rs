@@ -79,8 +79,7 @@ pub fn name_stranded(inputs: Inputs, findings: &mut Findings) {
     }
 }
 
-/// Asks every host which of the paths to keep it has, and what else it has that a reset spares or
-/// may have to.
+/// Asks every host which of the paths to keep it has, and what else a reset may have to spare.
 fn ask_for_survivors(
     inputs: Inputs,
     keep: &[String],

@@ -11,11 +11,13 @@ pub fn of(decided: &Decisions) -> Cleanup {
     let uses_controllers = scope.changed().any(|work| {
         work.action == Action::Install
             || work.target.is_some_and(|target| target.desired.rejoins)
-            || inputs.observed.backups_on(work.host.id).next().is_some()
+            || (work.action == Action::Remove
+                && inputs.observed.backups_on(work.host.id).next().is_some())
     });
     let is_touched = |work: &HostWork| {
         work.action != Action::None
             || work.turn == Turn::Held
+            || inputs.done.has_staged_any(work.host.id)
             || (uses_controllers && inputs.cluster.serves_runs(work.host))
     };
     let staying = scope.hosts_where(|work| work.action != Action::Remove && work.facts.is_some());

@@ -10,7 +10,7 @@ use crate::plan::scope::{HostWork, Scope, Turn};
 use crate::plan::task::{self, hooks, images, leadership, stage};
 use crate::plan::{
     ClusterStep, Inputs, Phase, PhaseName, Replan, Round, Schedule, Wave, backup, drain,
-    dynamic_config, maintenance, worker_profiles,
+    dynamic_config, maintenance, restore, worker_profiles,
 };
 use crate::render::Timing;
 
@@ -67,20 +67,17 @@ fn follows_recovery(scope: &Scope) -> bool {
     scope.recovers_quorum_first() && !follows_hop
 }
 
-/// Whether the round before this one creates the cluster, from a backup.
-fn follows_restore(scope: &Scope) -> bool {
-    scope.surviving_workers().next().is_some()
-}
-
 /// The controllers and the new workers of a cluster that does not exist yet.
 fn new_cluster(decided: &Decisions) -> Vec<Phase> {
-    let mut phases = Vec::new();
-    if !follows_restore(&decided.scope) {
-        phases.extend(create::phases(
+    let mut phases = if decided.scope.restores() {
+        Vec::from_iter(in_parallel(
             decided,
-            task::of_wave(decided, Wave::JoinWorkers),
-        ));
-    }
+            Wave::JoinWorkers,
+            PhaseName::JoinWorkers,
+        ))
+    } else {
+        create::phases(decided, task::of_wave(decided, Wave::JoinWorkers))
+    };
     phases.extend(dynamic_config::round::store(
         &decided.scope,
         Timing::AfterControllers,
@@ -119,11 +116,14 @@ fn live_cluster(decided: &Decisions) -> Vec<Phase> {
 pub fn rollout(decided: &Decisions) -> Vec<Phase> {
     let scope = &decided.scope;
     let mut phases = Vec::from_iter(hooks_before(scope));
+    if !scope.restores() {
+        phases.extend(restore::fence::phase(scope));
+    }
     phases.extend(images::import(scope));
     if scope.hops.is_empty() {
         phases.extend(daemon_sets::finish_last_hop(scope));
     }
-    phases.extend(backup::before_upgrade(scope));
+    phases.extend(backup::take::before_upgrade(scope));
     phases.extend(dynamic_config::round::store(
         scope,
         Timing::BeforeControllers,
@@ -142,6 +142,7 @@ pub fn rollout(decided: &Decisions) -> Vec<Phase> {
         None => live_cluster(decided),
     });
     phases.extend(rolling::workers(decided));
+    phases.extend(restore::finish::phase(scope));
     phases.extend(one_at_a_time(
         decided,
         Wave::JoinControllersLate,
@@ -193,7 +194,7 @@ pub fn staging(decided: &Decisions) -> Option<Phase> {
 /// One round, or two where some hosts restart again for their worker profiles.
 pub fn rounds(decided: &Decisions, is_first: bool) -> Vec<Round> {
     let mut phases = Vec::from_iter(reclaim_pods(decided.inputs));
-    if !follows_restore(&decided.scope) {
+    if !decided.scope.restores() {
         phases.extend(staging(decided));
     }
     phases.extend(rollout(decided));

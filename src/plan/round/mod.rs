@@ -2,17 +2,16 @@
 
 pub mod cleanup;
 pub mod converge;
-mod create;
+pub mod create;
 mod manifests;
 pub mod quorum;
-mod restore;
 mod rolling;
 mod transactions;
 pub mod versions;
 mod waits;
 
 use super::decisions::Decisions;
-use super::{Round, hops};
+use super::{Round, hops, restore};
 
 fn recover_quorum(decided: &Decisions) -> Option<Round> {
     let scope = &decided.scope;
@@ -39,7 +38,7 @@ pub fn all(decided: &Decisions) -> Vec<Round> {
     // An upgrade goes through each minor version on its way.
     rounds.extend(hops::round::all(decided));
     // Controllers are restored from a backup, under workers that still run.
-    rounds.extend(restore::round(decided));
+    rounds.extend(restore::round::round(decided));
     // The hosts get what the file says.
     let is_first = rounds.is_empty();
     rounds.extend(converge::rounds(decided, is_first));

@@ -8,6 +8,7 @@ use crate::plan::policy::window::{Rolling, RollingHost};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::task::{self, safeguards};
 use crate::plan::{Action, Phase, PhaseName, Schedule, Wave};
+use crate::render::stamp::Stamp;
 
 fn is_unrecognised(work: &HostWork) -> bool {
     work.host.maintenance && work.host.role.runs_pods() && work.node.is_none()
@@ -25,8 +26,16 @@ fn unclaimed_nodes(scope: &Scope) -> BTreeSet<NodeName> {
 
 fn window(decided: &Decisions) -> Rolling {
     let (scope, options) = (&decided.scope, decided.inputs.options());
+    // After a restore no worker that is cut off has to wait, or its Node would turn NotReady.
+    let all_reconnect = scope
+        .in_wave(Wave::RollWorkers)
+        .all(|work| work.facts.is_some_and(Stamp::predates_restore));
     let mut rolling = Rolling {
-        budget: decided.drains.worker_budget,
+        budget: if all_reconnect {
+            options.limit
+        } else {
+            decided.drains.worker_budget
+        },
         hosts: Default::default(),
         counted: Default::default(),
         stopped: Default::default(),

@@ -145,7 +145,8 @@ fn cleanup(tasks: &[HostTask]) -> Cleanup {
 /// any moment.
 pub fn round(decided: &Decisions) -> Option<Round> {
     let inputs = decided.inputs;
-    if inputs.done.has(Replan::TransactionsEnded) {
+    // The fence ends the controllers', and a worker's cannot be judged until there is an API.
+    if inputs.done.has(Replan::TransactionsEnded) || decided.scope.restores() {
         return None;
     }
     let hosts = decided.scope.hosts_where(|work| !work.host.maintenance);

@@ -110,11 +110,8 @@ impl<'a> Scope<'a> {
             && self.has_wave(Wave::RecoverControllers)
     }
 
-    /// The workers that have outlived their controllers, where those are restored from a backup.
-    pub fn surviving_workers(&self) -> impl Iterator<Item = &HostWork<'a>> {
-        let restores = self.diff.request.restore.is_some() && self.diff.bootstrap.is_some();
-        self.hosts
-            .iter()
-            .filter(move |work| restores && work.is_joined())
+    /// Whether the controllers are restored from a backup before the rest is planned.
+    pub fn restores(&self) -> bool {
+        self.diff.request.restore.is_some() && self.diff.bootstrap.is_some()
     }
 }

@@ -277,7 +277,9 @@ impl<'a> HostWork<'a> {
     /// Whether a command of the operator's runs on it before k0s starts.
     pub fn is_prepared_by_hook(&self) -> bool {
         let points: &[HookPoint] = match self.action {
-            Action::Install => &[HookPoint::BeforeInstall],
+            Action::Install if !self.facts.is_some_and(HostFacts::has_had_cluster) => {
+                &[HookPoint::BeforeInstall]
+            }
             Action::Upgrade => &[HookPoint::BeforeUpgrade],
             _ => &[],
         };

@@ -102,11 +102,15 @@ pub fn phase<'a>(
 pub fn connect(request: &Request, cluster: &Cluster) -> Vec<Phase> {
     let candidates = request.selector.candidates(&cluster.hosts);
     let hosts = cluster.hosts.iter().filter(|host| match request.command {
-        _ if host.maintenance => false,
-        Command::Apply(_) => candidates.contains(&host.id) && !host.reset,
+        _ if host.maintenance || host.is_lost => false,
+        Command::Apply(_) | Command::Restore { .. } | Command::Recover { .. } => {
+            candidates.contains(&host.id) && !host.reset
+        }
         Command::Reset { .. } | Command::Rebuild(_) | Command::Backup { .. } => true,
         // The host that is drained may be dead.
-        Command::Drain(_) => host.role.is_controller(),
+        Command::Drain(_) | Command::Verify { .. } | Command::Defragment => {
+            host.role.is_controller()
+        }
         Command::Uncordon => host.role.is_controller() || candidates.contains(&host.id),
         Command::EditConfig(_) => false,
     });

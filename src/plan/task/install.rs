@@ -1,22 +1,20 @@
 //! The steps that make a host part of the cluster.
 
-use std::path::Path;
 use std::time::Duration;
 
-use serde_json::{Value, json};
-
 use super::{gate, hooks, safeguards, stage, sysinfo, write};
-use crate::config::{Cluster, HookPoint, Host, tree};
+use crate::config::{Cluster, HookPoint, Host};
 use crate::facts::kept::CA_FILES;
-use crate::facts::{InstallPaths, Observed};
-use crate::k0s::config::{self as k0s_config, DATA_SOURCE, PEER_ADDRESS, Storage};
+use crate::facts::{FENCE, InstallPaths, Observed};
 use crate::plan::decisions::Decisions;
 use crate::plan::diff::Target;
 use crate::plan::policy::quorum::Disruption;
-use crate::plan::policy::restored_member;
+use crate::plan::relocation::diff::lost_address;
+use crate::plan::restore::files as archived;
+use crate::plan::restore::task::restore_and_start;
 use crate::plan::scope::HostWork;
 use crate::plan::{
-    Change, Commit, HealthCheck, HostTask, Inputs, JoinToken, Milestone, Rollback, Step, membership,
+    Change, Commit, HealthCheck, HostTask, Inputs, JoinToken, NodeMove, Rollback, Step, membership,
 };
 use crate::render::{self, File, FileKind};
 
@@ -74,54 +72,6 @@ fn kept_ca(observed: &Observed, paths: &InstallPaths) -> Vec<File> {
     files
 }
 
-/// The k0s.yaml that k0s restores by. The archive's has the old etcd peer address, and does not say
-/// that a `single` host runs kine.
-fn config_for_restore(own: &Value, target: &Target) -> String {
-    let desired = &target.desired;
-    let mut config = json!({"apiVersion": own["apiVersion"], "kind": own["kind"], "spec": {}});
-    k0s_config::merge(
-        &mut config["spec"],
-        &json!({"storage": own["spec"]["storage"]}),
-    );
-    match Storage::of(own, desired.role) {
-        Storage::Kine => {
-            k0s_config::set(&mut config, "/spec/storage/type", "kine".into());
-            let source = k0s_config::data_source(own, &desired.paths.data_dir);
-            k0s_config::set(&mut config, DATA_SOURCE, source.into());
-        }
-        Storage::Etcd => {
-            let address = restored_member::placeholder(target.facts.now);
-            k0s_config::set(&mut config, PEER_ADDRESS, address.to_string().into());
-        }
-        Storage::ExternalEtcd => {}
-    }
-    tree::to_yaml(&config)
-}
-
-/// Where the user uploads k0s.yaml, the archive's stands for it.
-fn restore_and_start(
-    observed: &Observed,
-    target: &Target,
-    archive: &Path,
-    health: &HealthCheck,
-) -> Vec<Step> {
-    let desired = &target.desired;
-    let rendered = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
-    let config = rendered.or_else(|| observed.local.archive.as_ref()?.config.as_ref());
-    let mut steps = vec![
-        Step::Restore {
-            paths: desired.paths.clone(),
-            archive: archive.to_owned(),
-            config: config.map(|config| config_for_restore(config, target)),
-        },
-        Step::Restart(desired.paths.clone()),
-    ];
-    if Storage::of(config.unwrap_or_default(), desired.role) == Storage::Etcd {
-        steps.push(Step::ClaimMember(health.up_to(Milestone::Voting)));
-    }
-    steps
-}
-
 /// Takes out of etcd the member that a controller was before it was wiped.
 fn leave_etcd(decided: &Decisions, host: &Host) -> Vec<Step> {
     let Some(member) = membership::member_of(host, decided.inputs.observed) else {
@@ -135,12 +85,23 @@ fn leave_etcd(decided: &Decisions, host: &Host) -> Vec<Step> {
     ]
 }
 
+/// Replaces the pods that have the old address of a fenced controller that has moved.
+fn readdress_pods(inputs: Inputs, work: &HostWork, target: &Target) -> Option<Step> {
+    let node = work.node?.clone();
+    lost_address(work.host, target.facts, inputs.observed)?;
+    let step = Step::FinishMove(NodeMove { node, twin: None });
+    target.facts.has_had_cluster().then_some(step)
+}
+
 pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
     let (inputs, host, paths) = (decided.inputs, work.host, &target.desired.paths);
     let is_bootstrap = decided.diff.bootstrap == Some(host.id);
     let takes_token = !is_bootstrap && !host.uploads(host.token_path());
+    // A fenced controller has had its install hooks.
+    let is_new = !target.facts.has_had_cluster();
+    let due = is_new.then_some(HookPoint::AfterInstall);
     let (mut steps, owed_after): (Vec<Step>, Vec<Step>) =
-        hooks::owed_steps(host, target.facts, &[HookPoint::AfterInstall])
+        hooks::owed_steps(host, target.facts, due.as_slice())
             .into_iter()
             .partition(
                 |step| matches!(step, Step::Hook(hook) if hook.point == HookPoint::AfterReset),
@@ -148,13 +109,20 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
     steps.extend(leave_etcd(decided, host));
 
     let mut commit = write::commit(&decided.scope, work, target);
+    let (mut files, owners) = archived::of(&decided.scope, work, target);
+    commit.changes.extend(owners);
     if is_bootstrap {
-        let ca = kept_ca(inputs.observed, paths);
-        commit
-            .changes
-            .extend(ca.iter().map(|file| Change::Put(target.place(&file.path))));
-        steps.extend(stage::step(inputs, host, target, &ca));
-    } else if takes_token {
+        files.extend(kept_ca(inputs.observed, paths));
+    } else if target.facts.is_fenced() {
+        commit.changes.push(Change::Remove(target.place(FENCE)));
+    }
+    commit.changes.extend(
+        files
+            .iter()
+            .map(|file| Change::Put(target.place(&file.path))),
+    );
+    steps.extend(stage::step(inputs, host, target, &files));
+    if takes_token {
         commit.changes.push(Change::Put(target.place(&paths.token)));
         steps.push(stage_token(inputs.cluster, host, target));
     }
@@ -163,7 +131,9 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
         timer: None,
     });
     steps.extend(hooks::step(host, HookPoint::BeforeApply));
-    steps.extend(hooks::step(host, HookPoint::BeforeInstall));
+    if is_new {
+        steps.extend(hooks::step(host, HookPoint::BeforeInstall));
+    }
     steps.extend(sysinfo::when_committed(decided, work, target));
 
     // A new Node may need a network plugin from the manifests before it can be Ready.
@@ -182,6 +152,7 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
         steps.extend(spend_token(inputs, host, target));
     }
     steps.extend(write::update_node(target));
+    steps.extend(readdress_pods(inputs, work, target));
     steps.extend(owed_after);
     steps.extend(safeguards::await_leftovers(decided, work));
     HostTask::of_action(host.id, work.action, steps, Rollback::KeepInstalled)

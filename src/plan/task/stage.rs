@@ -3,12 +3,13 @@
 
 use super::{leadership, sysinfo};
 use crate::config::Host;
+use crate::k0s::config as k0s_config;
 use crate::plan::decisions::Decisions;
 use crate::plan::diff::Target;
 use crate::plan::scope::{HostWork, Scope, Turn};
 use crate::plan::{
-    HostTask, Inputs, Phase, PhaseName, ReasonKind, RoundsDone, Stage, Staging, Step, Validation,
-    worker_profiles,
+    Accounts, HostTask, Inputs, Phase, PhaseName, ReasonKind, RoundsDone, Stage, Staging, Step,
+    Validation, worker_profiles,
 };
 use crate::render::File;
 
@@ -55,6 +56,18 @@ pub fn new_files(scope: &Scope, work: &HostWork, target: &Target) -> Vec<File> {
     differing.chain(leadership::record(scope, work)).collect()
 }
 
+/// The accounts of k0s's that are to own one of `files`. Only a commit makes them otherwise.
+fn owners(Target { desired, .. }: &Target, files: &[File]) -> Option<Accounts> {
+    let config = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
+    let mut users = Vec::from_iter(k0s_config::system_users(config.unwrap_or_default()));
+    users.retain(|user| {
+        let mut names = files.iter().flat_map(|file| file.access.owner.split(':'));
+        desired.role.is_controller() && names.any(|name| name == user)
+    });
+    let home = desired.paths.data_dir.clone();
+    (!users.is_empty()).then_some(Accounts { users, home })
+}
+
 /// Stages `files`; `None` if there is none.
 pub fn step(inputs: Inputs, host: &Host, target: &Target, files: &[File]) -> Option<Step> {
     if files.is_empty() {
@@ -74,6 +87,7 @@ pub fn step(inputs: Inputs, host: &Host, target: &Target, files: &[File]) -> Opt
         files: stagings,
         version: target.desired.version.clone(),
         environment: host.environment_for_downloads(),
+        owners: owners(target, files),
     }))
 }
 

@@ -23,6 +23,7 @@ pub fn commit(scope: &Scope, work: &HostWork, target: &Target) -> Commit {
     let prune = files
         .prune
         .iter()
+        .chain(&files.retire)
         .map(|path| Change::Remove(target.place(path)));
     let mut commit = Commit::new(&desired.paths, put.chain(fix).chain(prune).collect());
     commit.digests.clone_from(&files.digests);

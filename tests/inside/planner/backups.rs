@@ -5,9 +5,10 @@ use serde_json::json;
 use super::refusals::{check_refusals, set_text};
 use super::{Given, check, check_outlines, codes};
 use crate::digest::Digest;
-use crate::facts::Archive;
+use crate::facts::{Archive, SCHEDULE, Space, StoredBackup};
 use crate::k0s::config::Database;
 use crate::plan::Command;
+use crate::plan::backup::stored;
 
 const CONFIG: &str = "/etc/k0s/k0s.yaml";
 
@@ -44,23 +45,111 @@ fn back_up(given: &mut Given) {
     };
 }
 
+/// `restore` on the healthy cluster.
+fn going_back(given: &mut Given) -> &mut Archive {
+    given.restore(Some(Database::Etcd));
+    given.command = Command::Restore {
+        archive: "backup.tar.gz".into(),
+    };
+    given.observed.local.archive.as_mut().unwrap()
+}
+
 #[test]
-fn running_workers_wait_for_the_next_round() {
-    check_outlines(&[(
-        "even with a change of their own",
-        |given| {
-            under_running_workers(given);
-            given.change([3]);
-        },
-        &[
-            "stage h0 h1 h2: stage validate sysinfo",
-            "write h3 h4: stage write",
-            "bootstrap the cluster h0: commit restore restart claim hand-over health confirm | keep",
-            "join h1: token commit restart hand-over health confirm stage write | keep",
-            "join h2: token commit restart health confirm stage write | keep",
-            "then Restored",
-        ],
-    )]);
+fn all_is_staged_before_the_first_fence_and_workers_wait_for_the_next_round() {
+    check_outlines(&[
+        (
+            "on bare controllers, even with a change of their own",
+            |given| {
+                under_running_workers(given);
+                given.change([3]);
+            },
+            &[
+                "stage h0 h1 h2: stage validate sysinfo",
+                "stage h3: stage validate",
+                "fence controllers h0: fence",
+                "bootstrap the cluster h0: commit restore restart claim hand-over health confirm | keep",
+                "join h1: token commit restart hand-over health confirm stage write | keep",
+                "join h2: token commit restart health confirm stage write | keep",
+                "finish the restore",
+                "then Restored",
+            ],
+        ),
+        (
+            "with a revision that goes back, and no second install hook",
+            |given| {
+                going_back(given).revision = None;
+                given.hook(1, "install.before");
+                given.hook(1, "install.after");
+            },
+            &[
+                "stage h0 h1 h2: validate sysinfo",
+                "write h3 h4: stage write",
+                "fence controllers h0 h1 h2: fence",
+                "bootstrap the cluster h0: commit restore restart claim hand-over health confirm | keep",
+                "join h1: token commit restart hand-over health confirm stage write | keep",
+                "join h2: token commit restart health confirm stage write | keep",
+                "finish the restore",
+                "then Restored",
+            ],
+        ),
+    ]);
+}
+
+#[test]
+fn latest_is_never_what_a_restore_replaced_nor_a_stale_sides() {
+    let mut given = Given::healthy();
+    for (host, name) in [
+        (0, "scheduled-20270101T000000Z"),
+        (1, "scheduled-20260101T000000Z.from-h9"),
+        (1, "before-restore-20270103T000000Z"),
+        (1, "doubtful"),
+        (2, "scheduled-20270102T000000Z"),
+    ] {
+        store(&mut given, host, name);
+    }
+    let latest = |given: &Given| stored::latest(&given.observed).unwrap().host;
+    assert_eq!(latest(&given), super::id(2));
+    given.observed.stale_side.push(super::id(2));
+    assert_eq!(latest(&given), super::id(0));
+}
+
+fn store(given: &mut Given, host: usize, name: &str) {
+    given.facts(host).backups.push(StoredBackup {
+        path: format!("/var/lib/muster/{name}.tar.gz"),
+        size: 1,
+        modified: i64::MAX,
+    });
+}
+
+#[test]
+fn a_schedule_is_stale_once_it_has_missed_two_backups() {
+    let mut given = Given::healthy();
+    given.spec["options"]["backups"] = json!({"every": "12h"});
+    set_text(&mut given, 0, SCHEDULE[2], "");
+    given
+        .facts(0)
+        .files
+        .entry(SCHEDULE[2].to_owned())
+        .or_default()
+        .modified = 0;
+    given.facts(0).process.as_mut().unwrap().started = 0;
+    let fault = |given: &mut Given, hours: i64| {
+        given.facts(0).now = hours * 3600;
+        let cluster = given.cluster();
+        let schedule = cluster.options.backups.as_ref().unwrap();
+        stored::fault(schedule, &cluster.hosts[0], given.facts(0)).map(|fault| fault.message)
+    };
+    assert_eq!(fault(&mut given, 0), None);
+    assert_eq!(
+        fault(&mut given, 1).unwrap(),
+        "it has taken no scheduled backup"
+    );
+    store(&mut given, 0, "scheduled-19700101T010000Z");
+    assert_eq!(fault(&mut given, 25), None);
+    assert_eq!(
+        fault(&mut given, 26).unwrap(),
+        "its newest scheduled backup is 25h old"
+    );
 }
 
 #[test]
@@ -70,6 +159,39 @@ fn refusals() {
             "another cluster's",
             |given| under_running_workers(given).cluster_id = Digest::of("other"),
             "other-cluster h3 h4",
+        ),
+        (
+            "another cluster's, under live controllers",
+            |given| going_back(given).cluster_id = Digest::of("other"),
+            "other-cluster h0 h1 h2 h3 h4",
+        ),
+        (
+            "another minor version's",
+            |given| going_back(given).version = "v1.30.1+k0s.0".parse().ok(),
+            "backup-mismatch",
+        ),
+        (
+            "beside a controller that cannot be fenced",
+            |given| {
+                going_back(given);
+                given.cut_off(2);
+            },
+            "host-unreachable h2",
+        ),
+        (
+            "with no room for the present state",
+            |given| {
+                going_back(given);
+                let facts = given.facts(1);
+                facts.etcd_size = 1 << 40;
+                facts.space = vec![Space {
+                    directory: "/".to_owned(),
+                    free: 1 << 40,
+                    available: 1 << 40,
+                    ..Space::default()
+                }];
+            },
+            "disk-full h1",
         ),
         (
             "no snapshot",

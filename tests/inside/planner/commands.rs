@@ -127,13 +127,15 @@ fn a_path_to_keep_that_no_host_has_is_refused_and_backups_are_listed() {
     let asks = |need: &Need| matches!(need, Need::Survivors { .. });
     assert!(given.plan().needs.iter().any(asks));
 
-    for (host, found) in [&[BACKUP][..], &[], &[], &[], &["/srv/cache"]]
-        .iter()
-        .enumerate()
-    {
+    for (host, found) in [&[][..], &[], &[], &[], &["/srv/cache"]].iter().enumerate() {
         let found = found.iter().map(ToString::to_string).collect();
         given.observed.survivors.insert(id(host), Known::Is(found));
     }
+    given.facts(0).backups.push(crate::facts::StoredBackup {
+        path: BACKUP.to_owned(),
+        size: 1,
+        modified: 0,
+    });
     let plan = given.plan();
     assert_eq!(
         super::codes(&plan.findings.refusals()),

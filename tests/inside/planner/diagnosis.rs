@@ -101,7 +101,7 @@ impl Given {
 
     /// h0 has been restored alone, and keeps its member's ID. The others have come back.
     pub fn split_brain(&mut self) {
-        self.health(0).peers = ["0".to_owned()].into();
+        self.health(0).peers.truncate(1);
         self.health(1).leader = true;
     }
 
@@ -214,7 +214,7 @@ fn a_controllers_fault_is_reported_once_with_what_follows_from_it() {
         (
             "a stale side that has yet to be removed",
             |given| given.observed.stale_side = vec![id(2)],
-            &["a second etcd cluster still runs on 10.0.0.3"],
+            &["the controllers are split: the etcd data on 10.0.0.3 is of a second, stale cluster"],
         ),
         (
             "no cluster",
@@ -517,7 +517,11 @@ fn a_split_brain_refuses_every_plan() {
     assert!(given.plan().findings.refusals().has(Code::SplitBrain));
 
     let stale = |given: &Given| {
-        crate::plan::split_brain::stale_side(&given.cluster(), &given.observed.control_plane)
+        crate::plan::split_brain::stale_side(
+            &given.cluster(),
+            &given.observed.hosts,
+            &given.observed.control_plane,
+        )
     };
     given.entry(1)["reset"] = true.into();
     assert_eq!(stale(&given), []);

@@ -213,7 +213,11 @@ pub fn built(cluster: &Cluster) -> Observed {
                 member,
                 leader: number == 0,
                 peers: (0..cluster.controllers().count())
-                    .map(|peer| peer.to_string())
+                    .map(|peer| Member {
+                        id: peer.to_string(),
+                        name: format!("h{peer}"),
+                        ..Member::default()
+                    })
                     .collect(),
                 ..Default::default()
             };

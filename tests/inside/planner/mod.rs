@@ -159,6 +159,9 @@ impl Given {
             cluster_id: Digest::of("pem"),
             database,
             config: Some(json!({})),
+            version: None,
+            files: Default::default(),
+            revision: (database == Some(Database::Etcd)).then_some(1),
         });
     }
 
@@ -273,6 +276,9 @@ fn word(step: &Step) -> String {
             Step::Write { .. } => "write",
             Step::Commit { timer: Some(_), .. } => "arm+commit",
             Step::Commit { timer: None, .. } => "commit",
+            Step::Fence { .. } => "fence",
+            Step::Verify(_) => "verify",
+            Step::Defragment => "defragment",
             Step::Restore { .. } => "restore",
             Step::WithdrawProfile(_) => "withdraw",
             Step::Restart(_) => "restart",

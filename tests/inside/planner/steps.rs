@@ -263,7 +263,10 @@ fn installs() {
             },
             &[
                 "stage h0: stage validate sysinfo",
+                "fence controllers h0: fence",
                 "bootstrap the cluster h0: commit apply.before install.before sysinfo recheck restore restart claim health confirm owed:install.after | keep",
+                "finish the restore",
+                "then Restored",
             ],
         ),
         (

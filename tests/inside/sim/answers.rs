@@ -132,6 +132,11 @@ impl World {
                 .map(|(path, _)| format!("{path}\n"))
                 .collect::<String>(),
         );
+        let backups =
+            files().filter(|(path, _)| path.starts_with(STATE) && path.ends_with(".tar.gz"));
+        let backups =
+            backups.map(|(path, file)| format!("{} 1 {path}\n", self.seconds(i, file.written)));
+        out += &section("backups", &backups.collect::<String>());
         out.extend(files().map(|(path, file)| section(&format!("text {path}"), &file.text)));
         if let Some(process) = &host.process {
             out += &section("service", "MainPID=7\nActiveState=active\nSubState=running");

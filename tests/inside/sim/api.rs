@@ -190,7 +190,20 @@ impl World {
         let member = |i: &usize| json!({"ID": i.to_string(), "name": format!("h{i}"), "peerURLs": [format!("https://{}:2380", address(*i))]});
         match request.path.rsplit('/').next().unwrap() {
             "health" => json!({"health": leader.is_some().to_string()}),
-            "status" => json!({"header": {"member_id": host.to_string()}, "leader": leader}),
+            "status" => {
+                let revision = self.hosts[host].data.revision.to_string();
+                json!({"header": {"member_id": host.to_string(), "revision": revision}, "leader": leader})
+            }
+            "defragment" => {
+                let can_be_spared = self.members.len() < 3 || self.has_quorum_without(Some(host));
+                self.require(
+                    can_be_spared,
+                    "a member that the quorum rests on was defragmented",
+                );
+                self.defragmented.push(host);
+                json!({})
+            }
+            "compaction" | "alarm" | "put" | "deleterange" => json!({}),
             "list" => json!({"members": self.members.iter().map(member).collect::<Value>()}),
             _ => {
                 let id: Value = serde_json::from_str(&request.body).unwrap();

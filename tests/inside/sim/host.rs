@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::archives::Data;
 use crate::config::Environment;
 use crate::host::Holder;
 use crate::plan::{Bundle, Change};
@@ -83,6 +84,7 @@ pub struct Host {
     /// The version that last started on it.
     pub last_version: Option<String>,
     pub joined: bool,
+    pub data: Data,
     pub half_reset: bool,
     pub noted: String,
     pub tokens: Vec<String>,

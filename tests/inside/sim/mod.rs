@@ -3,8 +3,10 @@
 
 mod answers;
 mod api;
+mod archives;
 mod consents;
 mod creation;
+mod disasters;
 mod drains;
 mod dynamic;
 mod edits;

@@ -8,41 +8,20 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::time::Instant;
 
 use super::answers::section;
+use super::archives::Data;
 use super::host::{
     BINARY, PKI, Process, REBOOT_REQUIRED, START_TIME, STATE, Said, Transaction, version_in,
 };
 use super::world::{World, address};
 use crate::config::Environment;
 use crate::digest::Digest;
-use crate::facts::MAINTAINED;
+use crate::facts::{FENCE, MAINTAINED};
 use crate::host::{Op, Payload, TransactionEnd, Transfer};
 use crate::plan::{Change, Commit, RunCommand, Wipe};
 use crate::systemd::{self, Unit};
 
 const NEW_BACKUP: &str = "/var/lib/muster/.muster-backup";
 const KUBELET_CONF: &str = "/var/lib/k0s/kubelet.conf";
-
-fn archive() -> Vec<u8> {
-    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
-        Vec::new(),
-        flate2::Compression::fast(),
-    ));
-    let snapshot = [
-        &b"data"[..],
-        &hex::decode(Digest::of("data").to_string()).unwrap(),
-    ]
-    .concat();
-    for (name, content) in [
-        ("pki/ca.crt", &b"pem"[..]),
-        ("pki/ca.key", b"pem"),
-        ("etcd-snapshot.db", &snapshot),
-    ] {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(content.len() as u64);
-        archive.append_data(&mut header, name, content).unwrap();
-    }
-    archive.into_inner().unwrap().finish().unwrap()
-}
 
 impl World {
     pub fn stop(&mut self, i: usize) {
@@ -78,6 +57,7 @@ impl World {
                 "a controller joined while its old member was listed",
             );
             self.members.push(i);
+            self.hosts[i].data = self.hosts[self.members[0]].data;
             ca.iter()
                 .for_each(|ca| self.hosts[i].write(&format!("{PKI}/ca.crt"), ca, 0o600));
             self.hosts[i].write_pki();
@@ -96,6 +76,9 @@ impl World {
     }
 
     pub fn start(&mut self, i: usize) {
+        if self.hosts[i].files.contains_key(FENCE) {
+            return;
+        }
         if self.hosts[i].service().is_some() {
             self.judge_versions(i);
         }
@@ -273,7 +256,8 @@ impl World {
         }
         host.write(
             &file.place.staged,
-            &String::from_utf8_lossy(&bytes),
+            &Data::of_archive(&bytes)
+                .map_or(String::from_utf8_lossy(&bytes).into_owned(), Data::text),
             file.access.mode,
         );
         if matches!(file.payload, Payload::Url { .. }) {
@@ -338,15 +322,37 @@ impl World {
         left.iter().map(|path| format!("left {path}\n")).collect()
     }
 
+    fn fence(&mut self, i: usize) {
+        self.end_transaction(i, TransactionEnd::Confirm);
+        self.stop(i);
+        let name = format!("before-restore-{}", self.next_serial());
+        let host = &mut self.hosts[i];
+        host.files.remove(&format!("{STATE}/owed.restore"));
+        host.last_version = None;
+        if std::mem::take(&mut host.joined) {
+            host.write(FENCE, &format!("# {name}\n"), 0o644);
+            let data = std::mem::take(&mut host.data);
+            host.write(&format!("{STATE}/{name}.tar.gz"), &data.text(), 0o600);
+        } else if !host.files.contains_key(FENCE) {
+            host.write(FENCE, "# \n", 0o644);
+        }
+    }
+
     fn restore(&mut self, i: usize, archive: &str) -> Result<(), String> {
         let host = &mut self.hosts[i];
-        host.half_reset = true;
-        if host.process.is_some() || host.files.remove(archive).is_none() {
-            return Err("k0s must be down, and the archive there".to_owned());
+        if !host.files.contains_key(FENCE) || host.joined {
+            return Err("this controller is not fenced".to_owned());
         }
+        host.data = Data::of_text(&host.text(archive)?).unwrap();
+        host.files
+            .retain(|path, _| path != archive && path != FENCE);
         host.write_pki();
-        (host.half_reset, host.joined) = (false, true);
-        self.members = vec![i];
+        host.write(&format!("{STATE}/owed.restore"), "1\n", 0o600);
+        host.joined = true;
+        let mut old = std::mem::replace(&mut self.members, vec![i]).into_iter();
+        let is_split = old.any(|other| other != i && self.hosts[other].is_up());
+        self.require(!is_split, "a controller was restored beside one that runs");
+        self.tokens.clear();
         Ok(())
     }
 
@@ -418,9 +424,6 @@ impl World {
             Op::Survivors(paths) => {
                 let mut found = BTreeSet::new();
                 for file in host.files.keys() {
-                    if file.starts_with("/var/lib/muster/before-") {
-                        found.insert(file.clone());
-                    }
                     for path in paths
                         .iter()
                         .filter(|path| Path::new(file).starts_with(path))
@@ -533,7 +536,7 @@ impl World {
             Op::Backup { into, stays, .. } => {
                 self.require_api(i)?;
                 let host = &mut self.hosts[i];
-                let mut archive = archive();
+                let mut archive = host.data.archive();
                 archive.truncate(archive.len() - usize::from(host.cuts_backups_short) * 20);
                 std::fs::write(into, archive).unwrap();
                 if *stays {
@@ -553,7 +556,14 @@ impl World {
                 host.write(&path, &text, 0o600);
                 return Ok(path);
             }
-            Op::Send { path, into } => std::fs::write(into, host.text(path)?).unwrap(),
+            Op::Send { path, into } => {
+                let text = host.text(path)?;
+                let archive = Data::of_text(&text).map(Data::archive);
+                std::fs::write(into, archive.unwrap_or(text.into_bytes())).unwrap()
+            }
+            Op::AddUsers(_) => {}
+            Op::Fence { .. } => self.fence(i),
+            Op::RestoreFinished => drop(host.files.remove(&format!("{STATE}/owed.restore"))),
             Op::ImportImages(bundle) => host.import(bundle)?,
             Op::Restore { archive, .. } => self.restore(i, archive)?,
             Op::Kubectl { arguments, .. } => {
@@ -578,7 +588,7 @@ impl World {
                 host.last_command = None;
             }
             Op::History(_) => return Ok(format!("B\n{}", section("end", ""))),
-            Op::Exec { .. } | Op::Logs(_) | Op::Record { .. } => {
+            Op::Exec { .. } | Op::Logs(_) | Op::Record { .. } | Op::Verify { .. } => {
                 panic!("only the lab has {}", op.name())
             }
         }

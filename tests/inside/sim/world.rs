@@ -174,6 +174,7 @@ pub struct World {
     pub api_calls: usize,
     pub starts: Vec<usize>,
     pub rollbacks: Vec<usize>,
+    pub defragmented: Vec<usize>,
     /// The workers that were cordoned by muster together, at each cordon.
     pub windows: Vec<Vec<usize>>,
     pub broken_promises: Vec<String>,
@@ -220,6 +221,7 @@ impl World {
             api_calls: 0,
             starts: Vec::new(),
             rollbacks: Vec::new(),
+            defragmented: Vec::new(),
             windows: Vec::new(),
             broken_promises: Vec::new(),
         }

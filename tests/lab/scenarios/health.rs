@@ -15,7 +15,6 @@ pub fn suite() -> Suite {
         etcd_is_watched_up_to_its_quota,
         a_dead_controller_is_one_fault,
         secrets_that_cannot_be_decrypted_are_named,
-        a_split_brain_is_refused_until_its_stale_side_is_removed,
     )
 }
 
@@ -215,10 +214,19 @@ fn etcd_is_watched_up_to_its_quota(lab: &Lab) {
     lab.with_etcd(1, &format!("while {put}; do :; done"));
     assert_named(lab, "etcd-full", "NOSPACE");
 
-    let revision = r#"$(etcdctl endpoint status -w fields | sed -n 's/^"Revision" : //p')"#;
-    lab.with_etcd(1, &format!("etcdctl compact --physical {revision}"));
-    (1..=3).for_each(|host| drop(lab.with_etcd(host, "etcdctl defrag --command-timeout 30s")));
-    lab.with_etcd(1, "etcdctl alarm disarm");
+    lab.run(&[
+        "kubectl",
+        "--kubeconfig",
+        "kubeconfig",
+        "create",
+        "configmap",
+        "refused",
+    ])
+    .fails(&["space exceeded"]);
+    let pids = lab.pids();
+    crate::manual::runbook::follow(lab, "etcd is full");
+    lab.kubectl("create configmap accepted");
+    assert_eq!(lab.pids(), pids);
     lab.await_health();
 }
 
@@ -258,48 +266,5 @@ fn secrets_that_cannot_be_decrypted_are_named(lab: &Lab) {
     assert_named(lab, "api-unready", "unable to transform key");
     lab.muster(&["apply", "--allow", "drop-encryption-key"])
         .ok();
-    lab.await_health();
-}
-
-fn a_split_brain_is_refused_until_its_stale_side_is_removed(lab: &Lab) {
-    lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
-    // Both clusters begin with a restore on h1, from which k0s alone would make the same IDs.
-    lab.muster(&["rebuild", "--force", "--restore-from", "backup.tar.gz"])
-        .ok();
-    (2..=3).for_each(|host| drop(lab.control(&["off", &host.to_string()])));
-    lab.control(&["wipe", "1"]);
-    lab.restoring_the_file(|| {
-        lab.edit(|spec| drop(spec["hosts"].as_array_mut().unwrap().drain(1..3)));
-        lab.muster(&["apply", "--restore-from", "backup.tar.gz"])
-            .ok();
-    });
-    lab.kubectl("create configmap since-the-restore");
-    (2..=3).for_each(|host| drop(lab.control(&["boot", &host.to_string()])));
-    eventually("the old controllers serve", || {
-        (2..=3).all(|host| lab.request(host, "GET", "/readyz", None).is_some())
-    });
-
-    assert_named(
-        lab,
-        "split-brain",
-        "h1 (10.77.0.11) | h2 (10.77.0.12), h3 (10.77.0.13)",
-    );
-    for command in [
-        &["backup"][..],
-        &["kubeconfig"],
-        &["apply"],
-        &["restart"],
-        &["reset", "--force"],
-    ] {
-        lab.muster(command).fails(&["[split-brain]"]);
-    }
-    for command in [&["status"][..], &["logs"], &["exec", "--", "true"]] {
-        lab.muster(command).ok();
-    }
-    lab.edit_hosts(2..=3, |host| host["reset"] = true.into());
-    lab.apply();
-    assert_eq!([lab.pid(2), lab.pid(3)], ["0", "0"]);
-    assert_eq!(lab.members(1), ["h1"]);
-    lab.kubectl("get configmap since-the-restore");
     lab.await_health();
 }

@@ -3,6 +3,7 @@
 
 mod access;
 mod adoption;
+mod backups;
 mod bare;
 mod binaries;
 mod canary;
@@ -26,6 +27,7 @@ mod objects;
 mod production;
 mod reach;
 mod rebuild;
+mod recover;
 mod release_page;
 mod restore;
 mod runner;
@@ -56,6 +58,8 @@ fn main() -> std::process::ExitCode {
     }
     let mut suites = vec![
         manual::guides::suite(),
+        restore::suite(),
+        recover::suite(),
         health::suite(),
         moves::suite(),
         services::suite(),
@@ -68,7 +72,7 @@ fn main() -> std::process::ExitCode {
         fleet::suite(),
         objects::suite(),
         sudo::suite(),
-        restore::suite(),
+        backups::suite(),
         rebuild::suite(),
         site::suite(),
         reach::suite(),

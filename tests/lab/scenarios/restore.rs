@@ -1,116 +1,124 @@
-//! The controllers are lost, and come back from a backup under a worker that has kept running.
+//! Three controllers go back to a backup, under three workers that serve requests.
 
-use serde_json::json;
-
-use crate::harness::{Lab, address, eventually};
+use crate::harness::{Lab, NEW, OLD, eventually};
 use crate::manual::runbook;
 use crate::runner::Suite;
+use crate::traffic;
 
-const WORKER: usize = 4;
+const CONTROLLERS: [usize; 3] = [1, 5, 6];
 
 pub fn suite() -> Suite {
-    crate::suite!(set_up: onto_the_same_hosts, onto_three_other_addresses)
+    crate::suite!(
+        set_up: no_request_fails_and_no_watch_goes_blind,
+        it_is_killed_three_times_and_then_finishes,
+        a_minor_upgrade_is_undone,
+    )
 }
 
-/// Three controllers and a worker, and three spare hosts that the file lacks.
 fn set_up() -> Lab {
-    let three = ["controller"; 3];
-    let lab = Lab::boot("restore", &[&three[..], &["worker"], &three].concat());
-    lab.edit(|spec| spec["hosts"].as_array_mut().unwrap().truncate(WORKER));
-    // With this, k0s.yaml and so the backup has each controller's peer address.
-    for host in 1..=3 {
-        lab.edit_hosts([host], |entry| {
-            entry["privateAddress"] = address(host).into()
-        });
-    }
+    let roles = [
+        "controller",
+        "worker",
+        "worker",
+        "worker",
+        "controller",
+        "controller",
+    ];
+    let lab = Lab::boot("restore", &roles);
+    lab.use_version(if lab.has_k0s(OLD) { OLD } else { NEW });
     lab.create();
-    lab.deploy(2, 1);
+    traffic::deploy(&lab, include_str!("../services.yaml"));
     lab.kubectl("create configmap before --from-literal=k=v");
     lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
     lab
 }
 
-fn lose_controllers(lab: &Lab, lost: &[usize]) {
-    // etcd's revision moves past the backup's, and the kubelet's watches with it.
+/// Moves etcd's revision far past the backup's, and every watch with it.
+fn go_on_working(lab: &Lab) {
     let churn = "for n in $(seq 300); do printf -- '---\\n{apiVersion: v1, kind: ConfigMap, metadata: {generateName: later-}}\\n'; done \
         | kubectl --kubeconfig kubeconfig create -f -";
     lab.run(&["sh", "-c", churn]).ok();
-    lab.kubectl("label pods --all --overwrite seen=later");
-    let wipe = "systemctl kill -s KILL k0scontroller; systemctl disable -q --now k0scontroller; \
-        rm -rf /var/lib/k0s /var/lib/muster /run/k0s /etc/k0s /etc/systemd/system/k0scontroller.service*; systemctl daemon-reload";
-    for host in lost {
-        lab.on(*host, wipe);
+    lab.kubectl("label pods,services,endpointslices --all --overwrite seen=later");
+    lab.kubectl("delete configmap before");
+}
+
+#[track_caller]
+fn assert_is_back(lab: &Lab) {
+    let maps = lab.kubectl("get configmaps -o name");
+    assert!(
+        maps.contains("before") && !maps.contains("later-"),
+        "{maps}"
+    );
+    assert_eq!(lab.members(1), ["h1", "h5", "h6"]);
+    lab.assert_converged();
+    lab.assert_tidy();
+}
+
+/// The client's kube-proxy is an informer from before the restore, and so is each kubelet.
+fn no_request_fails_and_no_watch_goes_blind(lab: &Lab) {
+    let workers = [2, 3, 4].map(|host| lab.pid(host));
+    let restore = || {
+        go_on_working(lab);
+        lab.muster(&["restore", "backup.tar.gz"])
+            .fails(&["--force"]);
+        lab.muster(&["restore", "--force", "backup.tar.gz"]).ok();
+        lab.kubectl("expose service one --name new --cluster-ip 10.96.1.9");
+        traffic::await_service(lab, "10.96.1.9:8080");
+        lab.kubectl("-n kube-public run new --image=lab.invalid/idle:1 --image-pull-policy=Never");
+        lab.kubectl("-n kube-public wait --for=condition=ready --timeout=60s pod/new");
+    };
+    let disturbed = traffic::disturbed(lab, || {
+        let counts = traffic::during(lab, restore);
+        assert!(
+            counts
+                .iter()
+                .all(|count| count.failed == 0 && count.sent > 100),
+            "{counts:?}"
+        );
+    });
+    assert_eq!(disturbed, [""; 0]);
+    assert_eq!([2, 3, 4].map(|host| lab.pid(host)), workers);
+    assert_is_back(lab);
+    // What it replaced is a backup like any other.
+    for host in CONTROLLERS {
+        lab.on(host, "tar -xzOf /var/lib/muster/before-restore-*.tar.gz etcd-snapshot.db | grep -q configmaps/default/later-");
     }
 }
 
-/// Requires that `restore` brings the data back, that no container restarts, and that the worker
-/// takes new pods.
-fn assert_restores(lab: &Lab, lost: &[usize], first_controller: usize, restore: impl FnOnce()) {
-    let containers = || lab.on(WORKER, "pgrep -x sleep");
-    let pods = || {
-        lab.kubectl("get pods -o jsonpath={.items[*].metadata.uid},{.items[*].status.containerStatuses[*].restartCount}")
-    };
-    let before = (containers(), pods());
-    lose_controllers(lab, lost);
-    restore();
-    lab.fetch_kubeconfig();
-    assert_eq!(
-        lab.kubectl("get configmap before -o jsonpath={.data.k}"),
-        "v"
-    );
-    let names = [0, 1, 2].map(|i| format!("h{}", first_controller + i));
-    assert_eq!(lab.members(first_controller), names);
-
-    let image = "--image=lab.invalid/idle:1 --image-pull-policy=Never";
-    lab.kubectl(&format!("-n kube-public run new {image}"));
-    lab.kubectl("-n kube-public wait --for=condition=ready --timeout=40s pod/new");
-    lab.kubectl("-n kube-public delete pod new --grace-period=1");
-    eventually("the new pod has ended", || {
-        containers().lines().count() == before.0.lines().count()
-    });
-    assert_eq!((containers(), pods()), before);
-    lab.assert_converged();
-}
-
-/// One controller survives without a quorum, and has data that the last backup lacks.
-fn onto_the_same_hosts(lab: &Lab) {
-    lab.kubectl("create configmap since --from-literal=k=v");
-    assert_restores(lab, &[2, 3], 1, || {
-        eventually("the quorum is lost", || {
-            lab.request(1, "GET", "/readyz", None).is_none()
+fn it_is_killed_three_times_and_then_finishes(lab: &Lab) {
+    let restore = ["restore", "--force", "backup.tar.gz"];
+    let disturbed = traffic::disturbed(lab, || {
+        lab.kubectl("create configmap precious");
+        lab.kill_at(&restore, "fencing: exit status 0");
+        eventually("all are fenced", || {
+            CONTROLLERS
+                .iter()
+                .all(|host| lab.try_on(*host, "test -e /var/lib/k0s/etcd/member").code != 0)
         });
-        runbook::assert_fails_as_quoted(
-            lab.muster(&["apply", "--restore-from", "backup.tar.gz"]),
-            &["--restore-from restores into a new cluster, and this one exists"],
-        );
-        let listing = runbook::follow(lab, "Take a backup from a surviving controller");
-        runbook::assert_quoted(&listing, &["etcd-snapshot.db"]);
-        std::fs::rename(lab.path("rescue.tar.gz"), lab.path("backup.tar.gz")).unwrap();
-        runbook::follow(lab, "Reset the surviving controllers");
-        runbook::follow(lab, "Restore the backup");
-        runbook::follow(lab, "Restart the pods that watch the API");
+        lab.muster(&["apply"]).fails(&["[half-restored]"]);
+        lab.kill_at(&restore, "k0s restore: exit status 0");
+        lab.kill_at(&restore, "creating a join token: exit status 0");
+        lab.muster(&restore).ok();
     });
-    assert_eq!(
-        lab.kubectl("get configmap since -o jsonpath={.data.k}"),
-        "v"
-    );
+    assert_eq!(disturbed, [""; 0]);
+    assert_is_back(lab);
+    let holds = "for one in /var/lib/muster/before-restore-*; do tar -xzOf $one etcd-snapshot.db; done | grep -q default/precious";
+    lab.on(1, holds);
 }
 
-/// The run is killed before it gets to the worker, which still has the old address.
-fn onto_three_other_addresses(lab: &Lab) {
-    assert_restores(lab, &[1, 2, 3], 5, || {
-        for host in 1..=3 {
-            lab.edit_hosts([host], |entry| {
-                entry["ssh"]["address"] = json!(address(host + WORKER));
-                entry["privateAddress"] = json!(address(host + WORKER));
-            });
-        }
-        lab.muster(&["apply"])
-            .fails(&["muster apply --restore-from"]);
-        lab.kill_at(
-            &["apply", "--restore-from", "backup.tar.gz"],
-            "roll workers",
-        );
-        lab.muster(&["apply"]).ok();
+/// The upgrade stops after its first controller.
+fn a_minor_upgrade_is_undone(lab: &Lab) {
+    if !lab.has_k0s(OLD) {
+        return println!("this needs k0s {OLD} too");
+    }
+    lab.restoring_the_file(|| {
+        lab.use_version(NEW);
+        lab.muster(&["apply", "--hosts", "h1"]).ok();
+        go_on_working(lab);
+        lab.muster(&["restore", "--force", "before-upgrade.tar.gz"])
+            .fails(&["[backup-mismatch]", OLD]);
     });
+    runbook::follow(lab, "A failed upgrade of a controller");
+    assert_eq!(lab.on(1, &format!("/proc/{}/exe version", lab.pid(1))), OLD);
+    assert_is_back(lab);
 }

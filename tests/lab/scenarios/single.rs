@@ -68,11 +68,27 @@ fn a_lone_node_restarts_with_no_drain_and_an_announced_outage(lab: &Lab) {
     assert_eq!(kubelet_config(lab, 1)["maxPods"], 77);
 }
 
+/// kine's revision cannot be raised, so the workloads that may watch the API are named.
 fn its_backup_restores(lab: &Lab) {
     lab.kubectl("create configmap before --from-literal=k=v");
-    lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
+    lab.kubectl("create serviceaccount watcher");
+    lab.kubectl(r#"run operator --image=lab.invalid/idle:1 --overrides={"spec":{"serviceAccountName":"watcher"}}"#);
+    lab.kubectl("wait --for=condition=ready pod/operator");
+    lab.edit(|spec| spec["options"]["backups"] = json!({}));
+    assert_eq!(lab.apply_restarts(), [0]);
+    lab.on(1, "systemctl start muster-backup");
+    lab.muster(&["backup", "--verify", "latest"]).ok();
+
+    let containers = lab.on(1, "pgrep -x sleep");
     lab.kubectl("delete configmap before");
-    lab.muster(&["rebuild", "--force", "--restore-from", "backup.tar.gz"])
+    let said = lab.muster(&["restore", "--force", "latest"]).ok().err;
+    assert!(
+        said.contains("[watches-blind]") && said.contains("default/operator"),
+        "{said}"
+    );
+    assert_eq!(lab.on(1, "pgrep -x sleep"), containers);
+    lab.kubectl("delete configmap before");
+    lab.muster(&["rebuild", "--force", "--restore-from", "latest"])
         .ok();
     assert_eq!(
         lab.kubectl("get configmap before -o jsonpath={.data.k}"),

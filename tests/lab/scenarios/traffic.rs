@@ -103,7 +103,7 @@ pub fn require_owners(lab: &Lab) {
 
 /// Waits until a Service answers. A probe that meets the rules of an earlier kube-proxy ties its
 /// source port to a dead pod for two minutes, so the probes use ports that the client never gets.
-fn await_service(lab: &Lab, address: &str) {
+pub fn await_service(lab: &Lab, address: &str) {
     let mut ports = BELOW_EPHEMERAL_PORTS.cycle();
     let answers = |port: u16| {
         let curl = format!("curl -fsm 1 --noproxy * --local-port {port} {address}");

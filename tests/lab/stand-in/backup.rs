@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::controller::etcdctl;
+use crate::controller::{KINE_DIRECTORY, KINE_FILE, etcdctl};
 use crate::flags::Flags;
-use crate::{Result, config, hostname, run, run_words};
+use crate::{Result, STATUS, config, hostname, run, run_words, write};
 
 const SNAPSHOT: &str = "etcd-snapshot.db";
 const KINE: &str = "kine-state-backup.db";
@@ -52,7 +52,7 @@ pub fn save(flags: &Flags) -> Result {
 
 /// As in k0s, the archive's own k0s.yaml says which database to restore, and with what peer address.
 pub fn restore(archive: &str, flags: &Flags) -> Result {
-    if config::running().is_ok() {
+    if std::os::unix::net::UnixStream::connect(STATUS).is_ok() {
         return Err(
             "k0s seems to be running! k0s must be down during the restore operation".into(),
         );
@@ -68,7 +68,8 @@ pub fn restore(archive: &str, flags: &Flags) -> Result {
             format!("{work}/{SNAPSHOT}"),
             &database[sqlite_header().len()..],
         )?;
-        directory = "db";
+        write(&format!("{data_dir}/{KINE_FILE}"), database)?;
+        directory = KINE_DIRECTORY;
     }
     let peer = config::address(&config, "/spec/storage/etcd/peerAddress")?;
     // k0s gives no token. With etcd's default, the member would have the IDs that it had in the old cluster.

@@ -17,6 +17,10 @@ use crate::{
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 const SYSTEM: &str = "/api/v1/namespaces/kube-system";
 
+pub const KINE_FILE: &str = "db/state.db";
+/// The etcd in kine's place has its data under the name of a file that goes wherever SQLite's does.
+pub const KINE_DIRECTORY: &str = "db/state.db-shm";
+
 pub fn etcdctl(pki: &str, endpoint: &str, command: &str) -> Result<String> {
     let client = format!("{pki}/apiserver-etcd-client");
     run(&format!(
@@ -233,9 +237,12 @@ pub fn start(flags: &Flags) -> Result {
         .transpose()?;
     pki::ensure_authorities(pki)?;
     issue_certificates(pki, &config)?;
+    if is_kine && !exists(format!("{data_dir}/{KINE_FILE}")) {
+        write(&format!("{data_dir}/{KINE_FILE}"), "")?;
+    }
     start_etcd(
         data_dir,
-        if is_kine { "db" } else { "etcd" },
+        if is_kine { KINE_DIRECTORY } else { "etcd" },
         &config,
         inviter,
     )?;

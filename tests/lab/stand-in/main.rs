@@ -21,6 +21,8 @@ use flags::Flags;
 
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+pub const STATUS: &str = "/run/k0s/status.sock";
+
 /// The lab appends the version to the program, on a line of its own.
 pub fn version() -> String {
     let mut tail = Vec::new();
@@ -112,8 +114,9 @@ fn serve(controller: bool, arguments: &[&str]) -> Result {
         worker::start(&flags, None)
     }
     .inspect_err(|_| supervisor::stop_all())?;
-    // Only its presence is ever looked at.
-    write("/run/k0s/status.sock", "")?;
+    // It says only that k0s runs.
+    let _ = std::fs::remove_file(STATUS);
+    let _status = std::os::unix::net::UnixListener::bind(STATUS)?;
     loop {
         std::thread::park();
     }

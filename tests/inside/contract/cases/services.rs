@@ -303,15 +303,32 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
     let restore = Op::Restore {
         paths: paths.clone(),
         archive: place.staged.clone(),
+        database: None,
     };
-    host.fails(restore.clone(), "").await;
-    assert!(host.facts(&[]).await.half_reset);
-    host.reset(Wipe {
+    host.fails(restore.clone(), "not fenced").await;
+    host.twice(Op::Fence {
         paths,
-        files: Vec::new(),
-        ..wipe()
+        database: None,
     })
     .await;
+    let facts = host.facts(&[]).await;
+    assert!(
+        facts.is_fenced()
+            && facts.process.is_none()
+            && !facts.has_etcd_data
+            && facts.backups.len() == 3
+    );
+    host.ok(Op::Send {
+        path: facts.rescued().unwrap().path.clone(),
+        into: archive.path().to_owned(),
+    })
+    .await;
+    assert!(
+        crate::observe::archive::describe(archive.path())
+            .unwrap()
+            .revision
+            .is_some()
+    );
     host.ok(Op::Stage(vec![transfer(
         &place,
         Payload::Local {
@@ -322,7 +339,9 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
     .await;
     host.ok(restore).await;
     let facts = host.facts(&[]).await;
-    assert!(facts.has_ca_key && !facts.half_reset && !rig.has_hidden_files());
+    assert!(facts.joined() && facts.owes_restore && !rig.has_hidden_files());
+    host.twice(Op::RestoreFinished).await;
+    assert!(!host.facts(&[]).await.owes_restore);
 }
 
 pub async fn a_command_runs_once_in_an_attempt_and_not_again_once_it_has_passed(rig: &impl Rig) {

@@ -159,6 +159,11 @@ impl Lab {
         self.control(&["k0s", version])
     }
 
+    /// Whether that version is to be had. Real k0s has only those that were built.
+    pub fn has_k0s(&self, version: &str) -> bool {
+        Ran::of(self.lab(&["k0s", version]).spawn().unwrap()).code == 0
+    }
+
     pub fn use_version(&self, version: &str) {
         let binary = self.k0s(version);
         self.edit(|spec| spec["k0s"]["version"] = version.into());

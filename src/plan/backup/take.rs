@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use super::scope::Scope;
-use super::task::hooks;
-use super::{Code, HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step};
+use super::content::lack;
 use crate::config::{Cluster, HookPoint, HostId};
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::config::Storage;
+use crate::plan::hops::route;
+use crate::plan::scope::{HostWork, Scope};
+use crate::plan::task::hooks;
+use crate::plan::{Code, Findings, HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step};
 
 /// The first controller that is ready and staying, and if possible not in maintenance.
 pub fn ready_controller<'a>(
@@ -18,17 +20,6 @@ pub fn ready_controller<'a>(
         .reached()
         .filter(|(id, _)| observed.control_plane.is_ready(*id) && !cluster[*id].reset)
         .min_by_key(|(id, _)| cluster[*id].maintenance)
-}
-
-/// Why a backup on this controller would lack the cluster's data, if it would.
-pub fn lack(facts: &HostFacts) -> Option<&'static str> {
-    match (facts.storage(), facts.database()) {
-        (_, Some(_)) => None,
-        (Storage::ExternalEtcd, None) => Some("k0s takes no backup with an external etcd"),
-        (_, None) => {
-            Some("k0s's backup holds certificates and no data, as that is in kine's database")
-        }
-    }
 }
 
 fn phase(
@@ -52,7 +43,7 @@ fn phase(
 
 /// Whether the first controller is about to be upgraded. An upgrade that has begun has its backup,
 /// from the old version.
-pub fn is_due_before_upgrade(scope: &Scope) -> bool {
+fn is_due_before_upgrade(scope: &Scope) -> bool {
     let Some(first) = scope.upgraded_controllers().next() else {
         return false;
     };
@@ -68,6 +59,37 @@ pub fn before_upgrade(scope: &Scope) -> Option<Phase> {
     }
     let hop = scope.diff.purpose.hop().map(|minor| format!("v1.{minor}"));
     phase(host, facts, None, hop)
+}
+
+/// What the backup before an upgrade would lack.
+pub fn check(scope: &Scope) -> Findings {
+    if !is_due_before_upgrade(scope) {
+        return Findings::default();
+    }
+    let Inputs {
+        cluster, observed, ..
+    } = scope.inputs;
+    let ready = ready_controller(cluster, observed);
+    let missing = match ready.or(observed.joined_controllers().next()) {
+        Some((_, facts)) if lack(facts).is_some() => lack(facts),
+        _ if ready.is_none() && !route::recovers_on_installed_version(scope) => {
+            Some("no controller is ready to take one")
+        }
+        _ => None,
+    };
+    let code = if scope
+        .upgraded_controllers()
+        .any(HostWork::changes_minor_version)
+    {
+        Code::UpgradeWithoutBackup
+    } else {
+        Code::NoBackup
+    };
+    Findings::from_iter(missing.map(|lack| {
+        code.about_cluster(format!(
+            "the upgrade would have no backup of the data: {lack}"
+        ))
+    }))
 }
 
 pub fn plan(path: &Path, inputs: Inputs) -> Plan {

@@ -1,0 +1,69 @@
+//! The backup that an argument names: a local file, `latest`, or one that `backup --list` shows.
+
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::Error;
+use crate::config::select::Selector;
+use crate::exec::Driver;
+use crate::host::{self, Op};
+use crate::observe::local;
+use crate::plan::backup::stored;
+use crate::report;
+use crate::text::age;
+
+const LATEST: &str = "latest";
+
+/// An archive on this machine. One that was fetched goes when this is dropped.
+pub struct LocalArchive {
+    pub path: PathBuf,
+    _directory: Option<TempDir>,
+}
+
+/// A private directory for archives, which hold the cluster's keys.
+pub fn scratch_directory() -> Result<TempDir, Error> {
+    let parent = local::cache("scratch")?;
+    TempDir::new_in(&parent).map_err(Error::io(parent.display()))
+}
+
+pub async fn locate(driver: &Driver, name: &Path) -> Result<LocalArchive, Error> {
+    let is_latest = name == Path::new(LATEST);
+    if !is_latest && (name.exists() || name.parent() != Some(Path::new(""))) {
+        return Ok(LocalArchive {
+            path: name.to_owned(),
+            _directory: None,
+        });
+    }
+    let observed = driver.observe(&Selector::default()).await?;
+    let found = if is_latest {
+        stored::latest(&observed)
+    } else {
+        let mut all = stored::all(&observed).into_iter();
+        all.find(|stored| Path::new(stored.backup.name()) == name)
+    };
+    let Some(found) = found else {
+        return Err(Error::usage(format!(
+            "{}: there is no such file, and no controller that answers has such a backup; `muster backup --list` shows what they have",
+            name.display()
+        )));
+    };
+    let (backup, host) = (found.backup, driver.name(found.host));
+    report::err(format!(
+        "Using {} from {host}, which is {} old.",
+        backup.name(),
+        age(found.age)
+    ));
+    let directory = scratch_directory()?;
+    let path = directory.path().join(backup.name());
+    let op = Op::Send {
+        path: backup.path.clone(),
+        into: path.clone(),
+    };
+    let sent = host::run_with_retries(driver.machine(found.host), &op).await;
+    sent.map_err(|error| Error::failed(format!("{host}: {error}")))?;
+    Ok(LocalArchive {
+        path,
+        _directory: Some(directory),
+    })
+}

@@ -1,0 +1,46 @@
+//! The backups that a host keeps, and the fence that holds a controller out of its cluster.
+
+/// A drop-in that keeps k0s from starting. Its first line names the backup of the controller's data.
+pub const FENCE: &str = "/etc/systemd/system/k0scontroller.service.d/muster-fence.conf";
+
+/// The script that takes a scheduled backup, its service and its timer.
+pub const SCHEDULE: [&str; 3] = [
+    "/var/lib/muster/take-backup",
+    "/etc/systemd/system/muster-backup.service",
+    "/etc/systemd/system/muster-backup.timer",
+];
+/// Why the last scheduled backup failed, until one passes.
+pub const BACKUP_FAILURE: &str = "/run/muster/backup-failure";
+
+/// An archive in muster's directory on a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredBackup {
+    pub path: String,
+    pub size: u64,
+    pub modified: i64,
+}
+
+impl StoredBackup {
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The time in its name, which outlasts a move to another controller, or else that of the file.
+    pub fn taken_at(&self) -> i64 {
+        let named = self
+            .name()
+            .split(['-', '.'])
+            .find_map(|part| part.parse().ok());
+        named.map_or(self.modified, jiff::Timestamp::as_second)
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        self.name().starts_with("scheduled-")
+    }
+
+    /// Whether `latest` may stand for it. What a restore has replaced is nothing to go back to
+    /// unasked, and a backup from an upgrade loses its time when it moves.
+    pub fn may_be_latest(&self) -> bool {
+        self.is_scheduled() || self.name() == "before-upgrade.tar.gz"
+    }
+}
