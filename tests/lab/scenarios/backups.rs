@@ -119,7 +119,7 @@ fn no_good_backup_is_pruned_for_a_bad_one(lab: &Lab) {
         1,
         "rm -f /var/lib/muster/scheduled-*; systemctl start muster-backup",
     );
-    let cutting_tar = r#"printf '#!/bin/sh\n/usr/bin/tar "$@" || exit\n[ $1 != -czf ] || truncate -s -99 "$2"\n' >/usr/local/bin/tar; chmod +x /usr/local/bin/tar"#;
+    let cutting_tar = r#"printf '#!/bin/sh\n/usr/bin/tar "$@" || exit\n[ "$1 ${2##*/}" != "-czf new.tar.gz" ] || truncate -s -99 "$2"\n' >/usr/local/bin/tar; chmod +x /usr/local/bin/tar"#;
     assert_reported(lab, cutting_tar, "cut short", "rm /usr/local/bin/tar");
     let small_disk = "cp -a /var/lib/muster /tmp/muster; mount -t tmpfs -o size=20m none /var/lib/muster; cp -a /tmp/muster/. /var/lib/muster
         cat /dev/zero >/var/lib/muster/ballast || :";

@@ -61,6 +61,10 @@ pub fn restore(archive: &str, flags: &Flags) -> Result {
     let work = work.path().display().to_string();
     run_words(&["tar", "-xzf", archive, "-C", &work])?;
     let config = config::load(&format!("{work}/k0s.yaml"))?;
+    std::fs::copy(
+        format!("{work}/k0s.yaml"),
+        flags.get("config-out").ok_or("--config-out is required")?,
+    )?;
     let mut directory = "etcd";
     if is_kine(&config) {
         let database = std::fs::read(format!("{work}/{KINE}"))?;
