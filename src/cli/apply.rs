@@ -9,7 +9,7 @@ use super::{Error, Global, plan, session, until};
 use crate::config::Cluster;
 use crate::observe::local;
 use crate::plan::saved::{self, Saved};
-use crate::plan::{Apply, Approval, Command, Intent, Request};
+use crate::plan::{Apply, Approval, Command, Intent, Request, Restoring};
 use crate::report;
 
 #[derive(clap::Args, Default)]
@@ -115,7 +115,7 @@ impl ResolvedArgs {
             run: self.args.run.clone(),
             has_window: self.args.window.until.is_some(),
             restore: backup.map(|local| local.path.clone()),
-            replaces_cluster: false,
+            restoring: Restoring::NewCluster,
             approved_interruptions: self.saved.as_ref().and_then(Saved::interruptions),
         };
         Request {

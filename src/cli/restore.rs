@@ -7,7 +7,7 @@ use super::session::{self, Session};
 use super::{Error, Global, archive, plan, reset};
 use crate::config::Cluster;
 use crate::config::select::Selector;
-use crate::plan::{Approval, Code, Command, Request, selection};
+use crate::plan::{Approval, Command, Request, selection};
 use crate::report;
 
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ impl RecoverArgs {
         Ok(cluster)
     }
 
-    /// Shows the plan, asks before a controller is fenced, and runs it.
+    /// Shows the plan, asks, and runs it.
     async fn carry_out(
         &self,
         session: &Session,
@@ -60,7 +60,7 @@ impl RecoverArgs {
             .driver
             .prepare(&request, Approval::Unlimited)
             .await?;
-        if first.findings.has(Code::Fenced) && !self.force.is_on {
+        if !first.phases.is_empty() && !self.force.is_on {
             reset::confirm(session, &first, question.to_owned()).await?;
         }
         let holder = session::holder();
@@ -100,13 +100,13 @@ pub async fn recover(args: RecoverArgs, global: &Global) -> Result<(), Error> {
     let command = Command::Recover {
         scratch: scratch.path().to_owned(),
     };
-    let question = "Start the cluster again from one controller's data?";
+    let question = "Recover the cluster in this way?";
     args.run(global, async |session| {
         args.carry_out(session, command, question).await
     })
     .await?;
     if !args.rollout.dry_run.is_on && args.rollout.output.format == Format::Text {
-        report::prose("`muster apply` joins the controllers that are left.");
+        report::prose("`muster apply` joins any controller that is left out.");
     }
     Ok(())
 }

@@ -39,8 +39,9 @@ impl StoredBackup {
     }
 
     /// Whether `latest` may stand for it. What a restore has replaced is nothing to go back to
-    /// unasked, and a backup from an upgrade loses its time when it moves.
+    /// unasked, and one that another controller has handed over may be a stale side's.
     pub fn may_be_latest(&self) -> bool {
-        self.is_scheduled() || self.name() == "before-upgrade.tar.gz"
+        (self.is_scheduled() && !self.name().contains(".from-"))
+            || self.name() == "before-upgrade.tar.gz"
     }
 }

@@ -140,8 +140,8 @@ pub struct HostFacts {
     pub owed_hooks: BTreeSet<HookPoint>,
     /// Whether its controller manager and scheduler have yet to lead with their present settings.
     pub owes_lead: bool,
-    /// Whether it has been restored, and the cluster has yet to be told of it.
-    pub owes_restore: bool,
+    /// The ID of the archive that it has been restored from, while the cluster has yet to be told.
+    pub owed_restore: Option<String>,
     /// Whether it needs a reboot, once it has been asked. It is absent where the host cannot tell.
     pub reboot_pending: Known<bool>,
     pub has_debris: bool,

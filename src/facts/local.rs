@@ -25,6 +25,8 @@ pub struct LocalFile {
 /// An archive of `k0s backup` that is whole.
 #[derive(Clone)]
 pub struct Archive {
+    /// The start of its SHA-256.
+    pub id: String,
     pub cluster_id: Digest,
     pub database: Option<Database>,
     /// The k0s.yaml of the controller that it was taken on.

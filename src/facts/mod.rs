@@ -138,7 +138,7 @@ impl Observed {
     /// The controller that has been restored, while the cluster has yet to be told of it.
     pub fn unfinished_restore(&self) -> Option<HostId> {
         let mut controllers = self.joined_controllers();
-        controllers.find_map(|(id, facts)| facts.owes_restore.then_some(id))
+        controllers.find_map(|(id, facts)| facts.owed_restore.as_ref().and(Some(id)))
     }
 
     /// Takes away all that the API has said, for a plan that begins by stopping it.

@@ -10,7 +10,7 @@ use crate::digest::Digest;
 use crate::facts::{Destination, InstallPaths};
 use crate::k0s::Role;
 use crate::k8s::resources::NodeName;
-use crate::plan::{Accounts, Bundle, Commit, RunCommand, StagedFile, StampNote, Wipe};
+use crate::plan::{Accounts, Bundle, Commit, Fence, RunCommand, StagedFile, StampNote, Wipe};
 use crate::render::Access;
 
 /// How a file's content gets to the host.
@@ -257,17 +257,13 @@ pub enum Op {
         into: PathBuf,
     },
     ImportImages(Bundle),
-    /// Stops a controller, keeps it from starting, and turns its data into a backup. It prints why,
-    /// if that cannot be made.
-    Fence {
-        paths: InstallPaths,
-        /// SQLite's file, where that has the data.
-        database: Option<String>,
-    },
+    /// Prints why, if no backup can be made of the data.
+    Fence(Fence),
     /// Gives a fenced controller the data of a staged archive, and takes the fence away.
     Restore {
         paths: InstallPaths,
         archive: String,
+        id: String,
         database: Option<String>,
     },
     /// Starts an isolated control plane from a staged archive, and prints what it serves.
@@ -331,7 +327,7 @@ impl Op {
             Self::Send { .. } => "reading a backup",
             Self::ImportImages(_) => "importing images",
             Self::AddUsers(_) => "adding k0s's users",
-            Self::Fence { .. } => "fencing",
+            Self::Fence(_) => "fencing",
             Self::Verify { .. } => "the copy of the control plane",
             Self::Restore { .. } => "k0s restore",
             Self::RestoreFinished => "recording that the restore is finished",
@@ -406,7 +402,7 @@ impl Op {
             Self::Hook { .. }
             | Self::ImportImages(_)
             | Self::Backup { .. }
-            | Self::Fence { .. }
+            | Self::Fence(_)
             | Self::Verify { .. }
             | Self::Restore { .. }
             | Self::Send { .. }

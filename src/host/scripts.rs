@@ -378,9 +378,10 @@ pub fn for_op(op: &Op) -> String {
         Op::Send { path, .. } => script
             .set("path", path)
             .finish(template!("scripts/send.sh")),
-        Op::Fence { paths, database } => script
-            .paths(paths)
-            .set("database", database.as_deref().unwrap_or_default())
+        Op::Fence(fence) => script
+            .paths(&fence.paths)
+            .set("database", fence.database.as_deref().unwrap_or_default())
+            .set("is_stale", fence.is_stale)
             .finish(template!("scripts/fence.sh")),
         Op::Verify {
             paths,
@@ -398,8 +399,10 @@ pub fn for_op(op: &Op) -> String {
         Op::Restore {
             paths,
             archive,
+            id,
             database,
         } => script
+            .set("id", id)
             .paths(paths)
             .set("database", database.as_deref().unwrap_or_default())
             .set("archive", archive)

@@ -120,7 +120,7 @@ fn host_after_reset(host: &Host, facts: &HostFacts, wipe: &Wipe) -> HostFacts {
         open_transaction: None,
         owed_hooks: Default::default(),
         owes_lead: false,
-        owes_restore: false,
+        owed_restore: None,
         has_stopped_schedule: false,
         enabled: false,
         timer_armed: false,

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::policy::restored_member::generation;
+use super::policy::restored_member::restored_at;
 use super::{Code, Finding};
 use crate::config::{Cluster, HostId};
 use crate::facts::{ControlPlane, HostFacts, Known, Observed};
@@ -21,31 +21,38 @@ fn removed_sides(cluster: &Cluster, plane: &ControlPlane) -> Vec<HostId> {
     }
 }
 
-/// The controllers whose members are not in the cluster that was restored last, while that has a quorum.
+/// Whether a host got its data before the second `time`. A join and a restore both write the CA.
+fn has_data_from_before(facts: &HostFacts, time: u64) -> bool {
+    let ca = facts
+        .files
+        .get(&format!("{}/pki/ca.crt", facts.paths.data_dir));
+    facts.joined() && facts.has_etcd_data && ca.is_some_and(|ca| ca.modified.unsigned_abs() < time)
+}
+
+/// The controllers that the last restore could not reach: they are no members of its cluster, which
+/// has a quorum, and their data is older than that. One with newer data may be what the operator wants.
 fn left_behind(
     controllers: &BTreeMap<HostId, Known<HostFacts>>,
     plane: &ControlPlane,
 ) -> Option<Vec<HostId>> {
-    let restored = plane
-        .health
-        .iter()
-        .filter_map(|(id, health)| Some((generation(health.revision)?, health.in_quorum, *id)));
-    let (newest, true, founder) = restored.max()? else {
+    let restored = plane.health.iter().filter_map(|(id, health)| {
+        let speaks_for_cluster = health.in_quorum && health.lists(health);
+        Some((restored_at(health.revision)?, speaks_for_cluster, *id))
+    });
+    let (time, true, founder) = restored.max()? else {
         return None;
     };
     let (current, ca) = (
         &plane.health[&founder],
         controllers[&founder].value()?.cluster_id(),
     );
-    let is_stale = |id: &HostId, facts: &HostFacts| match plane.health.get(id) {
-        Some(own) if own.member.is_some() => {
-            !current.lists(own) && generation(own.revision) < Some(newest)
-        }
-        _ => !current.peers.iter().any(|member| facts.may_be(member)),
+    let is_member = |id: &HostId, facts: &HostFacts| match plane.health.get(id) {
+        Some(own) if own.member.is_some() => current.lists(own),
+        _ => current.peers.iter().any(|member| facts.may_be(member)),
     };
     let stale = controllers.iter().filter_map(|(id, facts)| {
         let facts = facts.value()?;
-        (facts.joined() && facts.has_etcd_data && facts.cluster_id() == ca && is_stale(id, facts))
+        (has_data_from_before(facts, time) && facts.cluster_id() == ca && !is_member(id, facts))
             .then_some(*id)
     });
     Some(stale.collect())

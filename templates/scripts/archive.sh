@@ -43,7 +43,7 @@ take_backup() {
   pack "$1" "$2"
 }
 
-# Deletes the backups from before an upgrade's hop or a restore that are a month old.
+# Deletes the backups from before an upgrade's hop, a restore or a split that are a month old.
 expire_backups() {
   find "$state" -maxdepth 1 -name 'before-*.tar.gz' ! -name before-upgrade.tar.gz -mtime +30 -exec rm {} +
 }

@@ -34,6 +34,8 @@ replay() {
 }
 
 pack_what_is_aside() {
+  [ -s "$data_dir/pki/ca.key" ] || fail "it lacks the CA's key"
+  [ -s "$data_dir/pki/ca.crt" ] || fail "it lacks the CA's certificate"
   mkdir "$work/content"
   if [ -z "$database" ]; then
     replay
@@ -60,16 +62,26 @@ save() {
   rm -rf "$work"
 }
 
+read_fence() {
+  first_line $fence
+  saved=${line#\# }
+  aside=${live%/*}/$saved
+}
+
 find_binary
 # The rollback timer has nothing left to bring back.
 [ ! -e $transaction/settle ] || sh $transaction/settle keep
 exclusive
 work=$state/scratch
 live=${database:-$data_dir/etcd/member}
-if [ -e "$live" ] || [ ! -e $fence ]; then
+read_fence
+# A move that was interrupted goes on under its name.
+if [ -n "$saved" ] && [ -d "$aside" ] && [ ! -e "$aside/${live##*/}" ]; then
+  :
+elif [ -e "$live" ] || [ ! -e $fence ]; then
   (umask 022 && mkdir -p "${fence%/*}")
   saved=
-  [ ! -e "$live" ] || saved=before-restore-$(date +%Y%m%dT%H%M%SZ)
+  [ ! -e "$live" ] || saved=before-restore-$(date +%Y%m%dT%H%M%SZ)-$(uname -n | tr -c 'A-Za-z0-9.\n-' _)
   printf '# %s\n[Unit]\nAssertPathExists=!%s\n' "$saved" $fence >$fence.new
   chmod 644 $fence.new
   flush $fence.new
@@ -77,14 +89,16 @@ if [ -e "$live" ] || [ ! -e $fence ]; then
   flush "${fence%/*}"
   systemctl daemon-reload
 fi
-first_line $fence
-saved=${line#\# }
-aside=${live%/*}/$saved
+read_fence
 rm -f $state/owed.restore
 
 # k0s gets all of SQLite's data into one file, which a copy of the files does not.
 [ -z "$database" ] || [ ! -e "$live" ] || save take_backup "$work/content" "$work/new.tar.gz"
 stop_without_quorum
+# What a stale controller has backed up must not be taken for the cluster's latest.
+for archive in "$state"/scheduled-*.tar.gz; do
+  [ "$is_stale" = false ] || [ ! -e "$archive" ] || mv "$archive" "$state/before-split-${archive##*/scheduled-}"
+done
 [ -n "$saved" ] || exit 0
 if [ -e "$live" ]; then
   mkdir -p "$aside"

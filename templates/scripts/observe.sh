@@ -49,6 +49,7 @@ fi
 [ ! -e $state/resetting ] || echo resetting=yes
 for record in "$state"/owed.*; do [ ! -e "$record" ] || echo "${record##*/}=yes"; done
 say turn $transaction/id
+say restore $state/owed.restore
 say noted /run/muster/revision
 first_line /run/muster/lock
 [ -z "$line" ] || [ ! -d "/proc/${line%% *}" ] || printf 'lock=%s\n' "${line#* }"

@@ -3,8 +3,6 @@
 . ./common.sh
 . ./move.sh
 
-flush_all() { find "$1" | while IFS= read -r path; do flush "$path"; done; }
-
 find_binary
 exclusive
 live=${database:-$data_dir/etcd/member}
@@ -16,15 +14,22 @@ trap 'rm -rf $work' EXIT
 TMPDIR=$work "$binary" restore --data-dir $work/data --config-out $work/k0s.yaml "$archive" 8<&-
 
 (umask 022 && mkdir -p "$data_dir")
-for part in "$work"/data/*; do
-  case ${part##*/} in etcd | db) continue ;; esac
-  cp -a "$part" "$data_dir"
-  flush_all "$data_dir/${part##*/}"
+# Each file is renamed into place, as half a CA would make this a host of another cluster.
+(cd $work/data && find . -mindepth 1 '(' -path ./etcd -o -path ./db ')' -prune -o -print) | while IFS= read -r path; do
+  if [ -d "$work/data/$path" ]; then
+    [ -d "$data_dir/$path" ] || mkdir -m "$(stat -c %a "$work/data/$path")" "$data_dir/$path"
+  else
+    cp -p "$work/data/$path" "$data_dir/.restored"
+    flush "$data_dir/.restored"
+    mv -f "$data_dir/.restored" "$data_dir/$path"
+  fi
 done
 mkdir -p "${live%/*}"
 if [ -n "$database" ]; then
   # k0s only logs that it could not copy the file.
   [ "$(stat -c %s $work/data/db/state.db)" = "$(tar -xzOf "$archive" kine-state-backup.db | wc -c)" ] || fail "k0s has not restored the whole database"
+  # SQLite would replay the log of a database that is gone over the new one.
+  for part in "$live-wal" "$live-shm"; do [ ! -e "$part" ] || mv "$part" "$part.$(date +%s)"; done
   tar -xzOf "$archive" kine-state-backup.db-wal >$work/data/db/state.db-wal 2>/dev/null || rm $work/data/db/state.db-wal
   for part in "$work"/data/db/state.db?*; do [ ! -e "$part" ] || mv "$part" "$live${part##*/state.db}"; done
   restored=$work/data/db/state.db
@@ -35,12 +40,12 @@ if [ -n "${restored:-}" ]; then
   # In two steps, as the first copies where the data has a disk of its own.
   rm -rf "${live%/*}/.restored"
   mv "$restored" "${live%/*}/.restored"
-  flush_all "${live%/*}"
+  find "${live%/*}" | while IFS= read -r path; do flush "$path"; done
   mv "${live%/*}/.restored" "$live"
 fi
 ! command -v restorecon >/dev/null || restorecon -R "${live%/*}" "$data_dir/pki" || :
-echo 1 >$state/owed.restore
-flush "${live%/*}" $state/owed.restore $state
+printf '1 %s\n' "$id" >$state/owed.restore
+flush "${live%/*}" "$data_dir/pki" $state/owed.restore $state
 rm $fence "$archive"
 flush "${fence%/*}"
 systemctl daemon-reload

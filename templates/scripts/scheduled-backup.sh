@@ -91,6 +91,8 @@ copy_newest() {
 
 tick() {
   if is_due; then
+    # The last good one has to get away even if no other can be taken.
+    (copy_newest) || :
     is_serving || return 0
     back_up
   fi

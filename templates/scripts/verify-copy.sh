@@ -32,7 +32,8 @@ done
 
 # An API that pods serve is not listed, as there are none.
 kinds=$("$binary" kubectl api-resources --verbs list -o name 2>/dev/null | grep -vx componentstatuses | tr '\n' ,)
-"$binary" kubectl get "${kinds%,}" --all-namespaces -o name >$work/objects 2>$work/errors || :
+status=0
+"$binary" kubectl get "${kinds%,}" --all-namespaces -o name >$work/objects 2>$work/errors || status=$?
 grep -q '^namespace/' $work/objects || fail "it has no objects: $(tail -n 1 $work/errors)"
 cut -d / -f 1 $work/objects | sort | uniq -c
-grep -E '^(Error from server|error:)' $work/errors || :
+[ $status = 0 ] || grep -vE '^Warning: |memcache.go' $work/errors || echo "kubectl has ended with status $status"

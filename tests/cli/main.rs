@@ -394,6 +394,13 @@ fn init_makes_several_controllers_outlive_any_one() {
 }
 
 #[test]
+fn init_schedules_backups() {
+    let file: Value = serde_saphyr::from_str(&Desk::new().ok("init 192.0.2.1")).unwrap();
+    let schedule = json!({"every": "12h", "keep": 10});
+    assert_eq!(file["spec"]["options"]["backups"], schedule);
+}
+
+#[test]
 fn every_command_has_an_example_and_a_man_page() {
     let desk = Desk::new();
     desk.ok("completion --man man");

@@ -7,28 +7,24 @@ use super::backup;
 use crate::api::Api;
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError, wait_out_server_errors};
-use crate::facts::{InstallPaths, STATE_DIR};
+use crate::facts::STATE_DIR;
 use crate::host::Op;
 use crate::host::answer::{self, Served};
 use crate::k0s::config::host_of;
 use crate::k8s::resources::Pod;
 use crate::observe::archive;
 use crate::plan::policy::watchers;
-use crate::plan::{Adaptation, Code, RestoreEnd, StagedFile, StepName, Verification};
+use crate::plan::{
+    Adaptation, Code, Fence, Restoration, RestoreEnd, StagedFile, StepName, Verification,
+};
 use crate::retry::Progress;
 use crate::secret;
 use crate::text::{count, file_name, some_of};
 
-pub async fn fence(
-    context: &Context,
-    host: HostId,
-    paths: &InstallPaths,
-    database: Option<String>,
-) -> Result<(), StepError> {
+pub async fn fence(context: &Context, host: HostId, step: &Fence) -> Result<(), StepError> {
     context.step(host, StepName::Fence, "");
     context.api.forget(host);
-    let paths = paths.clone();
-    let output = context.run(host, Op::Fence { paths, database }).await?;
+    let output = context.run(host, Op::Fence(step.clone())).await?;
     let trouble = String::from_utf8_lossy(&output);
     if !trouble.trim().is_empty() {
         context.warn(Some(host), Code::Fenced, trouble.trim());
@@ -49,19 +45,13 @@ async fn send_copy(
     Ok(place.staged)
 }
 
-pub async fn restore(
-    context: &Context,
-    host: HostId,
-    paths: &InstallPaths,
-    original: &Path,
-    changes: &Adaptation,
-    database: Option<String>,
-) -> Result<(), StepError> {
-    context.step(host, StepName::Restore, file_name(original));
+pub async fn restore(context: &Context, host: HostId, step: &Restoration) -> Result<(), StepError> {
+    context.step(host, StepName::Restore, file_name(&step.archive));
     let op = Op::Restore {
-        paths: paths.clone(),
-        archive: send_copy(context, host, original, changes).await?,
-        database,
+        paths: step.paths.clone(),
+        archive: send_copy(context, host, &step.archive, &step.changes).await?,
+        id: step.id.clone(),
+        database: step.database.clone(),
     };
     context.run(host, op).await?;
     Ok(())

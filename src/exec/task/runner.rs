@@ -320,15 +320,8 @@ impl<'a> TaskRunner<'a> {
                     .commit(context)
                     .await?;
             }
-            Step::Fence { paths, database } => {
-                restore::fence(context, host, paths, database.clone()).await?
-            }
-            Step::Restore {
-                paths,
-                archive,
-                changes,
-                database,
-            } => restore::restore(context, host, paths, archive, changes, database.clone()).await?,
+            Step::Fence(step) => restore::fence(context, host, step).await?,
+            Step::Restore(step) => restore::restore(context, host, step).await?,
             Step::WithdrawProfile(name) => context.api.delete_worker_profile(name).await?,
             Step::Restart(paths) | Step::Reboot(paths) => {
                 let reboots = matches!(step, Step::Reboot(_));

@@ -304,7 +304,10 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         runs_command: host.has("command"),
         owed_hooks: owed.filter_map(HookPoint::named).collect(),
         owes_lead: host.has("owed.lead"),
-        owes_restore: host.has("owed.restore"),
+        owed_restore: host
+            .get("restore")
+            .split_once(' ')
+            .map(|(_format, id)| id.to_owned()),
         reboot_pending: sections
             .bytes("reboot")
             .map(reboot_pending)

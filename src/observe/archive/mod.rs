@@ -104,6 +104,7 @@ fn read(mut archive: ArchiveReader, snapshot: Option<&File>) -> io::Result<Archi
     require(has_key, "it has no pki/ca.key")?;
     require(!ca.is_empty(), "it has no pki/ca.crt")?;
     Ok(Archive {
+        id: String::new(),
         cluster_id: Digest::of(ca.as_bytes().trim_ascii()),
         database,
         config,
@@ -130,7 +131,13 @@ fn unnamed_file() -> Result<File, LocalError> {
 }
 
 pub fn describe(path: &Path) -> Result<Archive, LocalError> {
-    inspect(path, Some(&unnamed_file()?))
+    let digest = File::open(path)
+        .and_then(Digest::of_reader)
+        .map_err(at(path))?;
+    Ok(Archive {
+        id: digest.short().to_owned(),
+        ..inspect(path, Some(&unnamed_file()?))?
+    })
 }
 
 /// Checks that an archive is whole, and holds `database`.

@@ -89,6 +89,15 @@ impl Rehearsal<'_> {
                 k0s_config::set(&mut config, setting, value.clone());
             }
         }
+        for argument in k0s_config::strings(own, "/spec/api/rawArgs") {
+            if let Some((name, value)) = argument.trim_start_matches('-').split_once('=') {
+                k0s_config::set(
+                    &mut config,
+                    &format!("{API_ARGUMENTS}/{name}"),
+                    value.into(),
+                );
+            }
+        }
         if let Some(Value::Object(arguments)) = config.pointer_mut(API_ARGUMENTS) {
             arguments.retain(|name, _| !DROPPED.iter().any(|start| name.starts_with(start)));
             for (name, value) in arguments {

@@ -251,7 +251,7 @@ impl<'a> Comparer<'a> {
             reasons.push(Reason::new(ReasonKind::Leftover, statement));
         }
         reasons.extend(hooks::owed_reasons(host, facts));
-        if facts.owes_restore {
+        if facts.owed_restore.is_some() {
             let statement = "the restore that it has started from is finished";
             reasons.push(Reason::new(ReasonKind::Leftover, statement));
         }

@@ -19,7 +19,7 @@ pub use target::Target;
 use std::collections::BTreeSet;
 
 use super::policy::quorum::Topology;
-use super::{Apply, Findings, Inputs, Need, dynamic_config, maintenance};
+use super::{Apply, Findings, Inputs, Need, Replan, dynamic_config, maintenance};
 use crate::config::HostId;
 use crate::k0s::config::host_of;
 use crate::render::{Addresses, ClusterInputs, DynamicEdit, worker_profiles};
@@ -98,7 +98,9 @@ impl<'a> Diff<'a> {
             findings.extend(run.staleness());
             needs.extend(run.need());
         }
-        if observed.local.archive.is_none() && (bootstrap.is_some() || cluster.version.is_none()) {
+        if observed.local.archive.is_none()
+            && (cluster.version.is_none() || !inputs.done.has(Replan::Restored))
+        {
             needs.extend(request.restore.clone().map(Need::Archive));
         }
         let comparer = host::Comparer {

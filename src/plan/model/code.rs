@@ -411,7 +411,7 @@ codes! {
         "`backup --verify` finds that an archive lacks something. It is a warning where the config has that file, or a kind cannot be read without a webhook.",
         "Take a new one with `muster backup`";
     BackupMismatch: Refused,
-        "A backup does not fit the file. It is a warning where both leave the data to a database.",
+        "A backup does not fit the file. It is a warning where both leave the data to a database, or a key is missing that the backup only reads with.",
         "Restore with the settings that the backup was taken with";
     ClusterExists: Refused,
         "`--restore-from` finds a cluster.",
@@ -423,7 +423,7 @@ codes! {
         "A restore or a recovery has fenced the controllers, and was interrupted before it had started one.",
         "Run the same `muster restore` or `muster recover` again";
     NothingToRecover: Note,
-        "`recover` finds that etcd has a quorum.",
+        "`recover` finds a cluster that has its quorum.",
         "`muster status` says what else is wrong, and `muster apply` joins the controllers that are fenced";
     NoSurvivor: Refused,
         "`recover` finds no controller with data that etcd can read.",

@@ -185,10 +185,10 @@ impl fmt::Display for Step {
                 commit,
                 timer: None,
             } => write!(f, "commit {}", changes(commit)),
-            Self::Fence { .. } => {
+            Self::Fence(_) => {
                 f.write_str("stop k0s, keep it from starting, and save its data as a backup")
             }
-            Self::Restore { archive, .. } => write!(f, "restore {}", file_name(archive)),
+            Self::Restore(step) => write!(f, "restore {}", file_name(&step.archive)),
             Self::WithdrawProfile(name) => {
                 write!(f, "delete the ConfigMap {name}, for k0s to write again")
             }

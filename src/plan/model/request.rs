@@ -50,6 +50,18 @@ impl Intent {
     }
 }
 
+/// What a backup is restored for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Restoring {
+    /// `--restore-from`.
+    #[default]
+    NewCluster,
+    /// `restore`.
+    LiveCluster,
+    /// `recover`.
+    LostQuorum,
+}
+
 /// `apply` or `restart`.
 #[derive(Clone, Default)]
 pub struct Apply {
@@ -60,8 +72,7 @@ pub struct Apply {
     pub has_window: bool,
     /// A backup for the bootstrap controller to start from.
     pub restore: Option<PathBuf>,
-    /// Whether that takes the place of a cluster that exists.
-    pub replaces_cluster: bool,
+    pub restoring: Restoring,
     /// The only workloads that may be interrupted, where a saved plan names them.
     pub approved_interruptions: Option<BTreeSet<WorkloadId>>,
 }

@@ -208,6 +208,28 @@ pub struct Adaptation {
     pub revision: Option<u64>,
 }
 
+/// Stops a controller, keeps it from starting, and turns its data into a backup.
+#[derive(Clone, Debug)]
+pub struct Fence {
+    pub paths: InstallPaths,
+    /// SQLite's file, where that has the data.
+    pub database: Option<String>,
+    /// Whether its data has gone its own way since a restore, and its scheduled backups with it.
+    pub is_stale: bool,
+}
+
+/// Gives a fenced controller the data of an archive.
+#[derive(Clone)]
+pub struct Restoration {
+    pub paths: InstallPaths,
+    pub archive: PathBuf,
+    /// What the host notes of the archive until the restore has ended.
+    pub id: String,
+    pub changes: Adaptation,
+    /// SQLite's file, where that gets the data.
+    pub database: Option<String>,
+}
+
 /// Starts a copy of the control plane from an archive, and reads all that it serves.
 #[derive(Clone)]
 pub struct Verification {
@@ -310,18 +332,8 @@ pub enum Step {
         commit: Commit,
         timer: Option<Duration>,
     },
-    /// Stops a controller, keeps it from starting, and turns its data into a backup.
-    Fence {
-        paths: InstallPaths,
-        /// SQLite's file, where that has the data.
-        database: Option<String>,
-    },
-    Restore {
-        paths: InstallPaths,
-        archive: PathBuf,
-        changes: Adaptation,
-        database: Option<String>,
-    },
+    Fence(Fence),
+    Restore(Box<Restoration>),
     /// Deletes this ConfigMap of a worker profile, which k0s writes again when it starts.
     WithdrawProfile(String),
     Restart(InstallPaths),
@@ -423,8 +435,8 @@ impl Step {
             | Self::Taint { .. } => StepName::Drain,
             Self::Write { .. } => StepName::Write,
             Self::Commit { .. } => StepName::Commit,
-            Self::Fence { .. } => StepName::Fence,
-            Self::Restore { .. } => StepName::Restore,
+            Self::Fence(_) => StepName::Fence,
+            Self::Restore(_) => StepName::Restore,
             Self::WithdrawProfile(_) | Self::Restart(_) | Self::Reboot(_) => StepName::Restart,
             Self::HandOver(_) | Self::AwaitHealth(_) | Self::AwaitRecovery(_) => StepName::Health,
             Self::Lead(_) => StepName::Lead,
@@ -455,7 +467,7 @@ impl Step {
             | Self::Confirm
             | Self::UpdateNode(_)
             | Self::LeaveEtcd { .. }
-            | Self::Fence { .. }
+            | Self::Fence(_)
             | Self::Defragment
             | Self::Reset(_)
             | Self::DeleteNode(_)
@@ -488,7 +500,7 @@ impl Step {
             | Self::Taint { .. }
             | Self::StageToken(_)
             | Self::Commit { .. }
-            | Self::Restore { .. }
+            | Self::Restore(_)
             | Self::WithdrawProfile(_)
             | Self::Restart(_)
             | Self::Reboot(_)

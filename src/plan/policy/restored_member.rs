@@ -22,8 +22,8 @@ pub fn raised_revision(own: u64, now: i64) -> u64 {
     of_clock.max(own + REVISIONS_A_SECOND).max(LOWEST_RAISED)
 }
 
-/// What orders clusters by their last restore; absent for one whose revision was never raised.
-pub fn generation(revision: u64) -> Option<u64> {
+/// The second of a cluster's last restore; absent for one whose revision was never raised.
+pub fn restored_at(revision: u64) -> Option<u64> {
     (revision >= LOWEST_RAISED).then_some(revision / REVISIONS_A_SECOND)
 }
 

@@ -8,7 +8,7 @@ use crate::k0s::effects::{self, FixedChange};
 use crate::plan::check::host::lack_of_room;
 use crate::plan::diff::Target;
 use crate::plan::scope::Scope;
-use crate::plan::{Code, Finding, Findings, Replan};
+use crate::plan::{Code, Finding, Findings, Replan, Restoring};
 
 /// The fence copies a controller's data, and then makes an archive of the copy.
 const COPIES: u64 = 2;
@@ -49,16 +49,17 @@ fn data(archive: &Archive, target: &Target, findings: &mut Findings) {
     }
 }
 
-/// Another minor version may not read the data, or changes it for good.
-fn version(archive: &Archive, target: &Target) -> Option<Finding> {
+/// Another minor version may not read the data, or changes it for good. A recovery may be in the
+/// middle of an upgrade, which then goes on.
+fn version(archive: &Archive, target: &Target, restoring: Restoring) -> Option<Finding> {
     let (old, new) = (archive.version.as_ref()?, target.desired.version.as_ref()?);
-    (old.line() != new.line()).then(|| {
-        let problem =
-            format!("the backup was taken on k0s {old}, and the controllers would run {new}");
+    let goes_on = restoring == Restoring::LostQuorum && new.line() == (old.major, old.minor + 1);
+    (old.line() != new.line() && !goes_on).then(|| {
+        let problem = format!("the data is from k0s {old}, and the controllers would run {new}");
         Code::BackupMismatch
             .about_cluster(problem)
             .with_fix(format!(
-                "Set `spec.k0s.version` to {old}, and upgrade after the restore"
+                "Set `spec.k0s.version` to {old}, and upgrade afterwards"
             ))
     })
 }
@@ -96,7 +97,16 @@ fn fences(scope: &Scope, findings: &mut Findings) {
 }
 
 fn restore(scope: &Scope, findings: &mut Findings) {
-    let is_done = scope.inputs.done.has(Replan::Restored);
+    let observed = scope.inputs.observed;
+    let begun_from = observed
+        .joined_controllers()
+        .find_map(|(_, facts)| facts.owed_restore.as_ref());
+    let is_same = observed
+        .local
+        .archive
+        .as_ref()
+        .is_some_and(|archive| begun_from == Some(&archive.id));
+    let is_done = scope.inputs.done.has(Replan::Restored) || is_same;
     if scope.diff.bootstrap.is_none() && !scope.diff.findings.lacks_host() && !is_done {
         findings.add(
             Code::ClusterExists
@@ -105,9 +115,9 @@ fn restore(scope: &Scope, findings: &mut Findings) {
     }
     let bootstrap = scope.diff.bootstrap.and_then(|id| scope.host(id));
     let target = bootstrap.and_then(|work| work.target);
-    if let (Some(archive), Some(target)) = (&scope.inputs.observed.local.archive, target) {
+    if let (Some(archive), Some(target)) = (&observed.local.archive, target) {
         data(archive, target, findings);
-        findings.extend(version(archive, target));
+        findings.extend(version(archive, target, scope.diff.request.restoring));
     }
     let message = "once the controllers are restored, k0s restarts here with no drain, and its pods keep running";
     findings.extend(
@@ -130,5 +140,6 @@ pub fn check(scope: &Scope) -> Findings {
 pub fn outage(scope: &Scope) -> Option<String> {
     let why =
         "the Kubernetes API is down until the first controller is restored; pods keep running";
-    (scope.restores() && scope.diff.request.replaces_cluster).then(|| why.to_owned())
+    (scope.restores() && scope.diff.request.restoring != Restoring::NewCluster)
+        .then(|| why.to_owned())
 }

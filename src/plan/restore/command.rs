@@ -5,7 +5,9 @@ use std::path::Path;
 
 use crate::config::{Cluster, Host, HostId};
 use crate::plan::diff::Purpose;
-use crate::plan::{Apply, Code, Findings, Inputs, Intent, Plan, Severity, Subject, apply};
+use crate::plan::{
+    Apply, Code, Findings, Inputs, Intent, Plan, Restoring, Severity, Subject, apply,
+};
 
 /// A controller that cannot be fenced may still serve, so the operator has to know of each.
 pub fn unnamed_losses(inputs: Inputs) -> Findings {
@@ -82,10 +84,10 @@ pub fn with_controllers(cluster: &Cluster, staying: &BTreeSet<HostId>) -> Cluste
 }
 
 /// Workers go back to the backup's version with their controllers.
-pub fn request(archive: &Path) -> Apply {
+pub fn request(archive: &Path, restoring: Restoring) -> Apply {
     Apply {
         restore: Some(archive.to_owned()),
-        replaces_cluster: true,
+        restoring,
         intent: Intent {
             allow_downgrade: true,
             ..Intent::default()
@@ -124,7 +126,11 @@ pub fn plan(archive: &Path, inputs: Inputs) -> Plan {
         ..inputs
     };
     with_silent_workers(
-        apply::plan(&request(archive), Purpose::Apply, inputs),
+        apply::plan(
+            &request(archive, Restoring::LiveCluster),
+            Purpose::Apply,
+            inputs,
+        ),
         inputs,
     )
 }

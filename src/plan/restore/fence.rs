@@ -5,17 +5,20 @@ use crate::config::HostId;
 use crate::facts::{FENCE, HostFacts, Known, Observed};
 use crate::k0s::config::sqlite_file;
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{Action, Apply, HostTask, Inputs, Phase, PhaseName, Replan, Step};
+use crate::plan::{
+    Action, Apply, Fence, HostTask, Inputs, Phase, PhaseName, Replan, Restoring, Step,
+};
 
-/// The controllers that a restore takes the place of. `apply --restore-from` only takes over from
-/// an earlier restore.
+/// The controllers that a restore takes the place of. `--restore-from` only takes over from an
+/// earlier restore that has not brought the API back.
 fn replaced(request: &Apply, observed: &Observed) -> Vec<HostId> {
-    let has_cluster =
-        observed.joined_controllers().next().is_some() && observed.unfinished_restore().is_none();
+    let has_failed =
+        observed.unfinished_restore().is_some() && !observed.control_plane.has_ready_api();
+    let has_cluster = observed.joined_controllers().next().is_some() && !has_failed;
     let installed = observed
         .reached()
         .filter(|(_, facts)| facts.is_controller() && facts.is_installed());
-    if has_cluster && !request.replaces_cluster {
+    if has_cluster && request.restoring == Restoring::NewCluster {
         Vec::new()
     } else {
         installed.map(|(id, _)| id).collect()
@@ -37,7 +40,7 @@ fn fence(facts: &mut HostFacts) {
     facts.process = None;
     facts.open_transaction = None;
     facts.has_etcd_data = false;
-    facts.owes_restore = false;
+    facts.owed_restore = None;
 }
 
 /// Whether the fence is one that this run has yet to raise.
@@ -86,7 +89,8 @@ pub fn phase(scope: &Scope) -> Option<Phase> {
     let tasks = hosts(scope).filter_map(|work| {
         let facts = work.facts?;
         let (config, role) = (facts.k0s_config(), facts.role());
-        let step = Step::Fence {
+        let fence = Fence {
+            is_stale: !scope.restores() && is_new(facts),
             paths: facts.paths.clone(),
             database: sqlite_file(
                 config.unwrap_or_default(),
@@ -94,7 +98,7 @@ pub fn phase(scope: &Scope) -> Option<Phase> {
                 &facts.paths.data_dir,
             ),
         };
-        Some(HostTask::new(work.host.id, vec![step]))
+        Some(HostTask::new(work.host.id, vec![Step::Fence(fence)]))
     });
     Phase::in_parallel(PhaseName::Fence, scope.inputs.cluster, tasks.collect())
 }

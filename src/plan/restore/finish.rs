@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use crate::k0s::config::{self as k0s_config, API_ADDRESS};
 use crate::k8s::resources::NodeName;
-use crate::plan::policy::restored_member::generation;
+use crate::plan::policy::restored_member::restored_at;
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, ClusterStep, Phase, PhaseName, RestoreEnd};
 
@@ -67,7 +67,7 @@ pub fn phase(scope: &Scope) -> Option<Phase> {
             .then(|| BTreeSet::from_iter(controllers.iter().flat_map(|work| servers(work)))),
         nodes: running.filter_map(|work| work.node.cloned()).collect(),
         has_blind_watches: has_data
-            && health.is_some_and(|health| generation(health.revision).is_none()),
+            && health.is_some_and(|health| restored_at(health.revision).is_none()),
         timeout: scope.inputs.options().health_timeout,
     };
     Phase::on_cluster(

@@ -13,10 +13,10 @@ use crate::facts::{Archive, HostFacts, Known, Observed};
 use crate::k0s::config::Database;
 use crate::plan::decisions::Decisions;
 use crate::plan::diff::{Diff, Purpose};
-use crate::plan::policy::restored_member::generation;
+use crate::plan::policy::restored_member::restored_at;
 use crate::plan::relocation::diff::lost_address;
 use crate::plan::{
-    Apply, Cleanup, Code, Findings, Inputs, Need, Plan, Replan, Round, apply, round,
+    Apply, Cleanup, Code, Findings, Inputs, Need, Plan, Replan, Restoring, Round, apply, round,
 };
 use crate::render::Addresses;
 use crate::render::stamp::Stamp;
@@ -41,14 +41,14 @@ fn cut_off_workers(file: &Cluster, inputs: Inputs) -> Vec<HostId> {
     workers.map(|(id, _)| id).collect()
 }
 
-/// Has `plan` work on these controllers, and on the workers that have to be told of them.
+/// Has `plan` work on the `selected` controllers, and on the workers that call none of those `staying`.
 fn on_controllers(
-    controllers: &BTreeSet<HostId>,
+    mut selected: BTreeSet<HostId>,
+    staying: &BTreeSet<HostId>,
     inputs: Inputs,
     plan: impl FnOnce(Inputs) -> Plan,
 ) -> Plan {
-    let file = with_controllers(inputs.cluster, controllers);
-    let mut selected = controllers.clone();
+    let file = with_controllers(inputs.cluster, staying);
     selected.extend(cut_off_workers(&file, inputs));
     let plan = plan(Inputs {
         cluster: &file,
@@ -56,6 +56,10 @@ fn on_controllers(
         ..inputs
     });
     with_silent_workers(plan, inputs)
+}
+
+fn on_founder(founder: HostId, inputs: Inputs, plan: impl FnOnce(Inputs) -> Plan) -> Plan {
+    on_controllers([founder].into(), &[founder].into(), inputs, plan)
 }
 
 /// The controller to start: of those at hand, the one whose `revision` is the highest.
@@ -84,15 +88,21 @@ fn fence_survivors(inputs: Inputs) -> Plan {
     });
     let backup = survivors(observed).find_map(|(_, facts)| {
         Some(Archive {
+            id: String::new(),
             cluster_id: facts.cluster_id()?,
             database: Some(Database::Etcd),
             config: facts.k0s_config().cloned(),
-            version: None,
+            version: survivors(observed)
+                .filter_map(|(_, facts)| facts.disk_version())
+                .max(),
             files: Default::default(),
             revision: Some(0),
         })
     });
-    let request = request(Path::new("the newest of these backups"));
+    let request = request(
+        Path::new("the newest of these backups"),
+        Restoring::LostQuorum,
+    );
     let (Some(best), Some(backup), Some(mut expected)) =
         (best, backup, fence::expected(&request, inputs))
     else {
@@ -100,18 +110,14 @@ fn fence_survivors(inputs: Inputs) -> Plan {
     };
     expected.local.archive = Some(backup);
     let observed = &expected;
-    on_controllers(
-        &BTreeSet::from([best]),
-        Inputs { observed, ..inputs },
-        |inputs| {
-            let diff = Diff::of(&request, Purpose::Apply, inputs);
-            let decided = Decisions::of(&diff);
-            let phases = Vec::from_iter(fence::phase(&decided.scope));
-            let mut rounds = vec![Round::until(Replan::Fenced, phases, Cleanup::default())];
-            rounds.extend(round::all(&decided));
-            apply::with_rounds(&decided, rounds)
-        },
-    )
+    on_founder(best, Inputs { observed, ..inputs }, |inputs| {
+        let diff = Diff::of(&request, Purpose::Apply, inputs);
+        let decided = Decisions::of(&diff);
+        let phases = Vec::from_iter(fence::phase(&decided.scope));
+        let mut rounds = vec![Round::until(Replan::Fenced, phases, Cleanup::default())];
+        rounds.extend(round::all(&decided));
+        apply::with_rounds(&decided, rounds)
+    })
 }
 
 fn local_copy(scratch: &Path, facts: &HostFacts, id: HostId) -> PathBuf {
@@ -146,20 +152,10 @@ fn restore_newest(scratch: &Path, inputs: Inputs) -> Plan {
     let (Some(best), Some((source, facts))) = (best, newest) else {
         return no_survivor(inputs);
     };
-    // The data may be from the middle of an upgrade, and that goes on.
-    let mut observed = observed.clone();
-    observed
-        .local
-        .archive
-        .iter_mut()
-        .for_each(|archive| archive.version = None);
-    let request = request(&local_copy(scratch, facts, source));
-    let observed = &observed;
-    on_controllers(
-        &BTreeSet::from([best]),
-        Inputs { observed, ..inputs },
-        |inputs| apply::plan(&request, Purpose::Apply, inputs),
-    )
+    let request = request(&local_copy(scratch, facts, source), Restoring::LostQuorum);
+    on_founder(best, inputs, |inputs| {
+        apply::plan(&request, Purpose::Apply, inputs)
+    })
 }
 
 /// The controllers that go on as they are.
@@ -171,42 +167,57 @@ fn serving(inputs: Inputs) -> BTreeSet<HostId> {
         .collect()
 }
 
-/// Whether a controller has been restored and serves, and the rest of the work is still to do.
-fn is_unfinished(inputs: Inputs) -> bool {
-    let (observed, plane) = (inputs.observed, &inputs.observed.control_plane);
-    if let Some(founder) = observed.unfinished_restore() {
-        return plane.is_ready(founder);
+/// Whether a controller that stays has work left: the end of its restore, a start, or a move.
+fn is_needy(id: HostId, inputs: Inputs) -> bool {
+    let observed = inputs.observed;
+    observed.facts(id).is_some_and(|facts| {
+        facts.owed_restore.is_some()
+            || !observed.control_plane.is_ready(id)
+            || lost_address(&inputs.cluster[id], facts, observed).is_some()
+    })
+}
+
+fn nothing_to_recover(inputs: Inputs) -> Plan {
+    let note = Code::NothingToRecover
+        .about_cluster("the cluster has its quorum, so there is nothing to recover");
+    without_work(inputs, Findings::from_iter([note]))
+}
+
+/// For a cluster that needs no fence: it has been restored and serves, or has no etcd of its own.
+fn finish(inputs: Inputs) -> Plan {
+    let staying = serving(inputs);
+    let needy = BTreeSet::from_iter(staying.iter().copied().filter(|id| is_needy(*id, inputs)));
+    let (file, unnamed) = (
+        with_controllers(inputs.cluster, &staying),
+        unnamed_losses(inputs),
+    );
+    if needy.is_empty() && inputs.done.is_empty() && cut_off_workers(&file, inputs).is_empty() {
+        nothing_to_recover(inputs)
+    } else if !unnamed.is_empty() {
+        without_work(inputs, unnamed)
+    } else {
+        on_controllers(needy, &staying, inputs, |inputs| {
+            apply::plan(&Apply::default(), Purpose::Apply, inputs)
+        })
     }
-    let is_restored = plane
-        .health
-        .values()
-        .any(|health| health.in_quorum && generation(health.revision).is_some());
-    is_restored
-        && !cut_off_workers(&with_controllers(inputs.cluster, &serving(inputs)), inputs).is_empty()
 }
 
 pub fn plan(scratch: &Path, inputs: Inputs) -> Plan {
-    let observed = inputs.observed;
-    // With kine or an external etcd there is no quorum to lose.
+    let (observed, plane) = (inputs.observed, &inputs.observed.control_plane);
     let has_own_etcd = observed
         .joined_controllers()
         .all(|(_, facts)| facts.has_etcd_data);
-    let only_converges =
-        inputs.done.has(Replan::Restored) || is_unfinished(inputs) || !has_own_etcd;
+    let serves_restored = plane
+        .health
+        .values()
+        .any(|health| health.api_ready && restored_at(health.revision).is_some());
     let unnamed = unnamed_losses(inputs);
-    if !only_converges
-        && observed.control_plane.has_quorum()
-        && observed.unfinished_restore().is_none()
-    {
-        let note = Code::NothingToRecover
-            .about_cluster("etcd has a quorum, so there is nothing to recover");
-        without_work(inputs, Findings::from_iter([note]))
+    if inputs.done.has(Replan::Restored) || serves_restored || !has_own_etcd {
+        finish(inputs)
+    } else if plane.has_quorum() && observed.unfinished_restore().is_none() {
+        nothing_to_recover(inputs)
     } else if !unnamed.is_empty() {
         without_work(inputs, unnamed)
-    } else if only_converges {
-        on_controllers(&serving(inputs), inputs, |inputs| {
-            apply::plan(&Apply::default(), Purpose::Apply, inputs)
-        })
     } else if inputs.done.has(Replan::Fenced) {
         restore_newest(scratch, inputs)
     } else {

@@ -9,7 +9,7 @@ use crate::facts::{Observed, STATE_DIR};
 use crate::k0s::config::{self as k0s_config, DATA_SOURCE, PEER_ADDRESS, Storage};
 use crate::plan::diff::Target;
 use crate::plan::policy::restored_member;
-use crate::plan::{Adaptation, HealthCheck, Milestone, Step};
+use crate::plan::{Adaptation, HealthCheck, Milestone, Restoration, Step};
 
 /// The k0s.yaml that k0s restores by. The archive's has the old etcd peer address, and does not say
 /// that a `single` host runs kine.
@@ -60,12 +60,13 @@ pub fn restore_and_start(
         revision: revision.map(|own| restored_member::raised_revision(own, target.facts.now)),
     };
     let mut steps = vec![
-        Step::Restore {
+        Step::Restore(Box::new(Restoration {
             paths: desired.paths.clone(),
             archive: archive.to_owned(),
+            id: backup.map(|backup| backup.id.clone()).unwrap_or_default(),
             changes,
             database,
-        },
+        })),
         Step::Restart(desired.paths.clone()),
     ];
     if Storage::of(config.unwrap_or_default(), desired.role) == Storage::Etcd {

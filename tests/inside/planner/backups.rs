@@ -7,8 +7,9 @@ use super::{Given, check, check_outlines, codes};
 use crate::digest::Digest;
 use crate::facts::{Archive, SCHEDULE, Space, StoredBackup};
 use crate::k0s::config::Database;
-use crate::plan::Command;
 use crate::plan::backup::stored;
+use crate::plan::policy::restored_member::raised_revision;
+use crate::plan::{Command, PhaseName, split_brain};
 
 const CONFIG: &str = "/etc/k0s/k0s.yaml";
 
@@ -100,7 +101,7 @@ fn latest_is_never_what_a_restore_replaced_nor_a_stale_sides() {
     let mut given = Given::healthy();
     for (host, name) in [
         (0, "scheduled-20270101T000000Z"),
-        (1, "scheduled-20260101T000000Z.from-h9"),
+        (1, "scheduled-20270104T000000Z.from-h9"),
         (1, "before-restore-20270103T000000Z"),
         (1, "doubtful"),
         (2, "scheduled-20270102T000000Z"),
@@ -194,6 +195,25 @@ fn refusals() {
             "disk-full h1",
         ),
         (
+            "another archive than that of a restore which serves, and has yet to end",
+            |given| {
+                given.restore(Some(Database::Etcd));
+                given.facts(0).owed_restore = Some("other".to_owned());
+            },
+            "cluster-exists",
+        ),
+        (
+            "a recovery onto an older minor version",
+            |given| {
+                given.lose_api();
+                given.runs(1, "v1.34.3+k0s.0");
+                given.command = Command::Recover {
+                    scratch: "scratch".into(),
+                };
+            },
+            "backup-mismatch",
+        ),
+        (
             "no snapshot",
             |given| under_running_workers(given).database = None,
             "backup-mismatch",
@@ -266,5 +286,62 @@ fn data_that_lives_outside_is_said_to_be_lacking() {
             }
             _ => Err(format!("{:?}", plan.findings.lines())),
         },
+    );
+}
+
+#[test]
+fn the_same_restore_from_only_finishes_one_that_serves() {
+    let mut given = Given::healthy();
+    given.restore(Some(Database::Etcd));
+    given.facts(0).owed_restore = Some("7".to_owned());
+    let plan = given.plan();
+    let names = Vec::from_iter(plan.phases.iter().map(|phase| phase.name));
+    assert!(
+        !plan.is_refused()
+            && names.contains(&PhaseName::FinishRestore)
+            && !names.contains(&PhaseName::Fence),
+        "{names:?}"
+    );
+}
+
+#[test]
+fn a_recovery_without_etcd_rolls_out_no_edit() {
+    let mut given = Given::healthy();
+    on_sql(&mut given);
+    given.change(0..5);
+    given.command = Command::Recover {
+        scratch: "scratch".into(),
+    };
+    assert!(given.plan().phases.is_empty());
+}
+
+#[test]
+fn only_data_from_before_the_last_restore_is_stale() {
+    const RESTORED: i64 = 1_800_000_000;
+    let stale = |joined_at: i64, is_running: bool| {
+        let mut given = Given::healthy();
+        given.split_brain();
+        given.health(0).revision = raised_revision(1, RESTORED);
+        for host in 1..3 {
+            given
+                .facts(host)
+                .files
+                .entry("/var/lib/k0s/pki/ca.crt".to_owned())
+                .or_default()
+                .modified = joined_at;
+            if !is_running {
+                given.stop(host);
+            }
+        }
+        let observed = &given.observed;
+        split_brain::stale_side(&given.cluster(), &observed.hosts, &observed.control_plane).len()
+    };
+    assert_eq!(
+        [true, false].map(|is_running| stale(RESTORED - 60, is_running)),
+        [2, 2]
+    );
+    assert_eq!(
+        [true, false].map(|is_running| stale(RESTORED + 60, is_running)),
+        [0, 0]
     );
 }

@@ -156,6 +156,7 @@ impl Given {
     fn restore(&mut self, database: Option<Database>) {
         self.apply().restore = Some("backup.tar.gz".into());
         self.observed.local.archive = Some(Archive {
+            id: "7".to_owned(),
             cluster_id: Digest::of("pem"),
             database,
             config: Some(json!({})),
@@ -276,10 +277,10 @@ fn word(step: &Step) -> String {
             Step::Write { .. } => "write",
             Step::Commit { timer: Some(_), .. } => "arm+commit",
             Step::Commit { timer: None, .. } => "commit",
-            Step::Fence { .. } => "fence",
+            Step::Fence(_) => "fence",
             Step::Verify(_) => "verify",
             Step::Defragment => "defragment",
-            Step::Restore { .. } => "restore",
+            Step::Restore(_) => "restore",
             Step::WithdrawProfile(_) => "withdraw",
             Step::Restart(_) => "restart",
             Step::Reboot(_) => "reboot",

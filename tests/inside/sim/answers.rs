@@ -90,6 +90,8 @@ impl World {
                 .filter_map(|path| path.strip_prefix(STATE)?.strip_prefix("/owed."))
                 .map(|point| format!("owed.{point}=yes")),
         );
+        let owed = host.text(&format!("{STATE}/owed.restore"));
+        lines.extend(owed.map(|record| format!("restore={record}")));
         lines.extend(open.map(|open| format!("turn=1 {}", open.id)));
         lines.extend(
             host.lock

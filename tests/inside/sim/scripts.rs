@@ -338,7 +338,7 @@ impl World {
         }
     }
 
-    fn restore(&mut self, i: usize, archive: &str) -> Result<(), String> {
+    fn restore(&mut self, i: usize, archive: &str, id: &str) -> Result<(), String> {
         let host = &mut self.hosts[i];
         if !host.files.contains_key(FENCE) || host.joined {
             return Err("this controller is not fenced".to_owned());
@@ -347,7 +347,7 @@ impl World {
         host.files
             .retain(|path, _| path != archive && path != FENCE);
         host.write_pki();
-        host.write(&format!("{STATE}/owed.restore"), "1\n", 0o600);
+        host.write(&format!("{STATE}/owed.restore"), &format!("1 {id}"), 0o600);
         host.joined = true;
         let mut old = std::mem::replace(&mut self.members, vec![i]).into_iter();
         let is_split = old.any(|other| other != i && self.hosts[other].is_up());
@@ -562,10 +562,10 @@ impl World {
                 std::fs::write(into, archive.unwrap_or(text.into_bytes())).unwrap()
             }
             Op::AddUsers(_) => {}
-            Op::Fence { .. } => self.fence(i),
+            Op::Fence(_) => self.fence(i),
             Op::RestoreFinished => drop(host.files.remove(&format!("{STATE}/owed.restore"))),
             Op::ImportImages(bundle) => host.import(bundle)?,
-            Op::Restore { archive, .. } => self.restore(i, archive)?,
+            Op::Restore { archive, id, .. } => self.restore(i, archive, id)?,
             Op::Kubectl { arguments, .. } => {
                 self.require_api(i)?;
                 assert_eq!(

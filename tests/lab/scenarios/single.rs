@@ -88,6 +88,10 @@ fn its_backup_restores(lab: &Lab) {
     );
     assert_eq!(lab.on(1, "pgrep -x sleep"), containers);
     lab.kubectl("delete configmap before");
+    // The database is lost, and its log is not.
+    lab.on(1, "systemctl kill -s KILL k0scontroller; systemctl stop k0scontroller; rm /var/lib/k0s/db/state.db");
+    lab.muster(&["restore", "--force", "latest"]).ok();
+    lab.kubectl("delete configmap before");
     lab.muster(&["rebuild", "--force", "--restore-from", "latest"])
         .ok();
     assert_eq!(

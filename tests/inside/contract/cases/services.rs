@@ -303,13 +303,15 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
     let restore = Op::Restore {
         paths: paths.clone(),
         archive: place.staged.clone(),
+        id: "7".to_owned(),
         database: None,
     };
     host.fails(restore.clone(), "not fenced").await;
-    host.twice(Op::Fence {
+    host.twice(Op::Fence(crate::plan::Fence {
         paths,
         database: None,
-    })
+        is_stale: false,
+    }))
     .await;
     let facts = host.facts(&[]).await;
     assert!(
@@ -339,9 +341,11 @@ pub async fn a_controller_makes_tokens_and_backups(rig: &impl Rig) {
     .await;
     host.ok(restore).await;
     let facts = host.facts(&[]).await;
-    assert!(facts.joined() && facts.owes_restore && !rig.has_hidden_files());
+    assert!(
+        facts.joined() && facts.owed_restore.as_deref() == Some("7") && !rig.has_hidden_files()
+    );
     host.twice(Op::RestoreFinished).await;
-    assert!(!host.facts(&[]).await.owes_restore);
+    assert_eq!(host.facts(&[]).await.owed_restore, None);
 }
 
 pub async fn a_command_runs_once_in_an_attempt_and_not_again_once_it_has_passed(rig: &impl Rig) {
