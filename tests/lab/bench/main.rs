@@ -6,6 +6,7 @@ mod delay;
 #[path = "../scenarios/harness/mod.rs"]
 mod harness;
 mod many;
+mod restore;
 mod rival;
 mod scale;
 mod services;
@@ -102,10 +103,11 @@ fn main() {
     {
         return delay::serve(hosts.parse().unwrap());
     }
-    let rows: [(&str, fn()); 12] = [
+    let rows: [(&str, fn()); 13] = [
         ("services", services::flag),
         ("services-upgrade", services::upgrade),
         ("forecast", services::forecast),
+        ("restore", restore::against_rebuild),
         ("noop", scale::noop),
         ("many", many::compare),
         ("fleet", scale::fleet),
@@ -125,7 +127,7 @@ fn main() {
             std::env::var_os("K0S").is_some(),
             std::env::var_os("K0SCTL").is_some(),
         ) {
-            _ if name.starts_with("services") || name == "forecast" => run(),
+            _ if name.starts_with("services") || matches!(name, "forecast" | "restore") => run(),
             (true, true, true) | (false, false, _) => run(),
             (true, ..) => println!("\n{name}: needs K0S and K0SCTL"),
             (false, true, _) => assert!(
