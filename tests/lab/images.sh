@@ -47,13 +47,17 @@ common_images() {
   rm -r "$work"
 }
 
-# kube-proxy has the name that this k0s gives it under the `repository` lab.invalid.
 system_images() {
-  local k0s version image bundle work
   install_tools setcap:libcap2-bin
   network_tools
   load_balancers
   common_images
+}
+
+# kube-proxy has the name that this k0s gives it under the `repository` lab.invalid.
+kube_proxy_image() {
+  local k0s version image bundle work
+  network_tools
   k0s=$(k0s_program "$1")
   version=$("$k0s" version)
   version=${version#v}

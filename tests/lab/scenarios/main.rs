@@ -19,6 +19,7 @@ mod hooks;
 mod in_place;
 mod interruption;
 mod kept;
+mod kube_proxy;
 mod lifecycle;
 mod losses;
 mod manual;

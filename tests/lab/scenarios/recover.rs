@@ -2,9 +2,11 @@
 
 use std::time::Instant;
 
-use crate::harness::{DISABLED, Lab, address, eventually};
+use crate::harness::{Lab, address, eventually};
+use crate::kube_proxy;
 use crate::manual::runbook;
 use crate::runner::Suite;
+use crate::traffic;
 
 const WORKER: usize = 4;
 
@@ -25,12 +27,7 @@ fn set_up() -> Lab {
             entry["privateAddress"] = address(host).into()
         });
     }
-    if std::env::var_os("K0S").is_some() {
-        // Its pods have no image here, but k0s writes its ConfigMap.
-        lab.edit_hosts(1..=3, |entry| {
-            entry["installFlags"][0] = DISABLED.replace("kube-proxy,", "").into()
-        });
-    }
+    kube_proxy::enable(&lab, 1..=3, WORKER);
     lab.create();
     lab.edit_hosts(2..=3, |entry| {
         entry["privateAddress"] = serde_json::Value::Null
@@ -40,11 +37,9 @@ fn set_up() -> Lab {
 }
 
 /// Requires that `recovery` keeps a write from just before it, that no container restarts, and that
-/// the worker takes new pods.
+/// the worker takes new pods and Services.
 fn assert_recovers(lab: &Lab, write: &str, recovery: impl FnOnce()) {
-    let pods = lab.kubectl("get pods -o jsonpath={.items[*].metadata.uid}");
-    let processes = format!("grep -lE '{}' /proc/[0-9]*/cgroup", pods.replace(' ', "|"));
-    let before = lab.on(WORKER, &processes);
+    let before = traffic::processes(lab, WORKER);
     lab.kubectl(&format!("create configmap {write}"));
     recovery();
     lab.fetch_kubeconfig();
@@ -52,7 +47,8 @@ fn assert_recovers(lab: &Lab, write: &str, recovery: impl FnOnce()) {
     lab.kubectl("-n kube-public run new --image=lab.invalid/idle:1 --image-pull-policy=Never");
     lab.kubectl("-n kube-public wait --for=condition=ready --timeout=60s pod/new");
     lab.kubectl("-n kube-public delete pod new --grace-period=1");
-    assert_eq!(lab.on(WORKER, &processes), before);
+    kube_proxy::assert_is_watching(lab, WORKER, write);
+    assert_eq!(traffic::processes(lab, WORKER), before);
     assert_eq!(lab.members(3), ["h1", "h2", "h3"]);
     lab.assert_converged();
 }
@@ -87,8 +83,8 @@ fn a_rebooted_survivor_has_the_last_write_and_the_others_rejoin(lab: &Lab) {
             lab.on(WORKER, "cat /var/lib/k0s/kubelet.conf")
                 .contains(&address(3))
         );
-        if let Some(map) = lab.get("/api/v1/namespaces/kube-system/configmaps/kube-proxy") {
-            assert!(map["data"].to_string().contains(&address(3)), "{map}");
+        kube_proxy::assert_is_watching(lab, WORKER, "alone");
+        if std::env::var_os("K0S").is_some() {
             assert_eq!(
                 lab.kubectl("get etcdmembers -o jsonpath={..metadata.name}"),
                 "h3"

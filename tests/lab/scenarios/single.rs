@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use crate::edits::kubelet_config;
 use crate::harness::Lab;
+use crate::kube_proxy;
 use crate::runner::Suite;
+use crate::traffic;
 
 pub fn suite() -> Suite {
     crate::suite!(set_up: every_value_arrives_byte_for_byte, a_lone_node_restarts_with_no_drain_and_an_announced_outage, its_backup_restores)
@@ -36,6 +38,7 @@ fn set_up() -> Lab {
         .map(|(i, value)| (format!("V{i}"), json!(value)))
         .collect();
     lab.edit_hosts([1], |host| host["environment"] = environment.clone());
+    kube_proxy::enable(&lab, [1], 1);
     lab.add_flag([1], &awkward_flag());
     lab.create();
     lab
@@ -79,14 +82,19 @@ fn its_backup_restores(lab: &Lab) {
     lab.on(1, "systemctl start muster-backup");
     lab.muster(&["backup", "--verify", "latest"]).ok();
 
-    let containers = lab.on(1, "pgrep -x sleep");
+    let containers = traffic::processes(lab, 1);
     lab.kubectl("delete configmap before");
+    // This takes kube-proxy's watch past the backup's revision.
+    for n in 0..40 {
+        lab.kubectl(&format!("create service clusterip later-{n} --tcp 80"));
+    }
     let said = lab.muster(&["restore", "--force", "latest"]).ok().err;
     assert!(
         said.contains("[watches-blind]") && said.contains("default/operator"),
         "{said}"
     );
-    assert_eq!(lab.on(1, "pgrep -x sleep"), containers);
+    assert_eq!(traffic::processes(lab, 1), containers);
+    kube_proxy::assert_is_watching(lab, 1, "afterwards");
     lab.kubectl("delete configmap before");
     // The database is lost, and its log is not.
     lab.on(1, "systemctl kill -s KILL k0scontroller; systemctl stop k0scontroller; rm /var/lib/k0s/db/state.db");

@@ -78,6 +78,13 @@ pub fn await_servers(lab: &Lab) {
     });
 }
 
+/// The processes on a host of the pods in the default namespace.
+pub fn processes(lab: &Lab, host: usize) -> String {
+    let pods = lab.kubectl("get pods -o jsonpath={.items[*].metadata.uid}");
+    let search = format!("grep -lE '{}' /proc/[0-9]*/cgroup", pods.replace(' ', "|"));
+    lab.on(host, &search)
+}
+
 pub fn deploy(lab: &Lab, servers: &str) {
     // Pods that are made before the last node takes any would all start on the others.
     eventually("no node is tainted", || {

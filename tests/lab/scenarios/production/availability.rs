@@ -172,7 +172,7 @@ fn with_a_virtual_ip(lab: &Lab) {
 }
 
 fn with_an_external_address(lab: &Lab) {
-    lab.kube_proxy_bundle(NEW);
+    lab.control(&["images"]);
     let mut config = "defaults\n timeout connect 1s\n timeout client 1h\n timeout server 1h\n option redispatch\n".to_owned();
     for port in [6443, 8132, 9443] {
         config += &format!("listen p{port}\n bind :{port}\n");

@@ -20,7 +20,7 @@ pub fn suite() -> Suite {
 fn set_up() -> Lab {
     let lab = Lab::cluster("balancing", 3, 0);
     lab.use_version(OLD);
-    lab.kube_proxy_bundle(OLD);
+    lab.control(&["images"]);
     lab.edit(|spec| {
         let instance = json!({"virtualIPs": [format!("{VIP}/16")], "authPass": "lab"});
         spec["k0s"]["config"]["spec"]["network"]["controlPlaneLoadBalancing"] =

@@ -18,7 +18,7 @@ fn set_up() -> Lab {
         "external",
         &["controller", "controller", "worker", "worker"],
     );
-    lab.kube_proxy_bundle(OLD);
+    lab.control(&["images"]);
     lab.edit(|spec| spec["hosts"].as_array_mut().unwrap().truncate(3));
     lab.use_version(OLD);
     for host in 1..=OUTSIDE {

@@ -15,6 +15,7 @@ use std::ops::RangeInclusive;
 use serde_json::json;
 
 use crate::harness::{Lab, NEW, NEXT};
+use crate::kube_proxy;
 use crate::runner::Suite;
 
 pub fn suites() -> Vec<Suite> {
@@ -32,15 +33,11 @@ pub fn suites() -> Vec<Suite> {
 }
 
 impl Lab {
-    /// Builds k0s's system images, and returns the bundle of a version's kube-proxy.
-    fn kube_proxy_bundle(&self, version: &str) -> String {
-        self.control(&["images", version])
-    }
-
     fn give_bundles(&self, workers: RangeInclusive<usize>, version: &str) {
+        self.control(&["images"]);
         let bundles = [
             self.payload("idle.tar"),
-            self.kube_proxy_bundle(version),
+            kube_proxy::bundle(self, version),
             self.payload("system.tar"),
         ];
         let files = bundles.map(|src| json!({"src": src, "dstDir": "/var/lib/k0s/images"}));
@@ -90,7 +87,7 @@ impl Lab {
     /// From v1.33 to v1.35, with no download.
     fn ask_for_two_minors(&self) {
         self.use_version(NEXT);
-        let via = json!([{"version": NEW, "k0sBinaryPath": self.k0s(NEW), "images": self.kube_proxy_bundle(NEW)}]);
+        let via = json!([{"version": NEW, "k0sBinaryPath": self.k0s(NEW), "images": kube_proxy::bundle(self, NEW)}]);
         self.edit(|spec| spec["options"]["upgrade"]["via"] = via);
     }
 }
