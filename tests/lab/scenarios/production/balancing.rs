@@ -1,5 +1,7 @@
 //! Control plane load balancing: three controllers behind a virtual IP.
 
+use std::ops::RangeInclusive;
+
 use serde_json::json;
 
 use crate::harness::{Lab, OLD, address, eventually};
@@ -12,6 +14,7 @@ const CURL: &str = "curl -fsSm 2 --noproxy '*' --cacert ca.pem --cert admin.pem 
 pub fn suite() -> Suite {
     crate::suite!(
         set_up: the_virtual_ip_answers_while_the_controllers_restart,
+        the_virtual_ip_comes_back_with_a_restore_and_a_recovery,
         the_virtual_ip_answers_across_two_minors,
         no_host_takes_the_virtual_ip_for_its_own,
     )
@@ -28,10 +31,15 @@ fn set_up() -> Lab {
     });
     (1..=3).for_each(|host| lab.prepare_for_keepalived(host));
     lab.create();
-    eventually("the virtual IP answers", || {
-        lab.run(&["sh", "-c", CURL]).code == 0
-    });
+    await_one_holder(&lab, 1..=3);
     lab
+}
+
+fn await_one_holder(lab: &Lab, hosts: RangeInclusive<usize>) {
+    let holds = |host: &usize| lab.on(*host, "ip -o address").contains(&format!("{VIP}/"));
+    eventually("one host answers at the virtual IP", || {
+        hosts.clone().filter(holds).count() == 1 && lab.run(&["sh", "-c", CURL]).code == 0
+    });
 }
 
 /// A client that makes one request after another, each on a new connection, and never tries one again.
@@ -60,6 +68,24 @@ fn the_virtual_ip_answers_while_the_controllers_restart(lab: &Lab) {
     assert_always_answered(lab, || assert_eq!(lab.apply_restarts(), [1; 3]));
 }
 
+fn the_virtual_ip_comes_back_with_a_restore_and_a_recovery(lab: &Lab) {
+    lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
+    lab.muster(&["backup", "--verify", "backup.tar.gz"]).ok();
+    lab.muster(&["restore", "--force", "backup.tar.gz"]).ok();
+    await_one_holder(lab, 1..=3);
+
+    let switch = |how| ["1", "2"].map(|host| lab.control(&[how, host]));
+    switch("off");
+    lab.muster(&["recover", "--force", "--lost", "10.77.0.11,10.77.0.12"])
+        .ok();
+    await_one_holder(lab, 3..=3);
+    switch("boot");
+    lab.apply();
+    await_one_holder(lab, 1..=3);
+    assert_eq!(lab.members(3), ["h1", "h2", "h3"]);
+    lab.assert_converged();
+}
+
 fn the_virtual_ip_answers_across_two_minors(lab: &Lab) {
     lab.ask_for_two_minors();
     lab.allow_cgroup_v1();
@@ -68,9 +94,7 @@ fn the_virtual_ip_answers_across_two_minors(lab: &Lab) {
 
 /// A rebuild plans the new cluster while one host still holds it.
 fn no_host_takes_the_virtual_ip_for_its_own(lab: &Lab) {
-    let holders =
-        (1..=3).filter(|host| lab.on(*host, "ip -o address").contains(&format!("{VIP}/")));
-    assert_eq!(holders.count(), 1);
+    await_one_holder(lab, 1..=3);
     lab.muster(&["rebuild", "--force", "--keep", "/var/lib/k0s/bin"])
         .ok();
     lab.assert_converged();

@@ -10,14 +10,15 @@ const CONFIG: &str = "/apis/k0s.k0sproject.io/v1beta1/namespaces/kube-system/clu
 
 pub fn suite() -> Suite {
     crate::suite!(
-            set_up: k0s_gives_the_corpus_its_verdicts,
-            a_profile_and_a_chart_land_in_one_apply_and_an_edit_survives,
-            only_those_restart_that_must,
-            a_chart_that_fails_is_reported_with_helms_message,
-            settings_that_k0s_refuses_are_taken_back,
-            a_setting_that_leaves_the_file_is_drift_until_it_is_pruned,
-    an_upgrade_and_an_edit_go_together,
-        )
+        set_up: k0s_gives_the_corpus_its_verdicts,
+        a_profile_and_a_chart_land_in_one_apply_and_an_edit_survives,
+        only_those_restart_that_must,
+        a_chart_that_fails_is_reported_with_helms_message,
+        settings_that_k0s_refuses_are_taken_back,
+        a_setting_that_leaves_the_file_is_drift_until_it_is_pruned,
+        a_restore_ends_with_the_settings_of_the_file,
+        an_upgrade_and_an_edit_go_together,
+    )
 }
 
 fn set(lab: &Lab, change: impl FnOnce(&mut Value)) {
@@ -218,5 +219,17 @@ fn a_setting_that_leaves_the_file_is_drift_until_it_is_pruned(lab: &Lab) {
     assert!(is_in_force());
     lab.muster(&["apply", "--prune"]).ok();
     eventually("the setting is gone", || !is_in_force());
+    lab.assert_converged();
+}
+
+fn a_restore_ends_with_the_settings_of_the_file(lab: &Lab) {
+    lab.muster(&["backup", "-o", "backup.tar.gz"]).ok();
+    lab.muster(&["backup", "--verify", "backup.tar.gz"]).ok();
+    lab.kubectl("create configmap later");
+    set_values(lab, "text: later");
+    lab.apply();
+    lab.muster(&["restore", "--force", "backup.tar.gz"]).ok();
+    assert_eq!(lab.get("/api/v1/namespaces/default/configmaps/later"), None);
+    assert_eq!(greeting(lab), "later");
     lab.assert_converged();
 }
