@@ -487,7 +487,7 @@ impl Lab {
     #[track_caller]
     pub fn assert_tidy(&self) {
         let debris = "find /etc /usr/local/bin /var/lib/k0s /var/lib/muster /run/muster /run/lock -maxdepth 4 \\( -name '.muster-*' -o -name 'muster-undo*' -o -name 'muster-hand-back*' -o -path /var/lib/muster/detached \
-            -o -path /var/lib/muster/turn -o -path /run/muster/lock -o -name k0sctl \\) 2>/dev/null || true; systemctl list-timers --no-legend 'muster*'";
+            -o -path /var/lib/muster/turn -o -path /run/muster/lock -o -name k0sctl \\) 2>/dev/null || true; systemctl list-timers --no-legend 'muster*' | sed /muster-backup/d";
         for host in 1..=self.size {
             assert_eq!(self.on(host, debris), "", "on h{host}");
         }

@@ -125,6 +125,7 @@ fn tutorial(lab: &Lab) {
     assert_eq!(lab.starts(), [1, 0, 0, 1, 1, 0]);
     assert_eq!(lab.members(1), ["h1"]);
     assert_eq!(on_each(lab, "k0s version"), [OLD; 3]);
+    lab.on(1, "systemctl is-active muster-backup.timer");
 
     page.section("Run a workload");
     let roll = || page.section("Roll out a change");
@@ -341,8 +342,7 @@ fn replace_a_controller(lab: &Lab) {
 
 fn assert_bare(lab: &Lab, host: usize) {
     assert_eq!(lab.pid(host), "0");
-    let remains =
-        "ls -d /var/lib/k0s /usr/local/bin/k0s /etc/systemd/system/k0s* 2>/dev/null || true";
+    let remains = "ls -d /var/lib/k0s /usr/local/bin/k0s /etc/systemd/system/k0s* /etc/systemd/system/muster* 2>/dev/null || true";
     assert_eq!(lab.on(host, remains), "", "on h{host}");
 }
 
