@@ -21,12 +21,6 @@ pub struct LocalArchive {
     _directory: Option<TempDir>,
 }
 
-/// A private directory for archives, which hold the cluster's keys.
-pub fn scratch_directory() -> Result<TempDir, Error> {
-    let parent = local::cache("scratch")?;
-    TempDir::new_in(&parent).map_err(Error::io(parent.display()))
-}
-
 pub async fn locate(driver: &Driver, name: &Path) -> Result<LocalArchive, Error> {
     let is_latest = name == Path::new(LATEST);
     if !is_latest && (name.exists() || name.parent() != Some(Path::new(""))) {
@@ -54,7 +48,7 @@ pub async fn locate(driver: &Driver, name: &Path) -> Result<LocalArchive, Error>
         backup.name(),
         age(found.age)
     ));
-    let directory = scratch_directory()?;
+    let directory = local::scratch_directory()?;
     let path = directory.path().join(backup.name());
     let op = Op::Send {
         path: backup.path.clone(),

@@ -7,6 +7,7 @@ use super::session::{self, Session};
 use super::{Error, Global, archive, plan, reset};
 use crate::config::Cluster;
 use crate::config::select::Selector;
+use crate::observe::local;
 use crate::plan::{Approval, Command, Request, selection};
 use crate::report;
 
@@ -96,7 +97,7 @@ pub async fn restore(args: RestoreArgs, global: &Global) -> Result<(), Error> {
 }
 
 pub async fn recover(args: RecoverArgs, global: &Global) -> Result<(), Error> {
-    let scratch = archive::scratch_directory()?;
+    let scratch = local::scratch_directory()?;
     let command = Command::Recover {
         scratch: scratch.path().to_owned(),
     };

@@ -3,12 +3,11 @@
 /// A drop-in that keeps k0s from starting. Its first line names the backup of the controller's data.
 pub const FENCE: &str = "/etc/systemd/system/k0scontroller.service.d/muster-fence.conf";
 
-/// The script that takes a scheduled backup, its service and its timer.
-pub const SCHEDULE: [&str; 3] = [
-    "/var/lib/muster/take-backup",
-    "/etc/systemd/system/muster-backup.service",
-    "/etc/systemd/system/muster-backup.timer",
-];
+pub const BACKUP_SCRIPT: &str = "/var/lib/muster/take-backup";
+const BACKUP_SERVICE: &str = "/etc/systemd/system/muster-backup.service";
+pub const BACKUP_TIMER: &str = "/etc/systemd/system/muster-backup.timer";
+/// The files that take backups on a schedule.
+pub const SCHEDULE: [&str; 3] = [BACKUP_SCRIPT, BACKUP_SERVICE, BACKUP_TIMER];
 /// Why the last scheduled backup failed, until one passes.
 pub const BACKUP_FAILURE: &str = "/run/muster/backup-failure";
 

@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-pub use backups::{BACKUP_FAILURE, FENCE, SCHEDULE, StoredBackup};
+pub use backups::{BACKUP_FAILURE, BACKUP_SCRIPT, BACKUP_TIMER, FENCE, SCHEDULE, StoredBackup};
 pub use chart::Chart;
 pub use control_plane::{ControlPlane, ControllerHealth, Member};
 pub use deprecated::DeprecatedApi;

@@ -1,5 +1,7 @@
 //! What rendering one host gives.
 
+use serde_json::Value;
+
 use super::stamp::Stamp;
 use super::{File, K0sYaml};
 use crate::config::Environment;
@@ -25,4 +27,11 @@ pub struct Desired {
     pub starts_early: bool,
     pub stamp: Stamp,
     pub files: Vec<File>,
+}
+
+impl Desired {
+    /// The settings in the k0s.yaml that muster renders for the host, if it does.
+    pub fn config(&self) -> Option<&Value> {
+        self.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value)
+    }
 }

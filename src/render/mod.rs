@@ -150,8 +150,8 @@ fn schedule_files(
     desired: &Desired,
 ) -> Option<[File; 3]> {
     let schedule = shared.cluster.options.backups.as_ref()?;
-    let rendered = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
-    let config = rendered
+    let config = desired
+        .config()
         .or_else(|| inputs.facts?.k0s_config())
         .unwrap_or_default();
     Database::of(config, desired.role)?;

@@ -124,19 +124,13 @@ fn inspect(path: &Path, snapshot: Option<&File>) -> Result<Archive, LocalError> 
     read(open(path).map_err(at(path))?, snapshot).map_err(|error| damaged(path, error))
 }
 
-/// A file with no name, on a disk that has room for backups.
-fn unnamed_file() -> Result<File, LocalError> {
-    let directory = local::cache("scratch")?;
-    tempfile::tempfile_in(&directory).map_err(at(&directory))
-}
-
 pub fn describe(path: &Path) -> Result<Archive, LocalError> {
     let digest = File::open(path)
         .and_then(Digest::of_reader)
         .map_err(at(path))?;
     Ok(Archive {
         id: digest.short().to_owned(),
-        ..inspect(path, Some(&unnamed_file()?))?
+        ..inspect(path, Some(&local::unnamed_file()?))?
     })
 }
 
@@ -184,6 +178,6 @@ fn copy(path: &Path, changes: &Adaptation, mut scratch: &File, into: &File) -> i
 pub fn adapt(path: &Path, changes: &Adaptation) -> Result<tempfile::TempPath, LocalError> {
     let adapted = local::scratch_file()?;
     let file = File::create(&adapted).map_err(at(&adapted))?;
-    copy(path, changes, &unnamed_file()?, &file).map_err(at(&adapted))?;
+    copy(path, changes, &local::unnamed_file()?, &file).map_err(at(&adapted))?;
     Ok(adapted)
 }

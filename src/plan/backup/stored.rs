@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::content::lack;
 use crate::config::{BackupSchedule, Host, HostId};
-use crate::facts::{HostFacts, Observed, SCHEDULE, StoredBackup};
+use crate::facts::{BACKUP_TIMER, HostFacts, Observed, StoredBackup};
 use crate::plan::scope::Scope;
 use crate::plan::{Code, Finding, Findings};
 use crate::render::schedule::LONGEST_TICK;
@@ -42,7 +42,7 @@ pub fn latest(observed: &Observed) -> Option<Stored<'_>> {
 /// A schedule is stale once it has missed two backups. One that is new, or a k0s that has just
 /// started, gets the time for its first.
 fn staleness(schedule: &BackupSchedule, facts: &HostFacts) -> Option<String> {
-    let timer = facts.files.get(SCHEDULE[2])?;
+    let timer = facts.files.get(BACKUP_TIMER)?;
     let scheduled = facts.backups.iter().filter(|backup| backup.is_scheduled());
     let newest = scheduled.map(StoredBackup::taken_at).max();
     let margin = 2 * LONGEST_TICK.as_secs() as i64;

@@ -40,9 +40,8 @@ fn cluster_settings<'s>(scope: &'s Scope) -> Option<&'s Value> {
         return Some(live);
     }
     let mut targets = scope.hosts.iter().filter_map(|work| work.target);
-    let rendered = targets.find_map(|target| target.desired.k0s_yaml.as_ref());
-    rendered
-        .map(|k0s_yaml| &k0s_yaml.value)
+    targets
+        .find_map(|target| target.desired.config())
         .or(scope.diff.served.configs().next())
 }
 

@@ -44,10 +44,7 @@ impl<'a> ListeningController<'a> {
             return None;
         }
         let (flags, config) = match work.target {
-            Some(target) => (
-                &target.desired.flags,
-                &target.desired.k0s_yaml.as_ref()?.value,
-            ),
+            Some(target) => (&target.desired.flags, target.desired.config()?),
             None => (facts.flags()?, facts.k0s_config()?),
         };
         let is_edited = work.has_reason(ReasonKind::Config) || work.has_reason(ReasonKind::Flag);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::config::{Binary, Host};
-use crate::facts::{FileFact, HostFacts, LARGE, SCHEDULE};
+use crate::facts::{BACKUP_SCRIPT, FileFact, HostFacts, LARGE, SCHEDULE};
 use crate::k0s::registries;
 use crate::plan::{Code, DigestRecord, Findings, Intent, Prunable, Reason, ReasonKind};
 use crate::render::ledger::Ledger;
@@ -168,7 +168,7 @@ fn check_kubelet_logins(host: &Host, facts: &HostFacts, ledger: &Ledger, finding
 }
 
 fn compare_schedule(desired: &Desired, facts: &HostFacts, work: &mut FileWork) {
-    if desired.files.iter().any(|file| file.path == SCHEDULE[0]) {
+    if desired.files.iter().any(|file| file.path == BACKUP_SCRIPT) {
         if facts.has_stopped_schedule {
             work.explain("the timer for backups is stopped");
         }

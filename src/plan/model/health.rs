@@ -103,7 +103,7 @@ impl HealthCheck {
 
     /// For a host with its new files.
     pub fn of_desired(desired: &Desired, options: &Options) -> Box<Self> {
-        let config = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
+        let config = desired.config();
         let mut check = Self::basic(
             &desired.paths,
             desired.role,

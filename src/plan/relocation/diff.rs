@@ -50,7 +50,7 @@ pub fn lost_address(host: &Host, facts: &HostFacts, observed: &Observed) -> Opti
 
 /// Where its etcd member is going to listen.
 pub fn peer_address(facts: &HostFacts, desired: &Desired) -> Option<String> {
-    let config = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
+    let config = desired.config();
     let stated = k0s_config::text(config.unwrap_or_default(), PEER_ADDRESS);
     let in_use = facts.peer_address()?;
     Some(stated.map_or(in_use, str::to_owned))

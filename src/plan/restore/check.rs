@@ -15,10 +15,10 @@ const COPIES: u64 = 2;
 
 fn data(archive: &Archive, target: &Target, findings: &mut Findings) {
     let desired = &target.desired;
-    let config = match &desired.k0s_yaml {
-        Some(k0s_yaml) => &k0s_yaml.value,
-        None => archive.config.as_ref().unwrap_or_default(),
-    };
+    let config = desired
+        .config()
+        .or(archive.config.as_ref())
+        .unwrap_or_default();
     match (Database::of(config, desired.role), archive.database) {
         (needed, found) if needed == found && needed.is_some() => {}
         (Some(needed), _) => findings.add(Code::BackupMismatch.about_cluster(format!(

@@ -14,11 +14,9 @@ fn servers(work: &HostWork) -> Vec<String> {
     let Some(facts) = work.facts else {
         return Vec::new();
     };
-    let desired = work
+    let config = work
         .target
-        .and_then(|target| target.desired.k0s_yaml.as_ref());
-    let config = desired
-        .map(|k0s_yaml| &k0s_yaml.value)
+        .and_then(|target| target.desired.config())
         .or(facts.k0s_config())
         .unwrap_or_default();
     let external = k0s_config::external_url(config);

@@ -46,8 +46,7 @@ pub fn restore_and_start(
     health: &HealthCheck,
 ) -> Vec<Step> {
     let (desired, backup) = (&target.desired, observed.local.archive.as_ref());
-    let rendered = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
-    let config = rendered.or_else(|| backup?.config.as_ref());
+    let config = desired.config().or_else(|| backup?.config.as_ref());
     let database = k0s_config::sqlite_file(
         config.unwrap_or_default(),
         desired.role,

@@ -122,7 +122,7 @@ pub fn as_it_runs(scope: &Scope, work: &HostWork) -> Option<Lead> {
 
 fn as_it_will_run(scope: &Scope, work: &HostWork) -> Option<Lead> {
     let desired = &work.target?.desired;
-    let config = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
+    let config = desired.config();
     proof(
         scope,
         work,

@@ -58,7 +58,7 @@ pub fn new_files(scope: &Scope, work: &HostWork, target: &Target) -> Vec<File> {
 
 /// The accounts of k0s's that are to own one of `files`. Only a commit makes them otherwise.
 fn owners(Target { desired, .. }: &Target, files: &[File]) -> Option<Accounts> {
-    let config = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
+    let config = desired.config();
     let mut users = Vec::from_iter(k0s_config::system_users(config.unwrap_or_default()));
     users.retain(|user| {
         let mut names = files.iter().flat_map(|file| file.access.owner.split(':'));

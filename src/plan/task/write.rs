@@ -28,7 +28,7 @@ pub fn commit(scope: &Scope, work: &HostWork, target: &Target) -> Commit {
     let mut commit = Commit::new(&desired.paths, put.chain(fix).chain(prune).collect());
     commit.digests.clone_from(&files.digests);
     if desired.role.is_controller() {
-        let config = desired.k0s_yaml.as_ref().map(|k0s_yaml| &k0s_yaml.value);
+        let config = desired.config();
         commit
             .users
             .extend(k0s_config::system_users(config.unwrap_or_default()));

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::refusals::{check_refusals, set_text};
 use super::{Given, check, check_outlines, codes};
 use crate::digest::Digest;
-use crate::facts::{Archive, SCHEDULE, Space, StoredBackup};
+use crate::facts::{Archive, BACKUP_TIMER, Space, StoredBackup};
 use crate::k0s::config::Database;
 use crate::plan::backup::stored;
 use crate::plan::policy::restored_member::raised_revision;
@@ -126,11 +126,11 @@ fn store(given: &mut Given, host: usize, name: &str) {
 fn a_schedule_is_stale_once_it_has_missed_two_backups() {
     let mut given = Given::healthy();
     given.spec["options"]["backups"] = json!({"every": "12h"});
-    set_text(&mut given, 0, SCHEDULE[2], "");
+    set_text(&mut given, 0, BACKUP_TIMER, "");
     given
         .facts(0)
         .files
-        .entry(SCHEDULE[2].to_owned())
+        .entry(BACKUP_TIMER.to_owned())
         .or_default()
         .modified = 0;
     given.facts(0).process.as_mut().unwrap().started = 0;
