@@ -190,16 +190,15 @@ fn against_backup(scope: &Scope) -> Result<Findings, Vec<Need>> {
             continue;
         };
         for resource in old.resources_with(&new) {
-            // The first key writes. What was written with another may or may not be left.
-            let keys = old.keys(resource).into_iter().enumerate();
-            for (position, key) in keys.filter(|(_, key)| !new.keys(resource).contains(key)) {
+            // Only the first key writes, but the backup may have objects from when another did.
+            let keys = old.keys(resource).into_iter();
+            for key in keys.filter(|key| !new.keys(resource).contains(key)) {
                 let problem = format!(
                     "it could not read the backup's {resource} that are written with {}",
                     key.name
                 );
                 let fix = "Add that key to its encryption configuration; the archive has it under muster/files";
-                let finding = Code::BackupMismatch.about(work.host, problem).with_fix(fix);
-                findings.add(finding.warning_unless(position == 0));
+                findings.add(Code::BackupMismatch.about(work.host, problem).with_fix(fix));
             }
         }
     }

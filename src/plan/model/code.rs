@@ -411,7 +411,7 @@ codes! {
         "`backup --verify` finds that an archive lacks something. It is a warning where the config has that file, or a kind cannot be read without a webhook.",
         "Take a new one with `muster backup`";
     BackupMismatch: Refused,
-        "A backup does not fit the file. It is a warning where both leave the data to a database, or a key is missing that the backup only reads with.",
+        "A backup does not fit the file. It is a warning where both leave the data to a database.",
         "Restore with the settings that the backup was taken with";
     ClusterExists: Refused,
         "`--restore-from` finds a cluster.",

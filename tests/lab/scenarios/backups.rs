@@ -171,8 +171,17 @@ fn only_a_whole_archive_with_its_key_is_verified(lab: &Lab) {
     ] {
         lab.muster(&["backup", "--verify", archive]).fails(&[words]);
     }
-    lab.muster(&["restore", "--force", "wrong.tar.gz"])
-        .fails(&["could not read the backup's secrets"]);
+    // In the middle of a rotation, some Secrets still have the key that no longer writes.
+    let older = json!({"name": "older", "secret": format!("{}=", "E".repeat(43))});
+    let both = keys("A").replacen("}]}}", &format!("}},{older}]}}}}"), 1);
+    let rotating = format!(
+        "cd all; tar -xzf ../good.tar.gz; echo '{both}' >'muster/files{KEYS}'; tar -czf ../rotating.tar.gz *"
+    );
+    lab.run(&["sh", "-ec", &rotating]).ok();
+    for archive in ["wrong.tar.gz", "rotating.tar.gz"] {
+        lab.muster(&["restore", "--force", archive])
+            .fails(&["could not read the backup's secrets"]);
+    }
     assert_eq!(traces(), before);
 }
 

@@ -247,6 +247,13 @@ fn a_backup_restores_onto_reset_hosts(lab: &Lab) {
         "v"
     );
     lab.assert_converged();
+
+    // An archive of k0s's own lacks all that muster adds.
+    lab.on(1, "cd $(mktemp -d); k0s backup --save-path .; mv *.tar.gz /var/lib/muster/before-upgrade.tar.gz");
+    lab.kubectl("delete configmap before");
+    lab.muster(&["restore", "--force", "latest"]).ok();
+    lab.kubectl("get configmap before");
+    lab.on(1, "rm /var/lib/muster/before-*.tar.gz");
 }
 
 fn a_reset_leaves_only_what_is_marked_or_mounted(lab: &Lab) {
