@@ -65,8 +65,9 @@ check_key() {
 }
 
 back_up() {
+  rm -rf $work
   check_room
-  mkdir -p $work
+  mkdir $work
   take_backup $work/content $work/new.tar.gz
   check_archive
   check_key

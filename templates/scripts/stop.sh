@@ -4,6 +4,8 @@ stop_schedule() {
   systemctl stop muster-backup.timer muster-backup.service 2>/dev/null || :
   systemctl reset-failed muster-backup.timer muster-backup.service 2>/dev/null || :
   rm -f "$units/timers.target.wants/muster-backup.timer" /run/muster/backup-failure
+  # A service whose unit file has gone does not clean up after itself.
+  rm -rf "$state/scheduled.new"
 }
 
 # await_exit PID TENTHS: waits up to so many tenths of a second for a process to end.

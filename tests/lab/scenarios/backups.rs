@@ -13,6 +13,7 @@ pub fn suite() -> Suite {
     crate::suite!(
         set_up: the_schedule_keeps_the_newest_and_restarts_nothing,
         no_good_backup_is_pruned_for_a_bad_one,
+        a_backup_that_is_cut_short_leaves_nothing_in_the_way,
         only_a_whole_archive_with_its_key_is_verified,
         the_archive_has_all_that_a_bare_host_needs,
     )
@@ -143,6 +144,25 @@ fn no_good_backup_is_pruned_for_a_bad_one(lab: &Lab) {
     .fails(&[]);
     lab.muster(&["status", "--check"])
         .fails(&["status 7: no route"]);
+    schedule(lab, Value::Null);
+}
+
+fn a_backup_that_is_cut_short_leaves_nothing_in_the_way(lab: &Lab) {
+    schedule(lab, json!({"every": "1h", "copy": "sleep 600"}));
+    lab.on(
+        1,
+        "rm -f /var/lib/muster/scheduled-*; systemctl start --no-block muster-backup",
+    );
+    eventually("the copy runs", || {
+        lab.try_on(1, "pgrep -fx 'sleep 600'").code == 0
+    });
+    schedule(lab, Value::Null);
+    lab.on(1, "test ! -e /var/lib/muster/scheduled.new");
+
+    // A power cut leaves this.
+    schedule(lab, json!({"every": "1h"}));
+    lab.on(1, "cd /var/lib/muster; rm scheduled-*; mkdir -p scheduled.new/content; systemctl start muster-backup");
+    assert_eq!(scheduled(lab).len(), 1);
     schedule(lab, Value::Null);
 }
 
