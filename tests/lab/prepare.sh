@@ -118,18 +118,19 @@ build_idle_image() {
 build_payload() {
   local version program debian=$cache/trixie
   for version in "${kube_versions[@]}"; do fetch_kubernetes "$version"; done
-  [[ -e $payload/.complete ]] && return
-  mkdir -p "$payload"/{bin,tools,cni,by-size}
-  cp "$debian"/usr/bin/{etcd,etcdctl,etcdutl,containerd,containerd-shim-runc-v2,ctr} "$payload/bin/"
+  [[ -e $payload/debian/.complete ]] && return
+  mkdir -p "$payload"/{bin,debian,tools,cni,by-size,bundled}
+  cp "$debian"/usr/bin/{etcdctl,etcdutl,containerd-shim-runc-v2,ctr} "$payload/bin/"
+  cp "$debian"/usr/bin/{etcd,containerd} "$payload/debian/"
   cp "$debian"/usr/lib/cni/{ptp,host-local,loopback} "$payload/cni/"
   # k0s wants this program to exist, and never runs it.
   ln -sf containerd-shim-runc-v2 "$payload/bin/containerd-shim"
   install -m 755 "$here/image/kube-program" "$payload/bin/"
-  for program in "${kube_programs[@]}"; do ln -sf kube-program "$payload/bin/$program"; done
+  for program in "${kube_programs[@]}" etcd containerd; do ln -sf kube-program "$payload/bin/$program"; done
   ln -sfn "${kube_versions[-1]}" "$payload/kube/default"
   ln -sf ../kube/default/bin/kubectl "$payload/tools/kubectl"
   build_idle_image
-  touch "$payload/.complete"
+  touch "$payload/debian/.complete"
 }
 
 fetch_registry() {
@@ -156,6 +157,9 @@ add_parts() {
   done
   for part in "$1"/kubernetes-*; do
     if [[ -d $part && ! -e $payload/kube/${part##*-} ]]; then cp -rL "$part" "$payload/kube/${part##*-}"; fi
+  done
+  for part in "$1"/bundled-*; do
+    if [[ -d $part ]]; then cp -ruLT "$part" "$payload/bundled/${part##*-}"; fi
   done
 }
 
@@ -208,5 +212,6 @@ k0s_program() {
   elif [[ $version < ${kube_versions[0]} ]]; then
     ln -sfn "../kube/${kube_versions[0]}" "$payload/by-size/$(stat -c %s "$path")"
   fi
+  if [[ -n ${K0S:-} ]]; then ln -sfn "../bundled/${version%+*}" "$payload/by-size/$(stat -c %s "$path")-bundled"; fi
   echo "$path"
 }
