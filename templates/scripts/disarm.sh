@@ -1,5 +1,6 @@
 # Takes the rollback timer away, and leaves the transaction open. Prints `undone` if it is too late.
 . ./common.sh
+. ./move.sh
 
 exclusive
 first_line $transaction/id
@@ -8,6 +9,6 @@ if [ "${line#* }" != "$id" ]; then
   exit 0
 fi
 : >$transaction/disarmed
-sync $transaction/disarmed
+flush $transaction/disarmed
 systemctl stop muster-undo.timer 2>/dev/null || :
 rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service

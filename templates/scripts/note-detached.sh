@@ -1,5 +1,6 @@
 # Notes a pod that is about to be detached, and starts the timer.
 . ./detached.sh
+. ./move.sh
 
 exclusive
 mkdir -p $notes
@@ -15,4 +16,4 @@ if ! systemctl -q is-active muster-hand-back.timer; then
   ln -sf ../muster-hand-back.timer $units/timers.target.wants/
   systemctl restart muster-hand-back.timer || { systemctl daemon-reload && systemctl restart muster-hand-back.timer; }
 fi
-sync $notes/* $notes $units/muster-hand-back.* $units/timers.target.wants $units
+flush $notes/* $notes $units/muster-hand-back.* $units/timers.target.wants $units

@@ -3,9 +3,11 @@
 # It runs on if the link drops, as a package upgrade must not be cut short. Asking again waits for
 # it, and gives its result. The record holds its format version.
 . ./common.sh
+. ./move.sh
 
 record=$state/command
 log=$state/command.log
+override=/etc/needrestart/conf.d/muster.conf
 [ -d $state ] || mkdir -p $state
 exec 9>>$log
 flock 9
@@ -16,8 +18,11 @@ if [ "$last_run" = "$run" ] && [ "$status" = 0 ] && [ "$ended" -ge "$since" ]; t
   :
 elif [ "$last_attempt" != "$attempt" ]; then
   echo "1 $run $attempt" >$record
-  sync $record
+  flush $record
   status=0
+  # After a package upgrade needrestart would restart k0s, with no gate and no health check.
+  # shellcheck disable=SC2016 # it is Perl
+  [ ! -d "${override%/*}" ] || echo '$nrconf{override_rc}{qr(^k0s(controller|worker))} = 0;' >$override
   (
     trap - HUP PIPE
     umask 022
@@ -25,8 +30,9 @@ elif [ "$last_attempt" != "$attempt" ]; then
     eval "$exports"
     exec /bin/sh -c "$1"
   ) </dev/null >$log 2>&1 9>&- || status=$?
+  rm -f $override
   echo "1 $run $attempt $status $(date +%s)" >$record
-  sync $record
+  flush $record
 elif [ -z "$status" ]; then
   fail "it was cut short, as by a reboot; leave that to --reboot or --reboot-if-needed"
 fi
