@@ -4,7 +4,7 @@ use super::{Role, Version};
 use crate::text::did_you_mean;
 
 /// The minors that the table describes. For any other, only the binary on the host can say.
-const KNOWN: std::ops::RangeInclusive<(u32, u32)> = (1, 27)..=(1, 36);
+const KNOWN: std::ops::RangeInclusive<(u32, u32)> = (1, 27)..=(1, 37);
 
 /// A flag's type, which also decides what repeating it means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! The keys of k0s.yaml, from v1.27 to v1.36.
+//! The keys of k0s.yaml, from v1.27 to v1.37.
 
 use super::Presence::{NotEmpty, Required};
 use super::Shape::{

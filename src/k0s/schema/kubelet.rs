@@ -1,4 +1,4 @@
-//! The keys of a worker profile's `values`: those of the kubelet's configuration, up to v1.36.
+//! The keys of a worker profile's `values`: those of the kubelet's configuration, up to v1.37.
 
 use super::Shape::{self, Any, Bool, Duration, Integer, Map, MapOf, Number, Text};
 use super::{INTEGER, PORT_OR_ZERO, TEXTS, keys};
@@ -55,6 +55,7 @@ pub(super) const CONFIGURATION: Shape = Map(&[
     keys("memoryThrottlingFactor", Number),
     keys(LISTS, TEXTS),
     keys(MAPS, MapOf(&Text)),
+    keys("defaultPodSysctls", MapOf(&Text)).since(&[(37, 0)]),
     keys("featureGates", MapOf(&Bool)),
     keys(SECTIONS, Any),
 ]);
