@@ -8,10 +8,12 @@ macro_rules! libraries {
 }
 
 /// The files that a template may source, by the line that does.
-const LIBRARIES: [(&str, &str); 8] = libraries!(
+const LIBRARIES: [(&str, &str); 10] = libraries!(
     "add-users.sh",
     "archive.sh",
     "common.sh",
+    "copy-inside.sh",
+    "copy-outside.sh",
     "detached.sh",
     "download.sh",
     "move.sh",

@@ -6,6 +6,7 @@ mod error;
 mod etcd;
 mod leases;
 mod metrics;
+mod network;
 mod nodes;
 mod objects;
 mod orphans;
@@ -256,6 +257,17 @@ impl Api {
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<Value, ApiError> {
         let request = with_body(Method::PATCH, path, "application/merge-patch+json", patch);
         self.call(request).await
+    }
+
+    /// One of that name counts, as the answer to an earlier attempt may have been lost.
+    pub async fn create(&self, collection: &str, object: &Value) -> Result<(), ApiError> {
+        match self
+            .send(&with_body(Method::POST, collection, JSON, object))
+            .await
+        {
+            Err(error) if error.is(409) => Ok(()),
+            result => result.map(drop),
+        }
     }
 
     /// Deletes an object if it exists, and with `uid` only if it is still that one.

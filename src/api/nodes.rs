@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use http::Method;
 use serde_json::Value;
 
-use super::{Api, ApiError, JSON, decode, encode, found, get, with_body};
+use super::{Api, ApiError, decode, encode, found, get};
 use crate::k8s::relocation;
 use crate::k8s::resources::{Node, NodeName};
 use crate::retry;
@@ -61,11 +60,7 @@ impl Api {
         let body = self.send(&get(&path)).await?;
         let twin = relocation::renamed(&decode(&path, &body)?, to);
         let manifest = relocation::manifest(&twin, &decode::<Value>(&path, &body)?["spec"]);
-        let request = with_body(Method::POST, "/api/v1/nodes", JSON, &manifest);
-        match self.send(&request).await {
-            Err(conflict) if conflict.is(409) => Ok(()),
-            answer => answer.map(drop),
-        }
+        self.create("/api/v1/nodes", &manifest).await
     }
 
     pub async fn delete_node(&self, name: &str) -> Result<(), ApiError> {

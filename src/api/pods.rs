@@ -21,7 +21,7 @@ pub enum PodEvent {
     Error(serde::de::IgnoredAny),
 }
 
-fn pod_path(pod: &Pod) -> String {
+pub(super) fn pod_path(pod: &Pod) -> String {
     format!(
         "/api/v1/namespaces/{}/pods/{}",
         encode(&pod.metadata.namespace),
@@ -86,13 +86,9 @@ impl Api {
         found(self.send(&request).await).map(drop)
     }
 
-    /// One of that name counts, as the answer to an earlier attempt may have been lost.
     pub async fn create_pod(&self, namespace: &str, pod: &Value) -> Result<(), ApiError> {
         let path = format!("/api/v1/namespaces/{}/pods", encode(namespace));
-        match self.send(&with_body(Method::POST, &path, JSON, pod)).await {
-            Err(error) if error.is(409) => Ok(()),
-            result => result.map(drop),
-        }
+        self.create(&path, pod).await
     }
 
     pub async fn delete_pod(&self, pod: &Pod) -> Result<(), ApiError> {
@@ -101,7 +97,12 @@ impl Api {
 
     /// Does not wait for the kubelet, which may be about to stop.
     pub async fn delete_pod_now(&self, pod: &Pod) -> Result<(), ApiError> {
-        let options = json!({"gracePeriodSeconds": 0});
+        self.delete_pod_within(pod, Duration::ZERO).await
+    }
+
+    /// Has the kubelet kill what is left of the pod after `grace`.
+    pub async fn delete_pod_within(&self, pod: &Pod, grace: Duration) -> Result<(), ApiError> {
+        let options = json!({"gracePeriodSeconds": grace.as_secs()});
         let request = with_body(Method::DELETE, &pod_path(pod), JSON, &options);
         found(self.send(&request).await).map(drop)
     }

@@ -1,4 +1,4 @@
-//! k0s's own objects, as far as a restore has to put them right.
+//! k0s's own objects: its records of controllers, Autopilot's plans, and its system pods.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +14,26 @@ const CONTROLLER_RECORDS: [&str; 2] = [
     "/apis/autopilot.k0sproject.io/v1beta2/controlnodes",
 ];
 
+const COREDNS: &str = "/api/v1/namespaces/kube-system/configmaps/coredns";
+
 impl Api {
+    /// Absent unless it is k0s that deploys CoreDNS.
+    pub async fn corefile(&self) -> Result<Option<String>, ApiError> {
+        let map: Value = self.get(COREDNS).await?.unwrap_or_default();
+        let is_of_k0s = map["metadata"]["labels"]["k0s.k0sproject.io/stack"] == "coredns";
+        Ok(if is_of_k0s {
+            map["data"]["Corefile"].as_str().map(str::to_owned)
+        } else {
+            None
+        })
+    }
+
+    pub async fn store_corefile(&self, text: &str) -> Result<(), ApiError> {
+        self.merge(COREDNS, &json!({"data": {"Corefile": text}}))
+            .await
+            .map(drop)
+    }
+
     /// Deletes the records of all controllers but those named.
     pub async fn delete_controller_records(&self, kept: &BTreeSet<String>) -> Result<(), ApiError> {
         for kind in CONTROLLER_RECORDS {
@@ -27,6 +46,22 @@ impl Api {
             }
         }
         Ok(())
+    }
+
+    /// Autopilot's plans that have not ended, and the schedules that make them, by kind and name.
+    pub async fn autopilot_work(&self) -> Result<Vec<String>, ApiError> {
+        let mut names = Vec::new();
+        for (kind, plural) in [("Plan", "plans"), ("UpdateConfig", "updateconfigs")] {
+            let path = format!("/apis/autopilot.k0sproject.io/v1beta2/{plural}");
+            for object in found(self.list::<Value>(&path, "").await)?.unwrap_or_default() {
+                let state = object["status"]["state"].as_str().unwrap_or_default();
+                if state.is_empty() || state.starts_with("Schedulable") {
+                    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+                    names.push(format!("the {kind} {name}"));
+                }
+            }
+        }
+        Ok(names)
     }
 
     /// The URL at which a kube-proxy that starts now would call the API.

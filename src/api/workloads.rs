@@ -10,7 +10,8 @@ use super::{Api, ApiError, encode};
 use crate::facts::Workloads;
 use crate::k8s::detached::HASH_LABEL;
 use crate::k8s::resources::{
-    DaemonSet, Pod, ReplicationController, Scale, Service, Workload, WorkloadId, WorkloadKind,
+    DaemonSet, Generations, Pod, ReplicationController, Scale, Service, Workload, WorkloadId,
+    WorkloadKind,
 };
 
 impl Api {
@@ -93,10 +94,22 @@ impl Api {
         self.made_by_k0s("daemonsets").await
     }
 
+    pub async fn system_generations(&self) -> Result<Generations, ApiError> {
+        let mut generations = Generations::new();
+        for (kind, plural) in [("DaemonSet", "daemonsets"), ("Deployment", "deployments")] {
+            for Workload { metadata, .. } in self.made_by_k0s(plural).await? {
+                generations.insert(format!("{kind} {}", metadata.name), metadata.generation);
+            }
+        }
+        Ok(generations)
+    }
+
     /// The pods of k0s's own workloads that are not Ready. There are several on each node, so they are
     /// listed only if a workload is short of one.
-    pub async fn unready_system_pods(&self) -> Result<Vec<Pod>, ApiError> {
-        let mut sets = self.system_daemon_sets().await?;
+    pub async fn unready_system_pods(
+        &self,
+        mut sets: Vec<DaemonSet>,
+    ) -> Result<Vec<Pod>, ApiError> {
         sets.retain(|set| set.status.number_available < set.status.desired_number_scheduled);
         let mut deployments: Vec<Workload> = self.made_by_k0s("deployments").await?;
         deployments.retain(|deployment| deployment.status.unavailable_replicas > 0);

@@ -8,10 +8,12 @@ use serde_json::json;
 use super::options::{Allow, ConnectArgs, Format, Hosts, Output, Preflight, Prune, waive};
 use super::session::{self, Session};
 use super::{Error, Global};
+use crate::config::Cluster;
 use crate::event::RunError;
 use crate::exec::Planned;
 use crate::plan::saved::{Invocation, Saved};
-use crate::plan::{Apply, Code, Command, Intent, Plan, Request, Severity};
+use crate::plan::{Apply, Approval, Code, Command, Findings, Intent, Plan, Request, Severity};
+use crate::report::OutputMode;
 use crate::{digest, report};
 
 #[derive(clap::Args)]
@@ -28,6 +30,9 @@ pub struct Args {
     /// Save the plan for `apply --plan`
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    /// First start the new k0s, flags and k0s.yaml on a copy of the data, on one controller
+    #[arg(long)]
+    rehearse: bool,
     #[command(flatten)]
     prune: Prune,
     /// Plan to stop after the canaries
@@ -87,6 +92,21 @@ pub fn print(plan: &Plan, output: Output) -> Result<(), Error> {
     }
 }
 
+/// Rehearses an apply, and returns what that has shown.
+async fn rehearse(cluster: Cluster, request: Request, global: &Global) -> Result<Findings, Error> {
+    let mut findings = Findings::default();
+    let work = async |session: &Session| {
+        let driver = &session.driver;
+        driver
+            .run(&request, Approval::Unlimited, &session::holder())
+            .await?;
+        findings = driver.findings();
+        Ok(())
+    };
+    session::change(Ok(cluster), OutputMode::Progress, global, work).await?;
+    Ok(findings)
+}
+
 pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
     if args.out.is_some() && global.no_redact {
         return Err(Error::usage(
@@ -101,14 +121,17 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         canary: args.canary,
         ..args.prune.intent()
     };
-    let request = Request {
-        command: Command::Apply(Apply {
-            intent,
-            ..Apply::default()
-        }),
-        selector: args.hosts.selector(),
-        consents: args.allow.consents(),
+    let apply = Apply {
+        intent,
+        ..Apply::default()
     };
+    let mut rehearsed = Findings::default();
+    if args.rehearse {
+        let request = Request::new(Command::Rehearse(apply.clone()), args.hosts.selector());
+        rehearsed = rehearse(cluster.clone(), request, global).await?;
+    }
+    let request =
+        Request::new(Command::Apply(apply), args.hosts.selector()).allowing(args.allow.consents());
     let invocation = Invocation {
         config: args.target.files.paths.config,
         hosts: args.hosts.hosts,
@@ -123,7 +146,8 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
         no_wait: args.no_wait,
     };
     let plan = session::look(cluster, global, async |session| {
-        let Planned { observed, plan } = preview(session, &request).await?;
+        let Planned { observed, mut plan } = preview(session, &request).await?;
+        plan.findings.extend(rehearsed);
         if let Some(path) = &args.out
             && !plan.findings.refuses()
         {

@@ -18,6 +18,7 @@ pub enum PreflightCheck {
     Leadership,
     Network,
     Ports,
+    Rehearsal,
     Sysinfo,
 }
 

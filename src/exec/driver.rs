@@ -19,8 +19,8 @@ use crate::history::{Origin, Record};
 use crate::host::{Holder, Machine, Machines};
 use crate::observe::{ObserveError, Observer, git};
 use crate::plan::{
-    self, Approval, Inputs, Need, PhaseName, Plan, Replan, Request, RoundsDone, StepName, Then,
-    selection,
+    self, Approval, Findings, Inputs, Need, PhaseName, Plan, Replan, Request, RoundsDone, StepName,
+    Then, selection,
 };
 
 use crate::secret;
@@ -101,6 +101,11 @@ impl Driver {
     /// Has the run begin no host that it cannot finish in this time.
     pub fn limit_to(&self, window: Duration) {
         self.context.progress().until = Some(Instant::now() + window);
+    }
+
+    /// What the steps of the run have found.
+    pub fn findings(&self) -> Findings {
+        self.context.findings().clone()
     }
 
     /// It knows the controllers once they have been observed.
@@ -247,7 +252,7 @@ impl Driver {
     /// How a run whose last round has succeeded ends.
     fn conclude(&self, plan: &Plan) -> Result<(), RunError> {
         let mut blocked = plan.findings.blocked();
-        blocked.extend(std::mem::take(&mut *self.context.shortfalls()));
+        blocked.extend(self.findings().blocked());
         if blocked.is_empty() {
             Ok(())
         } else {

@@ -125,6 +125,8 @@ pub struct HostFacts {
     pub addresses: Vec<Address>,
     pub default_interface: Option<String>,
     pub space: Vec<Space>,
+    /// The bytes that new programs can have.
+    pub available_memory: Option<u64>,
     pub has_etcd_data: bool,
     /// The bytes that its etcd member takes on the disk, with its log.
     pub etcd_size: u64,

@@ -73,6 +73,10 @@ pub struct Observed {
     pub past_rollouts: Known<PastRollouts>,
     /// Not asked for until a plan changes the minor version.
     pub deprecated_apis: Known<BTreeSet<DeprecatedApi>>,
+    /// What Autopilot has yet to carry out. Not asked for until a plan restarts a host.
+    pub autopilot: Known<Vec<String>>,
+    /// That of k0s's CoreDNS. Not asked for until a plan may stop a pod of it.
+    pub corefile: Known<String>,
     /// Of the hosts that a plan has asked about.
     pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
     /// Whether each worker that was asked can connect to the API server that it has now.

@@ -53,6 +53,8 @@ pub struct PreflightFacts {
     /// Whether it has a k0s service, to which its ports and its data then belong.
     pub has_service: bool,
     pub has_cgroup_v1: bool,
+    /// Its connections on port 179.
+    pub bgp_sessions: usize,
     pub listeners: Vec<Listener>,
     /// The text of containerd's drop-ins, by path.
     pub drop_ins: BTreeMap<String, String>,

@@ -10,7 +10,9 @@ use crate::digest::Digest;
 use crate::facts::{Destination, InstallPaths};
 use crate::k0s::Role;
 use crate::k8s::resources::NodeName;
-use crate::plan::{Accounts, Bundle, Commit, Fence, RunCommand, StagedFile, StampNote, Wipe};
+use crate::plan::{
+    Accounts, Bundle, Commit, Fence, Rehearsal, RunCommand, StagedFile, StampNote, Wipe,
+};
 use crate::render::Access;
 
 /// How a file's content gets to the host.
@@ -272,6 +274,13 @@ pub enum Op {
         archive: String,
         address: &'static str,
     },
+    /// Starts each version on an isolated copy of the live data, and prints what it runs and serves.
+    Rehearse(Rehearsal),
+    /// The images that a k0s binary would have the nodes run with this k0s.yaml. Changes nothing.
+    ListImages {
+        binary: String,
+        config: String,
+    },
     /// Takes away the record that the cluster has yet to be told of a restore.
     RestoreFinished,
     Kubectl {
@@ -328,7 +337,8 @@ impl Op {
             Self::ImportImages(_) => "importing images",
             Self::AddUsers(_) => "adding k0s's users",
             Self::Fence(_) => "fencing",
-            Self::Verify { .. } => "the copy of the control plane",
+            Self::Verify { .. } | Self::Rehearse(_) => "the copy of the control plane",
+            Self::ListImages { .. } => "k0s airgap list-images",
             Self::Restore { .. } => "k0s restore",
             Self::RestoreFinished => "recording that the restore is finished",
             Self::Kubectl { .. } => "k0s kubectl",
@@ -357,6 +367,7 @@ impl Op {
                 | Self::Backup { .. }
                 | Self::ImportImages(_)
                 | Self::Verify { .. }
+                | Self::Rehearse(_)
                 | Self::Send { .. }
         )
     }
@@ -385,6 +396,7 @@ impl Op {
             | Self::StopComponent(_)
             | Self::Sysinfo { .. }
             | Self::Validate { .. }
+            | Self::ListImages { .. }
             | Self::AddUsers(_)
             | Self::Kubectl { .. }
             | Self::NoteDetached { .. }
@@ -407,7 +419,7 @@ impl Op {
             | Self::Restore { .. }
             | Self::Send { .. }
             | Self::Reset(_) => 3600,
-            Self::Stage(_) | Self::Exec { .. } | Self::Run { .. } => 4 * 3600,
+            Self::Stage(_) | Self::Exec { .. } | Self::Run { .. } | Self::Rehearse(_) => 4 * 3600,
         })
     }
 }

@@ -9,7 +9,7 @@ use super::{DetachedPod, Holder, Op, Payload, TransactionEnd, Transfer};
 use crate::config::Environment;
 use crate::facts::InstallPaths;
 use crate::k0s::Role;
-use crate::plan::{Change, Commit, StagedFile, StampNote, VITAL, Wipe};
+use crate::plan::{Change, Commit, Rehearsal, StagedFile, StampNote, VITAL, Wipe};
 use crate::script::{Script, quote};
 use crate::{digest, history};
 
@@ -179,13 +179,40 @@ fn note_detached(paths: &InstallPaths, pod: &DetachedPod) -> String {
 fn verify(paths: &InstallPaths, archive: &str, address: &str) -> String {
     let copy = Script::default()
         .paths(paths)
-        .set("address", address)
+        .set("addresses", address)
+        .set("exports", "")
         .finish(template!("scripts/verify-copy.sh"));
     Script::default()
-        .paths(paths)
         .set("archive", archive)
         .set("copy", copy)
         .finish(template!("scripts/verify.sh"))
+}
+
+/// The scripts of the copy print into the answer of the one that runs them, so all have one boundary.
+fn rehearse(rehearsal: &Rehearsal) -> String {
+    let boundary = digest::nonce();
+    let script = || {
+        Script::default()
+            .paths(&rehearsal.paths)
+            .set("addresses", rehearsal.addresses.join(" "))
+            .set("boundary", &boundary)
+    };
+    let mut copies = vec![script().text(template!("scripts/rehearse-restore.sh")).0];
+    for trial in &rehearsal.trials {
+        let copy = script()
+            .set("binary", &trial.binary)
+            .set("settings", &trial.config)
+            .set("stored", trial.stored.as_deref().unwrap_or_default())
+            .set("exports", exports(&trial.environment))
+            .set("files", trial.files.join(" "))
+            .set("leases", trial.leases.join(" "))
+            .arguments(&trial.flags);
+        copies.push(copy.text(template!("scripts/rehearse-version.sh")).0);
+    }
+    let outside = script()
+        .set("storage", &rehearsal.storage)
+        .arguments(copies);
+    outside.text(template!("scripts/rehearse.sh")).0
 }
 
 fn reset(wipe: &Wipe) -> String {
@@ -388,6 +415,11 @@ pub fn for_op(op: &Op) -> String {
             archive,
             address,
         } => verify(paths, archive, address),
+        Op::Rehearse(rehearsal) => rehearse(rehearsal),
+        Op::ListImages { binary, config } => script
+            .set("k0s", binary)
+            .set("settings", config)
+            .finish(template!("scripts/list-images.sh")),
         Op::RestoreFinished => script
             .set("point", "restore")
             .finish(template!("scripts/passed.sh")),

@@ -371,6 +371,13 @@ impl Flags {
         pairs.map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
+    pub fn disable(&mut self, component: &str) {
+        let mut list = BTreeSet::from_iter(self.list("disable-components").map(str::to_owned));
+        list.insert(component.to_owned());
+        self.0
+            .insert("disable-components".to_owned(), Value::List(list));
+    }
+
     pub fn disables(&self, component: &str) -> bool {
         self.list("disable-components")
             .any(|name| name == component)

@@ -1,11 +1,13 @@
 //! What we know of k0s: its versions, flags, configuration, paths, tokens and releases.
 
 pub mod config;
+pub mod dns;
 pub mod dynamic_config;
 pub mod effects;
 pub mod encryption;
 pub mod flags;
 pub mod help;
+pub mod images;
 pub mod labels;
 pub mod ports;
 pub mod reach;

@@ -7,6 +7,7 @@ pub mod hold;
 pub mod keep_mark;
 pub mod kubeconfig;
 pub mod marks;
+pub mod network;
 pub mod objects;
 pub mod ownership;
 pub mod portable;

@@ -82,10 +82,13 @@ impl ClusterObserver<'_> {
     }
 
     async fn ask_vitals(&self) -> Result<Vitals, ApiError> {
+        let (read_at, leases) = ((self.clock)(), self.api.leases().await?);
+        let daemon_sets = self.api.system_daemon_sets().await?;
         Ok(Vitals {
-            read_at: (self.clock)(),
-            leases: self.api.leases().await?,
-            unready_pods: self.api.unready_system_pods().await?,
+            read_at,
+            leases,
+            unready_pods: self.api.unready_system_pods(daemon_sets.clone()).await?,
+            daemon_sets,
         })
     }
 

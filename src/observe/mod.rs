@@ -260,6 +260,8 @@ impl Observer<'_> {
             workloads: Known::default(),
             past_rollouts: Known::default(),
             deprecated_apis: Known::default(),
+            autopilot: Known::default(),
+            corefile: Known::default(),
             preflight: BTreeMap::new(),
             reaches_api: BTreeMap::new(),
             symptoms: BTreeMap::new(),
@@ -338,6 +340,10 @@ impl Observer<'_> {
                 observed.deprecated_apis =
                     known(self.api.deprecated_apis(ready.collect()).await.map(Some));
             }
+            Need::Autopilot => {
+                observed.autopilot = known(self.api.autopilot_work().await.map(Some))
+            }
+            Need::Corefile => observed.corefile = known(self.api.corefile().await),
             Need::Releases => {
                 observed.local.releases = match releases::all().await {
                     Ok(all) => Known::Is(all),

@@ -34,6 +34,8 @@ mod dynamic_config;
 mod hops;
 mod in_place;
 mod maintenance;
+mod network_pods;
+mod rehearsal;
 mod relocation;
 mod worker_profiles;
 
@@ -70,7 +72,7 @@ fn lock_order(inputs: Inputs) -> Vec<HostId> {
 }
 
 /// The controllers whose history gets the run. One that is leaving gets none, and neither does one
-/// that a reset would not clean.
+/// that a reset would not clean. A rehearsal only looks, and is in no history.
 fn recorders(command: &Command, inputs: Inputs) -> Vec<HostId> {
     let mut controllers = lock_order(inputs);
     controllers.retain(|id| match command {
@@ -78,6 +80,7 @@ fn recorders(command: &Command, inputs: Inputs) -> Vec<HostId> {
             .observed
             .facts(*id)
             .is_some_and(HostFacts::is_installed),
+        Command::Rehearse(_) => false,
         _ => !inputs.cluster[*id].reset,
     });
     controllers
@@ -87,6 +90,7 @@ fn recorders(command: &Command, inputs: Inputs) -> Vec<HostId> {
 pub fn make(request: &Request, inputs: Inputs) -> Plan {
     let plan = match &request.command {
         Command::Apply(apply) => apply::plan(apply, Purpose::Apply, inputs),
+        Command::Rehearse(apply) => rehearsal::command::plan(apply, inputs),
         Command::Reset { keep } => reset::plan(keep, inputs),
         Command::Rebuild(rebuild) => rebuild::plan(rebuild, inputs),
         Command::Backup { path } => backup::take::plan(path, inputs),

@@ -22,6 +22,7 @@ fn state_word(state: &HostState) -> &'static str {
         | HostState::Confirmed
         | HostState::NotRestarted
         | HostState::LeftDrained(_)
+        | HostState::LostNetwork
         | HostState::Partway => "partway",
     }
 }
@@ -52,6 +53,9 @@ fn state_sentence(failure: &Failure) -> String {
             "the command may have changed it; k0s was not restarted, and it is back in service"
         }
         HostState::LeftDrained(why) => return format!("it stays drained, because {why}"),
+        HostState::LostNetwork => {
+            "it is cordoned, and the remaining nodes keep their old network pods"
+        }
         HostState::Confirmed => {
             "its change is confirmed; the next run finishes the hooks and waits that follow it"
         }
@@ -70,6 +74,9 @@ fn advice(failure: &Failure) -> &'static str {
         }
         (HostState::NotRolledBack, ..) => {
             "fix the cause and apply again, or put the old version back in the file and run `muster restore before-upgrade.tar.gz`"
+        }
+        (HostState::LostNetwork, ..) => {
+            "read the logs of its network pods in kube-system, fix the cause, and apply again"
         }
         (HostState::LeftDrained(_), ..) | (_, FailureKind::Step, StepName::Run) => {
             "read /var/lib/muster/command.log on the host, fix the cause, and run the same command again; it resumes at this host"
@@ -98,6 +105,12 @@ fn advice(failure: &Failure) -> &'static str {
         }
         (_, _, StepName::Verify) => {
             "do not rely on this backup until the cause is known; `muster backup --list` shows the others"
+        }
+        (_, _, StepName::Rehearse) => {
+            "correct the file on the present version first; if only the copy is at fault, add --skip-preflight=rehearsal"
+        }
+        (_, _, StepName::PullImages) => {
+            "make the image available to that node, from its registry or in a bundle, and apply again"
         }
         (_, _, StepName::Gate) => {
             "see `muster status`, and bring the hosts that are down back first"

@@ -344,6 +344,9 @@ pub fn summary(plan: &Plan) -> String {
     if plan.has_settings_drift() {
         parts.push("settings waiting for --prune".to_owned());
     }
+    if plan.findings.has(Code::NetworkHeld) {
+        parts.push("the network's update to finish".to_owned());
+    }
     if !plan.findings.blocked().is_empty() {
         parts.push("some work blocked".to_owned());
     }

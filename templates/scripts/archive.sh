@@ -38,7 +38,7 @@ take_backup() {
   # shellcheck disable=SC2016 # the inner shell expands these
   TMPDIR=$1 unshare -m sh -ec '[ ! -d "$1/images" ] || mount -t tmpfs none "$1/images"
     exec "$2" backup --data-dir "$1" --save-path "$3"' sh "$data_dir" "$binary" "$1" >&2 8<&-
-  tar -xzf "$1"/k0s_backup_*.tar.gz -C "$1" || fail "k0s's archive is cut short or damaged, or the disk is full"
+  tar -xmzf "$1"/k0s_backup_*.tar.gz -C "$1" || fail "k0s's archive is cut short or damaged, or the disk is full"
   rm -rf "$1"/k0s_backup_*.tar.gz "$1/images"
   pack "$1" "$2"
 }

@@ -26,6 +26,7 @@ say boot /proc/sys/kernel/random/boot_id
 say uptime /proc/uptime
 if [ -r /proc/sys/kernel/arch ]; then say machine /proc/sys/kernel/arch; else echo "machine=$(uname -m)"; fi
 date +now=%s
+sed -n 's/^MemAvailable: */memory=/p' /proc/meminfo
 [ -d /run/systemd/system ] || exit 0
 echo systemd=yes
 [ ! -e "$data_dir/etcd/member/snap/db" ] || echo "etcd=$(du -sk "$data_dir/etcd/member" 2>/dev/null)"

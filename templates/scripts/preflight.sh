@@ -6,6 +6,7 @@ printf '%s\n' "$boundary"
 section host
 [ -e /sys/fs/cgroup/cgroup.controllers ] || [ ! -d /sys/fs/cgroup/memory ] || echo cgroup-v1=yes
 if [ -e $units/k0scontroller.service ] || [ -e $units/k0sworker.service ]; then echo service=yes; fi
+cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$4 == "01" && ($2 $3) ~ /:00B3/ { n++ } END { print "bgp-sessions=" n + 0 }'
 section listeners
 ss -ltnp 2>/dev/null || :
 for path in /etc/k0s/containerd.d/*.toml; do

@@ -78,6 +78,8 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
     Observed {
         past_rollouts: Known::Absent,
         deprecated_apis: Default::default(),
+        autopilot: Known::Absent,
+        corefile: Known::Absent,
         detached: Known::Absent,
         stale_side: Vec::new(),
         vitals: Known::Absent,

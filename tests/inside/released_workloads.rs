@@ -7,8 +7,9 @@ use crate::facts::{FileFact, Known, MAINTAINED};
 use crate::history::{self, Stored};
 use crate::k8s::baseline::Baseline;
 use crate::k8s::hold::Hold;
+use crate::k8s::network::NetworkBaseline;
 use crate::k8s::relocation::Moving;
-use crate::k8s::resources::{Node, NodeName, Pod, WorkloadId, WorkloadKind};
+use crate::k8s::resources::{DaemonSet, Node, NodeName, Pod, WorkloadId, WorkloadKind};
 use crate::k8s::{detached, marks};
 use crate::plan::saved::Saved;
 use crate::plan::{self, Apply, Command, Consents, Inputs, Intent, Request, RoundsDone};
@@ -174,4 +175,18 @@ fn a_hold_names_its_holder_and_gives_its_baseline_back() {
 fn a_rename_names_the_other_node() {
     let node = nodes("workloads/moving-node.json").remove(0);
     assert!(Moving::is_twin_of(&node, &NodeName::new("db-1")));
+}
+
+#[test]
+fn a_held_network_gets_its_strategy_back_and_its_node_keeps_its_baseline() {
+    let held = value("workloads/held-network.json");
+    let set: DaemonSet = serde_json::from_value(held["daemonSet"].clone()).unwrap();
+    assert!(set.is_held());
+    assert_eq!(
+        set.release()["spec"]["updateStrategy"],
+        json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 2}})
+    );
+    let node = serde_json::from_value(held["node"].clone()).unwrap();
+    let baseline = NetworkBaseline::of(&node).unwrap();
+    assert_eq!((baseline.has_traffic, baseline.bgp_sessions), (true, 2));
 }

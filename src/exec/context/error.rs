@@ -7,7 +7,7 @@ use crate::config::{HookPoint, HostName};
 use crate::event::{Failure, FailureKind, HostState};
 use crate::host::HostError;
 use crate::k8s::objects::ObjectId;
-use crate::k8s::resources::WorkloadId;
+use crate::k8s::resources::{NodeName, WorkloadId};
 
 use crate::api::ApiError;
 use crate::observe::local::LocalError;
@@ -63,8 +63,10 @@ pub enum StepError {
         "etcd is still at its quota, as its present data fills that. Delete objects, or raise `quota-backend-bytes` and apply"
     )]
     StillFull,
-    #[error("a kind cannot be read from the backup: {0}")]
+    #[error("the copy cannot read a kind: {0}")]
     UnreadableKind(String),
+    #[error("{0} cannot get {1}")]
+    LacksImages(NodeName, String),
     #[error("no controller is ready to run the checks")]
     NoChecker,
     #[error(

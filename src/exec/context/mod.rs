@@ -27,7 +27,7 @@ use crate::config::{HostId, HostName};
 use crate::event::{Event, Events, HostState};
 use crate::host::{self, HostError, Machines, Op};
 use crate::observe::{Clock, unix_time};
-use crate::plan::{Code, Findings, StepName, Subject};
+use crate::plan::{Code, Findings, Severity, StepName, Subject};
 use crate::retry::{self, Progress};
 
 /// What the steps of this run have changed.
@@ -48,10 +48,12 @@ pub struct Context {
     pub staging: SharedStaging,
     pub drains: SharedDrains,
     pub hand_overs: HandOvers,
+    /// Held by the node whose network pods are being replaced.
+    pub network_turn: tokio::sync::Mutex<()>,
     pub run_log: RunLog,
     progress: Mutex<RoundProgress>,
     changes: Mutex<Changes>,
-    shortfalls: Mutex<Findings>,
+    findings: Mutex<Findings>,
 }
 
 impl Context {
@@ -72,10 +74,11 @@ impl Context {
             staging: SharedStaging::new(uploads_at_once),
             drains: SharedDrains::default(),
             hand_overs: HandOvers::default(),
+            network_turn: Default::default(),
             run_log: RunLog::default(),
             progress: Mutex::default(),
             changes: Mutex::default(),
-            shortfalls: Mutex::default(),
+            findings: Mutex::default(),
         }
     }
 
@@ -111,14 +114,17 @@ impl Context {
         });
     }
 
-    /// Has the run fail once it has done the rest.
-    pub fn fall_short(&self, host: HostId, code: Code, message: impl Into<String>) {
+    /// Adds to the run's findings. One that blocks has the run fail once it has done the rest.
+    pub fn report(&self, host: HostId, code: Code, message: impl Into<String>) {
         let finding = code.about(Subject::Host(host, self.name(host)), message);
-        self.shortfalls().add(finding);
+        if finding.severity == Severity::Note {
+            self.note(Some(host), &finding.message);
+        }
+        self.findings().add(finding);
     }
 
-    pub fn shortfalls(&self) -> MutexGuard<'_, Findings> {
-        self.shortfalls.lock().expect("no holder panics")
+    pub fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().expect("no holder panics")
     }
 
     pub fn warn(&self, host: Option<HostId>, code: Code, message: impl Into<String>) {

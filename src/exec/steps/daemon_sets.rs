@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{Api, ApiError};
-use crate::exec::context::StepError;
+use crate::exec::context::{StepError, wait_out_server_errors};
 use crate::k8s::resources::DaemonSet;
+use crate::retry::{self, Progress};
 
 /// k0s applies its manifests one by one once a controller leads, so they have to stay done this long.
 const STEADY: Duration = Duration::from_secs(10);
@@ -32,6 +33,23 @@ async fn behind(api: &Api) -> Result<Option<Vec<String>>, ApiError> {
     }
     let behind = all.iter().filter(|daemon_set| !daemon_set.is_rolled_out());
     Ok(Some(behind.map(progress).collect()))
+}
+
+/// Waits until k0s has stopped rewriting its workloads.
+pub async fn await_templates(api: &Api, limit: Duration) -> Result<(), StepError> {
+    let (mut last, mut changed_at) = (None, Instant::now());
+    let mut look = async || {
+        let now = Some(api.system_generations().await?);
+        if now != last {
+            (last, changed_at) = (now, Instant::now());
+        }
+        Ok(if changed_at.elapsed() < STEADY {
+            Progress::waiting("k0s goes on rewriting its workloads")
+        } else {
+            Progress::Done
+        })
+    };
+    retry::until(limit, async || wait_out_server_errors(look().await), |_| {}).await
 }
 
 /// A DaemonSet goes through the nodes one at a time, so `patience` counts from its last step.

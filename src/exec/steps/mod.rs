@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod checks;
+pub mod copy;
 mod daemon_sets;
 pub mod defragment;
 mod download;
@@ -10,10 +11,12 @@ pub mod dynamic_config;
 pub mod gate;
 pub mod health;
 pub mod hooks;
+pub mod images;
 pub mod kept;
 pub mod leadership;
 pub mod maintenance;
 pub mod manifests;
+pub mod network;
 pub mod node;
 pub mod pods;
 pub mod preflight;

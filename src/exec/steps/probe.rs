@@ -28,30 +28,40 @@ pub async fn delete_all(api: &Api, pods: &[Pod]) -> Result<(), ApiError> {
     Ok(())
 }
 
+/// A container that meets the strictest Pod Security level.
+pub fn container(name: &str, image: &str, pull_policy: &str) -> Value {
+    json!({
+        "name": name,
+        "image": image,
+        "imagePullPolicy": pull_policy,
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": 65535,
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    })
+}
+
+/// The spec of a pod that runs on `node` whatever its taints, and needs nothing of the cluster.
+pub fn spec(node: &NodeName, containers: Vec<Value>) -> Value {
+    json!({
+        "nodeName": node,
+        "tolerations": [{"operator": "Exists"}],
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "terminationGracePeriodSeconds": 0,
+        "containers": containers,
+    })
+}
+
 fn manifest(name: &str, node: &NodeName, image: &str) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {"name": name, "labels": {(Pod::PROBE_LABEL): "1"}},
-        "spec": {
-            "nodeName": node,
-            "tolerations": [{"operator": "Exists"}],
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": 0,
-            "containers": [{
-                "name": "pause",
-                "image": image,
-                "imagePullPolicy": "IfNotPresent",
-                "securityContext": {
-                    "runAsNonRoot": true,
-                    "runAsUser": 65535,
-                    "allowPrivilegeEscalation": false,
-                    "capabilities": {"drop": ["ALL"]},
-                    "seccompProfile": {"type": "RuntimeDefault"},
-                },
-            }],
-        },
+        "spec": spec(node, vec![container("pause", image, "IfNotPresent")]),
     })
 }
 
@@ -81,6 +91,7 @@ pub struct Probe<'a> {
     /// The pod that is on its way.
     name: Option<String>,
     last: Sign,
+    is_kept: bool,
     next_request: Instant,
     /// Why no pod can be asked for at all. That is not the node's doing.
     pub obstacle: Option<String>,
@@ -95,6 +106,7 @@ impl<'a> Probe<'a> {
             node,
             name: None,
             last,
+            is_kept: false,
             next_request: Instant::now(),
             obstacle: None,
         }
@@ -130,6 +142,14 @@ impl<'a> Probe<'a> {
         Ok(())
     }
 
+    /// Leaves the pod running once it has started. The caller deletes it.
+    pub fn kept(self) -> Self {
+        Self {
+            is_kept: true,
+            ..self
+        }
+    }
+
     /// `pods` are those on the node.
     pub async fn look(&mut self, pods: &[Pod]) -> Result<Sign, ApiError> {
         let api = &self.context.api;
@@ -140,7 +160,9 @@ impl<'a> Probe<'a> {
         match pod {
             _ if matches!(self.last, Sign::Good) => {}
             Some(pod) if pod.is_ready() && !pod.status.pod_ip.is_empty() => {
-                delete_all(api, pods).await?;
+                if !self.is_kept {
+                    delete_all(api, pods).await?;
+                }
                 self.last = Sign::Good;
             }
             Some(pod) if pod.is_finished() => {

@@ -1,4 +1,4 @@
-//! The steps that put a controller or a copy of it on a backup, and those that tell the cluster of it.
+//! The steps that put a controller on a backup, and those that tell the cluster of it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -9,17 +9,13 @@ use crate::config::HostId;
 use crate::exec::context::{Context, StepError, wait_out_server_errors};
 use crate::facts::STATE_DIR;
 use crate::host::Op;
-use crate::host::answer::{self, Served};
 use crate::k0s::config::host_of;
 use crate::k8s::resources::Pod;
 use crate::observe::archive;
 use crate::plan::policy::watchers;
-use crate::plan::{
-    Adaptation, Code, Fence, Restoration, RestoreEnd, StagedFile, StepName, Verification,
-};
+use crate::plan::{Adaptation, Code, Fence, Restoration, RestoreEnd, StagedFile, StepName};
 use crate::retry::Progress;
-use crate::secret;
-use crate::text::{count, file_name, some_of};
+use crate::text::{file_name, some_of};
 
 pub async fn fence(context: &Context, host: HostId, step: &Fence) -> Result<(), StepError> {
     context.step(host, StepName::Fence, "");
@@ -33,7 +29,7 @@ pub async fn fence(context: &Context, host: HostId, step: &Fence) -> Result<(), 
 }
 
 /// Stages a copy of a local archive, and returns where.
-async fn send_copy(
+pub async fn send_copy(
     context: &Context,
     host: HostId,
     original: &Path,
@@ -163,35 +159,5 @@ pub async fn finish(context: &Context, end: &RestoreEnd) -> Result<(), StepError
         restart_watchers(context).await?;
     }
     context.run(end.founder, Op::RestoreFinished).await?;
-    Ok(())
-}
-
-/// A kind that needs a conversion webhook cannot be read where no pod runs, and that is no fault of
-/// the backup's.
-pub async fn verify(context: &Context, host: HostId, step: &Verification) -> Result<(), StepError> {
-    context.step(host, StepName::Verify, file_name(&step.archive));
-    let op = Op::Verify {
-        paths: step.paths.clone(),
-        archive: send_copy(context, host, &step.archive, &step.changes).await?,
-        address: step.address,
-    };
-    let Served { objects, errors } = answer::served(&context.run(host, op).await?);
-    for error in errors.iter().map(|error| secret::scrub(error)) {
-        if !error.contains("conversion webhook") {
-            return Err(StepError::UnreadableKind(error));
-        }
-        context.warn(
-            Some(host),
-            Code::BackupIncomplete,
-            format!("a kind is not read: {error}"),
-        );
-    }
-    let message = format!(
-        "the copy serves {} of {}, with {}",
-        count(objects.values().sum(), "object"),
-        count(objects.len(), "kind"),
-        count(objects.get("secret").copied().unwrap_or_default(), "Secret")
-    );
-    context.note(Some(host), message);
     Ok(())
 }

@@ -78,6 +78,11 @@ pub async fn await_holder(api: &Api, lease: &str, limit: Duration) -> Result<(),
     Ok(())
 }
 
+pub async fn await_manifests(api: &Api, limit: Duration) -> Result<(), StepError> {
+    await_holder(api, APPLIER_LEASE, limit).await?;
+    daemon_sets::await_templates(api, limit).await
+}
+
 pub async fn await_daemon_sets(context: &Context, patience: Duration) -> Result<(), StepError> {
     await_holder(&context.api, APPLIER_LEASE, patience).await?;
     daemon_sets::await_rollout(&context.api, patience, |state| context.note(None, state)).await

@@ -4,7 +4,9 @@ use crate::event::Failure;
 use crate::exec::context::{Context, StepError};
 use crate::exec::steps::kept::{self, Restorer};
 use crate::exec::steps::manifests::Applier;
-use crate::exec::steps::{defragment, drain, dynamic_config, maintenance, restore, waits};
+use crate::exec::steps::{
+    defragment, drain, dynamic_config, images, maintenance, network, restore, waits,
+};
 use crate::plan::ClusterStep;
 
 /// What the steps of one phase hand on to each other.
@@ -50,6 +52,21 @@ impl ClusterTask<'_> {
             ClusterStep::AwaitProfiles { lease, timeout } => {
                 context
                     .until_stopped(waits::await_holder(&context.api, lease, *timeout))
+                    .await?
+            }
+            ClusterStep::PullImages(pull) => {
+                context.until_stopped(images::pull(context, pull)).await?
+            }
+            ClusterStep::StoreCorefile(text) => {
+                context
+                    .until_stopped(network::store_corefile(context, text))
+                    .await?
+            }
+            ClusterStep::HoldNetwork => network::hold(&context.api).await?,
+            ClusterStep::ReleaseNetwork(awaited) => network::release(context, awaited).await?,
+            ClusterStep::AwaitManifests(timeout) => {
+                context
+                    .until_stopped(waits::await_manifests(&context.api, *timeout))
                     .await?
             }
             ClusterStep::AwaitDaemonSets(patience) => {

@@ -11,8 +11,8 @@ use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
 use crate::exec::steps::transaction::{Ended, Transaction};
 use crate::exec::steps::{
-    backup, checks, defragment, drain, gate, health, hooks, leadership, maintenance, node, pods,
-    preflight, relocation, reset, restore, stage,
+    backup, checks, copy, defragment, drain, gate, health, hooks, leadership, maintenance, network,
+    node, pods, preflight, relocation, reset, restore, stage,
 };
 use crate::facts::{Measured, OpenTransaction};
 use crate::host::{Op, TransactionEnd};
@@ -352,6 +352,10 @@ impl<'a> TaskRunner<'a> {
                 self.keep_open_during(pods::prove(context, host, check, ordered))
                     .await?
             }
+            Step::RenewNetwork(step) => {
+                self.keep_open_during(network::renew(context, host, step))
+                    .await?
+            }
             Step::Disarm => self.open_transaction().disarm(context).await?,
             Step::Confirm => {
                 self.open_transaction().confirm(context).await?;
@@ -390,7 +394,8 @@ impl<'a> TaskRunner<'a> {
                 hop,
                 database,
             } => backup::leave_on_host(context, host, paths, *database, hop.clone()).await?,
-            Step::Verify(step) => restore::verify(context, host, step).await?,
+            Step::Verify(step) => copy::verify(context, host, step).await?,
+            Step::Rehearse(step) => copy::rehearse(context, host, step).await?,
             Step::Defragment => defragment::member(context, host).await?,
             Step::Recover {
                 transaction,

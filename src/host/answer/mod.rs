@@ -1,11 +1,13 @@
 //! Reads what the scripts print.
 
+mod copy;
 mod fleet;
 mod journal;
 mod preflight;
 
 use std::collections::BTreeMap;
 
+pub use copy::{Rehearsed, Served, rehearsed, served};
 pub use fleet::{execution, history, reboot_pending};
 pub use journal::{journal, logs};
 pub use preflight::preflight;
@@ -294,6 +296,7 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
             .next()
             .map(str::to_owned),
         space: sections.rows("space", space),
+        available_memory: kibibytes(host.get("memory")),
         has_etcd_data: host.has("etcd"),
         etcd_size: kibibytes(host.get("etcd")).unwrap_or_default(),
         has_ca_key: host.has("ca-key"),
@@ -393,28 +396,6 @@ pub fn paths(output: &[u8]) -> Vec<String> {
 /// The answer to `Op::EndTransaction`: whether its files were rolled back, now or earlier.
 pub fn was_rolled_back(output: &[u8]) -> bool {
     output.trim_ascii().ends_with(b"undone")
-}
-
-/// What the copy of a control plane serves.
-#[derive(Default)]
-pub struct Served {
-    /// The number of objects of each kind that has any.
-    pub objects: BTreeMap<String, usize>,
-    /// Why a kind could not be listed, for each that could not.
-    pub errors: Vec<String>,
-}
-
-/// The answer to `Op::Verify`.
-pub fn served(output: &[u8]) -> Served {
-    let mut served = Served::default();
-    for line in String::from_utf8_lossy(output).lines().map(str::trim) {
-        let (number, kind) = line.split_once(' ').unwrap_or_default();
-        match number.parse() {
-            Ok(number) => served.objects.extend([(kind.to_owned(), number)]),
-            Err(_) => served.errors.push(line.to_owned()),
-        }
-    }
-    served
 }
 
 /// What a reset did not delete.

@@ -49,6 +49,7 @@ pub fn preflight(output: &[u8]) -> Option<PreflightFacts> {
     Some(PreflightFacts {
         has_service: host.has("service"),
         has_cgroup_v1: host.has("cgroup-v1"),
+        bgp_sessions: host.get("bgp-sessions").parse().unwrap_or_default(),
         listeners: sections.rows("listeners", listener),
         drop_ins: sections.each("drop-in").into_iter().collect(),
         connections: sections.rows("connections", connection),

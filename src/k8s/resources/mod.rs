@@ -31,11 +31,14 @@ pub use quantity::Amounts;
 pub use selector::{Selector, SpreadConstraint};
 pub use storage::{Claim, PersistentVolume};
 pub use workload::{
-    DaemonSet, DisruptionBudget, NetworkPolicy, ReplicationController, Scale, Service, Workload,
-    WorkloadId, WorkloadKind,
+    ControllerRevision, DaemonSet, DisruptionBudget, NetworkPolicy, ReplicationController, Scale,
+    Service, Workload, WorkloadId, WorkloadKind,
 };
 
 pub type Labels = BTreeMap<String, String>;
+
+/// The generation of each of some workloads, by its kind and name. Every edit of a spec raises it.
+pub type Generations = BTreeMap<String, u64>;
 
 fields! {
     Metadata {

@@ -64,6 +64,13 @@ impl Node {
             .is_some_and(|condition| condition.status == "True")
     }
 
+    pub fn is_windows(&self) -> bool {
+        self.metadata
+            .labels
+            .get("kubernetes.io/os")
+            .is_some_and(|os| os == "windows")
+    }
+
     /// How many pods the kubelet admits.
     pub fn pod_capacity(&self) -> Option<usize> {
         self.status.allocatable.pods()

@@ -50,6 +50,7 @@ fields! {
         pub volumes: Vec<Volume>,
     }
     Container {
+        pub image: String,
         pub readiness_probe: Option<Probe>,
         pub startup_probe: Option<Probe>,
         pub volume_mounts: Vec<VolumeMount>,
@@ -81,10 +82,12 @@ fields! {
         pub conditions: Vec<Condition>,
         pub init_container_statuses: Vec<ContainerStatus>,
         pub container_statuses: Vec<ContainerStatus>,
+        pub ephemeral_container_statuses: Vec<ContainerStatus>,
     }
     ContainerStatus {
         #[serde(rename = "containerID")]
         pub container_id: String,
+        pub image: String,
         pub restart_count: u64,
         pub state: ContainerState,
     }
@@ -93,7 +96,7 @@ fields! {
         pub running: Option<StateDetail>,
         pub terminated: Option<StateDetail>,
     }
-    StateDetail { pub reason: String, pub started_at: Option<String> }
+    StateDetail { pub reason: String, pub message: String, pub started_at: Option<String> }
 }
 
 /// What the drain settings say of a pod.

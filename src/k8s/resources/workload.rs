@@ -30,13 +30,15 @@ fields! {
     ReplicationController { pub metadata: Metadata, pub spec: ReplicationControllerSpec }
     ReplicationControllerSpec { pub selector: Labels }
 
-    DaemonSet { pub metadata: Metadata, pub status: DaemonSetStatus }
+    DaemonSet { pub metadata: Metadata, pub spec: DaemonSetSpec, pub status: DaemonSetStatus }
+    DaemonSetSpec { pub update_strategy: Value }
     DaemonSetStatus {
         pub observed_generation: u64,
         pub desired_number_scheduled: usize,
         pub updated_number_scheduled: usize,
         pub number_available: usize,
     }
+    ControllerRevision { pub metadata: Metadata, pub revision: u64 }
 
     DisruptionBudget { pub metadata: Metadata, pub spec: BudgetSpec, pub status: BudgetStatus }
     BudgetSpec { pub selector: Option<Selector>, pub min_available: Value, pub max_unavailable: Value }
@@ -224,12 +226,13 @@ impl From<ReplicationController> for Workload {
 }
 
 impl DaemonSet {
-    /// Whether its pods are all new and available.
+    /// Whether its pods are all new and available, or would stay as they are until they are deleted.
     pub fn is_rolled_out(&self) -> bool {
         let status = &self.status;
         let done = status.updated_number_scheduled.min(status.number_available);
+        let waits_for_deletions = self.spec.update_strategy["type"] == "OnDelete";
         status.observed_generation >= self.metadata.generation
-            && done >= status.desired_number_scheduled
+            && (waits_for_deletions || done >= status.desired_number_scheduled)
     }
 }
 

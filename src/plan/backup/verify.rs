@@ -43,15 +43,20 @@ const DROPPED: [&str; 6] = [
     "secure-port",
 ];
 
+/// The bytes of disk that a copy of the control plane takes on a controller.
+pub fn room(facts: &HostFacts) -> u64 {
+    ROOM_BESIDE_THE_DATA + COPIES * facts.etcd_size
+}
+
 /// The copy of one archive on one controller.
-struct Rehearsal<'a> {
+struct ArchiveCopy<'a> {
     archive: &'a Archive,
     host: &'a Host,
     facts: &'a HostFacts,
     findings: Findings,
 }
 
-impl Rehearsal<'_> {
+impl ArchiveCopy<'_> {
     /// From the ranges that are reserved for documentation.
     fn address(&self) -> &'static str {
         let config = self.archive.config.as_ref().unwrap_or_default();
@@ -133,7 +138,7 @@ impl Rehearsal<'_> {
                     .with_fix("Verify it on a cluster of that version"),
             );
         }
-        let needed = ROOM_BESIDE_THE_DATA + COPIES * self.facts.etcd_size;
+        let needed = room(self.facts);
         self.findings.extend(lack_of_room(
             self.host, self.facts, STATE_DIR, needed, "the copy",
         ));
@@ -161,7 +166,7 @@ pub fn plan(path: &Path, inputs: Inputs) -> Plan {
             .add(finding.with_fix("`muster restore` starts the cluster itself from the backup"));
         return plan;
     };
-    let mut copy = Rehearsal {
+    let mut copy = ArchiveCopy {
         archive,
         host: &cluster[id],
         facts,

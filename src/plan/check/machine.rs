@@ -15,7 +15,7 @@ use crate::plan::diff::Target;
 use crate::plan::policy::requirement::{self, Requirement};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, Code, Findings, Need, Replan};
-use crate::render::{Desired, FileKind, Source, worker_profiles};
+use crate::render::{Desired, File, FileKind, Source, worker_profiles};
 
 struct CheckedMachine<'a> {
     host: &'a HostWork<'a>,
@@ -190,6 +190,21 @@ impl CheckedMachine<'_> {
         })
     }
 
+    /// How often a file's size is taken from the disk. Each hop has a binary and bundles of about
+    /// the size of the last version's, and containerd keeps what it imports.
+    fn copies(&self, scope: &Scope, file: &File) -> u64 {
+        let hops = scope.hops.iter();
+        let more = if file.kind == FileKind::Binary {
+            hops.filter(|hop| hop.hosts.contains(&self.host.host.id))
+                .count()
+        } else if self.target.is_bundle(&file.path) && self.host.action == Action::Upgrade {
+            1 + hops.filter(|hop| hop.moves_controllers).count()
+        } else {
+            0
+        };
+        1 + more as u64
+    }
+
     fn disk(&self, scope: &Scope) -> Option<PreflightProblem> {
         let id = self.host.host.id;
         let Target { facts, desired, .. } = self.target;
@@ -207,11 +222,7 @@ impl CheckedMachine<'_> {
                 .done
                 .has_staged(id, &self.target.place(&file.path), file);
             if disk == Some(&space.file_system) && !is_staged {
-                let hops = scope
-                    .hops
-                    .iter()
-                    .filter(|hop| file.kind == FileKind::Binary && hop.hosts.contains(&id));
-                to_stage += size(file) * (1 + hops.count() as u64);
+                to_stage += size(file) * self.copies(scope, file);
             }
         }
         Some(PreflightProblem {

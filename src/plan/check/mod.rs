@@ -1,6 +1,7 @@
 //! The third stage: what must not be attempted, and what the operator has to know. A refusal says
 //! how to get the same end another way.
 
+mod autopilot;
 pub mod certificates;
 pub mod cluster;
 mod encryption;
@@ -23,15 +24,15 @@ use std::collections::BTreeMap;
 use super::policy::requirement::Requirement;
 use super::scope::Scope;
 use super::{
-    Findings, Need, availability, backup, drain, dynamic_config, hops, maintenance, relocation,
-    restore, worker_profiles,
+    Findings, Need, availability, backup, drain, dynamic_config, hops, maintenance, network_pods,
+    rehearsal, relocation, restore, worker_profiles,
 };
 use crate::config::HostId;
 
 type Check = fn(&Scope) -> Findings;
 
 /// The checks of the whole change, also where the run stops after its canaries.
-const OF_THE_CHANGE: [Check; 15] = [
+const OF_THE_CHANGE: [Check; 16] = [
     host::check,
     relocation::check::check,
     skew::check,
@@ -46,11 +47,14 @@ const OF_THE_CHANGE: [Check; 15] = [
     restore::check::check,
     encryption::check,
     upgrade::check,
+    rehearsal::check::check,
     hops::check::check,
 ];
 
 /// The checks of the work that this run does.
-const OF_THE_RUN: [Check; 7] = [
+const OF_THE_RUN: [Check; 9] = [
+    autopilot::check,
+    network_pods::check::check,
     availability::check,
     drain::check::check,
     stranded::check,
@@ -82,8 +86,11 @@ pub fn all(whole: &Scope, run: &Scope) -> Checked {
     needs.extend(encryption::needs(whole));
     needs.extend(restore::files::need(whole));
     needs.extend(upgrade::need(whole));
+    needs.extend(rehearsal::check::needs(whole));
     needs.extend(relocation::check::need(whole));
     needs.extend(stranded::need(run));
+    needs.extend(autopilot::need(run));
+    needs.extend(network_pods::dns::need(run));
     Checked {
         findings,
         needs,

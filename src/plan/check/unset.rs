@@ -8,7 +8,7 @@ fn runs_hook(command: &Command, point: HookPoint, is_removed: bool) -> bool {
     let is_of_backup = matches!(point, HookPoint::BeforeBackup | HookPoint::AfterBackup);
     let is_of_reset = matches!(point, HookPoint::BeforeReset | HookPoint::AfterReset);
     match command {
-        Command::EditConfig(_) => false,
+        Command::EditConfig(_) | Command::Rehearse(_) => false,
         _ if point == HookPoint::AfterConnect => true,
         Command::Drain(_) | Command::Uncordon | Command::Verify { .. } | Command::Defragment => {
             false
@@ -29,7 +29,11 @@ pub fn check(request: &Request, cluster: &Cluster) -> Findings {
     let candidates = request.selector.candidates(&cluster.hosts);
     let converges = matches!(
         command,
-        Command::Apply(_) | Command::Rebuild(_) | Command::Restore { .. } | Command::Recover { .. }
+        Command::Apply(_)
+            | Command::Rehearse(_)
+            | Command::Rebuild(_)
+            | Command::Restore { .. }
+            | Command::Recover { .. }
     );
     let is_used = |usage: Usage| match usage {
         Usage::Connection(_) => false,

@@ -6,7 +6,7 @@ use crate::k0s::{requirements, schema};
 use crate::plan::hops::route;
 use crate::plan::scope::Scope;
 use crate::plan::{Code, Findings, Need, leadership};
-use crate::render::{Desired, Timing};
+use crate::render::Desired;
 use crate::text::some_of;
 
 /// The minor version that the controllers end on, if that is a later one than some have.
@@ -93,15 +93,7 @@ fn swapped_pod_ranges(scope: &Scope, findings: &mut Findings) {
         else {
             continue;
         };
-        let settings = match scope.stored_edit() {
-            Some(edit) if edit.timing == Timing::BeforeControllers => &edit.after,
-            _ => scope
-                .inputs
-                .observed
-                .cluster_config
-                .value()
-                .unwrap_or(&k0s_yaml.value),
-        };
+        let settings = scope.dynamic_settings().unwrap_or(&k0s_yaml.value);
         let given = leadership::argument(
             "kube-controller-manager",
             &settings["spec"]["controllerManager"],

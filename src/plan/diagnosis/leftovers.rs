@@ -1,7 +1,8 @@
-//! What a run has left that matters to the cluster, once no run is at work.
+//! What a run has left that matters to the cluster.
 
 use super::Diagnosis;
 use super::host::Examined;
+use crate::facts::Vitals;
 use crate::k8s::marks;
 use crate::k8s::relocation::Moving;
 use crate::plan::{Code, Inputs};
@@ -38,6 +39,17 @@ fn on_host(host: &Examined) -> Vec<String> {
 
 pub fn examine(inputs: Inputs, hosts: &[Examined], diagnosis: &mut Diagnosis) {
     let observed = inputs.observed;
+    let held = observed
+        .vitals
+        .value()
+        .map(Vitals::held)
+        .unwrap_or_default();
+    if !held.is_empty() {
+        let state = format!("muster holds the update of {}", some_of(held, 3));
+        diagnosis
+            .remarks
+            .add(Code::NetworkHeld.about_cluster(state));
+    }
     if let Some((_, holder)) = observed.lock() {
         let note = format!("a run is at work: {holder}");
         return diagnosis.remarks.add(Code::Settling.about_cluster(note));

@@ -1,12 +1,17 @@
 //! What a host that stays is brought to.
 
+use std::path::PathBuf;
+
+use serde_json::Value;
+
 use super::disk::FileWork;
-use crate::facts::HostFacts;
+use crate::config::tree;
+use crate::facts::{HostFacts, LocalFacts};
 use crate::k0s::Version;
 use crate::k8s::marks::Registration;
 use crate::plan::StagedFile;
 use crate::plan::relocation::Relocation;
-use crate::render::{Desired, File, FileKind};
+use crate::render::{Desired, File, FileKind, Source};
 
 /// A host as it is and as it should be, and the files that make the difference.
 pub struct Target<'a> {
@@ -50,6 +55,26 @@ impl Target<'_> {
     pub fn candidate_binary(&self) -> String {
         let binary = self.desired.paths.binary();
         self.candidate(binary).unwrap_or_else(|| binary.to_owned())
+    }
+
+    /// The local file that becomes its k0s.yaml, if `files` brings a new one.
+    pub fn uploaded_config(&self) -> Option<&PathBuf> {
+        match &self.files.new_file(&self.desired.paths.config)?.source {
+            Source::Local { path, .. } => Some(path),
+            Source::Text(_) | Source::Url { .. } => None,
+        }
+    }
+
+    /// The settings that a controller is going to start with; `None` for a download, and for an
+    /// `uploaded_config` that has not been read.
+    pub fn settings(&self, local: &LocalFacts) -> Option<Value> {
+        let file = self.files.new_file(&self.desired.paths.config);
+        match (self.desired.config(), file.map(|file| &file.source)) {
+            (Some(rendered), _) => Some(rendered.clone()),
+            (None, None) => self.facts.settings_in_use(),
+            (None, Some(Source::Text(text))) => tree::value(text),
+            (None, Some(_)) => tree::value(local.texts.get(self.uploaded_config()?)?),
+        }
     }
 
     /// Whether k0s takes a file at `path` for a bundle of images.

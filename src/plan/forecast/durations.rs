@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::facts::{Measured, PastRollouts};
+use crate::k0s::dns::RELOAD_TIME;
 use crate::k8s::resources::{NodeName, Pod, WorkloadId};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{ClusterStep, HostTask, Step};
@@ -17,6 +18,8 @@ const WORKER_RESTART: Duration = Duration::from_secs(4);
 const CONTROLLER_RESTART: Duration = Duration::from_secs(10);
 const REBOOT: Duration = Duration::from_secs(90);
 const RESET: Duration = Duration::from_secs(10);
+const NETWORK_RENEWAL: Duration = Duration::from_secs(25);
+const TRIAL: Duration = Duration::from_secs(35);
 const PROOF_OF_LEAD: Duration = Duration::from_secs(15);
 /// For a pod whose start has not been seen, on top of its probes' own delays.
 const POD_START: Duration = Duration::from_secs(5);
@@ -183,6 +186,12 @@ impl<'a> Durations<'a> {
             }
             Step::Lead(_) => Estimate::waiting_for("a controller to lead", PROOF_OF_LEAD),
             Step::Reset(_) => Estimate::waiting_for("k0s to be removed", RESET),
+            Step::Rehearse(rehearsal) => {
+                Estimate::waiting_for("the rehearsal", TRIAL * rehearsal.trials.len() as u32)
+            }
+            Step::RenewNetwork(_) => {
+                Estimate::waiting_for("the network's new pods", NETWORK_RENEWAL)
+            }
             Step::TryPod { .. } => Estimate::of(PROBE_POD),
             Step::AwaitPods(_) if is_controller || !work.keeps_containers() => {
                 Estimate::of(PROBE_POD)
@@ -198,10 +207,11 @@ impl<'a> Durations<'a> {
 
 pub fn of_cluster_step(step: &ClusterStep) -> Duration {
     match step {
-        ClusterStep::AwaitProfiles { .. } | ClusterStep::AwaitReady { .. } => {
-            Duration::from_secs(10)
-        }
+        ClusterStep::AwaitProfiles { .. }
+        | ClusterStep::AwaitManifests(_)
+        | ClusterStep::AwaitReady { .. } => Duration::from_secs(10),
         ClusterStep::AwaitDaemonSets(_) | ClusterStep::AwaitChart(_) => Duration::from_secs(30),
+        ClusterStep::StoreCorefile(_) => RELOAD_TIME,
         _ => SMALL_STEP,
     }
 }

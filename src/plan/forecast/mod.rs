@@ -17,7 +17,7 @@ use durations::Durations;
 use workloads::{Drained, Replicas};
 
 /// A run as it is expected to go. Moments count from its start.
-struct Rehearsal<'a> {
+struct DryRun<'a> {
     decided: &'a Decisions<'a>,
     hosts: BTreeMap<HostId, &'a HostWork<'a>>,
     durations: &'a Durations<'a>,
@@ -27,7 +27,7 @@ struct Rehearsal<'a> {
     forecast: Forecast,
 }
 
-impl Rehearsal<'_> {
+impl DryRun<'_> {
     fn note_wait(&mut self, what: String, time: Duration) {
         *self.waits.entry(what).or_default() += time;
     }
@@ -135,7 +135,7 @@ pub fn of(decided: &Decisions, rounds: &[Round]) -> Option<Forecast> {
         action => action.is_disruptive(),
     })?;
     let durations = Durations::new(scope);
-    let mut rehearsal = Rehearsal {
+    let mut dry_run = DryRun {
         decided,
         hosts: scope
             .hosts
@@ -149,13 +149,13 @@ pub fn of(decided: &Decisions, rounds: &[Round]) -> Option<Forecast> {
     };
     let phases = rounds.iter().flat_map(|round| &round.phases);
     let total = phases.fold(durations::OBSERVING, |now, phase| {
-        rehearsal.play_phase(phase, now)
+        dry_run.play_phase(phase, now)
     });
-    let (longest_wait, _) = rehearsal.waits.into_iter().max_by_key(|(_, time)| *time)?;
+    let (longest_wait, _) = dry_run.waits.into_iter().max_by_key(|(_, time)| *time)?;
     Some(Forecast {
         total,
         longest_wait,
         start_ups: durations.start_ups.clone(),
-        ..rehearsal.forecast
+        ..dry_run.forecast
     })
 }

@@ -1,8 +1,10 @@
 //! The rounds of the hops. Each is planned as an apply of its own, from today's facts.
 
 use super::{Hop, daemon_sets, file, images};
+use crate::config::HostId;
 use crate::plan::decisions::Decisions;
 use crate::plan::diff::{Diff, Purpose};
+use crate::plan::rehearsal::task::{self as rehearsal, Part};
 use crate::plan::round::{cleanup, converge, quorum};
 use crate::plan::task::{hooks, safeguards, stage};
 use crate::plan::{
@@ -110,6 +112,16 @@ fn later_validations(upgrade: &Decisions) -> Vec<HostTask> {
     tasks
 }
 
+/// A controller's parts of a rehearsal, one for each hop that it takes.
+pub fn rehearsal_parts(upgrade: &Decisions, host: HostId) -> Vec<Part> {
+    let hops = upgrade.scope.hops.iter().enumerate();
+    let taken = hops.filter(|(_, hop)| hop.hosts.contains(&host));
+    let parts = taken.filter_map(|(position, _)| {
+        decide_hop(upgrade, position, |hop| rehearsal::part(&hop.scope, host))
+    });
+    parts.collect()
+}
+
 fn phases(upgrade: &Decisions, position: usize, decided: &Decisions) -> Vec<Phase> {
     let hop = &upgrade.scope.hops[position];
     let mut phases = Vec::from_iter(converge::reclaim_pods(decided.inputs));
@@ -125,6 +137,11 @@ fn phases(upgrade: &Decisions, position: usize, decided: &Decisions) -> Vec<Phas
         upgrade.inputs.cluster,
         HostTask::merge(staging),
     ));
+    if position == 0 {
+        phases.extend(rehearsal::before_upgrade(&upgrade.scope, |host| {
+            rehearsal_parts(upgrade, host)
+        }));
+    }
     phases.extend(images::import(&upgrade.scope, hop));
     phases.extend(converge::rollout(decided));
     phases

@@ -54,6 +54,22 @@ pub struct RestoreEnd {
     pub timeout: Duration,
 }
 
+/// Gets the system images of a staged k0s onto the nodes.
+#[derive(Clone)]
+pub struct ImagePull {
+    /// The controller that has the binary.
+    pub host: HostId,
+    pub binary: String,
+    /// The k0s.yaml by which it lists the images.
+    pub config: String,
+    /// The pull policy of the pods that ask for them.
+    pub policy: &'static str,
+    pub nodes: Vec<NodeName>,
+    /// How many nodes pull at once.
+    pub limit: usize,
+    pub timeout: Duration,
+}
+
 /// One thing that is done through the API, or to many hosts as one.
 #[derive(Clone)]
 pub enum ClusterStep {
@@ -99,6 +115,15 @@ pub enum ClusterStep {
         lease: String,
         timeout: Duration,
     },
+    PullImages(Box<ImagePull>),
+    /// Gives CoreDNS this Corefile, and waits until its pods have read it.
+    StoreCorefile(String),
+    /// Keeps the network's DaemonSets from replacing their pods.
+    HoldNetwork,
+    /// Waits until the controller that leads has applied k0s's manifests.
+    AwaitManifests(Duration),
+    /// Lets them replace their pods again, unless one of these nodes has an old one.
+    ReleaseNetwork(Vec<NodeName>),
     /// Waits until k0s's own DaemonSets have the pods of the controllers' version. The time is for
     /// each step forward.
     AwaitDaemonSets(Duration),
@@ -145,7 +170,11 @@ impl ClusterStep {
             | Self::SaveInventory => StepName::Manifests,
             Self::AwaitReady { .. } | Self::AwaitStatus { .. } => StepName::AwaitNodes,
             Self::AwaitProfiles { .. } => StepName::AwaitProfiles,
-            Self::AwaitDaemonSets(_) => StepName::AwaitDaemonSets,
+            Self::PullImages(_) => StepName::PullImages,
+            Self::StoreCorefile(_) | Self::HoldNetwork | Self::ReleaseNetwork(_) => {
+                StepName::Network
+            }
+            Self::AwaitManifests(_) | Self::AwaitDaemonSets(_) => StepName::AwaitDaemonSets,
             Self::StoreConfig(_) | Self::StoreSettings { .. } => StepName::StoreConfig,
             Self::AwaitChart(_) => StepName::AwaitCharts,
             Self::CloseMaintenance { .. } => StepName::CloseRun,
@@ -154,7 +183,11 @@ impl ClusterStep {
 
     /// Whether the cluster may no longer be as it was once this has begun.
     pub fn changes_cluster(&self) -> bool {
-        self.name() == StepName::Manifests || matches!(self, Self::StoreSettings { .. })
+        self.name() == StepName::Manifests
+            || matches!(
+                self,
+                Self::StoreSettings { .. } | Self::StoreCorefile(_) | Self::HoldNetwork
+            )
     }
 
     pub fn hosts(&self) -> usize {
@@ -162,6 +195,7 @@ impl ClusterStep {
             Self::TaintPending(nodes) | Self::ReclaimPods(nodes) => nodes.len(),
             Self::AwaitReady { nodes, .. } => nodes.len(),
             Self::AwaitStatus { hosts, .. } => hosts.len(),
+            Self::PullImages(pull) => pull.nodes.len(),
             _ => 0,
         }
     }

@@ -82,6 +82,9 @@ codes! {
     UpgradeWithoutBackup: NeedsConsent,
         "The controllers get a new minor version, and k0s can take no backup that holds the cluster's data.",
         "Back the database up yourself first";
+    UpgradeUnrehearsed: NeedsConsent,
+        "The controllers get a new minor version, and it cannot be rehearsed on a copy of the data.",
+        "Give one controller the memory and the disk, or try the upgrade on a copy of the cluster first";
     UpgradeOldEtcd: NeedsConsent,
         "The upgrade takes etcd to 3.6 from below 3.5.26, which can bring removed members back and stop the cluster.",
         "Upgrade to the newest v1.33 first, or list that under `spec.options.upgrade.via`";
@@ -331,6 +334,9 @@ codes! {
     RunUnfinished: Warning,
         "A run has ended, and left an open change, a cordon, a detached pod or a join token.",
         "`muster apply` finishes it";
+    NetworkHeld: Warning,
+        "A run has set the network's DaemonSets to `OnDelete`, and some nodes may still have the old pods.",
+        "`muster apply` replaces those, and gives the DaemonSets their strategy back";
     HealthUnknown: Warning,
         "The API does not give what it takes to judge the cluster's health.",
         "Fix the cause, and ask again";
@@ -395,6 +401,21 @@ codes! {
     HopBlocked: Refused,
         "Something has to be settled before an upgrade across several minor versions.",
         "Settle it in an apply with the cluster's present version first";
+    NetworkRenewed: Note,
+        "k0s may rewrite the network's DaemonSets, so muster replaces their pods itself.",
+        "";
+    DnsProlonged: Note,
+        "k0s's CoreDNS exits at once when it is told to stop, so muster gives it a lame duck period.",
+        "";
+    RehearsalImpossible: Refused,
+        "`plan --rehearse` finds no controller that can run a copy of the control plane.",
+        "";
+    Rehearsed: Note,
+        "What a version has done on a copy of the data.",
+        "";
+    AutopilotActive: Warning,
+        "k0s's Autopilot has a plan, or a schedule that makes plans, and changes versions on its own.",
+        "Delete it with `kubectl delete plans.autopilot.k0sproject.io,updateconfigs.autopilot.k0sproject.io --all`";
     ApiUseUnknown: Warning,
         "Whether clients use APIs that an upgrade removes is not known.",
         "Look at the metric `apiserver_requested_deprecated_apis`";
@@ -477,6 +498,12 @@ codes! {
     SpreadLost: Warning,
         "A workload that was on several nodes has all its pods on one after a drain.",
         "Evict one of its pods, or give it a topology spread constraint";
+    ImagesUnchecked: Warning,
+        "A node could not be asked for the new version's images, as no pod was admitted there.",
+        "Make room for one more pod, or let kube-system run Jobs";
+    TrafficUnproven: Warning,
+        "Traffic between a node and the others could not be shown before its network pods were replaced either.",
+        "Check that its pods reach those of other nodes";
     PodCheckSkipped: Warning,
         "The pod check could not start a new pod, before the change either.",
         "Find out why the node starts no probe pod";

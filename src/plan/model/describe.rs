@@ -138,6 +138,11 @@ impl fmt::Display for Step {
                     check.node
                 )
             }
+            Self::RenewNetwork(renewal) => write!(
+                f,
+                "replace the network's old pods on {}, and prove traffic to and from another node",
+                renewal.node
+            ),
             Self::RunCommand(_) => f.write_str("run the command as root"),
             Self::IfRebootPending(_) => f.write_str(
                 "ask whether it needs a reboot, which then takes the place of the restart",
@@ -251,6 +256,17 @@ impl fmt::Display for Step {
                 "start a copy of the control plane from {}, and read every kind",
                 file_name(&step.archive)
             ),
+            Self::Rehearse(rehearsal) => {
+                let versions = rehearsal.trials.iter().map(|trial| match &trial.version {
+                    Some(version) => format!("k0s {version}"),
+                    None => "the staged k0s".to_owned(),
+                });
+                write!(
+                    f,
+                    "start {} on a copy of the data",
+                    some_of(versions, NAMES_SHOWN)
+                )
+            }
             Self::Defragment => f.write_str("compact and defragment its etcd member"),
             Self::Recover { recovery, .. } => f.write_str(match recovery {
                 Recovery::RollBack => "roll back the open change",
@@ -320,6 +336,15 @@ impl fmt::Display for ClusterStep {
                 "wait up to {} for the controllers to serve the worker profiles",
                 duration(*timeout)
             ),
+            Self::PullImages(pull) => write!(
+                f,
+                "have k0s's own images on {}",
+                count(pull.nodes.len(), "node")
+            ),
+            Self::StoreCorefile(_) => f.write_str("give CoreDNS a lame duck period, and wait for its pods to reload"),
+            Self::HoldNetwork => f.write_str("keep the network's DaemonSets from replacing their pods"),
+            Self::AwaitManifests(_) => f.write_str("wait for k0s to apply its manifests"),
+            Self::ReleaseNetwork(_) => f.write_str("give the network's DaemonSets their strategy back"),
             Self::AwaitDaemonSets(_) => f.write_str("wait for k0s's DaemonSets to be rolled out"),
             Self::AwaitReady { nodes, timeout } => {
                 let names = some_of(nodes.iter().map(|(_, name)| name), NAMES_SHOWN);

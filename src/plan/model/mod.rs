@@ -14,6 +14,7 @@ pub mod leadership;
 mod phase;
 mod plan;
 pub mod reason;
+mod rehearsal;
 mod request;
 mod reviewed;
 mod round;
@@ -25,7 +26,7 @@ mod workload;
 
 pub use action::{Action, Wave};
 pub use approval::Approval;
-pub use cluster_step::{ChartChange, ClusterStep, RestoreEnd, SaveKept};
+pub use cluster_step::{ChartChange, ClusterStep, ImagePull, RestoreEnd, SaveKept};
 pub use code::Code;
 pub use files::{Bundle, Change, Commit, DigestRecord, StagedFile, Staging, StampNote};
 pub use finding::{
@@ -37,6 +38,7 @@ pub use leadership::{Candidate, Component, Lead};
 pub use phase::*;
 pub use plan::*;
 pub use reason::{Reason, ReasonKind};
+pub use rehearsal::{Rehearsal, Trial};
 pub use request::*;
 pub use round::{Impact, Round, RoundsDone};
 pub use step::*;

@@ -26,6 +26,9 @@ pub enum PhaseName {
     Hooks,
     #[serde(rename = "import images")]
     ImportImages,
+    #[serde(rename = "pull images")]
+    PullImages,
+    Rehearse,
     #[serde(rename = "wait for DaemonSets")]
     AwaitDaemonSets,
     #[serde(rename = "back up")]
@@ -51,6 +54,10 @@ pub enum PhaseName {
     ProveLeaders,
     #[serde(rename = "taint pending nodes")]
     TaintPending,
+    #[serde(rename = "prepare CoreDNS")]
+    PrepareDns,
+    #[serde(rename = "hold the network")]
+    HoldNetwork,
     #[serde(rename = "roll controllers")]
     RollControllers,
     #[serde(rename = "wait for worker profiles")]
@@ -59,6 +66,10 @@ pub enum PhaseName {
     JoinWorkers,
     #[serde(rename = "roll workers")]
     RollWorkers,
+    #[serde(rename = "renew the network")]
+    RenewNetwork,
+    #[serde(rename = "release the network")]
+    ReleaseNetwork,
     #[serde(rename = "remove hosts")]
     Remove,
     #[serde(rename = "drain nodes")]

@@ -259,6 +259,8 @@ pub enum Need {
     /// Every release of the channel.
     Releases,
     DeprecatedApis,
+    Autopilot,
+    Corefile,
     KeptObjects(PathBuf),
     /// The metadata of every object that is marked to be kept.
     Marks,
@@ -364,6 +366,7 @@ impl Plan {
             || self.objects.iter().any(ObjectPlan::is_change)
             || !self.resets.is_empty()
             || self.has_settings_drift()
+            || self.findings.has(Code::NetworkHeld)
             || self.hosts.iter().any(|host| !host.stale_files.is_empty())
     }
 

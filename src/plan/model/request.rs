@@ -101,6 +101,8 @@ pub struct ConfigEdit {
 #[derive(Clone)]
 pub enum Command {
     Apply(Apply),
+    /// `plan --rehearse`.
+    Rehearse(Apply),
     Reset {
         keep: Vec<String>,
     },

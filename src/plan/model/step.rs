@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Bundle, Commit, HealthCheck, Lead, StagedFile, Staging, StampNote, StepName, Wipe};
+use super::{
+    Bundle, Commit, HealthCheck, Lead, Rehearsal, StagedFile, Staging, StampNote, StepName, Wipe,
+};
 use crate::config::{Environment, HookPoint, HostId, Taint};
 use crate::digest::Digest;
 use crate::facts::{InstallPaths, OpenTransaction};
@@ -128,6 +130,15 @@ pub struct PodCheck {
     pub compares_containers: bool,
     /// Whether the kubelet that starts may call pods with probes not Ready for a moment.
     pub resets_readiness: bool,
+    pub timeout: Duration,
+}
+
+/// Gives a node the new pods of the network's held DaemonSets, and proves its traffic.
+#[derive(Clone)]
+pub struct NetworkRenewal {
+    pub node: NodeName,
+    /// The hosts of other nodes, which try a connection to it.
+    pub peers: Vec<HostId>,
     pub timeout: Duration,
 }
 
@@ -346,6 +357,7 @@ pub enum Step {
     AwaitRecovery(Box<HealthCheck>),
     Lead(Lead),
     AwaitPods(PodCheck),
+    RenewNetwork(NetworkRenewal),
     /// Takes the timer away, which must not restart a host that is back in service.
     Disarm,
     /// Ends the transaction, and drops the previous files.
@@ -397,6 +409,7 @@ pub enum Step {
         hop: Option<String>,
     },
     Verify(Box<Verification>),
+    Rehearse(Box<Rehearsal>),
     /// Has its etcd member drop old revisions, and give their space back.
     Defragment,
     Recover {
@@ -424,6 +437,7 @@ impl Step {
             | Self::ExpectReboot { .. }
             | Self::RestoreBaseline { .. }
             | Self::AwaitPods(_) => StepName::Pods,
+            Self::RenewNetwork(_) => StepName::Network,
             Self::RunCommand(_) => StepName::Run,
             Self::IfRebootPending(_) => StepName::Reboot,
             Self::Uncordon { .. } | Self::LiftHold { .. } => StepName::Uncordon,
@@ -451,6 +465,7 @@ impl Step {
             Self::DeleteNode(_) | Self::DeleteControlNode(_) => StepName::DeleteNode,
             Self::Backup { .. } | Self::MoveBackups(_) => StepName::Backup,
             Self::Verify(_) => StepName::Verify,
+            Self::Rehearse(_) => StepName::Rehearse,
             Self::Defragment => StepName::Defragment,
             Self::Recover { .. } => StepName::Recover,
         }
@@ -462,6 +477,7 @@ impl Step {
         match self {
             Self::Write { .. }
             | Self::RunCommand(_)
+            | Self::RenewNetwork(_)
             | Self::Hold { .. }
             | Self::LiftHold { .. }
             | Self::Confirm
@@ -515,6 +531,7 @@ impl Step {
             | Self::MoveBackups(_)
             | Self::AwaitHealth(_)
             | Self::Verify(_)
+            | Self::Rehearse(_)
             | Self::Backup { .. } => false,
         }
     }
@@ -536,6 +553,7 @@ impl Step {
                 | Self::AwaitRecovery(_)
                 | Self::Backup { .. }
                 | Self::Verify(_)
+                | Self::Rehearse(_)
         )
     }
 

@@ -29,6 +29,7 @@ pub enum StepName {
     Health,
     Lead,
     Pods,
+    Network,
     Checks,
     Soak,
     Workloads,
@@ -45,6 +46,9 @@ pub enum StepName {
     DeleteNode,
     Backup,
     Verify,
+    Rehearse,
+    #[serde(rename = "pulling images")]
+    PullImages,
     Defragment,
     #[serde(rename = "resume")]
     Recover,

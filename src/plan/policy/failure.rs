@@ -28,6 +28,8 @@ pub enum HostState {
     NotRestarted,
     /// A maintenance run's command has been there, and it gets no pods, for this reason.
     LeftDrained(String),
+    /// Its new network pods do not work, so it is cordoned.
+    LostNetwork,
     /// Changed in part, in a state that the same command carries on from.
     Partway,
 }
@@ -41,6 +43,7 @@ impl HostState {
                 | Self::LeftToTimer
                 | Self::NotRolledBack
                 | Self::LeftDrained(_)
+                | Self::LostNetwork
         )
     }
 }
@@ -118,7 +121,14 @@ pub fn remedy<'a>(
     step: &Step,
     breakdown: Breakdown,
 ) -> Remedy<'a> {
+    let has_lost_network = matches!(step, Step::RenewNetwork(_))
+        && matches!(breakdown, Breakdown::ExitStatus | Breakdown::Other);
     match (reached, breakdown) {
+        // The network's pods come from the controllers, so the host's old files would not help.
+        (Reached::Transaction { .. }, _) if has_lost_network => {
+            Remedy::KeepFiles(HostState::LostNetwork)
+        }
+        _ if has_lost_network => Remedy::Leave(HostState::LostNetwork),
         (
             Reached::Transaction {
                 restarted,

@@ -3,6 +3,8 @@
 
 pub mod drain;
 pub mod failure;
+pub mod images;
+pub mod network_pods;
 pub mod pod_check;
 pub mod quorum;
 pub mod requirement;

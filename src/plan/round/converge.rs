@@ -10,7 +10,7 @@ use crate::plan::scope::{HostWork, Scope, Turn};
 use crate::plan::task::{self, hooks, images, leadership, stage};
 use crate::plan::{
     ClusterStep, Inputs, Phase, PhaseName, Replan, Round, Schedule, Wave, backup, drain,
-    dynamic_config, maintenance, restore, worker_profiles,
+    dynamic_config, maintenance, network_pods, rehearsal, restore, worker_profiles,
 };
 use crate::render::Timing;
 
@@ -104,7 +104,7 @@ fn live_cluster(decided: &Decisions) -> Vec<Phase> {
         worker_profiles::round::await_before_controllers(scope),
         Phase::on_hosts(PhaseName::RollControllers, Schedule::LeaderLast, rolled),
         dynamic_config::round::store(scope, Timing::AfterControllers),
-        daemon_sets::await_rollout(scope),
+        daemon_sets::await_rollout(scope).or_else(|| network_pods::round::await_templates(scope)),
         worker_profiles::round::await_before_workers(scope),
         in_parallel(decided, Wave::JoinWorkers, PhaseName::JoinWorkers),
         waits::for_replacements(decided, &[Wave::JoinControllers, Wave::JoinWorkers]),
@@ -123,12 +123,21 @@ pub fn rollout(decided: &Decisions) -> Vec<Phase> {
     if scope.hops.is_empty() {
         phases.extend(daemon_sets::finish_last_hop(scope));
     }
+    phases.extend(images::pull(scope));
     phases.extend(backup::take::before_upgrade(scope));
+    phases.extend(network_pods::dns::phase(scope));
+    phases.extend(network_pods::round::hold(scope));
     phases.extend(dynamic_config::round::store(
         scope,
         Timing::BeforeControllers,
     ));
-    phases.extend(in_parallel(decided, Wave::Write, PhaseName::Write));
+    let mut writes = task::of_wave(decided, Wave::Write);
+    let unproven = network_pods::round::take_unproven(&mut writes);
+    phases.extend(Phase::in_parallel(
+        PhaseName::Write,
+        decided.inputs.cluster,
+        writes,
+    ));
     if !follows_recovery(scope) {
         phases.extend(recover_controllers(decided));
     }
@@ -141,8 +150,10 @@ pub fn rollout(decided: &Decisions) -> Vec<Phase> {
         Some(_) => new_cluster(decided),
         None => live_cluster(decided),
     });
+    phases.extend(unproven);
     phases.extend(rolling::workers(decided));
     phases.extend(restore::finish::phase(scope));
+    phases.extend(network_pods::round::finish(scope));
     phases.extend(one_at_a_time(
         decided,
         Wave::JoinControllersLate,
@@ -196,6 +207,11 @@ pub fn rounds(decided: &Decisions, is_first: bool) -> Vec<Round> {
     let mut phases = Vec::from_iter(reclaim_pods(decided.inputs));
     if !decided.scope.restores() {
         phases.extend(staging(decided));
+    }
+    if decided.scope.hops.is_empty() {
+        phases.extend(rehearsal::task::before_upgrade(&decided.scope, |_| {
+            Vec::new()
+        }));
     }
     phases.extend(rollout(decided));
     let cleanup = cleanup::of(decided);

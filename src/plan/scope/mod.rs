@@ -5,6 +5,7 @@ mod unknowns;
 pub mod whole;
 mod work;
 
+use serde_json::Value;
 pub use work::{HostWork, Turn};
 
 use super::diff::{Diff, ObjectWork};
@@ -13,7 +14,7 @@ use super::policy::quorum::Quorum;
 use super::{Action, Findings, Inputs, Need, Replan, Wave};
 use crate::config::HostId;
 use crate::k0s::Version;
-use crate::render::DynamicEdit;
+use crate::render::{DynamicEdit, Timing};
 
 /// The part of a diff that a run takes on.
 #[derive(Clone)]
@@ -99,6 +100,14 @@ impl<'a> Scope<'a> {
             self.diff.dynamic.as_ref()
         } else {
             None
+        }
+    }
+
+    /// The dynamic configuration that the controllers have when they restart, if they have one.
+    pub fn dynamic_settings(&self) -> Option<&Value> {
+        match self.stored_edit() {
+            Some(edit) if edit.timing == Timing::BeforeControllers => Some(&edit.after),
+            _ => self.inputs.observed.cluster_config.value(),
         }
     }
 

@@ -112,7 +112,7 @@ pub fn connect(request: &Request, cluster: &Cluster) -> Vec<Phase> {
             host.role.is_controller()
         }
         Command::Uncordon => host.role.is_controller() || candidates.contains(&host.id),
-        Command::EditConfig(_) => false,
+        Command::EditConfig(_) | Command::Rehearse(_) => false,
     });
     Vec::from_iter(phase(cluster, HookPoint::AfterConnect, hosts))
 }

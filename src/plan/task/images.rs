@@ -1,9 +1,12 @@
 //! Gets a version's images onto every node before the controllers have that version. They then
-//! update kube-proxy and the network provider everywhere, also on nodes that have yet to restart.
+//! give k0s's own workloads new pods, also on nodes that have yet to restart.
 
 use super::stage;
+use crate::config::{PreflightCheck, tree};
+use crate::k0s::images;
+use crate::k8s::resources::NodeName;
 use crate::plan::scope::{HostWork, Scope, Turn};
-use crate::plan::{Bundle, HostTask, Phase, PhaseName, Step};
+use crate::plan::{Bundle, ClusterStep, HostTask, ImagePull, Phase, PhaseName, Step};
 
 fn task(scope: &Scope, work: &HostWork) -> Option<HostTask> {
     let target = work.importer()?;
@@ -29,5 +32,43 @@ pub fn import(scope: &Scope) -> Option<Phase> {
         PhaseName::ImportImages,
         scope.inputs.cluster,
         tasks.collect(),
+    )
+}
+
+/// The Linux nodes that can start a pod, be they in the file or not, but for those that are leaving.
+fn working_nodes(scope: &Scope) -> Vec<NodeName> {
+    let is_out = |name: &NodeName| {
+        let mut hosts = scope.hosts_where(|work| work.down || work.host.reset);
+        hosts.any(|work| work.node == Some(name))
+    };
+    let nodes = scope.inputs.observed.nodes.value().into_iter().flatten();
+    let working =
+        nodes.filter(|(name, node)| node.is_ready() && !node.is_windows() && !is_out(name));
+    working.map(|(name, _)| name.clone()).collect()
+}
+
+/// Has every node pull the images of the controllers' next version, or show that it has them.
+pub fn pull(scope: &Scope) -> Option<Phase> {
+    let inputs = scope.inputs;
+    let work = scope.upgraded_controllers().next()?;
+    let (target, nodes) = (work.target?, working_nodes(scope));
+    if nodes.is_empty() || inputs.skips(PreflightCheck::Images) {
+        return None;
+    }
+    let own = target.settings(&inputs.observed.local);
+    let settings = scope.dynamic_settings().or(own.as_ref())?;
+    let listing = images::listing_config(settings, work.host.role, &target.desired.flags);
+    let pull = ImagePull {
+        host: work.host.id,
+        binary: target.candidate_binary(),
+        config: tree::to_yaml(&listing),
+        policy: images::pull_policy(settings),
+        nodes,
+        limit: inputs.options().limit,
+        timeout: inputs.options().health_timeout,
+    };
+    Phase::on_cluster(
+        PhaseName::PullImages,
+        vec![ClusterStep::PullImages(Box::new(pull))],
     )
 }

@@ -16,7 +16,7 @@ use crate::plan::relocation::task::Rejoin;
 use crate::plan::scope::HostWork;
 use crate::plan::{
     Action, Fallback, HealthCheck, HostTask, NodeUpdate, ReasonKind, Rollback, RollbackSteps,
-    Shortfall, Step, Wave, drain, maintenance, worker_profiles,
+    Shortfall, Step, Wave, drain, maintenance, network_pods, worker_profiles,
 };
 use crate::render::stamp;
 
@@ -280,6 +280,9 @@ impl Restart<'_> {
             OldPods::MustReturn
         };
         steps.extend(self.await_pods(self.node_after_restart(), old_pods));
+        if network_pods::task::renews_in_restart(work) {
+            steps.extend(network_pods::task::step(&decided.scope, work));
+        }
         steps.extend(self.return_to_service(trial, timer.is_some()));
         steps.extend(move_member);
         if takes_token {

@@ -7,7 +7,7 @@ use crate::k8s::marks::Registration;
 use crate::plan::decisions::Decisions;
 use crate::plan::diff::Target;
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{Change, Commit, HostTask, NodeUpdate, ReasonKind, Rollback, Step};
+use crate::plan::{Change, Commit, HostTask, NodeUpdate, ReasonKind, Rollback, Step, network_pods};
 
 /// All the changes to a host's files.
 pub fn commit(scope: &Scope, work: &HostWork, target: &Target) -> Commit {
@@ -56,6 +56,7 @@ pub fn task(decided: &Decisions, work: &HostWork, target: &Target) -> HostTask {
     }
     steps.extend(target.relocation.without_restart());
     if decided.inputs.observed.nodes.value().is_some() {
+        steps.extend(network_pods::task::before_uncordon(&decided.scope, work));
         steps.extend(update_node(target));
     }
     steps.extend(hooks::owed_steps(work.host, target.facts, &[]));

@@ -23,6 +23,7 @@ impl Given {
     fn settled() -> Self {
         let mut given = Self::healthy();
         given.observed.vitals = Known::Is(Vitals {
+            daemon_sets: Vec::new(),
             read_at: NOW,
             ..Vitals::default()
         });

@@ -64,6 +64,8 @@ pub fn bare(cluster: &Cluster) -> Observed {
         workloads: Known::default(),
         past_rollouts: Known::Absent,
         deprecated_apis: Known::default(),
+        autopilot: Known::Absent,
+        corefile: Known::Absent,
         preflight: BTreeMap::new(),
         detached: Known::Absent,
         reaches_api: Default::default(),
@@ -157,6 +159,7 @@ fn running(host: &Host, desired: &Desired, cluster: &Cluster) -> HostFacts {
         components: programs.map(|name| (name.to_owned(), steady)).into(),
         enabled: true,
         service_state: "active (running)".to_owned(),
+        available_memory: Some(8 << 30),
         has_ca_key: host.role.is_controller(),
         has_etcd_data: host.role.is_controller()
             && Storage::of(cluster.config(), host.role) == Storage::Etcd,

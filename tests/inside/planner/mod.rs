@@ -279,6 +279,8 @@ fn word(step: &Step) -> String {
             Step::Commit { timer: None, .. } => "commit",
             Step::Fence(_) => "fence",
             Step::Verify(_) => "verify",
+            Step::Rehearse(_) => "rehearse",
+            Step::RenewNetwork(_) => "network",
             Step::Defragment => "defragment",
             Step::Restore(_) => "restore",
             Step::WithdrawProfile(_) => "withdraw",

@@ -109,6 +109,7 @@ fn safeguards() {
             },
             &[
                 "stage h1 h2 h0 h3: stage validate sysinfo",
+                "pull images",
                 "back up h0: backup",
                 "roll controllers h1: gate arm+commit restart health lead confirm | roll back",
                 "roll controllers h2 h0: gate arm+commit restart health confirm | roll back",

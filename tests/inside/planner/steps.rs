@@ -132,6 +132,8 @@ fn upgrades() {
             },
             &[
                 "stage h1 h2 h0 h3: stage validate sysinfo",
+                "rehearse h1: rehearse",
+                "pull images",
                 "back up h0: backup",
                 "roll controllers h1: gate commit restart health lead confirm | one way",
                 "roll controllers h2 h0: gate commit restart health confirm | one way",
@@ -150,6 +152,7 @@ fn upgrades() {
             },
             &[
                 "stage h1: stage validate sysinfo",
+                "pull images",
                 "roll controllers h1: gate upgrade.before gate arm+commit sysinfo recheck restart health lead confirm owed:upgrade.after | roll back",
             ],
         ),

@@ -53,6 +53,8 @@ impl World {
                 host.noted
             ),
         ];
+        let memory = if host.is_short_of_memory { 500 } else { 8000 };
+        lines.push(format!("memory={} kB", memory << 10));
         let open = host.transaction.as_ref();
         let running = host.process.as_ref().map(|process| process.id);
         let has_started_for_good = |open: &Transaction| {
@@ -172,7 +174,13 @@ impl World {
         } else {
             ""
         };
-        let mut out = format!("B\n{}", section("host", &format!("{cgroup}{service}")));
+        let mut out = format!(
+            "B\n{}",
+            section(
+                "host",
+                &format!("bgp-sessions={}\n{cgroup}{service}", self.bgp_sessions(i))
+            )
+        );
         let listeners = host
             .taken_ports
             .iter()
@@ -190,7 +198,9 @@ impl World {
                 }
                 None => to.address != "127.0.0.1" || host.taken_ports.contains(&to.port),
             };
-            let outcome = if listens {
+            let outcome = if to.address.starts_with("10.244.") && self.has_lost_routes(i) {
+                "124|"
+            } else if listens {
                 "0|"
             } else {
                 "1|Connection refused"

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::copies::PAUSE;
 use super::world::{Hiccup, World, address};
 use crate::host::{HostError, HttpRequest, Response};
 
@@ -71,7 +72,7 @@ impl World {
             "addresses": [{"type": "InternalIP", "address": address(index(name))}],
             "nodeInfo": {"kubeletVersion": version.unwrap_or_default()},
             "allocatable": {"cpu": "2", "pods": if host.has("FEW_PODS") { "1" } else { "110" }},
-            "images": [{"names": Vec::from_iter(self.lists_pause_image.then_some("example.com/pause:3"))}],
+            "images": [{"names": Vec::from_iter(self.lists_pause_image.then_some(PAUSE))}],
             "volumesAttached": Vec::from_iter(self.attached_until.filter(|until| *until > Instant::now()).map(|_| "disk")),
         });
         Some(node)
@@ -176,7 +177,9 @@ impl World {
                 )
             }
             _ => self
-                .serve_workloads(request)
+                .serve_images(request)
+                .or_else(|| self.serve_network(request))
+                .or_else(|| self.serve_workloads(request))
                 .unwrap_or_else(|| self.objects.serve(request)),
         }
     }

@@ -57,7 +57,7 @@ fn encrypt(sim: &mut Sim, providers: &[&str]) {
         json!({"encryption-provider-config": "/etc/keys.yaml"});
 }
 
-const CASES: [Case; 16] = [
+const CASES: [Case; 17] = [
     Case {
         code: Code::PreemptPods,
         arrange: |sim| {
@@ -173,6 +173,14 @@ const CASES: [Case; 16] = [
         code: Code::UpgradeWithoutBackup,
         create: on_sql,
         arrange: upgrade,
+        ..APPLY
+    },
+    Case {
+        code: Code::UpgradeUnrehearsed,
+        arrange: |sim| {
+            sim.world().hosts[0].is_short_of_memory = true;
+            upgrade(sim);
+        },
         ..APPLY
     },
     Case {

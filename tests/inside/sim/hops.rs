@@ -15,12 +15,12 @@ use crate::report::plan::{Detail, text};
 
 const CLUSTER: [&str; 5] = ["controller", "controller", "controller", "worker", "worker"];
 
-fn version(minor: u32) -> String {
+pub fn version(minor: u32) -> String {
     format!("v1.{minor}.9+k0s.0")
 }
 
 /// A cluster on `from`, with a file that says `to`.
-async fn behind(roles: &[&str], from: u32, to: u32) -> Sim {
+pub async fn behind(roles: &[&str], from: u32, to: u32) -> Sim {
     let mut sim = Sim::new(0, roles);
     sim.spec["k0s"]["version"] = version(from).into();
     sim.apply().await.unwrap();
@@ -182,7 +182,7 @@ fn a_daemon_set_that_is_stuck_stops_the_upgrade_at_its_hop() {
         for _ in 0..2 {
             let error = sim.failure().await;
             assert!(
-                error.contains("kube-proxy has 1 new and 2 available pods of 2"),
+                error.contains("konnectivity-agent has 1 new and 2 available pods of 2"),
                 "{error}"
             );
             assert_eq!(minors(&sim), [33, 33, 33, 32, 32]);

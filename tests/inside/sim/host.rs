@@ -76,6 +76,7 @@ pub struct Host {
     /// Until k0s starts again. Its etcd member and its API server work on.
     pub has_lost_scheduler: bool,
     pub has_cgroup_v1: bool,
+    pub is_short_of_memory: bool,
     pub cuts_backups_short: bool,
     /// The ports that another program listens on.
     pub taken_ports: Vec<u16>,

@@ -102,6 +102,7 @@ impl Machine for Link {
                 | Op::Validate { .. }
                 | Op::Preflight(_)
                 | Op::Sysinfo { .. }
+                | Op::ListImages { .. }
                 | Op::Fetch { .. }
                 | Op::Read(_)
                 | Op::Send { .. }

@@ -16,6 +16,7 @@ pub struct Objects {
     /// An admission webhook, for objects outside `kube-system`, whose server does not answer.
     pub has_dead_webhook: bool,
     pub dynamic: DynamicConfig,
+    pub autopilot_plans: Vec<Value>,
     created: usize,
 }
 
@@ -80,6 +81,7 @@ impl Objects {
                 (503, json!({"message": "service unavailable"}))
             }
             ("GET", ["api", "v1", "namespaces", _]) => (200, json!({})),
+            ("GET", [.., "plans"]) => (200, json!({"items": self.autopilot_plans})),
             ("GET", [.., "configmaps"]) => {
                 (200, json!({"items": Vec::from_iter(self.maps.values())}))
             }

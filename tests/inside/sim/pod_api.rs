@@ -35,7 +35,7 @@ impl Watch {
     }
 }
 
-fn parameter<'a>(query: &'a str, before: &str) -> Option<&'a str> {
+pub fn parameter<'a>(query: &'a str, before: &str) -> Option<&'a str> {
     query.split_once(before)?.1.split('&').next()
 }
 
@@ -147,7 +147,8 @@ impl World {
     fn list_pods(&mut self, query: &str) -> Value {
         if let Some(node) = parameter(query, "nodeName%3D") {
             let on_node = self.pods.iter().filter(|(_, pod)| pod.node == node);
-            return items(on_node.map(|(name, pod)| self.describe(name, pod)));
+            let own = on_node.map(|(name, pod)| self.describe(name, pod));
+            return items(own.chain(self.router_on(node)));
         }
         self.catch_up();
         self.full_pod_lists += 1;

@@ -385,7 +385,7 @@ impl World {
         said
     }
 
-    fn require_api(&self, i: usize) -> Result<(), String> {
+    pub fn require_api(&self, i: usize) -> Result<(), String> {
         if self.api_is_ready(i) {
             Ok(())
         } else {
@@ -561,6 +561,8 @@ impl World {
                 let archive = Data::of_text(&text).map(Data::archive);
                 std::fs::write(into, archive.unwrap_or(text.into_bytes())).unwrap()
             }
+            Op::Rehearse(rehearsal) => return self.rehearse(i, rehearsal),
+            Op::ListImages { binary, .. } => return self.list_images(i, binary),
             Op::AddUsers(_) => {}
             Op::Fence(_) => self.fence(i),
             Op::RestoreFinished => drop(host.files.remove(&format!("{STATE}/owed.restore"))),

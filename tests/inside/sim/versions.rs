@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::api::index;
 use super::host::{BINARY, version_in};
+use super::network::Network;
 use super::world::World;
 
 /// k0s takes this long to update its DaemonSet, and each node as long again.
@@ -34,7 +35,7 @@ impl World {
         }
     }
 
-    fn controller_versions(&self) -> impl Iterator<Item = &str> {
+    pub fn controller_versions(&self) -> impl Iterator<Item = &str> {
         self.members
             .iter()
             .filter_map(|member| self.version_of(*member))
@@ -136,8 +137,9 @@ impl World {
             let size = self.nodes.len();
             let is_applied = daemon_set.updated_at.is_none_or(|at| at <= Instant::now());
             let updated = if is_applied { self.updated_pods() } else { size };
-            json!({"metadata": {"name": "kube-proxy"}, "status": {"desiredNumberScheduled": size, "updatedNumberScheduled": updated, "numberAvailable": size}})
+            json!({"metadata": {"name": "konnectivity-agent"}, "status": {"desiredNumberScheduled": size, "updatedNumberScheduled": updated, "numberAvailable": size}})
         });
-        json!({"items": items.collect::<Value>()})
+        let network = self.network.iter().map(Network::daemon_set);
+        json!({"items": items.chain(network).collect::<Value>()})
     }
 }

@@ -10,9 +10,11 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::api::NODE_GRACE;
+use super::copies::Copies;
 use super::elections::Election;
 use super::host::{BINARY, Host, START_TIME};
 use super::losses::{self, Volume};
+use super::network::Network;
 use super::objects::Objects;
 use super::pod_api::Watch;
 use super::pods::{App, Pod};
@@ -141,6 +143,8 @@ pub struct World {
     pub apps: BTreeMap<String, App>,
     pub daemon_set: Option<DaemonSet>,
     pub has_stuck_daemon_set: bool,
+    pub network: Option<Network>,
+    pub copies: Copies,
     pub metrics: String,
     pub watch: Watch,
     pub full_pod_lists: usize,
@@ -195,6 +199,8 @@ impl World {
             apps: BTreeMap::new(),
             daemon_set: None,
             has_stuck_daemon_set: false,
+            network: None,
+            copies: Copies::default(),
             metrics: String::new(),
             watch: Watch::default(),
             full_pod_lists: 0,
@@ -519,6 +525,7 @@ impl World {
         }
         self.judge_absences();
         self.update_daemon_set();
+        self.advance_network();
         self.run_workloads();
     }
 

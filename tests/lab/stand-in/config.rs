@@ -40,6 +40,15 @@ pub fn load(path: &str) -> Result<Value> {
     Ok(config)
 }
 
+/// Of k0s's images, the stand-in runs only the pause image.
+pub fn list_images() -> Result {
+    let config = load("/dev/stdin")?;
+    let pause = &config["spec"]["images"]["pause"];
+    let part = |key: &str| pause[key].as_str().ok_or("no pause image");
+    println!("{}:{}", part("image")?, part("version")?);
+    Ok(())
+}
+
 pub fn running() -> Result<Value> {
     Ok(serde_json::from_str(&read(RUNTIME).map_err(
         |_| "failed to get k0s status: k0s is not running",

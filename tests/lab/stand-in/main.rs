@@ -150,6 +150,7 @@ fn dispatch(arguments: &[&str]) -> Result {
                 .get("config")
                 .ok_or("--config is required")?,
         )?),
+        ["airgap", "list-images", "--config", "-"] => config::list_images()?,
         ["token", "create", rest @ ..] => {
             println!(
                 "{}",

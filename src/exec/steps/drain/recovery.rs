@@ -147,7 +147,7 @@ pub async fn await_workloads(
     });
     match waiting.await {
         Err(StepError::GaveUp(late)) if wait.shortfall == Shortfall::Warns => {
-            context.fall_short(host, Code::WorkloadNotBack, late.to_string())
+            context.report(host, Code::WorkloadNotBack, late.to_string())
         }
         other => other?,
     }

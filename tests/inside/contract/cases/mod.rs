@@ -40,7 +40,7 @@ const STATE_JSON: &str = "/var/lib/muster/state.json";
 /// As much of k0s as the scripts need.
 const K0S: &str = "#!/bin/sh\ncase $1 in\nversion) echo v1.34.3+k0s.0 ;;\nconfig) ! grep 'not a range' \"$4\" ;;\n\
     sysinfo) grep -q localhost /etc/hosts || { echo 'Name resolution: localhost: error: no such host'; exit 1; } ;;\n\
-    ctr) test -e \"$6\" ;;\n\
+    ctr) [ $3 != import ] || test -e \"$7\" ;;\n\
     *) [ \"$2\" = --help ] || { echo starting; exec sleep 9999; } ;;\nesac\n";
 const UNIT_TEXT: &str = "[Service]\nEnvironmentFile=/etc/k0s/k0sworker.env\nExecStart=/usr/local/bin/k0s worker --token-file=/none\n\
     [Install]\nWantedBy=multi-user.target\n";

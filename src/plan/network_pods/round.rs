@@ -1,0 +1,73 @@
+//! The phases that hold the network's DaemonSets, renew their remaining pods, and release them.
+
+use super::scope::{holds, is_held, renews};
+use super::task;
+use crate::k8s::resources::Node;
+use crate::plan::scope::{HostWork, Scope};
+use crate::plan::{ClusterStep, HostTask, Phase, PhaseName, Schedule, Step};
+
+pub fn hold(scope: &Scope) -> Option<Phase> {
+    let step = holds(scope).then_some(ClusterStep::HoldNetwork)?;
+    Phase::on_cluster(PhaseName::HoldNetwork, vec![step])
+}
+
+/// The wait for the new templates, without which a node would seem to have its new pods already.
+pub fn await_templates(scope: &Scope) -> Option<Phase> {
+    let timeout = scope.inputs.options().health_timeout;
+    let step = renews(scope).then_some(ClusterStep::AwaitManifests(timeout))?;
+    Phase::on_cluster(PhaseName::AwaitDaemonSets, vec![step])
+}
+
+/// Takes the nodes whose network an earlier run did not prove out of the `writes`. They go after the
+/// controllers, which may be getting the fix, and before any other node gets new pods.
+pub fn take_unproven(writes: &mut Vec<HostTask>) -> Option<Phase> {
+    let is_renewal = |step: &Step| matches!(step, Step::RenewNetwork(_));
+    let unproven = writes.extract_if(.., |task| task.steps.iter().any(is_renewal));
+    Phase::on_hosts(
+        PhaseName::RenewNetwork,
+        Schedule::OneAtATime,
+        unproven.collect(),
+    )
+}
+
+/// The nodes that get the new pods under their workloads, as they are not drained at that time.
+pub fn undrained<'s>(scope: &'s Scope) -> impl Iterator<Item = &'s HostWork<'s>> {
+    scope.hosts_where(|work| {
+        !work.is_skipped() && task::is_working(work) && !task::renews_in_restart(work)
+    })
+}
+
+/// Whether a controller is left on another version, so that the templates may yet change.
+fn leaves_a_controller_behind(scope: &Scope) -> bool {
+    let left_out = scope.hosts_where(|work| work.is_skipped() && work.host.role.is_controller());
+    let mut versions = left_out.filter_map(|work| work.facts?.version());
+    versions.any(|own| scope.version().is_some_and(|version| *version != own))
+}
+
+/// The hosts that are in maintenance or down are not waited for, and neither is a node that the file lacks.
+fn release(scope: &Scope) -> Option<Phase> {
+    let left_out = scope.hosts_where(|work| work.is_skipped() && !work.host.maintenance);
+    let working = left_out.filter(|work| work.live_node.is_some_and(Node::is_ready));
+    let awaited = working.filter_map(|work| work.node.cloned());
+    let step = ClusterStep::ReleaseNetwork(if renews(scope) {
+        awaited.collect()
+    } else {
+        Vec::new()
+    });
+    Phase::on_cluster(PhaseName::ReleaseNetwork, vec![step])
+}
+
+/// The hold lasts through every hop, so that a node's pods are replaced once.
+pub fn finish(scope: &Scope) -> Vec<Phase> {
+    if !is_held(scope) || scope.diff.purpose.hop().is_some() || leaves_a_controller_behind(scope) {
+        return Vec::new();
+    }
+    let tasks = undrained(scope)
+        .filter_map(|work| Some(HostTask::new(work.host.id, vec![task::step(scope, work)?])));
+    let renewal = Phase::on_hosts(
+        PhaseName::RenewNetwork,
+        Schedule::OneAtATime,
+        tasks.collect(),
+    );
+    renewal.into_iter().chain(release(scope)).collect()
+}
