@@ -1,7 +1,7 @@
 //! muster against k0sctl, on real k0s.
 
-use crate::harness::{Lab, NEW, OLD, Ran};
-use crate::{measure, ratio, setting, summarise, timed};
+use crate::harness::{Lab, NEW, OLD, Ran, eventually};
+use crate::{measure, ratio, setting, summarise, timed, traffic};
 
 pub fn k0sctl(lab: &Lab, arguments: &[&str]) -> Ran {
     Ran::of(
@@ -74,31 +74,55 @@ pub fn unchanged() {
     assert_eq!(lab.pids(), pids);
 }
 
-/// The lab's workload, with pods that take 1 to 8 s to stop, by node, as in `scale::roll`.
-fn slow_workload() -> String {
+/// The lab's workload as servers behind a Service. They take 1 to 8 s to stop, by node, as in `scale::roll`.
+fn slow_servers() -> String {
     let slow = r#"imagePullPolicy: Never
           env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
-          command: [/bin/sh, -c, "trap 'sleep $((1 + ${NODE#h} * 5 % 8)); exit 0' TERM; sleep 999999 & wait"]"#;
-    include_str!("../workload.yaml").replace("imagePullPolicy: Never", slow)
+          command:
+            - /bin/sh
+            - -c
+            - |
+              trap 'sleep $((1 + ${NODE#h} * 5 % 8)); exit 0' TERM
+              echo ok >/index.html
+              busybox httpd -f -p 8080 -h / & wait"#;
+    let service = "{apiVersion: v1, kind: Service, metadata: {name: idle}, spec: {clusterIP: 10.96.1.3, selector: {app: idle}, ports: [{port: 8080}]}}";
+    let workload = include_str!("../workload.yaml").replace("imagePullPolicy: Never", slow);
+    format!("{workload}---\n{service}\n")
+}
+
+/// The seconds of one tool's upgrade, and the requests that fail to the many servers and to a lone one.
+fn upgrade_with(lab: &Lab, pods: u32, tool: fn(&Lab, &[&str]) -> Ran) -> [f64; 3] {
+    wipe(lab);
+    lab.use_version(OLD);
+    tool(lab, &["apply"]).ok();
+    lab.fetch_kubeconfig();
+    traffic::deploy(lab, include_str!("../services.yaml"));
+    lab.kubectl("delete deployment/two statefulset/three");
+    lab.deploy_from(&slow_servers(), pods, pods / 2);
+    lab.use_version(NEW);
+    let mut seconds = 0.0;
+    let counts = traffic::to_each(lab, &["many=10.96.1.3:8080", "one=10.96.1.1:8080"], || {
+        seconds = timed(|| tool(lab, &["apply"]));
+        eventually("the lone server is Ready", || {
+            traffic::ready(lab, "one") > Some(0)
+        });
+    });
+    println!("  {seconds:.1} s: {counts:?}");
+    [seconds, counts[0].failed as f64, counts[1].failed as f64]
 }
 
 pub fn upgrade() {
     let (workers, pods) = (setting("WORKERS", 20), setting("PODS", 60) as u32);
     let lab = Lab::cluster("bench-upgrade", 1, workers);
     lab.edit(|spec| spec["options"]["concurrency"]["workerDisruptionPercent"] = 25.into());
-    let upgrade = |tool: &dyn Fn(&Lab, &[&str]) -> Ran| {
-        wipe(&lab);
-        lab.use_version(OLD);
-        tool(&lab, &["apply"]).ok();
-        if pods > 0 {
-            lab.fetch_kubeconfig();
-            lab.deploy_from(&slow_workload(), pods, pods / 2);
-        }
-        lab.use_version(NEW);
-        timed(|| tool(&lab, &["apply"]))
-    };
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for _ in 0..setting("RUNS", 5) {
+        ours.push(upgrade_with(&lab, pods, Lab::muster));
+        theirs.push(upgrade_with(&lab, pods, k0sctl));
+    }
     let title = format!("Upgrading one controller and {workers} workers, 25% budget, {pods} pods");
-    let round = |_| [upgrade(&Lab::muster), upgrade(&k0sctl)];
-    let [ours, theirs] = measure(&title, ["muster, s", "k0sctl, s"], round);
+    let names = ["s", "failed, many replicas", "failed, one replica"];
+    let [ours, ..] = summarise(&format!("{title}: muster"), names, &ours);
+    let [theirs, ..] = summarise("The same: k0sctl", names, &theirs);
     ratio("times as fast", theirs / ours);
 }
