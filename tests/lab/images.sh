@@ -40,7 +40,7 @@ common_images() {
   cp "$cache"/trixie/usr/lib/cni/{bridge,portmap} "$payload/cni/"
   container_images "$payload/system.tar" "$work/root" \
     'coredns:1={"Entrypoint":["/usr/local/bin/coredns"],"User":"65532"}' \
-    'kube-router:1={"Entrypoint":["/usr/local/bin/kube-router"]}' \
+    kube-router:{1,2,3}'={"Entrypoint":["/usr/local/bin/kube-router"]}' \
     'traefik:1={"Entrypoint":["/usr/local/bin/traefik"],"User":"65532"}' \
     'cni-node:1={"Entrypoint":["/bin/true"]}' \
     'konnectivity-agent:1={"Entrypoint":["/proxy-agent"],"User":"1000"}'

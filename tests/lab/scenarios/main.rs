@@ -29,6 +29,7 @@ mod production;
 mod reach;
 mod rebuild;
 mod recover;
+mod rehearsal;
 mod release_page;
 mod restore;
 mod runner;
@@ -78,6 +79,7 @@ fn main() -> std::process::ExitCode {
         site::suite(),
         reach::suite(),
         skew::suite(),
+        rehearsal::suite(),
         kept::suite(),
         losses::suite(),
         hooks::suite(),

@@ -19,6 +19,8 @@ pub const NEW: &str = "v1.34.3+k0s.0";
 pub const OLD: &str = "v1.33.12+k0s.0";
 /// The first that refuses cgroup v1.
 pub const NEXT: &str = "v1.35.4+k0s.0";
+/// The first with containerd 2.
+pub const LATEST: &str = "v1.36.3+k0s.0";
 /// The components that would pull an image.
 pub const DISABLED: &str = "--disable-components=coredns,konnectivity-server,kube-proxy,metrics-server,autopilot,windows-node";
 

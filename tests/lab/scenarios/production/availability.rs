@@ -21,15 +21,6 @@ fn set_up() -> Lab {
     Lab::cluster("availability", 3, 3)
 }
 
-/// v1.36 needs containerd 2, and a drop-in in its form.
-fn prepare_for_containerd_2(lab: &Lab, host: usize) {
-    let drop_in =
-        "version = 3\n[plugins.\"io.containerd.cri.v1.runtime\"]\nrestrict_oom_score_adj = true";
-    lab.on(host, &format!(
-        "mkdir -p /var/lib/k0s/bin; ln -s /opt/lab/kube/1.36.3/bin/containerd* /var/lib/k0s/bin/; echo '{drop_in}' >/etc/k0s/containerd.d/lab.toml"
-    ));
-}
-
 /// Creates the cluster of init's file, with what the lab adds to any: its images, and its switches for cgroup v1.
 fn create(lab: &Lab, options: &[&str]) {
     let hosts = Vec::from_iter((1..=5).map(address));
@@ -60,7 +51,7 @@ fn create(lab: &Lab, options: &[&str]) {
     if version != NEW {
         lab.allow_cgroup_v1();
         lab.add_flag(1..=5, "--ignore-pre-flight-checks=true");
-        WORKERS.for_each(|host| prepare_for_containerd_2(lab, host));
+        lab.prepare_for_containerd_2(WORKERS);
     }
     lab.create();
     lab.muster(&["status", "--check"]).ok();

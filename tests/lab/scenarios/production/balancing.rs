@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde_json::json;
 
-use crate::harness::{Lab, OLD, address, eventually};
+use crate::harness::{Lab, NEW, NEXT, OLD, address, eventually};
 use crate::runner::Suite;
 
 /// Lower than the hosts' own, and so first in any sorted list.
@@ -87,7 +87,7 @@ fn the_virtual_ip_comes_back_with_a_restore_and_a_recovery(lab: &Lab) {
 }
 
 fn the_virtual_ip_answers_across_two_minors(lab: &Lab) {
-    lab.ask_for_two_minors();
+    lab.ask_for_two_minors(NEW, NEXT);
     lab.allow_cgroup_v1();
     assert_always_answered(lab, || assert_eq!(lab.apply_restarts(), [2; 3]));
 }

@@ -10,7 +10,7 @@ use crate::watch;
 const OUTSIDE: usize = 4;
 
 pub fn suite() -> Suite {
-    crate::suite!(set_up: nodes_and_services_have_both_families, an_upgrade_keeps_one_api_server_and_warns_of_the_backup)
+    crate::suite!(set_up: nodes_and_services_have_both_families, an_upgrade_takes_two_consents_and_keeps_one_api_server)
 }
 
 fn set_up() -> Lab {
@@ -73,7 +73,7 @@ fn nodes_and_services_have_both_families(lab: &Lab) {
     assert_eq!(lab.try_on(1, "pgrep -x etcd").code, 1);
 }
 
-fn an_upgrade_keeps_one_api_server_and_warns_of_the_backup(lab: &Lab) {
+fn an_upgrade_takes_two_consents_and_keeps_one_api_server(lab: &Lab) {
     lab.use_version(NEW);
     let net = &lab.net;
     let is_served = || {
@@ -83,13 +83,18 @@ fn an_upgrade_keeps_one_api_server_and_warns_of_the_backup(lab: &Lab) {
                 .any(|host| net.request(*host, "GET", "/readyz", None).is_some()),
         )
     };
-    let upgrade = || {
-        assert!(
-            lab.apply()
-                .err
-                .contains("takes no backup with an external etcd")
-        )
-    };
+    lab.muster(&["apply"]).fails(&[
+        "takes no backup with an external etcd",
+        "[upgrade-unrehearsed]",
+    ]);
+    let apply = [
+        "apply",
+        "--allow",
+        "upgrade-without-backup",
+        "--allow",
+        "upgrade-unrehearsed",
+    ];
+    let upgrade = || drop(lab.muster(&apply).ok());
     let served = watch::during(is_served, || {
         assert_eq!(lab.restarts(upgrade), [1, 1, 1, 0])
     });

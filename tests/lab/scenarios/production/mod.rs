@@ -2,6 +2,7 @@
 
 mod availability;
 mod balancing;
+mod dual_stack;
 mod dynamic;
 mod endurance;
 mod external;
@@ -14,13 +15,14 @@ use std::ops::RangeInclusive;
 
 use serde_json::json;
 
-use crate::harness::{Lab, NEW, NEXT};
+use crate::harness::Lab;
 use crate::kube_proxy;
 use crate::runner::Suite;
 
 pub fn suites() -> Vec<Suite> {
     vec![
         networking::suite(),
+        dual_stack::suite(),
         balancing::suite(),
         availability::suite(),
         dynamic::suite(),
@@ -84,10 +86,19 @@ impl Lab {
         });
     }
 
-    /// From v1.33 to v1.35, with no download.
-    fn ask_for_two_minors(&self) {
-        self.use_version(NEXT);
-        let via = json!([{"version": NEW, "k0sBinaryPath": self.k0s(NEW), "images": kube_proxy::bundle(self, NEW)}]);
+    /// Gives these hosts the lab's drop-in in the form for containerd 2, which v1.36 has.
+    fn prepare_for_containerd_2(&self, workers: RangeInclusive<usize>) {
+        let text = "version = 3\n[plugins.\"io.containerd.cri.v1.runtime\"]\nrestrict_oom_score_adj = true\n";
+        self.add_file(
+            workers,
+            json!({"data": text, "dst": "/etc/k0s/containerd.d/lab.toml"}),
+        );
+    }
+
+    /// Asks for `last` by way of `hop`, with no download.
+    fn ask_for_two_minors(&self, hop: &str, last: &str) {
+        self.use_version(last);
+        let via = json!([{"version": hop, "k0sBinaryPath": self.k0s(hop), "images": kube_proxy::bundle(self, hop)}]);
         self.edit(|spec| spec["options"]["upgrade"]["via"] = via);
     }
 }

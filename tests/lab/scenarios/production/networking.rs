@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Lab, NEXT, OLD, eventually};
+use crate::harness::{LATEST, Lab, NEW, NEXT, OLD, eventually};
 use crate::runner::Suite;
 use crate::traffic;
 
@@ -12,7 +12,9 @@ pub fn suite() -> Suite {
     crate::suite!(
         set_up: no_call_fails_in_a_rollout,
         an_upgrade_that_cgroup_v1_would_stop_is_refused,
-        one_apply_crosses_two_minors_with_a_kill_between,
+        no_call_fails_in_an_upgrade_by_one_minor,
+        a_network_that_does_not_start_reaches_one_node,
+        no_call_fails_across_two_minors_with_a_kill_between,
         calls_are_answered_after_a_rebuild,
     )
 }
@@ -105,7 +107,7 @@ fn is_on_cgroup_v1(lab: &Lab) -> bool {
 fn an_upgrade_that_cgroup_v1_would_stop_is_refused(lab: &Lab) {
     let before = lab.pids();
     lab.restoring_the_file(|| {
-        lab.ask_for_two_minors();
+        lab.ask_for_two_minors(NEW, NEXT);
         if !is_on_cgroup_v1(lab) {
             return drop(lab.muster(&["plan"]).ok());
         }
@@ -117,41 +119,108 @@ fn an_upgrade_that_cgroup_v1_would_stop_is_refused(lab: &Lab) {
     assert_eq!(lab.pids(), before);
 }
 
-/// k0s replaces kube-router's pods at each version, and routes between nodes are lost for a time when
-/// one restarts, whoever restarts it. So the calls count only from when the workers begin to roll.
-fn one_apply_crosses_two_minors_with_a_kill_between(lab: &Lab) {
-    lab.ask_for_two_minors();
-    lab.give_bundles(WORKERS, NEXT);
+/// The lab has one kube-router under several tags. Each release of k0s brings another.
+fn use_router(lab: &Lab, tag: &str) {
+    lab.edit(|spec| {
+        spec["k0s"]["config"]["spec"]["images"]["kuberouter"]["cni"]["version"] = tag.into()
+    });
+}
+
+fn ask_for_one_minor(lab: &Lab) {
+    lab.use_version(NEW);
+    lab.give_bundles(WORKERS, NEW);
+    use_router(lab, "2");
+}
+
+fn strategies(lab: &Lab) -> String {
+    lab.kubectl(
+        "-n kube-system get daemonsets kube-proxy kube-router -o jsonpath={..updateStrategy.type}",
+    )
+}
+
+/// Requires that every node runs this version's kubelet and kube-proxy, and this kube-router.
+fn assert_upgraded(lab: &Lab, kubernetes: &str, router: &str) {
+    let images = lab.kubectl("-n kube-system get pods -o jsonpath={..spec.containers[*].image}");
+    for image in [
+        format!("kube-proxy:{kubernetes}"),
+        format!("kube-router:{router}"),
+    ] {
+        assert_eq!(images.matches(&image).count(), 3, "{images}");
+    }
+    assert_eq!(
+        lab.kubectl("get nodes --no-headers")
+            .matches(kubernetes)
+            .count(),
+        3
+    );
+    assert_eq!(strategies(lab), "RollingUpdate RollingUpdate");
+    lab.assert_converged();
+    lab.assert_tidy();
+}
+
+fn no_call_fails_in_an_upgrade_by_one_minor(lab: &Lab) {
+    ask_for_one_minor(lab);
+    let upgrade = || println!("{}", lab.muster(&["apply"]).ok().err);
+    assert_no_call_fails(lab, || assert_eq!(lab.restarts(upgrade), [1; 4]));
+    assert_upgraded(lab, "v1.34.3", "2");
+    println!("{}", lab.with_etcd(1, "etcdctl endpoint status"));
+}
+
+/// No worker restarts for this, so the pods are replaced with no drain.
+fn a_network_that_does_not_start_reaches_one_node(lab: &Lab) {
+    let routers = || lab.kubectl("-n kube-system get pods -l k8s-app=kube-router -o name");
+    let before = routers();
+    lab.restoring_the_file(|| {
+        lab.edit(|spec| {
+            spec["k0s"]["config"]["spec"]["network"]["kuberouter"]["extraArgs"]["no-such-flag"] =
+                "1".into();
+            spec["options"]["rollout"]["healthTimeout"] = "90s".into();
+        });
+        lab.muster(&["apply"])
+            .fails(&["the new kube-router to be Ready", "it is cordoned"]);
+    });
+    let after = routers();
+    assert_eq!(before.lines().filter(|pod| after.contains(pod)).count(), 2);
+    assert_eq!(
+        lab.kubectl("get nodes")
+            .matches("SchedulingDisabled")
+            .count(),
+        1
+    );
+    lab.apply();
+    assert_eq!(strategies(lab), "RollingUpdate RollingUpdate");
+    lab.assert_tidy();
+    await_callers(
+        lab,
+        "[ $(busybox tail -10 /calls | busybox grep -cx ok) = 10 ]",
+    );
+}
+
+fn no_call_fails_across_two_minors_with_a_kill_between(lab: &Lab) {
+    ask_for_one_minor(lab);
+    lab.apply();
+    lab.ask_for_two_minors(NEXT, LATEST);
+    lab.give_bundles(WORKERS, LATEST);
+    lab.prepare_for_containerd_2(WORKERS);
+    use_router(lab, "3");
     if is_on_cgroup_v1(lab) {
         lab.add_flag(WORKERS, "--ignore-pre-flight-checks");
         lab.allow_cgroup_v1();
     }
     let upgrade = || {
         lab.kill_at(&["apply"], "==> wait for DaemonSets");
-        assert!(
-            lab.get("/version").unwrap()["gitVersion"]
-                .as_str()
-                .unwrap()
-                .starts_with("v1.34")
-        );
-        let (mut run, log) = lab.run_until(&["apply"], "==> roll workers");
-        assert_no_call_fails(lab, || {
-            let log: Vec<String> = log.collect();
-            assert!(run.wait().unwrap().success(), "{log:#?}");
-        });
+        let version = lab.get("/version").unwrap()["gitVersion"].to_string();
+        assert!(version.contains("v1.35"), "{version}");
+        assert_eq!(strategies(lab), "OnDelete OnDelete");
+        let status = lab.muster(&["status"]).ok();
+        assert!((status.out + &status.err).contains("[network-held]"));
+        lab.kill_at(&["apply"], "replacing kube-router");
+        println!("{}", lab.muster(&["apply"]).ok().err);
     };
-    assert_eq!(lab.restarts(upgrade), [2, 1, 1, 1]);
-    lab.assert_converged();
-    let images =
-        lab.kubectl("-n kube-system get pods -l k8s-app=kube-proxy -o jsonpath={..spec..image}");
-    assert_eq!(images.matches("v1.35.4").count(), 3, "{images}");
-    assert_eq!(
-        lab.kubectl("get nodes --no-headers")
-            .matches("v1.35.4")
-            .count(),
-        3
-    );
-    lab.assert_tidy();
+    assert_no_call_fails(lab, || assert_eq!(lab.restarts(upgrade), [2, 1, 1, 1]));
+    assert_upgraded(lab, "v1.36.3", "3");
+    let nodes = lab.kubectl("get nodes -o wide");
+    assert_eq!(nodes.matches("containerd://2.").count(), 3, "{nodes}");
 }
 
 fn calls_are_answered_after_a_rebuild(lab: &Lab) {
