@@ -76,7 +76,7 @@ fn advice(failure: &Failure) -> &'static str {
             "fix the cause and apply again, or put the old version back in the file and run `muster restore before-upgrade.tar.gz`"
         }
         (HostState::LostNetwork, ..) => {
-            "read the logs of its network pods in kube-system, fix the cause, and apply again"
+            "read the logs of its network pods in kube-system, fix the cause, and apply again; --skip-preflight=daemonsets leaves the pods to Kubernetes, with no proof"
         }
         (HostState::LeftDrained(_), ..) | (_, FailureKind::Step, StepName::Run) => {
             "read /var/lib/muster/command.log on the host, fix the cause, and run the same command again; it resumes at this host"

@@ -1,11 +1,26 @@
 # Starts one k0s on the copy's data, has its components lead, and prints what it runs and serves.
 # Arguments: its flags.
 . ./copy-inside.sh
+. ./archive.sh
+
+# The copy's data hides the files that the settings name in the live data directory.
+keep_named_files() (
+  IFS=$nl
+  set -f
+  umask 022
+  # shellcheck disable=SC2046 # one path a line
+  for named in $(named_files $work/k0s.yaml $(named_files $work/k0s.yaml)); do
+    case $named in "$data_dir"/*) copy=$work/data${named#"$data_dir"} ;; *) continue ;; esac
+    mkdir -p "${copy%/*}"
+    cp -pL "$named" "$copy"
+  done
+)
 
 version=$("$binary" version)
 trap '[ $? = 0 ] || echo "That was k0s $version, on a copy of the data." >&2' EXIT
-isolate
 printf %s "$settings" >$work/k0s.yaml
+keep_named_files
+isolate
 mkdir -p "$data_dir/muster"
 chmod 755 "$data_dir/muster"
 for file in $files; do cp -p "$file" "$data_dir/muster/"; done

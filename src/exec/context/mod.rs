@@ -48,8 +48,8 @@ pub struct Context {
     pub staging: SharedStaging,
     pub drains: SharedDrains,
     pub hand_overs: HandOvers,
-    /// Held by the node whose network pods are being replaced.
-    pub network_turn: tokio::sync::Mutex<()>,
+    /// Held by the node whose network pods are being replaced. It says whether that has failed on any.
+    pub network_turn: tokio::sync::Mutex<bool>,
     pub run_log: RunLog,
     progress: Mutex<RoundProgress>,
     changes: Mutex<Changes>,

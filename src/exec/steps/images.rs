@@ -39,7 +39,8 @@ struct Puller<'a> {
 }
 
 impl Puller<'_> {
-    /// The containers' command does not exist, so nothing of the images runs.
+    /// The containers' command does not exist, so nothing of the images runs. The pod needs no network
+    /// provider, which the upgrade may be meant to repair.
     fn job(&self, images: &[String]) -> Value {
         let containers = images.iter().enumerate().map(|(number, image)| {
             let mut container =
@@ -49,6 +50,7 @@ impl Puller<'_> {
         });
         let mut pod = probe::spec(self.node, containers.collect());
         pod["restartPolicy"] = "Never".into();
+        pod["hostNetwork"] = true.into();
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",

@@ -9,7 +9,7 @@ use crate::plan::round::{cleanup, converge, quorum};
 use crate::plan::task::{hooks, safeguards, stage};
 use crate::plan::{
     Apply, Cleanup, Code, Findings, HostTask, Impact, Inputs, Intent, Phase, PhaseName, ReasonKind,
-    Replan, Round, Severity, Step, without_hop,
+    Replan, Round, Severity, Step, network_pods, without_hop,
 };
 
 /// Decides an apply to a hop's hosts, and returns what `then` makes of that.
@@ -89,6 +89,7 @@ fn finish_leftovers(upgrade: &Decisions, hop: &Hop) -> Option<Phase> {
     {
         if let (Some(target), Some(node)) = (work.target, work.node)
             && !work.down
+            && !network_pods::task::is_unproven(work)
             && !hop.hosts.contains(&work.host.id)
         {
             let mut steps = vec![Step::Uncordon { node: node.clone() }];

@@ -1,7 +1,7 @@
 //! What a plan says of the network's pods.
 
 use super::scope::holds;
-use super::{dns, round};
+use super::{dns, round, task};
 use crate::plan::scope::Scope;
 use crate::plan::{Code, Finding, Findings};
 use crate::text::some_of;
@@ -10,7 +10,11 @@ fn renewal(scope: &Scope) -> Finding {
     let mut note =
         "if k0s rewrites the network's DaemonSets, their pods are replaced one node at a time"
             .to_owned();
-    let undrained = Vec::from_iter(round::undrained(scope).map(|work| &work.host.name));
+    let restarted = scope.hosts_where(|work| {
+        task::renews_in_restart(work) && task::is_working(work) && !work.needs_drain
+    });
+    let undrained = restarted.chain(round::remaining(scope));
+    let undrained = Vec::from_iter(undrained.map(|work| &work.host.name));
     if !undrained.is_empty() {
         note += &format!(", and on {} with no drain", some_of(undrained, 6));
     }

@@ -1,7 +1,8 @@
 //! The phases that hold the network's DaemonSets, renew their remaining pods, and release them.
 
-use super::scope::{holds, is_held, renews};
+use super::scope::{holds, is_held, may_rewrite, renews};
 use super::task;
+use crate::facts::HostFacts;
 use crate::k8s::resources::Node;
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{ClusterStep, HostTask, Phase, PhaseName, Schedule, Step};
@@ -30,23 +31,41 @@ pub fn take_unproven(writes: &mut Vec<HostTask>) -> Option<Phase> {
     )
 }
 
-/// The nodes that get the new pods under their workloads, as they are not drained at that time.
-pub fn undrained<'s>(scope: &'s Scope) -> impl Iterator<Item = &'s HostWork<'s>> {
-    scope.hosts_where(|work| {
-        !work.is_skipped() && task::is_working(work) && !task::renews_in_restart(work)
-    })
+fn stops_after_canaries(scope: &Scope) -> bool {
+    scope.diff.request.intent.canary && scope.hosts.iter().any(|work| work.canary)
 }
 
-/// Whether a controller is left on another version, so that the templates may yet change.
+/// The nodes that get the new pods after the workers' restarts. `--canary` tries them on one.
+pub fn remaining<'s>(scope: &'s Scope) -> impl Iterator<Item = &'s HostWork<'s>> {
+    let most = if stops_after_canaries(scope) {
+        1
+    } else {
+        usize::MAX
+    };
+    let nodes = scope.hosts_where(|work| {
+        !work.is_skipped() && task::is_working(work) && !task::renews_in_restart(work)
+    });
+    nodes.take(most)
+}
+
+/// Whether a controller is left with another version or other settings, so that the templates may yet change.
 fn leaves_a_controller_behind(scope: &Scope) -> bool {
-    let left_out = scope.hosts_where(|work| work.is_skipped() && work.host.role.is_controller());
-    let mut versions = left_out.filter_map(|work| work.facts?.version());
-    versions.any(|own| scope.version().is_some_and(|version| *version != own))
+    let mut left_out =
+        scope.hosts_where(|work| work.is_skipped() && work.host.role.is_controller());
+    left_out.any(|work| {
+        let own = work.facts.and_then(HostFacts::version);
+        own.as_ref()
+            .zip(scope.version())
+            .is_some_and(|(own, version)| own != version)
+            || work.diff.reasons.iter().any(may_rewrite)
+    })
 }
 
 /// The hosts that are in maintenance or down are not waited for, and neither is a node that the file lacks.
 fn release(scope: &Scope) -> Option<Phase> {
-    let left_out = scope.hosts_where(|work| work.is_skipped() && !work.host.maintenance);
+    let is_partial = stops_after_canaries(scope);
+    let left_out =
+        scope.hosts_where(|work| (work.is_skipped() || is_partial) && !work.host.maintenance);
     let working = left_out.filter(|work| work.live_node.is_some_and(Node::is_ready));
     let awaited = working.filter_map(|work| work.node.cloned());
     let step = ClusterStep::ReleaseNetwork(if renews(scope) {
@@ -62,7 +81,7 @@ pub fn finish(scope: &Scope) -> Vec<Phase> {
     if !is_held(scope) || scope.diff.purpose.hop().is_some() || leaves_a_controller_behind(scope) {
         return Vec::new();
     }
-    let tasks = undrained(scope)
+    let tasks = remaining(scope)
         .filter_map(|work| Some(HostTask::new(work.host.id, vec![task::step(scope, work)?])));
     let renewal = Phase::on_hosts(
         PhaseName::RenewNetwork,

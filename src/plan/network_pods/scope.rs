@@ -22,7 +22,7 @@ fn is_read(path: &str) -> bool {
     SETTINGS.iter().any(|key| is_under(path, key))
 }
 
-fn may_rewrite(reason: &Reason) -> bool {
+pub fn may_rewrite(reason: &Reason) -> bool {
     match reason.kind {
         ReasonKind::Version | ReasonKind::Binary => true,
         ReasonKind::Config => is_read(reason.subject.split(' ').next().unwrap_or_default()),

@@ -35,8 +35,12 @@ pub fn step(scope: &Scope, work: &HostWork) -> Option<Step> {
     }))
 }
 
-/// The step for a host that only has an earlier run's cordon lifted, if that run has not proved its network.
+/// Whether an earlier run has begun to replace its pods, and has not proved the new ones.
+pub fn is_unproven(work: &HostWork) -> bool {
+    work.live_node.and_then(NetworkBaseline::of).is_some()
+}
+
+/// The step for a host that only has an earlier run's cordon lifted.
 pub fn before_uncordon(scope: &Scope, work: &HostWork) -> Option<Step> {
-    NetworkBaseline::of(work.live_node?)?;
-    step(scope, work)
+    is_unproven(work).then(|| step(scope, work))?
 }

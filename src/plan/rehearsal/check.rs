@@ -60,7 +60,7 @@ pub fn host<'s>(scope: &'s Scope) -> Result<&'s HostWork<'s>, String> {
             None => return Ok(work),
         };
     }
-    Err(first_obstacle.unwrap_or("no controller is ready".to_owned()))
+    Err(first_obstacle.unwrap_or("no selected controller is ready".to_owned()))
 }
 
 /// Whether the controllers are about to get a minor version that none of them runs, and that this

@@ -7,7 +7,7 @@ use crate::plan::scope::HostWork;
 use crate::plan::task::{gate, hooks, leadership, safeguards};
 use crate::plan::{
     Cleanup, Code, Finding, HealthCheck, HostTask, Impact, Inputs, Phase, PhaseName, Recovery,
-    Replan, RollbackSteps, Round, Step, drain,
+    Replan, RollbackSteps, Round, Step, drain, network_pods,
 };
 
 /// The rest of the proof that the earlier run was going through, and the way back if that fails.
@@ -41,7 +41,9 @@ fn resumed_proof(
         return (proof, RollbackSteps::default());
     }
     proof.push(Step::Disarm);
-    proof.extend(node.map(|node| Step::Uncordon { node: node.clone() }));
+    if !network_pods::task::is_unproven(work) {
+        proof.extend(node.map(|node| Step::Uncordon { node: node.clone() }));
+    }
     proof.extend(hooks::owed_steps(work.host, facts, &[]));
     proof.extend(trial);
 

@@ -35,10 +35,12 @@ pub fn import(scope: &Scope) -> Option<Phase> {
     )
 }
 
-/// The Linux nodes that can start a pod, be they in the file or not, but for those that are leaving.
+/// The Linux nodes that can start a pod, be they in the file or not, but for those that are leaving
+/// or in maintenance.
 fn working_nodes(scope: &Scope) -> Vec<NodeName> {
     let is_out = |name: &NodeName| {
-        let mut hosts = scope.hosts_where(|work| work.down || work.host.reset);
+        let mut hosts =
+            scope.hosts_where(|work| work.down || work.host.reset || work.host.maintenance);
         hosts.any(|work| work.node == Some(name))
     };
     let nodes = scope.inputs.observed.nodes.value().into_iter().flatten();

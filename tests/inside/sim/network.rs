@@ -11,7 +11,7 @@ use super::world::{Fault, World, sample};
 use super::{Sim, block_on, run_case};
 use crate::host::HttpRequest;
 use crate::k0s::config::merge;
-use crate::plan::{Code, PhaseName};
+use crate::plan::{Code, Phase, PhaseName, Step};
 
 /// The least time between two routers on one node that their peers get through.
 const GAP: u64 = 8;
@@ -45,6 +45,8 @@ pub struct Network {
     routers: BTreeMap<String, Router>,
     /// Of every template but the first.
     defect: Option<Defect>,
+    /// How many nodes get a router without it.
+    spared: usize,
     first_template: String,
     /// The nodes whose routers have been deleted, and whether each was cordoned then.
     deletions: Vec<(String, bool)>,
@@ -70,8 +72,11 @@ impl Network {
         self.object.clone()
     }
 
-    fn defect_of(&self, router: &Router) -> Option<Defect> {
-        if router.template == self.first_template {
+    fn defect_of(&self, node: &str) -> Option<Defect> {
+        let mut spared = self.deletions.iter().take(self.spared);
+        if self.routers.get(node)?.template == self.first_template
+            || spared.any(|(own, _)| own == node)
+        {
             None
         } else {
             self.defect
@@ -84,7 +89,7 @@ impl Network {
 
     fn pod(&self, node: &str) -> Option<Value> {
         let router = self.routers.get(node)?;
-        let is_ready = router.is_up() && self.defect_of(router) != Some(Defect::NeverReady);
+        let is_ready = router.is_up() && self.defect_of(node) != Some(Defect::NeverReady);
         let mut metadata = owned(&format!("kube-router-{node}"), &router.template);
         metadata["deletionTimestamp"] = json!(router.gone_at.map(|_| "2999-01-01T00:00:00Z"));
         let running = json!({"state": {"running": {}}});
@@ -129,8 +134,7 @@ impl World {
     }
 
     fn defect_on(&self, i: usize) -> Option<Defect> {
-        let network = self.network.as_ref()?;
-        network.defect_of(network.routers.get(&format!("h{i}"))?)
+        self.network.as_ref()?.defect_of(&format!("h{i}"))
     }
 
     pub fn bgp_sessions(&self, i: usize) -> usize {
@@ -214,7 +218,10 @@ const CLUSTER: [&str; 4] = ["controller+worker", "worker", "worker", "worker"];
 
 /// A cluster on v1.32 with kube-router, whose file lets two workers be away and asks for `to`.
 async fn routed(to: u32) -> Sim {
-    let mut sim = behind(&CLUSTER, 32, to).await;
+    with_routers(behind(&CLUSTER, 32, to).await)
+}
+
+fn with_routers(mut sim: Sim) -> Sim {
     sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
     let router = |node: &String| {
         let router = Router {
@@ -231,6 +238,7 @@ async fn routed(to: u32) -> Sim {
         template: version(32),
         routers,
         defect: None,
+        spared: 0,
         first_template: version(32),
         deletions: Vec::new(),
         corefiles: Vec::new(),
@@ -304,6 +312,44 @@ fn a_router_that_does_not_work_reaches_one_node_however_often_it_is_applied() {
             with_network(&sim, |network| network.defect = None);
             sim.converge().await;
             assert_renewed_once(&sim, 33);
+        });
+    }
+}
+
+#[test]
+fn a_node_that_is_drained_beside_one_whose_router_fails_keeps_its_own() {
+    block_on(async {
+        let sim = routed(33).await;
+        with_network(&sim, |network| {
+            (network.defect, network.spared) = (Some(Defect::NoRoutes), 1);
+        });
+        sim.failure().await;
+        assert_eq!(with_network(&sim, |network| network.deletions.len()), 2);
+        with_network(&sim, |network| network.defect = None);
+        sim.converge().await;
+        assert_renewed_once(&sim, 33);
+    });
+}
+
+#[test]
+fn the_canaries_of_an_edit_give_one_node_its_pods_and_none_while_a_controller_lacks_the_edit() {
+    for (controllers, renewals) in [(1, 1), (3, 0)] {
+        block_on(async {
+            let roles = [vec!["controller"; controllers], vec!["worker"; 3]].concat();
+            let mut sim = with_routers(behind(&roles, 32, 32).await);
+            sim.spec["k0s"]["config"]["spec"]["network"]["kuberouter"]["mtu"] = 1400.into();
+            sim.intent.canary = true;
+            let phases = sim.look().await.plan.phases;
+            let steps = phases
+                .iter()
+                .flat_map(Phase::tasks)
+                .flat_map(|task| &task.steps);
+            let renewed = steps.filter(|step| matches!(step, Step::RenewNetwork(_)));
+            assert_eq!(renewed.count(), renewals);
+            let releases = phases
+                .iter()
+                .any(|phase| phase.name == PhaseName::ReleaseNetwork);
+            assert_eq!(releases, controllers == 1);
         });
     }
 }

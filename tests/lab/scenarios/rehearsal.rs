@@ -18,13 +18,20 @@ pub fn suite() -> Suite {
     )
 }
 
-/// The API server writes an audit log, and has a feature gate that v1.34 no longer knows.
+/// The API server writes an audit log, reads a file in the data directory, and has a feature gate that
+/// v1.34 no longer knows.
 fn set_up() -> Lab {
     let lab = Lab::cluster("rehearsal", 1, 1);
     lab.use_version(OLD);
     lab.on(1, "mkdir -m 777 /srv/audit");
     give_policy(&lab, "/srv/policy.json");
     set_argument(&lab, "audit-log-path", AUDIT_LOG);
+    let tokens = "/var/lib/k0s/own/tokens.csv";
+    lab.add_file(
+        [1],
+        json!({"data": "open-sesame,ann,1", "dst": tokens, "perm": "0644"}),
+    );
+    set_argument(&lab, "token-auth-file", tokens);
     set_argument(&lab, "feature-gates", "LegacySidecarContainers=false");
     lab.create();
     lab.kubectl("create secret generic precious --from-literal k=v");

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::{drain, probe};
 use crate::api::{Api, ApiError};
 use crate::config::HostId;
-use crate::digest::Digest;
+use crate::digest::{self, Digest};
 use crate::exec::context::{Context, StepError, wait_out_server_errors};
 use crate::k0s::dns;
 use crate::k8s::network::NetworkBaseline;
@@ -125,7 +125,7 @@ impl Renewal<'_> {
             return Ok(api.delete_pod(pod).await?);
         };
         let idler = json!({
-            "name": "muster-gap",
+            "name": format!("muster-gap-{}", &digest::nonce()[..6]),
             "image": own.image,
             "imagePullPolicy": "IfNotPresent",
             "command": ["/bin/sh", "-c", "trap '' TERM; read -r line"],
@@ -201,14 +201,18 @@ impl Renewal<'_> {
     }
 }
 
-/// Cordons the node if it fails, so that it gets no pod.
+/// Cordons the node if it fails, so that it gets no pod. The nodes that wait for their turn then keep
+/// their old pods.
 pub async fn renew(
     context: &Context,
     host: HostId,
     step: &NetworkRenewal,
 ) -> Result<(), StepError> {
     context.step(host, StepName::Network, "waiting for its turn");
-    let _turn = context.network_turn.lock().await;
+    let mut has_failed = context.network_turn.lock().await;
+    if *has_failed {
+        return Ok(());
+    }
     let api = &context.api;
     let held = held(api).await?;
     let result = Renewal {
@@ -220,6 +224,7 @@ pub async fn renew(
     .run()
     .await;
     if result.is_err() {
+        *has_failed = true;
         drain::cordon(context, host, &step.node).await?;
     }
     probe::delete_all(api, &api.pods_on(&step.node, None).await?).await?;
