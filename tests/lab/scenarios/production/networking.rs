@@ -160,7 +160,13 @@ fn assert_upgraded(lab: &Lab, kubernetes: &str, router: &str) {
 
 fn no_call_fails_in_an_upgrade_by_one_minor(lab: &Lab) {
     ask_for_one_minor(lab);
-    let upgrade = || println!("{}", lab.muster(&["apply"]).ok().err);
+    let upgrade = || {
+        let said = lab.muster(&["apply"]).ok().err;
+        println!("{said}");
+        let rewritten = said.split("and rewrites").nth(1).unwrap();
+        let rewritten = rewritten.lines().next().unwrap();
+        assert!(rewritten.contains("kube-proxy") && rewritten.contains("kube-router"));
+    };
     assert_no_call_fails(lab, || assert_eq!(lab.restarts(upgrade), [1; 4]));
     assert_upgraded(lab, "v1.34.3", "2");
     println!("{}", lab.with_etcd(1, "etcdctl endpoint status"));
