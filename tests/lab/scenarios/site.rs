@@ -14,10 +14,11 @@ const CTR: &str = "ctr -a /run/k0s/containerd.sock -n k8s.io";
 pub fn suite() -> Suite {
     crate::suite!(
         set_up: an_install_needs_a_filled_cache_and_no_server,
+        a_pod_pulls_through_a_mirror_with_a_password,
+        a_node_pulls_a_system_image_before_a_controller_moves,
+        a_mirror_that_leaves_the_file_is_no_longer_used,
         an_upgrade_needs_no_server_and_the_old_bundle_leaves,
         rewriting_the_file_with_groups_plans_no_change,
-        a_pod_pulls_through_a_mirror_with_a_password,
-        a_mirror_that_leaves_the_file_is_no_longer_used,
     )
 }
 
@@ -119,7 +120,7 @@ fn start_registry(lab: &Lab) {
     eventually("the registry listens", || {
         lab.try_on(1, "ss -ltn | grep -q :5000").code == 0
     });
-    for name in ["mirrored", "direct"] {
+    for name in ["mirrored", "direct", "pause"] {
         let push = format!("{CTR} images push --tlscacert /etc/page-ca.pem -u puller:{PASSWORD}");
         lab.on(
             WORKER,
@@ -179,6 +180,30 @@ fn a_pod_pulls_through_a_mirror_with_a_password(lab: &Lab) {
         "su ops -c 'grep -rls -D skip -e {PASSWORD} -e {encoded} /etc/k0s /run/k0s/*.toml /var/lib/muster /var/lib/k0s/kubelet' || true"
     );
     assert_eq!(lab.on(WORKER, &search), "");
+}
+
+/// A hook stops the upgrade at the controller's turn.
+fn a_node_pulls_a_system_image_before_a_controller_moves(lab: &Lab) {
+    let image = "private.invalid/team/pause";
+    let is_there = || {
+        lab.on(WORKER, &format!("{CTR} images list -q"))
+            .contains(image)
+    };
+    let before = lab.pids();
+    assert!(!is_there());
+    lab.restoring_the_file(|| {
+        lab.edit(|spec| {
+            spec["k0s"]["version"] = NEW.into();
+            let images = &mut spec["k0s"]["config"]["spec"]["images"];
+            images["pause"] = json!({"image": image, "version": "1"});
+            images["default_pull_policy"] = "IfNotPresent".into();
+            spec["hosts"][0]["hooks"] = json!({"upgrade": {"before": ["echo not yet >&2; false"]}});
+        });
+        lab.muster(&["apply", "--skip-preflight=rehearsal"])
+            .fails(&["not yet"]);
+    });
+    assert!(is_there());
+    assert_eq!(lab.pids(), before);
 }
 
 fn a_mirror_that_leaves_the_file_is_no_longer_used(lab: &Lab) {
