@@ -1,11 +1,9 @@
-//! The DaemonSets of the network, and their pods.
+//! The DaemonSets of the network, and their templates.
 
-use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::pods::pod_path;
-use super::{Api, ApiError, encode, found, with_body};
-use crate::k8s::resources::{ControllerRevision, DaemonSet, Pod};
+use super::{Api, ApiError, encode, found};
+use crate::k8s::resources::{ControllerRevision, DaemonSet};
 
 const APPS: &str = "/apis/apps/v1/namespaces/kube-system";
 
@@ -18,22 +16,5 @@ impl Api {
     /// Every template that the DaemonSets in kube-system have had lately.
     pub async fn system_revisions(&self) -> Result<Vec<ControllerRevision>, ApiError> {
         self.list(&format!("{APPS}/controllerrevisions"), "").await
-    }
-
-    /// Starts one more container in a pod that runs. Asking again changes nothing.
-    pub async fn add_ephemeral_container(
-        &self,
-        pod: &Pod,
-        container: &Value,
-    ) -> Result<(), ApiError> {
-        let path = format!("{}/ephemeralcontainers", pod_path(pod));
-        let patch = json!({"spec": {"ephemeralContainers": [container]}});
-        let request = with_body(
-            Method::PATCH,
-            &path,
-            "application/strategic-merge-patch+json",
-            &patch,
-        );
-        self.send(&request).await.map(drop)
     }
 }

@@ -21,7 +21,7 @@ pub enum PodEvent {
     Error(serde::de::IgnoredAny),
 }
 
-pub(super) fn pod_path(pod: &Pod) -> String {
+fn pod_path(pod: &Pod) -> String {
     format!(
         "/api/v1/namespaces/{}/pods/{}",
         encode(&pod.metadata.namespace),
@@ -77,13 +77,25 @@ impl Api {
 
     /// A pod that has gone needs no patch.
     pub async fn patch_pod(&self, pod: &Pod, patch: &Value) -> Result<(), ApiError> {
-        let request = with_body(
-            Method::PATCH,
-            &pod_path(pod),
-            "application/strategic-merge-patch+json",
-            patch,
-        );
-        found(self.send(&request).await).map(drop)
+        found(self.merge_by_key(&pod_path(pod), patch).await).map(drop)
+    }
+
+    /// Starts one more container in a pod that runs. Asking again changes nothing.
+    pub async fn add_ephemeral_container(
+        &self,
+        pod: &Pod,
+        container: &Value,
+    ) -> Result<(), ApiError> {
+        let path = format!("{}/ephemeralcontainers", pod_path(pod));
+        let patch = json!({"spec": {"ephemeralContainers": [container]}});
+        self.merge_by_key(&path, &patch).await
+    }
+
+    /// Sends a strategic merge patch, which adds to a list where a plain one replaces it.
+    async fn merge_by_key(&self, path: &str, patch: &Value) -> Result<(), ApiError> {
+        let kind = "application/strategic-merge-patch+json";
+        let request = with_body(Method::PATCH, path, kind, patch);
+        self.send(&request).await.map(drop)
     }
 
     pub async fn create_pod(&self, namespace: &str, pod: &Value) -> Result<(), ApiError> {

@@ -54,17 +54,13 @@ impl NetworkBaseline {
 }
 
 impl DaemonSet {
-    pub fn is_of_network(&self) -> bool {
-        NAMES.contains(&self.metadata.name.as_str())
-    }
-
     pub fn is_held(&self) -> bool {
         self.metadata.annotations.contains_key(HELD)
     }
 
     /// Whether muster can take the pace of its update. With `OnDelete` someone else has.
     pub fn can_be_held(&self) -> bool {
-        self.is_of_network() && self.spec.update_strategy["type"] != "OnDelete"
+        NAMES.contains(&self.metadata.name.as_str()) && !self.updates_on_delete()
     }
 
     /// The merge patch that holds it.

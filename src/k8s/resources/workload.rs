@@ -226,13 +226,16 @@ impl From<ReplicationController> for Workload {
 }
 
 impl DaemonSet {
+    pub fn updates_on_delete(&self) -> bool {
+        self.spec.update_strategy["type"] == "OnDelete"
+    }
+
     /// Whether its pods are all new and available, or would stay as they are until they are deleted.
     pub fn is_rolled_out(&self) -> bool {
         let status = &self.status;
         let done = status.updated_number_scheduled.min(status.number_available);
-        let waits_for_deletions = self.spec.update_strategy["type"] == "OnDelete";
         status.observed_generation >= self.metadata.generation
-            && (waits_for_deletions || done >= status.desired_number_scheduled)
+            && (self.updates_on_delete() || done >= status.desired_number_scheduled)
     }
 }
 
