@@ -106,7 +106,9 @@ impl LeadProof<'_> {
         }
         self.exits += 1;
         self.term = None;
-        let released = self.release([&self.lead.leader].into_iter()).await;
+        // A successor that is old enough to stand for election may have the Lease by now.
+        let gone = (age < CANDIDATE_SECONDS).then_some(&self.lead.leader);
+        let released = self.release(gone.into_iter()).await;
         if self.exits > MOST_EXITS {
             return Err(StepError::CannotLead(self.component.name));
         }
