@@ -48,6 +48,8 @@ mod prompt; // questions to the operator
 
 mod host; // typed operations, their scripts, and the transports
 
+mod pki; // new keys and certificates
+
 mod api; // the Kubernetes API and etcd
 
 mod observe; // hosts and the cluster to facts

@@ -15,6 +15,12 @@ use crate::host::HttpRequest;
 /// A compaction or a defragmentation takes a few seconds for each gigabyte, on a good disk.
 const UPKEEP_TIMEOUT: Duration = Duration::from_secs(900);
 
+/// The range of the Secrets' keys.
+const SECRETS: &str = "/registry/secrets/";
+const AFTER_SECRETS: &str = "/registry/secrets0";
+/// Each may have a megabyte.
+const SECRETS_A_PAGE: usize = 50;
+
 fn post(path: &str, body: Value) -> HttpRequest {
     with_body(Method::POST, path, JSON, &body)
 }
@@ -150,6 +156,36 @@ impl Controller {
         self.ask_etcd(post("/v3/kv/deleterange", key))
             .await
             .map(drop)
+    }
+
+    /// The Secrets whose value in etcd does not begin with `prefix`, by namespace and name.
+    pub async fn secrets_not_stored_as(&self, prefix: &str) -> Result<Vec<String>, ApiError> {
+        let bytes = |value: &Value| {
+            BASE64_STANDARD
+                .decode(value.as_str().unwrap_or_default())
+                .unwrap_or_default()
+        };
+        let (mut from, mut others) = (SECRETS.as_bytes().to_vec(), Vec::new());
+        loop {
+            let range = json!({
+                "key": BASE64_STANDARD.encode(&from),
+                "range_end": BASE64_STANDARD.encode(AFTER_SECRETS),
+                "limit": SECRETS_A_PAGE,
+            });
+            let page = self
+                .ask_etcd_within(UPKEEP_TIMEOUT, post("/v3/kv/range", range))
+                .await?;
+            for pair in page["kvs"].as_array().into_iter().flatten() {
+                from = bytes(&pair["key"]);
+                if !bytes(&pair["value"]).starts_with(prefix.as_bytes()) {
+                    others.push(String::from_utf8_lossy(&from).replacen(SECRETS, "", 1));
+                }
+                from.push(0);
+            }
+            if page["more"] != true {
+                return Ok(others);
+            }
+        }
     }
 
     pub async fn move_member(&self, id: &str, url: &str) -> Result<(), ApiError> {

@@ -4,6 +4,7 @@
 mod dynamic_config;
 mod error;
 mod etcd;
+mod keys;
 mod leases;
 mod metrics;
 mod network;
@@ -172,6 +173,11 @@ impl Api {
 
     pub fn controller(&self, host: HostId) -> Option<Controller> {
         self.routes().controllers.get(&host).cloned()
+    }
+
+    pub fn known_controller(&self, host: HostId) -> Result<Controller, ApiError> {
+        let known = self.controller(host);
+        known.ok_or_else(|| ApiError::Unavailable("the controller has no certificates".to_owned()))
     }
 
     pub fn controllers(&self) -> Vec<HostId> {

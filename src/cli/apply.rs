@@ -117,6 +117,7 @@ impl ResolvedArgs {
             restore: backup.map(|local| local.path.clone()),
             restoring: Restoring::NewCluster,
             approved_interruptions: self.saved.as_ref().and_then(Saved::interruptions),
+            rotation: None,
         };
         Request {
             command: Command::Apply(apply),

@@ -8,26 +8,60 @@ use super::Error;
 use crate::config::select::Selector;
 use crate::exec::Driver;
 use crate::host::{self, Op};
+use crate::observe::archive::sealed;
 use crate::observe::local;
 use crate::plan::backup::stored;
 use crate::report;
-use crate::text::age;
+use crate::text::{age, file_name};
 
 const LATEST: &str = "latest";
 
-/// An archive on this machine. One that was fetched goes when this is dropped.
+/// An archive on this machine. One that was fetched or decrypted goes when this is dropped.
 pub struct LocalArchive {
     pub path: PathBuf,
     _directory: Option<TempDir>,
 }
 
-pub async fn locate(driver: &Driver, name: &Path) -> Result<LocalArchive, Error> {
+#[derive(clap::Args, Clone, Default)]
+pub struct Identity {
+    /// The age identity that decrypts an encrypted archive
+    #[arg(long, value_name = "FILE", env = "MUSTER_AGE_IDENTITY")]
+    identity: Option<PathBuf>,
+}
+
+impl Identity {
+    /// The archive itself, or a private copy of it that is decrypted.
+    fn open(&self, archive: &Path) -> Result<LocalArchive, Error> {
+        if !sealed::is_encrypted(archive)? {
+            return Ok(LocalArchive {
+                path: archive.to_owned(),
+                _directory: None,
+            });
+        }
+        let Some(identity) = &self.identity else {
+            return Err(Error::usage(format!(
+                "{} is encrypted with age; give --identity the file with its private key",
+                archive.display()
+            )));
+        };
+        let directory = local::scratch_directory()?;
+        let path = directory.path().join(&*file_name(archive));
+        sealed::decrypt(archive, identity, &path)?;
+        Ok(LocalArchive {
+            path,
+            _directory: Some(directory),
+        })
+    }
+}
+
+pub async fn locate(
+    driver: &Driver,
+    name: &Path,
+    identity: &Identity,
+) -> Result<LocalArchive, Error> {
     let is_latest = name == Path::new(LATEST);
     if !is_latest && (name.exists() || name.parent() != Some(Path::new(""))) {
-        return Ok(LocalArchive {
-            path: name.to_owned(),
-            _directory: None,
-        });
+        return identity.open(name);
     }
     let observed = driver.observe(&Selector::default()).await?;
     let found = if is_latest {

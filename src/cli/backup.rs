@@ -19,7 +19,7 @@ pub struct Args {
     target: Fleet,
     #[command(flatten)]
     dry_run: DryRun,
-    /// The archive to write, or - for standard output [default: k0s_backup_<unix time>.tar.gz]
+    /// The archive to write, or - for standard output [default: k0s_backup_<unix time>.tar.gz, and .age if encrypted]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Show the backups that the controllers keep, and take none
@@ -28,6 +28,8 @@ pub struct Args {
     /// Prove that this backup restores, and take none: a local archive, one from --list, or `latest`
     #[arg(long, value_name = "ARCHIVE", conflicts_with_all = ["output", "allow"])]
     verify: Option<PathBuf>,
+    #[command(flatten)]
+    identity: archive::Identity,
     #[command(flatten)]
     allow: Allow,
 }
@@ -113,11 +115,11 @@ async fn list(session: &Session) -> Result<(), Error> {
     Ok(())
 }
 
-async fn verify(session: &Session, name: &Path, dry_run: DryRun) -> Result<(), Error> {
-    let local = archive::locate(&session.driver, name).await?;
+async fn verify(session: &Session, name: &Path, args: &Args) -> Result<(), Error> {
+    let local = archive::locate(&session.driver, name, &args.identity).await?;
     let (archive, name) = (local.path.clone(), file_name(&local.path));
     let request = Request::on_all_hosts(Command::Verify { archive });
-    if dry_run.is_on {
+    if args.dry_run.is_on {
         let plan = plan::preview(session, &request).await?.plan;
         report::print_warnings(&plan.findings);
         for task in plan.tasks() {
@@ -141,13 +143,18 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
         return session::look(args.target.load()?, global, list).await;
     }
     if let Some(name) = &args.verify {
-        let work = async |session: &Session| verify(session, name, args.dry_run).await;
+        let work = async |session: &Session| verify(session, name, &args).await;
         return session::change(args.target.load(), OutputMode::Progress, global, work).await;
     }
+    let cluster = args.target.load();
+    let is_encrypted = cluster
+        .as_ref()
+        .is_ok_and(|cluster| !cluster.options.backup_recipients.is_empty());
+    let ending = if is_encrypted { ".age" } else { "" };
     let path = args
         .output
         .clone()
-        .unwrap_or_else(|| format!("k0s_backup_{}.tar.gz", unix_time()).into());
+        .unwrap_or_else(|| format!("k0s_backup_{}.tar.gz{ending}", unix_time()).into());
     if is_standard_output(&path) && io::stdout().is_terminal() {
         return Err(Error::usage(
             "the archive holds the cluster's keys, and is not printed to a terminal",
@@ -159,21 +166,16 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             path.display()
         )));
     }
-    session::change(
-        args.target.load(),
-        OutputMode::Progress,
-        global,
-        async |session| {
-            if args.dry_run.is_on {
-                args.preview(session, &path).await
-            } else if is_standard_output(&path) {
-                args.print(session).await
-            } else {
-                args.save(session, &path).await?;
-                report::out(path.display());
-                Ok(())
-            }
-        },
-    )
+    session::change(cluster, OutputMode::Progress, global, async |session| {
+        if args.dry_run.is_on {
+            args.preview(session, &path).await
+        } else if is_standard_output(&path) {
+            args.print(session).await
+        } else {
+            args.save(session, &path).await?;
+            report::out(path.display());
+            Ok(())
+        }
+    })
     .await
 }

@@ -5,6 +5,7 @@ mod archive;
 mod backup;
 mod completion;
 mod config;
+mod confirmed;
 mod drain;
 mod error;
 mod etcd;
@@ -26,6 +27,7 @@ mod render;
 mod reset;
 mod restart;
 mod restore;
+mod rotate;
 mod session;
 mod spelling;
 mod status;
@@ -139,6 +141,10 @@ enum CliCommand {
     #[command(subcommand, after_help = "Example:\n  muster etcd defrag")]
     #[command(args = global::flags())]
     Etcd(etcd::EtcdCommand),
+    /// Replace the key of the Secrets, or the cluster's CAs, with no outage
+    #[command(subcommand, after_help = "Example:\n  muster rotate secrets-key")]
+    #[command(args = global::flags())]
+    Rotate(rotate::RotateCommand),
     /// Print or merge a kubeconfig, the administrator's or a short-lived one
     #[command(
         after_help = "Example:\n  muster kubeconfig --merge\n  muster kubeconfig --issue ann --group dev --expires 8h > ann.yaml"
@@ -187,6 +193,7 @@ async fn run(command: CliCommand, global: &Global) -> Result<ExitCode, Error> {
         CliCommand::Restore(args) => restore::restore(args, global).await,
         CliCommand::Recover(args) => restore::recover(args, global).await,
         CliCommand::Etcd(command) => etcd::run(command, global).await,
+        CliCommand::Rotate(command) => rotate::run(command, global).await,
         CliCommand::Kubeconfig(args) => kubeconfig::run(args, global).await,
         CliCommand::Init(args) => init::run(&args, global).await,
         CliCommand::Config(command) => config::run(command, global).await,

@@ -13,6 +13,8 @@ pub struct NewCluster {
     /// Restore this backup into a new cluster: a local archive, one from `backup --list`, or `latest`
     #[arg(long, value_name = "FILE")]
     restore_from: Option<PathBuf>,
+    #[command(flatten)]
+    identity: archive::Identity,
     /// Add the cluster to this kubeconfig afterwards, as its current context
     #[arg(long, value_name = "FILE")]
     kubeconfig_out: Option<PathBuf>,
@@ -47,7 +49,9 @@ impl NewCluster {
 
     pub async fn backup(&self, driver: &Driver) -> Result<Option<LocalArchive>, Error> {
         match &self.restore_from {
-            Some(name) => archive::locate(driver, name).await.map(Some),
+            Some(name) => archive::locate(driver, name, &self.identity)
+                .await
+                .map(Some),
             None => Ok(None),
         }
     }

@@ -5,7 +5,7 @@ use super::new_cluster::NewCluster;
 use super::options::{ConnectArgs, Force, Format, Rollout};
 use super::reset::{self, Keep};
 use super::session::{self, Session};
-use super::{Error, Global, plan};
+use super::{Error, Global, confirmed, plan};
 use crate::config::Cluster;
 use crate::observe::local;
 use crate::plan::{Command, Plan, Rebuild, Request};
@@ -55,7 +55,7 @@ impl Args {
 
     async fn preview(&self, session: &Session) -> Result<Plan, Error> {
         let backup = self.new_cluster.backup(&session.driver).await?;
-        reset::preview(
+        confirmed::preview(
             session,
             &self.request(&session.driver.cluster, backup.as_ref())?,
         )

@@ -4,14 +4,20 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use serde_json::{Value, json};
+
 use super::options::Files;
 use super::{Error, session};
 use crate::config::{self, Cluster, Host, Invalid, source};
 use crate::edit::patch::flat;
 use crate::facts::LocalFacts;
+use crate::k0s::keyring::Keyring;
 use crate::observe::local;
+use crate::render::keys::{Keys, Wanted};
 use crate::render::worker_profiles::WorkerProfiles;
-use crate::render::{self, Addresses, ClusterInputs, File, FileKind, HostInputs, Source};
+use crate::render::{
+    self, Addresses, ClusterInputs, File, FileKind, HostInputs, Source, arguments,
+};
 use crate::report;
 
 #[derive(clap::Args)]
@@ -58,6 +64,33 @@ fn is_derived(host: &Host, file: &File) -> bool {
         .any(|upload| upload.is_derived && upload.path == file.path)
 }
 
+/// A key's place, for the argument that names its file. No key is written here.
+fn offline_keys(cluster: &Cluster) -> Keys {
+    let mut keys = Keys::default();
+    if cluster.options.encrypt_secrets {
+        keys.keyring = Wanted::ByNew(Keyring::only(Keyring::default().next_key(String::new())));
+    }
+    keys
+}
+
+/// The arguments without which k0sctl would turn the encryption and the audit log off.
+fn settings_for_k0sctl(cluster: &Cluster) -> Option<Value> {
+    let (given, data_dir) = (
+        cluster.k0s_config.as_ref()?,
+        cluster.controllers().next()?.flags.data_dir(),
+    );
+    let mut config = given.clone();
+    if cluster.options.encrypt_secrets {
+        arguments::add_encryption(&mut config, data_dir);
+    }
+    if cluster.options.audit_log {
+        arguments::add_audit_log(&mut config, data_dir);
+    }
+    let mut added = config.pointer("/spec/api/extraArgs")?.as_object()?.clone();
+    added.retain(|name, _| given["spec"]["api"]["extraArgs"].get(name).is_none());
+    (!added.is_empty()).then(|| json!({"spec": {"api": {"extraArgs": added}}}))
+}
+
 fn write_hosts(cluster: &Cluster, out: &Path) -> Result<(), Error> {
     for mistake in &cluster.mistakes {
         report::err(mistake.diagnostic(false));
@@ -72,6 +105,7 @@ fn write_hosts(cluster: &Cluster, out: &Path) -> Result<(), Error> {
         dynamic_config: cluster.dynamic_config,
         dynamic: None,
         profiles: WorkerProfiles::default(),
+        keys: offline_keys(cluster),
         joined_controller: None,
     };
     let bootstrap = cluster.serving_controllers().next().map(|host| host.id);
@@ -113,7 +147,7 @@ fn print_for_k0sctl(files: &Files) -> Result<(), Error> {
     let mut sources = source::read_all(&files.paths.config)?;
     let cluster = files.load_from(&sources)?;
     let texts: Vec<&str> = sources.iter().map(|source| source.text.as_str()).collect();
-    let flat = flat::for_k0sctl(&texts)
+    let flat = flat::for_k0sctl(&texts, settings_for_k0sctl(&cluster).as_ref())
         .map_err(|(file, error)| Invalid::file(&sources[file].name, error.to_string()))?;
     for (source, text) in sources.iter_mut().zip(&flat.texts) {
         source.text.clone_from(text);

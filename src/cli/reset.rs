@@ -1,12 +1,13 @@
-//! `muster reset`, and the question that it shares with `rebuild` and `restore`.
+//! `muster reset`, and the question that it shares with `rebuild`.
 
+use super::confirmed::{confirm, preview};
 use super::options::{Allow, DryRun, Fleet, Force, Format, Output};
 use super::session::{self, Session};
 use super::{Error, Global, plan};
 use crate::k0s::flags::clean_path;
-use crate::plan::{Approval, Command, Plan, Request};
+use crate::plan::{Approval, Command, Request};
+use crate::report;
 use crate::text::count;
-use crate::{prompt, report};
 
 const NOTHING_TO_RESET: &str = "There is no k0s on any host.";
 
@@ -46,23 +47,6 @@ fn absolute(path: &str) -> Result<String, &'static str> {
     }
 }
 
-/// Shows a plan, and fails unless the operator agrees.
-pub async fn confirm(session: &Session, plan: &Plan, question: String) -> Result<(), Error> {
-    session.reporter.show_for_question(plan);
-    match session
-        .driver
-        .stop()
-        .unless_requested(prompt::confirm(question))
-        .await
-    {
-        Some(Some(true)) => Ok(()),
-        Some(None) => Err(Error::usage(
-            "there is no terminal to ask on; --force goes ahead without asking",
-        )),
-        Some(Some(false)) | None => Err(Error::failed("not confirmed; no host was changed")),
-    }
-}
-
 /// Shows what would be deleted, asks, and deletes no more than that. Returns how many hosts were reset.
 pub async fn run_confirmed(
     session: &Session,
@@ -81,13 +65,6 @@ pub async fn run_confirmed(
         .execute(request, first, Approval::Resets(&shown), &session::holder())
         .await?;
     Ok(shown.len())
-}
-
-/// The plan of a command that no other run may be in the way of.
-pub async fn preview(session: &Session, request: &Request) -> Result<Plan, Error> {
-    let planned = plan::preview(session, request).await?;
-    planned.check_lock()?;
-    Ok(planned.plan)
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Error> {

@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use super::options::{ConnectArgs, Force, Format, Rollout};
-use super::session::{self, Session};
-use super::{Error, Global, archive, plan, reset};
+use super::session::Session;
+use super::{Error, Global, archive, confirmed};
 use crate::config::Cluster;
 use crate::config::select::Selector;
 use crate::observe::local;
-use crate::plan::{Approval, Command, Request, selection};
+use crate::plan::{Command, selection};
 use crate::report;
 
 #[derive(clap::Args)]
@@ -30,6 +30,8 @@ pub struct RestoreArgs {
     #[arg(value_name = "ARCHIVE")]
     archive: PathBuf,
     #[command(flatten)]
+    identity: archive::Identity,
+    #[command(flatten)]
     common: RecoverArgs,
 }
 
@@ -44,31 +46,13 @@ impl RecoverArgs {
         Ok(cluster)
     }
 
-    /// Shows the plan, asks, and runs it.
     async fn carry_out(
         &self,
         session: &Session,
         command: Command,
         question: &str,
     ) -> Result<(), Error> {
-        let request = Request::on_all_hosts(command).allowing(self.rollout.allow.consents());
-        if self.rollout.dry_run.is_on {
-            let plan = reset::preview(session, &request).await?;
-            session.reporter.clear();
-            return plan::print(&plan, self.rollout.output);
-        }
-        let first = session
-            .driver
-            .prepare(&request, Approval::Unlimited)
-            .await?;
-        if !first.phases.is_empty() && !self.force.is_on {
-            reset::confirm(session, &first, question.to_owned()).await?;
-        }
-        let holder = session::holder();
-        Ok(session
-            .driver
-            .execute(&request, first, Approval::Unlimited, &holder)
-            .await?)
+        confirmed::carry_out(session, command, &self.rollout, self.force, question).await
     }
 
     async fn run(
@@ -76,17 +60,13 @@ impl RecoverArgs {
         global: &Global,
         work: impl AsyncFnOnce(&Session) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if self.rollout.dry_run.is_on {
-            session::look(self.load()?, global, work).await
-        } else {
-            session::change(self.load(), self.rollout.output.mode()?, global, work).await
-        }
+        confirmed::in_session(self.load(), &self.rollout, global, work).await
     }
 }
 
 pub async fn restore(args: RestoreArgs, global: &Global) -> Result<(), Error> {
     let work = async |session: &Session| {
-        let local = archive::locate(&session.driver, &args.archive).await?;
+        let local = archive::locate(&session.driver, &args.archive, &args.identity).await?;
         let command = Command::Restore {
             archive: local.path.clone(),
         };

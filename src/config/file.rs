@@ -223,6 +223,12 @@ section! {
         pub upgrade: Option<Upgrade>,
         /// Backups on a schedule, on each controller. Not known to k0sctl.
         pub backups: Option<Backups>,
+        /// The age recipients that a backup is encrypted to when it leaves its host. Not known to k0sctl.
+        pub encrypt_backups_to: Option<Vec<String>>,
+        /// Encrypt the Secrets at rest, with a key that stays on the controllers. Not known to k0sctl.
+        pub encrypt_secrets: Option<bool>,
+        /// Have the API servers keep an audit log. Not known to k0sctl.
+        pub audit_log: Option<bool>,
         /// Download k0s and its images on this machine, and send them. Not known to k0sctl.
         pub airgap: Option<bool>,
         /// By the name that images have for them, or `*` for all others. Not known to k0sctl.

@@ -22,6 +22,7 @@ mod model;
 mod options;
 mod preflight;
 mod proxy;
+mod recipient;
 mod registries;
 pub mod select;
 mod shape;
@@ -39,6 +40,7 @@ pub use hooks::HookPoint;
 pub use host_name::HostName;
 pub use model::*;
 pub use preflight::PreflightCheck;
+pub use recipient::Recipient;
 use source::SourceText;
 
 use crate::k0s::Version;

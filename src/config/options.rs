@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::diagnostic::Diagnostics;
 use super::tree::YamlNode;
 use super::uploads::{LocalFiles, given};
-use super::{BackupSchedule, Budget, Drain, DrainStrategy, Options, Taint, file, via};
+use super::{BackupSchedule, Budget, Drain, DrainStrategy, Options, Recipient, Taint, file, via};
 
 /// Deadlines are sums of these, and must not overflow.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
@@ -124,6 +124,34 @@ fn backups(raw: file::Backups, node: &YamlNode, found: &mut Diagnostics) -> Back
     }
 }
 
+/// An error does not repeat the text, which may be a private key.
+fn recipients(
+    texts: Option<Vec<String>>,
+    node: &YamlNode,
+    found: &mut Diagnostics,
+) -> Vec<Recipient> {
+    let mut recipients = Vec::new();
+    for (position, text) in texts.iter().flatten().enumerate() {
+        match Recipient::parse(text) {
+            Some(recipient) => recipients.push(recipient),
+            None => found.error(
+                &node.item(position).place,
+                "a recipient is a public key that begins with `age1`, as `age-keygen -y` prints it",
+            ),
+        }
+    }
+    let post_quantum = recipients
+        .iter()
+        .filter(|recipient| recipient.is_post_quantum());
+    if (1..recipients.len()).contains(&post_quantum.count()) {
+        found.error(
+            &node.place,
+            "age does not mix post-quantum recipients with others",
+        );
+    }
+    recipients
+}
+
 pub(super) fn build(
     raw: file::Options,
     node: &YamlNode,
@@ -160,6 +188,9 @@ pub(super) fn build(
         backups: raw
             .backups
             .map(|raw| backups(raw, node.at("backups"), found)),
+        backup_recipients: recipients(raw.encrypt_backups_to, node.at("encryptBackupsTo"), found),
+        encrypt_secrets: raw.encrypt_secrets.unwrap_or(false),
+        audit_log: raw.audit_log.unwrap_or(false),
         skipped_preflight: BTreeSet::new(),
         soak: duration(
             rollout.soak.as_deref(),

@@ -20,15 +20,9 @@ pub struct Settings {
     pub key_path: Option<String>,
     /// `spec.k0s`; null for none.
     pub k0s: Value,
-    pub schedules_backups: bool,
+    /// `spec.options`; null for none.
+    pub options: Value,
 }
-
-const BACKUPS: &str = "  options:
-    # k0sctl lacks this key; `muster render --k0sctl` prints the file without it.
-    backups:
-      every: 12h
-      keep: 10
-";
 
 /// Those that are called controllers are the first to be made one, and those called workers the last.
 fn controller_rank(entry: &InventoryHost) -> u8 {
@@ -118,8 +112,13 @@ pub fn text(entries: &[InventoryHost], settings: &Settings) -> String {
             text += &format!("{}\n", indent(&to_yaml(&json!({key: value})), "    "));
         }
     }
-    if settings.schedules_backups {
-        text += BACKUPS;
+    if !settings.options.is_null() {
+        text +=
+            "  # k0sctl lacks these keys; `muster render --k0sctl` prints the file without them.\n";
+        text += &format!(
+            "{}\n",
+            indent(&to_yaml(&json!({"options": settings.options})), "  ")
+        );
     }
     text
 }

@@ -266,6 +266,8 @@ impl Driver {
             self.context.emit(Event::Plan { plan: plan.clone() });
         }
         self.context.progress().begin_round(plan);
+        // The last round's cleanup has invalidated its join tokens.
+        self.context.staging.tokens.lock().await.clear();
         let result = schedule::run_all(&self.context, &plan.phases).await;
         match &result {
             Ok(()) if plan.then.needs_staged_files() => {}

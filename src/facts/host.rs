@@ -6,7 +6,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::authority::{self, ClusterId};
 use super::backups::{BACKUP_FAILURE, FENCE};
+use super::keys::ControllerKeys;
 use super::{
     Cause, InstallPaths, Installation, Known, Member, STATE_DIR, StoredBackup, Supervised, x509,
 };
@@ -131,6 +133,10 @@ pub struct HostFacts {
     /// The bytes that its etcd member takes on the disk, with its log.
     pub etcd_size: u64,
     pub has_ca_key: bool,
+    /// Whether the cluster has signed the certificate that its kubelet serves.
+    pub has_serving_certificate: bool,
+    /// Whether it has the program `age`.
+    pub has_age: bool,
     pub backups: Vec<StoredBackup>,
     /// Whether it has a timer for backups, and that is not running.
     pub has_stopped_schedule: bool,
@@ -176,7 +182,7 @@ impl HostFacts {
     }
 
     pub fn pki(&self, name: &str) -> Option<&str> {
-        self.text(&format!("{}/pki/{name}", self.paths.data_dir))
+        self.text(&self.paths.pki(name))
     }
 
     pub fn kubelet_conf(&self) -> Option<&Kubeconfig> {
@@ -309,12 +315,18 @@ impl HostFacts {
         self.backups.iter().find(|backup| backup.path == path)
     }
 
-    /// What tells one cluster from another: its CA certificate.
-    pub fn cluster_id(&self) -> Option<Digest> {
-        if let Some(ca) = self.pki("ca.crt") {
-            return Some(Digest::of(ca.as_bytes().trim_ascii()));
-        }
-        Some(Digest::of(self.kubelet_conf()?.authority()?.trim_ascii()))
+    pub fn keys(&self) -> &ControllerKeys {
+        &self.installation.keys
+    }
+
+    /// The certificate of its cluster's CA, or on a worker those that its kubelet trusts.
+    pub fn ca(&self) -> Option<String> {
+        let own = self.pki(authority::CA).map(str::to_owned);
+        own.or_else(|| self.kubelet_conf()?.authority())
+    }
+
+    pub fn cluster_id(&self) -> Option<ClusterId> {
+        Some(ClusterId::new(&self.ca()?, &self.keys().record))
     }
 
     /// Whether there is anything of k0s on the host.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::InstallPaths;
+use super::keys::{self, ControllerKeys};
 use crate::config::tree;
 use crate::k0s::{self, Flags, Version};
 use crate::k8s::kubeconfig::Kubeconfig;
@@ -20,6 +21,7 @@ pub struct Installation {
     /// That k0s.yaml with its keys in k0s's letter case.
     pub config: Option<Value>,
     pub kubelet_conf: Option<Kubeconfig>,
+    pub keys: ControllerKeys,
 }
 
 impl Installation {
@@ -35,10 +37,14 @@ impl Installation {
         let arguments = argv.as_ref().and_then(|argv| argv.get(1..));
         let written_config = texts.get(&paths.config).and_then(|text| tree::value(text));
         let kubelet_conf = texts.get(&format!("{}/kubelet.conf", paths.data_dir));
+        let config = written_config.as_ref().map(k0s::schema::normalised);
+        let in_pki = |name: &&str| Some(((*name).to_owned(), texts.get(&paths.pki(name))?.clone()));
+        let pki = keys::FILES.iter().filter_map(in_pki).collect();
         Self {
+            keys: ControllerKeys::parse(&pki, config.as_ref().unwrap_or_default()),
             flags: arguments.map(|arguments| Flags::from_argv(arguments, version)),
             argv,
-            config: written_config.as_ref().map(k0s::schema::normalised),
+            config,
             written_config,
             kubelet_conf: kubelet_conf.map(|text| Kubeconfig::parse(text)),
         }

@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::Known;
+use super::authority::CaRotation;
 use super::kept::KeptObjects;
+use super::keys::ControllerKeys;
 use crate::config::HostId;
 use crate::digest::Digest;
 use crate::k0s::Version;
@@ -27,7 +29,7 @@ pub struct LocalFile {
 pub struct Archive {
     /// The start of its SHA-256.
     pub id: String,
-    pub cluster_id: Digest,
+    pub keys: ControllerKeys,
     pub database: Option<Database>,
     /// The k0s.yaml of the controller that it was taken on.
     pub config: Option<Value>,
@@ -65,4 +67,8 @@ pub struct LocalFacts {
     pub archive: Option<Archive>,
     /// The revision in each fenced controller's backup, once a plan has had that fetched.
     pub rescued: BTreeMap<HostId, Known<u64>>,
+    /// A new key for Secrets, once a plan has asked for one.
+    pub new_secret: Option<String>,
+    /// New CAs, once a plan has asked for them.
+    pub new_cas: Known<CaRotation>,
 }

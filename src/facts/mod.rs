@@ -1,5 +1,6 @@
 //! What was observed of the hosts, the cluster and the operator's machine, as plain data.
 
+pub mod authority;
 mod backups;
 pub mod certificate;
 mod chart;
@@ -9,6 +10,7 @@ mod health;
 mod host;
 mod installation;
 pub mod kept;
+pub mod keys;
 mod known;
 mod local;
 pub mod objects;
@@ -18,7 +20,7 @@ mod paths;
 mod preflight;
 mod vitals;
 mod workloads;
-mod x509;
+pub mod x509;
 
 use std::collections::{BTreeMap, BTreeSet};
 

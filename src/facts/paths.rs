@@ -43,6 +43,16 @@ impl InstallPaths {
         }
     }
 
+    /// The path of a file in k0s's `pki` directory.
+    pub fn pki(&self, name: &str) -> String {
+        format!("{}/pki/{name}", self.data_dir)
+    }
+
+    /// The certificate and key with which the kubelet serves.
+    pub fn serving_certificate(&self) -> String {
+        format!("{}/pki/kubelet-server-current.pem", self.kubelet_dir)
+    }
+
     pub fn binary(&self) -> &str {
         self.binary.as_deref().unwrap_or(k0s::BINARY_PATH)
     }

@@ -16,17 +16,14 @@ impl<'a> Sections<'a> {
         let mut body_start = first.len();
         let mut line_start = first.len();
         for line in lines {
-            if let Some(name) = line.strip_prefix(boundary) {
+            if let Some([b' ', name @ ..]) = line.strip_prefix(boundary) {
                 if let Some((_, body)) = sections.last_mut() {
                     // The newline before a boundary belongs to the boundary.
                     *body = &output[body_start..(line_start - 1).max(body_start)];
                 }
                 body_start = line_start + line.len();
                 let name = std::str::from_utf8(name).unwrap_or_default();
-                sections.push((
-                    name.trim_start().trim_end_matches('\n'),
-                    &output[body_start..],
-                ));
+                sections.push((name.trim_end_matches('\n'), &output[body_start..]));
             }
             line_start += line.len();
         }

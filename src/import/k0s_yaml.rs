@@ -8,9 +8,10 @@ use crate::config::HostId;
 use crate::edit::inventory::InventoryHost;
 use crate::edit::variables::Variables;
 use crate::facts::HostFacts;
-use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS};
+use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, remove};
 use crate::k0s::effects;
 use crate::mask;
+use crate::render::arguments;
 
 /// `spec.k0s.config`, and each controller's `k0sConfig`.
 #[derive(Default)]
@@ -19,19 +20,10 @@ pub struct Configs {
     pub own: BTreeMap<HostId, Value>,
 }
 
-fn remove(config: &mut Value, pointer: &str) {
-    let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
-    if let Some(Value::Object(map)) = config.pointer_mut(parent) {
-        map.remove(key);
-        if map.is_empty() && parent != "/spec" {
-            remove(config, parent);
-        }
-    }
-}
-
-/// A controller's settings, without the addresses that muster fills in.
+/// A controller's settings, without the addresses and arguments that muster fills in.
 fn settings(facts: &HostFacts, is_controller: impl Fn(&str) -> bool) -> Option<Value> {
     let mut config = json!({"spec": facts.k0s_config()?.get("spec")?});
+    arguments::take_out(&mut config, &facts.paths.data_dir);
     for key in [PEER_ADDRESS, API_ADDRESS] {
         if k0s_config::text(&config, key).is_some_and(|address| facts.has_address(address)) {
             remove(&mut config, key);

@@ -14,6 +14,7 @@ use crate::edit::variables::Variables;
 use crate::facts::Observed;
 use crate::k0s::Role;
 use crate::k8s::resources::Node;
+use crate::render::arguments;
 
 /// The parts of the file.
 #[derive(Default)]
@@ -21,6 +22,8 @@ pub struct Imported {
     pub hosts: Vec<InventoryHost>,
     /// `spec.k0s`.
     pub k0s: Value,
+    /// `spec.options`.
+    pub options: Value,
     pub variables: Variables,
 }
 
@@ -90,6 +93,17 @@ pub fn file(listed: &[InventoryHost], observed: &Observed, api_servers: &[String
     imported.k0s = json!({});
     if let Some(version) = version {
         imported.k0s["version"] = json!(version);
+    }
+    for (_, facts) in &controllers {
+        if facts.keys().encrypts_secrets() {
+            imported.options["encryptSecrets"] = true.into();
+        }
+        if arguments::has_audit_log(
+            facts.k0s_config().unwrap_or_default(),
+            &facts.paths.data_dir,
+        ) {
+            imported.options["auditLog"] = true.into();
+        }
     }
     // The settings are then in the API, and one in the file would overwrite an edit there.
     let mut configs = k0s_yaml::Configs::default();

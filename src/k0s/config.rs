@@ -123,6 +123,38 @@ pub fn set_below(root: &mut Value, path: &[&str], value: Value) {
     *slot = value;
 }
 
+/// `None` too for zero, which k0s takes for its default.
+pub fn duration(config: &Value, pointer: &str) -> Option<std::time::Duration> {
+    let time = humantime::parse_duration(text(config, pointer)?).ok();
+    time.filter(|time| !time.is_zero())
+}
+
+/// Takes a value out, with the maps below `spec` that this leaves empty.
+pub fn remove(config: &mut Value, pointer: &str) {
+    let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
+    if let Some(Value::Object(map)) = config.pointer_mut(parent) {
+        map.remove(key);
+        if map.is_empty() && parent != "/spec" {
+            remove(config, parent);
+        }
+    }
+}
+
+/// The value that `extraArgs` or `rawArgs` give an argument of the program at a pointer such as `/spec/api`.
+pub fn argument<'a>(config: &'a Value, program: &str, name: &str) -> Option<&'a str> {
+    let raw = strings(config, &format!("{program}/rawArgs"));
+    let flag = format!("--{name}");
+    let given =
+        raw.iter()
+            .enumerate()
+            .rev()
+            .find_map(|(at, word)| match word.strip_prefix(&flag)? {
+                "" => raw.get(at + 1).copied(),
+                rest => rest.strip_prefix('='),
+            });
+    given.or_else(|| text(config, &format!("{program}/extraArgs/{name}")))
+}
+
 /// Merges `over` into `base`: maps key by key, anything else by replacement, and null deletes.
 pub fn merge(base: &mut Value, over: &Value) {
     let Value::Object(over) = over else {

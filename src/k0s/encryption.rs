@@ -7,6 +7,8 @@ use serde_json::Value;
 use super::config::{items, strings, text};
 use crate::digest::Digest;
 
+/// The API server's argument for the file.
+pub const ARGUMENT: &str = "encryption-provider-config";
 /// Where k0s.yaml names the file.
 pub const PATH: &str = "/spec/api/extraArgs/encryption-provider-config";
 

@@ -397,9 +397,14 @@ impl Flags {
     }
 
     pub fn set_kubelet_arg(&mut self, arg: &str, value: &str) {
+        self.set_arg("kubelet-extra-args", arg, value);
+    }
+
+    /// Sets one of the arguments that the flag `name` passes on to a component.
+    pub fn set_arg(&mut self, name: &str, arg: &str, value: &str) {
         let args = self
             .0
-            .entry("kubelet-extra-args".to_owned())
+            .entry(name.to_owned())
             .or_insert_with(|| Value::Args(BTreeMap::new()));
         if let Value::Args(args) = args {
             args.insert(arg.to_owned(), value.to_owned());

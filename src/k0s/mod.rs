@@ -1,5 +1,6 @@
 //! What we know of k0s: its versions, flags, configuration, paths, tokens and releases.
 
+pub mod audit;
 pub mod config;
 pub mod dns;
 pub mod dynamic_config;
@@ -8,6 +9,7 @@ pub mod encryption;
 pub mod flags;
 pub mod help;
 pub mod images;
+pub mod keyring;
 pub mod labels;
 pub mod ports;
 pub mod reach;

@@ -47,12 +47,14 @@ use Setting::{File, Flag, Key, KubeletArgument, Request, Variable, VersionStep};
 
 /// For a flag that only spells out the name which the Node has.
 pub const KEPT_NAME: Reach = Reach::safe("the Node keeps its name");
+pub const NEW_CA: Reach = Reach::drains("most pods read the CA only when they start");
 
 const LABELS: Reach = Reach::safe("labels and taints concern only new pods");
 const LOGS: Reach = Reach::safe("logging does not touch running containers");
 const IMAGES: Reach = Reach::safe("a running container has its image already");
-const CONNECTIONS: Reach = Reach::safe("it concerns only the connections of k0s and the kubelet");
-const CONTROL_PLANE: Reach = Reach::safe("it concerns only the control plane");
+pub const CONNECTIONS: Reach =
+    Reach::safe("it concerns only the connections of k0s and the kubelet");
+pub const CONTROL_PLANE: Reach = Reach::safe("it concerns only the control plane");
 const ADMISSION: Reach = Reach::drains("the kubelet ends the pods that no longer fit");
 const POLICIES: Reach = Reach::drains("the kubelet hands out processors and memory anew");
 const RUNTIME: Reach = Reach::drains("the runtime may not keep its containers");

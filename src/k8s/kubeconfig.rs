@@ -10,6 +10,7 @@ use crate::config::tree;
 pub struct Kubeconfig(Value);
 
 const SERVER: &str = "/clusters/0/cluster/server";
+const AUTHORITY: &str = "/clusters/0/cluster/certificate-authority-data";
 
 impl Kubeconfig {
     /// Text that is not YAML gives one that has nothing.
@@ -25,22 +26,30 @@ impl Kubeconfig {
         self.text(SERVER)
     }
 
-    /// The CA's certificate, in PEM.
-    pub fn authority(&self) -> Option<Vec<u8>> {
-        let encoded = self.text("/clusters/0/cluster/certificate-authority-data")?;
-        BASE64_STANDARD.decode(encoded).ok()
+    /// The certificates of the CAs that it trusts, in PEM.
+    pub fn authority(&self) -> Option<String> {
+        String::from_utf8(BASE64_STANDARD.decode(self.text(AUTHORITY)?).ok()?).ok()
     }
 
     pub fn token(&self) -> Option<&str> {
         self.text("/users/0/user/token")
     }
 
-    /// Its YAML, with another server.
-    pub fn with_server(&self, server: &str) -> String {
-        let mut config = self.0.clone();
-        if let Some(old) = config.pointer_mut(SERVER) {
-            *old = server.into();
+    fn replace(&mut self, pointer: &str, text: &str) {
+        if let Some(old) = self.0.pointer_mut(pointer) {
+            *old = text.into();
         }
-        tree::to_yaml(&config)
+    }
+
+    pub fn set_server(&mut self, server: &str) {
+        self.replace(SERVER, server);
+    }
+
+    pub fn set_authority(&mut self, pem: &str) {
+        self.replace(AUTHORITY, &BASE64_STANDARD.encode(pem));
+    }
+
+    pub fn to_yaml(&self) -> String {
+        tree::to_yaml(&self.0)
     }
 }

@@ -6,7 +6,8 @@ use crate::api::ApiError;
 use crate::config::HostId;
 use crate::facts::objects::Comparison;
 use crate::facts::{Cause, HostFacts, Known};
-use crate::host::HostError;
+use crate::host::{HostError, Machine, Op};
+use crate::retry;
 
 pub type Answers = BTreeMap<HostId, Known<HostFacts>>;
 
@@ -34,4 +35,17 @@ pub fn answered<T>(answer: Result<T, HostError>) -> Known<T> {
         Err(error) if error.is_transient() => Known::Unknown(Cause::Unreachable(error.to_string())),
         Err(error) => Known::Unknown(Cause::Failed(error.to_string())),
     }
+}
+
+/// `read` gives `None` for an answer that is not whole.
+pub async fn ask<T>(
+    machine: &dyn Machine,
+    op: &Op,
+    read: impl Fn(&[u8]) -> Option<T>,
+) -> Result<T, HostError> {
+    let attempts = retry::ONCE_MORE.run(
+        async || read(&machine.run(op).await?).ok_or(HostError::CutShort),
+        |error| matches!(error, HostError::Dropped(_) | HostError::CutShort).into(),
+    );
+    attempts.await
 }

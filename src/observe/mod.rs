@@ -6,6 +6,7 @@ mod cluster;
 pub mod git;
 pub mod journal;
 pub mod local;
+mod new_cas;
 mod objects;
 pub mod releases;
 
@@ -25,9 +26,11 @@ use crate::facts::{
     Symptoms,
 };
 use crate::host::{HostError, Machine, Machines, Op, answer};
+use crate::pki::{self, PkiError};
 use crate::plan::{Need, selection};
 use crate::render::environment;
-use crate::{history, retry, secret};
+use crate::{history, secret};
+pub use answers::ask;
 use answers::{Answers, answered, known, refused};
 use cluster::{ApiFacts, ClusterObserver};
 use journal::RecentJournal;
@@ -43,6 +46,8 @@ pub enum ObserveError {
     Selector(#[from] NoMatch),
     #[error(transparent)]
     Local(#[from] LocalError),
+    #[error(transparent)]
+    Pki(#[from] PkiError),
 }
 
 /// The time on the operator's machine, in seconds since 1970.
@@ -52,19 +57,6 @@ pub fn unix_time() -> i64 {
     SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .map_or(0, |time| time.as_secs() as i64)
-}
-
-/// `read` gives `None` for an answer that is not whole.
-pub async fn ask<T>(
-    machine: &dyn Machine,
-    op: &Op,
-    read: impl Fn(&[u8]) -> Option<T>,
-) -> Result<T, HostError> {
-    let attempts = retry::ONCE_MORE.run(
-        async || read(&machine.run(op).await?).ok_or(HostError::CutShort),
-        |error| matches!(error, HostError::Dropped(_) | HostError::CutShort).into(),
-    );
-    attempts.await
 }
 
 /// Asks one host its one question. `files` are described as well as k0s's own.
@@ -371,6 +363,10 @@ impl Observer<'_> {
             }
             Need::Orphans => {
                 observed.objects.kept = known(Objects::new(self.api).kept().await.map(Some))
+            }
+            Need::NewSecret => observed.local.new_secret = Some(pki::secret()?),
+            Need::NewCas(request) => {
+                observed.local.new_cas = new_cas::of(&*self.machines[&request.host], request).await
             }
             Need::KeptObjects(path) => observed.local.kept = local::read_kept(path)?.into(),
         }

@@ -57,6 +57,7 @@ pub fn with_rounds(decided: &Decisions, rounds: Vec<Round>) -> Plan {
             .map(|work| host_plan(decided, work))
             .collect(),
         hops: hops.collect(),
+        key_rounds: decided.diff.keys.rounds().collect(),
         objects: dynamic_config::round::object_plan(scope)
             .into_iter()
             .chain(manifests)

@@ -5,6 +5,21 @@ use super::policy::quorum::{Disruption, Gate, Topology, Verdict};
 use super::{ClusterStep, Code, HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step};
 use crate::config::HostId;
 
+fn gate(topology: Topology) -> Gate {
+    Gate {
+        disruption: Disruption::Restart,
+        topology,
+    }
+}
+
+/// Defragments these controllers' members, one at a time.
+pub fn phase(topology: Topology, members: &[HostId]) -> Option<Phase> {
+    let tasks = members
+        .iter()
+        .map(|id| HostTask::new(*id, vec![Step::Gate(gate(topology)), Step::Defragment]));
+    Phase::on_hosts(PhaseName::Defragment, Schedule::LeaderLast, tasks.collect())
+}
+
 pub fn plan(inputs: Inputs) -> Plan {
     let (cluster, observed, plane) = (
         inputs.cluster,
@@ -12,10 +27,7 @@ pub fn plan(inputs: Inputs) -> Plan {
         &inputs.observed.control_plane,
     );
     let mut plan = Plan::empty(cluster);
-    let gate = Gate {
-        disruption: Disruption::Restart,
-        topology: Topology::of(cluster, observed),
-    };
+    let gate = gate(Topology::of(cluster, observed));
     if !gate.topology.has_etcd {
         let finding = Code::NoCluster.about_cluster("no controller runs an etcd of k0s's");
         plan.findings
@@ -61,14 +73,7 @@ pub fn plan(inputs: Inputs) -> Plan {
         }
         members.push(host.id);
     }
-    let tasks = members
-        .iter()
-        .map(|id| HostTask::new(*id, vec![Step::Gate(gate), Step::Defragment]));
-    plan.phases.extend(Phase::on_hosts(
-        PhaseName::Defragment,
-        Schedule::LeaderLast,
-        tasks.collect(),
-    ));
+    plan.phases.extend(phase(gate.topology, &members));
     plan.phases.extend(Phase::on_cluster(
         PhaseName::Defragment,
         vec![ClusterStep::ResumeWrites(members)],

@@ -2,20 +2,32 @@
 
 use super::{Code, Finding, Findings, Inputs};
 use crate::config::Host;
-use crate::digest::Digest;
+use crate::facts::authority::ClusterId;
 use crate::facts::{HostFacts, Observed};
 use crate::k0s::config as k0s_config;
 
 /// The CA that most controllers have, or of several the first.
-pub fn cluster_id(observed: &Observed) -> Option<Digest> {
-    let ids: Vec<Digest> = observed
+pub fn cluster_id(observed: &Observed) -> Option<ClusterId> {
+    let ids: Vec<ClusterId> = observed
         .joined_controllers()
         .filter_map(|(_, facts)| facts.cluster_id())
         .collect();
     ids.iter()
         .rev()
-        .max_by_key(|id| ids.iter().filter(|other| other == id).count())
+        .max_by_key(|id| ids.iter().filter(|other| id.is_same(other)).count())
         .cloned()
+}
+
+/// Whether a host is known to belong to another cluster than `ours`. A worker that has missed a
+/// rotation joins again, but a controller that has missed one can only be removed.
+pub fn is_foreign(ours: &ClusterId, host: &Host, facts: &HostFacts) -> bool {
+    facts.cluster_id().is_some_and(|own| {
+        if host.role.is_controller() && !host.reset {
+            !ours.is_same(&own)
+        } else {
+            !ours.is_or_was(&own)
+        }
+    })
 }
 
 pub fn other_cluster(host: &Host) -> Finding {
@@ -49,7 +61,7 @@ pub fn check_before_reset(inputs: Inputs, findings: &mut Findings) {
             continue;
         };
         match &ours {
-            Some(ours) if own != *ours => findings.add(other_cluster(host)),
+            Some(ours) if !ours.is_or_was(&own) => findings.add(other_cluster(host)),
             None if !facts.is_controller() && !calls_listed_controller(facts, inputs) => findings.add(Code::WipeUnknownCluster.about(
                 host,
                 "it has joined a cluster whose controllers the file does not list, and which may be in use",

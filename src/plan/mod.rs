@@ -33,6 +33,7 @@ mod drain;
 mod dynamic_config;
 mod hops;
 mod in_place;
+mod keys;
 mod maintenance;
 mod network_pods;
 mod rehearsal;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::policy::restored_member::restored_at;
 use super::{Code, Finding};
 use crate::config::{Cluster, HostId};
+use crate::facts::authority::ClusterId;
 use crate::facts::{ControlPlane, HostFacts, Known, Observed};
 use crate::text::some_of;
 
@@ -27,6 +28,13 @@ fn has_data_from_before(facts: &HostFacts, time: u64) -> bool {
         .files
         .get(&format!("{}/pki/ca.crt", facts.paths.data_dir));
     facts.joined() && facts.has_etcd_data && ca.is_some_and(|ca| ca.modified.unsigned_abs() < time)
+}
+
+fn has_ca(facts: &HostFacts, ca: Option<&ClusterId>) -> bool {
+    match (ca, facts.cluster_id()) {
+        (Some(ca), Some(own)) => ca.is_same(&own),
+        (ca, own) => ca.is_none() && own.is_none(),
+    }
 }
 
 /// The controllers that the last restore could not reach: they are no members of its cluster, which
@@ -52,7 +60,7 @@ fn left_behind(
     };
     let stale = controllers.iter().filter_map(|(id, facts)| {
         let facts = facts.value()?;
-        (has_data_from_before(facts, time) && facts.cluster_id() == ca && !is_member(id, facts))
+        (has_data_from_before(facts, time) && has_ca(facts, ca.as_ref()) && !is_member(id, facts))
             .then_some(*id)
     });
     Some(stale.collect())
@@ -76,9 +84,12 @@ pub fn stale_side(
 pub fn check(cluster: &Cluster, observed: &Observed) -> Option<Finding> {
     let mut sides = observed.control_plane.sides();
     // A controller with another CA has a finding of its own.
-    let ca = |side: &Vec<HostId>| observed.facts(side[0])?.cluster_id();
     let ours = super::identity::cluster_id(observed);
-    sides.retain(|side| ca(side) == ours);
+    sides.retain(|side| {
+        observed
+            .facts(side[0])
+            .is_some_and(|facts| has_ca(facts, ours.as_ref()))
+    });
     if sides.len() < 2 {
         return None;
     }

@@ -1,7 +1,8 @@
 //! The flags that k0s is started with: the user's, and those that muster adds as k0sctl does.
 
-use super::{ClusterInputs, HostInputs};
-use crate::facts::HostFacts;
+use super::keys::KeysOfController;
+use super::{ClusterInputs, HostInputs, arguments};
+use crate::facts::{HostFacts, authority};
 use crate::k0s::{Flags, Role};
 use crate::k8s::resources::NodeName;
 
@@ -48,6 +49,19 @@ pub(super) fn render(shared: &ClusterInputs, inputs: &HostInputs) -> Flags {
     }
     if host.role.is_controller() && shared.dynamic_config {
         flags.set("enable-dynamic-config", "true");
+    }
+    // As a flag, since a dynamic configuration would override the controller manager's `extraArgs`.
+    if host.role.is_controller()
+        && KeysOfController::new(&shared.keys, inputs.facts)
+            .trusts_both()
+            .is_some()
+    {
+        let bundle = arguments::bundle_path(authority::CA, host.flags.data_dir());
+        flags.set_arg(
+            "kube-controller-manager-extra-args",
+            "--root-ca-file",
+            &bundle,
+        );
     }
     if needs_token_file(inputs, installed) {
         flags.set("token-file", host.token_path());

@@ -1,5 +1,6 @@
 //! What rendering one host takes.
 
+use super::keys::Keys;
 use super::worker_profiles::WorkerProfiles;
 use super::{Addresses, DynamicEdit, Source};
 use crate::config::{Cluster, Host};
@@ -17,6 +18,7 @@ pub struct ClusterInputs<'a> {
     pub dynamic_config: bool,
     pub dynamic: Option<DynamicEdit>,
     pub profiles: WorkerProfiles,
+    pub keys: Keys,
     /// A joined controller, whose k0s.yaml a new one copies where the file gives none.
     pub joined_controller: Option<&'a HostFacts>,
 }

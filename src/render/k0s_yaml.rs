@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::keys::KeysOfController;
 use super::notes::{HEADER, Notes};
-use super::{ClusterInputs, HostInputs, unicast};
+use super::{ClusterInputs, HostInputs, arguments, unicast};
 use crate::config::tree;
 use crate::facts::HostFacts;
 use crate::k0s::config::{self as k0s_config, API_ADDRESS, PEER_ADDRESS, SANS, Storage};
@@ -38,6 +39,7 @@ struct Inherited {
 fn inherited(facts: &HostFacts) -> Option<Inherited> {
     let written = facts.installation.written_config.clone();
     let mut config = written.filter(Value::is_object)?;
+    arguments::take_out(&mut config, &facts.paths.data_dir);
     let added = added_names(Some(facts));
     let mut sans = k0s_config::strings(&config, SANS);
     sans.retain(|san| !added.iter().any(|name| name == san));
@@ -138,6 +140,20 @@ fn add_sans(config: &mut Value, addresses: &[String]) -> Vec<String> {
     added
 }
 
+fn add_arguments(config: &mut Value, shared: &ClusterInputs, inputs: &HostInputs) {
+    let data_dir = inputs.host.flags.data_dir();
+    let keys = KeysOfController::new(&shared.keys, inputs.facts);
+    if keys.keyring.is_some_and(|keyring| keyring.text().is_some()) {
+        arguments::add_encryption(config, data_dir);
+    }
+    if shared.cluster.options.audit_log {
+        arguments::add_audit_log(config, data_dir);
+    }
+    if let Some(rotation) = keys.trusts_both() {
+        arguments::add_bundles(config, rotation, data_dir);
+    }
+}
+
 fn meaning_on_disk(
     shared: &ClusterInputs,
     facts: Option<&HostFacts>,
@@ -198,6 +214,7 @@ impl K0sYaml {
         if Storage::of(&value, inputs.host.role) == Storage::Etcd {
             set_peer_address(&mut value, shared, inputs, in_use.as_ref());
         }
+        add_arguments(&mut value, shared, inputs);
         let added_before = added_names(inputs.facts);
         let sans = shared
             .addresses

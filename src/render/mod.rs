@@ -2,6 +2,7 @@
 //! same bytes.
 
 mod addresses;
+pub mod arguments;
 mod desired;
 mod dynamic_config;
 pub mod environment;
@@ -9,6 +10,7 @@ mod file;
 mod flags;
 mod inputs;
 mod k0s_yaml;
+pub mod keys;
 pub mod ledger;
 pub mod notes;
 pub mod schedule;
@@ -26,14 +28,15 @@ pub use dynamic_config::{DynamicEdit, ServedHashes, Timing};
 pub use file::{Access, File, FileKind, Source};
 pub use inputs::{ClusterInputs, HostInputs};
 pub use k0s_yaml::K0sYaml;
+use keys::{KeysOfController, Retrust, StartFiles};
 pub use service::restamped;
 use stamp::Stamp;
 
 use crate::config::{Binary, Content, Host, Upload};
 use crate::digest::Digest;
 use crate::facts::{HostFacts, InstallPaths, LocalFacts, certificate};
-use crate::k0s::config::{Database, Storage, sqlite_file};
-use crate::k0s::{registries, release, requirements, token};
+use crate::k0s::config::{self as k0s_config, Database, Storage, sqlite_file};
+use crate::k0s::{audit, registries, release, requirements, token};
 
 fn local_source(path: &PathBuf, local: &LocalFacts) -> (Source, Option<Digest>) {
     let known = local.files.get(path);
@@ -135,10 +138,23 @@ fn bookkeeping_files(host: &Host, desired: &Desired, facts: &HostFacts) -> Vec<F
     if facts.joined() && desired.flags.text("token-file").is_some() {
         files.extend(spent_token(host, facts.text(host.token_path())));
     }
-    if let (Some(server), Some(old)) = (&desired.new_server, facts.kubelet_conf()) {
-        let new = old.with_server(server);
+    if let Some(old) = facts.kubelet_conf()
+        && (desired.new_server.is_some() || desired.retrust.is_some())
+    {
+        let mut new = old.clone();
+        if let Some(server) = &desired.new_server {
+            new.set_server(server);
+        }
+        if let Some(retrust) = &desired.retrust {
+            new.set_authority(&retrust.trusted);
+        }
         let path = format!("{}/kubelet.conf", desired.paths.data_dir);
-        files.push(File::text(FileKind::Bookkeeping, &path, 0o600, new));
+        files.push(File::text(
+            FileKind::Bookkeeping,
+            &path,
+            0o600,
+            new.to_yaml(),
+        ));
     }
     files
 }
@@ -156,10 +172,35 @@ fn schedule_files(
         .unwrap_or_default();
     Database::of(config, desired.role)?;
     let database = sqlite_file(config, desired.role, &desired.paths.data_dir);
-    desired
-        .role
-        .is_controller()
-        .then(|| schedule::files(schedule, desired, database))
+    desired.role.is_controller().then(|| {
+        schedule::files(
+            schedule,
+            &shared.cluster.options.backup_recipients,
+            desired,
+            database,
+        )
+    })
+}
+
+/// A controller has the audit policy for as long as its k0s.yaml names it.
+fn start_files(shared: &ClusterInputs, facts: Option<&HostFacts>, desired: &Desired) -> StartFiles {
+    let mut files = KeysOfController::new(&shared.keys, facts).files(&desired.paths);
+    let Some(config) = desired.config() else {
+        return files;
+    };
+    let path = audit::policy_path(&desired.paths.data_dir);
+    let named = k0s_config::argument(config, arguments::API_SERVER, "audit-policy-file");
+    let is_wanted = named == Some(&path) && !desired.files.iter().any(|file| file.path == path);
+    let present = facts.and_then(|facts| facts.text(&path));
+    if is_wanted && present != Some(audit::POLICY) {
+        files
+            .changes
+            .push("it gets muster's audit policy".to_owned());
+    }
+    if is_wanted || (named != Some(&path) && present == Some(audit::POLICY)) {
+        files.set(path, 0o644, is_wanted.then_some(audit::POLICY), facts);
+    }
+    files
 }
 
 fn starts_early(shared: &ClusterInputs, inputs: &HostInputs, desired: &Desired) -> bool {
@@ -195,6 +236,8 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
         environment: host.environment.clone(),
         node: None,
         rejoins: false,
+        retrust: None,
+        start_files: StartFiles::default(),
         k0s_yaml: None,
         new_server: None,
         starts_early: false,
@@ -219,9 +262,13 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
             .role
             .runs_pods()
             .then(|| facts.node_name(&desired.flags));
+        if let (Some(trusted), true) = (&shared.keys.trusted, host.role.runs_pods()) {
+            desired.retrust = Retrust::of(facts, trusted);
+        }
         desired.rejoins = facts.joined()
             && desired.node.is_some()
             && (certificate::has_expired_kubelet(facts)
+                || desired.leaves_ca()
                 || facts
                     .joined_as()
                     .is_some_and(|name| desired.node != Some(name)));
@@ -243,6 +290,9 @@ pub fn host(shared: &ClusterInputs, inputs: &HostInputs) -> Desired {
             k0s_yaml.text.as_str(),
         ));
         desired.k0s_yaml = Some(k0s_yaml);
+    }
+    if host.role.is_controller() {
+        desired.start_files = start_files(shared, inputs.facts, &desired);
     }
     desired.starts_early = starts_early(shared, inputs, &desired);
     desired.stamp = stamp_inputs::stamp(&desired, shared, inputs);

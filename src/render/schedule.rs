@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::{Desired, File, FileKind};
-use crate::config::BackupSchedule;
+use crate::config::{BackupSchedule, Recipient};
 use crate::facts::SCHEDULE;
 use crate::script::Script;
 
@@ -16,6 +16,7 @@ const FIRST_TICK: Duration = Duration::from_secs(120);
 /// `database` is SQLite's file, where that has the data.
 pub(super) fn files(
     schedule: &BackupSchedule,
+    recipients: &[Recipient],
     desired: &Desired,
     database: Option<String>,
 ) -> [File; 3] {
@@ -28,6 +29,10 @@ pub(super) fn files(
         .set("every", schedule.every.as_secs())
         .set("keep", schedule.keep)
         .set("copy", schedule.copy.as_deref().unwrap_or_default())
+        .set(
+            "recipients",
+            Vec::from_iter(recipients.iter().map(Recipient::as_str)).join("\n"),
+        )
         .text(include_str!("../../templates/scripts/scheduled-backup.sh"));
     let ticks = format!(
         include_str!("../../templates/muster-backup.timer"),

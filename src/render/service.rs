@@ -1,9 +1,10 @@
 //! The systemd unit, its drop-in and its environment file.
 
 use super::stamp::{self, Stamp};
-use super::{Desired, File, FileKind};
+use super::{Desired, File, FileKind, arguments};
 use crate::config::Environment;
 use crate::facts::HostFacts;
+use crate::k0s::audit;
 use crate::systemd;
 
 fn unit(desired: &Desired) -> String {
@@ -45,10 +46,19 @@ pub fn restamped(facts: &HostFacts, stamp: &Stamp) -> Option<File> {
 pub(super) fn files(desired: &Desired) -> [File; 3] {
     let service = desired.paths.service;
     let environment_path = systemd::environment_path(service);
-    let drop_in = format!(
+    let mut drop_in = format!(
         include_str!("../../templates/env.conf"),
         path = environment_path
     );
+    if arguments::has_audit_log(
+        desired.config().unwrap_or_default(),
+        &desired.paths.data_dir,
+    ) {
+        drop_in += &format!(
+            include_str!("../../templates/audit.conf"),
+            directory = audit::DIRECTORY
+        );
+    }
     [
         File::text(
             FileKind::Service,

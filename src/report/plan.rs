@@ -254,6 +254,21 @@ fn hops_block(plan: &Plan) -> Option<Block> {
     })
 }
 
+fn keys_block(plan: &Plan) -> Option<Block> {
+    let rounds = (1..).zip(&plan.key_rounds);
+    (!plan.key_rounds.is_empty()).then(|| Block {
+        heading: format!("change keys in {}", count(plan.key_rounds.len(), "round")),
+        lines: rounds
+            .map(|(number, round)| format!("{number}. {round}"))
+            .collect(),
+        order: Some(
+            "each round ends on all its hosts before the next; only the first is shown below"
+                .to_owned(),
+        ),
+        ..Block::default()
+    })
+}
+
 fn object_line(object: &ObjectPlan) -> String {
     let (sign, state) = match object.action {
         ObjectAction::Create => ('+', ""),
@@ -269,6 +284,7 @@ fn object_line(object: &ObjectPlan) -> String {
 fn blocks(plan: &Plan) -> Vec<Block> {
     let mut blocks = reset_blocks(plan);
     blocks.extend(hops_block(plan));
+    blocks.extend(keys_block(plan));
     blocks.extend(groups(plan).iter().map(|hosts| host_block(hosts, plan)));
     let lines = workloads::lines(&plan.workloads);
     if !lines.is_empty() {

@@ -31,6 +31,8 @@ sed -n 's/^MemAvailable: */memory=/p' /proc/meminfo
 echo systemd=yes
 [ ! -e "$data_dir/etcd/member/snap/db" ] || echo "etcd=$(du -sk "$data_dir/etcd/member" 2>/dev/null)"
 [ ! -e "$data_dir/pki/ca.key" ] || echo ca-key=yes
+[ ! -e "$kubelet_dir/pki/kubelet-server-current.pem" ] || echo serving-certificate=yes
+! command -v age >/dev/null || echo age=yes
 [ ! -e "$units/multi-user.target.wants/$service.service" ] || echo enabled=yes
 [ ! -e $units/muster-backup.timer ] || systemctl is-active --quiet muster-backup.timer || echo schedule=stopped
 [ ! -s $state/staged ] || echo staged=yes
@@ -125,8 +127,9 @@ texts="$units/$service.service$nl$units/$service.service.d/env.conf$nl/etc/k0s/$
 texts="$texts$nl$token$nl$data_dir/kubelet.conf$nl$state/keep$nl$state/maintained$nl/etc/k0s/containerd.toml"
 if [ "$service" = k0scontroller ]; then
   texts="$texts$nl$config$nl$fence$nl/run/muster/backup-failure"
-  texts="$texts$nl$state/take-backup$nl$units/muster-backup.service$nl$units/muster-backup.timer"
-  for name in ca.crt admin.conf admin.crt admin.key server.crt etcd/ca.crt etcd/peer.crt apiserver-etcd-client.crt apiserver-etcd-client.key; do
+  texts="$texts$nl$state/take-backup$nl$units/muster-backup.service$nl$units/muster-backup.timer$nl$data_dir/audit-policy.yaml"
+  for name in ca.crt admin.conf admin.crt admin.key server.crt etcd/ca.crt etcd/peer.crt apiserver-etcd-client.crt \
+    apiserver-etcd-client.key front-proxy-ca.crt secrets-encryption.yaml muster-ca.json; do
     texts="$texts$nl$data_dir/pki/$name"
   done
 fi

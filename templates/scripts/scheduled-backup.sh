@@ -80,11 +80,22 @@ back_up() {
   expire_backups
 }
 
+# Sets $leaving to a copy of the archive $1 that only the $recipients can read.
+encrypt() {
+  command -v age >/dev/null || fail "the backup is not copied, as the program age is missing to encrypt it"
+  mkdir -p $work
+  leaving=$work/${1##*/}.age
+  printf '%s\n' "$recipients" >$work/recipients
+  age -R $work/recipients -o "$leaving" "$1" || fail "the backup is not copied, as age could not encrypt it"
+}
+
 # A copy that fails is tried again at each tick.
 copy_newest() {
   first_line $state/uncopied
-  if [ -n "$copy" ] && [ -e "$line" ]; then
-    said=$(trap - HUP PIPE && MUSTER_BACKUP=$line HOME=~root sh -c "$copy" 2>&1 </dev/null) ||
+  leaving=$line
+  if [ -n "$copy" ] && [ -e "$leaving" ]; then
+    [ -z "$recipients" ] || encrypt "$leaving"
+    said=$(trap - HUP PIPE && MUSTER_BACKUP=$leaving HOME=~root sh -c "$copy" 2>&1 </dev/null) ||
       fail "the copy command failed with status $?: ${said##*"$nl"}"
   fi
   rm -f $state/uncopied
@@ -104,6 +115,7 @@ tick() {
 set +e
 said=$(exec 2>&1 && set -e && tick)
 status=$?
+rm -rf $work
 [ -z "$said" ] || printf '%s\n' "$said"
 if [ $status != 0 ]; then
   mkdir -p ${failure%/*}

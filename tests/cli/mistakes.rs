@@ -374,3 +374,17 @@ fn a_registry_with_a_login_does_not_offer_it_to_the_mirror_of_all() {
         "Basic Yzpk"
     );
 }
+
+#[test]
+fn a_recipient_of_backups_is_a_public_key_and_no_other_text_is_repeated() {
+    let public = "age1nktr9564qsfpr4p9ldq9sfx83g0kvqg0seyc4fd68uuea54n0yesahy48z";
+    let file = |text: &str| format!("{CONTROLLER}  options: {{encryptBackupsTo: [{text}]}}\n");
+    check(&file(public), 0, "");
+    for text in [&public[..40], "AGE-SECRET-KEY-1PRIVATE"] {
+        let (code, said) = validate(&file(text));
+        assert!(
+            code == 1 && said.contains("begins with `age1`") && !said.contains(text),
+            "{said}"
+        );
+    }
+}

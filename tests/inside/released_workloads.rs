@@ -3,8 +3,10 @@
 use serde_json::json;
 
 use super::released::{at_rest, cluster, path, text, value};
+use crate::facts::authority::{CaPhase, CaRecord};
 use crate::facts::{FileFact, Known, MAINTAINED};
 use crate::history::{self, Stored};
+use crate::k0s::keyring::Keyring;
 use crate::k8s::baseline::Baseline;
 use crate::k8s::hold::Hold;
 use crate::k8s::network::NetworkBaseline;
@@ -189,4 +191,20 @@ fn a_held_network_gets_its_strategy_back_and_its_node_keeps_its_baseline() {
     let node = serde_json::from_value(held["node"].clone()).unwrap();
     let baseline = NetworkBaseline::of(&node).unwrap();
     assert_eq!((baseline.has_traffic, baseline.bgp_sessions), (true, 2));
+}
+
+#[test]
+fn the_first_files_of_keys_open_whole() {
+    let keys = text("pki/secrets-encryption.yaml");
+    let keyring = Keyring::parse(&keys).unwrap();
+    assert_eq!(keyring.writer().name(), "key2");
+    assert_eq!(keyring.text(), Some(keys));
+
+    let cas = text("pki/muster-ca.json");
+    let record = CaRecord::parse(&cas).unwrap();
+    assert_eq!(
+        (record.phase(), record.retired.len()),
+        (Some(CaPhase::SignTokens), 1)
+    );
+    assert_eq!(record.text(), Some(cas));
 }

@@ -91,11 +91,11 @@ fn hand_over(variables: &Variables, path: Option<&Path>) -> Result<(), Error> {
 }
 
 fn text(imported: &Imported, settings: &Settings) -> String {
-    let k0s = imported.k0s.clone();
     new_file::text(
         &imported.hosts,
         &Settings {
-            k0s,
+            k0s: imported.k0s.clone(),
+            options: imported.options.clone(),
             ..settings.clone()
         },
     )

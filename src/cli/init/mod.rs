@@ -213,8 +213,7 @@ pub async fn run(args: &Args, global: &Global) -> Result<(), Error> {
         user: args.user.clone(),
         key_path: args.key_path.clone(),
         k0s: Value::Null,
-        // A file that describes a running cluster must change nothing.
-        schedules_backups: args.from_cluster.is_none(),
+        options: json!({"backups": {"every": "12h", "keep": 10}, "encryptSecrets": true}),
     };
     let text = if let Some(controller) = &args.from_cluster {
         let addresses = [controller].into_iter().chain(&args.addresses);

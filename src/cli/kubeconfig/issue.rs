@@ -1,26 +1,23 @@
 //! `--issue`: a short-lived certificate for someone who is not the administrator. Its key is made
 //! here, and goes to no host.
 
-use std::error::Error as StdError;
 use std::time::{Duration, UNIX_EPOCH};
 
-use ring::rand::SystemRandom;
-use ring::signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair, KeyPair};
 use x509_cert::attr::AttributeTypeAndValue;
-use x509_cert::der::asn1::{BitString, SetOfVec, Utf8StringRef};
+use x509_cert::der::asn1::{SetOfVec, Utf8StringRef};
 use x509_cert::der::oid::ObjectIdentifier;
-use x509_cert::der::oid::db::{rfc4519, rfc5912};
-use x509_cert::der::pem::{self, LineEnding};
-use x509_cert::der::{Any, Encode, EncodePem};
+use x509_cert::der::oid::db::rfc4519;
+use x509_cert::der::pem::LineEnding;
+use x509_cert::der::{Any, EncodePem};
 use x509_cert::name::{RdnSequence, RelativeDistinguishedName};
 use x509_cert::request::{CertReq, CertReqInfo, Version};
-use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
 
 use crate::api::{Api, ApiError, Signing};
 use crate::cli::{fleet, session};
 use crate::event::RunError;
 use crate::exec::Driver;
 use crate::facts::certificate::Certificate;
+use crate::pki::{Key, PkiError};
 use crate::retry::{self, GaveUp, Progress};
 use crate::{digest, report};
 
@@ -28,12 +25,10 @@ use crate::{digest, report};
 const LIFETIMES: std::ops::RangeInclusive<u64> = 600..=i32::MAX as u64;
 const USUAL_LIFETIME: Duration = Duration::from_secs(8 * 3600);
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The only way in which making a key, or signing with it, fails.
-const NO_RANDOM: &str = "this machine gives no random numbers";
 
 #[derive(clap::Args)]
 pub struct Identity {
-    /// In place of the administrator's, make a certificate for this user; it cannot be revoked
+    /// In place of the administrator's, make a certificate for this user; only `rotate ca` revokes it
     #[arg(long, value_name = "NAME", value_parser = user)]
     pub issue: Option<String>,
     /// A group for that user; may be repeated
@@ -104,39 +99,23 @@ fn attribute(
 }
 
 /// A new key, and a request that is signed with it, both in PEM.
-fn key_and_request(user: &str, groups: &[String]) -> Result<(String, String), Box<dyn StdError>> {
-    let (algorithm, random) = (&ECDSA_P256_SHA256_ASN1_SIGNING, SystemRandom::new());
-    let document = EcdsaKeyPair::generate_pkcs8(algorithm, &random).or(Err(NO_RANDOM))?;
-    let key = EcdsaKeyPair::from_pkcs8(algorithm, document.as_ref(), &random).or(Err(NO_RANDOM))?;
+fn key_and_request(user: &str, groups: &[String]) -> Result<(String, String), PkiError> {
+    let key = Key::new()?;
     let names = groups.iter().map(|group| attribute(rfc4519::O, group));
     let names = names.chain([attribute(rfc4519::CN, user)]);
     let info = CertReqInfo {
         version: Version::V1,
         subject: RdnSequence(names.collect::<Result<_, _>>()?),
-        public_key: SubjectPublicKeyInfoOwned {
-            algorithm: AlgorithmIdentifierOwned {
-                oid: rfc5912::ID_EC_PUBLIC_KEY,
-                parameters: Some(rfc5912::SECP_256_R_1.into()),
-            },
-            subject_public_key: BitString::from_bytes(key.public_key().as_ref())?,
-        },
+        public_key: key.public()?,
         attributes: SetOfVec::new(),
     };
+    let (algorithm, signature) = key.sign(&info)?;
     let request = CertReq {
-        signature: BitString::from_bytes(
-            key.sign(&random, &info.to_der()?)
-                .or(Err(NO_RANDOM))?
-                .as_ref(),
-        )?,
-        algorithm: AlgorithmIdentifierOwned {
-            oid: rfc5912::ECDSA_WITH_SHA_256,
-            parameters: None,
-        },
         info,
+        algorithm,
+        signature,
     };
-    let key = pem::encode_string("PRIVATE KEY", LineEnding::LF, document.as_ref())
-        .map_err(x509_cert::der::Error::from)?;
-    Ok((key, request.to_pem(LineEnding::LF)?))
+    Ok((key.pem, request.to_pem(LineEnding::LF)?))
 }
 
 async fn collect(api: &Api, name: &str, certificate: &mut String) -> Result<Progress, IssueError> {
@@ -199,7 +178,7 @@ impl Identity {
         if let Some(issued) = Certificate::all_in("", &credentials.certificate).first() {
             let until = UNIX_EPOCH + Duration::from_secs(issued.until.unsigned_abs());
             report::err(format!(
-                "The certificate of {user} is valid until {}, and cannot be revoked. It may do what RBAC bindings give that user and its groups, so remove those to withdraw its access.",
+                "The certificate of {user} is valid until {}, and only `muster rotate ca` revokes it. It may do what RBAC bindings give that user and its groups, so remove those to withdraw its access.",
                 humantime::format_rfc3339_seconds(until)
             ));
         }

@@ -15,8 +15,10 @@ use super::{Error, Global, fleet, session};
 use crate::config::{Host, tree};
 use crate::event::RunError;
 use crate::exec::Driver;
-use crate::facts::{Endpoint, HostFacts};
+use crate::facts::authority::{CA, CaPhase, CaRotation, key_of};
+use crate::facts::{Endpoint, HostFacts, Observed};
 use crate::k0s::config as k0s_config;
+use crate::pki::{self, Key};
 use crate::report;
 
 #[derive(clap::Args)]
@@ -52,6 +54,40 @@ struct Issuer<'a> {
     host: &'a Host,
     facts: HostFacts,
     admin: Endpoint,
+    /// A rotation whose new CA every controller trusts, and that has yet to sign anything.
+    coming: Option<CaRotation>,
+}
+
+impl Issuer<'_> {
+    /// The CAs that a client has to trust until a rotation has ended.
+    fn trusted(&self) -> String {
+        let rotation = self.facts.keys().record.rotation.as_ref();
+        let both = rotation.filter(|rotation| rotation.phase.trusts_both());
+        both.and_then(|rotation| rotation.both(CA))
+            .unwrap_or_else(|| self.admin.ca.clone())
+    }
+
+    /// A certificate of the present CA, as one that outlasts a rotation.
+    fn lasting(&self, certificate: &str) -> Result<String, Error> {
+        let Some(rotation) = &self.coming else {
+            return Ok(certificate.to_owned());
+        };
+        let key = rotation.new.get(&key_of(CA)).map_or("", String::as_str);
+        Key::parse(key)
+            .and_then(|key| pki::reissue(certificate, rotation.new_ca(), &key))
+            .map_err(|error| Error::failed(format!("the new CA cannot sign: {error}")))
+    }
+}
+
+fn coming_ca(observed: &Observed) -> Option<CaRotation> {
+    let records = observed
+        .joined_controllers()
+        .map(|(_, facts)| &facts.keys().record);
+    let behind = records.min_by_key(|record| record.phase())?;
+    behind
+        .rotation
+        .clone()
+        .filter(|rotation| rotation.phase < CaPhase::SignAll)
 }
 
 /// The first controller that is ready, or else one that runs, or else one that ever has.
@@ -65,7 +101,12 @@ async fn find_issuer(driver: &Driver) -> Result<Issuer<'_>, RunError> {
             facts.as_ref().and_then(HostFacts::api_endpoint).zip(facts),
             answer.cause(),
         ) {
-            (Some((admin, facts)), _) => issuers.push(Issuer { host, facts, admin }),
+            (Some((admin, facts)), _) => issuers.push(Issuer {
+                host,
+                facts,
+                admin,
+                coming: coming_ca(&observed),
+            }),
             (None, Some(cause)) => reasons.push(format!("{}: {cause}", host.name)),
             (None, None) => reasons.push(format!(
                 "{}: k0s has never run here; `muster apply` creates the cluster",
@@ -115,7 +156,7 @@ struct KubeLogin {
 fn document(issuer: &Issuer, names: &Names, name: &str, login: &KubeLogin) -> Value {
     let cluster = json!({
         "server": names.address.clone().unwrap_or_else(|| server(issuer)),
-        "certificate-authority-data": BASE64_STANDARD.encode(&issuer.admin.ca),
+        "certificate-authority-data": BASE64_STANDARD.encode(issuer.trusted()),
     });
     let credentials = json!({
         "client-certificate-data": BASE64_STANDARD.encode(&login.credentials.certificate),
@@ -139,7 +180,7 @@ pub async fn fetch(driver: &Driver, names: &Names) -> Result<Value, Error> {
         context: name.clone(),
         user: names.user.as_ref().unwrap_or(&driver.cluster.user).clone(),
         credentials: Credentials {
-            certificate: issuer.admin.certificate.clone(),
+            certificate: issuer.lasting(&issuer.admin.certificate)?,
             key: issuer.admin.key.clone(),
         },
     };
@@ -151,10 +192,12 @@ async fn issue(driver: &Driver, args: &Args, user: &str) -> Result<Value, Error>
     let issuer = find_issuer(driver).await?;
     let name = args.names.cluster.as_ref().unwrap_or(&driver.cluster.name);
     let context = format!("{user}@{name}");
+    let Credentials { certificate, key } = args.identity.issue_to(driver, user).await?;
+    let certificate = issuer.lasting(&certificate)?;
     let login = KubeLogin {
         user: args.names.user.clone().unwrap_or_else(|| context.clone()),
         context,
-        credentials: args.identity.issue_to(driver, user).await?,
+        credentials: Credentials { certificate, key },
     };
     Ok(document(&issuer, &args.names, name, &login))
 }

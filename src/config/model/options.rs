@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Content;
-use crate::config::PreflightCheck;
+use crate::config::{PreflightCheck, Recipient};
 use crate::k0s::Version;
 
 /// How a rollout proceeds, with every default filled in.
@@ -28,6 +28,9 @@ pub struct Options {
     pub soak: Option<Duration>,
     pub via: Vec<Via>,
     pub backups: Option<BackupSchedule>,
+    pub backup_recipients: Vec<Recipient>,
+    pub encrypt_secrets: bool,
+    pub audit_log: bool,
     /// Only the command line sets these.
     pub skipped_preflight: BTreeSet<PreflightCheck>,
 }

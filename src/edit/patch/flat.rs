@@ -1,27 +1,31 @@
 //! A file as k0sctl takes it: its groups written out on each host, and muster's own keys gone.
 //! Comments and variables stay as they are written.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::layout::{self, Placeholders};
 use super::{FileError, PatchError, documents, rewrite};
 use crate::config::diagnostic::{Diagnostics, Place};
 use crate::config::groups;
 use crate::config::tree::{Body, MapEntry, YamlNode};
+use crate::k0s::config as k0s_config;
 
 /// Below `spec`; `*` is each item of a list.
-const OWN_KEYS: [&str; 14] = [
+const OWN_KEYS: [&str; 17] = [
     "hosts.*.files.*.deleteStrategy",
     "hosts.*.downloadEnvironment",
     "hosts.*.hooks.restart",
     "hosts.*.k0sConfig",
     "hosts.*.maintenance",
     "options.airgap",
+    "options.auditLog",
     "options.backups",
     "options.concurrency.workerDisruptionCount",
     "options.drain.full",
     "options.drain.jobTimeout",
     "options.drain.strategy",
+    "options.encryptBackupsTo",
+    "options.encryptSecrets",
     "options.registries",
     "options.rollout",
     "options.upgrade",
@@ -88,7 +92,8 @@ fn take_out(data: &mut Value, path: &str) -> bool {
     }
 }
 
-pub fn for_k0sctl(originals: &[&str]) -> Result<Flat, FileError> {
+/// `settings` are those of k0s.yaml that stand for keys which are left out.
+pub fn for_k0sctl(originals: &[&str], settings: Option<&Value>) -> Result<Flat, FileError> {
     let mut variables = Placeholders::default();
     let mut texts: Vec<String> = originals.iter().map(|text| variables.mask(text)).collect();
     let documents = documents(&texts)?;
@@ -104,6 +109,9 @@ pub fn for_k0sctl(originals: &[&str]) -> Result<Flat, FileError> {
     take_out(&mut data, "spec.hosts.*.groups");
     let mut left_out = OWN_KEYS.to_vec();
     left_out.retain(|path| take_out(&mut data["spec"], path));
+    if let Some(settings) = settings {
+        k0s_config::merge(&mut data["spec"], &json!({"k0s": {"config": settings}}));
+    }
     rewrite(&mut texts[cluster.file], cluster.position, &data)
         .map_err(|error| (cluster.file, error))?;
     Ok(Flat {

@@ -63,6 +63,8 @@ pub enum StepError {
         "etcd is still at its quota, as its present data fills that. Delete objects, or raise `quota-backend-bytes` and apply"
     )]
     StillFull,
+    #[error("not every Secret could be written again, so the old key stays: {0}")]
+    NotRewritten(String),
     #[error("the copy cannot read a kind: {0}")]
     UnreadableKind(String),
     #[error("{0} cannot get {1}")]

@@ -9,7 +9,7 @@ use crate::host::Op;
 use crate::k0s::config::Database;
 use crate::observe::archive;
 use crate::observe::local::{self, at};
-use crate::plan::{Change, Commit, MoveBackups, Stage, StagedFile, StepName};
+use crate::plan::{Change, Commit, Download, MoveBackups, Stage, StagedFile, StepName};
 use crate::render::{Access, File, FileKind, Source};
 
 /// Takes a backup into a local file, and checks that it is whole and holds `database`.
@@ -31,12 +31,12 @@ async fn take(
     Ok(archive::verify(into, database)?)
 }
 
-/// Saves a backup at `path`, which appears only when it is whole.
+/// Saves a backup in a local file, which appears only when it is whole.
 pub async fn download(
     context: &Context,
     host: HostId,
     paths: &InstallPaths,
-    path: &Path,
+    Download { path, recipients }: &Download,
     database: Option<Database>,
 ) -> Result<(), StepError> {
     let absolute = std::path::absolute(path).map_err(at(path))?;
@@ -46,7 +46,14 @@ pub async fn download(
         .tempfile_in(directory)
         .map_err(at(directory))?;
     let temporary = temporary.into_temp_path();
-    take(context, host, paths, &temporary, database, false).await?;
+    if recipients.is_empty() {
+        take(context, host, paths, &temporary, database, false).await?;
+    } else {
+        // The destination may be a shared disk, so the archive is checked somewhere private.
+        let plain = local::scratch_file()?;
+        take(context, host, paths, &plain, database, false).await?;
+        archive::sealed::encrypt(&plain, recipients, &temporary)?;
+    }
     temporary
         .persist_noclobber(path)
         .map_err(|error| at(path)(error.error))?;

@@ -13,6 +13,7 @@ pub mod health;
 pub mod hooks;
 pub mod images;
 pub mod kept;
+pub mod keys;
 pub mod leadership;
 pub mod maintenance;
 pub mod manifests;

@@ -5,7 +5,7 @@ use crate::exec::context::{Context, StepError};
 use crate::exec::steps::kept::{self, Restorer};
 use crate::exec::steps::manifests::Applier;
 use crate::exec::steps::{
-    defragment, drain, dynamic_config, images, maintenance, network, restore, waits,
+    defragment, drain, dynamic_config, images, keys, maintenance, network, restore, waits,
 };
 use crate::plan::ClusterStep;
 
@@ -47,6 +47,33 @@ impl ClusterTask<'_> {
             }
             ClusterStep::ResumeWrites(members) => {
                 defragment::resume_writes(context, members).await?
+            }
+            ClusterStep::RewriteSecrets(rewrite) => {
+                context
+                    .until_stopped(keys::rewrite_secrets(context, rewrite))
+                    .await?
+            }
+            ClusterStep::AwaitRootCa { trusted, timeout } => {
+                context
+                    .until_stopped(keys::await_root_ca(&context.api, trusted, *timeout))
+                    .await?
+            }
+            ClusterStep::RenewTokens {
+                public_key,
+                timeout,
+            } => {
+                context
+                    .until_stopped(keys::renew_tokens(context, public_key, *timeout))
+                    .await?
+            }
+            ClusterStep::SetClientCas {
+                cluster,
+                front_proxies,
+            } => {
+                context
+                    .api
+                    .set_client_cas(cluster, front_proxies.as_deref())
+                    .await?
             }
             ClusterStep::SaveInventory => self.applier.save_inventory().await?,
             ClusterStep::AwaitProfiles { lease, timeout } => {

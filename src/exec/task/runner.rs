@@ -11,8 +11,8 @@ use crate::config::HostId;
 use crate::exec::context::{Context, StepError};
 use crate::exec::steps::transaction::{Ended, Transaction};
 use crate::exec::steps::{
-    backup, checks, copy, defragment, drain, gate, health, hooks, leadership, maintenance, network,
-    node, pods, preflight, relocation, reset, restore, stage,
+    backup, checks, copy, defragment, drain, gate, health, hooks, keys, leadership, maintenance,
+    network, node, pods, preflight, relocation, reset, restore, stage,
 };
 use crate::facts::{Measured, OpenTransaction};
 use crate::host::{Op, TransactionEnd};
@@ -356,6 +356,11 @@ impl<'a> TaskRunner<'a> {
                 self.keep_open_during(network::renew(context, host, step))
                     .await?
             }
+            Step::ReplacePods(step) => network::replace_all(context, host, step).await?,
+            Step::DeletePods(node) => network::delete_all(context, host, node).await?,
+            Step::AwaitServingCertificate { path, timeout } => {
+                keys::await_serving_certificate(context, host, path, *timeout).await?
+            }
             Step::Disarm => self.open_transaction().disarm(context).await?,
             Step::Confirm => {
                 self.open_transaction().confirm(context).await?;
@@ -384,10 +389,10 @@ impl<'a> TaskRunner<'a> {
             Step::DeleteControlNode(name) => context.api.delete_control_node(name).await?,
             Step::Backup {
                 paths,
-                into: Some(path),
+                into: Some(file),
                 database,
                 ..
-            } => backup::download(context, host, paths, path, *database).await?,
+            } => backup::download(context, host, paths, file, *database).await?,
             Step::Backup {
                 paths,
                 into: None,

@@ -38,7 +38,7 @@ fields! {
         pub updated_number_scheduled: usize,
         pub number_available: usize,
     }
-    ControllerRevision { pub metadata: Metadata, pub revision: u64 }
+    ControllerRevision { pub metadata: Metadata, pub revision: u64, pub data: Value }
 
     DisruptionBudget { pub metadata: Metadata, pub spec: BudgetSpec, pub status: BudgetStatus }
     BudgetSpec { pub selector: Option<Selector>, pub min_available: Value, pub max_unavailable: Value }

@@ -1,6 +1,7 @@
 //! The archives of `k0s backup`: whether one is whole, what it holds, and the copy that is restored.
 
 mod bolt;
+pub mod sealed;
 mod snapshot;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,8 @@ use flate2::write::GzEncoder;
 use super::local::{self, LocalError, at};
 use crate::config::tree;
 use crate::digest::Digest;
+use crate::facts::authority::{CA, PkiFiles};
+use crate::facts::keys::{self, ControllerKeys};
 use crate::facts::{Archive, ArchivedFile};
 use crate::k0s::config::Database;
 use crate::plan::Adaptation;
@@ -71,13 +74,12 @@ fn named_file(entry: tar::Entry<impl Read>) -> Option<ArchivedFile> {
 
 /// With `snapshot`, it leaves a copy of etcd's snapshot there.
 fn read(mut archive: ArchiveReader, snapshot: Option<&File>) -> io::Result<Archive> {
-    let (mut ca, mut has_key, mut database, mut config) = (String::new(), false, None, None);
+    let (mut pki, mut has_key, mut database, mut config) = (PkiFiles::new(), false, None, None);
     let (mut version, mut files) = (None, BTreeMap::new());
     for entry in archive.entries()? {
         let mut entry = entry?;
         let size = entry.size();
         match name_of(&entry)?.to_str().unwrap_or_default() {
-            "pki/ca.crt" => ca = io::read_to_string(entry)?,
             "pki/ca.key" => has_key = size > 0,
             SNAPSHOT => {
                 match snapshot {
@@ -93,6 +95,11 @@ fn read(mut archive: ArchiveReader, snapshot: Option<&File>) -> io::Result<Archi
             "kine-state-backup.db" => database = Some(check_sqlite(entry, size)?),
             CONFIG => config = tree::value(&io::read_to_string(entry)?),
             "muster/version" => version = io::read_to_string(entry)?.trim().parse().ok(),
+            name if let Some(own) = name.strip_prefix("pki/") => {
+                if keys::FILES.contains(&own) {
+                    pki.insert(own.to_owned(), io::read_to_string(entry)?);
+                }
+            }
             name => {
                 let path = name.strip_prefix(FILES).map(str::to_owned);
                 files.extend(path.and_then(|path| Some((path, named_file(entry)?))));
@@ -102,10 +109,13 @@ fn read(mut archive: ArchiveReader, snapshot: Option<&File>) -> io::Result<Archi
     // Reading to the end checks gzip's checksum.
     io::copy(&mut archive.into_inner(), &mut io::sink())?;
     require(has_key, "it has no pki/ca.key")?;
-    require(!ca.is_empty(), "it has no pki/ca.crt")?;
+    require(
+        pki.get(CA).is_some_and(|ca| !ca.is_empty()),
+        "it has no pki/ca.crt",
+    )?;
     Ok(Archive {
         id: String::new(),
-        cluster_id: Digest::of(ca.as_bytes().trim_ascii()),
+        keys: ControllerKeys::parse(&pki, config.as_ref().unwrap_or_default()),
         database,
         config,
         version,

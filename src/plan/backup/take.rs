@@ -9,7 +9,9 @@ use crate::k0s::config::Storage;
 use crate::plan::hops::route;
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::task::hooks;
-use crate::plan::{Code, Findings, HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step};
+use crate::plan::{
+    Code, Download, Findings, HostTask, Inputs, Phase, PhaseName, Plan, Schedule, Step,
+};
 
 /// The first controller that is ready and staying, and if possible not in maintenance.
 pub fn ready_controller<'a>(
@@ -25,12 +27,12 @@ pub fn ready_controller<'a>(
 fn phase(
     host: HostId,
     facts: &HostFacts,
-    into: Option<&Path>,
+    into: Option<Download>,
     hop: Option<String>,
 ) -> Option<Phase> {
     let step = Step::Backup {
         paths: facts.paths.clone(),
-        into: into.map(Path::to_owned),
+        into,
         database: facts.database(),
         hop,
     };
@@ -117,7 +119,12 @@ pub fn plan(path: &Path, inputs: Inputs) -> Plan {
         HookPoint::BeforeBackup,
         reached.iter().copied(),
     ));
-    plan.phases.extend(phase(source, facts, Some(path), None));
+    let download = Download {
+        path: path.to_owned(),
+        recipients: cluster.options.backup_recipients.clone(),
+    };
+    plan.phases
+        .extend(phase(source, facts, Some(download), None));
     plan.phases.extend(hooks::phase(
         cluster,
         HookPoint::AfterBackup,

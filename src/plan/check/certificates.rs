@@ -3,23 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::config::Host;
-use crate::facts::certificate::{self, Certificate, CertificateKind};
+use crate::facts::certificate::{self, CertificateKind};
 use crate::plan::maintenance::diff::restart_command;
 use crate::plan::scope::Scope;
-use crate::plan::{Code, Finding, Findings};
+use crate::plan::{Code, Finding, Findings, Rotation};
 use crate::text::count;
-
-const WARNING_DAYS: i64 = 30;
-const CA_PROCEDURE: &str =
-    "https://docs.k0sproject.io/stable/troubleshooting/certificate-authorities/";
-
-/// A kubelet renews its own before nine tenths of its time are over, however short that is.
-fn needs_attention(certificate: &Certificate, now: i64) -> bool {
-    let left = certificate.until - now;
-    let is_overdue = left * 10 < certificate.until - certificate.from;
-    certificate.days_left(now) < WARNING_DAYS
-        && (certificate.kind != CertificateKind::Kubelet || is_overdue)
-}
 
 pub fn warning(host: &Host, kind: CertificateKind, days: i64) -> Finding {
     let when = match days {
@@ -31,9 +19,12 @@ pub fn warning(host: &Host, kind: CertificateKind, days: i64) -> Finding {
     let (what, fix) = match kind {
         CertificateKind::Authority => (
             "a CA certificate",
-            format!("A restart renews no CA; follow k0s's procedure, {CA_PROCEDURE}"),
+            "`muster rotate ca --keep-key` extends it".to_owned(),
         ),
-        CertificateKind::Component => ("a certificate of k0s's", restart),
+        CertificateKind::Component => (
+            "a certificate of k0s's",
+            format!("{restart} for as long as `certificatesExpireAfter` says"),
+        ),
         CertificateKind::Foreign => (
             "a certificate from your own CA",
             "k0s does not renew it; replace it in k0s's pki directory, and restart".to_owned(),
@@ -56,17 +47,22 @@ pub fn check(scope: &Scope) -> Findings {
             continue;
         };
         let mut soonest: BTreeMap<CertificateKind, i64> = BTreeMap::new();
-        for due in
-            certificate::all(facts).filter(|certificate| needs_attention(certificate, facts.now))
-        {
+        for due in certificate::all(facts).filter(|certificate| facts.now > certificate.due()) {
             let days = due.days_left(facts.now);
             let entry = soonest.entry(due.kind).or_insert(days);
             *entry = days.min(*entry);
         }
         for (kind, days) in soonest {
-            let is_renewable =
-                matches!(kind, CertificateKind::Component | CertificateKind::Kubelet);
-            if !(is_renewable && work.action.restarts()) {
+            let is_renewed = match kind {
+                CertificateKind::Component | CertificateKind::Kubelet => work.action.restarts(),
+                CertificateKind::Authority => scope
+                    .diff
+                    .request
+                    .rotation
+                    .is_some_and(|asked| asked != Rotation::SecretsKey),
+                CertificateKind::Foreign => false,
+            };
+            if !is_renewed {
                 findings.add(warning(work.host, kind, days));
             }
         }

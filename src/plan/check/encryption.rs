@@ -8,6 +8,7 @@ use crate::plan::diff::Target;
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Code, Findings, Need, Wave};
 use crate::render::Source;
+use crate::render::keys::Wanted;
 
 /// Reads the files in question, and asks for those that have not been read.
 struct KeyFileReader<'a> {
@@ -30,7 +31,12 @@ fn desired_path(target: &Target) -> Option<String> {
     }
 }
 
-fn is_edited(target: &Target) -> bool {
+/// An edit of muster's own file does not count, as its rounds are in a safe order.
+fn is_edited(scope: &Scope, target: &Target) -> bool {
+    let is_managed = !matches!(scope.diff.keys.keys.keyring, Wanted::Unmanaged);
+    if is_managed && !target.facts.keys().has_own_encryption {
+        return false;
+    }
     let path = desired_path(target);
     path != path_in_use(target.facts)
         || path.is_some_and(|path| target.files.new_file(&path).is_some())
@@ -131,7 +137,7 @@ fn read<'s>(scope: &'s Scope) -> Result<EncryptionSettings<'s>, Vec<Need>> {
         .iter()
         .filter_map(|work| Some((*work, work.target?)));
     let edited = Vec::from_iter(
-        targets.filter(|(work, target)| work.action.starts_k0s() && is_edited(target)),
+        targets.filter(|(work, target)| work.action.starts_k0s() && is_edited(scope, target)),
     );
     if edited.is_empty() || scope.diff.bootstrap.is_some() {
         return Ok(EncryptionSettings::default());

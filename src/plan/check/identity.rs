@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::config::Host;
 
 use crate::plan::clocks::Clocks;
-use crate::plan::identity::cluster_id;
+use crate::plan::identity::{cluster_id, is_foreign};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, Code, Finding, Findings, Wave, restore};
 use crate::text::some_of;
@@ -21,7 +21,7 @@ fn one_cluster(scope: &Scope, findings: &mut Findings) {
     let cluster = scope.inputs.cluster;
     let observed = scope.inputs.observed;
     let backup = observed.local.archive.as_ref();
-    let ours = cluster_id(observed).or(backup.map(|archive| archive.cluster_id.clone()));
+    let ours = cluster_id(observed).or_else(|| backup?.keys.cluster_id());
     let owner = if scope.diff.bootstrap.is_some() {
         "backup's"
     } else {
@@ -33,12 +33,14 @@ fn one_cluster(scope: &Scope, findings: &mut Findings) {
         if !facts.has_had_cluster() && !is_half_joined {
             continue;
         }
-        match (&ours, facts.cluster_id()) {
-            (Some(ours), Some(own)) if own != *ours => findings.add(Code::OtherCluster.about(
-                &cluster[id],
-                format!("it belongs to another cluster: its CA is not the {owner}"),
-            )),
-            (None, _) if scope.diff.bootstrap.is_some() && !is_interrupted => {
+        match &ours {
+            Some(ours) if is_foreign(ours, &cluster[id], facts) => {
+                findings.add(Code::OtherCluster.about(
+                    &cluster[id],
+                    format!("it belongs to another cluster: its CA is not the {owner}"),
+                ))
+            }
+            None if scope.diff.bootstrap.is_some() && !is_interrupted => {
                 findings.add(Code::ClusterNotListed.about(
                     &cluster[id],
                     "it has joined a cluster, and no controller in the file has",

@@ -24,15 +24,15 @@ use std::collections::BTreeMap;
 use super::policy::requirement::Requirement;
 use super::scope::Scope;
 use super::{
-    Findings, Need, availability, backup, drain, dynamic_config, hops, maintenance, network_pods,
-    rehearsal, relocation, restore, worker_profiles,
+    Findings, Need, availability, backup, drain, dynamic_config, hops, keys, maintenance,
+    network_pods, rehearsal, relocation, restore, worker_profiles,
 };
 use crate::config::HostId;
 
 type Check = fn(&Scope) -> Findings;
 
 /// The checks of the whole change, also where the run stops after its canaries.
-const OF_THE_CHANGE: [Check; 16] = [
+const OF_THE_CHANGE: [Check; 17] = [
     host::check,
     relocation::check::check,
     skew::check,
@@ -46,6 +46,7 @@ const OF_THE_CHANGE: [Check; 16] = [
     backup::stored::check,
     restore::check::check,
     encryption::check,
+    keys::check::check,
     upgrade::check,
     rehearsal::check::check,
     hops::check::check,

@@ -2,7 +2,7 @@
 
 use super::disks;
 use crate::config::Host;
-use crate::digest::Digest;
+use crate::facts::authority::ClusterId;
 use crate::facts::{HostFacts, Symptoms, certificate};
 use crate::k0s::Role;
 use crate::k8s::hold::Hold;
@@ -23,7 +23,7 @@ pub struct Examined<'a> {
     pub facts: Option<&'a HostFacts>,
     pub node_name: Option<NodeName>,
     pub node: Option<&'a Node>,
-    cluster_id: Option<Digest>,
+    cluster_id: Option<ClusterId>,
 }
 
 impl<'a> Examined<'a> {
@@ -184,8 +184,14 @@ impl<'a> Examined<'a> {
             let finding = Code::ServiceDown.about(self.entry, problem);
             return Some(finding.with_fix("`muster apply` joins it again"));
         }
-        let is_foreign = facts.cluster_id()? != *self.cluster_id.as_ref()?;
-        is_foreign.then(|| identity::other_cluster(self.entry))
+        let ours = self.cluster_id.as_ref()?;
+        if identity::is_foreign(ours, self.entry, facts) {
+            return Some(identity::other_cluster(self.entry));
+        }
+        let finding =
+            Code::RotationUnfinished.about(self.entry, "it has missed a rotation of the CA");
+        (!ours.is_same(&facts.cluster_id()?))
+            .then(|| finding.with_fix("`muster apply` joins it again"))
     }
 
     fn lost_address(&self, facts: &HostFacts) -> Option<Finding> {

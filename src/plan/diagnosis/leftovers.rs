@@ -5,7 +5,7 @@ use super::host::Examined;
 use crate::facts::Vitals;
 use crate::k8s::marks;
 use crate::k8s::relocation::Moving;
-use crate::plan::{Code, Inputs};
+use crate::plan::{Code, Inputs, keys};
 use crate::text::some_of;
 
 fn on_host(host: &Examined) -> Vec<String> {
@@ -50,6 +50,7 @@ pub fn examine(inputs: Inputs, hosts: &[Examined], diagnosis: &mut Diagnosis) {
             .remarks
             .add(Code::NetworkHeld.about_cluster(state));
     }
+    diagnosis.remarks.extend(keys::check::unfinished(inputs));
     if let Some((_, holder)) = observed.lock() {
         let note = format!("a run is at work: {holder}");
         return diagnosis.remarks.add(Code::Settling.about_cluster(note));

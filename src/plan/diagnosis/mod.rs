@@ -222,6 +222,7 @@ pub fn for_plan(scope: &Scope, found: &[&Findings]) -> Findings {
     let is_dealt_with = |finding: &Finding| match (&finding.subject, finding.code) {
         (_, Code::Settling | Code::RunUnfinished | Code::HealthUnknown | Code::SplitBrain) => true,
         (_, Code::DiskFull | Code::DiskLow) => false,
+        (Subject::Cluster, Code::RotationUnfinished) => scope.diff.keys.rounds().next().is_some(),
         (Subject::Host(id, _), _) => scope
             .host(*id)
             .is_some_and(|work| work.action.is_disruptive()),

@@ -16,7 +16,7 @@ pub struct FileWork {
     /// Right in content, wrong in mode or owner.
     pub fix: Vec<File>,
     pub prune: Vec<String>,
-    /// Those of a backup schedule that has left the config, which k0s does not read.
+    /// Those of muster's own that are no longer needed.
     pub retire: Vec<String>,
     /// They are no longer in the config, and k0s still acts on them.
     pub stale: Vec<String>,
@@ -200,7 +200,13 @@ pub fn compare(
     for path in &work.prune {
         next_ledger.files.remove(path);
     }
-    for file in desired.files.iter().chain(&next_ledger.file(facts)) {
+    let ledger_file = next_ledger.file(facts);
+    for file in desired
+        .files
+        .iter()
+        .chain(&desired.start_files.put)
+        .chain(&ledger_file)
+    {
         match facts.files.get(&file.path) {
             Some(fact) if has_content(file, fact, desired, facts, &ledger) => {
                 work.digests.extend(record_if_costly(file, fact));
@@ -221,6 +227,12 @@ pub fn compare(
         }
     }
     compare_schedule(desired, facts, &mut work);
+    for path in &desired.start_files.remove {
+        if facts.files.contains_key(path) {
+            work.explain(format!("{path} is no longer needed"));
+        }
+        work.retire.push(path.clone());
+    }
     if !facts.enabled {
         work.explain("the service is not enabled");
     } else if facts.needs_reload && work.put.is_empty() {

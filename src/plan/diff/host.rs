@@ -72,8 +72,10 @@ pub struct Comparer<'a> {
     /// Whether that starts from a backup.
     pub restores: bool,
     pub hop: Option<u32>,
-    /// Whether the command is `restart`, which installs, upgrades and removes nothing.
-    pub only_restarts: bool,
+    /// The command, if it is one that installs, upgrades and removes nothing.
+    pub restarts_as: Option<&'static str>,
+    /// Whether the command rotates the CAs, which goes on without a worker that is off.
+    pub replaces_ca: bool,
     pub node_owners: removal::NodeOwners,
     pub maintenance: Option<maintenance::MaintenanceRun<'a>>,
 }
@@ -287,10 +289,10 @@ impl<'a> Comparer<'a> {
         }
 
         let (action, mut reasons) = self.action(host, &target, part, findings);
-        if action == Action::Upgrade && self.only_restarts {
+        if let (Action::Upgrade, Some(command)) = (action, self.restarts_as) {
             findings.add(Code::RestartChangesVersion.about(
                 host,
-                "the file asks for another k0s version than it runs, and `restart` changes none",
+                format!("the file asks for another k0s version than it runs, and `{command}` changes none"),
             ));
         }
         if facts.joined()
@@ -368,19 +370,28 @@ impl<'a> Comparer<'a> {
                 findings.add(Code::NoSystemd.about(host, "it does not run systemd"));
                 HostDiff::unchanged(host, None)
             }
-            _ if self.only_restarts && host.reset => {
-                let why = "skipped, as it has `reset: true`, and `restart` removes no host";
+            _ if host.reset
+                && let Some(command) = self.restarts_as =>
+            {
+                let why =
+                    format!("skipped, as it has `reset: true`, and `{command}` removes no host");
                 findings.add(Code::HostSkipped.about(host, why));
                 HostDiff::left_out(host, membership::node_of(host, observed))
             }
-            Known::Is(facts) if self.only_restarts && !facts.joined() => {
-                let why = "it is not in the cluster, and `restart` installs no host";
+            Known::Is(facts)
+                if !facts.joined()
+                    && let Some(command) = self.restarts_as =>
+            {
+                let why = format!("it is not in the cluster, and `{command}` installs no host");
                 findings.add(Code::NotInstalled.about(host, why));
                 HostDiff::left_out(host, None)
             }
             Known::Is(facts) if !host.reset => self.converge(host, facts, findings),
             Known::Is(_) | Known::Absent => self.remove(host, findings),
             Known::Unknown(Cause::Unreachable(_)) if host.reset => self.remove(host, findings),
+            Known::Unknown(_) if self.replaces_ca && !host.role.is_controller() => {
+                self.leave_out(host, findings)
+            }
             Known::Unknown(cause) => {
                 findings.add(Code::HostUnreachable.about(host, cause.to_string()));
                 HostDiff::unchanged(host, membership::node_of(host, observed))

@@ -18,10 +18,13 @@ pub use target::Target;
 
 use std::collections::BTreeSet;
 
+use super::keys::KeyChange;
+use super::keys::diff::Situation;
 use super::policy::quorum::Topology;
-use super::{Apply, Findings, Inputs, Need, Replan, dynamic_config, maintenance};
+use super::{Apply, Findings, Inputs, Need, Replan, Rotation, dynamic_config, maintenance};
 use crate::config::HostId;
 use crate::k0s::config::host_of;
+use crate::render::keys::Keys;
 use crate::render::{Addresses, ClusterInputs, DynamicEdit, worker_profiles};
 
 /// All that differs between the cluster and the file.
@@ -29,7 +32,7 @@ pub struct Diff<'a> {
     pub inputs: Inputs<'a>,
     pub request: &'a Apply,
     pub purpose: Purpose<'a>,
-    /// Whether the command is `restart`, which installs, upgrades and removes nothing.
+    /// Whether the command is `restart` or `rotate`, which install, upgrade and remove nothing.
     pub only_restarts: bool,
     /// In the file's order.
     pub hosts: Vec<HostDiff<'a>>,
@@ -39,6 +42,7 @@ pub struct Diff<'a> {
     pub dynamic_config: bool,
     pub dynamic: Option<DynamicEdit>,
     pub served: worker_profiles::WorkerProfiles,
+    pub keys: KeyChange,
     pub topology: Topology,
     pub findings: Findings,
     pub needs: Vec<Need>,
@@ -67,7 +71,11 @@ fn bootstrap_controller(inputs: Inputs) -> Option<HostId> {
     best.map(|(id, _)| *id)
 }
 
-fn cluster_inputs(inputs: Inputs<'_>, dynamic: Option<DynamicEdit>) -> ClusterInputs<'_> {
+fn cluster_inputs(
+    inputs: Inputs<'_>,
+    dynamic: Option<DynamicEdit>,
+    keys: Keys,
+) -> ClusterInputs<'_> {
     let (cluster, observed) = (inputs.cluster, inputs.observed);
     let dynamic_config = dynamic_config::diff::is_on(inputs);
     ClusterInputs {
@@ -77,6 +85,7 @@ fn cluster_inputs(inputs: Inputs<'_>, dynamic: Option<DynamicEdit>) -> ClusterIn
         dynamic_config,
         dynamic,
         profiles: worker_profiles::WorkerProfiles::new(cluster, observed, dynamic_config),
+        keys,
         joined_controller: observed.model_controller(),
     }
 }
@@ -85,7 +94,11 @@ impl<'a> Diff<'a> {
     pub fn of(request: &'a Apply, purpose: Purpose<'a>, inputs: Inputs<'a>) -> Self {
         let (cluster, observed) = (inputs.cluster, inputs.observed);
         let (mut findings, mut needs) = (Findings::default(), Vec::new());
-        let only_restarts = request.intent.restart && purpose.is_apply();
+        let restarts_as = match purpose {
+            Purpose::Apply | Purpose::Keys(_) => request.only_restarts_as(),
+            Purpose::Rebuild(_) | Purpose::Hop { .. } => None,
+        };
+        let only_restarts = restarts_as.is_some();
         let bootstrap = if only_restarts {
             None
         } else {
@@ -103,15 +116,31 @@ impl<'a> Diff<'a> {
         {
             needs.extend(request.restore.clone().map(Need::Archive));
         }
+        let mut keys = match purpose {
+            Purpose::Keys(step) => KeyChange::only(step),
+            _ => Situation {
+                inputs,
+                request,
+                is_held: request.intent.restart || request.intent.canary,
+                bootstraps: bootstrap.is_some(),
+                versions: &versions,
+            }
+            .change(),
+        };
+        findings.extend(std::mem::take(&mut keys.findings));
+        needs.append(&mut keys.needs);
         let comparer = host::Comparer {
             inputs,
             intent: request.intent,
-            shared: cluster_inputs(inputs, dynamic),
+            shared: cluster_inputs(inputs, dynamic, keys.keys.clone()),
             versions,
             bootstrap,
             restores: request.restore.is_some(),
             hop: purpose.hop(),
-            only_restarts,
+            restarts_as,
+            replaces_ca: request
+                .rotation
+                .is_some_and(|rotation| rotation != Rotation::SecretsKey),
             node_owners: removal::NodeOwners::of(inputs),
             maintenance,
         };
@@ -126,13 +155,14 @@ impl<'a> Diff<'a> {
                 .map(|host| comparer.compare(host, &mut findings))
                 .collect(),
             objects: match purpose {
-                Purpose::Hop { .. } => ObjectWork::default(),
+                Purpose::Hop { .. } | Purpose::Keys(_) => ObjectWork::default(),
                 _ => objects::decide(inputs, request.intent, &mut findings, &mut needs),
             },
             bootstrap,
             dynamic_config: comparer.shared.dynamic_config,
             dynamic: comparer.shared.dynamic,
             served: comparer.shared.profiles,
+            keys,
             topology: Topology::of(cluster, observed),
             findings,
             needs,

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::running::RunningK0s;
 use super::target::Target;
 use crate::config::Host;
-use crate::facts::HostFacts;
+use crate::facts::{HostFacts, certificate};
 use crate::k0s::flags;
 use crate::k0s::reach::{self, Setting};
 use crate::mask::Masked;
@@ -156,6 +156,31 @@ fn uploads(running: &RunningK0s) -> Vec<Reason> {
         .collect()
 }
 
+/// The changes to its keys and CAs, and the certificates that only a start renews.
+fn keys(target: &Target) -> Vec<Reason> {
+    let desired = &target.desired;
+    let statements = desired.start_files.changes.iter();
+    let mut changes =
+        Vec::from_iter(statements.map(|statement| (statement.as_str(), reach::CONTROL_PLANE)));
+    if desired.leaves_ca() {
+        changes.push((
+            "its kubelet gets its certificates from the cluster's new CA",
+            reach::CONNECTIONS,
+        ));
+    }
+    if desired.renews_pods() {
+        changes.push(("it trusts a new CA certificate", reach::NEW_CA));
+    }
+    if certificate::is_renewal_due(target.facts, desired.config()) {
+        changes.push((
+            "a certificate is near its end, and the restart renews it",
+            reach::of(Setting::Request, "restart"),
+        ));
+    }
+    let reason = |(statement, reach)| Reason::new(ReasonKind::Keys, statement).with_reach(reach);
+    changes.into_iter().map(reason).collect()
+}
+
 /// The differences that show whether or not k0s runs.
 fn installed(target: &Target) -> Vec<Reason> {
     let (facts, desired, files) = (target.facts, &target.desired, &target.files);
@@ -198,6 +223,7 @@ fn installed(target: &Target) -> Vec<Reason> {
             Some(server.into()),
         ));
     }
+    reasons.extend(keys(target));
     for path in &files.prune {
         let reason = Reason::change(
             ReasonKind::File,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::plan::hops::Hop;
+use crate::plan::keys::KeyStep;
 
 /// Why the hosts are compared with the file.
 #[derive(Clone, Copy)]
@@ -15,6 +16,8 @@ pub enum Purpose<'a> {
         minor: u32,
         earlier: &'a [Hop<'a>],
     },
+    /// The forecast of a later round of a change of keys.
+    Keys(&'a KeyStep),
 }
 
 impl<'a> Purpose<'a> {
@@ -24,7 +27,7 @@ impl<'a> Purpose<'a> {
 
     pub fn kept_file(self) -> Option<&'a Path> {
         match self {
-            Self::Apply | Self::Hop { .. } => None,
+            Self::Apply | Self::Hop { .. } | Self::Keys(_) => None,
             Self::Rebuild(file) => Some(file),
         }
     }
@@ -32,7 +35,7 @@ impl<'a> Purpose<'a> {
     /// The minor version of a hop.
     pub fn hop(self) -> Option<u32> {
         match self {
-            Self::Apply | Self::Rebuild(_) => None,
+            Self::Apply | Self::Rebuild(_) | Self::Keys(_) => None,
             Self::Hop { minor, .. } => Some(minor),
         }
     }

@@ -189,7 +189,7 @@ impl<'a> Durations<'a> {
             Step::Rehearse(rehearsal) => {
                 Estimate::waiting_for("the rehearsal", TRIAL * rehearsal.trials.len() as u32)
             }
-            Step::RenewNetwork(_) => {
+            Step::RenewNetwork(_) | Step::ReplacePods(_) => {
                 Estimate::waiting_for("the network's new pods", NETWORK_RENEWAL)
             }
             Step::TryPod { .. } => Estimate::of(PROBE_POD),

@@ -307,7 +307,7 @@ pub fn versions_on_the_way<'s>(
 ) -> impl Iterator<Item = &'s Version> {
     let hops = match scope.diff.purpose {
         Purpose::Hop { earlier, .. } => earlier,
-        Purpose::Apply | Purpose::Rebuild(_) => &scope.hops[..],
+        Purpose::Apply | Purpose::Rebuild(_) | Purpose::Keys(_) => &scope.hops[..],
     };
     let taken = hops.iter().filter(move |hop| hop.hosts.contains(&host));
     taken.map(|hop| &hop.version)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Lead, StepName};
+use super::{Lead, Rewrite, StepName};
 use crate::config::HostId;
 use crate::facts::InstallPaths;
 use crate::k0s::dynamic_config::overlay::Overlay;
@@ -110,6 +110,22 @@ pub enum ClusterStep {
     FinishRestore(Box<RestoreEnd>),
     /// Clears the alarm NOSPACE, and writes through each of these controllers' members.
     ResumeWrites(Vec<HostId>),
+    RewriteSecrets(Rewrite),
+    /// Waits until a pod that starts, in any namespace, is given these certificates.
+    AwaitRootCa {
+        trusted: String,
+        timeout: Duration,
+    },
+    /// Has the controller manager sign again each token in a Secret that is not from this key, in PEM.
+    RenewTokens {
+        public_key: String,
+        timeout: Duration,
+    },
+    /// Tells the aggregated API servers to accept only these CAs' clients. The API servers only ever add to that list.
+    SetClientCas {
+        cluster: String,
+        front_proxies: Option<String>,
+    },
     /// Waits until a running controller holds this Lease, and has had time to write the profiles.
     AwaitProfiles {
         lease: String,
@@ -160,6 +176,10 @@ impl ClusterStep {
             Self::TaintPending(_) | Self::ReclaimPods(_) => StepName::Drain,
             Self::ReleaseLeases { .. } | Self::FinishRestore(_) => StepName::Restore,
             Self::ResumeWrites(_) => StepName::Defragment,
+            Self::RewriteSecrets(_)
+            | Self::AwaitRootCa { .. }
+            | Self::RenewTokens { .. }
+            | Self::SetClientCas { .. } => StepName::Keys,
             Self::SaveKept(_) => StepName::SaveKept,
             Self::DeleteKeptFile(_) => StepName::CloseRun,
             Self::RestoreKept { .. }
@@ -186,7 +206,12 @@ impl ClusterStep {
         self.name() == StepName::Manifests
             || matches!(
                 self,
-                Self::StoreSettings { .. } | Self::StoreCorefile(_) | Self::HoldNetwork
+                Self::StoreSettings { .. }
+                    | Self::StoreCorefile(_)
+                    | Self::HoldNetwork
+                    | Self::RewriteSecrets(_)
+                    | Self::RenewTokens { .. }
+                    | Self::SetClientCas { .. }
             )
     }
 

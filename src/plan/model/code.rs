@@ -159,6 +159,30 @@ codes! {
     EncryptionKeyUnread: Refused,
         "An API server would have to read objects that are encrypted with a key which it lacks.",
         "Add the new key or provider last and apply, then move it first and apply again; drop an old one only after that";
+    CannotRotate: Refused,
+        "A key or a CA cannot be replaced safely in this cluster, or with these hosts.",
+        "Put right what the message names, and run the same command again";
+    KeyFileUnreadable: Refused,
+        "The controllers' key for Secrets, or their record of the CAs, is missing or is not as muster wrote it.",
+        "Copy that file from another controller, or from `pki` in a backup";
+    KeysUnchanged: Blocked,
+        "A change of keys takes every controller, and the run cannot work on all of them.",
+        "Apply to all the controllers, once each of them answers";
+    RotationUnfinished: Warning,
+        "A change of keys has begun, and has not ended. It refuses a new host while the controllers are in different phases.",
+        "Run the same command again";
+    PodsKeepOldCa: Warning,
+        "A pod that nothing would make again is not restarted for a new CA, and may lose the API.",
+        "Delete it, and make it again";
+    OldKeysInBackups: Note,
+        "A backup holds the keys of its time, and the Secrets as they were stored then.",
+        "Take a new backup afterwards, and delete the older ones if a key has leaked";
+    OwnEncryption: Note,
+        "The API servers have an encryption configuration of the user's, which muster leaves alone.",
+        "Take `encryptSecrets` out of the file";
+    AgeMissing: Warning,
+        "A controller lacks the program that encrypts a backup for `backups.copy`, so it copies none.",
+        "Install `age` there";
     KeepPathMissing: Refused,
         "No host has a path that --keep names.",
         "Correct the path, or leave it out";
@@ -166,10 +190,10 @@ codes! {
         "An object that would be deleted has something like the annotation that keeps it.",
         "Annotate it `muster/delete-strategy=orphan` to keep it, or remove the mark; no label or other value keeps an object";
     RestartChangesVersion: Refused,
-        "`restart` finds a host whose k0s version is not the file's.",
+        "`restart` or `rotate` finds a host whose k0s version is not the file's.",
         "Upgrade with `muster apply`, or give --k0s-version the version that runs";
     NotInstalled: Blocked,
-        "`restart` finds a host that is not in the cluster.",
+        "`restart` or `rotate` finds a host that is not in the cluster.",
         "Add it with `muster apply`, or leave it out with --hosts";
 
     // Hosts
@@ -240,7 +264,7 @@ codes! {
         "A preflight check has failed or could not be made, and the host may work all the same.",
         "Make sure that the host is fit";
     CertificateExpiring: Warning,
-        "A certificate expires within 30 days.",
+        "A certificate expires within 90 days, and this run does not renew it.",
         "Renew it";
     FileAbandoned: Warning,
         "A file is on a host, and no longer in the config.",

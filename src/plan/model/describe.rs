@@ -143,6 +143,13 @@ impl fmt::Display for Step {
                 "replace the network's old pods on {}, and prove traffic to and from another node",
                 renewal.node
             ),
+            Self::ReplacePods(renewal) => {
+                write!(f, "replace the pods that are left on {}", renewal.node)
+            }
+            Self::DeletePods(node) => write!(f, "delete the pods on {node}, which have the old CA"),
+            Self::AwaitServingCertificate { .. } => {
+                f.write_str("wait for the kubelet's serving certificate")
+            }
             Self::RunCommand(_) => f.write_str("run the command as root"),
             Self::IfRebootPending(_) => f.write_str(
                 "ask whether it needs a reboot, which then takes the place of the restart",
@@ -246,8 +253,8 @@ impl fmt::Display for Step {
             Self::DeleteNode(name) => write!(f, "delete the Node {name}"),
             Self::DeleteControlNode(name) => write!(f, "delete the ControlNode {name}"),
             Self::Backup {
-                into: Some(path), ..
-            } => write!(f, "save a backup as {}", path.display()),
+                into: Some(file), ..
+            } => write!(f, "save a backup as {}", file.path.display()),
             Self::Backup { into: None, .. } => {
                 f.write_str("take and check a backup, and leave it on the host")
             }
@@ -329,6 +336,13 @@ impl fmt::Display for ClusterStep {
             Self::FinishRestore(_) => f.write_str(
                 "delete the records of controllers that are gone, and point kube-proxy at those that run",
             ),
+            Self::RewriteSecrets(rewrite) => f.write_str(match rewrite.member {
+                Some(_) => "write every Secret again, and check its value in etcd",
+                None => "write every Secret again",
+            }),
+            Self::AwaitRootCa { .. } => f.write_str("wait until every namespace offers its pods the new CA"),
+            Self::RenewTokens { .. } => f.write_str("have the Secrets of service account tokens filled in again"),
+            Self::SetClientCas { .. } => f.write_str("take the old CAs from the aggregated API servers"),
             Self::ResumeWrites(_) => f.write_str("clear the alarm NOSPACE, and try a write"),
             Self::SaveInventory => f.write_str("save the inventory"),
             Self::AwaitProfiles { timeout, .. } => write!(
@@ -405,6 +419,8 @@ impl fmt::Display for Replan {
             Self::QuorumRecovered => "the API answers",
             Self::ProfilesServed => "every controller serves the new worker profiles",
             Self::Hopped => "this hop is done",
+            Self::ControllersSettled => "the controllers are ready for new keys",
+            Self::KeysChanged => "this round of keys is done",
             Self::Fenced => "the survivors' data is saved",
             Self::Restored => "the controllers are restored",
             Self::HostsReset => "the hosts are reset",
@@ -470,6 +486,7 @@ impl Serialize for Plan {
             "cluster": self.cluster,
             "hosts": self.hosts,
             "hops": self.hops,
+            "keyRounds": self.key_rounds,
             "objects": self.objects,
             "workloads": self.workloads,
             "resets": self.resets,

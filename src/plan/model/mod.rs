@@ -10,6 +10,7 @@ mod files;
 mod finding;
 mod forecast;
 mod health;
+mod keys;
 pub mod leadership;
 mod phase;
 mod plan;
@@ -34,6 +35,7 @@ pub use finding::{
 };
 pub use forecast::{ExpectedTurn, Forecast};
 pub use health::{HealthCheck, Milestone, NodeCheck};
+pub use keys::{KeyRound, NewCas, Rewrite, Rotation};
 pub use leadership::{Candidate, Component, Lead};
 pub use phase::*;
 pub use plan::*;

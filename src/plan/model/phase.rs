@@ -36,6 +36,10 @@ pub enum PhaseName {
     #[serde(rename = "verify the backup")]
     Verify,
     Defragment,
+    #[serde(rename = "rewrite Secrets")]
+    RewriteSecrets,
+    #[serde(rename = "publish the CA")]
+    PublishCa,
     Write,
     #[serde(rename = "fence controllers")]
     Fence,

@@ -7,8 +7,8 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{
-    Action, Cleanup, Code, Findings, Forecast, HostReset, HostTask, Phase, Reason, Severity, Wave,
-    WorkloadPlan,
+    Action, Cleanup, Code, Findings, Forecast, HostReset, HostTask, KeyRound, NewCas, Phase,
+    Reason, Severity, Wave, WorkloadPlan,
 };
 use crate::config::{Cluster, Host, HostId, HostName};
 use crate::facts::{Destination, InstallPaths, Observed};
@@ -181,7 +181,7 @@ impl ObjectAction {
 }
 
 /// What has to have happened before the rest can be planned. Each happens at most once in a run,
-/// or for a hop once for each version.
+/// or once for each hop and each round of keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Replan {
@@ -201,6 +201,10 @@ pub enum Replan {
     Restored,
     /// The first of the plan's hops is done.
     Hopped,
+    /// The controllers have their versions, and those that leave are gone, so that keys can change.
+    ControllersSettled,
+    /// The first of the plan's rounds of keys is done.
+    KeysChanged,
 }
 
 /// What follows a plan's phases.
@@ -267,6 +271,9 @@ pub enum Need {
     /// The objects that a rebuild would keep.
     Orphans,
     Archive(PathBuf),
+    /// A new key for Secrets.
+    NewSecret,
+    NewCas(Box<NewCas>),
     /// A fenced controller's backup, in a local file, and its revision.
     Rescue {
         host: HostId,
@@ -296,6 +303,8 @@ pub struct Plan {
     pub hosts: Vec<HostPlan>,
     /// The versions that an upgrade goes through before it takes the hosts to theirs, in order.
     pub hops: Vec<HopPlan>,
+    /// The rounds that a change of keys has yet to go through, in order.
+    pub key_rounds: Vec<KeyRound>,
     pub objects: Vec<ObjectPlan>,
     /// Those with pods on the nodes that restart or are removed.
     pub workloads: Vec<WorkloadPlan>,
@@ -329,6 +338,7 @@ impl Plan {
             cluster: cluster.name.clone(),
             hosts: cluster.hosts.iter().map(HostPlan::unchanged).collect(),
             hops: Vec::new(),
+            key_rounds: Vec::new(),
             objects: Vec::new(),
             workloads: Vec::new(),
             resets: Vec::new(),
@@ -365,6 +375,7 @@ impl Plan {
         self.changed().next().is_some()
             || self.objects.iter().any(ObjectPlan::is_change)
             || !self.resets.is_empty()
+            || !self.key_rounds.is_empty()
             || self.has_settings_drift()
             || self.findings.has(Code::NetworkHeld)
             || self.hosts.iter().any(|host| !host.stale_files.is_empty())

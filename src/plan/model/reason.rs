@@ -23,6 +23,8 @@ pub enum ReasonKind {
     Config,
     Profile,
     File,
+    /// A key, a CA or a certificate.
+    Keys,
     Node,
     /// The disk differs, and the process does not.
     Disk,

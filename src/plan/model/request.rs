@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Consents;
+use super::{Consents, Rotation};
 use crate::config::select::Selector;
 use crate::facts::Known;
 use crate::facts::objects::Comparison;
@@ -62,7 +62,7 @@ pub enum Restoring {
     LostQuorum,
 }
 
-/// `apply` or `restart`.
+/// `apply`, `restart` or `rotate`.
 #[derive(Clone, Default)]
 pub struct Apply {
     pub intent: Intent,
@@ -75,6 +75,15 @@ pub struct Apply {
     pub restoring: Restoring,
     /// The only workloads that may be interrupted, where a saved plan names them.
     pub approved_interruptions: Option<BTreeSet<WorkloadId>>,
+    pub rotation: Option<Rotation>,
+}
+
+impl Apply {
+    /// The command's name, if it is one that installs, upgrades and removes nothing.
+    pub fn only_restarts_as(&self) -> Option<&'static str> {
+        let rotates = self.rotation.map(|_| "rotate");
+        rotates.or(self.intent.restart.then_some("restart"))
+    }
 }
 
 /// `rebuild`.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Cleanup, Findings, HostTask, Need, Phase, Plan, Replan, StagedFile, Staging, Step, Then,
-    WorkloadPlan,
+    Cleanup, Findings, HostTask, KeyRound, Need, Phase, Plan, Replan, StagedFile, Staging, Step,
+    Then, WorkloadPlan,
 };
 use crate::config::{HookPoint, HostId};
 use crate::k0s::Version;
@@ -67,6 +67,7 @@ impl Round {
 pub struct RoundsDone {
     rounds: BTreeSet<Replan>,
     hops: BTreeSet<Version>,
+    key_rounds: BTreeSet<KeyRound>,
     restarted: BTreeSet<HostId>,
     hooks: BTreeSet<(HostId, HookPoint)>,
     /// Downloads and local files that wait on a host: where, and with what content.
@@ -86,6 +87,9 @@ impl RoundsDone {
             if after == Replan::Hopped {
                 self.hops
                     .extend(plan.hops.first().map(|hop| hop.version.clone()));
+            }
+            if after == Replan::KeysChanged {
+                self.key_rounds.extend(plan.key_rounds.first());
             }
         }
         if !plan.then.needs_staged_files() {
@@ -134,6 +138,10 @@ impl RoundsDone {
 
     pub fn has_hopped_to(&self, version: &Version) -> bool {
         self.hops.contains(version)
+    }
+
+    pub fn has_been_through(&self, round: KeyRound) -> bool {
+        self.key_rounds.contains(&round)
     }
 
     pub fn has_restarted(&self, host: HostId) -> bool {

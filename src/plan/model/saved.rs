@@ -85,7 +85,7 @@ fn state(facts: &HostFacts) -> Value {
         facts.drop_ins,
         facts.environment_files,
         facts.enabled,
-        facts.cluster_id()
+        facts.ca().map(|ca| Digest::of(ca.trim_ascii()))
     ])
 }
 

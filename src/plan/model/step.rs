@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{
     Bundle, Commit, HealthCheck, Lead, Rehearsal, StagedFile, Staging, StampNote, StepName, Wipe,
 };
-use crate::config::{Environment, HookPoint, HostId, Taint};
+use crate::config::{Environment, HookPoint, HostId, Recipient, Taint};
 use crate::digest::Digest;
 use crate::facts::{InstallPaths, OpenTransaction};
 use crate::k0s::config::Database;
@@ -133,7 +133,7 @@ pub struct PodCheck {
     pub timeout: Duration,
 }
 
-/// Gives a node the new pods of the network's held DaemonSets, and proves its traffic.
+/// Gives a node new pods of the network's DaemonSets, and proves its traffic.
 #[derive(Clone)]
 pub struct NetworkRenewal {
     pub node: NodeName,
@@ -217,6 +217,14 @@ pub struct Adaptation {
     pub left_out: Vec<String>,
     /// What etcd's revision is raised to.
     pub revision: Option<u64>,
+}
+
+/// The local file that a backup goes into.
+#[derive(Clone)]
+pub struct Download {
+    pub path: PathBuf,
+    /// Those that it is encrypted to; with none it is not.
+    pub recipients: Vec<Recipient>,
 }
 
 /// Stops a controller, keeps it from starting, and turns its data into a backup.
@@ -358,6 +366,15 @@ pub enum Step {
     Lead(Lead),
     AwaitPods(PodCheck),
     RenewNetwork(NetworkRenewal),
+    /// Replaces the pods that a drain leaves, the network's among them, so that they read a new CA.
+    ReplacePods(NetworkRenewal),
+    /// Deletes the pods of a node whose kubelet is away, and ends them when it is back.
+    DeletePods(NodeName),
+    /// Waits until the kubelet has this file, without which it serves no logs.
+    AwaitServingCertificate {
+        path: String,
+        timeout: Duration,
+    },
     /// Takes the timer away, which must not restart a host that is back in service.
     Disarm,
     /// Ends the transaction, and drops the previous files.
@@ -402,7 +419,7 @@ pub enum Step {
     /// Takes a backup and checks it. It goes into a local file, or without one stays on the host.
     Backup {
         paths: InstallPaths,
-        into: Option<PathBuf>,
+        into: Option<Download>,
         /// What the archive has to hold.
         database: Option<Database>,
         /// The minor version of the hop that follows, as in `v1.33`.
@@ -437,7 +454,8 @@ impl Step {
             | Self::ExpectReboot { .. }
             | Self::RestoreBaseline { .. }
             | Self::AwaitPods(_) => StepName::Pods,
-            Self::RenewNetwork(_) => StepName::Network,
+            Self::RenewNetwork(_) | Self::ReplacePods(_) => StepName::Network,
+            Self::AwaitServingCertificate { .. } => StepName::Keys,
             Self::RunCommand(_) => StepName::Run,
             Self::IfRebootPending(_) => StepName::Reboot,
             Self::Uncordon { .. } | Self::LiftHold { .. } => StepName::Uncordon,
@@ -445,6 +463,7 @@ impl Step {
             Self::Cordon { .. }
             | Self::Hold { .. }
             | Self::Drain(_)
+            | Self::DeletePods(_)
             | Self::AwaitDetach { .. }
             | Self::Taint { .. } => StepName::Drain,
             Self::Write { .. } => StepName::Write,
@@ -478,6 +497,8 @@ impl Step {
             Self::Write { .. }
             | Self::RunCommand(_)
             | Self::RenewNetwork(_)
+            | Self::ReplacePods(_)
+            | Self::DeletePods(_)
             | Self::Hold { .. }
             | Self::LiftHold { .. }
             | Self::Confirm
@@ -530,6 +551,7 @@ impl Step {
             | Self::ClaimMember(_)
             | Self::MoveBackups(_)
             | Self::AwaitHealth(_)
+            | Self::AwaitServingCertificate { .. }
             | Self::Verify(_)
             | Self::Rehearse(_)
             | Self::Backup { .. } => false,
@@ -561,7 +583,11 @@ impl Step {
     pub fn is_open_ended(&self) -> bool {
         matches!(
             self,
-            Self::Hook(_) | Self::Checks(_) | Self::Soak { .. } | Self::AwaitWorkloads(_)
+            Self::Hook(_)
+                | Self::Checks(_)
+                | Self::Soak { .. }
+                | Self::AwaitWorkloads(_)
+                | Self::AwaitServingCertificate { .. }
         )
     }
 }

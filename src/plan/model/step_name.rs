@@ -30,6 +30,7 @@ pub enum StepName {
     Lead,
     Pods,
     Network,
+    Keys,
     Checks,
     Soak,
     Workloads,

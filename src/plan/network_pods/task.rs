@@ -2,7 +2,7 @@
 
 use super::scope::renews;
 use crate::k8s::network::NetworkBaseline;
-use crate::k8s::resources::Node;
+use crate::k8s::resources::{Node, NodeName};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{NetworkRenewal, Step, Wave};
 
@@ -20,19 +20,27 @@ pub fn renews_in_restart(work: &HostWork) -> bool {
     work.wave() == Wave::RollWorkers && !work.is_in_place()
 }
 
-pub fn step(scope: &Scope, work: &HostWork) -> Option<Step> {
-    if !renews(scope) || !is_working(work) {
-        return None;
-    }
+pub fn renewal(scope: &Scope, work: &HostWork, node: &NodeName) -> NetworkRenewal {
     let reached = scope.hosts_where(|other| other.facts.is_some() && is_working(other));
     let peers = reached
         .map(|other| other.host.id)
         .filter(|id| *id != work.host.id);
-    Some(Step::RenewNetwork(NetworkRenewal {
-        node: work.renamed().node?.clone(),
+    NetworkRenewal {
+        node: node.clone(),
         peers: peers.take(MOST_PEERS).collect(),
         timeout: scope.inputs.options().health_timeout,
-    }))
+    }
+}
+
+pub fn step(scope: &Scope, work: &HostWork) -> Option<Step> {
+    if !renews(scope) || !is_working(work) {
+        return None;
+    }
+    Some(Step::RenewNetwork(renewal(
+        scope,
+        work,
+        work.renamed().node?,
+    )))
 }
 
 /// Whether an earlier run has begun to replace its pods, and has not proved the new ones.

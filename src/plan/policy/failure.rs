@@ -121,7 +121,7 @@ pub fn remedy<'a>(
     step: &Step,
     breakdown: Breakdown,
 ) -> Remedy<'a> {
-    let has_lost_network = matches!(step, Step::RenewNetwork(_))
+    let has_lost_network = matches!(step, Step::RenewNetwork(_) | Step::ReplacePods(_))
         && matches!(breakdown, Breakdown::ExitStatus | Breakdown::Other);
     match (reached, breakdown) {
         // The network's pods come from the controllers, so the host's old files would not help.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde_json::{Value, json};
+
 use crate::facts::{Destination, PreflightFacts, Reach};
 use crate::k8s::network::KUBE_ROUTER;
 use crate::k8s::resources::{ControllerRevision, DaemonSet, Metadata, Pod};
@@ -25,6 +27,25 @@ fn is_owned_by(metadata: &Metadata, set: &DaemonSet) -> bool {
         .is_some_and(|owner| owner.uid == set.metadata.uid)
 }
 
+/// A template with its containers' flags in the order of their names. Those of one name keep theirs,
+/// since the last counts, and so do all where a value stands apart from its flag.
+fn with_sorted_arguments(revision: &ControllerRevision) -> Value {
+    let name = |argument: &Value| {
+        let flag = argument.as_str()?.strip_prefix("--")?;
+        flag.split('=').next().map(str::to_owned)
+    };
+    let mut data = revision.data.clone();
+    let containers = data["spec"]["template"]["spec"]["containers"].as_array_mut();
+    for container in containers.into_iter().flatten() {
+        if let Some(Value::Array(arguments)) = container.get_mut("args")
+            && arguments.iter().all(|argument| name(argument).is_some())
+        {
+            arguments.sort_by_key(name);
+        }
+    }
+    data
+}
+
 /// The DaemonSets that muster holds, and the templates that they have had.
 pub struct Held {
     pub sets: Vec<DaemonSet>,
@@ -36,17 +57,81 @@ impl Held {
         self.sets.iter().find(|set| is_owned_by(&pod.metadata, set))
     }
 
-    /// Whether it is a pod of theirs, of another template than the newest.
+    /// The revision that a pod of theirs was made from, if it is known, and the newest, if that is another.
+    fn behind(&self, pod: &Pod) -> Option<(Option<&ControllerRevision>, &ControllerRevision)> {
+        let set = self.owner(pod)?;
+        let revisions = self.revisions.iter();
+        let mut revisions = revisions.filter(|revision| is_owned_by(&revision.metadata, set));
+        let is_its = |revision: &&ControllerRevision| {
+            revision.metadata.labels.get(HASH) == pod.metadata.labels.get(HASH)
+        };
+        let newest = revisions.clone().max_by_key(|revision| revision.revision)?;
+        (!is_its(&newest)).then(|| (revisions.find(is_its), newest))
+    }
+
+    /// Whether it is a pod of theirs that the newest template would make differently.
     pub fn is_old(&self, pod: &Pod) -> bool {
-        let newest = self.owner(pod).and_then(|set| {
-            let own = self
-                .revisions
-                .iter()
-                .filter(|revision| is_owned_by(&revision.metadata, set));
-            own.max_by_key(|revision| revision.revision)
-        });
-        newest
-            .is_some_and(|newest| newest.metadata.labels.get(HASH) != pod.metadata.labels.get(HASH))
+        self.behind(pod).is_some() && self.relabelling(pod).is_none()
+    }
+
+    /// The merge patch by which a pod counts as one of the newest template, if that differs from its
+    /// own only in the order of the arguments. The DaemonSet then leaves it running.
+    pub fn relabelling(&self, pod: &Pod) -> Option<Value> {
+        let (own, newest) = self.behind(pod)?;
+        let labels = json!({(HASH): newest.metadata.labels.get(HASH)?});
+        (with_sorted_arguments(own?) == with_sorted_arguments(newest))
+            .then(|| json!({"metadata": {"labels": labels}}))
+    }
+}
+
+/// The pods of a node that are to be replaced.
+pub enum Outdated {
+    OfOldTemplate(Held),
+    These(Vec<Pod>),
+}
+
+impl Outdated {
+    /// Whether it is one of them, or may take the place of one.
+    pub fn concerns(&self, pod: &Pod) -> bool {
+        match self {
+            Self::OfOldTemplate(held) => held.owner(pod).is_some(),
+            Self::These(old) => old.iter().any(|old| old.workload() == pod.workload()),
+        }
+    }
+
+    pub fn is_old(&self, pod: &Pod) -> bool {
+        match self {
+            Self::OfOldTemplate(held) => held.is_old(pod),
+            Self::These(old) => old.iter().any(|old| old.metadata.uid == pod.metadata.uid),
+        }
+    }
+
+    /// Whether the node needs a new pod that works in the place of `old`. A user's pod that did not
+    /// work before holds nothing up.
+    fn awaits(&self, old: &Pod) -> bool {
+        matches!(self, Self::OfOldTemplate(_))
+            || old.is_ready()
+            || old.metadata.namespace == "kube-system"
+    }
+
+    /// What the node lacks of new pods for those that it had `before`, now that it has `pods`. Only a
+    /// DaemonSet's has to return to this node.
+    pub fn lack(&self, before: &[Pod], pods: &[Pod]) -> Option<String> {
+        before
+            .iter()
+            .filter(|old| self.awaits(old))
+            .find_map(|old| {
+                let name = old.workload().name;
+                let own = pods.iter().filter(|pod| pod.workload() == old.workload());
+                match own.clone().find(|pod| pod.is_active() && !self.is_old(pod)) {
+                    Some(new) if new.is_ready() => None,
+                    Some(new) => Some(format!("the new {name} to be Ready ({})", new.state())),
+                    None if old.is_of_daemon_set() || own.count() > 0 => {
+                        Some(format!("a new {name}"))
+                    }
+                    None => None,
+                }
+            })
     }
 }
 

@@ -114,7 +114,7 @@ impl Relocation {
         let mut statements = Vec::new();
         if let (Some(old), Some(new)) = (facts.joined_as(), &self.new_name) {
             statements.push(format!("its Node {old} is replaced by a copy called {new}"));
-        } else if desired.rejoins {
+        } else if desired.rejoins && !desired.leaves_ca() {
             statements
                 .push("its kubelet's certificate has expired, and it gets a new one".to_owned());
         }

@@ -96,6 +96,9 @@ impl Rejoin {
             changes
                 .extend([kubeconfig, certificate].map(|path| Change::Remove(target.place(&path))));
         }
+        if target.desired.leaves_ca() {
+            changes.push(Change::Remove(target.place(&paths.serving_certificate())));
+        }
         let takes_token =
             target.desired.rejoins && !host.role.is_controller() && !host.uploads(&paths.token);
         if takes_token {

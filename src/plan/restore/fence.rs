@@ -54,7 +54,7 @@ pub fn expected(request: &Apply, inputs: Inputs) -> Option<Observed> {
     let restores = request.restore.is_some() && !inputs.done.has(Replan::Restored);
     let due = match restores {
         true => replaced(request, inputs.observed),
-        false if request.intent.restart => Vec::new(),
+        false if request.only_restarts_as().is_some() => Vec::new(),
         false => returned(inputs),
     };
     let mut observed = due.first().map(|_| inputs.observed.clone())?;

@@ -89,7 +89,7 @@ fn fence_survivors(inputs: Inputs) -> Plan {
     let backup = survivors(observed).find_map(|(_, facts)| {
         Some(Archive {
             id: String::new(),
-            cluster_id: facts.cluster_id()?,
+            keys: facts.cluster_id().and(Some(facts.keys().clone()))?,
             database: Some(Database::Etcd),
             config: facts.k0s_config().cloned(),
             version: survivors(observed)

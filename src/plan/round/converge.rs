@@ -10,7 +10,7 @@ use crate::plan::scope::{HostWork, Scope, Turn};
 use crate::plan::task::{self, hooks, images, leadership, stage};
 use crate::plan::{
     ClusterStep, Inputs, Phase, PhaseName, Replan, Round, Schedule, Wave, backup, drain,
-    dynamic_config, maintenance, network_pods, rehearsal, restore, worker_profiles,
+    dynamic_config, keys, maintenance, network_pods, rehearsal, restore, worker_profiles,
 };
 use crate::render::Timing;
 
@@ -63,6 +63,7 @@ fn follows_recovery(scope: &Scope) -> bool {
     let follows_hop = match scope.diff.purpose {
         Purpose::Hop { earlier, .. } => !earlier.is_empty(),
         Purpose::Apply | Purpose::Rebuild(_) => !scope.hops.is_empty(),
+        Purpose::Keys(_) => false,
     };
     scope.recovers_quorum_first() && !follows_hop
 }
@@ -125,6 +126,7 @@ pub fn rollout(decided: &Decisions) -> Vec<Phase> {
     }
     phases.extend(images::pull(scope));
     phases.extend(backup::take::before_upgrade(scope));
+    phases.extend(keys::round::before_hosts(scope));
     phases.extend(network_pods::dns::phase(scope));
     phases.extend(network_pods::round::hold(scope));
     phases.extend(dynamic_config::round::store(
@@ -202,7 +204,7 @@ pub fn staging(decided: &Decisions) -> Option<Phase> {
     stage::phase(decided, decided.scope.changed().chain(held))
 }
 
-/// One round, or two where some hosts restart again for their worker profiles.
+/// One round, or more where hosts restart again for keys or for their worker profiles.
 pub fn rounds(decided: &Decisions, is_first: bool) -> Vec<Round> {
     let mut phases = Vec::from_iter(reclaim_pods(decided.inputs));
     if !decided.scope.restores() {
@@ -215,12 +217,16 @@ pub fn rounds(decided: &Decisions, is_first: bool) -> Vec<Round> {
     }
     phases.extend(rollout(decided));
     let cleanup = cleanup::of(decided);
-    if worker_profiles::check::restarts_again(&decided.scope) {
-        let last = Round {
+    let for_profiles =
+        worker_profiles::check::restarts_again(&decided.scope).then_some(Replan::ProfilesServed);
+    if let Some(replan) = keys::round::replan(&decided.scope).or(for_profiles) {
+        let mut rounds = vec![Round::until(replan, phases, cleanup)];
+        rounds.extend(keys::round::later(decided, rollout));
+        rounds.push(Round {
             phases: closing(decided, false),
             ..Round::default()
-        };
-        return vec![Round::until(Replan::ProfilesServed, phases, cleanup), last];
+        });
+        return rounds;
     }
     phases.extend(closing(decided, is_first));
     vec![Round {

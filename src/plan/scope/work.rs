@@ -235,8 +235,17 @@ impl<'a> HostWork<'a> {
         self.target.is_some()
             && self.reboot() == Reboot::No
             && !self.runs_command
+            && !self.renews_pods()
             && !self.changes_minor_version()
             && self.new_name().is_none()
+    }
+
+    /// Whether all its pods start afresh, to read a new CA.
+    pub fn renews_pods(&self) -> bool {
+        self.action.restarts()
+            && self
+                .target
+                .is_some_and(|target| target.desired.renews_pods())
     }
 
     /// The name that its Node gets in this run, if that is another.

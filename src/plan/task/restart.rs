@@ -16,7 +16,7 @@ use crate::plan::relocation::task::Rejoin;
 use crate::plan::scope::HostWork;
 use crate::plan::{
     Action, Fallback, HealthCheck, HostTask, NodeUpdate, ReasonKind, Rollback, RollbackSteps,
-    Shortfall, Step, Wave, drain, maintenance, network_pods, worker_profiles,
+    Shortfall, Step, Wave, drain, keys, maintenance, network_pods, worker_profiles,
 };
 use crate::render::stamp;
 
@@ -140,6 +140,7 @@ impl Restart<'_> {
         if work.action == Action::Upgrade {
             steps.extend(hooks::step(work.host, HookPoint::BeforeUpgrade));
         }
+        steps.extend(keys::task::replace_pods(&decided.scope, work));
         if !self.tries_pod_early() {
             steps.extend(self.try_pod());
         }
@@ -288,6 +289,7 @@ impl Restart<'_> {
         if takes_token {
             steps.extend(install::spend_token(decided.inputs, work.host, target));
         }
+        steps.extend(keys::task::await_serving_certificate(&decided.scope, work));
         steps
     }
 

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::refusals::{check_refusals, set_text};
 use super::{Given, check, check_outlines, codes};
-use crate::digest::Digest;
 use crate::facts::{Archive, BACKUP_TIMER, Space, StoredBackup};
 use crate::k0s::config::Database;
 use crate::plan::backup::stored;
@@ -158,12 +157,12 @@ fn refusals() {
     check_refusals(&[
         (
             "another cluster's",
-            |given| under_running_workers(given).cluster_id = Digest::of("other"),
+            |given| under_running_workers(given).keys.ca = Some("other".to_owned()),
             "other-cluster h3 h4",
         ),
         (
             "another cluster's, under live controllers",
-            |given| going_back(given).cluster_id = Digest::of("other"),
+            |given| going_back(given).keys.ca = Some("other".to_owned()),
             "other-cluster h0 h1 h2 h3 h4",
         ),
         (

@@ -1,4 +1,4 @@
-//! Warnings of certificates that expire, from those that k0s made for the released cluster.
+//! Certificates that expire, from those that k0s made for the released cluster.
 
 use super::{Given, check};
 use crate::facts::InstallPaths;
@@ -27,57 +27,67 @@ impl Given {
     }
 }
 
+const RESTART: &str = "a restart";
+
 #[test]
-fn a_warning_comes_30_days_ahead_and_says_what_renews_the_certificate() {
+fn ninety_days_ahead_a_certificate_earns_a_restart_or_else_a_warning() {
     check(
         &[
-            ("in time", |given| given.has_certificate(1, ADMIN, 30), ""),
+            ("in time", |given| given.has_certificate(1, ADMIN, 90), ""),
             (
                 "the administrator's",
-                |given| given.has_certificate(1, ADMIN, 29),
-                "10.0.0.2: a certificate of k0s's expires in 29 days. `muster restart --hosts 10.0.0.2` renews it",
+                |given| given.has_certificate(1, ADMIN, 89),
+                RESTART,
             ),
             (
                 "one that has expired",
                 |given| given.has_certificate(1, ADMIN, -1),
-                "10.0.0.2: a certificate of k0s's has expired. `muster restart --hosts 10.0.0.2` renews it",
+                RESTART,
             ),
             (
-                "one that this run renews",
+                "one that a start has left as it was",
                 |given| {
                     given.has_certificate(1, ADMIN, 29);
-                    given.change([1]);
+                    given.facts(1).process.as_mut().unwrap().started = given.facts(1).now;
                 },
-                "",
+                "10.0.0.2: a certificate of k0s's expires in 29 days. `muster restart --hosts 10.0.0.2` renews it \
+                 for as long as `certificatesExpireAfter` says",
             ),
             (
-                "the CA, which this run does not renew",
+                "the CA, which no restart renews",
                 |given| {
-                    given.has_certificate(1, "/var/lib/k0s/pki/etcd/ca.crt", 1);
+                    given.has_certificate(1, "/var/lib/k0s/pki/etcd/ca.crt", 89);
                     given.change([1]);
                 },
-                "10.0.0.2: a CA certificate expires in 1 day. A restart renews no CA; follow k0s's procedure, \
-                 https://docs.k0sproject.io/stable/troubleshooting/certificate-authorities/",
+                "10.0.0.2: a CA certificate expires in 89 days. `muster rotate ca --keep-key` extends it",
             ),
             (
-                "the kubelet's",
-                |given| given.has_certificate(3, KUBELET, 29),
-                "10.0.0.4: the kubelet's certificate expires in 29 days. `muster restart --hosts 10.0.0.4` renews it",
-            ),
-            (
-                "an expired one, which this run replaces",
-                |given| given.has_certificate(3, KUBELET, -1),
+                "one that the kubelet may yet renew",
+                |given| given.has_certificate(3, KUBELET, 40),
                 "",
+            ),
+            (
+                "one that it should have",
+                |given| given.has_certificate(3, KUBELET, 29),
+                RESTART,
+            ),
+            (
+                "an expired one",
+                |given| given.has_certificate(3, KUBELET, -1),
+                RESTART,
             ),
         ],
         |plan, expected| {
             let mut warnings = Vec::from_iter(plan.findings.iter().cloned());
             warnings.retain(|finding| finding.code == Code::CertificateExpiring);
-            let lines = Findings::from_iter(warnings).lines_by_address();
-            if lines.concat() == *expected {
+            let mut outcome = Findings::from_iter(warnings).lines_by_address().concat();
+            if outcome.is_empty() && plan.hosts.iter().any(|host| host.action.restarts()) {
+                outcome += RESTART;
+            }
+            if outcome == *expected {
                 Ok(())
             } else {
-                Err(lines.concat())
+                Err(outcome)
             }
         },
     );

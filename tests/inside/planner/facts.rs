@@ -161,6 +161,8 @@ fn running(host: &Host, desired: &Desired, cluster: &Cluster) -> HostFacts {
         service_state: "active (running)".to_owned(),
         available_memory: Some(8 << 30),
         has_ca_key: host.role.is_controller(),
+        has_serving_certificate: host.role.runs_pods(),
+        has_age: false,
         has_etcd_data: host.role.is_controller()
             && Storage::of(cluster.config(), host.role) == Storage::Etcd,
         ..facts
@@ -188,6 +190,7 @@ fn node(host: &Host, desired: &Desired) -> Option<Node> {
 pub fn built(cluster: &Cluster) -> Observed {
     let before = bare(cluster);
     let shared = ClusterInputs {
+        keys: Default::default(),
         cluster,
         local: &before.local,
         addresses: Addresses::new(cluster, &before.reached().collect()),

@@ -36,7 +36,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use crate::config::{Cluster, HostId, PreflightCheck};
-use crate::digest::Digest;
+use crate::facts::keys::ControllerKeys;
 use crate::facts::{Archive, Cause, ControllerHealth, HostFacts, Known, Member, Observed};
 use crate::k0s::config::Database;
 use crate::k8s::resources::Node;
@@ -157,7 +157,10 @@ impl Given {
         self.apply().restore = Some("backup.tar.gz".into());
         self.observed.local.archive = Some(Archive {
             id: "7".to_owned(),
-            cluster_id: Digest::of("pem"),
+            keys: ControllerKeys {
+                ca: Some("pem".to_owned()),
+                ..ControllerKeys::default()
+            },
             database,
             config: Some(json!({})),
             version: None,
@@ -281,6 +284,8 @@ fn word(step: &Step) -> String {
             Step::Verify(_) => "verify",
             Step::Rehearse(_) => "rehearse",
             Step::RenewNetwork(_) => "network",
+            Step::ReplacePods(_) | Step::DeletePods(_) => "replace pods",
+            Step::AwaitServingCertificate { .. } => "serving certificate",
             Step::Defragment => "defragment",
             Step::Restore(_) => "restore",
             Step::WithdrawProfile(_) => "withdraw",

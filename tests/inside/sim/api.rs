@@ -232,6 +232,11 @@ impl World {
             _ if !self.hosts[host].is_up() || !self.members.contains(&host) => {
                 return Err(HostError::Request("nothing listens".to_owned()));
             }
+            _ if self.api_is_ready(host)
+                && let Some(answer) = self.serve_keys(host, request) =>
+            {
+                answer
+            }
             true => (200, self.etcd(host, request)),
             false if self.api_is_ready(host) && request.path.contains("watch=1") => {
                 return Ok(Response {

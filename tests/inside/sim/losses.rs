@@ -76,7 +76,7 @@ impl World {
     pub fn judge_cluster_of(&mut self, i: usize) {
         let ca = self.hosts[i].text(&format!("{PKI}/ca.crt"));
         self.require(
-            !ca.is_ok_and(|ca| ca != "pem"),
+            !ca.is_ok_and(|ca| ca != "pem" && !ca.starts_with("-----")),
             "a host of another cluster was wiped",
         );
     }

@@ -12,6 +12,7 @@ use super::archives::Data;
 use super::host::{
     BINARY, PKI, Process, REBOOT_REQUIRED, START_TIME, STATE, Said, Transaction, version_in,
 };
+use super::trust::KUBELET_CONF;
 use super::world::{World, address};
 use crate::config::Environment;
 use crate::digest::Digest;
@@ -21,7 +22,6 @@ use crate::plan::{Change, Commit, RunCommand, Wipe};
 use crate::systemd::{self, Unit};
 
 const NEW_BACKUP: &str = "/var/lib/muster/.muster-backup";
-const KUBELET_CONF: &str = "/var/lib/k0s/kubelet.conf";
 
 impl World {
     pub fn stop(&mut self, i: usize) {
@@ -58,8 +58,19 @@ impl World {
             );
             self.members.push(i);
             self.hosts[i].data = self.hosts[self.members[0]].data;
-            ca.iter()
-                .for_each(|ca| self.hosts[i].write(&format!("{PKI}/ca.crt"), ca, 0o600));
+            for name in [
+                "ca.crt",
+                "ca.key",
+                "sa.key",
+                "sa.pub",
+                "etcd/ca.crt",
+                "etcd/ca.key",
+            ] {
+                let path = format!("{PKI}/{name}");
+                if let Ok(text) = self.hosts[self.members[0]].text(&path) {
+                    self.hosts[i].write(&path, &text, 0o600);
+                }
+            }
             self.hosts[i].write_pki();
         } else {
             let (ca, server) = (
@@ -96,7 +107,9 @@ impl World {
                 .unwrap_or_default(),
         );
         let (binary, is_first) = (host.files[BINARY].text.clone(), !host.joined);
-        if is_first {
+        let joins = is_first || (argv[1] == "worker" && !host.files.contains_key(KUBELET_CONF));
+        if joins {
+            self.hosts[i].joined = false;
             self.join(i, &argv);
         }
         self.hosts[i].process = Some(Process {
@@ -110,6 +123,7 @@ impl World {
         self.hosts[i].auto_restarts = 0;
         self.hosts[i].has_lost_scheduler = false;
         self.starts.push(i);
+        self.load_keys(i, joins);
         self.forget_probes(i);
         if self.hosts[i].has("KILLS") {
             self.kill_containers(i);
@@ -143,6 +157,7 @@ impl World {
             host.files.extend(file.map(|file| (path, file)));
         }
         host.rolled_back = open.id;
+        host.joined |= host.files.contains_key(KUBELET_CONF);
         if open.restarted || host.process.as_ref().map(|process| process.id) != open.before {
             self.rollbacks.push(i);
             if open.before.is_some() {

@@ -12,12 +12,13 @@ use tokio::time::Instant;
 use super::api::NODE_GRACE;
 use super::copies::Copies;
 use super::elections::Election;
-use super::host::{BINARY, Host, START_TIME};
+use super::host::{BINARY, Host, PKI, START_TIME};
 use super::losses::{self, Volume};
 use super::network::Network;
 use super::objects::Objects;
 use super::pod_api::Watch;
 use super::pods::{App, Pod};
+use super::trust::{KUBELET_CONF, Trust};
 use super::versions::DaemonSet;
 use crate::exec::{Driver, Stop};
 use crate::host::{Holder, TransactionEnd};
@@ -121,7 +122,7 @@ pub struct Run {
     has_bad_config: bool,
     /// Whether a fault has cost the quorum. No controller can then prove a change alone.
     has_lost_quorum: bool,
-    /// With the binary that each restart was for.
+    /// With the binary and the keys that each restart was for.
     restarted: BTreeSet<(usize, String)>,
     pub api_restarted_at: Option<Instant>,
     /// The hosts that it has started with a bad change, and whether that can be rolled back.
@@ -145,6 +146,8 @@ pub struct World {
     pub has_stuck_daemon_set: bool,
     pub network: Option<Network>,
     pub copies: Copies,
+    /// Absent unless the test is about keys.
+    pub trust: Option<Trust>,
     pub metrics: String,
     pub watch: Watch,
     pub full_pod_lists: usize,
@@ -201,6 +204,7 @@ impl World {
             has_stuck_daemon_set: false,
             network: None,
             copies: Copies::default(),
+            trust: None,
             metrics: String::new(),
             watch: Watch::default(),
             full_pod_lists: 0,
@@ -320,9 +324,11 @@ impl World {
     /// A restart on muster's own orders has to be a safe one.
     pub fn judge_restart(&mut self, i: usize, is_reboot: bool) {
         let Some(run) = &mut self.run else { return };
-        let is_first = run
-            .restarted
-            .insert((i, self.hosts[i].files[BINARY].text.clone()));
+        let keys =
+            ["secrets-encryption.yaml", "muster-ca.json"].map(|name| format!("{PKI}/{name}"));
+        let inputs = [BINARY, KUBELET_CONF, &keys[0], &keys[1]]
+            .map(|path| self.hosts[i].text(path).unwrap_or_default());
+        let is_first = run.restarted.insert((i, inputs.concat()));
         let may_stay = !is_reboot && !run.drains_in_full && self.hosts[i].is_safe_to_restart();
         let was_rolled_back = self.rollbacks.contains(&i) && self.hosts[i].is_to_get("SLOW");
         run.away_since.insert(i, Instant::now());
@@ -464,6 +470,7 @@ impl World {
             self.writes += 1;
             self.asked.clear();
             self.judge_write();
+            self.judge_keys();
         } else if !self.asked.insert(format!("{host} {what}")) {
             return None;
         }
@@ -527,6 +534,7 @@ impl World {
         self.update_daemon_set();
         self.advance_network();
         self.run_workloads();
+        self.hand_out_credentials();
     }
 
     pub fn register(&mut self, i: usize) {
