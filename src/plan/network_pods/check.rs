@@ -1,6 +1,6 @@
 //! What a plan says of the network's pods.
 
-use super::scope::holds;
+use super::scope::rewrites;
 use super::{dns, round, task};
 use crate::plan::scope::Scope;
 use crate::plan::{Code, Finding, Findings};
@@ -22,6 +22,6 @@ fn renewal(scope: &Scope) -> Finding {
 }
 
 pub fn check(scope: &Scope) -> Findings {
-    let renewal = holds(scope).then(|| renewal(scope));
+    let renewal = rewrites(scope).then(|| renewal(scope));
     renewal.into_iter().chain(dns::note(scope)).collect()
 }

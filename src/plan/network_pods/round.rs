@@ -1,11 +1,11 @@
 //! The phases that hold the network's DaemonSets, renew their remaining pods, and release them.
 
-use super::scope::{holds, is_held, may_rewrite, renews};
+use super::scope::{guards, holds, is_held, may_rewrite, renews, reorders};
 use super::task;
 use crate::facts::HostFacts;
-use crate::k8s::resources::Node;
+use crate::k8s::resources::{Node, NodeName};
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{ClusterStep, HostTask, Phase, PhaseName, Schedule, Step};
+use crate::plan::{ClusterStep, HostTask, Phase, PhaseName, Schedule, Step, Wave};
 
 pub fn hold(scope: &Scope) -> Option<Phase> {
     let step = holds(scope).then_some(ClusterStep::HoldNetwork)?;
@@ -15,7 +15,7 @@ pub fn hold(scope: &Scope) -> Option<Phase> {
 /// The wait for the new templates, without which a node would seem to have its new pods already.
 pub fn await_templates(scope: &Scope) -> Option<Phase> {
     let timeout = scope.inputs.options().health_timeout;
-    let step = renews(scope).then_some(ClusterStep::AwaitManifests(timeout))?;
+    let step = guards(scope).then_some(ClusterStep::AwaitManifests(timeout))?;
     Phase::on_cluster(PhaseName::AwaitDaemonSets, vec![step])
 }
 
@@ -61,32 +61,43 @@ fn leaves_a_controller_behind(scope: &Scope) -> bool {
     })
 }
 
-/// The hosts that are in maintenance or down are not waited for, and neither is a node that the file lacks.
-fn release(scope: &Scope) -> Option<Phase> {
-    let is_partial = stops_after_canaries(scope);
-    let left_out =
-        scope.hosts_where(|work| (work.is_skipped() || is_partial) && !work.host.maintenance);
-    let working = left_out.filter(|work| work.live_node.is_some_and(Node::is_ready));
-    let awaited = working.filter_map(|work| work.node.cloned());
-    let step = ClusterStep::ReleaseNetwork(if renews(scope) {
-        awaited.collect()
-    } else {
-        Vec::new()
-    });
-    Phase::on_cluster(PhaseName::ReleaseNetwork, vec![step])
+/// The hold lasts through every hop, so that a node's pods are replaced once.
+fn ends_hold(scope: &Scope) -> bool {
+    is_held(scope) && scope.diff.purpose.hop().is_none() && !leaves_a_controller_behind(scope)
 }
 
-/// The hold lasts through every hop, so that a node's pods are replaced once.
-pub fn finish(scope: &Scope) -> Vec<Phase> {
-    if !is_held(scope) || scope.diff.purpose.hop().is_some() || leaves_a_controller_behind(scope) {
-        return Vec::new();
+pub fn renew_remaining(scope: &Scope) -> Option<Phase> {
+    if !ends_hold(scope) {
+        return None;
     }
     let tasks = remaining(scope)
         .filter_map(|work| Some(HostTask::new(work.host.id, vec![task::step(scope, work)?])));
-    let renewal = Phase::on_hosts(
+    Phase::on_hosts(
         PhaseName::RenewNetwork,
         Schedule::OneAtATime,
         tasks.collect(),
-    );
-    renewal.into_iter().chain(release(scope)).collect()
+    )
+}
+
+/// The nodes whose old pods keep the hold on. The hosts that are in maintenance or down are not waited
+/// for, and neither is a node that the file lacks.
+fn awaited(scope: &Scope) -> Vec<NodeName> {
+    let is_partial = stops_after_canaries(scope) || !renews(scope);
+    let left_out = scope.hosts_where(|work| {
+        guards(scope) && (work.is_skipped() || is_partial) && !work.host.maintenance
+    });
+    let working = left_out.filter(|work| work.live_node.is_some_and(Node::is_ready));
+    working.filter_map(|work| work.node.cloned()).collect()
+}
+
+/// Comes after the removals, since the controller that leaves may be the leader.
+pub fn release(scope: &Scope) -> Option<Phase> {
+    if !ends_hold(scope) {
+        return None;
+    }
+    let timeout = scope.inputs.options().health_timeout;
+    let wait = reorders(scope, &[Wave::Remove]).then_some(ClusterStep::AwaitManifests(timeout));
+    let mut steps = Vec::from_iter(wait);
+    steps.push(ClusterStep::ReleaseNetwork(awaited(scope)));
+    Phase::on_cluster(PhaseName::ReleaseNetwork, steps)
 }

@@ -47,22 +47,52 @@ fn may_have(scope: &Scope, kind: impl Fn(&DaemonSet) -> bool) -> bool {
     }
 }
 
-/// Whether this round has to hold DaemonSets before it changes the controllers.
-pub fn holds(scope: &Scope) -> bool {
+fn may_hold(scope: &Scope) -> bool {
+    may_have(scope, DaemonSet::can_be_held) && !scope.inputs.skips(PreflightCheck::Daemonsets)
+}
+
+/// Whether this round may give the DaemonSets templates that take new pods.
+pub fn rewrites(scope: &Scope) -> bool {
     let controllers = scope.in_waves(&[Wave::RecoverControllers, Wave::RollControllers]);
     let mut reasons = controllers.flat_map(|work| work.reasons);
-    (reasons.any(may_rewrite) || stores_network_settings(scope))
-        && may_have(scope, DaemonSet::can_be_held)
-        && !scope.inputs.skips(PreflightCheck::Daemonsets)
+    (reasons.any(may_rewrite) || stores_network_settings(scope)) && may_hold(scope)
+}
+
+/// Whether a controller stops in one of the `waves`, and so the templates may get their arguments in
+/// another order. Before v1.36, each k0s process has an order of its own, and writes it when it leads.
+pub fn reorders(scope: &Scope, waves: &[Wave]) -> bool {
+    let mut stopped = scope.in_waves(waves);
+    stopped.any(|work| work.host.role.is_controller())
+        && scope.version().is_some_and(|own| own.line() < (1, 36))
+        && may_hold(scope)
+}
+
+/// Whether this round has to hold DaemonSets before it changes the controllers.
+pub fn holds(scope: &Scope) -> bool {
+    let waves = [
+        Wave::RecoverControllers,
+        Wave::RollControllers,
+        Wave::Remove,
+    ];
+    rewrites(scope) || reorders(scope, &waves)
+}
+
+fn was_held(scope: &Scope) -> bool {
+    let vitals = scope.inputs.observed.vitals.value();
+    vitals.is_some_and(|vitals| !vitals.held().is_empty())
 }
 
 /// Whether any is held once the controllers have changed.
 pub fn is_held(scope: &Scope) -> bool {
-    let vitals = scope.inputs.observed.vitals.value();
-    holds(scope) || vitals.is_some_and(|vitals| !vitals.held().is_empty())
+    holds(scope) || was_held(scope)
 }
 
-/// Whether muster replaces their pods. `--skip-preflight=daemonsets` leaves that to Kubernetes.
-pub fn renews(scope: &Scope) -> bool {
+/// Whether muster answers for their pods. `--skip-preflight=daemonsets` leaves that to Kubernetes.
+pub fn guards(scope: &Scope) -> bool {
     is_held(scope) && !scope.inputs.skips(PreflightCheck::Daemonsets)
+}
+
+/// Whether it may have to replace them.
+pub fn renews(scope: &Scope) -> bool {
+    guards(scope) && (rewrites(scope) || was_held(scope))
 }

@@ -155,7 +155,7 @@ pub fn rollout(decided: &Decisions) -> Vec<Phase> {
     phases.extend(unproven);
     phases.extend(rolling::workers(decided));
     phases.extend(restore::finish::phase(scope));
-    phases.extend(network_pods::round::finish(scope));
+    phases.extend(network_pods::round::renew_remaining(scope));
     phases.extend(one_at_a_time(
         decided,
         Wave::JoinControllersLate,
@@ -166,6 +166,7 @@ pub fn rollout(decided: &Decisions) -> Vec<Phase> {
         &[Wave::JoinControllersLate],
     ));
     phases.extend(one_at_a_time(decided, Wave::Remove, PhaseName::Remove));
+    phases.extend(network_pods::round::release(scope));
     phases.extend(manifests::phase(scope));
     phases.extend(waits::for_additions(decided));
     phases.extend(waits::for_status_sockets(scope));

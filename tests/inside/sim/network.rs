@@ -27,6 +27,8 @@ enum Defect {
 
 struct Router {
     template: String,
+    /// The revision that its label names.
+    revision: usize,
     ready_at: Instant,
     has_idler: bool,
     gone_at: Option<Instant>,
@@ -43,6 +45,8 @@ pub struct Network {
     /// The controllers' version, which k0s writes into the template.
     template: String,
     routers: BTreeMap<String, Router>,
+    /// Each template that it has had, with the start of the k0s that gave its arguments their order.
+    revisions: Vec<(String, Option<Instant>)>,
     /// Of every template but the first.
     defect: Option<Defect>,
     /// How many nodes get a router without it.
@@ -56,11 +60,11 @@ pub struct Network {
     rewritten_at: Option<Instant>,
 }
 
-fn owned(name: &str, hash: &str) -> Value {
+fn owned(name: &str, uid: &str, revision: usize) -> Value {
     let owner =
         json!({"kind": "DaemonSet", "name": "kube-router", "uid": "set", "controller": true});
-    json!({"name": name, "namespace": "kube-system", "uid": format!("{name}/{hash}"),
-        "labels": {"controller-revision-hash": hash}, "ownerReferences": [owner]})
+    json!({"name": name, "namespace": "kube-system", "uid": format!("{name}/{uid}"),
+        "labels": {"controller-revision-hash": revision.to_string()}, "ownerReferences": [owner]})
 }
 
 fn own_strategy() -> Value {
@@ -90,7 +94,11 @@ impl Network {
     fn pod(&self, node: &str) -> Option<Value> {
         let router = self.routers.get(node)?;
         let is_ready = router.is_up() && self.defect_of(node) != Some(Defect::NeverReady);
-        let mut metadata = owned(&format!("kube-router-{node}"), &router.template);
+        let mut metadata = owned(
+            &format!("kube-router-{node}"),
+            &router.template,
+            router.revision,
+        );
         metadata["deletionTimestamp"] = json!(router.gone_at.map(|_| "2999-01-01T00:00:00Z"));
         let running = json!({"state": {"running": {}}});
         Some(json!({
@@ -103,6 +111,11 @@ impl Network {
 }
 
 impl World {
+    fn leader_start(&self) -> Option<Instant> {
+        let mut members = self.members.iter();
+        members.find_map(|i| Some(self.hosts[*i].process.as_ref()?.started))
+    }
+
     pub fn advance_network(&mut self) {
         let Some(mut network) = self.network.take() else {
             return;
@@ -113,13 +126,18 @@ impl World {
         if network.template != network.first_template {
             network.rewritten_at.get_or_insert_with(Instant::now);
         }
+        let newest = (network.template.clone(), self.leader_start());
+        if newest.1.is_some() && network.revisions.last() != Some(&newest) {
+            network.revisions.push(newest);
+        }
         let is_held = network.is_held();
         for router in network.routers.values_mut() {
-            let is_rolled = !is_held && router.template != network.template;
+            let is_rolled = !is_held && router.revision != network.revisions.len();
             self.require(!is_rolled, "the DaemonSet replaced a router with no gap");
             if is_rolled || router.gone_at.is_some_and(|at| at <= Instant::now()) {
                 *router = Router {
                     template: network.template.clone(),
+                    revision: network.revisions.len(),
                     ready_at: Instant::now() + START_TIME,
                     has_idler: false,
                     gone_at: None,
@@ -187,10 +205,12 @@ impl World {
                 json!({})
             }
             ("GET", [.., "controllerrevisions"]) => {
-                let templates = [&network.first_template, &network.template]
-                    .into_iter()
-                    .zip(1..);
-                let revisions = templates.map(|(hash, revision)| json!({"metadata": owned("revision", hash), "revision": revision}));
+                let revisions = network.revisions.iter().zip(1..).map(|((image, _), n)| {
+                    let mut arguments = ["--a=1", "--b", "--c=1"];
+                    arguments.rotate_left(n % 3);
+                    let spec = json!({"containers": [{"image": image, "args": arguments}]});
+                    json!({"metadata": owned("revision", image, n), "revision": n, "data": {"spec": {"template": {"spec": spec}}}})
+                });
                 json!({"items": revisions.collect::<Value>()})
             }
             ("GET", [.., "kube-system", "pods"]) => {
@@ -203,6 +223,14 @@ impl World {
                     .routers
                     .get_mut(name.strip_prefix("kube-router-")?)?
                     .has_idler = true;
+                json!({})
+            }
+            ("PATCH", [.., "pods", name]) => {
+                let router = network
+                    .routers
+                    .get_mut(name.strip_prefix("kube-router-")?)?;
+                let label = &body()["metadata"]["labels"]["controller-revision-hash"];
+                router.revision = label.as_str()?.parse().ok()?;
                 json!({})
             }
             ("DELETE", [.., "pods", name]) => {
@@ -226,6 +254,7 @@ fn with_routers(mut sim: Sim) -> Sim {
     let router = |node: &String| {
         let router = Router {
             template: version(32),
+            revision: 1,
             ready_at: Instant::now(),
             has_idler: false,
             gone_at: None,
@@ -233,10 +262,12 @@ fn with_routers(mut sim: Sim) -> Sim {
         (node.clone(), router)
     };
     let routers = sim.world().nodes.keys().map(router).collect();
+    let leader_start = sim.world().leader_start();
     sim.world().network = Some(Network {
         object: json!({"metadata": {"name": "kube-router", "uid": "set"}, "spec": {"updateStrategy": own_strategy()}}),
         template: version(32),
         routers,
+        revisions: vec![(version(32), leader_start)],
         defect: None,
         spared: 0,
         first_template: version(32),
@@ -284,6 +315,28 @@ fn a_worker_gets_its_router_once_and_while_it_is_drained() {
             assert!(deletions.iter().all(|(_, was_cordoned)| *was_cordoned));
         });
     }
+}
+
+#[test]
+fn a_controller_that_restarts_or_leaves_replaces_no_router() {
+    block_on(async {
+        let roles = ["controller", "controller", "controller", "worker", "worker"];
+        let mut sim = with_routers(behind(&roles, 32, 32).await);
+        sim.set_env(0..3, "A", "1");
+        let plan = sim.look().await.plan;
+        assert!(
+            plan.phases
+                .iter()
+                .all(|phase| phase.name != PhaseName::RenewNetwork)
+        );
+        sim.converge().await;
+        sim.spec["hosts"][0]["reset"] = true.into();
+        sim.converge().await;
+        with_network(&sim, |network| {
+            assert_eq!((network.revisions.len(), network.deletions.len()), (3, 0));
+            assert_eq!(network.object["spec"]["updateStrategy"], own_strategy());
+        });
+    });
 }
 
 #[test]
