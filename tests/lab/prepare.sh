@@ -165,7 +165,7 @@ add_parts() {
 
 prepare() {
   install_tools mmdebstrap:mmdebstrap systemd-nspawn:systemd-container ip:iproute2 nft:nftables \
-    ssh:openssh-client curl:curl nsenter:util-linux script:bsdutils
+    ssh:openssh-client curl:curl nsenter:util-linux script:bsdutils age:age
   build_image trixie
   build_image "$suite"
   build_payload

@@ -10,6 +10,7 @@ mod canary;
 mod converge;
 #[path = "../../corpus.rs"]
 mod corpus;
+mod credentials;
 mod edits;
 mod faults;
 mod fleet;
@@ -60,6 +61,7 @@ fn main() -> std::process::ExitCode {
     }
     let mut suites = vec![
         manual::guides::suite(),
+        manual::keys::suite(),
         restore::suite(),
         recover::suite(),
         health::suite(),

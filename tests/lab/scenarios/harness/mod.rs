@@ -287,7 +287,7 @@ impl Lab {
     }
 
     pub fn await_free_lock(&self) {
-        let is_free = |host| self.try_on(host, "test ! -e /run/muster/lock").code == 0;
+        let is_free = |host| self.try_on(host, "cat /run/muster/lock").out.is_empty();
         eventually("the lock is free", || (1..=self.size).all(is_free));
     }
 

@@ -50,7 +50,7 @@ fn set_up() -> Lab {
 }
 
 fn every_how_to_has_a_scenario(_: &Lab) {
-    let scenarios = suite().scenarios;
+    let scenarios = [suite().scenarios, super::keys::suite().scenarios].concat();
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/how-to")).unwrap() {
         let page = entry.unwrap().path();
         let wanted = page

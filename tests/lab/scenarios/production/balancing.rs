@@ -24,15 +24,19 @@ fn set_up() -> Lab {
     let lab = Lab::cluster("balancing", 3, 0);
     lab.use_version(OLD);
     lab.control(&["images"]);
+    use_virtual_ip(&lab);
+    lab.create();
+    await_one_holder(&lab, 1..=3);
+    lab
+}
+
+pub fn use_virtual_ip(lab: &Lab) {
     lab.edit(|spec| {
         let instance = json!({"virtualIPs": [format!("{VIP}/16")], "authPass": "lab"});
         spec["k0s"]["config"]["spec"]["network"]["controlPlaneLoadBalancing"] =
             json!({"enabled": true, "type": "Keepalived", "keepalived": {"vrrpInstances": [instance]}});
     });
     (1..=3).for_each(|host| lab.prepare_for_keepalived(host));
-    lab.create();
-    await_one_holder(&lab, 1..=3);
-    lab
 }
 
 fn await_one_holder(lab: &Lab, hosts: RangeInclusive<usize>) {
@@ -43,8 +47,9 @@ fn await_one_holder(lab: &Lab, hosts: RangeInclusive<usize>) {
 }
 
 /// A client that makes one request after another, each on a new connection, and never tries one again.
-/// A connection that is open when the address moves is lost, but the next one is answered.
-fn assert_always_answered(lab: &Lab, action: impl FnOnce()) {
+/// A connection that is open when the address moves is lost, but the next one is answered. The
+/// controllers restart in so many `rounds`.
+pub fn assert_always_answered(lab: &Lab, rounds: usize, action: impl FnOnce()) {
     let calls = format!(
         "while sleep 0.05; do {CURL} 2>&1 >/dev/null | sed \"s/^/$(date +%T.%1N) /\" | grep . || echo ok; done & read -r _; kill $!"
     );
@@ -58,14 +63,14 @@ fn assert_always_answered(lab: &Lab, action: impl FnOnce()) {
     let outcomes: Vec<bool> = calls.lines().map(|line| line == "ok").collect();
     let has_gap = outcomes.windows(2).any(|pair| pair == [false, false]);
     assert!(
-        !has_gap && failed.len() <= 3 && outcomes.len() > 50,
+        !has_gap && failed.len() <= 3 * rounds && outcomes.len() > 50,
         "{failed:#?}"
     );
 }
 
 fn the_virtual_ip_answers_while_the_controllers_restart(lab: &Lab) {
     lab.edit_hosts(1..=3, |host| host["environment"] = json!({"ROUND": "1"}));
-    assert_always_answered(lab, || assert_eq!(lab.apply_restarts(), [1; 3]));
+    assert_always_answered(lab, 1, || assert_eq!(lab.apply_restarts(), [1; 3]));
 }
 
 fn the_virtual_ip_comes_back_with_a_restore_and_a_recovery(lab: &Lab) {
@@ -89,7 +94,7 @@ fn the_virtual_ip_comes_back_with_a_restore_and_a_recovery(lab: &Lab) {
 fn the_virtual_ip_answers_across_two_minors(lab: &Lab) {
     lab.ask_for_two_minors(NEW, NEXT);
     lab.allow_cgroup_v1();
-    assert_always_answered(lab, || assert_eq!(lab.apply_restarts(), [2; 3]));
+    assert_always_answered(lab, 1, || assert_eq!(lab.apply_restarts(), [2; 3]));
 }
 
 /// A rebuild plans the new cluster while one host still holds it.

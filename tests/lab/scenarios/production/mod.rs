@@ -9,6 +9,7 @@ mod external;
 mod leadership;
 mod mixed;
 mod networking;
+mod rotation;
 mod vm;
 
 use std::ops::RangeInclusive;
@@ -24,6 +25,7 @@ pub fn suites() -> Vec<Suite> {
         networking::suite(),
         dual_stack::suite(),
         balancing::suite(),
+        rotation::suite(),
         availability::suite(),
         dynamic::suite(),
         endurance::suite(),
