@@ -46,6 +46,12 @@ impl std::fmt::Display for SecretName {
     }
 }
 
+pub struct StoredToken {
+    pub secret: SecretName,
+    pub token: String,
+    pub is_immutable: bool,
+}
+
 impl Api {
     pub async fn secret_names(&self) -> Result<Vec<SecretName>, ApiError> {
         let all = self.list_metadata(SECRETS).await?;
@@ -58,20 +64,22 @@ impl Api {
         found(self.merge(&secret.path(), &json!({})).await).map(drop)
     }
 
-    /// The Secrets that hold a service account's token, each with that. One that is immutable, or
-    /// that has yet to be filled in, is left out.
-    pub async fn stored_tokens(&self) -> Result<Vec<(SecretName, String)>, ApiError> {
+    /// The Secrets that hold a service account's token. One that has yet to be filled in is left out.
+    pub async fn stored_tokens(&self) -> Result<Vec<StoredToken>, ApiError> {
         let query = format!(
             "fieldSelector={}&",
             encode("type=kubernetes.io/service-account-token")
         );
         let all: Vec<Value> = self.list(SECRETS, &query).await?;
-        let mutable = all.iter().filter(|secret| secret["immutable"] != true);
-        let tokens = mutable.filter_map(|secret| {
+        let tokens = all.iter().filter_map(|secret| {
             let token = BASE64_STANDARD
                 .decode(secret["data"]["token"].as_str()?)
                 .ok()?;
-            Some((SecretName::of(secret), String::from_utf8(token).ok()?))
+            Some(StoredToken {
+                secret: SecretName::of(secret),
+                token: String::from_utf8(token).ok()?,
+                is_immutable: secret["immutable"] == true,
+            })
         });
         Ok(tokens.collect())
     }

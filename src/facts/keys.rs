@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use super::authority::{self, CaRecord, ClusterId, PkiFiles};
-use crate::k0s::config as k0s_config;
 use crate::k0s::encryption;
 use crate::k0s::keyring::{self, Keyring, Provider};
 
@@ -40,7 +39,7 @@ impl ControllerKeys {
             (_, Some(None)) => Some(keyring::FILE),
             _ => None,
         };
-        let named = k0s_config::argument(config, "/spec/api", encryption::ARGUMENT);
+        let named = encryption::file_in(config);
         let is_ours = named.is_some_and(|path| path.ends_with(&keyring::path("")));
         let stored = stored.flatten();
         Self {

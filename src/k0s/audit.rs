@@ -1,10 +1,10 @@
 //! The API server's audit log, as `auditLog` sets it up.
 
 pub const POLICY: &str = include_str!("../../templates/audit-policy.yaml");
-pub const DIRECTORY: &str = "/var/log/k0s-audit";
+pub const DIRECTORY: &str = "/var/log/muster-audit";
 
 pub fn policy_path(data_dir: &str) -> String {
-    format!("{data_dir}/audit-policy.yaml")
+    format!("{data_dir}/muster-audit-policy.yaml")
 }
 
 /// The API server's arguments. With these it keeps 1.1 GB at most.

@@ -4,13 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::config::{items, strings, text};
+use super::config::{argument, items, strings, text};
 use crate::digest::Digest;
 
 /// The API server's argument for the file.
 pub const ARGUMENT: &str = "encryption-provider-config";
-/// Where k0s.yaml names the file.
-pub const PATH: &str = "/spec/api/extraArgs/encryption-provider-config";
+
+/// The file that a k0s.yaml gives the API server.
+pub fn file_in(config: &Value) -> Option<&str> {
+    argument(config, "/spec/api", ARGUMENT)
+}
 
 /// A key, or a provider that has none. Two are the same only with the same secret.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,7 @@ use super::config::{items, text};
 use crate::text::some_of;
 
 /// Its name in k0s's `pki` directory, all of which is in a backup.
-pub const FILE: &str = "secrets-encryption.yaml";
+pub const FILE: &str = "muster-encryption.yaml";
 
 pub fn path(data_dir: &str) -> String {
     format!("{data_dir}/pki/{FILE}")

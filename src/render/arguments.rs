@@ -10,7 +10,7 @@ pub const API_SERVER: &str = "/spec/api";
 const ETCD: &str = "/spec/storage/etcd";
 
 /// The CAs of a rotation, with the file in `pki` that has both forms of each, as `ca.crt` cannot.
-pub const BUNDLES: [(&str, &str); 2] = [(CA, "trusted-cas.pem"), (ETCD_CA, "trusted-etcd-cas.pem")];
+pub const BUNDLES: [(&str, &str); 2] = [(CA, "muster-cas.pem"), (ETCD_CA, "muster-etcd-cas.pem")];
 
 /// The arguments that name a bundle during a rotation, by program, and the CA that each stands for.
 /// An etcd member's only clients are on its own host.

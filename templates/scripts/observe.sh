@@ -127,9 +127,9 @@ texts="$units/$service.service$nl$units/$service.service.d/env.conf$nl/etc/k0s/$
 texts="$texts$nl$token$nl$data_dir/kubelet.conf$nl$state/keep$nl$state/maintained$nl/etc/k0s/containerd.toml"
 if [ "$service" = k0scontroller ]; then
   texts="$texts$nl$config$nl$fence$nl/run/muster/backup-failure"
-  texts="$texts$nl$state/take-backup$nl$units/muster-backup.service$nl$units/muster-backup.timer$nl$data_dir/audit-policy.yaml"
+  texts="$texts$nl$state/take-backup$nl$units/muster-backup.service$nl$units/muster-backup.timer$nl$data_dir/muster-audit-policy.yaml"
   for name in ca.crt admin.conf admin.crt admin.key server.crt etcd/ca.crt etcd/peer.crt apiserver-etcd-client.crt \
-    apiserver-etcd-client.key front-proxy-ca.crt secrets-encryption.yaml muster-ca.json; do
+    apiserver-etcd-client.key front-proxy-ca.crt muster-encryption.yaml muster-ca.json; do
     texts="$texts$nl$data_dir/pki/$name"
   done
 fi

@@ -195,7 +195,7 @@ fn a_held_network_gets_its_strategy_back_and_its_node_keeps_its_baseline() {
 
 #[test]
 fn the_first_files_of_keys_open_whole() {
-    let keys = text("pki/secrets-encryption.yaml");
+    let keys = text("pki/muster-encryption.yaml");
     let keyring = Keyring::parse(&keys).unwrap();
     assert_eq!(keyring.writer().name(), "key2");
     assert_eq!(keyring.text(), Some(keys));

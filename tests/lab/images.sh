@@ -18,7 +18,9 @@ load_balancers() {
   [[ -e $root/.complete ]] && return
   bootstrap extract keepalived,haproxy trixie "$root"
   for name in keepalived haproxy; do
-    printf '#!/bin/sh\nLD_LIBRARY_PATH=%s exec %s "$@"\n' \
+    # k0s ends a process that an earlier k0s has left only if it has the name that it was started by.
+    # shellcheck disable=SC2016
+    printf '#!/bin/bash\nLD_LIBRARY_PATH=%s exec -a "$0" %s "$@"\n' \
       "/opt/lab/balancers/usr/lib/$(uname -m)-linux-gnu" "/opt/lab/balancers/usr/sbin/$name" >"$payload/bin/$name"
     chmod 755 "$payload/bin/$name"
   done

@@ -14,7 +14,7 @@ use crate::config::HostId;
 use crate::exec::context::{Context, StepError, wait_out_server_errors};
 use crate::facts::x509;
 use crate::host::{Op, answer};
-use crate::plan::{Rewrite, StepName};
+use crate::plan::{Code, Rewrite, StepName};
 use crate::retry::{self, Progress};
 use crate::text::{count, some_of};
 
@@ -85,8 +85,16 @@ pub async fn renew_tokens(
 ) -> Result<(), StepError> {
     let (api, wanted) = (&context.api, key_id(public_key));
     let mut renewed = Vec::new();
-    for (secret, token) in api.stored_tokens().await? {
-        if signer_of(&token) == wanted {
+    for stored in api.stored_tokens().await? {
+        let secret = stored.secret;
+        if signer_of(&stored.token) == wanted {
+            continue;
+        }
+        if stored.is_immutable {
+            let problem = format!(
+                "the Secret {secret} is immutable, so its token stops working with the old key"
+            );
+            context.warn(None, Code::TokensKeepOldKey, problem);
             continue;
         }
         api.clear_token(&secret).await?;

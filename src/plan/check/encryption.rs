@@ -2,8 +2,7 @@
 
 use crate::config::{HostId, tree};
 use crate::facts::{HostFacts, Known, Observed};
-use crate::k0s::config as k0s_config;
-use crate::k0s::encryption::{Encryption, PATH};
+use crate::k0s::encryption::{Encryption, file_in};
 use crate::plan::diff::Target;
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Code, Findings, Need, Wave};
@@ -21,20 +20,23 @@ fn parse(text: &str) -> Option<Encryption> {
 }
 
 fn path_in_use(facts: &HostFacts) -> Option<String> {
-    k0s_config::text(facts.k0s_config()?, PATH).map(str::to_owned)
+    file_in(facts.k0s_config()?).map(str::to_owned)
 }
 
 fn desired_path(target: &Target) -> Option<String> {
     match &target.desired.k0s_yaml {
-        Some(k0s_yaml) => k0s_config::text(&k0s_yaml.value, PATH).map(str::to_owned),
+        Some(k0s_yaml) => file_in(&k0s_yaml.value).map(str::to_owned),
         None => path_in_use(target.facts),
     }
 }
 
+fn is_managed(scope: &Scope) -> bool {
+    !matches!(scope.diff.keys.keys.keyring, Wanted::Unmanaged)
+}
+
 /// An edit of muster's own file does not count, as its rounds are in a safe order.
 fn is_edited(scope: &Scope, target: &Target) -> bool {
-    let is_managed = !matches!(scope.diff.keys.keys.keyring, Wanted::Unmanaged);
-    if is_managed && !target.facts.keys().has_own_encryption {
+    if is_managed(scope) && !target.facts.keys().has_own_encryption {
         return false;
     }
     let path = desired_path(target);
@@ -176,8 +178,11 @@ fn read<'s>(scope: &'s Scope) -> Result<EncryptionSettings<'s>, Vec<Need>> {
 fn against_backup(scope: &Scope) -> Result<Findings, Vec<Need>> {
     let observed = scope.inputs.observed;
     let archived = observed.local.archive.as_ref().and_then(|archive| {
-        let path = k0s_config::text(archive.config.as_ref()?, PATH)?;
-        parse(&archive.files.get(path)?.text)
+        // Where muster keeps the keys, the controllers get those of the backup.
+        if !is_managed(scope) && archive.keys.encrypts_secrets() {
+            return parse(&archive.keys.keyring.as_ref()?.text()?);
+        }
+        parse(&archive.files.get(file_in(archive.config.as_ref()?)?)?.text)
     });
     let (Some(old), true) = (archived, scope.restores()) else {
         return Ok(Findings::default());
@@ -203,7 +208,7 @@ fn against_backup(scope: &Scope) -> Result<Findings, Vec<Need>> {
                     "it could not read the backup's {resource} that are written with {}",
                     key.name
                 );
-                let fix = "Add that key to its encryption configuration; the archive has it under muster/files";
+                let fix = "Add that key to its encryption configuration; the archive has it under muster/files or pki";
                 findings.add(Code::BackupMismatch.about(work.host, problem).with_fix(fix));
             }
         }

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::authority::{self, Position};
 use super::diff::{has_own_encryption, of_controllers};
 use crate::config::Host;
-use crate::facts::authority::{CA, CaPhase, ETCD_CA};
+use crate::facts::authority::{CA, CaPhase, ETCD_CA, FRONT_PROXY_CA};
+use crate::facts::certificate::Certificate;
 use crate::facts::keys::ControllerKeys;
 use crate::facts::{Cause, HostFacts, Known, x509};
 use crate::k0s::{config as k0s_config, keyring};
@@ -16,6 +17,8 @@ use crate::text::some_of;
 
 /// From this version on a kubelet takes its clients' CAs from its kubeconfig, which may have two.
 const KUBELET_TAKES_BUNDLE: (u32, u32) = (1, 33);
+
+const RECENT_SECONDS: i64 = 86_400;
 
 /// The arguments with which the user would have put other files in the place of those that rotate.
 const OWN_FILES: [(&str, &str); 7] = [
@@ -89,13 +92,17 @@ fn unreadable_files(scope: &Scope, findings: &mut Findings) {
 /// The settings that muster has to add to a k0s.yaml, which it cannot to one that is uploaded.
 fn uploaded_settings(scope: &Scope, findings: &mut Findings) {
     let (cluster, options) = (scope.inputs.cluster, scope.inputs.options());
+    let controllers = of_controllers(scope.inputs);
+    let encrypts = options.encrypt_secrets || controllers.iter().any(|own| own.encrypts_secrets());
+    let rotates =
+        scope.diff.request.rotation.is_some() || authority::under_way(&controllers).is_some();
     let asked = [
         (
-            options.encrypt_secrets && !has_own_encryption(scope.inputs),
-            "`encryptSecrets`",
+            encrypts && !has_own_encryption(scope.inputs),
+            "the encryption of Secrets",
         ),
         (options.audit_log, "`auditLog`"),
-        (scope.diff.request.rotation.is_some(), "a rotation"),
+        (rotates, "a rotation"),
     ];
     for host in cluster
         .controllers()
@@ -117,7 +124,9 @@ fn obstacle_on(scope: &Scope, host: &Host, facts: &HostFacts) -> Option<String> 
         .version()
         .is_some_and(|version| version.line() < KUBELET_TAKES_BUNDLE)
     {
-        return Some("its k0s is older than v1.33, and cannot trust two CAs".to_owned());
+        return Some(
+            "its k0s is older than v1.33, and its kubelets would keep the old CA".to_owned(),
+        );
     }
     let pki = facts.paths.pki("");
     let is_of_trust = |path: &str| {
@@ -132,10 +141,12 @@ fn obstacle_on(scope: &Scope, host: &Host, facts: &HostFacts) -> Option<String> 
     if !host.role.is_controller() {
         return None;
     }
-    let mut cas = [CA, ETCD_CA]
-        .into_iter()
-        .filter(|name| *name == CA || facts.has_etcd_data);
-    if let Some(name) = cas.find(|name| !facts.pki(name).is_some_and(x509::is_root_of_k0s)) {
+    let is_own = |name: &&str| {
+        facts
+            .pki(name)
+            .is_some_and(|pem| !x509::is_root_of_k0s(pem))
+    };
+    if let Some(name) = [CA, ETCD_CA, FRONT_PROXY_CA].into_iter().find(is_own) {
         return Some(format!(
             "its pki/{name} is a CA of your own, which muster does not replace"
         ));
@@ -177,10 +188,37 @@ fn nodes_left_out(scope: &Scope) -> Option<Finding> {
     (!names.is_empty()).then(|| Code::CannotRotate.about_cluster(problem).with_fix(fix))
 }
 
+/// A run can fail after its last round, and the same command would then revoke the new kubeconfigs.
+fn second_replacement(scope: &Scope) -> Option<Finding> {
+    let (_, facts) = scope.inputs.observed.joined_controllers().next()?;
+    let is_new = |ca: &Certificate| facts.now - ca.from < RECENT_SECONDS;
+    let is_repeated = scope.diff.keys.now == Some(KeyRound::TrustBothCas)
+        && authority::under_way(&of_controllers(scope.inputs)).is_none()
+        && !facts.keys().record.retired.is_empty()
+        && Certificate::all_in(CA, facts.pki(CA)?).iter().any(is_new);
+    let problem = "the last rotation is complete, and the CAs are less than a day old";
+    is_repeated.then(|| Code::ReplaceNewCa.about_cluster(problem))
+}
+
+/// The pods that a drain passes over would be deleted with no regard for their budgets.
+fn partial_drains(scope: &Scope) -> Option<Finding> {
+    let mut rounds = scope.diff.keys.rounds();
+    let is_partial = scope.inputs.options().drain.pod_selector.is_some()
+        && rounds.any(|round| round == KeyRound::RestartPods);
+    let finding = Code::CannotRotate
+        .about_cluster("every pod has to restart, and `drain.podSelector` leaves some out");
+    is_partial.then(|| finding.with_fix("Take that key out for this run"))
+}
+
 fn rotation_of_cas(scope: &Scope, asked: Rotation, findings: &mut Findings) {
     let inputs = scope.inputs;
-    let under_way = authority::under_way(&of_controllers(inputs));
-    if under_way.is_some_and(|rotation| rotation.keeps_keys() != (asked == Rotation::CaDates)) {
+    let controllers = of_controllers(inputs);
+    let is_past_pause = |own: &&ControllerKeys| own.record.phase() > Some(CaPhase::SignTokens);
+    let is_another = authority::under_way(&controllers)
+        .is_some_and(|rotation| rotation.keeps_keys() != (asked == Rotation::CaDates));
+    if is_another
+        || (asked == Rotation::Cas { pauses: true } && controllers.iter().any(is_past_pause))
+    {
         findings.extend(unfinished(inputs).map(|finding| finding.with_severity(Severity::Refused)));
     }
     if let Known::Unknown(Cause::Failed(cause)) = &inputs.observed.local.new_cas {
@@ -199,6 +237,8 @@ fn rotation_of_cas(scope: &Scope, asked: Rotation, findings: &mut Findings) {
             .add(Code::CannotRotate.about_cluster(format!("the Nodes cannot be listed: {cause}")));
     }
     findings.extend(nodes_left_out(scope));
+    findings.extend(partial_drains(scope));
+    findings.extend(second_replacement(scope));
 }
 
 fn rotation(scope: &Scope, asked: Rotation, findings: &mut Findings) {
@@ -227,10 +267,28 @@ fn joins_between_phases(scope: &Scope, findings: &mut Findings) {
     let controllers = of_controllers(scope.inputs);
     let phases: BTreeSet<_> = controllers.iter().map(|own| own.record.phase()).collect();
     if phases.len() > 1 && scope.with_action(Action::Install).next().is_some() {
-        findings.extend(
-            unfinished(scope.inputs).map(|finding| finding.with_severity(Severity::Refused)),
-        );
+        let fix = "Leave the new hosts out of the file until `muster rotate ca` has finished. If a controller \
+                   is broken, first remove it with `reset: true`";
+        let refusal = |finding: Finding| finding.with_severity(Severity::Refused).with_fix(fix);
+        findings.extend(unfinished(scope.inputs).map(refusal));
     }
+}
+
+/// A backup from the middle of a rotation has the new CA, and so passes for this cluster's.
+fn revoked_ca_in_backup(scope: &Scope) -> Option<Finding> {
+    let observed = scope.inputs.observed;
+    let record = &observed.local.archive.as_ref()?.keys.record;
+    let old = x509::public_keys(record.rotation.as_ref()?.old.get(CA)?);
+    let mut records = observed.reached().map(|(_, facts)| &facts.keys().record);
+    let is_revived =
+        record.phase()?.trusts_both() && records.any(|own| !own.retired.is_disjoint(&old));
+    let finding =
+        Code::BackupMismatch.about_cluster("the backup trusts a CA that has been replaced since");
+    is_revived.then(|| {
+        finding.with_fix(
+            "Take a later backup, or make a new cluster with `muster rebuild --restore-from`",
+        )
+    })
 }
 
 fn old_backups(scope: &Scope) -> Option<Finding> {
@@ -272,6 +330,7 @@ pub fn check(scope: &Scope) -> Findings {
     joins_between_phases(scope, &mut findings);
     missing_age(scope, &mut findings);
     findings.extend(old_backups(scope));
+    findings.extend(revoked_ca_in_backup(scope));
     if let Some(asked) = scope.diff.request.rotation {
         rotation(scope, asked, &mut findings);
     } else if scope.inputs.options().encrypt_secrets && has_own_encryption(scope.inputs) {

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 
 use super::{KeyChange, KeyStep, authority, secrets};
 use crate::config::{Host, HostId};
-use crate::facts::Known;
 use crate::facts::authority::CaRotation;
 use crate::facts::keys::ControllerKeys;
+use crate::facts::{HostFacts, Known};
+use crate::k0s::config::Database;
 use crate::k0s::keyring::{self, Keyring, Provider};
-use crate::k0s::{Version, config as k0s_config, encryption};
+use crate::k0s::{Version, encryption};
+use crate::plan::membership::Unlisted;
 use crate::plan::{Apply, Code, Inputs, KeyRound, Need, Replan, Rotation, Severity};
-use crate::render::arguments::API_SERVER;
 use crate::render::keys::{Keys, Retrust, Wanted};
 
 /// What the next step of a change of keys depends on.
@@ -48,8 +49,7 @@ pub fn has_own_encryption(inputs: Inputs) -> bool {
             let is_ours = |path| {
                 cluster.options.encrypt_secrets && path == keyring::path(host.flags.data_dir())
             };
-            k0s_config::argument(&config, API_SERVER, encryption::ARGUMENT)
-                .is_some_and(|path| !is_ours(path))
+            encryption::file_in(&config).is_some_and(|path| !is_ours(path))
         }
         _ => inputs
             .observed
@@ -63,11 +63,25 @@ impl<'a> Situation<'a> {
         self.bootstraps && self.request.restore.is_some()
     }
 
+    /// Whether the cluster is created with no data. A database on other hosts outlives a reset.
+    fn starts_empty(&self) -> bool {
+        let config = self.inputs.cluster.config();
+        let mut controllers = self.staying_controllers();
+        self.bootstraps
+            && !self.restores()
+            && controllers.all(|host| Database::of(config, host.role).is_some())
+    }
+
     /// The keys that the cluster's data goes with.
     fn sources(&self) -> Vec<&'a ControllerKeys> {
         if self.restores() {
             let archive = self.inputs.observed.local.archive.iter();
             archive.map(|archive| &archive.keys).collect()
+        } else if self.bootstraps && !self.starts_empty() {
+            let facts = self
+                .staying_controllers()
+                .filter_map(|host| self.inputs.observed.facts(host.id));
+            facts.map(HostFacts::keys).collect()
         } else {
             of_controllers(self.inputs)
         }
@@ -210,6 +224,10 @@ impl<'a> Situation<'a> {
                 host.name
             )));
         }
+        if let Some(member) = Unlisted::find(self.inputs).members.first() {
+            let why = format!("the file does not list the controller {}", member.name);
+            return Some(Obstacle::Lasting(why));
+        }
         if done.has_been_through(next) {
             return Some(Obstacle::Lasting(
                 "a host has been left out of the last round".to_owned(),
@@ -264,7 +282,7 @@ impl<'a> Situation<'a> {
         let sources = self.sources();
         change.keys = self.held(&sources);
         let steps = match self.request.rotation {
-            _ if self.bootstraps && !self.restores() => {
+            _ if self.starts_empty() => {
                 if let (Wanted::ByNew(keyring), true) = (
                     &mut change.keys.keyring,
                     self.inputs.options().encrypt_secrets,

@@ -94,6 +94,9 @@ codes! {
     DropEncryptionKey: NeedsConsent,
         "The API servers lose a key that stored objects may still be encrypted with.",
         "Write every object back first, as with `kubectl get secrets -A -o json | kubectl replace -f -`";
+    ReplaceNewCa: NeedsConsent,
+        "`rotate ca` would replace a CA that is less than a day old, and revoke the kubeconfigs that were made for it.",
+        "If the last run failed at its end, `muster apply` does the rest";
     CertificatesOnly: NeedsConsent,
         "The cluster's data is in an SQL or NATS database, so k0s's backup holds only certificates.",
         "Back that database up with its own tools";
@@ -171,6 +174,9 @@ codes! {
     RotationUnfinished: Warning,
         "A change of keys has begun, and has not ended. It refuses a new host while the controllers are in different phases.",
         "Run the same command again";
+    TokensKeepOldKey: Warning,
+        "An immutable Secret has a service account token, which cannot be signed again, and stops working with the old key.",
+        "Delete the Secret, and make it again";
     PodsKeepOldCa: Warning,
         "A pod that nothing would make again is not restarted for a new CA, and may lose the API.",
         "Delete it, and make it again";

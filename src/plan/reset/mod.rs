@@ -12,7 +12,18 @@ use super::{
 };
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::{HostFacts, Known};
+use crate::k0s::config::Database;
+use crate::k0s::keyring;
 use crate::text::{count, some_of};
+
+/// The Secrets in a database on other hosts outlive a reset, and so their key has to.
+fn key_of_outside_database(inputs: Inputs, host: &Host, facts: &HostFacts) -> Vec<String> {
+    let path = keyring::path(&facts.paths.data_dir);
+    let is_needed = Database::of(inputs.cluster.config(), host.role)
+        .and(facts.database())
+        .is_none();
+    Vec::from_iter((is_needed && facts.text(&path).is_some()).then_some(path))
+}
 
 /// What is deleted from each machine that has anything of k0s.
 pub fn wipes(
@@ -35,7 +46,15 @@ pub fn wipes(
                 format!("{cause}. A reset needs every host in the file"),
             )),
             Known::Is(facts) if facts.is_installed() && machines.insert(facts.identity()) => {
-                match Wipe::of(host, facts, &keep(host, facts)) {
+                match Wipe::of(
+                    host,
+                    facts,
+                    &[
+                        keep(host, facts),
+                        key_of_outside_database(inputs, host, facts),
+                    ]
+                    .concat(),
+                ) {
                     Ok(mut wipe) => {
                         wipe.kills_api_server = facts.is_controller();
                         wipes.insert(*id, wipe);

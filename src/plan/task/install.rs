@@ -61,7 +61,7 @@ fn kept_ca(observed: &Observed, paths: &InstallPaths) -> Vec<File> {
     let mut files = Vec::new();
     for (name, text) in kept.filter(|(name, _)| CA_FILES.contains(&name.as_str())) {
         let mode = if name.ends_with(".key") { 0o640 } else { 0o644 };
-        let path = format!("{}/pki/{name}", paths.data_dir);
+        let path = paths.pki(name);
         files.push(File::text(
             FileKind::Bookkeeping,
             &path,

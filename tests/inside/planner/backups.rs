@@ -2,10 +2,13 @@
 
 use serde_json::json;
 
+use super::facts::parse;
 use super::refusals::{check_refusals, set_text};
 use super::{Given, check, check_outlines, codes};
+use crate::facts::x509::public_keys;
 use crate::facts::{Archive, BACKUP_TIMER, Space, StoredBackup};
 use crate::k0s::config::Database;
+use crate::k0s::keyring::Keyring;
 use crate::plan::backup::stored;
 use crate::plan::policy::restored_member::raised_revision;
 use crate::plan::{Command, PhaseName, split_brain};
@@ -164,6 +167,37 @@ fn refusals() {
             "another cluster's, under live controllers",
             |given| going_back(given).keys.ca = Some("other".to_owned()),
             "other-cluster h0 h1 h2 h3 h4",
+        ),
+        (
+            "one from the middle of a rotation that has ended",
+            |given| {
+                let old = include_str!("../sim/ca.crt");
+                let rotation = json!({"phase": "signTokens", "old": {"ca.crt": old}, "new": {}});
+                let then = json!({"formatVersion": 1, "retired": [], "rotation": rotation});
+                going_back(given).keys.record = parse(then);
+                let now = json!({"formatVersion": 1, "retired": public_keys(old)});
+                set_text(
+                    given,
+                    0,
+                    "/var/lib/k0s/pki/muster-ca.json",
+                    &now.to_string(),
+                );
+            },
+            "backup-mismatch",
+        ),
+        (
+            "one with muster's key, for an encryption configuration that lacks it",
+            |given| {
+                let archived = Keyring::default().next_key("secret".to_owned());
+                going_back(given).keys.keyring = Some(Keyring::only(archived));
+                given.config()["api"]["extraArgs"]["encryption-provider-config"] =
+                    "/etc/own.yaml".into();
+                for host in 0..3 {
+                    given.entry(host)["files"] =
+                        json!([{"data": "resources: []", "dst": "/etc/own.yaml"}]);
+                }
+            },
+            "backup-mismatch h0 h1 h2",
         ),
         (
             "another minor version's",

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::host::PKI;
+use super::keys::{REPLACE, rotate};
 use super::losses::IN_DATA_DIR;
 use super::pods::{App, Pod};
 use super::{Sim, block_on, run_case};
+use crate::digest::Digest;
 use crate::event::RunError;
 use crate::plan::{Approval, Code, Command, Consents};
 
@@ -57,7 +60,20 @@ fn encrypt(sim: &mut Sim, providers: &[&str]) {
         json!({"encryption-provider-config": "/etc/keys.yaml"});
 }
 
-const CASES: [Case; 17] = [
+const CASES: [Case; 18] = [
+    Case {
+        code: Code::ReplaceNewCa,
+        create: |sim| sim.world().follow_keys(),
+        arrange: |sim| {
+            let record = json!({"formatVersion": 1, "retired": [Digest::of("old")]});
+            sim.world().hosts[0].write(
+                &format!("{PKI}/muster-ca.json"),
+                &format!("{record}\n"),
+                0o600,
+            );
+        },
+        command: |_| rotate(REPLACE),
+    },
     Case {
         code: Code::PreemptPods,
         arrange: |sim| {

@@ -12,13 +12,14 @@ use super::pods::App;
 use super::world::{Fault, faults_at_each_of, sample};
 use super::{Sim, block_on, run_case};
 use crate::config::select::Selector;
+use crate::facts::authority::CaRecord;
 use crate::plan::saved::{Invocation, Saved};
-use crate::plan::{Apply, Approval, Command, KeyRound, Rotation};
+use crate::plan::{Apply, Approval, Code, Command, KeyRound, Rotation};
 use crate::report::plan::Detail;
 use crate::report::{self, failure};
 
-const KEYRING: &str = "secrets-encryption.yaml";
-const REPLACE: Rotation = Rotation::Cas { pauses: false };
+const KEYRING: &str = "muster-encryption.yaml";
+pub const REPLACE: Rotation = Rotation::Cas { pauses: false };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Work {
@@ -27,7 +28,7 @@ enum Work {
     Rotate(Rotation),
 }
 
-fn rotate(rotation: Rotation) -> Command {
+pub fn rotate(rotation: Rotation) -> Command {
     Command::Apply(Apply {
         rotation: Some(rotation),
         ..Apply::default()
@@ -116,7 +117,13 @@ async fn scenario(work: Work, fault: Option<(usize, Fault)>) -> usize {
     }
     if first.is_err() {
         let again = sim.run(command, Approval::Unlimited).await;
-        again.unwrap_or_else(|error| panic!("{}", failure::text(&error)));
+        let error = again.err().map(|error| failure::text(&error));
+        assert!(
+            error
+                .as_ref()
+                .is_none_or(|text| text.contains("the last rotation is complete")),
+            "{error:?}"
+        );
     }
     sim.converge().await;
     assert!(!sim.is_unfinished().await);
@@ -131,6 +138,11 @@ async fn scenario(work: Work, fault: Option<(usize, Fault)>) -> usize {
             _ => [false, false, false, false, true],
         }
     );
+    let record = CaRecord::parse(&sim.pki(1, "muster-ca.json")).unwrap_or_default();
+    assert_eq!(
+        record.retired.len(),
+        usize::from(work == Work::Rotate(REPLACE))
+    );
     let stored = sim.stored_with();
     assert_eq!(
         (stored.len(), stored[0] == "none"),
@@ -140,7 +152,7 @@ async fn scenario(work: Work, fault: Option<(usize, Fault)>) -> usize {
     assert_eq!(sim.pki(1, "sa.pub").matches("BEGIN").count(), 1);
     assert!(
         !sim.pki(1, "muster-ca.json").contains("PRIVATE")
-            && sim.pki(1, "trusted-cas.pem").is_empty()
+            && sim.pki(1, "muster-cas.pem").is_empty()
     );
     let world = sim.world();
     let trust = world.trust.as_ref().unwrap();
@@ -216,6 +228,50 @@ fn a_new_cluster_starts_once_with_its_key_and_a_new_controller_and_a_rebuild_get
         assert_eq!(
             [0, 1, 2].map(|host| sim.pki(host, KEYRING)),
             [&key; 3].map(String::clone)
+        );
+    });
+}
+
+#[test]
+fn a_database_on_other_hosts_keeps_its_key_through_a_reset() {
+    block_on(async {
+        let mut sim = Sim::new(0, &["controller"]);
+        sim.spec["k0s"]["config"]["spec"]["storage"] =
+            json!({"type": "kine", "kine": {"dataSource": "mysql://db"}});
+        sim.world().follow_keys();
+        sim.converge().await;
+        sim.spec["options"]["encryptSecrets"] = true.into();
+        let mut keys = BTreeSet::new();
+        for _ in 0..2 {
+            sim.run(Command::Reset { keep: Vec::new() }, Approval::Unlimited)
+                .await
+                .unwrap();
+            // The world keeps the Secrets, and judges whether they can be read.
+            let trust = sim.world().trust.take();
+            sim.world().follow_keys();
+            sim.world().trust.as_mut().unwrap().secrets = trust.unwrap().secrets;
+            sim.converge().await;
+            assert_eq!(sim.stored_with(), ["key1"]);
+            keys.insert(sim.pki(0, KEYRING));
+        }
+        assert_eq!(keys.len(), 1);
+    });
+}
+
+#[test]
+fn a_rotation_that_is_past_its_pause_cannot_be_paused() {
+    block_on(async {
+        let sim = Sim::with_keys(0, true).await;
+        let pause = Rotation::Cas { pauses: true };
+        sim.rotate(pause).await.unwrap();
+        let record = sim
+            .pki(1, "muster-ca.json")
+            .replace("signTokens", "signAll");
+        sim.world().hosts[1].write(&format!("{PKI}/muster-ca.json"), &record, 0o600);
+        let error = sim.rotate(pause).await.unwrap_err();
+        assert!(
+            error.contains("`muster rotate ca` finishes that"),
+            "{error}"
         );
     });
 }
@@ -396,7 +452,7 @@ fn a_controller_that_has_lost_its_key_gets_it_back_unless_all_have() {
         assert!(
             sim.failure()
                 .await
-                .contains("no controller has pki/secrets-encryption.yaml")
+                .contains("no controller has pki/muster-encryption.yaml")
         );
         assert!(sim.take_starts().is_empty());
     });
@@ -445,6 +501,7 @@ fn a_worker_that_was_off_is_brought_back_by_the_next_apply() {
         );
         sleep(Duration::from_secs(60)).await;
         sim.rotate(REPLACE).await.unwrap();
+        sim.consents.insert(Code::ReplaceNewCa);
         sim.rotate(REPLACE).await.unwrap();
 
         sim.world().hosts[5].cut_until = None;
@@ -464,7 +521,26 @@ fn a_worker_that_was_off_is_brought_back_by_the_next_apply() {
 #[test]
 fn what_would_break_a_rotation_is_refused_before_any_change() {
     type Edit = fn(&mut Sim);
-    let cases: [(Rotation, Edit, &str); 6] = [
+    let cases: [(Rotation, Edit, &str); 9] = [
+        (
+            REPLACE,
+            |sim| sim.spec["options"]["drain"]["podSelector"] = "a=b".into(),
+            "leaves some out",
+        ),
+        (
+            Rotation::SecretsKey,
+            |sim| drop(sim.spec["hosts"].as_array_mut().unwrap().drain(2..)),
+            "does not list the controller h2",
+        ),
+        (
+            Rotation::SecretsKey,
+            |sim| {
+                sim.spec["options"]["encryptSecrets"] = false.into();
+                sim.spec["hosts"][0]["files"] =
+                    json!([{"data": "spec: {}", "dst": "/etc/k0s/k0s.yaml"}])
+            },
+            "the encryption of Secrets adds to its k0s.yaml",
+        ),
         (
             Rotation::SecretsKey,
             |sim| sim.spec["options"]["encryptSecrets"] = false.into(),

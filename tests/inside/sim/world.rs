@@ -324,8 +324,7 @@ impl World {
     /// A restart on muster's own orders has to be a safe one.
     pub fn judge_restart(&mut self, i: usize, is_reboot: bool) {
         let Some(run) = &mut self.run else { return };
-        let keys =
-            ["secrets-encryption.yaml", "muster-ca.json"].map(|name| format!("{PKI}/{name}"));
+        let keys = ["muster-encryption.yaml", "muster-ca.json"].map(|name| format!("{PKI}/{name}"));
         let inputs = [BINARY, KUBELET_CONF, &keys[0], &keys[1]]
             .map(|path| self.hosts[i].text(path).unwrap_or_default());
         let is_first = run.restarted.insert((i, inputs.concat()));

@@ -40,7 +40,7 @@ impl Lab {
 
     /// The keys for Secrets that a controller has, in Base64.
     pub fn secret_keys(&self, host: usize) -> Vec<String> {
-        let text = self.pki(host, "secrets-encryption.yaml");
+        let text = self.pki(host, "muster-encryption.yaml");
         let values = text
             .lines()
             .filter_map(|line| line.trim().strip_prefix("\"secret\": "));

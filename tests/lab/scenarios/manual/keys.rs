@@ -61,7 +61,7 @@ fn encrypt_secrets(lab: &Lab) {
         );
     }
     assert_eq!(
-        lab.on(1, "stat -c %a /var/lib/k0s/pki/secrets-encryption.yaml"),
+        lab.on(1, "stat -c %a /var/lib/k0s/pki/muster-encryption.yaml"),
         "640"
     );
 
@@ -130,12 +130,12 @@ fn encrypt_backups(lab: &Lab) {
 fn keep_an_audit_log(lab: &Lab) {
     let mut page = how_to(lab, "keep-an-audit-log");
     // As an earlier cluster has left it, whose API server had another user ID.
-    lab.on(1, "mkdir -m 700 /var/log/k0s-audit; touch /var/log/k0s-audit/audit.log; chown -R 4242 /var/log/k0s-audit");
+    lab.on(1, "mkdir -m 700 /var/log/muster-audit; touch /var/log/muster-audit/audit.log; chown -R 4242 /var/log/muster-audit");
     assert_eq!(lab.restarts(|| drop(page.section("Turn it on"))), [1, 0]);
     lab.plant("audited");
     lab.kubectl("create role audited --verb=get --resource=pods");
     assert!(page.finish().contains("\"level\":\"Metadata\""));
-    let log = lab.on(1, "cat /var/log/k0s-audit/audit.log");
+    let log = lab.on(1, "cat /var/log/muster-audit/audit.log");
     let lines = Vec::from_iter(
         log.lines()
             .filter(|line| line.contains("\"name\":\"audited\"")),
@@ -149,7 +149,7 @@ fn keep_an_audit_log(lab: &Lab) {
     };
     assert_eq!(["/secrets", "/roles"].map(has_body), [false, true]);
     assert_eq!(
-        lab.on(1, "stat -c '%U %a' /var/log/k0s-audit"),
+        lab.on(1, "stat -c '%U %a' /var/log/muster-audit"),
         "kube-apiserver 700"
     );
     lab.assert_converged();

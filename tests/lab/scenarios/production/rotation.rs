@@ -227,7 +227,7 @@ fn a_worker_joins_and_a_backup_restores_afterwards(lab: &Lab) {
 }
 
 fn a_rotation_is_killed_in_each_phase_while_a_worker_is_off(lab: &Lab) {
-    let rotate = ["rotate", "ca", "--force"];
+    let rotate = ["rotate", "ca", "--force", "--allow=replace-new-ca"];
     lab.keep_credentials();
     let before = signers(lab, 1);
     lab.control(&["off", &SPARE.to_string()]);
