@@ -198,12 +198,12 @@ fn every_step_of_replacing_the_key() {
 
 #[test]
 fn every_step_of_replacing_the_cas() {
-    at_every_step(Work::Rotate(REPLACE), 8);
+    at_every_step(Work::Rotate(REPLACE), 16);
 }
 
 #[test]
 fn every_step_of_extending_the_cas() {
-    at_every_step(Work::Rotate(Rotation::CaDates), 8);
+    at_every_step(Work::Rotate(Rotation::CaDates), 16);
 }
 
 #[test]

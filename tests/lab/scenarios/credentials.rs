@@ -98,7 +98,8 @@ impl Lab {
         self.await_free_lock();
     }
 
-    /// Waits until a pod's log can be read through each of these controllers.
+    /// Waits until a pod's log can be read through one of these controllers. Without a balancer for
+    /// konnectivity, its agents connect to only one.
     pub fn await_logs(&self, controllers: RangeInclusive<usize>, node: usize) {
         let pods = self.get(&format!(
             "/api/v1/pods?fieldSelector=spec.nodeName%3Dh{node},status.phase%3DRunning"
@@ -106,10 +107,10 @@ impl Lab {
         let pod = &pods.unwrap()["items"][0]["metadata"];
         let [namespace, name] = ["namespace", "name"].map(|key| pod[key].as_str().unwrap());
         let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/log?tailLines=1");
-        eventually("every controller serves logs", || {
+        eventually("a controller serves logs", || {
             controllers
                 .clone()
-                .all(|host| self.request(host, "GET", &path, None).is_some())
+                .any(|host| self.request(host, "GET", &path, None).is_some())
         });
     }
 }

@@ -95,7 +95,7 @@ fn encrypt_backups(lab: &Lab) {
     lab.muster(&[&verify[..], &["--identity", "other.key"]].concat())
         .fails(&["cannot be decrypted with other.key"]);
 
-    let schedule = json!({"copy": "mkdir -p /srv/away; cp $$MUSTER_BACKUP /srv/away"});
+    let schedule = json!({"copy": "mkdir -p /srv/away; cp $MUSTER_BACKUP /srv/away"});
     lab.muster(&["patch", &format!("--set=spec.options.backups={schedule}")])
         .ok();
     assert!(lab.apply().err.contains("[age-missing]"));
