@@ -65,21 +65,31 @@ fn time_left(lab: &Lab, script: &str) -> Duration {
     end.unwrap().duration_since(SystemTime::now()).unwrap()
 }
 
-pub fn the_command_in_the_warning_renews_a_certificate(lab: &Lab) {
+pub fn an_apply_renews_a_certificate_near_its_end(lab: &Lab) {
     let days_served = || {
         let served = "openssl s_client -connect 10.77.0.11:6443 </dev/null 2>/dev/null";
         time_left(lab, served).as_secs() / 86_400
     };
-    lab.on(
-        1,
-        "cd /var/lib/k0s/pki; openssl x509 -in server.crt -CA ca.crt -CAkey ca.key -days 10 >/run/short; cat /run/short >server.crt",
-    );
-    crate::harness::eventually("the API server has read it", || days_served() == 9);
+    let shorten = |days: u64| {
+        let sign = format!("openssl x509 -in server.crt -CA ca.crt -CAkey ca.key -days {days}");
+        lab.on(
+            1,
+            &format!("cd /var/lib/k0s/pki; {sign} >/run/short; cat /run/short >server.crt"),
+        );
+        crate::harness::eventually("the API server has read it", || days_served() == days - 1);
+    };
+    shorten(100);
+    lab.assert_converged();
 
-    let said = lab.muster(&["plan", "--detailed-exitcode"]).ok().out;
-    let (_, rest) = said.split_once(" days. `muster ").expect(&said);
-    let command = rest.split('`').next().unwrap();
-    lab.muster(&Vec::from_iter(command.split(' '))).ok();
+    shorten(80);
+    assert!(
+        lab.muster(&["plan"])
+            .ok()
+            .out
+            .contains("a certificate is near its end")
+    );
+    let restarts = lab.apply_restarts();
+    assert_eq!((restarts[0], restarts.iter().sum()), (1, 1));
     assert!(days_served() > 360);
     assert!(!lab.muster(&["plan"]).ok().out.contains("certificate"));
 }

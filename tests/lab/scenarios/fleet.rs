@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::access::{
     a_merged_kubeconfig_serves_the_old_entries_and_an_issued_user,
-    the_command_in_the_warning_renews_a_certificate,
+    an_apply_renews_a_certificate_near_its_end,
 };
 use crate::harness::{Lab, Ran, eventually, muster_path};
 use crate::runner::Suite;
@@ -16,7 +16,7 @@ pub fn suite() -> Suite {
         set_up: exec_groups_equal_outputs_and_fails_with_any_host,
         logs_are_merged_and_followed_and_hold_no_secret,
         a_merged_kubeconfig_serves_the_old_entries_and_an_issued_user,
-        the_command_in_the_warning_renews_a_certificate,
+        an_apply_renews_a_certificate_near_its_end,
         a_second_operator_reads_the_history_of_good_failed_and_killed_runs,
         a_worker_that_is_off_for_maintenance_blocks_no_plan,
     )

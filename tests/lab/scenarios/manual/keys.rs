@@ -14,7 +14,6 @@ pub fn suite() -> Suite {
         set_up: encrypt_secrets,
         encrypt_backups,
         keep_an_audit_log,
-        a_certificate_near_its_end_earns_one_restart,
         replace_the_ca,
     )
 }
@@ -153,26 +152,6 @@ fn keep_an_audit_log(lab: &Lab) {
         "kube-apiserver 700"
     );
     lab.assert_converged();
-}
-
-fn a_certificate_near_its_end_earns_one_restart(lab: &Lab) {
-    let sign = |days: u32| {
-        lab.on(1, &format!("cd /var/lib/k0s/pki; openssl x509 -in server.crt -CA ca.crt -CAkey ca.key -days {days} -out server.crt"))
-    };
-    sign(100);
-    lab.assert_converged();
-    sign(80);
-    assert!(
-        lab.muster(&["plan"])
-            .ok()
-            .out
-            .contains("a certificate is near its end")
-    );
-    assert_eq!(lab.apply_restarts(), [1, 0]);
-    lab.on(
-        1,
-        "openssl x509 -in /var/lib/k0s/pki/server.crt -noout -checkend 30000000",
-    );
 }
 
 fn replace_the_ca(lab: &Lab) {
