@@ -33,7 +33,7 @@ pub fn a_merged_kubeconfig_serves_the_old_entries_and_an_issued_user(lab: &Lab) 
     // `k0s kubeconfig create ca` would write over the CA.
     let issue = "kubeconfig --merge --issue ca --group dev --group on,call --expires 1h";
     let said = lab.muster(&Vec::from_iter(issue.split(' '))).ok().err;
-    assert!(said.contains("cannot be revoked"), "{said}");
+    assert!(said.contains("`muster rotate ca` revokes it"), "{said}");
 
     let current = lab.run(&["kubectl", "config", "current-context"]).ok().out;
     assert_eq!(current, "old\n");
