@@ -56,13 +56,13 @@ impl LeadProof<'_> {
         Progress::Waiting(format!("waiting for {} {what}", self.component.name))
     }
 
-    /// Frees the Lease if one of these controllers, whose processes have ended, holds it.
-    async fn release(&self, mut gone: impl Iterator<Item = &Candidate>) -> Result<(), ApiError> {
+    /// Frees the Lease if the process that holds it has ended.
+    async fn release(&self, has_ended: impl Fn(&str) -> bool) -> Result<(), ApiError> {
         let (api, Some(lease)) = (&self.context.api, &self.component.lease) else {
             return Ok(());
         };
         let holder = api.tenure(lease).await?.holder_identity;
-        if gone.any(|candidate| candidate.is(&holder)) {
+        if has_ended(&holder) {
             api.release_lease(lease, &holder).await?;
         }
         Ok(())
@@ -83,11 +83,13 @@ impl LeadProof<'_> {
             .iter()
             .zip(answers)
             .filter(|(_, answer)| answer.is_ok());
-        let mut gone = Vec::from_iter(stopped.map(|(other, _)| other));
-        if self.term.take().is_some() {
-            gone.push(&lead.leader);
-        }
-        self.release(gone.into_iter()).await
+        let gone = Vec::from_iter(stopped.map(|(other, _)| other));
+        // The leader's own process may have taken the Lease from its predecessor meanwhile.
+        let stale = self.term.take().map(|term| term.tenure.holder_identity);
+        self.release(|holder| {
+            stale.as_deref() == Some(holder) || gone.iter().any(|other| other.is(holder))
+        })
+        .await
     }
 
     /// A process that has exited keeps its Lease for 15 s, in which nothing would lead.
@@ -107,8 +109,8 @@ impl LeadProof<'_> {
         self.exits += 1;
         self.term = None;
         // A successor that is old enough to stand for election may have the Lease by now.
-        let gone = (age < CANDIDATE_SECONDS).then_some(&self.lead.leader);
-        let released = self.release(gone.into_iter()).await;
+        let has_ended = |holder: &str| age < CANDIDATE_SECONDS && self.lead.leader.is(holder);
+        let released = self.release(has_ended).await;
         if self.exits > MOST_EXITS {
             return Err(StepError::CannotLead(self.component.name));
         }

@@ -149,7 +149,7 @@ impl World {
             ("DELETE", [.., "nodes", name]) => found(self.nodes.remove(*name)),
             ("GET", [.., "leases"]) => (200, self.list_leases()),
             (method, [.., "kube-system", "leases", name]) => {
-                (200, self.serve_election(method, name))
+                self.serve_election(method, name, &request.body)
             }
             ("GET", [.., "leases", name]) if name.starts_with("k0s-") => (
                 200,

@@ -78,7 +78,8 @@ fn an_outage_before_the_run_shows_in_the_controller_managers_lease() {
     block_on(async {
         let mut sim = cluster(0, 2).await;
         sim.world().run_app("pair", App::new("StatefulSet", 2));
-        sim.world().serve_election("GET", "kube-controller-manager");
+        sim.world()
+            .serve_election("GET", "kube-controller-manager", "");
         sim.world().stop_component("kube-controller-manager", 0);
         let stopped = Instant::now();
         sim.set_env([1], "A", "1");

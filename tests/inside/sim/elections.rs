@@ -91,7 +91,7 @@ impl World {
                 .unwrap()
                 .to_string()
         };
-        json!({"spec": {
+        json!({"metadata": {"resourceVersion": election.terms.to_string()}, "spec": {
             "holderIdentity": holder.unwrap_or_default(),
             "renewTime": election.renewed.map(time),
             "acquireTime": time(election.holder.map_or(now, |(_, start, _)| start)),
@@ -99,16 +99,21 @@ impl World {
         }})
     }
 
-    pub fn serve_election(&mut self, method: &str, name: &str) -> Value {
+    pub fn serve_election(&mut self, method: &str, name: &str, body: &str) -> (u16, Value) {
         if method == "GET" {
-            return self.elect(name);
+            return (200, self.elect(name));
+        }
+        let patch: Value = body.parse().unwrap();
+        let version = patch["metadata"]["resourceVersion"].as_str();
+        if version.is_some_and(|version| version != self.elections[name].terms.to_string()) {
+            return (409, json!({}));
         }
         self.require(
             self.live_holder(name).is_none(),
             "a Lease was taken from a leader that runs",
         );
         self.elections.get_mut(name).unwrap().holder = None;
-        json!({})
+        (200, json!({}))
     }
 }
 

@@ -201,6 +201,12 @@ fn every_step_of_replacing_the_cas() {
     at_every_step(Work::Rotate(REPLACE), 16);
 }
 
+/// The controller's new process then takes the Lease from its old one in the midst of a hand-over.
+#[test]
+fn a_reboot_in_the_proof_of_a_controller_takes_no_lease_from_a_leader() {
+    block_on(scenario(Work::Rotate(REPLACE), Some((699, Fault::Reboot))));
+}
+
 #[test]
 fn every_step_of_extending_the_cas() {
     at_every_step(Work::Rotate(Rotation::CaDates), 16);
