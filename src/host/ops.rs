@@ -273,6 +273,7 @@ pub enum Op {
         paths: InstallPaths,
         archive: String,
         address: &'static str,
+        disabled_components: String,
     },
     /// Starts each version on an isolated copy of the live data, and prints what it runs and serves.
     Rehearse(Rehearsal),

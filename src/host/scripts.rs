@@ -176,10 +176,11 @@ fn note_detached(paths: &InstallPaths, pod: &DetachedPod) -> String {
         .finish(template!("scripts/note-detached.sh"))
 }
 
-fn verify(paths: &InstallPaths, archive: &str, address: &str) -> String {
+fn verify(paths: &InstallPaths, archive: &str, address: &str, disabled: &str) -> String {
     let copy = Script::default()
         .paths(paths)
         .set("addresses", address)
+        .set("disabled", disabled)
         .set("exports", "")
         .finish(template!("scripts/verify-copy.sh"));
     Script::default()
@@ -414,7 +415,8 @@ pub fn for_op(op: &Op) -> String {
             paths,
             archive,
             address,
-        } => verify(paths, archive, address),
+            disabled_components,
+        } => verify(paths, archive, address, disabled_components),
         Op::Rehearse(rehearsal) => rehearse(rehearsal),
         Op::ListImages { binary, config } => script
             .set("k0s", binary)

@@ -40,6 +40,7 @@ pub async fn verify(context: &Context, host: HostId, step: &Verification) -> Res
         paths: step.paths.clone(),
         archive: restore::send_copy(context, host, &step.archive, &step.changes).await?,
         address: step.address,
+        disabled_components: step.disabled_components.clone(),
     };
     let served = answer::served(&context.run(host, op).await?);
     for error in excused(&served)? {

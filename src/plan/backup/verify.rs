@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::config::{Host, tree};
 use crate::facts::{Archive, HostFacts, STATE_DIR};
 use crate::k0s::config::{self as k0s_config, API_ADDRESS, Database, PEER_ADDRESS};
+use crate::k0s::table;
 use crate::plan::check::host::lack_of_room;
 use crate::plan::{
     Adaptation, Cleanup, Code, Findings, HostTask, Inputs, Need, Phase, PhaseName, Plan, Schedule,
@@ -41,6 +42,15 @@ const DROPPED: [&str; 6] = [
     "bind-address",
     "advertise-address",
     "secure-port",
+];
+
+/// The components that the copy runs without. The applier would find its manifests missing, and
+/// delete what they have made, CRDs with all their objects included.
+const DISABLED: [&str; 4] = [
+    "applier-manager",
+    "autopilot",
+    "helm",
+    "konnectivity-server",
 ];
 
 /// The bytes of disk that a copy of the control plane takes on a controller.
@@ -119,6 +129,12 @@ impl ArchiveCopy<'_> {
         config
     }
 
+    fn disabled_components(&self) -> String {
+        let version = self.facts.disk_version();
+        let is_known = |name: &&str| table::reject_component(name, version.as_ref()).is_none();
+        Vec::from_iter(DISABLED.into_iter().filter(is_known)).join(",")
+    }
+
     fn check(&mut self) {
         if self.archive.database.is_none() {
             let problem = "the backup holds certificates and no data";
@@ -182,6 +198,7 @@ pub fn plan(path: &Path, inputs: Inputs) -> Plan {
             revision: None,
         },
         address: copy.address(),
+        disabled_components: copy.disabled_components(),
     }));
     let tasks = vec![HostTask::new(id, vec![step])];
     Plan {

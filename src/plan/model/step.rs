@@ -257,6 +257,7 @@ pub struct Verification {
     pub changes: Adaptation,
     /// The copy's own, on a network that has no other.
     pub address: &'static str,
+    pub disabled_components: String,
 }
 
 /// How an earlier run's open transaction ends.

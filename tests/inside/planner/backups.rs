@@ -11,7 +11,7 @@ use crate::k0s::config::Database;
 use crate::k0s::keyring::Keyring;
 use crate::plan::backup::stored;
 use crate::plan::policy::restored_member::raised_revision;
-use crate::plan::{Command, PhaseName, split_brain};
+use crate::plan::{Command, PhaseName, Step, split_brain};
 
 const CONFIG: &str = "/etc/k0s/k0s.yaml";
 
@@ -377,4 +377,23 @@ fn only_data_from_before_the_last_restore_is_stale() {
         [true, false].map(|is_running| stale(RESTORED + 60, is_running)),
         [0, 0]
     );
+}
+
+#[test]
+fn the_copy_that_verifies_a_backup_has_no_applier_where_k0s_can_do_without() {
+    for (version, has_applier) in [("v1.28.4+k0s.0", true), ("v1.34.3+k0s.0", false)] {
+        let mut given = Given::healthy();
+        given.restore(Some(Database::Etcd));
+        given.command = Command::Verify {
+            archive: "backup.tar.gz".into(),
+        };
+        (0..3).for_each(|host| given.runs(host, version));
+        let plan = given.plan();
+        let Step::Verify(copy) = &plan.phases[0].tasks()[0].steps[0] else {
+            panic!("nothing is verified")
+        };
+        let disabled = &copy.disabled_components;
+        assert!(disabled.contains("helm"));
+        assert_eq!(!disabled.contains("applier-manager"), has_applier);
+    }
 }
