@@ -185,6 +185,12 @@ impl HostFacts {
         self.text(&self.paths.pki(name))
     }
 
+    /// Where it has muster's key for the Secrets, if it has one.
+    pub fn secrets_key_path(&self) -> Option<String> {
+        let path = k0s::keyring::path(&self.paths.data_dir);
+        self.text(&path).is_some().then_some(path)
+    }
+
     pub fn kubelet_conf(&self) -> Option<&Kubeconfig> {
         self.installation.kubelet_conf.as_ref()
     }

@@ -17,16 +17,8 @@ use super::{
 };
 use crate::config::{Host, HostId};
 use crate::facts::{HISTORY_DIR, HostFacts, Known, LARGE, Observed};
-use crate::k0s::keyring;
 use crate::k8s::objects::{ObjectId, is_orphan};
 use crate::k8s::resources::PersistentVolume;
-
-/// The key for the Secrets, which the new cluster takes over without its leaving the controllers.
-fn secrets_key(inputs: Inputs, facts: &HostFacts) -> Vec<String> {
-    let path = keyring::path(&facts.paths.data_dir);
-    let is_kept = inputs.options().encrypt_secrets && facts.text(&path).is_some();
-    Vec::from_iter(is_kept.then_some(path))
-}
 
 /// What a rebuild would only send again: the binary, and uploads such as image bundles.
 fn cached(host: &Host, facts: &HostFacts) -> Vec<String> {
@@ -208,14 +200,15 @@ fn first_round(rebuild: &Rebuild, create: &Apply, inputs: Inputs) -> Plan {
     let mut wipes = reset::wipes(
         inputs,
         |host, facts| {
-            let history = Vec::from_iter(host.role.is_controller().then(|| HISTORY_DIR.to_owned()));
-            [
-                rebuild.keep.clone(),
-                cached(host, facts),
-                secrets_key(inputs, facts),
-                history,
-            ]
-            .concat()
+            let mut kept = [rebuild.keep.clone(), cached(host, facts)].concat();
+            // The new cluster takes the key over, without its leaving the controllers.
+            if inputs.options().encrypt_secrets {
+                kept.extend(facts.secrets_key_path());
+            }
+            if host.role.is_controller() {
+                kept.push(HISTORY_DIR.to_owned());
+            }
+            kept
         },
         &mut findings,
     );

@@ -13,16 +13,11 @@ use super::{
 use crate::config::{HookPoint, Host, HostId};
 use crate::facts::{HostFacts, Known};
 use crate::k0s::config::Database;
-use crate::k0s::keyring;
 use crate::text::{count, some_of};
 
-/// The Secrets in a database on other hosts outlive a reset, and so their key has to.
-fn key_of_outside_database(inputs: Inputs, host: &Host, facts: &HostFacts) -> Vec<String> {
-    let path = keyring::path(&facts.paths.data_dir);
-    let is_needed = Database::of(inputs.cluster.config(), host.role)
-        .and(facts.database())
-        .is_none();
-    Vec::from_iter((is_needed && facts.text(&path).is_some()).then_some(path))
+/// Whether a reset deletes its data. A database on other hosts outlives one, with its Secrets.
+fn has_own_database(inputs: Inputs, host: &Host, facts: &HostFacts) -> bool {
+    Database::of(inputs.cluster.config(), host.role).is_some() && facts.database().is_some()
 }
 
 /// What is deleted from each machine that has anything of k0s.
@@ -46,15 +41,11 @@ pub fn wipes(
                 format!("{cause}. A reset needs every host in the file"),
             )),
             Known::Is(facts) if facts.is_installed() && machines.insert(facts.identity()) => {
-                match Wipe::of(
-                    host,
-                    facts,
-                    &[
-                        keep(host, facts),
-                        key_of_outside_database(inputs, host, facts),
-                    ]
-                    .concat(),
-                ) {
+                let mut kept = keep(host, facts);
+                if !has_own_database(inputs, host, facts) {
+                    kept.extend(facts.secrets_key_path());
+                }
+                match Wipe::of(host, facts, &kept) {
                     Ok(mut wipe) => {
                         wipe.kills_api_server = facts.is_controller();
                         wipes.insert(*id, wipe);
