@@ -5,6 +5,7 @@
 //! may be in either, and be rolled back from one to the other.
 
 mod authority;
+mod ca_obstacles;
 pub mod check;
 pub mod diff;
 pub mod round;
