@@ -158,6 +158,7 @@ fn replace_the_ca(lab: &Lab) {
     let mut page = how_to(lab, "replace-the-ca");
     lab.deploy(2, 1);
     lab.keep_credentials();
+    store_immutable_token(lab, "frozen");
     let pids = lab.pids();
     assert!(
         page.section("Read the plan")
@@ -165,8 +166,13 @@ fn replace_the_ca(lab: &Lab) {
     );
     assert_eq!(lab.pids(), pids);
 
-    let disturbed = traffic::disturbed(lab, || drop(page.until("Drop the old CA")));
+    let mut said = String::new();
+    let disturbed = traffic::disturbed(lab, || said = page.until("Drop the old CA"));
     assert_eq!(disturbed, ["idle"; 2]);
+    assert!(
+        said.contains("the Secret default/frozen is immutable"),
+        "{said}"
+    );
     assert_eq!(lab.answers_to_old_credentials(1..=1), ["200"; 2]);
     assert!(
         lab.muster(&["status"])
@@ -196,6 +202,16 @@ fn replace_the_ca(lab: &Lab) {
     assert_eq!(lab.answers_to_old_credentials(1..=1), ["200"; 2]);
     lab.assert_converged();
     lab.assert_tidy();
+}
+
+fn store_immutable_token(lab: &Lab, name: &str) {
+    let account = json!({"kubernetes.io/service-account.name": "default"});
+    lab.kubectl_apply(&json!({"apiVersion": "v1", "kind": "Secret",
+        "type": "kubernetes.io/service-account-token", "metadata": {"name": name, "annotations": account}}));
+    lab.kubectl(&format!(
+        "wait secret/{name} --for=jsonpath={{.data.token}}"
+    ));
+    lab.kubectl(&format!(r#"patch secret/{name} -p {{"immutable":true}}"#));
 }
 
 fn pod_host(lab: &Lab) -> usize {
