@@ -44,8 +44,7 @@ fn assert_recovers(lab: &Lab, write: &str, recovery: impl FnOnce()) {
     recovery();
     lab.fetch_kubeconfig();
     lab.kubectl(&format!("get configmap {write}"));
-    lab.kubectl("-n kube-public run new --image=lab.invalid/idle:1 --image-pull-policy=Never");
-    lab.kubectl("-n kube-public wait --for=condition=ready --timeout=60s pod/new");
+    traffic::assert_new_pod_runs(lab);
     lab.kubectl("-n kube-public delete pod new --grace-period=1");
     kube_proxy::assert_is_watching(lab, WORKER, write);
     assert_eq!(traffic::processes(lab, WORKER), before);

@@ -64,8 +64,7 @@ fn no_request_fails_and_no_watch_goes_blind(lab: &Lab) {
         lab.muster(&["restore", "--force", "backup.tar.gz"]).ok();
         lab.kubectl("expose service one --name new --cluster-ip 10.96.1.9");
         traffic::await_service(lab, "10.96.1.9:8080");
-        lab.kubectl("-n kube-public run new --image=lab.invalid/idle:1 --image-pull-policy=Never");
-        lab.kubectl("-n kube-public wait --for=condition=ready --timeout=60s pod/new");
+        traffic::assert_new_pod_runs(lab);
     };
     let disturbed = traffic::disturbed(lab, || {
         let counts = traffic::during(lab, restore);

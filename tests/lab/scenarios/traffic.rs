@@ -78,6 +78,15 @@ pub fn await_servers(lab: &Lab) {
     });
 }
 
+/// Requires that a kubelet hears of a new pod after a restore. Its watch may pause twice for up to a
+/// minute: before it connects again, and before it lists again.
+pub fn assert_new_pod_runs(lab: &Lab) {
+    let began = std::time::Instant::now();
+    lab.kubectl("-n kube-public run new --image=lab.invalid/idle:1 --image-pull-policy=Never");
+    lab.kubectl("-n kube-public wait --for=condition=ready --timeout=3m pod/new");
+    println!("a new pod ran after {:.1?}", began.elapsed());
+}
+
 /// The processes on a host of the pods in the default namespace.
 pub fn processes(lab: &Lab, host: usize) -> String {
     let pods = lab.kubectl("get pods -o jsonpath={.items[*].metadata.uid}");
