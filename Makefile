@@ -3,14 +3,15 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
 LAB_CARGO := CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER='$(AS_ROOT) env' cargo
 SCRIPTS := .ci/run tests/lab/lab tests/lab/demo tests/lab/*.sh tests/lab/image/host-setup tests/lab/image/kube-program templates/scripts/*.sh
 
-.PHONY: demo test unit lab lab-core lab-rest lab-prepare lab-production lab-drains bench lint build man
+.PHONY: demo test unit lab lab-core lab-prepare lab-production lab-drains bench lint build man
 
 demo: build
 	$(AS_ROOT) tests/lab/demo
 
 # The lab waits much of the time, and the simulation takes what processor time it leaves.
+# WHOLE_LAB=1 runs every suite, and not only the core ones.
 test: build
-	$(MAKE) --jobs 2 unit lab-core
+	$(MAKE) --jobs 2 unit $(if $(WHOLE_LAB),lab,lab-core)
 
 unit: build
 	nice -n 19 cargo test --locked --lib --test cli -- --skip on_a_lab_host
@@ -22,9 +23,9 @@ lab-prepare: build
 lab-core: lab-prepare
 	$(LAB_CARGO) test --locked --test lab -- --core
 
-lab lab-rest: lab-prepare
+lab: lab-prepare
 	$(LAB_CARGO) test --locked --lib -- on_a_lab_host::$(ONLY)
-	$(LAB_CARGO) test --locked --test lab -- $(if $(filter lab-rest,$@),--rest) $(ONLY)
+	$(LAB_CARGO) test --locked --test lab -- $(ONLY)
 
 lab-production: lab-prepare
 	$(if $(K0S),,$(error this needs real k0s: K0S=<path>))

@@ -93,7 +93,6 @@ fn main() -> std::process::ExitCode {
     ];
     match part.as_str() {
         "--core" => suites.retain(|suite| CORE.contains(&suite.name)),
-        "--rest" => suites.retain(|suite| !CORE.contains(&suite.name)),
         "" => {}
         other => panic!("{other} is no part of the lab"),
     }
