@@ -9,7 +9,7 @@ use crate::config::select::Selector;
 use crate::exec::Driver;
 use crate::host::{self, Op};
 use crate::observe::archive::sealed;
-use crate::observe::local;
+use crate::observe::scratch;
 use crate::plan::backup::stored;
 use crate::report;
 use crate::text::{age, file_name};
@@ -44,7 +44,7 @@ impl Identity {
                 archive.display()
             )));
         };
-        let directory = local::scratch_directory()?;
+        let directory = scratch::directory()?;
         let path = directory.path().join(&*file_name(archive));
         sealed::decrypt(archive, identity, &path)?;
         Ok(LocalArchive {
@@ -82,7 +82,7 @@ pub async fn locate(
         backup.name(),
         age(found.age)
     ));
-    let directory = local::scratch_directory()?;
+    let directory = scratch::directory()?;
     let path = directory.path().join(backup.name());
     let op = Op::Send {
         path: backup.path.clone(),

@@ -7,7 +7,7 @@ use super::options::{Allow, DryRun, Fleet};
 use super::session::Session;
 use super::{Error, Global, archive, plan, session};
 use crate::config::select::Selector;
-use crate::observe::{local, unix_time};
+use crate::observe::{scratch, unix_time};
 use crate::plan::backup::stored;
 use crate::plan::{Approval, Command, PhaseName, Request};
 use crate::report::{self, OutputMode, layout};
@@ -56,7 +56,7 @@ impl Args {
 
     /// By way of a private file, so that nothing is printed of an archive that is not whole.
     async fn print(&self, session: &Session) -> Result<(), Error> {
-        let path = local::scratch_file()?;
+        let path = scratch::file()?;
         // A backup overwrites nothing, so only the name is kept.
         std::fs::remove_file(&path).map_err(Error::io(path.display()))?;
         self.save(session, &path).await?;

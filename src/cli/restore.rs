@@ -7,7 +7,7 @@ use super::session::Session;
 use super::{Error, Global, archive, confirmed};
 use crate::config::Cluster;
 use crate::config::select::Selector;
-use crate::observe::local;
+use crate::observe::scratch;
 use crate::plan::{Command, selection};
 use crate::report;
 
@@ -77,7 +77,7 @@ pub async fn restore(args: RestoreArgs, global: &Global) -> Result<(), Error> {
 }
 
 pub async fn recover(args: RecoverArgs, global: &Global) -> Result<(), Error> {
-    let scratch = local::scratch_directory()?;
+    let scratch = scratch::directory()?;
     let command = Command::Recover {
         scratch: scratch.path().to_owned(),
     };

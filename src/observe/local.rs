@@ -218,24 +218,3 @@ pub fn read_kept(path: &Path) -> Result<Option<KeptObjects>, LocalError> {
         .map(Some)
         .ok_or_else(|| at(path)(io::Error::other(problem)))
 }
-
-/// A file for an archive with the cluster's keys. Only its owner can read it, and it goes when it is dropped.
-pub fn scratch_file() -> Result<tempfile::TempPath, LocalError> {
-    in_scratch(tempfile::NamedTempFile::new_in).map(tempfile::NamedTempFile::into_temp_path)
-}
-
-/// A scratch file that not even a killed run leaves behind.
-pub fn unnamed_file() -> Result<std::fs::File, LocalError> {
-    in_scratch(tempfile::tempfile_in)
-}
-
-/// A private directory for archives, which hold the cluster's keys.
-pub fn scratch_directory() -> Result<tempfile::TempDir, LocalError> {
-    in_scratch(tempfile::TempDir::new_in)
-}
-
-/// Makes something temporary on a disk that has room for backups.
-fn in_scratch<T>(make: impl FnOnce(PathBuf) -> io::Result<T>) -> Result<T, LocalError> {
-    let directory = cache("scratch")?;
-    make(directory.clone()).map_err(at(&directory))
-}

@@ -9,6 +9,7 @@ pub mod local;
 mod new_cas;
 mod objects;
 pub mod releases;
+pub mod scratch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{SystemTime, UNIX_EPOCH};

@@ -7,8 +7,8 @@ use crate::exec::context::{Context, StepError};
 use crate::facts::InstallPaths;
 use crate::host::Op;
 use crate::k0s::config::Database;
-use crate::observe::archive;
 use crate::observe::local::{self, at};
+use crate::observe::{archive, scratch};
 use crate::plan::{Change, Commit, Download, MoveBackups, Stage, StagedFile, StepName};
 use crate::render::{Access, File, FileKind, Source};
 
@@ -50,7 +50,7 @@ pub async fn download(
         take(context, host, paths, &temporary, database, false).await?;
     } else {
         // The destination may be a shared disk, so the archive is checked somewhere private.
-        let plain = local::scratch_file()?;
+        let plain = scratch::file()?;
         take(context, host, paths, &plain, database, false).await?;
         archive::sealed::encrypt(&plain, recipients, &temporary)?;
     }
@@ -68,7 +68,7 @@ pub async fn leave_on_host(
     database: Option<Database>,
     hop: Option<String>,
 ) -> Result<(), StepError> {
-    let copy = local::scratch_file()?;
+    let copy = scratch::file()?;
     take(context, host, paths, &copy, database, true).await?;
     let output = context.run(host, Op::KeepBackup { hop }).await?;
     let path = String::from_utf8_lossy(&output);
@@ -111,7 +111,7 @@ pub async fn hand_over(
     step: &MoveBackups,
 ) -> Result<(), StepError> {
     for (here, there) in &step.archives {
-        let (copy, place) = (local::scratch_file()?, StagedFile::beside(there));
+        let (copy, place) = (scratch::file()?, StagedFile::beside(there));
         let op = Op::Send {
             path: here.clone(),
             into: copy.to_path_buf(),

@@ -13,7 +13,8 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 
-use super::local::{self, LocalError, at};
+use super::local::{LocalError, at};
+use super::scratch;
 use crate::config::tree;
 use crate::digest::Digest;
 use crate::facts::authority::{CA, PkiFiles};
@@ -140,7 +141,7 @@ pub fn describe(path: &Path) -> Result<Archive, LocalError> {
         .map_err(at(path))?;
     Ok(Archive {
         id: digest.short().to_owned(),
-        ..inspect(path, Some(&local::unnamed_file()?))?
+        ..inspect(path, Some(&scratch::unnamed_file()?))?
     })
 }
 
@@ -186,8 +187,8 @@ fn copy(path: &Path, changes: &Adaptation, mut scratch: &File, into: &File) -> i
 
 /// A copy of an archive, with these changes.
 pub fn adapt(path: &Path, changes: &Adaptation) -> Result<tempfile::TempPath, LocalError> {
-    let adapted = local::scratch_file()?;
+    let adapted = scratch::file()?;
     let file = File::create(&adapted).map_err(at(&adapted))?;
-    copy(path, changes, &local::unnamed_file()?, &file).map_err(at(&adapted))?;
+    copy(path, changes, &scratch::unnamed_file()?, &file).map_err(at(&adapted))?;
     Ok(adapted)
 }
