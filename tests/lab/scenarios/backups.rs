@@ -111,7 +111,9 @@ fn assert_reported(lab: &Lab, cause: &str, words: &str, cure: &str) {
     lab.muster(&["status", "--check"])
         .fails(&["[backup-failing]", words]);
     lab.on(1, &format!("{cure}; {run}; ! {FAILURE}"));
-    assert!(scheduled(lab).len() == 1 && scheduled(lab) != good);
+    // Two that are taken within a second have the same name.
+    let fresh = lab.on(1, "cd /var/lib/muster; find scheduled-*.tar.gz -mmin -60");
+    assert_eq!(scheduled(lab), [fresh]);
 }
 
 fn no_good_backup_is_pruned_for_a_bad_one(lab: &Lab) {
