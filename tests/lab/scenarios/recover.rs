@@ -131,7 +131,14 @@ fn it_is_killed_three_times_and_then_finishes(lab: &Lab) {
                 lab.try_on(3, "test ! -e /run/muster/lock").code == 0
             });
         }
+        let archives_left = || {
+            lab.run(&["ls", "-A", "home/.cache/muster/scratch"])
+                .ok()
+                .out
+        };
+        assert_ne!(archives_left(), "");
         lab.muster(&recover).ok();
+        assert_eq!(archives_left(), "");
         assert!(lab.muster(&recover).ok().err.contains("nothing to recover"));
         switch(lab, "boot", &[1]);
         lab.muster(&["apply", "--hosts", "!10.77.0.12"]).ok();
