@@ -30,7 +30,7 @@ static CREDENTIALS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         // The keywords of PostgreSQL and ODBC.
         r#"(?i)\b(?:password|pwd)=(?<secret>'[^'"\\\n]*'|[^\s"\\&;`]+)"#,
     ]
-    .map(|pattern| Regex::new(pattern).expect("the patterns are valid"))
+    .map(crate::text::pattern)
 });
 
 /// The top directories that mark a text as a path, whatever follows.

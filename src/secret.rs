@@ -19,8 +19,9 @@ static REVEALED: AtomicBool = AtomicBool::new(false);
 
 /// A bootstrap token, a JSON web token, and a join token of k0s's.
 static TOKENS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|H4sI[\w+/=]{40,}")
-        .expect("the pattern is valid")
+    crate::text::pattern(
+        r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*|H4sI[\w+/=]{40,}",
+    )
 });
 
 /// Turns all masking off, for `--no-redact`.

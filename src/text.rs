@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+/// A regular expression that is written in the source.
+pub fn pattern(text: &str) -> regex_lite::Regex {
+    regex_lite::Regex::new(text).expect("the pattern is valid")
+}
+
 /// "1 host", "2 hosts".
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })

@@ -200,7 +200,7 @@ async fn run(command: CliCommand, global: &Global) -> Result<ExitCode, Error> {
         CliCommand::Version(args) => version::run(&args).await,
         CliCommand::Completion(args) => completion::run(&args, Cli::command()),
         CliCommand::Schema => {
-            report::out(format!("{:#}", crate::config::schema()));
+            report::out(format!("{:#}", crate::config::file::whole_schema()));
             Ok(())
         }
     };

@@ -14,7 +14,8 @@ use super::tree::{self, Body, YamlNode};
 use super::uploads::LocalFiles;
 use super::{
     Cluster, Host, HostId, LoadContext, Unset, airgap, file, groups, host, host_flags,
-    host_k0s_yaml, mistakes, options, proxy, registries, shape, unready, unset,
+    host_k0s_yaml, manifests, mistakes, options, proxy, registries, shape, template, unready,
+    unset,
 };
 use crate::digest::Digest;
 use crate::k0s::{Role, Version};
@@ -57,13 +58,11 @@ impl<'a> Document<'a> {
         variables: &mut Variables,
         found: &mut Diagnostics,
     ) -> Vec<Self> {
-        if unready::check_envelope(source, found) {
+        if let Some(problem) = unready::wrapping(source) {
+            found.error(&Place::file(&source.name), problem);
             return Vec::new();
         }
-        let filled = subst::substitute(
-            &source.text.replace("\r\n", "\n").replace('\r', "\n"),
-            context.variable,
-        );
+        let filled = subst::substitute(&source.unix_text(), context.variable);
         let mut unset = Vec::new();
         for note in &filled.notes {
             let place = Place {
@@ -108,6 +107,7 @@ impl<'a> Document<'a> {
                 secret::remember_credentials(scalar.text().unwrap_or_default());
             }
             unready::check_values(root, found);
+            template::check_values(root, found);
         }
         roots
             .into_iter()
@@ -167,43 +167,10 @@ fn sort<'a>(documents: &'a [Document<'a>], found: &mut Diagnostics) -> Sorted<'a
                 &root.place,
                 "expected `apiVersion: k0s.k0sproject.io/v1beta1` and `kind: ClusterConfig`",
             ),
-            _ => manifest(root, &mut sorted.manifests, found),
+            _ => manifests::read(root, &mut sorted.manifests, found),
         }
     }
     sorted
-}
-
-fn manifest(node: &YamlNode, all: &mut Vec<Value>, found: &mut Diagnostics) {
-    let value = node.to_value();
-    let is_list = value["kind"]
-        .as_str()
-        .is_some_and(|kind| kind.ends_with("List"));
-    if is_list && let Body::List(items) = &node.at("items").body {
-        for item in items {
-            manifest(item, all, found);
-        }
-        return;
-    }
-    let names = [
-        &value["apiVersion"],
-        &value["kind"],
-        &value["metadata"]["name"],
-    ];
-    if !names.iter().all(|field| field.is_string()) {
-        return found.error(
-            &node.place,
-            "a manifest needs `apiVersion`, `kind` and `metadata.name`",
-        );
-    }
-    if value["kind"] == "Secret" {
-        let maps = [&value["data"], &value["stringData"]]
-            .into_iter()
-            .filter_map(Value::as_object);
-        for text in maps.flat_map(|map| map.values()).filter_map(Value::as_str) {
-            secret::remember(text);
-        }
-    }
-    all.push(value);
 }
 
 fn check_fleet(
@@ -219,7 +186,7 @@ fn check_fleet(
             identities.extend(
                 host.hostname
                     .iter()
-                    .map(|name| format!("the hostname {name}")),
+                    .map(|name| format!("the hostname {}", name.to_lowercase())),
             );
             let addresses = host.private_address.iter().flat_map(|pair| pair.split(','));
             identities.extend(addresses.map(|address| format!("the private address {address}")));

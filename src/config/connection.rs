@@ -1,6 +1,7 @@
 //! How a host is reached: its `ssh`, `openSSH` or `localhost` section, as a [`Connection`].
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use serde_json::Value;
 
@@ -69,6 +70,13 @@ fn login(raw: file::Ssh, node: &YamlNode, found: &mut Diagnostics) -> Option<Log
     }
     if !is_name(&address, ":%") || address.matches(':').count() == 1 {
         let message = "`address` is a host name or an IP address alone; `user` and `port` have keys of their own";
+        found.error(&node.at("address").place, message);
+    }
+    // A resolver would read `10.0.1` as 10.0.0.1, and `010` as 8.
+    let is_dotted_number =
+        address.contains('.') && address.chars().all(|c| c.is_ascii_digit() || c == '.');
+    if is_dotted_number && address.parse::<Ipv4Addr>().is_err() {
+        let message = "an IPv4 `address` is four numbers from 0 to 255, with no zeros in front";
         found.error(&node.at("address").place, message);
     }
     let user = raw.user.filter(|user| !user.is_empty());

@@ -353,3 +353,13 @@ section! {
 pub fn schema() -> Value {
     schemars::schema_for!(File).to_value()
 }
+
+/// The JSON Schema of the file, with k0s.yaml in it.
+pub fn whole_schema() -> serde_json::Value {
+    let mut schema = schema();
+    let config = &mut schema["$defs"]["K0s"]["properties"]["config"];
+    let description = config["description"].take();
+    *config = crate::k0s::schema::json_schema();
+    config["description"] = description;
+    schema
+}

@@ -132,6 +132,16 @@ pub fn build(
             "`privateAddress` is an IP address, or two with a comma between",
         );
     }
+    let private_interface = trimmed(&raw.private_interface);
+    if private_interface
+        .as_ref()
+        .is_some_and(|name| name.contains([' ', '/', ',']) || name.parse::<IpAddr>().is_ok())
+    {
+        found.error(
+            &node.at("privateInterface").place,
+            "`privateInterface` names one interface, such as eth1; an address goes in `privateAddress`",
+        );
+    }
     let hostname = trimmed(&raw.hostname);
     if hostname
         .as_ref()
@@ -139,7 +149,7 @@ pub fn build(
     {
         found.error(
             &node.at("hostname").place,
-            "`hostname` holds only letters, digits, dots and dashes",
+            format!("`hostname` {}", labels::NODE_NAME_RULE),
         );
     }
     let install_at = node.at("k0sInstallPath");
@@ -209,7 +219,7 @@ pub fn build(
         download_environment,
         binary,
         install_path,
-        private_interface: trimmed(&raw.private_interface),
+        private_interface,
         private_address,
         hostname,
         k0s_config: host_k0s_yaml::read(node),

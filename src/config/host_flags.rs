@@ -90,9 +90,7 @@ impl FlagReader<'_> {
             (_, Some(FlagKind::Args)) => return self.validate_nested_args(name, value, node),
             ("disable-components", _) => self.validate_components(value, node),
             ("taints", _) => self.validate_taints(value, node),
-            ("cri-socket", _) if !value.starts_with("remote:") && !value.starts_with("docker:") => {
-                self.found.error(&node.place, "`--cri-socket` starts with the type of the runtime, as in remote:unix:///run/crio/crio.sock");
-            }
+            ("cri-socket", _) => self.validate_runtime(value, node),
             ("logging", _) => self.validate_logging(value, node),
             _ => {}
         }
@@ -104,6 +102,19 @@ impl FlagReader<'_> {
             if let Some(problem) = table::reject_component(component, self.version) {
                 self.report_rejection(node, problem);
             }
+        }
+    }
+
+    /// Only old versions of k0s know the type `docker`.
+    fn validate_runtime(&mut self, value: &str, node: &YamlNode) {
+        let has_docker = self.version.is_some_and(|version| version.line() < (1, 31));
+        match value.split_once(':') {
+            Some(("remote", socket)) if !socket.is_empty() => {}
+            Some(("docker", _)) if has_docker => {}
+            _ => self.found.error(
+                &node.place,
+                "`--cri-socket` is `remote:` and the runtime's socket, as in remote:unix:///run/crio/crio.sock",
+            ),
         }
     }
 

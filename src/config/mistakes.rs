@@ -8,11 +8,27 @@ use serde_json::Value;
 use super::diagnostic::{Diagnostics, Place};
 use super::k0s_yaml::Layers;
 use super::tree::{self, YamlNode};
-use super::{Cluster, Host, Mistake, MistakeSubject, host_k0s_yaml};
+use super::{Cluster, Host, Mistake, MistakeSubject, host_k0s_yaml, misplaced};
 use crate::k0s::config::{Database, VRRP_INSTANCES};
-use crate::k0s::schema;
-use crate::k0s::{Role, config as k0s_config, labels, table};
+use crate::k0s::schema::{self, Problem, ProblemKind};
+use crate::k0s::{Role, config as k0s_config, refusals, table};
 use crate::text::did_you_mean;
+
+/// Where k0s.yaml stands in the file.
+const K0S_YAML: [&str; 3] = ["spec", "k0s", "config"];
+
+/// A better message for a key that k0s.yaml lacks here, if the file has it at another level.
+fn misplaced_key(problem: &Problem) -> Option<String> {
+    if problem.kind != ProblemKind::UnknownKey {
+        return None;
+    }
+    let below = problem.path.iter().map(String::as_str);
+    let hint = misplaced::hint(&Vec::from_iter(K0S_YAML.into_iter().chain(below)))?;
+    Some(format!(
+        "k0s.yaml has no key `{}` here{hint}",
+        problem.path.last()?
+    ))
+}
 
 /// The item of `installFlags` that holds `text`.
 fn flag_with<'a>(host: &'a YamlNode, text: &str) -> &'a Place {
@@ -58,7 +74,7 @@ impl Search<'_> {
     fn settings(&mut self, config: &Value, layers: &Layers) {
         for problem in schema::problems(config, self.cluster.schema_target()) {
             if let Some(place) = layers.place_of(&problem.path) {
-                let message = problem.message.clone();
+                let message = misplaced_key(&problem).unwrap_or_else(|| problem.message.clone());
                 self.report(
                     self.knows_settings(),
                     place,
@@ -193,13 +209,15 @@ impl Search<'_> {
         }
     }
 
-    fn labels(&mut self, host: &Host, node: &YamlNode) {
-        let is_sure = self.cluster.version.as_ref().is_none_or(table::describes);
-        for (key, value) in host.flags.node_labels() {
-            if let Some(message) = labels::refusal(key, value) {
-                let subject = MistakeSubject::Label(key.to_owned(), value.to_owned());
-                self.report(is_sure, flag_with(node, key), message, subject);
-            }
+    fn flags(&mut self, host: &Host, node: &YamlNode) {
+        for refusal in refusals::of(&host.flags, host.role, self.cluster.version.as_ref()) {
+            let (place, message) = (flag_with(node, &refusal.written), refusal.message.clone());
+            self.report(
+                refusal.is_sure,
+                place,
+                message,
+                MistakeSubject::Flag(refusal),
+            );
         }
     }
 
@@ -261,8 +279,8 @@ pub fn find(
             let own = layers.with(node.at(host_k0s_yaml::KEY));
             search.settings(&host.config_over(cluster.config()), &own);
         }
+        search.flags(host, node);
         if host.role.runs_pods() {
-            search.labels(host, node);
             search.profile(host, node);
         }
     }

@@ -17,6 +17,8 @@ mod host_k0s_yaml;
 mod host_name;
 mod k0s_yaml;
 mod limits;
+mod manifests;
+mod misplaced;
 mod mistakes;
 mod model;
 mod options;
@@ -28,6 +30,7 @@ pub mod select;
 mod shape;
 pub mod source;
 pub mod subst;
+mod template;
 pub mod tree;
 mod unready;
 mod unset;
@@ -42,6 +45,7 @@ pub use model::*;
 pub use preflight::PreflightCheck;
 pub use recipient::Recipient;
 use source::SourceText;
+pub use unready::wrapping;
 
 use crate::k0s::Version;
 
@@ -89,7 +93,11 @@ fn read(sources: &[SourceText], context: &LoadContext) -> Result<Loaded, Invalid
             cluster,
             warnings: found.sorted(),
         }),
-        _ => Err(Invalid(found.sorted())),
+        _ => {
+            let mut diagnostics = found.sorted();
+            template::explain(sources, &mut diagnostics);
+            Err(Invalid(diagnostics))
+        }
     }
 }
 
@@ -125,16 +133,6 @@ pub fn load(sources: &[SourceText], context: &LoadContext) -> Result<Loaded, Inv
         return Err(Invalid(found.sorted()));
     }
     attempt
-}
-
-/// The JSON Schema of the file, with k0s.yaml in it.
-pub fn schema() -> serde_json::Value {
-    let mut schema = file::schema();
-    let config = &mut schema["$defs"]["K0s"]["properties"]["config"];
-    let description = config["description"].take();
-    *config = crate::k0s::schema::json_schema();
-    config["description"] = description;
-    schema
 }
 
 #[cfg(test)]

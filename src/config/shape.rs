@@ -4,6 +4,7 @@
 use serde_json::{Map, Number, Value};
 
 use super::diagnostic::Diagnostics;
+use super::misplaced;
 use super::tree::{Body, MapEntry, YamlNode};
 use crate::text::did_you_mean;
 
@@ -11,6 +12,7 @@ use crate::text::did_you_mean;
 pub fn conform(node: &YamlNode, schema: &Value, found: &mut Diagnostics) -> Value {
     let mut checker = ShapeChecker {
         root: schema,
+        path: Vec::new(),
         found,
     };
     checker.check(node, schema, "the document")
@@ -18,6 +20,8 @@ pub fn conform(node: &YamlNode, schema: &Value, found: &mut Diagnostics) -> Valu
 
 struct ShapeChecker<'a> {
     root: &'a Value,
+    /// The keys that lead to the value in hand.
+    path: Vec<String>,
     found: &'a mut Diagnostics,
 }
 
@@ -25,6 +29,7 @@ struct ShapeChecker<'a> {
 pub fn conform_host(node: &YamlNode, schema: &Value, found: &mut Diagnostics) -> Value {
     let mut checker = ShapeChecker {
         root: schema,
+        path: vec!["spec".to_owned(), "hosts".to_owned()],
         found,
     };
     checker.check(node, &schema["$defs"]["Host"], "each item of `hosts`")
@@ -178,13 +183,16 @@ impl<'a> ShapeChecker<'a> {
                 .get(key)
                 .unwrap_or(&schema["additionalProperties"]);
             let is_allowed = of_key != false;
+            self.path.push(key.clone());
             if is_allowed {
                 map.insert(key.clone(), self.check(value, of_key, &format!("`{key}`")));
             } else if !is_extension(key, schema) {
-                let hint = did_you_mean(key, known_keys(schema), "");
+                let hint = misplaced::hint(&Vec::from_iter(self.path.iter().map(String::as_str)))
+                    .unwrap_or_else(|| did_you_mean(key, known_keys(schema), ""));
                 self.found
                     .error(place, format!("unknown key `{key}`{hint}"));
             }
+            self.path.pop();
         }
         for (key, value) in &mut map {
             if let Value::Array(items) = value {

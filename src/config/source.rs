@@ -68,6 +68,11 @@ impl SourceText {
         }
     }
 
+    /// The text with every kind of line end as a line feed.
+    pub fn unix_text(&self) -> String {
+        self.text.replace("\r\n", "\n").replace('\r', "\n")
+    }
+
     /// The directory that relative `src` paths start from.
     pub fn directory(&self) -> &Path {
         self.path

@@ -222,7 +222,11 @@ fn input_beyond_the_limits_is_refused() {
         format!("x-0: &a0 x\n{bomb}"),
         format!("spec: {}{}", "[".repeat(500), "]".repeat(500)),
     ] {
-        assert!(findings(&body).contains("not valid YAML"));
+        let said = findings(&body);
+        assert!(
+            said.contains("than muster reads") || said.contains("recursion limit"),
+            "{said}"
+        );
     }
     assert!(findings(&"#".repeat(17 << 20)).contains("16 MiB"));
     assert!(

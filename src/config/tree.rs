@@ -350,6 +350,10 @@ pub fn parse(file: &str, text: &str, lines: &[usize]) -> Result<Vec<YamlNode>, (
                 Some(at) => origin.place(at),
                 None => Place::file(file),
             };
+            if error.budget_breach().is_some() {
+                let problem = "this is larger or more deeply nested than muster reads, with its aliases written out";
+                return Err((place, problem.to_owned()));
+            }
             let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             let message = message.split(" at line ").next().unwrap_or_default();
             Err((place, format!("not valid YAML: {message}")))

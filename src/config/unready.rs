@@ -1,9 +1,13 @@
-//! Files that are not fit to be read yet: still encrypted, or pasted from a web page.
+//! Files that are not fit to be read yet: still encrypted, wrapped by Terraform, or pasted from a web page.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
 
 use super::diagnostic::{Diagnostics, Place};
 use super::source::SourceText;
 use super::tree::YamlNode;
-use crate::text::some_of;
+use crate::text::{pattern, some_of};
 
 const SOPS_VALUE: &str = "ENC[AES256_GCM,";
 const SOPS: &str = "sops -d FILE";
@@ -19,14 +23,40 @@ fn advice(command: &str) -> String {
     format!("this is still encrypted; decrypt it first, as with `{command} | muster apply -c -`")
 }
 
-/// Returns whether the file is encrypted as a whole.
-pub fn check_envelope(source: &SourceText, found: &mut Diagnostics) -> bool {
-    let text = source.text.trim_start();
-    let envelope = ENVELOPES.iter().find(|(start, _)| text.starts_with(start));
-    if let Some((_, command)) = envelope {
-        found.error(&Place::file(&source.name), advice(command));
+/// How `terraform output` begins without `-raw`: as a here-document, or as a quoted string, with the
+/// output's name or without; as a hidden value; or as the JSON of all outputs.
+static TERRAFORM_OUTPUT: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"^([\w-]+ = )?(<<-?EOT|<sensitive>|"[^\n]*apiVersion[^\n]*\\n)|^\{\s*"[\w-]+":\s*\{\s*"sensitive":"#,
+    )
+});
+
+/// Why the file as a whole is not yet the text that it stands for.
+pub fn wrapping(source: &SourceText) -> Option<String> {
+    let text = &console::strip_ansi_codes(source.text.trim_start());
+    if let Some((_, command)) = ENVELOPES.iter().find(|(start, _)| text.starts_with(start)) {
+        Some(advice(command))
+    } else if TERRAFORM_OUTPUT.is_match(text) {
+        Some(
+            "this is `terraform output` without `-raw`; run `terraform output -raw NAME`"
+                .to_owned(),
+        )
+    } else if text.starts_with("```") {
+        Some(
+            "this is still in a Markdown code fence; delete its first line and its last".to_owned(),
+        )
+    } else if text
+        .lines()
+        .take(3)
+        .any(|line| line.ends_with("No outputs found"))
+    {
+        Some(
+            "this is Terraform's warning that it has no outputs; run `terraform apply` first"
+                .to_owned(),
+        )
+    } else {
+        None
     }
-    envelope.is_some()
 }
 
 fn is_encrypted(node: &&YamlNode) -> bool {

@@ -11,7 +11,7 @@ use crate::config::tree;
 /// Stands around a variable's name until the file is text. YAML can only write it in double quotes.
 const MARK: char = '\u{1}';
 static MARKED_NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\\(?:x|u00)01(\w+)\\(?:x|u00)01").expect("the pattern is valid"));
+    LazyLock::new(|| crate::text::pattern(r"\\(?:x|u00)01(\w+)\\(?:x|u00)01"));
 
 /// Variables that the operator's own shell has, with other values.
 const OPERATORS_OWN: [&str; 8] = [

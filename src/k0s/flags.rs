@@ -199,11 +199,12 @@ fn wrong_type(name: &str, expected: &'static str) -> FlagError {
     FlagError::Type(name.to_owned(), expected)
 }
 
-fn parse_bool(name: &str, text: &str) -> Result<bool, FlagError> {
+/// A switch's value, in any spelling that Go reads.
+pub fn go_bool(text: &str) -> Option<bool> {
     match text {
-        "1" | "t" | "T" | "true" | "TRUE" | "True" => Ok(true),
-        "0" | "f" | "F" | "false" | "FALSE" | "False" => Ok(false),
-        _ => Err(wrong_type(name, "true or false")),
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+        _ => None,
     }
 }
 
@@ -215,7 +216,10 @@ fn combine(
     version: Option<&Version>,
 ) -> Result<Value, FlagError> {
     match table::kind(name) {
-        Some(FlagKind::Bool) => Ok(Value::Text(parse_bool(name, text)?.to_string())),
+        Some(FlagKind::Bool) => match go_bool(text) {
+            Some(is_on) => Ok(Value::Text(is_on.to_string())),
+            None => Err(wrong_type(name, "true or false")),
+        },
         Some(FlagKind::Text) => Ok(Value::Text(text.to_owned())),
         Some(FlagKind::Path) => Ok(Value::Text(clean_path(text))),
         Some(FlagKind::Integer) => match text.parse::<i64>() {

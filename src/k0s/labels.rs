@@ -1,4 +1,4 @@
-//! The labels that a kubelet may give its own Node.
+//! The name, the labels and the taints that a kubelet may give its own Node.
 
 /// The namespaces of Kubernetes' own labels, of which a kubelet may set only some.
 const RESERVED: [&str; 2] = ["kubernetes.io", "k8s.io"];
@@ -24,18 +24,61 @@ fn is_word(text: &str, inside: &str) -> bool {
         && text.chars().all(|c| is_end(c) || inside.contains(c))
 }
 
-/// Whether the API takes a Node of this name. The kubelet puts it in lower case.
+pub const NODE_NAME_RULE: &str = "holds at most 63 letters, digits, dots and dashes";
+
+/// Whether the API takes a Node of this name. The kubelet puts it in lower case, and into a label.
 pub fn is_node_name(name: &str) -> bool {
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && part.trim_matches('-') == part
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
-    };
-    name.len() <= 253 && name.split('.').all(is_part)
+    name.len() <= 63 && is_dns_subdomain(&name.to_ascii_lowercase())
 }
 
 pub fn is_dns_label(text: &str) -> bool {
     is_word(text, "-") && !text.contains(char::is_uppercase)
+}
+
+/// What most objects' names have to be. Unlike in DNS, a part may be of any length.
+pub fn is_dns_subdomain(text: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && part.trim_matches('-') == part
+            && part
+                .chars()
+                .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+    };
+    text.len() <= 253 && text.split('.').all(is_part)
+}
+
+const PAIR_RULE: &str = "its name and its value each have at most 63 letters, digits and `-_.`, and begin and end with a letter or a digit";
+
+/// Whether a label or a taint may have this key and this value.
+fn is_pair(key: &str, value: &str) -> bool {
+    let (namespace, name) = key.rsplit_once('/').unwrap_or(("", key));
+    (key == name || is_dns_subdomain(namespace))
+        && is_word(name, "-_.")
+        && (value.is_empty() || is_word(value, "-_."))
+}
+
+/// Why a text is no taint.
+#[derive(Debug, thiserror::Error)]
+pub enum NotATaint {
+    #[error(
+        "a taint is written key=value:Effect, with the effect NoSchedule, PreferNoSchedule or NoExecute"
+    )]
+    Form,
+    #[error("Kubernetes refuses the taint `{0}`: {PAIR_RULE}")]
+    Name(String),
+}
+
+/// The key, the value and the effect of `key=value:Effect`.
+pub fn split_taint(text: &str) -> Result<[&str; 3], NotATaint> {
+    let (pair, effect) = text.rsplit_once(':').ok_or(NotATaint::Form)?;
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    if key.is_empty() || !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) {
+        return Err(NotATaint::Form);
+    }
+    if !is_pair(key, value) {
+        return Err(NotATaint::Name(key.to_owned()));
+    }
+    Ok([key, value, effect])
 }
 
 fn is_within(namespace: &str, domains: [&str; 2]) -> bool {
@@ -47,15 +90,12 @@ fn is_within(namespace: &str, domains: [&str; 2]) -> bool {
 
 /// Why the kubelet would not start with this label.
 pub fn refusal(key: &str, value: &str) -> Option<String> {
-    let (namespace, name) = key.rsplit_once('/').unwrap_or(("", key));
-    let has_good_namespace = key == name || namespace.split('.').all(is_dns_label);
-    if !has_good_namespace || !is_word(name, "-_.") || !(value.is_empty() || is_word(value, "-_."))
-    {
+    if !is_pair(key, value) {
         return Some(format!(
-            "the kubelet refuses the label `{key}`: its name and its value each have at most 63 letters, \
-             digits and `-_.`, and begin and end with a letter or a digit"
+            "the kubelet refuses the label `{key}`: {PAIR_RULE}"
         ));
     }
+    let (namespace, name) = key.rsplit_once('/').unwrap_or(("", key));
     if !is_within(namespace, RESERVED)
         || is_within(namespace, OPEN_NAMESPACES)
         || OPEN_LABELS.contains(&key)

@@ -13,6 +13,7 @@ pub mod keyring;
 pub mod labels;
 pub mod ports;
 pub mod reach;
+pub mod refusals;
 pub mod registries;
 pub mod release;
 pub mod requirements;

@@ -199,24 +199,14 @@ pub fn reject_component(name: &str, version: Option<&Version>) -> Option<String>
     reject(COMPONENTS, "component", "", name, version)
 }
 
-/// Flags of the kubelet that people give to k0s.
-const KUBELET_FLAGS: [&str; 8] = [
-    "cloud-provider",
-    "eviction-hard",
-    "kube-reserved",
-    "max-pods",
-    "node-ip",
-    "provider-id",
-    "resolv-conf",
-    "system-reserved",
-];
-
 pub(super) fn hint<'a>(
     name: &str,
     known: impl IntoIterator<Item = &'a str>,
     prefix: &str,
 ) -> String {
-    if KUBELET_FLAGS.contains(&name) {
+    if name == "node-labels" {
+        "; did you mean `--labels`?".to_owned()
+    } else if prefix == "--" && super::schema::is_kubelet_flag(name) {
         format!("; it is the kubelet's, so write `--kubelet-extra-args=--{name}=VALUE`")
     } else {
         did_you_mean(name, known, prefix)

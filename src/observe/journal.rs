@@ -34,11 +34,10 @@ const ERRORS: [&str; 5] = ["level=error", "msg=\"E", "Failed", "failed", "exited
 
 /// One `key=value` of a line of k0s's.
 static FIELD: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(\w+)=("(?:[^"\\]|\\.)*"|\S*)"#).expect("the pattern is valid"));
+    LazyLock::new(|| crate::text::pattern(r#"(\w+)=("(?:[^"\\]|\\.)*"|\S*)"#));
 /// The time and the source file with which Kubernetes begins a line, and etcd.
-static HEADER: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^(?:[IWEF]\d{4} [^\]]*\] |\{"level":.*?"msg":)"#).expect("the pattern is valid")
-});
+static HEADER: LazyLock<Regex> =
+    LazyLock::new(|| crate::text::pattern(r#"^(?:[IWEF]\d{4} [^\]]*\] |\{"level":.*?"msg":)"#));
 
 /// Kubernetes reports much that has failed, and does no harm, at this level.
 fn is_informational(line: &str) -> bool {

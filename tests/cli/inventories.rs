@@ -80,6 +80,17 @@ fn init_takes_from_an_inventory_only_the_cluster() {
             "",
         ),
         (
+            "[masters]\na\n[workers]\nw[b:c]\nn[01:05:2]\n",
+            "a controller, wb worker, wc worker, n01 worker, n03 worker, n05 worker",
+            "",
+        ),
+        (
+            r#"{"_meta": {"hostvars": {"a": {"ansible_host": "e", "ip": "10.1.0.1"}}}, "all": {"children": ["cp", "workers"]},
+                "cp": {"hosts": ["a"]}, "workers": {"children": ["gpu"]}, "gpu": {"hosts": ["b"]}}"#,
+            "e controller 10.1.0.1, b worker",
+            "",
+        ),
+        (
             "[masters]\na\n[workers]\nb\n[k8s]\nmasters\n[all:vars]\nmotd=it's ours\n",
             "a controller, b worker",
             "masters",
@@ -96,4 +107,31 @@ fn init_takes_from_an_inventory_only_the_cluster() {
             "{inventory}"
         );
     }
+}
+
+#[test]
+fn a_variable_that_is_given_twice_is_the_one_that_ansible_takes() {
+    for variables in [
+        "[aa]\na\n[zz]\na\n[aa:vars]\nansible_user=other\n[zz:vars]\nansible_user=ops\n",
+        "[aa]\na\n[zz:children]\naa\n[aa:vars]\nansible_user=ops\n[zz:vars]\nansible_user=other\n",
+        "[aa]\na ansible_user=other\n[all:vars]\nansible_ssh_user=ops\n",
+    ] {
+        let inventory = format!("[masters]\na\n{variables}");
+        let (_, out, _) = Desk::new().feed(&["init", "--from-ansible", "-"], &inventory);
+        assert!(out.contains("user: ops\n"), "{inventory}{out}");
+    }
+}
+
+#[test]
+fn line_ends_make_no_difference_and_a_code_fence_is_named() {
+    let init = |text: &str| Desk::new().feed(&["init", "--from-ansible", "-"], text);
+    let inventory = "[masters]\na\n[workers]\nb\n";
+    for end in ["\r\n", "\r"] {
+        assert_eq!(init(&inventory.replace('\n', end)), init(inventory));
+    }
+    assert!(
+        init(&format!("```ini\n{inventory}```\n"))
+            .2
+            .contains("code fence")
+    );
 }

@@ -9,6 +9,8 @@ mod manual;
 mod misreads;
 mod mistakes;
 mod released;
+mod unfinished;
+mod values;
 
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
@@ -30,7 +32,7 @@ spec:
       hostname: Big-One
       privateAddress: 10.0.0.2
       environment: {PROXY: 'http://u:p%40s@h/$$x \"q\"'}
-      installFlags: ['--kubelet-extra-args=\"--max-pods=9 --v=%H\"']
+      installFlags: ['--kubelet-extra-args=\"--max-pods=9 --volume-plugin-dir=%H\"']
     - role: worker
       ssh: {address: 192.0.2.2}
   k0s: {version: v1.34.3+k0s.0}
@@ -237,7 +239,7 @@ fn config_takes_files_directories_globs_and_standard_input() {
 #[test]
 fn the_chosen_version_decides_what_is_valid() {
     let desk = Desk::new();
-    desk.ok("patch --hosts controller --add-flag=--feature-gates=A=true");
+    desk.ok("patch --hosts controller --add-flag=--feature-gates=IPv6SingleStack=true");
     assert!(
         desk.fails("validate --k0s-version 1.33.4")
             .contains("has no flag `--feature-gates`; it arrived in v1.34.0")

@@ -30,7 +30,7 @@ fn a_hosts_value_is_right_or_is_an_error() {
         ),
         (
             "hostname: web_1",
-            "`hostname` holds only",
+            "`hostname` holds at most",
             "hostname: Web-1.example",
         ),
         (

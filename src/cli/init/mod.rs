@@ -27,7 +27,7 @@ pub struct Args {
     /// Read hosts from ssh_config text, as `vagrant ssh-config` prints it
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     from_ssh_config: Option<PathBuf>,
-    /// Read hosts from an Ansible inventory, in INI or YAML
+    /// Read hosts from an Ansible inventory, or from the output of `ansible-inventory --list`
     #[arg(long, value_name = "FILE")]
     from_ansible: Option<PathBuf>,
     /// Describe the running cluster that this controller is part of; other hosts may be given too
@@ -75,7 +75,10 @@ fn read(path: &Path) -> Result<String, Error> {
     } else {
         SourceText::read(path)?
     };
-    Ok(source.text)
+    match config::wrapping(&source) {
+        Some(problem) => Err(unusable(path, &problem)),
+        None => Ok(source.unix_text()),
+    }
 }
 
 fn unusable(path: &Path, problem: &str) -> Error {
@@ -111,7 +114,7 @@ fn from_ansible(path: &Path) -> Result<Vec<InventoryHost>, Error> {
         .filter(|directory| path != Path::new(STDIN) && directory.is_dir())
     {
         warnings.push(format!(
-            "{} is not read; check each host's user, port and key",
+            "{} is not read; to include it, run `ansible-inventory -i FILE --list | muster init --from-ansible -`",
             directory.display()
         ));
     }

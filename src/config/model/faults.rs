@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::HostId;
 use crate::config::{Diagnostic, HookPoint, Place};
-use crate::k0s::schema::{Problem, Range};
+use crate::k0s::refusals::Refusal;
+use crate::k0s::schema::{Problem, ProblemKind, Range};
 
 /// What a mistake is about, so that it can be looked for on the hosts.
 #[derive(Clone, Debug)]
@@ -12,7 +13,7 @@ pub enum MistakeSubject {
     Setting(Problem),
     ChartValues(String),
     HostInRange(HostId, Range),
-    Label(String, String),
+    Flag(Refusal),
     Profile(String),
     /// One `unicastSourceIP` for several controllers.
     UnicastSource,
@@ -32,7 +33,7 @@ impl Mistake {
     /// Whether a cluster starts with it, and so may be running with it.
     pub fn is_overlap(&self) -> bool {
         match &self.subject {
-            MistakeSubject::Setting(problem) => problem.is_overlap,
+            MistakeSubject::Setting(problem) => problem.kind == ProblemKind::Overlap,
             subject => matches!(subject, MistakeSubject::HostInRange(..)),
         }
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Content;
 use crate::config::{PreflightCheck, Recipient};
 use crate::k0s::Version;
+use crate::k0s::labels::{NotATaint, split_taint};
 
 /// How a rollout proceeds, with every default filled in.
 #[derive(Clone, Debug)]
@@ -99,13 +100,6 @@ pub struct Taint {
     pub effect: String,
 }
 
-/// Text that does not parse as a [`Taint`].
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "a taint is written key=value:Effect, with the effect NoSchedule, PreferNoSchedule or NoExecute"
-)]
-pub struct NotATaint;
-
 impl Taint {
     pub fn evicts(&self) -> bool {
         self.effect == "NoExecute"
@@ -121,11 +115,7 @@ impl std::str::FromStr for Taint {
     type Err = NotATaint;
 
     fn from_str(text: &str) -> Result<Self, NotATaint> {
-        let (pair, effect) = text.rsplit_once(':').ok_or(NotATaint)?;
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        if key.is_empty() || !["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) {
-            return Err(NotATaint);
-        }
+        let [key, value, effect] = split_taint(text)?;
         Ok(Self {
             key: key.to_owned(),
             value: value.to_owned(),

@@ -1,7 +1,9 @@
-//! Ansible inventories, in INI or YAML.
+//! Ansible inventories, in INI or YAML, or as `ansible-inventory --list` prints them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 
 use super::members::{self, Listed};
 use super::{InventoryHost, address, lines, port};
@@ -28,9 +30,9 @@ fn expand_ranges(pattern: &str) -> Result<Vec<String>, String> {
     while let Some((head, inside)) = rest.split_once('[')
         && let Some((range, tail)) = inside.split_once(']')
     {
-        let Some(numbers) = numbers_in(range) else {
+        let Some(numbers) = range_values(range) else {
             return Err(format!(
-                "`{pattern}`: only ranges of numbers, such as [01:20], are understood"
+                "`{pattern}`: a range is written [01:20], [a:f] or [1:9:2]"
             ));
         };
         if names.len() * numbers.len() > MOST_NAMES {
@@ -48,13 +50,22 @@ fn expand_ranges(pattern: &str) -> Result<Vec<String>, String> {
     Ok(names.into_iter().map(|name| name + rest).collect())
 }
 
-/// The numbers of `01:03`, each as wide as the first.
-fn numbers_in(range: &str) -> Option<Vec<String>> {
-    let (from, to) = range.split_once(':')?;
-    let width = from.len();
-    let from: u16 = from.parse().ok()?;
-    let to: u16 = to.parse().ok()?;
-    Some((from..=to).map(|n| format!("{n:0width$}")).collect())
+/// What `01:03`, `a:c` or `1:9:2` stands for. Numbers are as wide as the first.
+fn range_values(range: &str) -> Option<Vec<String>> {
+    let (from, rest) = range.split_once(':')?;
+    let (to, step) = rest.split_once(':').unwrap_or((rest, "1"));
+    let step: NonZeroUsize = step.parse().ok()?;
+    let all: Vec<String> = match (from.parse::<char>(), to.parse::<char>()) {
+        (Ok(from), Ok(to)) if from.is_ascii_alphabetic() && to.is_ascii_alphabetic() => {
+            (from..=to).map(String::from).collect()
+        }
+        _ => {
+            let width = from.len();
+            let numbers = from.parse::<u16>().ok()?..=to.parse().ok()?;
+            numbers.map(|number| format!("{number:0width$}")).collect()
+        }
+    };
+    (!all.is_empty()).then(|| all.into_iter().step_by(step.get()).collect())
 }
 
 fn ini_variables(words: &[String]) -> AnsibleVariables {
@@ -88,21 +99,19 @@ struct Scopes<'a> {
 }
 
 impl Scopes<'_> {
-    /// The value of `ansible_{key}`, which may also be spelt `ansible_{synonym}`.
-    fn get(&self, key: &str, synonym: &str) -> Result<Option<String>, String> {
-        let key = format!("ansible_{key}");
-        let synonym = format!("ansible_{synonym}");
-        for variables in &self.variables {
-            let Some(value) = variables.get(&key).or(variables.get(&synonym)) else {
+    /// The value of `ansible_ssh_{key}` at any level, or else of `ansible_{key}`, as Ansible picks.
+    fn get(&self, key: &str) -> Result<Option<String>, String> {
+        for name in [format!("ansible_ssh_{key}"), format!("ansible_{key}")] {
+            let Some(value) = self.variables.iter().find_map(|scope| scope.get(&name)) else {
                 continue;
             };
             if value.contains("{{") {
                 return Err(format!(
-                    "{}: {key} is a template, which only Ansible can fill in",
+                    "{}: {name} is a template, which only Ansible can fill in",
                     self.host
                 ));
             }
-            return Ok(Some(value.clone()));
+            return Ok((!value.is_empty()).then(|| value.clone()));
         }
         Ok(None)
     }
@@ -180,7 +189,29 @@ impl Ansible {
         Ok(())
     }
 
-    /// Every group but `all`, nearest first, which is also the order in which their variables count.
+    /// Reads what `ansible-inventory --list` prints, in which each host has all of its variables.
+    fn read_list(&mut self, list: &YamlNode) -> Result<(), String> {
+        let all_variables = list.at("_meta").at("hostvars");
+        for group in list.entries() {
+            let names = |key: &str| {
+                group
+                    .value
+                    .get(key)
+                    .into_iter()
+                    .flat_map(YamlNode::items)
+                    .filter_map(YamlNode::text)
+            };
+            for child in names("children") {
+                self.add_to_group(child, &group.key);
+            }
+            for host in names("hosts") {
+                self.add_host(host, &group.key, &yaml_variables(all_variables.get(host)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Every group but `all` that a host or a group is in, directly or not.
     fn groups_of<'a>(&'a self, host: &'a str) -> Vec<&'a str> {
         let mut groups = Vec::new();
         let mut members = VecDeque::from([host]);
@@ -210,7 +241,9 @@ impl Ansible {
         own: &AnsibleVariables,
         warnings: &mut Vec<String>,
     ) -> Result<InventoryHost, String> {
-        let groups = self.groups_of(host);
+        // A group's variables count before those of its parents, and of two peers the later name's.
+        let mut groups = self.groups_of(host);
+        groups.sort_by_key(|group| Reverse((self.groups_of(group).len(), *group)));
         let mut variables = vec![own];
         for group in groups.iter().chain(&["all"]) {
             if let Some(inherited) = self.group_variables.get(*group) {
@@ -218,20 +251,24 @@ impl Ansible {
             }
         }
         let scopes = Scopes { host, variables };
-        if scopes.get("ssh_common_args", "ssh_extra_args")?.is_some() {
+        if scopes
+            .get("common_args")?
+            .or(scopes.get("extra_args")?)
+            .is_some()
+        {
             warnings.push(format!(
                 "{host}: its extra ssh arguments are not carried over; see `ssh.bastion` and `ssh.options`"
             ));
         }
         let mut entry = address(host)?;
-        if let Some(address) = scopes.get("host", "ssh_host")? {
+        if let Some(address) = scopes.get("host")? {
             entry.address = address;
         }
-        entry.user = scopes.get("user", "ssh_user")?;
-        if let Some(number) = scopes.get("port", "ssh_port")? {
+        entry.user = scopes.get("user")?;
+        if let Some(number) = scopes.get("port")? {
             entry.port = Some(port(&number)?);
         }
-        entry.key_path = scopes.get("ssh_private_key_file", "private_key_file")?;
+        entry.key_path = scopes.get("private_key_file")?;
         let private = ["ip", "private_ip", "node_ip"]
             .iter()
             .find_map(|key| own.get(*key));
@@ -252,7 +289,7 @@ fn is_yaml(text: &str) -> bool {
     first.is_some_and(|(_, line)| line.ends_with(':') || line.starts_with('{'))
 }
 
-/// Reads an Ansible inventory, in INI or YAML. What cannot be carried over is added to `warnings`,
+/// Reads an Ansible inventory. What cannot be carried over is added to `warnings`,
 /// which the caller should show even if reading then fails.
 pub fn ansible(text: &str, warnings: &mut Vec<String>) -> Result<Vec<InventoryHost>, String> {
     let mut inventory = Ansible::default();
@@ -260,7 +297,10 @@ pub fn ansible(text: &str, warnings: &mut Vec<String>) -> Result<Vec<InventoryHo
         let documents = tree::parse("", text, &[])
             .map_err(|(place, problem)| format!("line {}: {problem}", place.line))?;
         for groups in &documents {
-            inventory.read_yaml(groups, "all")?;
+            match groups.get("_meta") {
+                Some(_) => inventory.read_list(groups)?,
+                None => inventory.read_yaml(groups, "all")?,
+            }
         }
     } else {
         inventory.read_ini(text)?;

@@ -41,7 +41,8 @@ fn of(shape: Shape) -> Value {
         }
         Shape::Timeout => json!({"type": ["string", "integer", "null"]}),
         Shape::Text | Shape::Duration | Shape::Tag => typed("string"),
-        Shape::Ip | Shape::Cidr | Shape::Host | Shape::Endpoint => typed("string"),
+        Shape::Quantity | Shape::Threshold => typed("string"),
+        Shape::Ip | Shape::AnyIp | Shape::Cidr | Shape::Host | Shape::Endpoint => typed("string"),
         Shape::List(of_item) => json!({"type": ["array", "null"], "items": of(*of_item)}),
         Shape::MapOf(of_value) => {
             json!({"type": ["object", "null"], "additionalProperties": of(*of_value)})

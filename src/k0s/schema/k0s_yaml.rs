@@ -62,7 +62,7 @@ const STORAGE: Shape = Map(&[
     keys(
         "etcd",
         Map(&[
-            keys("peerAddress", Text),
+            keys("peerAddress", Host),
             keys("externalCluster", EXTERNAL_ETCD),
             CA,
             EXTRA_ARGS,
@@ -270,10 +270,18 @@ const KONNECTIVITY: Shape = Map(&[
     keys("externalAddress", Text).since(&[(31, 13), (32, 10), (33, 6)]),
 ]);
 
+const GATED: Shape = OneOf(&[
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-proxy",
+    "kube-scheduler",
+    "kubelet",
+]);
+
 const FEATURE_GATE: Shape = Map(&[
     keys("name", Text).that_are(Required),
     keys("enabled", Bool),
-    keys("components", TEXTS),
+    keys("components", List(&GATED)),
 ]);
 
 const WORKER_PROFILE: Shape = Map(&[

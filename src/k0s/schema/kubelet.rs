@@ -1,6 +1,8 @@
 //! The keys of a worker profile's `values`: those of the kubelet's configuration, up to v1.37.
 
-use super::Shape::{self, Any, Bool, Duration, Integer, Map, MapOf, Number, Text};
+use super::Shape::{
+    self, Any, Bool, Duration, Integer, Map, MapOf, Number, OneOf, Quantity, Text, Threshold,
+};
 use super::{INTEGER, PORT_OR_ZERO, TEXTS, keys};
 
 const SWITCHES: &str = "cgroupsPerQOS cpuCFSQuota enableContentionProfiling enableControllerAttachDetach \
@@ -10,13 +12,13 @@ const SWITCHES: &str = "cgroupsPerQOS cpuCFSQuota enableContentionProfiling enab
     protectKernelDefaults registerNode rotateCertificates runOnce seccompDefault serializeImagePulls \
     serverTLSBootstrap singleProcessOOMKill";
 
-const WORDS: &str = "address apiVersion cgroupDriver cgroupRoot clusterDomain \
-    configMapAndSecretChangeDetectionStrategy containerLogMaxSize containerRuntimeEndpoint \
-    contentType cpuManagerPolicy hairpinMode healthzBindAddress imagePullCredentialsVerificationPolicy \
-    imageServiceEndpoint kind kubeReservedCgroup kubeletCgroups memoryManagerPolicy \
+const WORDS: &str = "address apiVersion cgroupRoot clusterDomain \
+    configMapAndSecretChangeDetectionStrategy containerRuntimeEndpoint \
+    contentType healthzBindAddress imagePullCredentialsVerificationPolicy \
+    imageServiceEndpoint kind kubeReservedCgroup kubeletCgroups \
     memoryReservationPolicy podCIDR podLogsDir providerID reservedSystemCPUs resolvConf \
     showHiddenMetricsForVersion staticPodPath staticPodURL systemCgroups systemReservedCgroup \
-    tlsCertFile tlsMinVersion tlsPrivateKeyFile topologyManagerPolicy topologyManagerScope volumePluginDir";
+    tlsCertFile tlsMinVersion tlsPrivateKeyFile volumePluginDir";
 
 const DURATIONS: &str = "containerLogMonitorInterval cpuCFSQuotaPeriod cpuManagerReconcilePeriod \
     evictionPressureTransitionPeriod fileCheckFrequency httpCheckFrequency imageMaximumGCAge \
@@ -34,8 +36,21 @@ const INTEGERS: &str = "evictionMaxPodGracePeriod iptablesDropBit iptablesMasque
 const LISTS: &str = "allowedUnsafeSysctls clusterDNS enforceNodeAllocatable \
     preloadedImagesVerificationAllowlist tlsCipherSuites";
 
-const MAPS: &str = "cpuManagerPolicyOptions evictionHard evictionMinimumReclaim evictionSoft \
-    evictionSoftGracePeriod kubeReserved qosReserved systemReserved topologyManagerPolicyOptions";
+const MAPS: &str = "cpuManagerPolicyOptions qosReserved topologyManagerPolicyOptions";
+
+const SIGNALS: &str = "allocatableMemory.available containerfs.available containerfs.inodesFree \
+    imagefs.available imagefs.inodesFree memory.available nodefs.available nodefs.inodesFree pid.available";
+
+pub(super) const THRESHOLDS: Shape = Map(&[keys(SIGNALS, Threshold)]);
+pub(super) const GRACE_PERIODS: Shape = Map(&[keys(SIGNALS, Duration)]);
+pub(super) const RESERVATION: Shape = Map(&[keys("cpu ephemeral-storage memory pid", Quantity)]);
+pub(super) const CGROUP_DRIVER: Shape = OneOf(&["cgroupfs", "systemd"]);
+pub(super) const CPU_POLICY: Shape = OneOf(&["none", "static"]);
+pub(super) const MEMORY_POLICY: Shape = OneOf(&["None", "Static"]);
+pub(super) const HAIRPIN_MODE: Shape = OneOf(&["hairpin-veth", "none", "promiscuous-bridge"]);
+pub(super) const TOPOLOGY_POLICY: Shape =
+    OneOf(&["best-effort", "none", "restricted", "single-numa-node"]);
+pub(super) const TOPOLOGY_SCOPE: Shape = OneOf(&["container", "pod"]);
 
 const SECTIONS: &str = "authentication authorization crashLoopBackOff logging memorySwap \
     registerWithTaints reservedMemory shutdownGracePeriodByPodPriority staticPodURLHeader \
@@ -53,6 +68,19 @@ pub(super) const CONFIGURATION: Shape = Map(&[
         Integer(0, 100),
     ),
     keys("memoryThrottlingFactor", Number),
+    keys("cgroupDriver", CGROUP_DRIVER),
+    keys("containerLogMaxSize", Quantity),
+    keys("cpuManagerPolicy", CPU_POLICY),
+    keys(
+        "evictionHard evictionMinimumReclaim evictionSoft",
+        THRESHOLDS,
+    ),
+    keys("evictionSoftGracePeriod", GRACE_PERIODS),
+    keys("hairpinMode", HAIRPIN_MODE),
+    keys("kubeReserved systemReserved", RESERVATION),
+    keys("memoryManagerPolicy", MEMORY_POLICY),
+    keys("topologyManagerPolicy", TOPOLOGY_POLICY),
+    keys("topologyManagerScope", TOPOLOGY_SCOPE),
     keys(LISTS, TEXTS),
     keys(MAPS, MapOf(&Text)),
     keys("defaultPodSysctls", MapOf(&Text)).since(&[(37, 0)]),

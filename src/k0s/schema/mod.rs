@@ -1,13 +1,16 @@
 //! What k0s accepts in k0s.yaml, version by version, so that a mistake shows before a host is down.
 
+mod arguments;
 mod editor;
 mod k0s_yaml;
 mod kubelet;
+mod kubelet_flags;
 mod rules;
 mod values;
 
 use serde_json::Value;
 
+pub use arguments::{argument_problem, is_kubelet_flag, kubelet_flag_problem, lists_arguments};
 pub use editor::json_schema;
 pub use rules::{Range, ranges};
 
@@ -27,7 +30,14 @@ pub enum Shape {
     Duration,
     /// A duration, or a number of nanoseconds.
     Timeout,
+    /// A Kubernetes quantity, such as `500Mi`.
+    Quantity,
+    /// A quantity, or a percentage.
+    Threshold,
+    /// The address of one host.
     Ip,
+    /// An IP address, which may be `0.0.0.0` or `::`.
+    AnyIp,
     Cidr,
     /// An IP address or a DNS name.
     Host,
@@ -67,7 +77,7 @@ pub struct Keys {
     until: u32,
 }
 
-const fn keys(names: &'static str, shape: Shape) -> Keys {
+pub(super) const fn keys(names: &'static str, shape: Shape) -> Keys {
     Keys {
         names,
         shape,
@@ -100,6 +110,15 @@ fn each_key(map: &'static [Keys]) -> impl Iterator<Item = (&'static str, &'stati
         .flat_map(|keys| keys.names.split_whitespace().map(move |name| (name, keys)))
 }
 
+/// What sort of mistake a [`Problem`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProblemKind {
+    UnknownKey,
+    /// Two ranges overlap, with which a cluster still starts.
+    Overlap,
+    BadValue,
+}
+
 /// One mistake.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -107,8 +126,7 @@ pub struct Problem {
     pub path: Vec<String>,
     /// It quotes no value that could be a secret.
     pub message: String,
-    /// Whether it is two ranges that overlap, with which a cluster still starts.
-    pub is_overlap: bool,
+    pub kind: ProblemKind,
     value: Value,
 }
 
@@ -121,7 +139,7 @@ impl Problem {
                 .map(|step| step.replace("~1", "/"))
                 .collect(),
             message: message.into(),
-            is_overlap: false,
+            kind: ProblemKind::BadValue,
             value: value.clone(),
         }
     }

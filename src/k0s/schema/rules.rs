@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Problem, SchemaTarget};
+use super::{Problem, ProblemKind, SchemaTarget};
 use crate::k0s::config::{
     CHARTS, DATA_SOURCE, EXTERNAL_ADDRESS, PROFILES, VRRP_INSTANCES, items, strings, text,
 };
@@ -17,6 +17,7 @@ const DUAL_STACK: &str = "/spec/network/dualStack";
 const EXTERNAL_ETCD: &str = "/spec/storage/etcd/externalCluster";
 /// The controller manager gives a node at most this many bits more than the cluster's IPv6 range has.
 const MOST_NODE_BITS: u8 = 16;
+const MOST_SERVICE_BITS: u8 = 20;
 
 /// Addresses that the cluster hands out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +100,7 @@ impl Rules<'_> {
                     let message = format!("`{}` {a} overlaps `{}` {b}", pods.key(), services.key());
                     let value = self.config.pointer(given.pointer).unwrap_or_default();
                     self.found.push(Problem {
-                        is_overlap: true,
+                        kind: ProblemKind::Overlap,
                         ..Problem::new(given.pointer, value, message)
                     });
                 }
@@ -146,33 +147,59 @@ impl Rules<'_> {
         }
     }
 
-    /// k0s gives each node a /117 of an IPv6 pod range, and before v1.34 a /110 of a dual-stack one.
+    /// The argument that sets the prefix of a node's part of a pod range, and k0s's own value for it.
+    fn node_prefix(&self, is_ipv6: bool) -> Option<(&'static str, u8)> {
+        match (is_ipv6, is_dual_stack(self.config)) {
+            (false, false) => Some(("node-cidr-mask-size", 24)),
+            (false, true) => Some(("node-cidr-mask-size-ipv4", 24)),
+            (true, false) if self.is_at_least(34) => Some(("node-cidr-mask-size", 117)),
+            (true, false) => None,
+            (true, true) if self.is_at_least(34) => Some(("node-cidr-mask-size-ipv6", 117)),
+            (true, true) => Some(("node-cidr-mask-size-ipv6", 110)),
+        }
+    }
+
+    /// The controller manager exits if it cannot cut a pod range into those of the nodes.
     fn node_ranges(&mut self) {
         let arguments = &self.config["spec"]["controllerManager"]["extraArgs"];
         if self.target.has_manager_arguments || arguments["allocate-node-cidrs"] == "false" {
             return;
         }
-        let key = if is_dual_stack(self.config) {
-            "node-cidr-mask-size-ipv6"
-        } else {
-            "node-cidr-mask-size"
-        };
-        let default: u8 = match self.target.version {
-            Some(version) if version.line() < (1, 34) && !is_dual_stack(self.config) => return,
-            Some(version) if version.line() < (1, 34) => 110,
-            _ => 117,
-        };
-        let given = arguments[key].as_str().and_then(|size| size.parse().ok());
-        let size = given.unwrap_or(default);
-        for range in ranges(self.config) {
-            let prefix = range.network.prefix_len();
-            if range.is_for_pods
-                && range.network.addr().is_ipv6()
-                && !(prefix..=prefix + MOST_NODE_BITS).contains(&size)
-            {
+        for range in ranges(self.config).iter().filter(|range| range.is_for_pods) {
+            let (prefix, is_ipv6) = (range.network.prefix_len(), range.network.addr().is_ipv6());
+            let Some((key, default)) = self.node_prefix(is_ipv6) else {
+                continue;
+            };
+            let given = arguments[key].as_str().and_then(|size| size.parse().ok());
+            let size: u8 = given.unwrap_or(default);
+            let problem = if size < prefix {
+                format!("does not fit into its /{prefix}")
+            } else if is_ipv6 && size - prefix > MOST_NODE_BITS {
+                format!("has to be at most {MOST_NODE_BITS} bits longer than its /{prefix}")
+            } else {
+                continue;
+            };
+            let message = format!(
+                "each node gets a /{size} of `{}`, which {problem}; set `{key}` under `controllerManager.extraArgs`",
+                range.key()
+            );
+            self.report(range.pointer, message);
+        }
+    }
+
+    /// Before v1.34 the API server keeps a bitmap of the range, and exits if that is too large.
+    fn service_ranges(&mut self) {
+        if self.is_at_least(34) {
+            return;
+        }
+        for range in ranges(self.config)
+            .iter()
+            .filter(|range| !range.is_for_pods)
+        {
+            let least = range.network.max_prefix_len() - MOST_SERVICE_BITS;
+            if range.network.prefix_len() < least {
                 let message = format!(
-                    "each node gets a /{size} of `{}`, which has to be at most {MOST_NODE_BITS} bits longer than its /{prefix}; \
-                     set `{key}` under `controllerManager.extraArgs`",
+                    "before v1.34, the API server takes no `{}` larger than a /{least}",
                     range.key()
                 );
                 self.report(range.pointer, message);
@@ -187,6 +214,13 @@ impl Rules<'_> {
             self.report(
                 "/spec/storage/kine",
                 "`kine` has no effect without `type: kine`, and the storage would be etcd",
+            );
+        }
+        let is_kine = self.target.is_single || self.config["spec"]["storage"]["type"] == "kine";
+        if is_kine && text(self.config, DATA_SOURCE).is_some_and(|source| !source.contains("://")) {
+            self.report(
+                DATA_SOURCE,
+                "`dataSource` starts with its kind of database, as in postgres://",
             );
         }
         let etcd = &self.config["spec"]["storage"]["etcd"];
@@ -320,6 +354,11 @@ impl Rules<'_> {
                     "k0s reads a bare `timeout` as nanoseconds; give its unit, as in 600s";
                 self.report(&format!("{CHARTS}/{position}/timeout"), problem);
             }
+            if text(chart, "/namespace").is_some_and(|name| !is_dns_label(name)) {
+                let problem =
+                    "a namespace's name has at most 63 lower-case letters, digits and dashes";
+                self.report(&format!("{CHARTS}/{position}/namespace"), problem);
+            }
             if text(chart, "/name").is_some_and(|name| !is_release_name(name)) {
                 let problem =
                     "a release's name has at most 53 lower-case letters, digits, dots and dashes";
@@ -339,6 +378,7 @@ pub(super) fn check(config: &Value, target: SchemaTarget) -> Vec<Problem> {
     rules.families();
     rules.dual_stack();
     rules.node_ranges();
+    rules.service_ranges();
     rules.storage();
     rules.extra_args();
     rules.load_balancing();

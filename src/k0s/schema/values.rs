@@ -7,16 +7,14 @@ use ipnet::IpNet;
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
-use super::{Keys, Presence, Problem, Shape, each_key, k0s_yaml};
+use super::{Keys, Presence, Problem, ProblemKind, Shape, each_key, k0s_yaml};
 use crate::k0s::Version;
-use crate::text::did_you_mean;
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
+use crate::text::{did_you_mean, pattern};
 
 static DURATION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^[-+]?(0|((\d+\.?\d*|\.\d+)(ns|us|µs|ms|s|m|h))+)$"));
+static QUANTITY: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^\+?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?\d+)?$"));
 static DNS_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^\w[\w-]{0,62}(\.\w[\w-]{0,62})*\.?$"));
 static TAG: LazyLock<Regex> =
@@ -38,7 +36,14 @@ fn is_endpoint(text: &str) -> bool {
     has_port || (is_host(text) && !matches!(text, "0.0.0.0" | "::"))
 }
 
-fn fits(value: &Value, shape: Shape) -> bool {
+fn is_percentage(text: &str) -> bool {
+    let number = text
+        .strip_suffix('%')
+        .and_then(|number| number.parse().ok());
+    number.is_some_and(|number: f64| (0.0..=100.0).contains(&number))
+}
+
+pub(super) fn fits(value: &Value, shape: Shape) -> bool {
     match (shape, value) {
         (Shape::Any, _)
         | (Shape::Bool, Value::Bool(_))
@@ -50,6 +55,9 @@ fn fits(value: &Value, shape: Shape) -> bool {
         (Shape::Timeout, Value::Number(number)) => number.is_i64(),
         (Shape::Duration | Shape::Timeout, Value::String(text)) => DURATION.is_match(text),
         (Shape::OneOf(allowed), Value::String(text)) => allowed.contains(&text.as_str()),
+        (Shape::Quantity, Value::String(text)) => QUANTITY.is_match(text),
+        (Shape::Threshold, Value::String(text)) => QUANTITY.is_match(text) || is_percentage(text),
+        (Shape::AnyIp, Value::String(text)) => text.parse::<IpAddr>().is_ok(),
         (Shape::Ip, Value::String(text)) => is_ip(text),
         (Shape::Cidr, Value::String(text)) => text.parse::<IpNet>().is_ok(),
         (Shape::Host, Value::String(text)) => is_host(text),
@@ -59,8 +67,8 @@ fn fits(value: &Value, shape: Shape) -> bool {
     }
 }
 
-fn in_words(shape: Shape, value: &Value) -> String {
-    let is_bare = value.is_number() || value.is_boolean();
+/// What `value` should have been.
+pub(super) fn in_words(shape: Shape, value: &Value) -> String {
     let words = match shape {
         Shape::OneOf(allowed) => {
             let hint = did_you_mean(
@@ -70,14 +78,13 @@ fn in_words(shape: Shape, value: &Value) -> String {
             );
             return format!("one of {}{hint}", allowed.join(", "));
         }
-        Shape::Integer(i64::MIN, _) => "a whole number, without quotes",
-        Shape::Integer(least, most) => {
-            return format!("a whole number from {least} to {most}, without quotes");
-        }
-        Shape::Text | Shape::Tag if is_bare => "text; put it in quotes",
-        Shape::Text if value.is_object() => "text; for YAML, put `|` after the key",
+        Shape::Integer(i64::MIN, _) => "a whole number",
+        Shape::Integer(least, most) => return format!("a whole number from {least} to {most}"),
         Shape::Any | Shape::Text => "text",
-        Shape::Bool => "true or false, without quotes",
+        Shape::Bool => "true or false",
+        Shape::Quantity => "a quantity such as 500m or 2Gi",
+        Shape::Threshold => "a quantity such as 500Mi, or a percentage",
+        Shape::AnyIp => "an IP address",
         Shape::Number => "a number",
         Shape::Duration | Shape::Timeout => "a duration such as 90s or 1h30m",
         Shape::Ip => "the IP address of one host",
@@ -89,6 +96,19 @@ fn in_words(shape: Shape, value: &Value) -> String {
         Shape::MapOf(_) | Shape::Map(_) => "a map",
     };
     words.to_owned()
+}
+
+/// How to write `value` so that YAML gives it the right type.
+fn yaml_advice(shape: Shape, value: &Value) -> &'static str {
+    let is_bare = value.is_number() || value.is_boolean();
+    match shape {
+        Shape::Bool | Shape::Integer(..) => ", without quotes",
+        Shape::Text | Shape::Tag | Shape::Quantity | Shape::Threshold if is_bare => {
+            "; put it in quotes"
+        }
+        Shape::Text if value.is_object() => "; for YAML, put `|` after the key",
+        _ => "",
+    }
 }
 
 fn is_empty(value: &Value) -> bool {
@@ -136,7 +156,10 @@ impl ValueChecker<'_> {
             let current =
                 each_key(known).filter(|(name, keys)| name == key && keys.exist_in(self.version));
             match current.last() {
-                None => self.report(&path, value, self.unknown_key(key, known)),
+                None => self.found.push(Problem {
+                    kind: ProblemKind::UnknownKey,
+                    ..Problem::new(&path, value, self.unknown_key(key, known))
+                }),
                 Some((_, keys)) if keys.presence == Presence::Required && is_empty(value) => {}
                 Some((_, keys)) if value == "" && may_be_blank(keys) => {}
                 Some((_, keys)) if value == "" && keys.presence == Presence::NotEmpty => {
@@ -174,7 +197,11 @@ impl ValueChecker<'_> {
             }
             _ if fits(value, shape) => {}
             _ => {
-                let message = format!("{name} must be {}", in_words(shape, value));
+                let message = format!(
+                    "{name} must be {}{}",
+                    in_words(shape, value),
+                    yaml_advice(shape, value)
+                );
                 self.report(path, value, message);
             }
         }

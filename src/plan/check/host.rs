@@ -269,8 +269,10 @@ fn check_host(work: &HostWork, target: &Target, done: &RoundsDone, findings: &mu
         && !labels::is_node_name(name)
     {
         let finding = Code::Mistake.about(host, format!("the API refuses a Node called {name}"));
-        findings
-            .add(finding.with_fix("Set `hostname` to a name of letters, digits, dots and dashes"));
+        findings.add(finding.with_fix(format!(
+            "Set `hostname` to a name that {}",
+            labels::NODE_NAME_RULE
+        )));
     }
     if facts.half_reset {
         findings.add(Code::HalfReset.about(host, "a reset of this host was interrupted"));

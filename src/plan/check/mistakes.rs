@@ -4,20 +4,19 @@ use serde_json::Value;
 
 use crate::config::{Cluster, Host, Mistake, MistakeSubject, Place};
 use crate::facts::HostFacts;
-use crate::k0s::{Flags, Version, config as k0s_config, schema, table};
+use crate::k0s::{Flags, Role, Version, config as k0s_config, refusals, schema, table};
 use crate::plan::scope::Scope;
 use crate::plan::{Code, Findings, Inputs};
 
-fn workers(inputs: Inputs<'_>) -> impl Iterator<Item = &Host> {
-    let hosts = inputs.cluster.hosts.iter();
-    hosts.filter(|host| host.role.runs_pods() && !host.reset)
-}
-
-/// Whether a worker runs with such flags, or none is to get them from this run.
-fn is_no_new_flag(inputs: Inputs, has: impl Fn(&Flags) -> bool) -> bool {
-    let joined = workers(inputs).filter_map(|host| inputs.observed.joined(host.id));
-    joined.filter_map(HostFacts::flags).any(&has)
-        || !workers(inputs).any(|host| inputs.works_on(host.id) && has(&host.flags))
+/// Whether a host runs with such flags, or none is to get them from this run.
+fn is_no_new_flag(inputs: Inputs, has: impl Fn(&Flags, Role) -> bool) -> bool {
+    let hosts = || inputs.cluster.hosts.iter().filter(|host| !host.reset);
+    let runs_with = |host: &Host| {
+        let flags = inputs.observed.joined(host.id).and_then(HostFacts::flags);
+        flags.is_some_and(|flags| has(flags, host.role))
+    };
+    hosts().any(runs_with)
+        || !hosts().any(|host| inputs.works_on(host.id) && has(&host.flags, host.role))
 }
 
 fn is_in_use(
@@ -45,10 +44,8 @@ fn is_in_use(
             inputs.observed.facts(*host).is_none_or(HostFacts::joined)
                 && configs.any(|config| schema::ranges(config).contains(range))
         }
-        MistakeSubject::Label(key, value) => is_no_new_flag(inputs, |flags| {
-            flags
-                .node_labels()
-                .contains(&(key.as_str(), value.as_str()))
+        MistakeSubject::Flag(refusal) => is_no_new_flag(inputs, |flags, role| {
+            refusals::of(flags, role, inputs.cluster.version.as_ref()).contains(refusal)
         }),
         MistakeSubject::Layout => false,
         MistakeSubject::UnicastSource => {
@@ -62,8 +59,9 @@ fn is_in_use(
                 })
         }
         MistakeSubject::Profile(name) => {
-            is_no_new_flag(inputs, |flags| flags.text("profile") == Some(name))
-                && !configs.any(|config| k0s_config::profile_names(config).contains(&name.as_str()))
+            is_no_new_flag(inputs, |flags, role| {
+                role.runs_pods() && flags.text("profile") == Some(name)
+            }) && !configs.any(|config| k0s_config::profile_names(config).contains(&name.as_str()))
         }
     }
 }

@@ -114,18 +114,21 @@ fn a_dead_api_server_is_rolled_back(lab: &Lab) {
 
 fn a_bad_kubelet_argument_is_rolled_back(lab: &Lab) {
     recovering(lab, || {
-        lab.add_flag(4..=5, "--kubelet-extra-args=--no-such-flag=1");
+        lab.add_flag(
+            4..=5,
+            "--kubelet-extra-args=--feature-gates=NoSuchGate=true",
+        );
         lab.edit(|spec| spec["options"]["concurrency"]["workerDisruptionPercent"] = 100.into());
         let apply = || {
             drop(lab.muster(&["apply"]).fails(&[
                 &address(4),
                 "kubelet keeps exiting",
-                "no-such-flag",
+                "NoSuchGate",
                 "rolled back to its previous files",
             ]))
         };
         assert_eq!(lab.restarts(apply), [0, 0, 0, 2, 0]);
-        assert!(lab.is_ready(4) && !lab.proc(4, "cmdline").concat().contains("no-such-flag"));
+        assert!(lab.is_ready(4) && !lab.proc(4, "cmdline").concat().contains("NoSuchGate"));
         lab.assert_tidy();
     });
 }

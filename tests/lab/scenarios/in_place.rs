@@ -109,7 +109,7 @@ fn a_kubelet_that_cannot_start_is_rolled_back_under_its_pods(lab: &Lab) {
     };
     let before = ready_since();
     lab.restoring_the_file(|| {
-        lab.add_flag([host], "--kubelet-extra-args=--v=loud");
+        lab.add_flag([host], "--kubelet-extra-args=--v=99999999999");
         assert_eq!(lab.plan()["hosts"][0]["reach"]["safe"], true);
         let disturbed = without_a_failed_request(lab, || {
             lab.muster(&["apply"])

@@ -203,7 +203,7 @@ fn a_node_is_renamed_with_its_volume_despite_a_rollback_and_a_kill(lab: &Lab) {
     lab.add_flag([4], keep);
 
     lab.restoring_the_file(|| {
-        lab.add_flag([4], "--kubelet-extra-args=--no-such-flag=1");
+        lab.add_flag([4], "--kubelet-extra-args=--feature-gates=NoSuchGate=true");
         lab.muster(&["apply"])
             .fails(&["rolled back to its previous files, and is healthy"]);
     });

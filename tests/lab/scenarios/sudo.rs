@@ -145,7 +145,7 @@ fn no_secret_is_in_any_output_or_readable_file(lab: &Lab) {
         lab.restarts(|| drop(muster(lab, &["apply", "-o", "json"]).ok())),
         [1, 0]
     );
-    lab.add_flag([2], "--kubelet-extra-args=--max-pods=planted-flag");
+    lab.add_flag([2], "--kubelet-extra-args=--reserved-memory=planted-flag");
     muster(lab, &["apply"]).fails(&["kubelet keeps exiting", "invalid argument"]);
     muster(lab, &["status"]).ok();
 
