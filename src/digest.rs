@@ -32,6 +32,10 @@ impl Digest {
         valid.then(|| Self(text.to_ascii_lowercase()))
     }
 
+    pub fn bytes(&self) -> Vec<u8> {
+        hex::decode(&self.0).unwrap_or_default()
+    }
+
     /// The first 64 bits: enough to tell versions of one thing apart, not to verify a download.
     pub fn short(&self) -> &str {
         &self.0[..16]

@@ -18,6 +18,7 @@ pub mod registries;
 pub mod release;
 pub mod requirements;
 pub mod schema;
+pub mod signature;
 pub mod table;
 pub mod token;
 mod version;

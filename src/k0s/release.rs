@@ -70,9 +70,11 @@ pub fn split(url: &str) -> (&str, &str) {
     without_query.rsplit_once('/').unwrap_or_default()
 }
 
-/// The checksum list that a release, or a mirror of one, keeps beside a download.
+/// The checksum list and the signature that a release, or a mirror of one, keeps beside a download.
 pub struct Checksums {
     pub url: String,
+    pub signature_url: String,
+    pub key_url: String,
     pub asset: String,
     /// Official releases have had one since 1.28.2, so there its absence is a fault.
     pub required: bool,
@@ -86,21 +88,32 @@ impl Checksums {
             .is_some_and(|(site, _)| download.starts_with(site));
         Self {
             url: format!("{directory}/sha256sums.txt"),
+            signature_url: format!("{directory}/{asset}.sig"),
+            key_url: format!("{directory}/cosign.pub"),
             asset: asset.replace("%2B", "+"),
             required: official && version.has(&[(28, 2)]),
         }
     }
 
     pub fn find(&self, list: &str) -> Option<Digest> {
-        for line in list.lines() {
-            if let Some((sum, name)) = line.split_once(' ')
-                && name.trim().trim_start_matches('*') == self.asset
-            {
-                return Digest::parse(sum);
-            }
-        }
-        None
+        listed_digest(list, &self.asset)
     }
+
+    /// Whether the release has a signature of this download.
+    pub fn is_signed(&self, list: &str) -> bool {
+        listed_digest(list, &format!("{}.sig", self.asset)).is_some()
+    }
+
+    /// k0s signs its binaries, and not the bundles of its images.
+    pub fn is_bundle(&self) -> bool {
+        self.asset.starts_with("k0s-airgap-bundle-")
+    }
+}
+
+fn listed_digest(list: &str, asset: &str) -> Option<Digest> {
+    let mut lines = list.lines().filter_map(|line| line.split_once(' '));
+    let (sum, _) = lines.find(|(_, name)| name.trim().trim_start_matches('*') == asset)?;
+    Digest::parse(sum)
 }
 
 #[cfg(test)]

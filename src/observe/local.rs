@@ -10,6 +10,7 @@ use crate::config::{Binary, Cluster, Content};
 use crate::digest::Digest;
 use crate::facts::kept::KeptObjects;
 use crate::facts::{LARGE, LocalFile};
+use crate::k0s::signature::SignatureError;
 
 /// What can go wrong on the operator's side.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +31,8 @@ pub enum LocalError {
     },
     #[error("{0} lists no checksum for this release, so the download cannot be verified")]
     NoChecksum(String),
+    #[error("{url} cannot be trusted: {source}")]
+    Signature { url: String, source: SignatureError },
 }
 
 /// Names the file in an error, for `map_err`.

@@ -7,9 +7,11 @@ use futures::StreamExt;
 use tokio::io::AsyncWriteExt;
 
 use super::local::{LocalError, at, cache};
+use super::scratch;
 use crate::digest::Digest;
 use crate::k0s::Version;
 use crate::k0s::release::{self, Checksums};
+use crate::k0s::signature::{self, SignatureError};
 use crate::{retry, secret, text};
 
 fn failed(url: &str, cause: impl Into<String>) -> LocalError {
@@ -91,14 +93,52 @@ pub async fn all() -> Result<Vec<Version>, LocalError> {
         .ok_or_else(|| failed(&url, "it holds no list of releases"))
 }
 
-/// The published digest of a download, from the text of the list beside it. A mirror may have no
-/// list, but one that it has must name the download.
-pub fn published(checksums: &Checksums, list: &str) -> Result<Option<Digest>, LocalError> {
-    match checksums.find(list) {
-        None if checksums.required || !list.is_empty() => {
-            Err(LocalError::NoChecksum(secret::url(&checksums.url)))
+/// The key that the operator trusts in place of each release's own.
+fn pinned_key() -> Result<Option<String>, LocalError> {
+    let path = std::env::var_os("MUSTER_K0S_KEY").map(PathBuf::from);
+    path.map(|path| std::fs::read_to_string(&path).map_err(at(&path)))
+        .transpose()
+}
+
+/// The digest that a download has to have, with its signature checked if the release has one.
+/// `get_text` fetches a small file, and gives an empty text if there is none.
+///
+/// A mirror may have no checksum list, but one that it has must name the download. It may also have
+/// left the signature out, unless a key is pinned.
+pub async fn published<E: From<LocalError>>(
+    url: &str,
+    version: &Version,
+    get_text: impl AsyncFn(&str) -> Result<String, E>,
+) -> Result<Option<Digest>, E> {
+    let checksums = Checksums::beside(url, version);
+    let pinned = if checksums.is_bundle() {
+        None
+    } else {
+        pinned_key()?
+    };
+    let is_strict = checksums.required || pinned.is_some();
+    let list = get_text(&checksums.url).await?;
+    let Some(digest) = checksums.find(&list) else {
+        if is_strict || !list.is_empty() {
+            return Err(LocalError::NoChecksum(secret::url(&checksums.url)).into());
         }
-        found => Ok(found),
+        return Ok(None);
+    };
+    if pinned.is_none() && !checksums.is_signed(&list) {
+        return Ok(Some(digest));
+    }
+    let key = match pinned {
+        Some(key) => key,
+        None => get_text(&checksums.key_url).await?,
+    };
+    match signature::verify(&key, &get_text(&checksums.signature_url).await?, &digest) {
+        Ok(()) => Ok(Some(digest)),
+        Err(SignatureError::Missing) if !is_strict => Ok(Some(digest)),
+        Err(source) => Err(LocalError::Signature {
+            url: secret::url(url),
+            source,
+        }
+        .into()),
     }
 }
 
@@ -134,11 +174,8 @@ pub async fn cached(url: &str, version: &Version) -> Result<PathBuf, LocalError>
     if path.exists() {
         return Ok(path);
     }
-    let (checksums, directory) = (Checksums::beside(url, version), cache("k0s")?);
-    let expected = published(&checksums, &get_text(&checksums.url).await?)?;
-    let temporary = tempfile::NamedTempFile::new_in(&directory)
-        .map_err(at(&directory))?
-        .into_temp_path();
+    let expected = published(url, version, get_text).await?;
+    let temporary = scratch::file()?;
     let actual = with_retries(async || download(url, &temporary).await).await?;
     if let Some(expected) = expected
         && expected != actual

@@ -1,4 +1,4 @@
-//! Temporary files for archives, which hold the cluster's keys. They are in the cache, since that is
+//! Temporary files for downloads, and for archives, which hold the cluster's keys. They are in the cache, since that is
 //! private and has room for backups.
 
 use std::fs::{self, File};

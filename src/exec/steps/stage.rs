@@ -14,7 +14,6 @@ use crate::exec::context::{Context, StepError};
 use crate::facts::LARGE;
 use crate::host::answer::{self, Validated};
 use crate::host::{Op, Payload, Transfer};
-use crate::k0s::release::Checksums;
 use crate::k0s::{Role, help, token as join_token};
 use crate::k8s::kubeconfig::Kubeconfig;
 use crate::observe::{local, releases};
@@ -114,14 +113,15 @@ async fn content(
     context.step(host, StepName::Download, secret::url(&url));
     let environment = stage.environment.clone();
     if file.kind == FileKind::Binary {
-        let version = version?;
-        let checksums = Checksums::beside(&url, version);
-        let fetch = Op::Fetch {
-            url: checksums.url.clone(),
-            environment: environment.clone(),
+        let get_text = async |url: &str| -> Result<String, StepError> {
+            let fetch = Op::Fetch {
+                url: url.to_owned(),
+                environment: environment.clone(),
+            };
+            let bytes = download::on_host(context, host, fetch).await?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
         };
-        let list = download::on_host(context, host, fetch).await?;
-        expected = releases::published(&checksums, &String::from_utf8_lossy(&list))?;
+        expected = releases::published(&url, version?, get_text).await?;
     }
     Ok(Delivery::of(Payload::Url { url, environment }, expected))
 }

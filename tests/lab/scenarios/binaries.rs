@@ -10,6 +10,7 @@ pub fn suite() -> Suite {
     crate::suite!(
         set_up: a_download_with_the_wrong_checksum_installs_nothing,
         a_checksum_list_that_is_withheld_or_lacks_the_release_installs_nothing,
+        a_download_with_a_false_signature_installs_nothing,
         k0s_arrives_in_every_way_and_nodes_get_their_own_addresses,
         nothing_is_fetched_twice_and_a_floating_address_moves_no_node,
         wget_uses_a_proxy_in_upper_case_and_tries_again,
@@ -98,13 +99,17 @@ fn set_up() -> Lab {
     lab
 }
 
-fn apply(lab: &Lab) -> Ran {
+fn command(lab: &Lab) -> std::process::Command {
     let mut command = lab.lab(&["run", &muster_path(), "apply"]);
     command
         .env("MUSTER_CHANNEL_URL", "http://10.77.0.11:8080")
         .env("NO_PROXY", "*")
         .env("no_proxy", "*");
-    Ran::of(command.spawn().unwrap())
+    command
+}
+
+fn apply(lab: &Lab) -> Ran {
+    Ran::of(command(lab).spawn().unwrap())
 }
 
 fn a_download_with_the_wrong_checksum_installs_nothing(lab: &Lab) {
@@ -136,6 +141,44 @@ fn a_checksum_list_that_is_withheld_or_lacks_the_release_installs_nothing(lab: &
     apply(lab).fails(&["127.0.0.1:2201", "127.0.0.1:2202", "lists no checksum"]);
     assert!((1..=3).all(|host| lab.on(host, "ls -A /usr/local/bin").is_empty()));
     lab.on(1, "cd /srv/www; sha256sum -b k0s-* >sha256sums.txt");
+}
+
+/// It leaves a true signature, which the next scenario's downloads have to pass.
+fn a_download_with_a_false_signature_installs_nothing(lab: &Lab) {
+    let asset = format!("k0s-{NEW}-{}", architecture());
+    let sign = |file: &str| {
+        format!(
+            "cd /srv/www; openssl dgst -sha256 -sign ../key {file} | base64 -w0 >{asset}.sig; sha256sum -b k0s-* >sha256sums.txt"
+        )
+    };
+    lab.on(1, "cd /srv; openssl ecparam -genkey -name prime256v1 -out key; openssl pkey -in key -pubout -out www/cosign.pub");
+    lab.on(1, &sign("notes"));
+    let refusal = [
+        "127.0.0.1:2201",
+        "127.0.0.1:2202",
+        "its signature is not one by the key",
+    ];
+    apply(lab).fails(&refusal);
+
+    lab.on(1, &sign(&asset));
+    let other_key = lab.on(
+        1,
+        "openssl ecparam -genkey -name prime256v1 | openssl pkey -pubout",
+    );
+    std::fs::write(lab.path("pinned.pub"), other_key).unwrap();
+    let pinned = || {
+        Ran::of(
+            command(lab)
+                .env("MUSTER_K0S_KEY", lab.path("pinned.pub"))
+                .spawn()
+                .unwrap(),
+        )
+    };
+    pinned().fails(&refusal);
+    lab.on(1, "cd /srv/www; mv k0s-*.sig ..");
+    pinned().fails(&["127.0.0.1:2201", "127.0.0.1:2202", "is missing"]);
+    lab.on(1, "cd /srv/www; mv ../k0s-*.sig .");
+    assert!((1..=3).all(|host| lab.on(host, "ls -A /usr/local/bin").is_empty()));
 }
 
 fn k0s_arrives_in_every_way_and_nodes_get_their_own_addresses(lab: &Lab) {
