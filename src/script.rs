@@ -8,7 +8,7 @@ macro_rules! libraries {
 }
 
 /// The files that a template may source, by the line that does.
-const LIBRARIES: [(&str, &str); 10] = libraries!(
+const LIBRARIES: [(&str, &str); 11] = libraries!(
     "add-users.sh",
     "archive.sh",
     "common.sh",
@@ -18,6 +18,7 @@ const LIBRARIES: [(&str, &str); 10] = libraries!(
     "download.sh",
     "move.sh",
     "reboot-pending.sh",
+    "staging.sh",
     "stop.sh"
 );
 

@@ -62,7 +62,10 @@ impl Transfer {
         NAMES_AND_DIGEST
             + match &self.payload {
                 Payload::Text(text) => text.len(),
-                Payload::Bytes(bytes) => bytes.len(),
+                // Three octal digits and a backslash stand for a byte that is no character.
+                Payload::Bytes(bytes) => {
+                    bytes.len() + 3 * bytes.iter().filter(|byte| !byte.is_ascii_graphic()).count()
+                }
                 Payload::Local { .. } | Payload::Url { .. } | Payload::Staged => 0,
             }
     }

@@ -3,8 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
 use super::{DetachedPod, Holder, Op, Payload, TransactionEnd, Transfer};
 use crate::config::Environment;
 use crate::facts::InstallPaths;
@@ -47,12 +45,27 @@ fn octal(mode: u32) -> String {
     format!("{mode:04o}")
 }
 
+/// A format for which the shell's own `printf` writes exactly these bytes.
+fn printf_format(bytes: &[u8]) -> String {
+    let mut format = String::with_capacity(bytes.len());
+    for &byte in bytes {
+        let is_plain = byte == b'\n' || byte == b' ' || byte.is_ascii_graphic();
+        // A dash would be an option, were it the first.
+        if is_plain && !b"%-\\".contains(&byte) {
+            format.push(byte.into());
+        } else {
+            format += &format!("\\{byte:03o}");
+        }
+    }
+    format
+}
+
 /// The ten arguments that `stage.sh` takes for a file.
 fn transfer(file: &Transfer) -> [String; 10] {
     let (kind, content, environment) = match &file.payload {
         Payload::Text(text) if file.is_small() => ("text", text.to_string(), String::new()),
         Payload::Text(_) | Payload::Local { .. } => ("input", String::new(), String::new()),
-        Payload::Bytes(bytes) => ("base64", BASE64_STANDARD.encode(bytes), String::new()),
+        Payload::Bytes(bytes) => ("bytes", printf_format(bytes), String::new()),
         Payload::Url { url, environment } => ("url", url.clone(), exports(environment)),
         Payload::Staged => ("staged", String::new(), String::new()),
     };
@@ -318,9 +331,13 @@ pub fn for_op(op: &Op) -> String {
             .set("url", url)
             .set("exports", exports(environment))
             .finish(template!("scripts/fetch.sh")),
-        Op::Stage(files) => script
-            .arguments(files.iter().flat_map(transfer))
-            .finish(template!("scripts/stage.sh")),
+        Op::Stage(files) => {
+            let script = script.arguments(files.iter().flat_map(transfer));
+            match &files[..] {
+                [file] if !file.is_small() => script.finish(template!("scripts/stage.sh")),
+                _ => script.finish(template!("scripts/stage-small.sh")),
+            }
+        }
         Op::Validate {
             binary,
             role,

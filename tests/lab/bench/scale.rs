@@ -120,7 +120,7 @@ pub fn fleet() {
 }
 
 /// The seconds that each host spent in each step, in the order that the hosts began.
-fn steps(events: &[(f64, Value)]) -> Vec<BTreeMap<String, f64>> {
+pub fn steps(events: &[(f64, Value)]) -> Vec<BTreeMap<String, f64>> {
     let mut hosts: Vec<(String, f64, String, BTreeMap<String, f64>)> = Vec::new();
     for (time, event) in events
         .iter()

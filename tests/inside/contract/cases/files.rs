@@ -92,6 +92,25 @@ pub async fn staging_touches_no_live_file(rig: &impl Rig) {
     }
     host.twice(Op::Stage(vec![transfer(&place, Payload::Staged)]))
         .await;
+
+    let every_character = String::from_iter(('\0'..='\u{ff}').cycle().skip(b'-'.into()).take(256));
+    let batch = [
+        (0o644, "root"),
+        (0o644, "ops"),
+        (0o600, "ops"),
+        (0o600, "ops"),
+    ];
+    let places = [0, 1, 2, 3].map(|number| StagedFile::beside(&format!("{OTHER}{number}")));
+    let files = places.iter().zip(batch).map(|(place, (mode, owner))| {
+        let mut file = transfer(place, Payload::Bytes(every_character.as_bytes().into()));
+        (file.access.mode, file.access.owner) = (mode, owner.to_owned());
+        file.expected = Some(Digest::of(&every_character));
+        file
+    });
+    host.twice(Op::Stage(files.collect())).await;
+    for (place, (mode, owner)) in places.iter().zip(batch) {
+        assert!(rig.file(&place.staged) == on_disk(&every_character, mode, owner));
+    }
     assert!(host.facts(&[]).await.has_debris);
     host.tidy().await;
     assert!(!rig.has_hidden_files() && !host.facts(&[]).await.has_debris);
