@@ -6,7 +6,7 @@ use crate::config::Invalid;
 use crate::config::select::NoMatch;
 use crate::event::RunError;
 use crate::observe::local::LocalError;
-use crate::report::{failure, log};
+use crate::report::{failure, log, runbook};
 
 /// All that ends a command with status 1.
 #[derive(Debug, thiserror::Error)]
@@ -49,17 +49,20 @@ impl Error {
     }
 
     pub fn explain(&self) -> String {
-        match (self, log::path()) {
-            (Self::Config(invalid), _) => invalid.to_string(),
-            (Self::Run(error @ RunError::Failed(_)), Some(path)) => {
-                format!(
-                    "{}\nThe debug log, with secrets masked, is {}",
-                    failure::text(error),
-                    path.display()
-                )
+        match self {
+            Self::Config(invalid) => invalid.to_string(),
+            Self::Run(error) => {
+                let mut lines = vec![failure::text(error)];
+                lines.extend(runbook::link(error).map(|link| format!("Runbook: {link}")));
+                if let (RunError::Failed(_), Some(path)) = (error, log::path()) {
+                    lines.push(format!(
+                        "The debug log, with secrets masked, is {}",
+                        path.display()
+                    ));
+                }
+                lines.join("\n")
             }
-            (Self::Run(error), _) => failure::text(error),
-            (other, _) => failure::labelled(&other.to_string()),
+            other => failure::labelled(&other.to_string()),
         }
     }
 

@@ -8,6 +8,7 @@ mod live;
 pub mod log;
 pub mod plan;
 pub mod run;
+pub mod runbook;
 pub mod status;
 mod steps;
 mod workloads;

@@ -229,6 +229,16 @@ fn resolves(from: &str, link: &str) -> bool {
 }
 
 #[test]
+fn every_section_that_an_error_links_to_is_in_the_runbook() {
+    let sections = anchors(&page("docs/runbook.md"));
+    for function in ["of_failure", "of_code", "section"] {
+        for anchor in phrases("src/report/runbook.rs", function) {
+            assert!(sections.contains(&anchor), "{anchor}");
+        }
+    }
+}
+
+#[test]
 fn every_relative_link_resolves() {
     let mut broken = Vec::new();
     for name in pages() {

@@ -124,6 +124,7 @@ fn a_bad_kubelet_argument_is_rolled_back(lab: &Lab) {
                 &address(4),
                 "kubelet keeps exiting",
                 "NoSuchGate",
+                "docs/runbook.md#a-run-failed",
                 "rolled back to its previous files",
             ]))
         };
