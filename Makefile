@@ -1,9 +1,12 @@
 # The lab needs root. K0S=<path or version> runs it on real k0s, and K0SCTL=<path> adds k0sctl to the benchmark.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E)
-LAB_CARGO := CARGO_TARGET_$(shell rustc -vV | sed -n 's/^host: //p' | tr a-z- A-Z_)_RUNNER='$(AS_ROOT) env' cargo
-SCRIPTS := .ci/run tests/lab/lab tests/lab/demo tests/lab/*.sh tests/lab/image/host-setup tests/lab/image/kube-program templates/scripts/*.sh
+HOST := $(shell rustc -vV | sed -n 's/^host: //p')
+LAB_CARGO := CARGO_TARGET_$(shell echo $(HOST) | tr a-z- A-Z_)_RUNNER='$(AS_ROOT) env' cargo
+# A Linux release is linked with musl, so that it runs on any distribution.
+RELEASE_TARGET := $(subst -linux-gnu,-linux-musl,$(HOST))
+SCRIPTS := .ci/run packaging/* tests/lab/lab tests/lab/demo tests/lab/*.sh tests/lab/image/host-setup tests/lab/image/kube-program templates/scripts/*.sh
 
-.PHONY: demo test unit lab lab-core lab-prepare lab-production lab-drains bench lint build man
+.PHONY: demo test unit lab lab-core lab-prepare lab-production lab-drains bench lint build release
 
 demo: build
 	$(AS_ROOT) tests/lab/demo
@@ -47,5 +50,10 @@ lint:
 build:
 	cargo test --locked --no-run
 
-man:
-	cargo run --locked --release -- completion --man target/man
+# Builds what a release publishes for this machine's system, in target/dist. On Linux it needs musl-gcc.
+# MUSTER_REPOSITORY=<URL> is where the install script downloads from, and where errors link to the runbook.
+release:
+	rustup target add $(RELEASE_TARGET)
+	$(if $(findstring musl,$(RELEASE_TARGET)),CC_$(subst -,_,$(RELEASE_TARGET))=musl-gcc) cargo build --locked --release --target $(RELEASE_TARGET)
+	rm -rf target/dist
+	packaging/pack target/$(RELEASE_TARGET)/release/muster target/dist

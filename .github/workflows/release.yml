@@ -7,42 +7,35 @@ on:
 permissions:
   contents: read
 
+env:
+  RUSTUP_TOOLCHAIN: "1.95.0"
+  MUSTER_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
+
 jobs:
   build:
     strategy:
       matrix:
-        include:
-          - { runner: ubuntu-24.04, target: x86_64-unknown-linux-musl }
-          - { runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl }
-          - { runner: macos-14, target: aarch64-apple-darwin }
-          - { runner: macos-14, target: x86_64-apple-darwin }
+        runner: [ubuntu-24.04, ubuntu-24.04-arm, macos-15, macos-15-intel]
     runs-on: ${{ matrix.runner }}
-    env:
-      TARGET: ${{ matrix.target }}
     steps:
       - uses: actions/checkout@v4
+      - name: Install the toolchain
+        run: rustup toolchain install --profile minimal "$RUSTUP_TOOLCHAIN"
       - name: Install the C library for static builds
         if: runner.os == 'Linux'
+        run: sudo apt-get update && sudo apt-get install -y musl-tools
+      - name: Check the tag against the version
         run: |
-          sudo apt-get update
-          sudo apt-get install -y musl-tools
-          echo "CC_${TARGET//-/_}=musl-gcc" >>"$GITHUB_ENV"
-      - name: Build
-        run: |
-          rustup update stable
-          rustup target add "$TARGET"
-          cargo build --locked --release --target "$TARGET"
-      - name: Pack
-        run: |
-          name="muster-$GITHUB_REF_NAME-$TARGET"
-          mkdir "$name"
-          cp "target/$TARGET/release/muster" LICENSE README.md "$name"
-          "$name/muster" completion --man "$name/man"
-          tar -czf "$name.tar.gz" "$name"
+          version=$(cargo metadata --no-deps --format-version 1 | jq -r '.packages[0].version')
+          if [ "$GITHUB_REF_NAME" != "v$version" ]; then
+            echo "The tag is $GITHUB_REF_NAME, and Cargo.toml has $version." >&2
+            exit 1
+          fi
+      - run: make release
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.target }}
-          path: muster-*.tar.gz
+          name: ${{ matrix.runner }}
+          path: target/dist
 
   publish:
     needs: build
@@ -51,11 +44,11 @@ jobs:
       contents: write
     steps:
       - uses: actions/download-artifact@v4
-        with:
-          merge-multiple: true
       - name: Publish
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
-          sha256sum muster-*.tar.gz >sha256sums.txt
-          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes muster-*.tar.gz sha256sums.txt
+          cp ./*/muster* ubuntu-24.04/install.sh .
+          sort -u -k 2 ./*/sha256sums.txt >sha256sums.txt
+          sha256sum --check sha256sums.txt
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes muster* install.sh sha256sums.txt

@@ -36,6 +36,10 @@ pub async fn run(args: &Args) -> Result<(), Error> {
         );
     } else {
         report::out(concat!("version: v", env!("CARGO_PKG_VERSION")));
+        report::out(format!(
+            "commit: {}",
+            option_env!("MUSTER_COMMIT").unwrap_or("unknown")
+        ));
     }
     Ok(())
 }

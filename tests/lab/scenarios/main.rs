@@ -18,6 +18,7 @@ mod harness;
 mod health;
 mod hooks;
 mod in_place;
+mod install;
 mod interruption;
 mod kept;
 mod kube_proxy;
@@ -88,6 +89,7 @@ fn main() -> std::process::ExitCode {
         ssh::suite(),
         adoption::suite(),
         binaries::suite(),
+        install::suite(),
         single::suite(),
         bare::suite(),
     ];
