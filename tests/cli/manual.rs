@@ -15,7 +15,13 @@ fn page(name: &str) -> String {
 
 /// The name of every page.
 fn pages() -> Vec<String> {
-    let mut names = vec!["README.md".to_owned(), "vagrant/README.md".to_owned()];
+    let outside_docs = [
+        "README.md",
+        "CONTRIBUTING.md",
+        "SECURITY.md",
+        "vagrant/README.md",
+    ];
+    let mut names = Vec::from(outside_docs.map(str::to_owned));
     let pattern = format!("{}/docs/**/*.md", glob::Pattern::escape(ROOT));
     for path in glob::glob(&pattern).unwrap() {
         let path = path.unwrap();
@@ -102,16 +108,45 @@ fn the_reference_names_every_key() {
 const COMMANDS_HEAD: &str = "\
 # Command reference
 
-This page is the output of `--help` for every command. It is generated: to change it, edit the help in `src/cli` and run
-`UPDATE_GOLDEN=1 cargo test --test cli`. Where the help says \"the file\", it means the `k0sctl.yaml` that
-[config.md](config.md) describes.
-
-Every command exits with status 0 on success and 1 on any failure. Only `plan --detailed-exitcode` exits with 2. Results
-go to standard output, and progress and logs go to standard error.
+This page is generated from `--help`. \"The file\" is the `k0sctl.yaml` that [config.md](config.md) describes, and
+[ci.md](ci.md#output-and-exit-status) has the exit statuses. `muster --version`, or `-V`, prints muster's version.
 ";
 
-/// Appends the help of a command, and then that of each of its subcommands.
-fn write_help(path: &[&str], index: &mut String, sections: &mut String) {
+/// An option that this many commands take is described once, and only named under each of them.
+const SHARED_BY: usize = 3;
+
+/// An argument or an option, with its description.
+type Entry = (String, String);
+
+/// What `--help` says of a command that has no subcommands.
+struct Help {
+    name: String,
+    purpose: String,
+    usage: String,
+    entries: Vec<Entry>,
+    examples: Vec<String>,
+}
+
+/// The indented lines under a heading of the help.
+fn lines_under<'a>(help: &'a str, heading: &'a str) -> impl Iterator<Item = &'a str> {
+    let rest = help.lines().skip_while(move |line| *line != heading);
+    rest.skip(1).take_while(|line| !line.is_empty())
+}
+
+fn entries_under(help: &str, heading: &str) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
+    for line in lines_under(help, heading).map(str::trim) {
+        // A line that continues a description has only one column.
+        match line.split_once("  ") {
+            Some((name, text)) => entries.push((name.to_owned(), text.trim().to_owned())),
+            None => entries.last_mut().unwrap().1 += &format!(" {line}"),
+        }
+    }
+    entries
+}
+
+/// The help of a command, or else that of each of its subcommands.
+fn helps(path: &[&str]) -> Vec<Help> {
     let output = Command::new(env!("CARGO_BIN_EXE_muster"))
         .args(path)
         .arg("--help")
@@ -121,26 +156,112 @@ fn write_help(path: &[&str], index: &mut String, sections: &mut String) {
         .unwrap();
     assert!(output.status.success(), "{path:?}");
     let help = String::from_utf8(output.stdout).unwrap();
-    let lines: Vec<&str> = help.lines().map(str::trim_end).collect();
-    let title = [&["muster"], path].concat().join(" ");
-    *index += &format!("| [`{title}`](#{}) | {} |\n", anchor(&title), lines[0]);
-    *sections += &format!("\n## {title}\n\n```text\n{}\n```\n", lines.join("\n"));
+    let subcommands = entries_under(&help, "Commands:");
+    if !subcommands.is_empty() {
+        return subcommands
+            .iter()
+            .filter(|(name, _)| name != "help")
+            .flat_map(|(name, _)| helps(&[path, &[name]].concat()))
+            .collect();
+    }
+    let usage = help.lines().find_map(|line| line.strip_prefix("Usage: "));
+    vec![Help {
+        name: path.join(" "),
+        purpose: help.lines().next().unwrap().to_owned(),
+        usage: usage.unwrap().to_owned(),
+        entries: ["Arguments:", "Options:", "Common options:"]
+            .map(|heading| entries_under(&help, heading))
+            .concat(),
+        examples: Vec::from_iter(lines_under(&help, "Example:").map(|line| line.trim().to_owned())),
+    }]
+}
 
-    let listed = lines.iter().skip_while(|line| **line != "Commands:");
-    for line in listed.skip(1).take_while(|line| !line.is_empty()) {
-        // A line that continues a description has no name in this column.
-        let name = line[2..].split(' ').next().unwrap();
-        if !["", "help"].contains(&name) {
-            write_help(&[path, &[name]].concat(), index, sections);
+/// A paragraph of at most 120 columns. A usage line may also break between its alternatives.
+fn paragraph(text: &str) -> String {
+    let mut lines = vec![String::new()];
+    for word in text.split_inclusive([' ', '|']) {
+        if lines.last().unwrap().len() + word.len() > 120 {
+            lines.push(String::new());
+        }
+        *lines.last_mut().unwrap() += word;
+    }
+    let lines = Vec::from_iter(lines.iter().map(|line| line.trim_end()));
+    format!("\n{}\n", lines.join("\n"))
+}
+
+fn table(entries: &[Entry]) -> String {
+    let mut text = "\n| Option | Meaning |\n|---|---|\n".to_owned();
+    for (name, meaning) in entries {
+        text += &format!("| `{name}` | {} |\n", meaning.replace('<', "\\<"));
+    }
+    text
+}
+
+fn quoted<'a>(names: impl Iterator<Item = &'a str>) -> String {
+    Vec::from_iter(names.map(|name| format!("`{name}`"))).join(", ")
+}
+
+/// `--config`, of `-c, --config <PATH>`.
+fn long_name((name, _): &Entry) -> &str {
+    let mut words = name.split([' ', '[']);
+    words.find(|word| word.starts_with("--")).unwrap()
+}
+
+fn section(help: &Help, global: &[Entry], shared: &[Entry]) -> String {
+    let mut text = format!("\n## muster {}\n", help.name);
+    let mut introduction = format!("{}.", help.purpose);
+    if help.usage.contains('<') || help.usage.contains("...") {
+        introduction += &format!(" Usage: `{}`.", help.usage);
+    }
+    let entries = help.entries.iter().filter(|entry| !global.contains(entry));
+    let (named, own): (Vec<_>, Vec<_>) = entries.cloned().partition(|entry| shared.contains(entry));
+    if !named.is_empty() {
+        introduction += &format!(" Shared options: {}.", quoted(named.iter().map(long_name)));
+    }
+    text += &paragraph(&introduction);
+    if !own.is_empty() {
+        text += &table(&own);
+    }
+    text + &format!("\n```sh\n{}\n```\n", help.examples.join("\n"))
+}
+
+fn command_reference() -> String {
+    let helps = helps(&[]);
+    let (mut global, mut shared, mut described) = (Vec::new(), Vec::new(), Vec::new());
+    for entry in helps.iter().flat_map(|help| &help.entries) {
+        let lacking = helps.iter().filter(|help| !help.entries.contains(entry));
+        let lacking = Vec::from_iter(lacking.map(|help| help.name.as_str()));
+        if global.contains(entry) || shared.contains(entry) {
+            continue;
+        }
+        if lacking.len() < helps.len() / 4 {
+            let (name, mut meaning) = entry.clone();
+            if !lacking.is_empty() {
+                meaning += &format!(". Not for {}", quoted(lacking.into_iter()));
+            }
+            global.push(entry.clone());
+            described.push((name, meaning));
+        } else if helps.len() - lacking.len() >= SHARED_BY {
+            shared.push(entry.clone());
         }
     }
+    let index = helps
+        .iter()
+        .map(|help| format!("[{}](#muster-{})", help.name, anchor(&help.name)));
+    let sections = helps.iter().map(|help| section(help, &global, &shared));
+    format!(
+        "{COMMANDS_HEAD}{}\n## Global options\n{}\n## Shared options\n\n\
+         Each command below names those of these options that it takes.\n{}{}",
+        paragraph(&Vec::from_iter(index).join(", ")),
+        table(&described),
+        table(&shared),
+        String::from_iter(sections)
+    )
 }
 
 #[test]
 fn the_command_reference_is_the_help() {
-    let (mut index, mut sections) = (String::new(), String::new());
-    write_help(&[], &mut index, &mut sections);
-    let reference = format!("{COMMANDS_HEAD}\n| Command | Purpose |\n|---|---|\n{index}{sections}");
+    let reference = command_reference();
     if std::env::var_os("UPDATE_GOLDEN").is_some() {
         std::fs::write(format!("{ROOT}/docs/commands.md"), &reference).unwrap();
     }
