@@ -1,5 +1,7 @@
 //! Holds the table of k0s.yaml's keys to k0s, to the source and to the manual.
 
+use std::collections::BTreeMap;
+
 use crate::k0s::effects::{self, Effect, TABLE};
 use crate::k0s::schema;
 
@@ -49,13 +51,14 @@ fn the_manual_prints_the_table() {
         Effect::Fixed(_) | Effect::FixedOnHost => "Cannot change",
         Effect::FixedWhileSet => "Cannot change while it is set",
     };
-    let rows = TABLE
-        .iter()
-        .map(|(key, effect)| format!("| `{key}` | {} |\n", words(effect)));
-    let table = format!(
-        "| Key below `spec` | An edit |\n|---|---|\n{}",
-        rows.collect::<String>()
-    );
+    let mut keys = BTreeMap::<_, Vec<_>>::new();
+    for (key, effect) in TABLE {
+        keys.entry(words(effect)).or_default().push(*key);
+    }
+    let mut table = "| An edit | Keys below `spec` |\n|---|---|\n".to_owned();
+    for (effect, keys) in keys {
+        table += &format!("| {effect} | `{}` |\n", keys.join("`, `"));
+    }
     let page = include_str!("../../docs/k0s-yaml.md");
     assert!(
         page.ends_with(&table),

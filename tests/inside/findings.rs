@@ -16,18 +16,21 @@ fn tables() -> String {
         (Severity::Warning, "Warnings"),
         (Severity::Note, "Notes"),
     ] {
-        write!(
-            text,
-            "## {title}\n\n| Code | Meaning | Fix |\n|---|---|---|\n"
-        )
-        .unwrap();
+        // A finding prints its own fix. Those that avoid a loss are worth knowing before a run.
+        let has_fixes = severity == Severity::NeedsConsent;
+        let header = if has_fixes {
+            "| Code | Meaning | To avoid the loss |\n|---|---|---|"
+        } else {
+            "| Code | Meaning |\n|---|---|"
+        };
+        writeln!(text, "## {title}\n\n{header}").unwrap();
         let codes = Code::ALL.iter().filter(|code| code.severity() == severity);
         let rows = codes.map(|code| {
-            format!(
-                "| `{code}` | {} | {} |\n",
-                code.meaning(),
-                code.fix().replace('|', "\\|")
-            )
+            let mut row = format!("| `{code}` | {} |", code.meaning());
+            if has_fixes {
+                write!(row, " {}. |", code.fix().replace('|', "\\|")).unwrap();
+            }
+            row + "\n"
         });
         let mut rows = Vec::from_iter(rows);
         rows.sort();
