@@ -1,5 +1,13 @@
 # Makes staged files live. With $id it opens a transaction first, so that all of it can be rolled back.
 # Four arguments a change: put PATH STAGED PREVIOUS, remove PATH '' PREVIOUS, or access PATH MODE OWNER.
+#
+# The transaction is open while its directory has `id`. The other files there:
+#   settle       the script that ends it, made from transaction.sh
+#   before, was  the instance of the old process, and the service's state at the time
+#   absent       the paths that did not exist before
+#   access.N     the old mode and owner of a file of which only those change
+#   swapped      empty, once the files are in place; disarm.sh leaves `disarmed` in the same way
+#   restarted    from restart.sh: systemd's invocation ID of the old process, or nothing
 . ./common.sh
 . ./move.sh
 . ./stop.sh

@@ -4,7 +4,7 @@
 work=$state/scratch
 
 # Makes the scratch directory. A unit of its own removes that once the lock is free, so it goes even
-# if this script is killed.
+# if this script is killed. After a power cut it stays until the next copy is made.
 open_scratch() {
   exclusive
   rm -rf $work

@@ -1,5 +1,9 @@
 # Holds the lock for as long as lines keep arriving. The kernel frees it when this process ends,
 # so it outlives no dead holder, and no clock is compared with another.
+#
+# Answers `held RUN DESCRIPTION` and exits, or `taken PREVIOUS` and then `renewed` for each line. PREVIOUS, the last
+# holder since boot, tells a run that takes the lock again whether another has had it meanwhile. All runs lock the
+# controllers in the same order, so of two runs, one gets them all.
 . ./common.sh
 
 lock=/run/muster/lock

@@ -1,4 +1,5 @@
 # Notes a pod that is about to be detached, and starts the timer.
+# The patch is kept here and not on the pod, since the timer applies it as the administrator.
 . ./detached.sh
 . ./move.sh
 
