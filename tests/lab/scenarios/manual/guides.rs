@@ -30,6 +30,8 @@ pub fn suite() -> Suite {
         upgrade,
         rebuild_a_lab,
         work_without_internet,
+        remove_a_worker,
+        back_up_and_restore,
         replace_a_controller,
         the_tutorial_cleans_up,
     )
@@ -294,6 +296,54 @@ fn work_without_internet(lab: &Lab) {
         let bundle = "sha256sum </var/lib/k0s/images/k0s-airgap-bundle.tar";
         assert_eq!(lab.on(worker, bundle), published);
     }
+    assert_serving(lab);
+}
+
+fn remove_a_worker(lab: &Lab) {
+    let mut page = how_to(lab, "remove-a-worker");
+    lab.kubectl("cordon h4");
+    lab.kubectl("create deployment moved --image=lab.invalid/idle:1");
+    lab.kubectl("rollout status deployment/moved --timeout=3m");
+    lab.kubectl("uncordon h4");
+    let nodes = || lab.kubectl("get pods -l app=moved -o jsonpath={.items[*].spec.nodeName}");
+    let pids = lab.pids();
+    page.until("Remove it");
+    assert_eq!(lab.pids(), pids);
+    assert_eq!(nodes(), "h5");
+
+    page.section("Remove it");
+    assert_eq!(lab.pids()[..4], pids[..4]);
+    assert_bare(lab, 5);
+    assert_eq!(lab.kubectl("get nodes -o name"), "node/h4");
+    assert_eq!(nodes(), "h4");
+    lab.kubectl("delete deployment moved");
+
+    // The worker joins again, for the scenarios that follow.
+    assert_eq!(started(lab, || page.finish()), [5]);
+    assert_serving(lab);
+}
+
+/// A kubelet may be slow to hear of a pod after a restore, so no later scenario starts one.
+fn back_up_and_restore(lab: &Lab) {
+    let mut page = how_to(lab, "back-up-and-restore");
+    let exists = |name: &str| {
+        let maps = lab.kubectl("get configmaps -o name");
+        maps.lines().any(|map| map == format!("configmap/{name}"))
+    };
+    lab.kubectl("create configmap earlier");
+    let (pids, workers) = (lab.pids(), WORKERS.map(|worker| lab.pid(worker)));
+    page.until("Restore it");
+    assert_eq!(lab.pids(), pids);
+    lab.run(&["tar", "-tzf", "cluster.tar.gz"]).ok();
+    lab.on(1, "systemctl is-active muster-backup.timer");
+
+    lab.kubectl("delete configmap earlier");
+    lab.kubectl("create configmap later");
+    page.finish();
+    assert_eq!(["earlier", "later"].map(exists), [true, false]);
+    assert_eq!(WORKERS.map(|worker| lab.pid(worker)), workers);
+    lab.on(1, "ls /var/lib/muster/before-restore-*.tar.gz");
+    lab.assert_converged();
     assert_serving(lab);
 }
 
