@@ -6,7 +6,7 @@ LAB_CARGO := CARGO_TARGET_$(shell echo $(HOST) | tr a-z- A-Z_)_RUNNER='$(AS_ROOT
 RELEASE_TARGET := $(subst -linux-gnu,-linux-musl,$(HOST))
 SCRIPTS := .ci/run packaging/* tests/lab/lab tests/lab/demo tests/lab/*.sh tests/lab/image/host-setup tests/lab/image/kube-program templates/scripts/*.sh
 
-.PHONY: demo test unit lab lab-core lab-prepare lab-production lab-drains bench lint build release
+.PHONY: demo test unit lab lab-core lab-prepare lab-production lab-drains bench lint build man release
 
 demo: build
 	$(AS_ROOT) tests/lab/demo
@@ -49,6 +49,9 @@ lint:
 
 build:
 	cargo test --locked --no-run
+
+man:
+	cargo run --locked --release -- completion --man target/man
 
 # Builds what a release publishes for this machine's system, in target/dist. On Linux it needs musl-gcc.
 # MUSTER_REPOSITORY=<URL> is where the install script downloads from, and where errors link to the runbook.

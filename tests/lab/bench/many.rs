@@ -28,12 +28,11 @@ fn first_send(lab: &Lab) {
             );
             let events = events(lab.muster(&["apply", "-o", "json"]));
             let spent = &steps(&events)[0];
-            println!("{spent:?}");
             [
                 tar,
                 events[events.len() - 1].0 - events[0].0,
                 spent["stage"],
-                spent["commit"],
+                spent["swap"],
             ]
         });
     ratio(
