@@ -50,6 +50,6 @@ impl fmt::Display for Digest {
 
 /// Sixteen hexadecimal digits that no other call returns.
 pub fn nonce() -> String {
-    let random = ring::rand::generate::<[u8; 8]>(&ring::rand::SystemRandom::new());
-    hex::encode(random.expect("the system has a random source").expose())
+    let random = getrandom::u64().expect("the system has a random source");
+    format!("{random:016x}")
 }

@@ -26,6 +26,12 @@ pub fn quote(value: &str) -> String {
     format!("'{}'", value.replace('\'', r"'\''"))
 }
 
+/// The value that `Script::set` has given `name` at the top of `script`.
+pub fn value_in(script: &str, name: &str) -> Option<String> {
+    let mut assignments = shlex::Shlex::new(script).take_while(|word| word.contains('='));
+    assignments.find_map(|word| Some(word.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+}
+
 /// A script's text so far.
 #[derive(Default)]
 pub struct Script(pub String);

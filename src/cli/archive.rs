@@ -25,7 +25,12 @@ pub struct LocalArchive {
 #[derive(clap::Args, Clone, Default)]
 pub struct Identity {
     /// The age identity that decrypts an encrypted archive
-    #[arg(long, value_name = "FILE", env = "MUSTER_AGE_IDENTITY")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "MUSTER_AGE_IDENTITY",
+        hide_env_values = true
+    )]
     identity: Option<PathBuf>,
 }
 

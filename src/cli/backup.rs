@@ -89,13 +89,20 @@ impl Args {
 async fn list(session: &Session) -> Result<(), Error> {
     let driver = &session.driver;
     let observed = driver.observe(&Selector::default()).await?;
+    let mut unanswered = 0;
     for host in driver.cluster.controllers() {
         if let Some(cause) = observed.hosts[&host.id].cause() {
+            unanswered += 1;
             report::warning(format!(
                 "{}: its backups are not listed: {cause}",
                 driver.name(host.id)
             ));
         }
+    }
+    if unanswered == driver.cluster.controllers().count() {
+        return Err(Error::failed(
+            "no controller answers, so the backups are not known",
+        ));
     }
     let latest = stored::latest(&observed).map(|latest| (latest.host, latest.backup));
     let rows = Vec::from_iter(stored::all(&observed).into_iter().map(|stored| {
@@ -109,6 +116,7 @@ async fn list(session: &Session) -> Result<(), Error> {
         ]
     }));
     report::out(match rows.len() {
+        0 if unanswered > 0 => "No controller that answers has a backup.".to_owned(),
         0 => "No controller has a backup.".to_owned(),
         _ => layout::table(["NAME", "HOST", "AGE", "SIZE", "LATEST"], &rows, None),
     });

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Error;
 use super::options::Files;
+use super::{Error, Global};
 use crate::config::{Binary, Cluster, Content, Via};
 use crate::k0s::{Version, release};
 use crate::observe::releases;
@@ -51,7 +51,15 @@ fn downloads(
     urls
 }
 
-pub async fn run(args: &Args) -> Result<(), Error> {
+pub async fn run(args: &Args, global: &Global) -> Result<(), Error> {
+    let Some(limit) = global.timeout.filter(|limit| !limit.is_zero()) else {
+        return fill_cache(args).await;
+    };
+    let ended = tokio::time::timeout(limit, fill_cache(args)).await;
+    ended.map_err(|_| Error::failed("the --timeout has passed"))?
+}
+
+async fn fill_cache(args: &Args) -> Result<(), Error> {
     let cluster = args.files.load()?;
     let Some(last) = &cluster.version else {
         return Err(Error::usage(

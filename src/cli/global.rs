@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::builder::FalseyValueParser;
 use clap::{Arg, ArgAction, ArgMatches};
 
+use crate::exec::Stop;
 use crate::history::Origin;
 
 /// Those flags as they were given, and who gave the command.
@@ -14,6 +15,8 @@ pub struct Global {
     pub no_redact: bool,
     pub timeout: Option<Duration>,
     pub origin: Origin,
+    /// One for all of a command's sessions, so that a signal or the time limit ends the later ones too.
+    pub stop: Stop,
 }
 
 fn flag(id: &'static str, long: &'static str) -> Arg {
@@ -65,6 +68,7 @@ impl Global {
             no_redact: is_on("no_redact"),
             timeout: values(matches, "timeout").last().copied(),
             origin,
+            stop: Stop::default(),
         }
     }
 }

@@ -22,6 +22,7 @@ mod options;
 mod origin;
 mod patch;
 mod plan;
+mod private_file;
 mod rebuild;
 mod render;
 mod reset;
@@ -141,7 +142,7 @@ enum CliCommand {
     #[command(subcommand, after_help = "Example:\n  muster etcd defrag")]
     #[command(args = global::flags())]
     Etcd(etcd::EtcdCommand),
-    /// Replace the key of the Secrets, or the cluster's CAs, with no outage
+    /// Replace the key of the Secrets, or the cluster's CAs, in rolling restarts
     #[command(subcommand, after_help = "Example:\n  muster rotate secrets-key")]
     #[command(args = global::flags())]
     Rotate(rotate::RotateCommand),
@@ -178,7 +179,7 @@ async fn run(command: CliCommand, global: &Global) -> Result<ExitCode, Error> {
         CliCommand::Apply(args) => apply::run(args, global).await,
         CliCommand::Validate(args) => validate::run(&args),
         CliCommand::Render(args) => render::run(&args),
-        CliCommand::Fetch(args) => fetch::run(&args).await,
+        CliCommand::Fetch(args) => fetch::run(&args, global).await,
         CliCommand::Status(args) => status::run(args, global).await,
         CliCommand::Restart(args) => restart::run(args, global).await,
         CliCommand::Exec(args) => exec::run(args, global).await,
@@ -242,6 +243,10 @@ pub fn main() -> ExitCode {
             runtime.shutdown_background();
             result
         });
+    let result = result.and_then(|status| match report::output_error() {
+        Some(error) => Err(Error::failed(format!("standard output: {error}"))),
+        None => Ok(status),
+    });
     result.unwrap_or_else(|error| {
         report::err(error.explain());
         ExitCode::FAILURE

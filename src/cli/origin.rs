@@ -18,7 +18,7 @@ const USER_VARIABLES: [&str; 5] = [
 /// The flags whose values are names, paths or numbers. Any other value may be a secret.
 const PLAIN: &str = "config k0s_version concurrency hosts evict_taint concurrent_uploads skip_preflight \
     format output restore_from kubeconfig_out prune plan keep timeout issue group expires merge \
-    archive verify lost";
+    archive verify lost allow until resume max_unavailable default_timeout";
 
 pub fn user() -> String {
     let mut values = USER_VARIABLES.iter().flat_map(std::env::var);
@@ -96,6 +96,10 @@ mod tests {
     #[test]
     fn a_command_line_keeps_its_flags_and_loses_their_secrets() {
         for (typed, kept) in [
+            (
+                "apply --allow delete-volumes",
+                "apply --allow=delete-volumes",
+            ),
             (
                 "restart --hosts 'worker,!h3' --run 'apt-get -y hunter2' --reboot-if-needed",
                 "restart --hosts='worker,!h3' --run='apt-get ***' --reboot-if-needed",

@@ -136,7 +136,7 @@ fn edit(sources: &mut [SourceText], edits: &[Edit], scope: &PatchScope) -> Resul
     Ok(())
 }
 
-/// The hosts, if `--hosts` has a label or a name that the file lacks. Only then are they asked.
+/// Asks the cluster which hosts `--hosts` means. `None` if the file alone tells.
 async fn pick_live(
     args: &Args,
     general: &[Edit],
@@ -161,7 +161,8 @@ async fn pick_live(
     .await
 }
 
-/// `meant` has the edits in each host's own entry, where they win.
+/// Fails or warns if an edit made in a group does not reach a picked host. `meant` is the cluster
+/// with the same edits in each host's own entry.
 fn check_effect(
     edited: &Cluster,
     meant: &Cluster,
@@ -191,7 +192,7 @@ fn check_effect(
     Ok(())
 }
 
-/// One that the file had before is not this edit's fault, and the cluster may run with it.
+/// Fails if the edit adds a mistake. One that the file had before may stay, as the cluster may run with it.
 fn without_new_mistakes(after: Loaded, before: Option<&Loaded>) -> Result<Loaded, Invalid> {
     let Some(before) = before else {
         return Ok(after);
@@ -298,15 +299,15 @@ pub async fn run(mut args: Args, global: &Global) -> Result<(), Error> {
             "--hosts goes with --add-flag, --remove-flag, --env, or a key of a host, as in `--set reset=true`",
         ));
     }
-    // A format that the apply would refuse is refused before the file changes.
-    args.rollout.output.mode()?;
+    if args.rollout.output.format == Format::Markdown {
+        return Err(Error::usage(
+            "-o markdown is for a plan, and patch prints none",
+        ));
+    }
     let live = pick_live(&args, &general, global).await?;
     patch_file(&args, &general, &of_hosts, live)?;
     if !args.apply || args.rollout.dry_run.is_on {
         return Ok(());
-    }
-    if !general.is_empty() {
-        args.hosts.hosts.clear();
     }
     let args = apply::Args {
         target: args.target,

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::options::{Allow, ConnectArgs, Format, Hosts, Output, Preflight, Prune, waive};
+use super::private_file::write_private;
 use super::session::{self, Session};
 use super::{Error, Global};
 use crate::config::Cluster;
@@ -84,6 +85,11 @@ pub fn print(plan: &Plan, output: Output) -> Result<(), Error> {
         Format::Json => report::out(format!("{:#}", json!(plan))),
         Format::Markdown => report::out(report::plan::markdown(plan, output.detail())),
     }
+    check_complete(plan)
+}
+
+/// Fails if the plan lacks a consent or leaves out blocked work.
+pub fn check_complete(plan: &Plan) -> Result<(), Error> {
     check_consents(plan)?;
     if plan.findings.blocked().is_empty() {
         Ok(())
@@ -158,7 +164,7 @@ pub async fn run(args: Args, global: &Global) -> Result<ExitCode, Error> {
                 &observed,
                 &plan,
             );
-            session::write_private(path, format!("{:#}\n", json!(saved)).as_bytes())?;
+            write_private(path, format!("{:#}\n", json!(saved)).as_bytes())?;
         }
         Ok(plan)
     })

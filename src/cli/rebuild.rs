@@ -86,7 +86,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Error> {
             async |session| {
                 let plan = args.preview(session).await?;
                 session.reporter.add_to_summary(&plan);
-                plan::check_consents(&plan)
+                plan::check_complete(&plan)
             },
         )
         .await;

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::options::Files;
-use super::{Error, session};
+use super::private_file::write_private;
+use super::{Error};
 use crate::config::{self, Cluster, Host, Invalid, source};
 use crate::edit::patch::flat;
 use crate::facts::LocalFacts;
@@ -51,7 +52,7 @@ fn write(root: &Path, file: &File) -> Result<(), Error> {
     };
     let path = root.join(file.path.trim_start_matches('/'));
     std::fs::create_dir_all(path.parent().unwrap_or(root)).map_err(Error::io(root.display()))?;
-    session::write_private(&path, text.as_bytes())?;
+    write_private(&path, text.as_bytes())?;
     std::fs::set_permissions(&path, Permissions::from_mode(file.access.mode))
         .map_err(Error::io(path.display()))?;
     report::out(path.display());

@@ -39,7 +39,13 @@ impl RecoverArgs {
     fn load(&self) -> Result<Cluster, Error> {
         let mut cluster = self.rollout.load(&self.target)?;
         if !self.lost.is_empty() {
-            for id in selection::select(&Selector::new(&self.lost), &cluster, None)? {
+            let lost = selection::select(&Selector::new(&self.lost), &cluster, None);
+            let lost = lost.map_err(|_| {
+                Error::usage(
+                    "--lost names a host that the file lacks; give its address as it is there",
+                )
+            })?;
+            for id in lost {
                 cluster.hosts[id.position()].is_lost = true;
             }
         }

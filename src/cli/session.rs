@@ -1,7 +1,6 @@
 //! What the commands that connect to hosts share: a driver, a reporter, and the signals that stop it.
 
-use std::io::{self, Write};
-use std::path::Path;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +11,6 @@ use crate::config::Usage;
 use crate::config::{Cluster, Invalid};
 use crate::exec::{Driver, Stop};
 use crate::host::{self, Holder};
-use crate::observe::local;
 use crate::report::{self, OutputMode, Reporter};
 
 /// One command's connection to a cluster.
@@ -75,7 +73,8 @@ async fn with_session<T>(
     )?;
     host::check_known_hosts().map_err(Error::Usage)?;
     let machines = host::machines(&cluster.hosts);
-    let mut driver = Driver::new(cluster, machines, reporter.events());
+    let mut driver =
+        Driver::new(cluster, machines, reporter.events()).with_stop(global.stop.clone());
     driver.origin = Some(global.origin.clone());
     let timeout = global.timeout.unwrap_or_default();
     watch_signals(
@@ -132,27 +131,4 @@ pub fn holder() -> Holder {
         run: crate::digest::nonce(),
         description: description.replace(char::is_control, " "),
     }
-}
-
-/// A pipe or a device. `/dev/stdout` is one even where it leads to a file.
-pub fn is_stream(path: &Path) -> bool {
-    let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
-    is_device || path.metadata().is_ok_and(|metadata| !metadata.is_file())
-}
-
-fn replace_privately(path: &Path, content: &[u8]) -> io::Result<()> {
-    // Renaming over `/dev/stdout` or a pipe would destroy it.
-    if is_stream(path) {
-        return std::fs::OpenOptions::new()
-            .append(true)
-            .open(path)?
-            .write_all(content);
-    }
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    local::replace(&path, content, |_| Ok(()))
-}
-
-/// Writes a file that only its owner can read, whole or not at all.
-pub fn write_private(path: &Path, content: &[u8]) -> Result<(), Error> {
-    replace_privately(path, content).map_err(Error::io(path.display()))
 }

@@ -39,7 +39,10 @@ impl Variables {
     /// A command prints what it is given, and what comes from the environment is often a secret.
     fn remember_those_in_commands(&self, cluster: &Cluster) {
         let hooks = cluster.hosts.iter().flat_map(|host| host.hooks.values());
-        let commands: BTreeSet<&String> = hooks.flatten().chain(&cluster.options.checks).collect();
+        let options = &cluster.options;
+        let copy = options.backups.iter().flat_map(|backups| &backups.copy);
+        let commands: BTreeSet<&String> =
+            hooks.flatten().chain(&options.checks).chain(copy).collect();
         for value in BTreeSet::from_iter(&self.values) {
             if commands
                 .iter()

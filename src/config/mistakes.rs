@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
+use super::K0S_YAML;
 use super::diagnostic::{Diagnostics, Place};
 use super::k0s_yaml::Layers;
 use super::tree::{self, YamlNode};
@@ -13,9 +14,6 @@ use crate::k0s::config::{Database, VRRP_INSTANCES};
 use crate::k0s::schema::{self, Problem, ProblemKind};
 use crate::k0s::{Role, config as k0s_config, refusals, table};
 use crate::text::did_you_mean;
-
-/// Where k0s.yaml stands in the file.
-const K0S_YAML: [&str; 3] = ["spec", "k0s", "config"];
 
 /// A better message for a key that k0s.yaml lacks here, if the file has it at another level.
 fn misplaced_key(problem: &Problem) -> Option<String> {
@@ -38,7 +36,7 @@ fn flag_with<'a>(host: &'a YamlNode, text: &str) -> &'a Place {
     &item.unwrap_or(flags).place
 }
 
-/// Not so for `0.0.0.0`, which is each host's own.
+/// False for `0.0.0.0`, which stands for each host's own addresses.
 fn is_one_address(address: &str) -> bool {
     !address
         .parse::<IpAddr>()

@@ -49,6 +49,9 @@ pub use unready::wrapping;
 
 use crate::k0s::Version;
 
+/// Where k0s.yaml stands in the file.
+pub const K0S_YAML: [&str; 3] = ["spec", "k0s", "config"];
+
 /// What a load depends on besides the files.
 pub struct LoadContext<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,

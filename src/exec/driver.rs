@@ -94,6 +94,11 @@ impl Driver {
         self
     }
 
+    pub fn with_stop(mut self, stop: Stop) -> Self {
+        self.context.stop = stop;
+        self
+    }
+
     pub fn stop(&self) -> &Stop {
         &self.context.stop
     }

@@ -124,17 +124,22 @@ struct Line {
     record: Record,
 }
 
-/// Text that is masked only while masking is on is not stored while it is off.
-fn storable(lines: impl Iterator<Item = String>) -> Vec<String> {
-    if secret::is_revealed() {
-        return vec!["not recorded, as the run had --no-redact".to_owned()];
-    }
-    let mut kept: Vec<String> = lines.map(|line| secret::scrub(&line)).collect();
+/// The first lines, and how many more there are.
+fn capped(lines: impl Iterator<Item = String>) -> Vec<String> {
+    let mut kept = Vec::from_iter(lines);
     if kept.len() > CHANGES_KEPT {
         let more = kept.split_off(CHANGES_KEPT).len();
         kept.push(format!("and {more} more"));
     }
     kept
+}
+
+/// Text that is masked only while masking is on is not stored while it is off.
+fn storable(lines: impl Iterator<Item = String>) -> Vec<String> {
+    if secret::is_revealed() {
+        return vec!["not recorded, as the run had --no-redact".to_owned()];
+    }
+    capped(lines.map(|line| secret::scrub(&line)))
 }
 
 fn word(value: impl Serialize) -> String {
@@ -190,7 +195,7 @@ impl Record {
         Self::Planned {
             start_ups,
             groups: groups.collect(),
-            objects: objects.take(CHANGES_KEPT).map(object_line).collect(),
+            objects: capped(objects.map(object_line)),
         }
     }
 

@@ -89,7 +89,7 @@ pub fn describe(
             private_address = flags.take_kubelet_arg("--node-ip");
         }
     }
-    // That key would give a kubelet the flag.
+    // `privateAddress` would add `--node-ip` to a kubelet that runs without it.
     if role.is_some_and(Role::runs_pods)
         && facts
             .flags()

@@ -5,16 +5,19 @@ mod entry;
 mod k0s_yaml;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::config::HostId;
 use crate::edit::inventory::InventoryHost;
 use crate::edit::variables::Variables;
-use crate::facts::Observed;
-use crate::k0s::Role;
+use crate::facts::{BACKUP_SCRIPT, Observed};
+use crate::k0s::{Role, registries};
 use crate::k8s::resources::Node;
 use crate::render::arguments;
+use crate::render::ledger::Ledger;
+use crate::script;
 
 /// The parts of the file.
 #[derive(Default)]
@@ -79,6 +82,32 @@ fn unlisted(
     entries.collect()
 }
 
+/// Adds the options that a controller's script for scheduled backups was made from.
+fn add_backups(imported: &mut Imported, text: &str) {
+    let value = |name| script::value_in(text, name).filter(|value| !value.is_empty());
+    let number = |name| value(name)?.parse::<u64>().ok();
+    let (Some(every), Some(keep)) = (number("every"), number("keep")) else {
+        return;
+    };
+    let every = humantime::format_duration(Duration::from_secs(every)).to_string();
+    imported.options["backups"] = json!({"every": every, "keep": keep});
+    // Any command may hold a secret.
+    if let Some(copy) = value("copy") {
+        imported.options["backups"]["copy"] = imported.variables.hide("BACKUP_COPY", &copy).into();
+    }
+    if let Some(recipients) = value("recipients") {
+        imported.options["encryptBackupsTo"] = recipients.lines().collect();
+    }
+}
+
+/// Whether a host has the files of `spec.options.registries`, which are not read back.
+pub fn has_registries(observed: &Observed) -> bool {
+    let mut ledgers = observed
+        .reached()
+        .flat_map(|(_, facts)| Ledger::read(facts));
+    ledgers.any(|ledger| ledger.files.contains_key(registries::DROP_IN))
+}
+
 /// `listed` are the hosts of the file that was `observed`. `api_servers` are the addresses of
 /// controllers that have no etcd to name them.
 pub fn file(listed: &[InventoryHost], observed: &Observed, api_servers: &[String]) -> Imported {
@@ -104,6 +133,12 @@ pub fn file(listed: &[InventoryHost], observed: &Observed, api_servers: &[String
         ) {
             imported.options["auditLog"] = true.into();
         }
+    }
+    let mut scripts = controllers
+        .iter()
+        .filter_map(|(_, facts)| facts.text(BACKUP_SCRIPT));
+    if let Some(text) = scripts.next() {
+        add_backups(&mut imported, text);
     }
     // The settings are then in the API, and one in the file would overwrite an edit there.
     let mut configs = k0s_yaml::Configs::default();

@@ -14,7 +14,8 @@ mod steps;
 mod workloads;
 
 use std::borrow::Cow;
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 
 use crate::plan::{Findings, Severity};
 use console::{Term, style};
@@ -25,10 +26,18 @@ use crate::plan::Plan;
 use crate::prompt::above_display;
 use crate::secret;
 
-/// Returns whether anyone is reading. A reader that has gone away is no reason to stop in the middle
-/// of a restart.
-fn print(mut stream: impl Write, text: &str) -> bool {
-    above_display(|| writeln!(stream, "{}", text.trim_end_matches('\n'))).is_ok()
+static OUTPUT_ERROR: OnceLock<io::Error> = OnceLock::new();
+
+/// Why a result is not whole. A failed write is no reason to stop in the middle of a restart, so it
+/// is reported at the end. A reader that has gone away is no error.
+pub fn output_error() -> Option<&'static io::Error> {
+    OUTPUT_ERROR
+        .get()
+        .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+}
+
+fn print(mut stream: impl Write, text: &str) -> io::Result<()> {
+    above_display(|| writeln!(stream, "{}", text.trim_end_matches('\n')))
 }
 
 /// Prints a result, with its lines as they are.
@@ -49,13 +58,14 @@ pub fn out_unmasked(text: &str) {
 
 /// Prints a part of output that has no end of its own. Returns whether anyone is reading.
 pub fn try_out(text: &str) -> bool {
-    print(std::io::stdout(), text)
+    let printed = print(io::stdout(), text);
+    printed.map_err(|error| OUTPUT_ERROR.set(error)).is_ok()
 }
 
 pub fn err(text: impl std::fmt::Display) {
     let text = secret::mask_credentials(&text.to_string());
-    print(
-        std::io::stderr(),
+    let _ = print(
+        io::stderr(),
         &layout::wrap(&text, layout::width(&Term::stderr())),
     );
 }

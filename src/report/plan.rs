@@ -199,7 +199,8 @@ fn host_block(hosts: &[&HostPlan], plan: &Plan) -> Block {
         hosts: Some(some_of(hosts.iter().map(|host| &host.name), NAMES_SHOWN)),
         lines,
         order: (!order.is_empty()).then(|| order.join("; ")),
-        losses: (!losses.is_empty()).then(|| format!("lost for good: {}", some_of(losses, 4))),
+        losses: (!losses.is_empty())
+            .then(|| format!("lost for good: {}", some_of(losses, usize::MAX))),
     }
 }
 

@@ -92,7 +92,7 @@ fn line(event: &Event) -> Option<String> {
         Event::Step { host, step, detail } => format!("{host}: {step}: {detail}"),
         Event::Transfer {
             host, path, bytes, ..
-        } => format!("{host}: send: {path} ({})", indicatif::HumanBytes(*bytes)),
+        } => format!("{host}: send: {path} ({})", text::size(*bytes)),
         Event::Host(result) => {
             format!(
                 "{}: {} {} after {}",
@@ -219,7 +219,7 @@ impl Reporter {
 
     /// Makes the JSON summary the plan's document too.
     pub fn add_to_summary(&self, plan: &Plan) {
-        *self.plan.lock().expect("no holder panics") = Some(json!(plan));
+        *self.plan.lock().expect("no holder panics") = Some(json!(super::shown(plan)));
     }
 
     fn print_progress(&self, event: &Event, line: String) {

@@ -72,6 +72,9 @@ pub struct Status {
     /// The warnings, with their labels and the hosts' own names.
     #[serde(skip)]
     lines: Vec<String>,
+    /// Without a controller, neither the backups nor the lock are known.
+    #[serde(skip)]
+    has_reached_controller: bool,
 }
 
 fn node(observed: &Observed, name: &str) -> String {
@@ -242,6 +245,9 @@ impl Status {
                 age_seconds: stored.age,
             }),
             lock: observed.lock().map(|(_, holder)| holder.to_owned()),
+            has_reached_controller: observed
+                .reached()
+                .any(|(id, _)| inputs.cluster[id].role.is_controller()),
             hosts: hosts
                 .into_iter()
                 .map(|host| StatusRow::new(observed, host))
@@ -272,10 +278,12 @@ impl Status {
                 age(backup.age_seconds),
                 backup.host
             ),
+            None if !self.has_reached_controller => "Backup: not known".to_owned(),
             None => "Backup: none on the controllers".to_owned(),
         });
         lines.push(match &self.lock {
             Some(holder) => format!("Lock: held by {holder}"),
+            None if !self.has_reached_controller => "Lock: not known".to_owned(),
             None => "Lock: free".to_owned(),
         });
         let holds = self.hosts.iter();

@@ -129,3 +129,18 @@ fn switches_are_read_as_k0sctl_reads_them() {
     desk.ok("DRY_RUN=1 patch --env A=1 --dry-run=false");
     assert!(desk.read("k0sctl.yaml").contains("environment"));
 }
+
+#[test]
+fn the_command_that_copies_backups_is_masked_as_a_hook_is() {
+    let desk = Desk::new();
+    let options =
+        "  options:\n    backups:\n      keep: 3\n      copy: up -p planted-word ${TOKEN}\n";
+    desk.write("k0sctl.yaml", &format!("{CONFIG}{options}"));
+    for edit in [
+        "spec.options.backups.keep=5",
+        "spec.hosts[0].os=planted-token",
+    ] {
+        let diff = desk.ok(&format!("TOKEN=planted-token patch --dry-run --set {edit}"));
+        assert!(diff.contains("@@") && !diff.contains("planted"), "{diff}");
+    }
+}

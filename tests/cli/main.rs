@@ -162,10 +162,18 @@ fn a_bad_request_for_access_or_a_command_is_refused_offline() {
         ("restart --run=", "the command is empty"),
         ("logs --bundle k0sctl.yaml", "overwrites nothing"),
         ("logs --bundle b.tar.gz --no-redact", "holds no secret"),
+        ("backup --list", "no controller answers"),
+        ("recover --lost b.invalid", "--lost names a host"),
+        ("patch --env A=1 --dry-run -o markdown", "patch prints none"),
     ] {
         let error = desk.fails(line);
         assert!(error.contains(words), "{line}: {error}");
     }
+    let status = desk.ok("status");
+    assert!(
+        status.contains("Backup: not known\nLock: not known"),
+        "{status}"
+    );
 }
 
 #[test]
@@ -433,4 +441,33 @@ fn every_command_has_an_example_and_a_man_page() {
         desk.ok("completion -s /bin/zsh")
             .starts_with("#compdef muster")
     );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_result_that_cannot_be_written_is_a_failure() {
+    let full = std::fs::File::options()
+        .write(true)
+        .open("/dev/full")
+        .unwrap();
+    let mut muster = Command::new(env!("CARGO_BIN_EXE_muster"));
+    let output = muster.arg("schema").stdout(full).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+}
+
+#[test]
+fn fetch_ends_at_its_timeout() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/%v/k0s", silent.local_addr().unwrap());
+    let desk = Desk::new();
+    let keys = format!("uploadBinary: true\n      k0sDownloadURL: {url}");
+    desk.write("k0sctl.yaml", &CONFIG.replace("hostname: Big-One", &keys));
+    let error = desk.fails("NO_PROXY=127.0.0.1 fetch --timeout 200ms");
+    assert!(error.contains("the --timeout has passed"), "{error}");
+}
+
+#[test]
+fn help_shows_no_variables_value() {
+    let help = Desk::new().ok("MUSTER_AGE_IDENTITY=planted restore --help");
+    assert!(!help.contains("planted"), "{help}");
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::cli::private_file::write_private;
 use crate::cli::{Error, Global, session};
 use crate::config::select::Selector;
 use crate::config::{Cluster, HostId};
@@ -70,6 +71,11 @@ fn warn_of_differences(cluster: &Cluster, observed: &Observed) {
             host.name, host.action
         ));
     }
+    if import::has_registries(observed) {
+        report::warning(
+            "`spec.options.registries` is not imported; add it by hand, or an apply deletes the hosts' mirrors and logins",
+        );
+    }
     for host in cluster.hosts.iter().filter(|host| host.maintenance) {
         report::warning(format!(
             "{}: its k0s could not be read, so it has `maintenance: true`; complete its entry by hand",
@@ -81,7 +87,7 @@ fn warn_of_differences(cluster: &Cluster, observed: &Observed) {
 fn hand_over(variables: &Variables, path: Option<&Path>) -> Result<(), Error> {
     let names = Vec::from_iter(variables.0.keys().cloned()).join(", ");
     match path {
-        Some(path) => session::write_private(path, variables.exports().as_bytes())?,
+        Some(path) => write_private(path, variables.exports().as_bytes())?,
         None if names.is_empty() => {}
         None => report::warning(format!(
             "the file needs the variables {names}, which may be secret; --env-out FILE saves their values"

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use crate::cli::Error;
-use crate::cli::session::{is_stream, write_private};
+use crate::cli::private_file::{is_stream, write_private};
 use crate::config::source::SourceText;
 use crate::config::tree;
 use crate::digest::Digest;
@@ -97,7 +97,7 @@ fn rename(config: &mut Value, list: &str, pointer: &str, old: &str, new: &str) {
 
 /// A rebuilt cluster keeps its address, and a restored one its CA.
 fn is_same_cluster(old: &Value, new: &Value) -> bool {
-    let keys = ["server", "certificate-authority-data"];
+    let keys = ["server", CA];
     keys.iter().any(|key| old[key] == new[key])
 }
 
@@ -179,7 +179,7 @@ fn add(config: &mut Value, new: &Value, current: Current) -> Option<String> {
         user_name = format!("{user_name}@{name}");
     }
     user["name"] = user_name.as_str().into();
-    // It may have a namespace.
+    // The old context is kept for its other keys, such as a namespace.
     let mut context = named(config, "contexts", context_name).clone();
     merge(&mut context, &new_context);
     context["context"]["user"] = user_name.into();

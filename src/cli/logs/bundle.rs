@@ -10,6 +10,7 @@ use futures::{StreamExt, stream};
 use serde_json::json;
 
 use super::{Args, read, shown};
+use crate::cli::private_file::write_private;
 use crate::cli::{Error, Global, fleet, history, session, status};
 use crate::config::Host;
 use crate::event::RunError;
@@ -169,7 +170,7 @@ pub async fn run(args: &Args, path: &Path, global: &Global) -> Result<(), Error>
         gathering.await.ok_or(RunError::Stopped)?
     })
     .await?;
-    session::write_private(path, &archive(&entries).map_err(Error::io(path.display()))?)?;
+    write_private(path, &archive(&entries).map_err(Error::io(path.display()))?)?;
     report::err(format!(
         "Wrote {}. The secrets that muster knows of are masked, and names and addresses are not; read it before you pass it on.",
         path.display()

@@ -80,7 +80,7 @@ impl Cluster {
             && (!host.maintenance || controllers.all(|other| other.maintenance))
     }
 
-    /// Those of them that the file does not remove.
+    /// The controllers that serve runs, and that the file does not remove.
     pub fn serving_controllers(&self) -> impl Iterator<Item = &Host> {
         self.controllers()
             .filter(|host| !host.reset && self.serves_runs(host))

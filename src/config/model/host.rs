@@ -34,7 +34,7 @@ pub struct Host {
     pub name: HostName,
     pub connection: Connection,
     pub role: Role,
-    /// Those that it lists.
+    /// The groups that its entry lists, without those that its role implies.
     pub groups: Vec<String>,
     pub reset: bool,
     /// Whether every run leaves it alone.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-const CONFIG: [&str; 3] = ["spec", "k0s", "config"];
+use crate::config::K0S_YAML;
 
 fn spelling(key: &str, existing: &Value) -> String {
     let mut keys = existing.as_object().into_iter().flat_map(|map| map.keys());
@@ -14,7 +14,7 @@ fn spelling(key: &str, existing: &Value) -> String {
 
 /// Gives the steps of a path that lead into k0s.yaml the spelling of the file.
 pub fn respell_path(steps: &mut [String], cluster: &Value) {
-    if steps.iter().take(CONFIG.len()).ne(CONFIG) {
+    if steps.iter().take(K0S_YAML.len()).ne(K0S_YAML) {
         return;
     }
     let mut value = cluster;
@@ -41,7 +41,7 @@ fn respelt(patch: &Value, existing: &Value) -> Value {
 
 /// Gives a merge patch's keys the letter case that they have in the file.
 pub fn respell_patch(patch: &mut Value, cluster: &Value) {
-    let pointer = format!("/{}", CONFIG.join("/"));
+    let pointer = format!("/{}", K0S_YAML.join("/"));
     if let (Some(config), Some(existing)) = (patch.pointer_mut(&pointer), cluster.pointer(&pointer))
     {
         *config = respelt(config, existing);

@@ -11,7 +11,8 @@ use crate::mask::{self, Masked};
 use crate::secret;
 
 /// Everything below one of these keys is the user's own data, or a command that may hold some.
-const DATA_KEYS: [&str; 7] = [
+const DATA_KEYS: [&str; 8] = [
+    ".backups.copy.",
     ".password.",
     ".environment.",
     ".downloadEnvironment.",

@@ -3,9 +3,8 @@
 
 use serde_json::{Value, json};
 
+use crate::config::K0S_YAML;
 use crate::k0s::config::{merge, set_below as set};
-
-const INLINE: [&str; 3] = ["spec", "k0s", "config"];
 
 fn get<'a>(root: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(root, |value, key| &value[key])
@@ -68,7 +67,7 @@ pub fn edit<E>(
     if configs.is_empty() {
         return change(cluster);
     }
-    let inline = get(cluster, &INLINE).clone();
+    let inline = get(cluster, &K0S_YAML).clone();
     let mut layers = vec![if inline.is_object() {
         inline.clone()
     } else {
@@ -81,24 +80,24 @@ pub fn edit<E>(
     }
 
     let mut whole = cluster.clone();
-    set(&mut whole, &INLINE, old.clone());
+    set(&mut whole, &K0S_YAML, old.clone());
     change(&mut whole)?;
     let first = layers[0].clone();
     distribute(
         &mut layers,
         &["spec"],
         &old["spec"],
-        &get(&whole, &INLINE)["spec"],
+        &get(&whole, &K0S_YAML)["spec"],
     );
 
     if layers[0] != first {
-        set(&mut whole, &INLINE, layers[0].clone());
+        set(&mut whole, &K0S_YAML, layers[0].clone());
     } else if cluster.pointer("/spec/k0s/config").is_some() {
-        set(&mut whole, &INLINE, inline);
+        set(&mut whole, &K0S_YAML, inline);
     } else {
-        remove(&mut whole, &INLINE);
+        remove(&mut whole, &K0S_YAML);
         if whole["spec"]["k0s"] == json!({}) && cluster["spec"]["k0s"] != json!({}) {
-            remove(&mut whole, &INLINE[..2]);
+            remove(&mut whole, &K0S_YAML[..2]);
         }
     }
     *cluster = whole;

@@ -52,3 +52,26 @@ fn a_secret_that_follows_its_flag_becomes_a_variable() {
     assert!(!imported.k0s.to_string().contains("hunter2"));
     assert_eq!(imported.variables.exports(), "export DB_PASSWORD=hunter2\n");
 }
+
+#[test]
+fn the_schedule_of_backups_is_imported() {
+    let recipient = "age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p";
+    let mut spec = facts::spec(&["controller"]);
+    let backups = json!({"every": "6h", "keep": 3, "copy": "send 'a b'"});
+    spec["options"] = json!({"backups": backups, "encryptBackupsTo": [recipient]});
+    let imported = imported(&Given::built(spec, |cluster| cluster));
+    let backups = &imported.options["backups"];
+    assert_eq!(json!([backups["every"], backups["keep"]]), json!(["6h", 3]));
+    assert_eq!(imported.options["encryptBackupsTo"], json!([recipient]));
+    assert_eq!(imported.variables.0["BACKUP_COPY"], "send 'a b'");
+}
+
+#[test]
+fn registries_are_noticed() {
+    assert!(!import::has_registries(&Given::healthy().parsed()));
+    let mut spec = facts::spec(&["controller", "worker"]);
+    spec["options"] = json!({"registries": {"docker.io": {"mirrors": ["https://mirror.example"]}}});
+    assert!(import::has_registries(
+        &Given::built(spec, |cluster| cluster).parsed()
+    ));
+}

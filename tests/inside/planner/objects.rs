@@ -2,10 +2,13 @@
 
 use serde_json::{Value, json};
 
+use super::Given;
 use crate::facts::kept::KeptObjects;
+use crate::history::Record;
 use crate::k8s::objects::ObjectId;
 use crate::k8s::ownership::takeover;
 use crate::k8s::portable::Portable;
+use crate::plan::{ObjectAction, ObjectPlan};
 
 const KUBECTL: &str = "kubectl-client-side-apply";
 
@@ -88,4 +91,14 @@ fn a_saved_object_gives_way_only_to_a_copy_that_comes_from_it() {
         [copy("1", "months old")]
     );
     assert_eq!(kept.objects, [copy("2", "rotated")]);
+}
+
+#[test]
+fn the_history_counts_the_objects_that_it_leaves_out() {
+    let mut plan = Given::healthy().plan();
+    plan.objects = Vec::from_iter((0..150).map(|number| {
+        let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": format!("c{number}")}});
+        ObjectPlan::new(ObjectId::of(&object), ObjectAction::Delete, "")
+    }));
+    assert!(Record::of_plan(&plan).to_line(0).contains("and 50 more"));
 }

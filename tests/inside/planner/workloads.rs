@@ -122,3 +122,13 @@ fn a_node_that_is_to_be_held_is_drained_for_as_long_as_its_kubelet_runs() {
         ["interrupt-workloads"]
     );
 }
+
+#[test]
+fn every_loss_is_named() {
+    let mut plan = reboot(|_| {}).plan();
+    let losses = Vec::from_iter((0..9).map(|n| format!("the emptyDir data of pod default/p{n}")));
+    let host = plan.hosts.iter_mut().find(|host| host.id == id(3)).unwrap();
+    host.losses.clone_from(&losses);
+    let shown = text(&plan, Detail::Changes);
+    assert!(losses.iter().all(|loss| shown.contains(loss)), "{shown}");
+}
