@@ -1,4 +1,4 @@
-//! Each controller's health, and etcd's membership and upkeep, through etcd's JSON gateway.
+//! Each controller's health, and etcd's membership and maintenance, through etcd's JSON gateway.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::facts::{ControlPlane, ControllerHealth, Member};
 use crate::host::HttpRequest;
 
 /// A compaction or a defragmentation takes a few seconds for each gigabyte, on a good disk.
-const UPKEEP_TIMEOUT: Duration = Duration::from_secs(900);
+const LONG_TIMEOUT: Duration = Duration::from_secs(900);
 
 /// The range of the Secrets' keys.
 const SECRETS: &str = "/registry/secrets/";
@@ -120,17 +120,14 @@ impl Controller {
         // With `physical`, the answer waits until this member has deleted them, also if it is a refusal.
         let compaction = json!({"revision": before["header"]["revision"], "physical": true});
         match self
-            .ask_etcd_within(UPKEEP_TIMEOUT, post("/v3/kv/compaction", compaction))
+            .ask_etcd_within(LONG_TIMEOUT, post("/v3/kv/compaction", compaction))
             .await
         {
             Err(error) if error.to_string().contains("has been compacted") => {}
             answer => drop(answer?),
         }
-        self.ask_etcd_within(
-            UPKEEP_TIMEOUT,
-            post("/v3/maintenance/defragment", json!({})),
-        )
-        .await?;
+        self.ask_etcd_within(LONG_TIMEOUT, post("/v3/maintenance/defragment", json!({})))
+            .await?;
         Ok((
             number(&before["dbSize"]),
             number(&self.etcd_status().await?["dbSize"]),
@@ -173,7 +170,7 @@ impl Controller {
                 "limit": SECRETS_A_PAGE,
             });
             let page = self
-                .ask_etcd_within(UPKEEP_TIMEOUT, post("/v3/kv/range", range))
+                .ask_etcd_within(LONG_TIMEOUT, post("/v3/kv/range", range))
                 .await?;
             for pair in page["kvs"].as_array().into_iter().flatten() {
                 from = bytes(&pair["key"]);

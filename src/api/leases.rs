@@ -1,4 +1,4 @@
-//! The Leases by which the controller manager and the scheduler elect their leaders.
+//! Leases: those of the elections, and those that kubelets and controllers renew.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,13 @@ fn tenure(lease: &Value) -> Tenure {
 }
 
 impl Api {
+    /// When a node's kubelet, or a controller, last renewed its Lease, by its own clock.
+    pub async fn lease_renewal(&self, node: &str) -> Result<Option<String>, ApiError> {
+        let lease = ("kube-node-lease".to_owned(), node.to_owned());
+        let lease: Value = self.get(&path(&lease)).await?.unwrap_or_default();
+        Ok(lease["spec"]["renewTime"].as_str().map(str::to_owned))
+    }
+
     /// Every Lease, by its namespace and name.
     pub async fn leases(&self) -> Result<BTreeMap<(String, String), Tenure>, ApiError> {
         let all: Vec<Lease> = self.list("/apis/coordination.k8s.io/v1/leases", "").await?;

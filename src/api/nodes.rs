@@ -1,4 +1,4 @@
-//! Nodes and their Leases.
+//! Nodes, and what k0s keeps for each.
 
 use std::collections::BTreeMap;
 
@@ -81,16 +81,6 @@ impl Api {
     pub async fn delete_worker_profile(&self, name: &str) -> Result<(), ApiError> {
         let path = format!("/api/v1/namespaces/kube-system/configmaps/{}", encode(name));
         self.delete(&path, None).await
-    }
-
-    /// When a node's kubelet, or a controller, last renewed its Lease, by its own clock.
-    pub async fn lease_renewal(&self, node: &str) -> Result<Option<String>, ApiError> {
-        let path = format!(
-            "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{}",
-            encode(node)
-        );
-        let lease: Value = self.get(&path).await?.unwrap_or_default();
-        Ok(lease["spec"]["renewTime"].as_str().map(str::to_owned))
     }
 
     /// The addresses behind the Service `kubernetes`.

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::Method;
 use serde_json::{Value, json};
 
-use super::{Api, ApiError, JSON, with_body};
+use super::{Api, ApiError};
 
 const PATH: &str = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 
@@ -37,14 +36,7 @@ impl Api {
                 "usages": ["digital signature", "client auth"],
             },
         });
-        match self
-            .call::<Value>(with_body(Method::POST, PATH, JSON, &object))
-            .await
-        {
-            // The name is ours alone, so this is the same request sent twice.
-            Ok(_) | Err(ApiError::Refused { status: 409, .. }) => {}
-            Err(error) => return Err(error),
-        }
+        self.create(PATH, &object).await?;
         let approved = json!({"type": "Approved", "status": "True", "reason": "MusterIssue"});
         let patch = json!({"status": {"conditions": [approved]}});
         self.merge(&format!("{PATH}/{name}/approval"), &patch)

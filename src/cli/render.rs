@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::Error;
 use super::options::Files;
 use super::private_file::write_private;
-use super::{Error};
 use crate::config::{self, Cluster, Host, Invalid, source};
 use crate::edit::patch::flat;
 use crate::facts::LocalFacts;

@@ -122,7 +122,7 @@ impl Driver {
         &*self.context.machines[&host]
     }
 
-    /// With the name of its Node, once it has been observed.
+    /// The host's name, which includes its Node's once it has been observed.
     pub fn name(&self, host: HostId) -> HostName {
         self.context.name(host)
     }

@@ -36,7 +36,7 @@ impl Installation {
         let argv = running.cloned().or_else(|| Unit::parse(unit?).argv);
         let arguments = argv.as_ref().and_then(|argv| argv.get(1..));
         let written_config = texts.get(&paths.config).and_then(|text| tree::value(text));
-        let kubelet_conf = texts.get(&format!("{}/kubelet.conf", paths.data_dir));
+        let kubelet_conf = texts.get(&paths.kubelet_conf());
         let config = written_config.as_ref().map(k0s::schema::normalised);
         let in_pki = |name: &&str| Some(((*name).to_owned(), texts.get(&paths.pki(name))?.clone()));
         let pki = keys::FILES.iter().filter_map(in_pki).collect();

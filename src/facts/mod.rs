@@ -66,7 +66,7 @@ pub struct Observed {
     /// The configuration in the API, if it is dynamic.
     pub cluster_config: Known<Value>,
     /// Why k0s could not follow that configuration, if it has lately said so.
-    pub config_failure: Option<String>,
+    pub config_failure: Known<String>,
     /// By name; absent where the cluster has none.
     pub charts: Known<BTreeMap<String, Chart>>,
     /// Not asked for until a plan has drains.
@@ -79,11 +79,11 @@ pub struct Observed {
     pub autopilot: Known<Vec<String>>,
     /// That of k0s's CoreDNS. Not asked for until a plan may stop a pod of it.
     pub corefile: Known<String>,
-    /// Of the hosts that a plan has asked about.
+    /// The preflight answers of the hosts that a plan has asked about.
     pub preflight: BTreeMap<HostId, Known<PreflightFacts>>,
     /// Whether each worker that was asked can connect to the API server that it has now.
     pub reaches_api: BTreeMap<HostId, Known<bool>>,
-    /// Of the hosts that `status` has asked further.
+    /// The exits and journal lines of the hosts that `status` has asked further.
     pub symptoms: BTreeMap<HostId, Symptoms>,
     /// Those that each host has of the paths that a plan has asked about.
     pub survivors: BTreeMap<HostId, Known<Vec<String>>>,

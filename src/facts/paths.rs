@@ -48,6 +48,11 @@ impl InstallPaths {
         format!("{}/pki/{name}", self.data_dir)
     }
 
+    /// The kubelet's kubeconfig.
+    pub fn kubelet_conf(&self) -> String {
+        format!("{}/kubelet.conf", self.data_dir)
+    }
+
     /// The certificate and key with which the kubelet serves.
     pub fn serving_certificate(&self) -> String {
         format!("{}/pki/kubelet-server-current.pem", self.kubelet_dir)

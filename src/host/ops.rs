@@ -242,7 +242,7 @@ pub enum Op {
         paths: InstallPaths,
         pod: DetachedPod,
     },
-    /// Takes that back for all the pods of a node.
+    /// Drops a controller's notes of one node's detached pods, and its timer if none is left.
     ForgetDetached(NodeName),
     /// Streams an archive into a local file.
     Backup {
@@ -251,7 +251,7 @@ pub enum Op {
         /// Whether the host's copy waits for `KeepBackup`.
         stays: bool,
     },
-    /// Puts that copy in the place of the last backup on the host, and prints where.
+    /// Puts the backup that stayed on the host in the place of its last one, and prints where.
     KeepBackup {
         /// Gives it a second name, which the next backup does not take.
         hop: Option<String>,
@@ -305,9 +305,10 @@ impl Op {
             Self::History(_) => "reading the history",
             Self::Record { .. } => "writing the history",
             Self::RebootPending => "asking whether it needs a reboot",
-            Self::MaintenanceComplete(_) | Self::ForgetMaintenance => "removing the run's record",
+            Self::MaintenanceComplete(_) => "recording that the run is complete",
+            Self::ForgetMaintenance => "removing the run's record",
             Self::Read(_) => "reading files",
-            Self::Survivors(_) => "looking for the paths to keep",
+            Self::Survivors(_) => "looking for files",
             Self::Fetch { .. } => "downloading",
             Self::Stage(_) => "staging files",
             Self::Validate { .. } => "running k0s's checks",

@@ -78,7 +78,7 @@ pub const PROFILES: &str = "/spec/workerProfiles";
 pub const VRRP_INSTANCES: &str = "/spec/network/controlPlaneLoadBalancing/keepalived/vrrpInstances";
 pub const CHARTS: &str = "/spec/extensions/helm/charts";
 
-/// What the stamp's mark covers where the configuration is dynamic. Stored stamps fix this list;
+/// The sections of k0s.yaml that the stamp covers where the configuration is dynamic. Stored stamps fix this list;
 /// `dynamic_config::is_read_at_start` says what a controller restarts for.
 const STAMPED_SECTIONS: [&str; 4] = ["api", "installConfig", "network", "storage"];
 
@@ -153,6 +153,11 @@ pub fn argument<'a>(config: &'a Value, program: &str, name: &str) -> Option<&'a 
                 rest => rest.strip_prefix('='),
             });
     given.or_else(|| text(config, &format!("{program}/extraArgs/{name}")))
+}
+
+/// A k0s.yaml with no settings.
+pub fn empty() -> Value {
+    json!({"apiVersion": "k0s.k0sproject.io/v1beta1", "kind": "ClusterConfig"})
 }
 
 /// Merges `over` into `base`: maps key by key, anything else by replacement, and null deletes.

@@ -7,7 +7,7 @@ use super::Version;
 use super::table::{self, FlagKind};
 use crate::mask::{Masked, harmless};
 
-/// A flag's value, in the form that its [`Kind`] gives it.
+/// A flag's value, in the form that its [`FlagKind`] gives it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Value {
     Text(String),

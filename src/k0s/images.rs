@@ -42,7 +42,7 @@ pub fn listing_config(settings: &Value, role: Role, flags: &Flags) -> Value {
         "images": settings["spec"]["images"],
         "network": {"provider": network["provider"], "nodeLocalLoadBalancing": network["nodeLocalLoadBalancing"]},
     });
-    let mut listing = json!({"apiVersion": "k0s.k0sproject.io/v1beta1", "kind": "ClusterConfig"});
+    let mut listing = config::empty();
     config::merge(&mut listing, &json!({"spec": spec}));
     for key in unused_keys(settings, role, flags) {
         let mark = json!({"image": UNUSED, "version": UNUSED});

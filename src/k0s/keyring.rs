@@ -113,7 +113,7 @@ impl Keyring {
         providers.filter(|provider| **provider != Provider::PlainText)
     }
 
-    /// The same, also reading with `provider`.
+    /// This keyring, also reading with `provider`.
     pub fn reading(mut self, provider: &Provider) -> Self {
         if !self.reads(provider) {
             self.0.push(provider.clone());
@@ -121,12 +121,12 @@ impl Keyring {
         self
     }
 
-    /// The same, also reading all that `other` does.
+    /// This keyring, also reading all that `other` does.
     pub fn and(self, other: &Self) -> Self {
         other.0.iter().fold(self, Self::reading)
     }
 
-    /// The same, writing with `provider`.
+    /// This keyring, writing with `provider`.
     pub fn writing(&self, provider: &Provider) -> Self {
         Self::only(provider.clone()).and(self)
     }

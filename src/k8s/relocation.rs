@@ -4,11 +4,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::resources::{Node, NodeName};
+use super::resources::{HOSTNAME_LABEL, Node, NodeName};
 
 const ANNOTATION: &str = "muster/moving";
 const FORMAT: u32 = 1;
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 /// The content of the annotation.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

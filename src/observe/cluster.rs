@@ -45,10 +45,14 @@ impl ClusterObserver<'_> {
         }
     }
 
-    pub(super) async fn ask_config_failure(&self, config: &Known<Value>) -> Option<String> {
-        match self.api.reconciliation(config.value()?).await {
-            Ok(Some(Reconciled::Badly(why))) => Some(why),
-            _ => None,
+    pub(super) async fn ask_config_failure(&self, config: &Known<Value>) -> Known<String> {
+        let Some(config) = config.value() else {
+            return Known::Absent;
+        };
+        match self.api.reconciliation(config).await {
+            Ok(Some(Reconciled::Badly(why))) => Known::Is(why),
+            Ok(Some(Reconciled::Well) | None) => Known::Absent,
+            Err(error) => Known::Unknown(error.cause()),
         }
     }
 

@@ -104,7 +104,7 @@ impl RecentJournal {
         self.with(&CAUSES)
     }
 
-    /// Those, or else the last errors, or else the last lines.
+    /// The lines to show with a failure: the causes, or else the last errors, or else the last lines.
     pub fn excerpt(&self) -> Vec<String> {
         let mut found = [self.causes(), self.with(&ERRORS)].into_iter();
         found

@@ -173,7 +173,7 @@ impl Observer<'_> {
         ))
     }
 
-    /// A host that does not answer has none.
+    /// Why a host's k0s may not work. A host that does not answer shows no symptoms.
     async fn ask_symptoms(&self, id: HostId, paths: &InstallPaths) -> (HostId, Symptoms) {
         let machine = &*self.machines[&id];
         let op = Op::Health {
@@ -188,7 +188,7 @@ impl Observer<'_> {
         (id, symptoms)
     }
 
-    /// Those that may be worked on; and before a host is wiped all of them, as any may be that machine.
+    /// The workers that may be worked on. Before a host is wiped it is all of them, as any may be the same machine.
     fn workers_to_ask(&self, selector: &Selector) -> Vec<&Host> {
         let candidates: BTreeSet<HostId> = selector.candidates(&self.cluster.hosts);
         let may_wipe = candidates.iter().any(|id| self.cluster[*id].reset);

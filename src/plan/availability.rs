@@ -23,7 +23,7 @@ fn controller_at<'a>(inputs: Inputs<'a>, config: &Value, url: &str) -> Option<&'
             .facts(host.id)
             .into_iter()
             .flat_map(|facts| &facts.addresses);
-        host.addresses().any(|own| own == address)
+        host.is_at(address)
             || held.any(|own| !own.floating && own.ip.to_string() == address)
             || membership::member_of(host, observed).is_some_and(|own| own.address() == address)
     })

@@ -46,7 +46,7 @@ fn calls_listed_controller(facts: &HostFacts, inputs: Inputs) -> bool {
     external.as_deref().and_then(k0s_config::host_of) == Some(address)
         || k0s_config::virtual_ips(config).contains(address)
         || cluster.controllers().any(|host| {
-            host.addresses().any(|own| own == address)
+            host.is_at(address)
                 || observed
                     .facts(host.id)
                     .is_some_and(|facts| facts.has_address(address))

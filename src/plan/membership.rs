@@ -8,10 +8,6 @@ use crate::facts::{HostFacts, Member, Observed};
 use crate::k0s::config::{self as k0s_config, PEER_ADDRESS};
 use crate::k8s::resources::NodeName;
 
-fn is_named(host: &Host, address: &str) -> bool {
-    host.addresses().any(|own| own == address)
-}
-
 /// The name that a host's kubelet has registered, or would.
 fn registered_name(host: &Host, facts: &HostFacts) -> NodeName {
     match (facts.joined_as(), &host.hostname) {
@@ -35,7 +31,7 @@ pub fn node_of(host: &Host, observed: &Observed) -> Option<NodeName> {
         return nodes.contains_key(&name).then_some(name);
     }
     let found = nodes.iter().find(|(name, node)| {
-        ***name == *host.address() || node.internal_ips().any(|ip| is_named(host, ip))
+        ***name == *host.address() || node.internal_ips().any(|ip| host.is_at(ip))
     });
     found.map(|(name, _)| name.clone())
 }
@@ -77,7 +73,7 @@ pub fn member_of<'a>(host: &Host, observed: &'a Observed) -> Option<&'a Member> 
             }
         });
         // k0s names a member after its host, which tells it at a new address.
-        let is_own = is_named(host, address)
+        let is_own = host.is_at(address)
             || facts.is_some_and(|facts| {
                 has_peer_address(facts, address) || (is_joined && facts.hostname == member.name)
             });

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::policy::restored_member::restored_at;
 use super::{Code, Finding};
 use crate::config::{Cluster, HostId};
-use crate::facts::authority::ClusterId;
+use crate::facts::authority::{CA, ClusterId};
 use crate::facts::{ControlPlane, HostFacts, Known, Observed};
 use crate::text::some_of;
 
@@ -24,9 +24,7 @@ fn removed_sides(cluster: &Cluster, plane: &ControlPlane) -> Vec<HostId> {
 
 /// Whether a host got its data before the second `time`. A join and a restore both write the CA.
 fn has_data_from_before(facts: &HostFacts, time: u64) -> bool {
-    let ca = facts
-        .files
-        .get(&format!("{}/pki/ca.crt", facts.paths.data_dir));
+    let ca = facts.files.get(&facts.paths.pki(CA));
     facts.joined() && facts.has_etcd_data && ca.is_some_and(|ca| ca.modified.unsigned_abs() < time)
 }
 

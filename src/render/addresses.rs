@@ -272,7 +272,7 @@ impl Addresses {
         all
     }
 
-    /// The same, with what etcd's members tell: of controllers that have moved, and of unlisted ones.
+    /// The hosts' addresses, with what etcd's members tell: of controllers that have moved, and of unlisted ones.
     pub fn observed(cluster: &Cluster, observed: &Observed) -> Self {
         let mut all = Self::new(cluster, &observed.reached().collect());
         for member in observed.control_plane.members.iter().flatten() {

@@ -148,7 +148,7 @@ fn bookkeeping_files(host: &Host, desired: &Desired, facts: &HostFacts) -> Vec<F
         if let Some(retrust) = &desired.retrust {
             new.set_authority(&retrust.trusted);
         }
-        let path = format!("{}/kubelet.conf", desired.paths.data_dir);
+        let path = desired.paths.kubelet_conf();
         files.push(File::text(
             FileKind::Bookkeeping,
             &path,

@@ -43,6 +43,25 @@ take_backup() {
   pack "$1" "$2"
 }
 
+# Unpacks $work/new.tar.gz again, and checks its database: a snapshot ends with its SHA-256, and SQLite's
+# header has the size of a page and their number.
+check_archive() {
+  rm -r "$work/content"
+  mkdir "$work/content"
+  tar -xzf "$work/new.tar.gz" -C "$work/content" || fail "the new archive is cut short or damaged"
+  cd "$work/content" || exit
+  [ -s pki/ca.key ] || fail "the archive has no pki/ca.key"
+  if [ -z "$database" ]; then
+    sum=$(head -c $(($(stat -c %s etcd-snapshot.db) - 32)) etcd-snapshot.db | sha256sum)
+    [ "${sum%% *}" = "$(tail -c 32 etcd-snapshot.db | od -A n -v -t x1 | tr -d ' \n')" ] || fail "the etcd snapshot is cut short or damaged"
+  else
+    # shellcheck disable=SC2046 # sixteen numbers
+    set -- $(od -A n -v -t u1 -j 16 -N 16 kine-state-backup.db)
+    page=$(($1 * 256 + $2 * 65536))
+    [ "$(stat -c %s kine-state-backup.db)" -ge $((page * (((${13} * 256 + ${14}) * 256 + ${15}) * 256 + ${16}))) ] || fail "the SQLite database is cut short"
+  fi
+}
+
 # Deletes the backups from before an upgrade's hop, a restore or a split that are a month old.
 expire_backups() {
   find "$state" -maxdepth 1 -name 'before-*.tar.gz' ! -name before-upgrade.tar.gz -mtime +30 -exec rm {} +

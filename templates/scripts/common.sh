@@ -87,3 +87,17 @@ rearm() { [ ! -e $units/muster-undo.timer ] || systemctl restart muster-undo.tim
 
 # Notes a hidden file for tidy.sh, before it is made.
 leftover() { printf '%s\n' "$1" >>$state/staged; }
+
+# Sets $holder to the run that has this host's lock, as `RUN DESCRIPTION`, or to nothing. The file begins
+# with the PID of lock.sh, and outlives one that is killed.
+read_lock() {
+  first_line /run/muster/lock
+  holder=
+  [ ! -d "/proc/${line%% *}" ] || holder=${line#* }
+}
+
+# remove_timer NAME: stops one of muster's timers, and deletes its units.
+remove_timer() {
+  systemctl stop "$1.timer" 2>/dev/null || :
+  rm -f "$units/timers.target.wants/$1.timer" "$units/$1.timer" "$units/$1.service"
+}

@@ -11,5 +11,4 @@ if [ "${line#* }" != "$id" ]; then
 fi
 : >$transaction/disarmed
 flush $transaction/disarmed
-systemctl stop muster-undo.timer 2>/dev/null || :
-rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service
+remove_timer muster-undo

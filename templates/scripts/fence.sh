@@ -50,12 +50,17 @@ pack_what_is_aside() {
   pack "$work/content" "$work/new.tar.gz"
 }
 
-# Runs a command that leaves an archive in $work, and keeps that. If it fails, $said has its last words.
+# Runs a command that leaves an archive in $work, and keeps that if it is whole. If it fails, $said has its last words.
 save() {
   rm -rf "$work"
   mkdir "$work"
   set +e
-  said=$(exec 2>&1 && set -e && "$@")
+  said=$(
+    exec 2>&1
+    set -e
+    "$@"
+    check_archive
+  )
   status=$?
   set -e
   [ $status != 0 ] || { mv "$work/new.tar.gz" "$state/$saved.tar.gz" && flush $state; }

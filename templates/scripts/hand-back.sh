@@ -3,8 +3,8 @@
 
 find_binary
 exclusive
-first_line /run/muster/lock
-if [ -n "$line" ] && [ -d "/proc/${line%% *}" ]; then exit 0; fi
+read_lock
+[ -z "$holder" ] || exit 0
 export KUBECONFIG="$data_dir/pki/admin.conf"
 for note in "$notes"/*.pod; do
   [ -e "$note" ] || continue

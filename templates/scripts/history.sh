@@ -3,8 +3,8 @@
 
 printf '%s\n' "$boundary"
 section lock
-first_line /run/muster/lock
-[ -z "$line" ] || [ ! -d "/proc/${line%% *}" ] || printf '%s\n' "${line#* }"
+read_lock
+[ -z "$holder" ] || printf '%s\n' "$holder"
 if cd $state/history 2>/dev/null; then
   for file in $(printf '%s\n' *.jsonl | tail -n "$count"); do
     section "run $file"

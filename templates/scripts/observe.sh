@@ -54,8 +54,8 @@ for record in "$state"/owed.*; do [ ! -e "$record" ] || echo "${record##*/}=yes"
 say turn $transaction/id
 say restore $state/owed.restore
 say noted /run/muster/revision
-first_line /run/muster/lock
-[ -z "$line" ] || [ ! -d "/proc/${line%% *}" ] || printf 'lock=%s\n' "${line#* }"
+read_lock
+[ -z "$holder" ] || printf 'lock=%s\n' "$holder"
 if [ -e /run/lock/k0sctl ]; then
   say k0sctl /run/lock/k0sctl
   stat -c k0sctl-time=%Y /run/lock/k0sctl 2>/dev/null || :

@@ -155,7 +155,7 @@ done
 
 for path; do [ "$path" != "$config" ] || wipe "$path"; done
 for path in "/etc/k0s/$service.env" "$units/$service.service.d/env.conf"; do wipe "$path"; done
-rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service
+remove_timer muster-undo
 [ -z "$left" ] || exit 0
 wipe "$units/$service.service"
 [ -z "$left" ] || exit 0
@@ -163,9 +163,9 @@ rm -f $fence $units/muster-backup.timer $units/muster-backup.service $state/take
 rmdir "$units/$service.service.d" /etc/k0s/containerd.d /etc/k0s 2>/dev/null || :
 systemctl daemon-reload
 systemctl reset-failed "$service" 2>/dev/null || :
-rm -f $units/timers.target.wants/muster-hand-back.timer $units/muster-hand-back.timer $units/muster-hand-back.service
+remove_timer muster-hand-back
 rm -rf $state/detached $transaction /run/muster/revision $state/tokens $state/undone $state/backup.new $state/scratch
-rm -f $state/maintained $state/command $state/command.log
+rm -f $state/maintained $state/command $state/command.log /etc/needrestart/conf.d/muster.conf
 wipe $state/history
 rm -f $state/owed.install.after $state/owed.upgrade.after $state/owed.restart.after $state/owed.lead $state/owed.restore
 [ -n "$staged" ] || rm -f $state/staged

@@ -34,6 +34,7 @@ elif [ "$last_attempt" != "$attempt" ]; then
   echo "1 $run $attempt $status $(date +%s)" >$record
   flush $record
 elif [ -z "$status" ]; then
+  rm -f $override
   fail "it was cut short, as by a reboot; leave that to --reboot or --reboot-if-needed"
 fi
 if [ "$status" != 0 ]; then

@@ -19,8 +19,8 @@ is_due() {
 
 # A controller without a quorum may have old data, and one that cannot read its Secrets the wrong key.
 is_serving() {
-  first_line /run/muster/lock
-  [ -z "$line" ] || [ ! -d "/proc/${line%% *}" ] || return 1
+  read_lock
+  [ -z "$holder" ] || return 1
   [ ! -e $state/owed.restore ] || return 1
   KUBECONFIG=$data_dir/pki/admin.conf "$binary" kubectl get --raw /readyz --request-timeout 20s >/dev/null 2>&1
 }
@@ -30,25 +30,6 @@ check_room() {
   needed=$((2 * $(du -k "${database:-$data_dir/etcd/member/snap/db}" | cut -f 1) / 1024 + 256))
   free=$(($(stat -f -c '%a * %S' $state) / 1048576))
   [ $free -ge $needed ] || fail "the disk under $state has $free MiB free, and a backup needs $needed MiB"
-}
-
-# Unpacks the archive again, and checks its database: a snapshot ends with its SHA-256, and SQLite's
-# header has the size of a page and their number.
-check_archive() {
-  rm -r $work/content
-  mkdir $work/content
-  tar -xzf $work/new.tar.gz -C $work/content || fail "the new archive is cut short or damaged"
-  cd $work/content
-  [ -s pki/ca.key ] || fail "the archive has no pki/ca.key"
-  if [ -z "$database" ]; then
-    sum=$(head -c $(($(stat -c %s etcd-snapshot.db) - 32)) etcd-snapshot.db | sha256sum)
-    [ "${sum%% *}" = "$(tail -c 32 etcd-snapshot.db | od -A n -v -t x1 | tr -d ' \n')" ] || fail "the etcd snapshot is cut short or damaged"
-  else
-    # shellcheck disable=SC2046 # sixteen numbers
-    set -- $(od -A n -v -t u1 -j 16 -N 16 kine-state-backup.db)
-    page=$(($1 * 256 + $2 * 65536))
-    [ "$(stat -c %s kine-state-backup.db)" -ge $((page * (((${13} * 256 + ${14}) * 256 + ${15}) * 256 + ${16}))) ] || fail "the SQLite database is cut short"
-  fi
 }
 
 # The API server reads its keys when it starts, so a file that has changed since may have others.

@@ -11,8 +11,7 @@ if [ -e $state/staged ]; then
   done <$state/staged
 fi
 if [ -e $units/muster-undo.timer ] || [ -e $units/muster-undo.service ]; then
-  systemctl stop muster-undo.timer 2>/dev/null || :
-  rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service
+  remove_timer muster-undo
 fi
 rm -rf $state/staged $state/backup.new $state/scratch $transaction
 if [ -e $state/tokens ]; then

@@ -49,7 +49,6 @@ if [ "$verdict" = undo ]; then
   mv -f $transaction/id $state/undone
 fi
 if [ -e $units/muster-undo.timer ]; then
-  systemctl stop muster-undo.timer 2>/dev/null || :
-  rm -f $units/timers.target.wants/muster-undo.timer $units/muster-undo.timer $units/muster-undo.service
+  remove_timer muster-undo
 fi
 rm -rf $transaction

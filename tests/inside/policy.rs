@@ -561,3 +561,14 @@ fn whether_a_node_runs_pods() {
         [false, true, true]
     );
 }
+
+#[test]
+fn a_step_that_finishes_an_earlier_runs_work_changes_the_cluster() {
+    use crate::plan::ClusterStep::{ReleaseLeases, ReleaseNetwork, ResumeWrites};
+    let steps = [
+        ReleaseLeases { before: 0 },
+        ReleaseNetwork(Vec::new()),
+        ResumeWrites(Vec::new()),
+    ];
+    assert!(steps.iter().all(|step| step.changes_cluster()));
+}

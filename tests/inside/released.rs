@@ -104,7 +104,7 @@ fn observed(cluster: &Cluster, web: &str, nodes: &str) -> Observed {
             inventory: Known::Is([(id, Default::default())].into()),
             ..ObjectFacts::absent(&[])
         },
-        config_failure: None,
+        config_failure: Known::Absent,
         charts: Known::Absent,
         cluster_config: Known::Absent,
         workloads: Known::Is(Workloads::default()),

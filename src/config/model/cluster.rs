@@ -53,9 +53,8 @@ impl Cluster {
             version: self.version.as_ref(),
             is_single: self.controllers().any(|host| host.role == Role::Single),
             has_manager_arguments: self.controllers().any(|host| {
-                host.flags
-                    .text("kube-controller-manager-extra-args")
-                    .is_some()
+                let mut arguments = host.flags.pairs("kube-controller-manager-extra-args");
+                arguments.next().is_some()
             }),
             allows_ipv6_alone: gates
                 .any(|(name, value)| name == "IPv6SingleStack" && value != "false"),

@@ -88,6 +88,11 @@ impl Host {
         [self.address()].into_iter().chain(private)
     }
 
+    /// Whether the file gives it this address.
+    pub fn is_at(&self, address: &str) -> bool {
+        self.addresses().any(|own| own == address)
+    }
+
     pub fn port(&self) -> Option<u16> {
         match &self.connection {
             Connection::Ssh(login) | Connection::OpenSsh { login, .. } => login.port,

@@ -12,7 +12,7 @@ use crate::k8s::resources::{NodeName, WorkloadId};
 use crate::api::ApiError;
 use crate::observe::local::LocalError;
 use crate::plan::{Code, StepName};
-use crate::retry::{GaveUp, Progress};
+use crate::retry::{self, GaveUp, Progress};
 use crate::text::{duration, some_of};
 
 /// What a step saw. The task adds the host, and the state that it is left in.
@@ -116,6 +116,8 @@ pub enum StepError {
     TimerFired,
     #[error("the cluster's lock was lost: {0}")]
     LockLost(String),
+    #[error("its pods are not replaced, as the new ones of another node have failed")]
+    AnotherNodeFailed,
     #[error("the run was stopped")]
     Stopped,
 }
@@ -133,7 +135,7 @@ impl StepError {
         state: HostState,
     ) -> Failure {
         let kind = match &self {
-            Self::Stopped => FailureKind::Stopped,
+            Self::Stopped | Self::AnotherNodeFailed => FailureKind::Stopped,
             Self::OutOfTime { .. } => FailureKind::OutOfTime,
             Self::LockLost(_) => FailureKind::LockLost,
             Self::Api(error) if error.is_transient() => FailureKind::ApiUnavailable,
@@ -156,4 +158,12 @@ pub fn wait_out_server_errors(look: Result<Progress, StepError>) -> Result<Progr
         Err(StepError::Api(error)) if error.is_server_error() => Ok(Progress::waiting(error)),
         other => other,
     }
+}
+
+/// Looks until `look` is done, through any trouble of the API servers. It reports nothing meanwhile.
+pub async fn await_api(
+    limit: Duration,
+    mut look: impl AsyncFnMut() -> Result<Progress, StepError>,
+) -> Result<(), StepError> {
+    retry::until(limit, async || wait_out_server_errors(look().await), |_| {}).await
 }

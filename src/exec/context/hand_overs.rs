@@ -27,7 +27,7 @@ impl HandOvers {
     }
 
     /// Whether no phase has failed.
-    pub fn stand(&self) -> bool {
+    pub fn none_has_failed(&self) -> bool {
         !self.is_withdrawn.load(Ordering::Relaxed)
     }
 

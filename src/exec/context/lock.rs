@@ -218,6 +218,11 @@ impl Lock {
             .map_or(Ok(()), |state| state.check())
     }
 
+    /// Replaces `error` if the lock was lost, as what a run sees after that may be another run's doing.
+    pub async fn explain(&self, error: StepError) -> StepError {
+        self.recheck().await.err().unwrap_or(error)
+    }
+
     /// Runs `work` until it ends, or another run is found to have had the lock.
     pub async fn while_held<T>(
         &self,

@@ -14,7 +14,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use drains::SharedDrains;
-pub use error::{StepError, wait_out_server_errors};
+pub use error::{StepError, await_api, wait_out_server_errors};
 use hand_overs::HandOvers;
 use lock::Lock;
 use progress::RoundProgress;

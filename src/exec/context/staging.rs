@@ -13,14 +13,14 @@ use crate::host::answer::Validated;
 use crate::k0s::Version;
 
 /// A release's file in the operator's cache, or why it is not there.
-type Cached = Result<(PathBuf, LocalFile), String>;
+type CacheResult = Result<(PathBuf, LocalFile), String>;
 
 /// What the staging steps of one run share.
 pub struct SharedStaging {
     /// One permit for each large file that may be on its way at once.
     pub uploads: Semaphore,
     /// By URL. A failure is kept too, or every host would wait for it in turn.
-    pub releases: Mutex<BTreeMap<String, Cached>>,
+    pub releases: Mutex<BTreeMap<String, CacheResult>>,
     pub validations: Mutex<BTreeMap<String, Arc<OnceCell<Validated>>>>,
     /// One short-lived token for all the hosts of a role, with when it was made.
     pub tokens: Mutex<BTreeMap<&'static str, (Instant, String)>>,

@@ -2,21 +2,31 @@
 
 mod rolling;
 
+use std::cell::Cell;
 use std::future::ready;
 
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
 
 use super::task::{self, cluster};
-use crate::event::{Event, Failure, Heading};
+use crate::event::{Event, Failure, FailureKind, Heading};
 use crate::exec::context::Context;
 use crate::plan::{HostTask, Phase, Schedule, Start, Step, Work};
 
 async fn in_parallel(context: &Context, tasks: &[HostTask], limit: usize) -> Vec<Failure> {
+    // After a stop or a lost lock no further host begins, as each would only report the same.
+    let is_over = Cell::new(false);
     let results: Vec<Result<(), Failure>> = stream::iter(tasks)
-        .take_while(|_| ready(context.hand_overs.stand()))
+        .take_while(|_| ready(context.hand_overs.none_has_failed() && !is_over.get()))
         .map(|host_task| task::run(context, host_task))
         .buffer_unordered(limit)
+        .inspect(|result| {
+            if let Err(failure) = result
+                && matches!(failure.kind, FailureKind::Stopped | FailureKind::LockLost)
+            {
+                is_over.set(true);
+            }
+        })
         .collect()
         .await;
     results.into_iter().filter_map(Result::err).collect()

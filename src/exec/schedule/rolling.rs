@@ -118,7 +118,7 @@ pub async fn run(context: &Context, rules: &Rolling, tasks: &[HostTask]) -> Vec<
         }
     }
     if let Some((host, error)) = held_up {
-        let error = context.lock.recheck().await.err().unwrap_or(error);
+        let error = context.lock.explain(error).await;
         let (name, state) = (context.name(host), context.state(Some(host)));
         failures.push(error.into_failure(Some(&name), StepName::Gate, state));
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::api::{Api, ApiError};
-use crate::exec::context::{StepError, wait_out_server_errors};
+use crate::exec::context::{StepError, await_api};
 use crate::k8s::resources::DaemonSet;
-use crate::retry::{self, Progress};
+use crate::retry::Progress;
 
 /// k0s applies its manifests one by one once a controller leads, so they have to stay done this long.
 const STEADY: Duration = Duration::from_secs(10);
@@ -38,7 +38,7 @@ async fn behind(api: &Api) -> Result<Option<Vec<String>>, ApiError> {
 /// Waits until k0s has stopped rewriting its workloads.
 pub async fn await_templates(api: &Api, limit: Duration) -> Result<(), StepError> {
     let (mut last, mut changed_at) = (None, Instant::now());
-    let mut look = async || {
+    let look = async || {
         let now = Some(api.system_generations().await?);
         if now != last {
             (last, changed_at) = (now, Instant::now());
@@ -49,7 +49,7 @@ pub async fn await_templates(api: &Api, limit: Duration) -> Result<(), StepError
             Progress::Done
         })
     };
-    retry::until(limit, async || wait_out_server_errors(look().await), |_| {}).await
+    await_api(limit, look).await
 }
 
 /// A DaemonSet goes through the nodes one at a time, so `patience` counts from its last step.

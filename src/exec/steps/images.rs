@@ -11,13 +11,13 @@ use tokio::time::Instant;
 
 use super::probe;
 use crate::api::Api;
-use crate::exec::context::{Context, StepError, wait_out_server_errors};
+use crate::exec::context::{Context, StepError, await_api};
 use crate::host::Op;
 use crate::k0s::images;
 use crate::k8s::resources::NodeName;
 use crate::plan::policy::{self, pod_check::Sign};
 use crate::plan::{Code, ImagePull};
-use crate::retry::{self, Progress};
+use crate::retry::Progress;
 use crate::{digest, secret};
 
 const JOBS: &str = "/apis/batch/v1/namespaces/kube-system/jobs";
@@ -103,13 +103,13 @@ impl Puller<'_> {
             created => created?,
         }
         let timeout = self.pull.timeout;
-        let look = async || wait_out_server_errors(self.look().await);
-        let pulled = retry::until(timeout, look, |_| {}).await;
-        let deleted = self
-            .api
-            .delete(&format!("{JOBS}/{}", self.name), None)
-            .await;
-        pulled.and(Ok(deleted?))
+        let pulled = await_api(timeout, async || self.look().await).await;
+        // Kubernetes deletes it a minute after it has ended, in any case.
+        let path = format!("{JOBS}/{}", self.name);
+        if let Err(error) = self.api.delete(&path, None).await {
+            tracing::debug!("the Job {} is not deleted: {error}", self.name);
+        }
+        pulled
     }
 }
 

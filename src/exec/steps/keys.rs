@@ -11,11 +11,11 @@ use sha2::{Digest, Sha256};
 
 use crate::api::Api;
 use crate::config::HostId;
-use crate::exec::context::{Context, StepError, wait_out_server_errors};
+use crate::exec::context::{Context, StepError, await_api};
 use crate::facts::x509;
 use crate::host::{Op, answer};
 use crate::plan::{Code, Rewrite, StepName};
-use crate::retry::{self, Progress};
+use crate::retry::Progress;
 use crate::text::{count, some_of};
 
 /// Few enough to leave an API server to its clients.
@@ -61,7 +61,7 @@ pub async fn await_root_ca(api: &Api, trusted: &str, limit: Duration) -> Result<
             None => Progress::Done,
         })
     };
-    retry::until(limit, async || wait_out_server_errors(look().await), |_| {}).await
+    await_api(limit, look).await
 }
 
 /// The ID by which a token names the key that has signed it.
@@ -104,7 +104,7 @@ pub async fn renew_tokens(
                 false => Progress::Waiting(format!("the Secret {secret} has no new token")),
             })
         };
-        retry::until(limit, async || wait_out_server_errors(look().await), |_| {}).await?;
+        await_api(limit, look).await?;
         renewed.push(secret);
     }
     if !renewed.is_empty() {

@@ -139,7 +139,7 @@ impl LeadProof<'_> {
         };
     }
 
-    /// Whether the holder is no candidate. One that is dead loses the Lease, and one that renews it never will.
+    /// Whether a controller outside this run holds the Lease. Fails if that one renews it, as it will then never let go.
     fn is_held_outside(&mut self, tenure: &Tenure) -> Result<bool, StepError> {
         let (holder, before) = (&tenure.holder_identity, self.outsider.take());
         let mut candidates = self.lead.others.iter().chain([&self.lead.leader]);

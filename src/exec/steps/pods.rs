@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::probe::{self, Probe};
-use crate::api::ApiError;
 use crate::config::HostId;
 use crate::exec::context::{Context, StepError, wait_out_server_errors};
 use crate::k8s::baseline::{Baseline, ReadyPod};
@@ -54,14 +53,14 @@ impl<'a> PodProof<'a> {
         }
     }
 
-    async fn new_pod(&mut self, pods: &[Pod]) -> Result<Sign, ApiError> {
+    async fn new_pod(&mut self, pods: &[Pod]) -> Result<Sign, StepError> {
         if !self.baseline.starts_pods || self.probe.obstacle.is_some() {
             return Ok(Sign::Good);
         }
         self.probe.look(pods).await
     }
 
-    async fn signs(&mut self) -> Result<Sign, ApiError> {
+    async fn signs(&mut self) -> Result<Sign, StepError> {
         let pods = self.context.api.pods_on(self.node, None).await?;
         let new_pod = self.new_pod(&pods).await?;
         if matches!(new_pod, Sign::Good) {
@@ -94,11 +93,6 @@ impl<'a> PodProof<'a> {
         }
     }
 
-    async fn delete_probes(&self) -> Result<(), ApiError> {
-        let api = &self.context.api;
-        probe::delete_all(api, &api.pods_on(self.node, None).await?).await
-    }
-
     async fn run(&mut self, host: HostId, timeout: Duration) -> Result<ProbeOutcome, StepError> {
         let context = self.context;
         let result = context
@@ -106,14 +100,8 @@ impl<'a> PodProof<'a> {
                 wait_out_server_errors(self.look().await)
             })
             .await;
-        if result.is_err()
-            && let Err(error) = self.delete_probes().await
-        {
-            context.warn(
-                Some(host),
-                Code::CleanupIncomplete,
-                format!("its probe pod may be left: {error}"),
-            );
+        if result.is_err() {
+            probe::delete_or_warn(context, host, self.node).await;
         }
         result?;
         Ok(self

@@ -12,9 +12,12 @@ use crate::api::{Api, ApiError};
 use crate::config::HostId;
 use crate::digest;
 use crate::exec::context::Context;
+use crate::exec::context::StepError;
+use crate::host::HostError;
 use crate::host::{Op, answer};
 use crate::k0s;
 use crate::k8s::resources::{NodeName, Pod};
+use crate::plan::Code;
 use crate::plan::policy::pod_check::Sign;
 use crate::secret;
 
@@ -71,10 +74,13 @@ async fn pause_image(
     context: &Context,
     host: HostId,
     node: &NodeName,
-) -> Result<Option<String>, ApiError> {
+) -> Result<Option<String>, StepError> {
     for path in [k0s::CONTAINERD_CONFIG, k0s::CRI_CONFIG] {
-        let read = context.run(host, Op::Read(vec![path.to_owned()])).await;
-        let texts = answer::texts(&read.unwrap_or_default());
+        let texts = match context.run(host, Op::Read(vec![path.to_owned()])).await {
+            // The host has no such file.
+            Err(HostError::Failed { .. }) => continue,
+            output => answer::texts(&output?),
+        };
         if let Some(image) = texts.iter().find_map(|(_, text)| k0s::sandbox_image(text)) {
             return Ok(Some(image.to_owned()));
         }
@@ -123,7 +129,7 @@ impl<'a> Probe<'a> {
         self.name = name;
     }
 
-    async fn create(&mut self) -> Result<(), ApiError> {
+    async fn create(&mut self) -> Result<(), StepError> {
         let Some(image) = pause_image(self.context, self.host, self.node).await? else {
             self.obstacle = Some("its pause image is not known".to_owned());
             return Ok(());
@@ -136,7 +142,7 @@ impl<'a> Probe<'a> {
             .await
         {
             Ok(()) => self.name = Some(name),
-            Err(error) if error.is_server_error() => return Err(error),
+            Err(error) if error.is_server_error() => return Err(error.into()),
             Err(error) => self.obstacle = Some(format!("the API refuses the probe pod: {error}")),
         }
         Ok(())
@@ -151,7 +157,7 @@ impl<'a> Probe<'a> {
     }
 
     /// `pods` are those on the node.
-    pub async fn look(&mut self, pods: &[Pod]) -> Result<Sign, ApiError> {
+    pub async fn look(&mut self, pods: &[Pod]) -> Result<Sign, StepError> {
         let api = &self.context.api;
         let pod = pods
             .iter()
@@ -190,5 +196,15 @@ impl<'a> Probe<'a> {
             _ => {}
         }
         Ok(self.last.clone())
+    }
+}
+
+/// Deletes a node's probe pods. A failure only warns, as it must not replace the result of the step.
+pub async fn delete_or_warn(context: &Context, host: HostId, node: &NodeName) {
+    let api = &context.api;
+    let deleting = async { delete_all(api, &api.pods_on(node, None).await?).await };
+    if let Err(error) = deleting.await {
+        let warning = format!("its probe pod may be left: {error}");
+        context.warn(Some(host), Code::CleanupIncomplete, warning);
     }
 }

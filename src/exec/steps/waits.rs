@@ -8,12 +8,12 @@ use tokio::time::{sleep, timeout};
 use super::daemon_sets;
 use crate::api::Api;
 use crate::config::HostId;
-use crate::exec::context::{Context, StepError, wait_out_server_errors};
+use crate::exec::context::{Context, StepError, await_api, wait_out_server_errors};
 use crate::facts::InstallPaths;
 use crate::host::{Op, answer};
 use crate::k8s::resources::NodeName;
 use crate::plan::StepName;
-use crate::retry::{self, POLL, Progress};
+use crate::retry::{POLL, Progress};
 use crate::text::some_of;
 
 const STATUS_PATIENCE: Duration = Duration::from_secs(10);
@@ -68,12 +68,7 @@ pub async fn await_holder(api: &Api, lease: &str, limit: Duration) -> Result<(),
     let Some(before) = api.lease_renewal(lease).await? else {
         return Ok(());
     };
-    retry::until(
-        limit,
-        async || wait_out_server_errors(renewal(api, lease, &before).await),
-        |_| {},
-    )
-    .await?;
+    await_api(limit, async || renewal(api, lease, &before).await).await?;
     sleep(FIRST_WRITE_TIME).await;
     Ok(())
 }

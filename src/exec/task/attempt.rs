@@ -14,15 +14,12 @@ use crate::plan::{Code, Step};
 pub type Failed<'a> = (&'a Step, StepError);
 
 /// Runs the steps up to the first that fails.
-pub async fn run<'a>(running: &mut TaskRunner<'_>, steps: &'a [Step]) -> Result<(), Failed<'a>> {
+pub async fn run<'a>(runner: &mut TaskRunner<'_>, steps: &'a [Step]) -> Result<(), Failed<'a>> {
     let mut steps = steps.iter();
     while let Some(step) = steps.next() {
-        running
-            .run_step(step)
-            .await
-            .map_err(|error| (step, error))?;
+        runner.run_step(step).await.map_err(|error| (step, error))?;
         if let Step::IfRebootPending(instead) = step
-            && running.is_reboot_pending
+            && runner.is_reboot_pending
         {
             steps = instead.iter();
         }
@@ -43,8 +40,8 @@ fn awaited_k0s(step: &Step) -> Option<&InstallPaths> {
     }
 }
 
-pub async fn fail(running: &mut TaskRunner<'_>, (step, error): Failed<'_>) -> Failure {
-    let (context, host) = (running.context, running.host);
+pub async fn fail(runner: &mut TaskRunner<'_>, (step, error): Failed<'_>) -> Failure {
+    let (context, host) = (runner.context, runner.host);
     if let Err(error) = context.machines[&host].cancel().await {
         let warning = format!("the step may still be running there: {error}");
         context.warn(Some(host), Code::CleanupIncomplete, warning);
@@ -53,7 +50,7 @@ pub async fn fail(running: &mut TaskRunner<'_>, (step, error): Failed<'_>) -> Fa
     let lost = context.lock.recheck().await.err();
     let breakdown = match error {
         _ if lost.is_some() => Breakdown::LockLost,
-        StepError::Stopped => Breakdown::Stopped,
+        StepError::Stopped | StepError::AnotherNodeFailed => Breakdown::Stopped,
         StepError::Host(HostError::Failed { .. }) => Breakdown::ExitStatus,
         _ => Breakdown::Other,
     };
@@ -64,13 +61,13 @@ pub async fn fail(running: &mut TaskRunner<'_>, (step, error): Failed<'_>) -> Fa
         }
         _ => Vec::new(),
     };
-    let state = rollback::after_failure(running, step, breakdown).await;
+    let state = rollback::after_failure(runner, step, breakdown).await;
     if state != HostState::Unchanged {
         context.record_change(Some(host));
     }
     let name = context.name(host);
-    let failure =
-        lost.unwrap_or(error)
-            .into_failure(Some(&name), running.task.name_of(step), state);
+    let failure = lost
+        .unwrap_or(error)
+        .into_failure(Some(&name), runner.task.name_of(step), state);
     Failure { journal, ..failure }
 }

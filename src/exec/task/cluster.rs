@@ -147,7 +147,7 @@ pub async fn run(context: &Context, steps: &[ClusterStep]) -> Result<(), Failure
     };
     for step in steps {
         if let Err(error) = task.guarded(step).await {
-            let error = context.lock.recheck().await.err().unwrap_or(error);
+            let error = context.lock.explain(error).await;
             return Err(error.into_failure(None, step.name(), context.state(None)));
         }
     }

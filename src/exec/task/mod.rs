@@ -3,6 +3,7 @@
 
 mod attempt;
 pub mod cluster;
+mod recovery;
 mod rollback;
 mod runner;
 
@@ -37,10 +38,10 @@ impl<'a> Turn<'a> {
 
     /// Runs the task's preparation, unless that has passed. One that is under way is waited for.
     async fn prepare(&self) -> Result<(), Failed<'a>> {
-        let mut running = TaskRunner::new(self.context, self.task);
+        let mut runner = TaskRunner::new(self.context, self.task);
         let preparing = self
             .prepared
-            .get_or_try_init(|| attempt::run(&mut running, &self.task.preparation));
+            .get_or_try_init(|| attempt::run(&mut runner, &self.task.preparation));
         preparing.await.map(drop)
     }
 
@@ -77,11 +78,11 @@ impl<'a> Turn<'a> {
         first: &'a [Step],
         on_failure: &impl Fn(&StepError),
     ) -> Result<Measured, Failure> {
-        let mut running = TaskRunner::new(self.context, task);
+        let mut runner = TaskRunner::new(self.context, task);
         let steps = async {
             self.prepare().await?;
-            attempt::run(&mut running, first).await?;
-            attempt::run(&mut running, &task.steps).await
+            attempt::run(&mut runner, first).await?;
+            attempt::run(&mut runner, &task.steps).await
         };
         let result = tokio::select! {
             biased;
@@ -89,10 +90,10 @@ impl<'a> Turn<'a> {
             never = self.context.drains.follow(&self.context.api), if task.is_in_place() => match never {},
         };
         let Err(failed) = result else {
-            return Ok(running.measured);
+            return Ok(runner.measured);
         };
         on_failure(&failed.1);
-        Err(attempt::fail(&mut running, failed).await)
+        Err(attempt::fail(&mut runner, failed).await)
     }
 
     /// Tries the host in place. If it was only slow, or the change has proved not to be safe before
@@ -113,9 +114,20 @@ impl<'a> Turn<'a> {
         };
         let was_slow = failure.step == StepName::Health;
         let is_as_before = !was_slow || failure.state == HostState::RolledBack;
-        if !is_as_before || self.context.stop.is_requested() || self.admit(true).is_err() {
+        let obstacle = if self.context.stop.is_requested() {
+            Some(StepError::Stopped)
+        } else {
+            self.admit(true).err()
+        };
+        if !is_as_before || obstacle.is_some() {
             on_failure();
-            return Err(failure);
+            return Err(match obstacle {
+                // Nothing has gone wrong on this host.
+                Some(error) if !was_slow => {
+                    error.into_failure(failure.host.as_ref(), StepName::Gate, failure.state)
+                }
+                _ => failure,
+            });
         }
         if was_slow {
             let warning = format!(

@@ -28,7 +28,7 @@ pub use lease::{Lease, Tenure};
 pub use node::{Node, NodeName};
 pub use pod::{Eligibility, Pod};
 pub use quantity::Amounts;
-pub use selector::{Selector, SpreadConstraint};
+pub use selector::{HOSTNAME_LABEL, Selector, SpreadConstraint};
 pub use storage::{Claim, PersistentVolume};
 pub use workload::{
     ControllerRevision, DaemonSet, DisruptionBudget, NetworkPolicy, ReplicationController, Scale,

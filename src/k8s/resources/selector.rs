@@ -86,7 +86,7 @@ impl Selector {
     }
 }
 
-pub(super) const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 impl NodeSelector {
     /// Whether each of its terms lists the nodes that it takes.

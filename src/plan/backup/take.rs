@@ -43,10 +43,11 @@ fn phase(
     )
 }
 
-/// Whether the first controller is about to be upgraded. An upgrade that has begun has its backup,
-/// from the old version.
+/// Whether a controller is about to be the first on a new version, by an upgrade or by joining. An
+/// upgrade that has begun has its backup, from the old version.
 fn is_due_before_upgrade(scope: &Scope) -> bool {
-    let Some(first) = scope.upgraded_controllers().next() else {
+    let mut moving = scope.upgraded_controllers().chain(scope.joining_ahead());
+    let Some(first) = moving.next() else {
         return false;
     };
     let mut controllers = scope.inputs.observed.joined_controllers();

@@ -97,15 +97,18 @@ impl ArchiveCopy<'_> {
 
     fn config(&mut self) -> Value {
         let own = self.archive.config.as_ref().unwrap_or_default();
-        let mut config =
-            json!({"apiVersion": "k0s.k0sproject.io/v1beta1", "kind": "ClusterConfig"});
+        let mut config = k0s_config::empty();
         for setting in SETTINGS {
             if let Some(value) = own.pointer(setting) {
                 k0s_config::set(&mut config, setting, value.clone());
             }
         }
-        for argument in k0s_config::strings(own, "/spec/api/rawArgs") {
-            if let Some((name, value)) = argument.trim_start_matches('-').split_once('=') {
+        for word in k0s_config::strings(own, "/spec/api/rawArgs") {
+            if let Some(flag) = word.strip_prefix("--")
+                && let Some(name) = flag.split('=').next()
+                && let Some(value) = k0s_config::argument(own, "/spec/api", name)
+                && !value.starts_with("--")
+            {
                 k0s_config::set(
                     &mut config,
                     &format!("{API_ARGUMENTS}/{name}"),

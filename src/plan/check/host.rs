@@ -19,7 +19,6 @@ pub const MIB: u64 = 1 << 20;
 /// Room asked for a k0s binary or its images, whose size is not known before it is downloaded.
 const DOWNLOAD_SIZE: u64 = 300 * MIB;
 
-const REJOIN: &str = "Remove the host with `reset: true` and its old settings, then add it again";
 const MIGRATE: &str = "Build a new cluster and move the workloads to it";
 
 /// Collects the settings that would change, and cannot on an installed host.
@@ -45,7 +44,7 @@ fn immutable(host: &Host, Target { facts, desired, .. }: &Target) -> Vec<Finding
             "the role",
             facts.role().map_or("", Role::name),
             desired.role.name(),
-            REJOIN,
+            Code::ImmutableSetting.fix(),
         );
     }
     // On a joined host a hand-edited unit may name another directory, while the data is where the file says.
@@ -54,7 +53,7 @@ fn immutable(host: &Host, Target { facts, desired, .. }: &Target) -> Vec<Finding
             "the data directory",
             flags.data_dir(),
             desired.flags.data_dir(),
-            REJOIN,
+            Code::ImmutableSetting.fix(),
         );
         return found.1;
     }
@@ -63,7 +62,7 @@ fn immutable(host: &Host, Target { facts, desired, .. }: &Target) -> Vec<Finding
             "the kubelet's directory",
             &flags.kubelet_dir(),
             &desired.flags.kubelet_dir(),
-            REJOIN,
+            Code::ImmutableSetting.fix(),
         );
     }
     if let (Some(k0s_yaml), Some(old)) = (&desired.k0s_yaml, facts.k0s_config()) {

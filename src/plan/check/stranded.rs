@@ -17,7 +17,7 @@ struct Leaving<'a> {
 }
 
 /// Whether it is removed with its pods' data. One that is dead and is not wiped has nothing more to lose.
-fn loses_node(work: &HostWork) -> bool {
+fn loses_data(work: &HostWork) -> bool {
     let is_alive = work.wipe.is_some() || work.live_node.is_some_and(Node::is_ready);
     work.action == Action::Remove && work.host.role.runs_pods() && is_alive
 }
@@ -28,7 +28,7 @@ fn is_concerned(scope: &Scope) -> bool {
         && scope
             .hosts
             .iter()
-            .any(|work| work.wipe.is_some() || loses_node(work))
+            .any(|work| work.wipe.is_some() || loses_data(work))
 }
 
 impl Leaving<'_> {
@@ -164,7 +164,7 @@ fn check_losses(scope: &Scope, workloads: &Workloads, findings: &mut Findings) {
     let grows = scope.has_wave(Wave::JoinWorkers);
     let placement = Placement::new(&staying, &workloads.pods, grows);
     let limits = LimitsByWorkload::new(workloads, &nodes, &placement);
-    for work in scope.hosts.iter().filter(|work| loses_node(work)) {
+    for work in scope.hosts.iter().filter(|work| loses_data(work)) {
         let leaving = Leaving {
             work,
             node: work.live_node,

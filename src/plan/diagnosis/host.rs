@@ -142,7 +142,8 @@ impl<'a> Examined<'a> {
         })
     }
 
-    /// By their names, what others wait for comes first: containerd, etcd, kine and kube-apiserver.
+    /// The first component that keeps exiting.
+    /// In alphabetical order, what others wait for comes first: containerd, etcd, kine and kube-apiserver.
     pub fn looping_component(&self) -> Option<Finding> {
         let mut exits = self.symptoms()?.exits.iter();
         let (name, _) = exits.find(|(_, exits)| **exits >= LOOP_EXITS)?;
@@ -199,7 +200,7 @@ impl<'a> Examined<'a> {
         let problem =
             format!("the cluster knows it as {address}, and it no longer has that address");
         let finding = Code::AddressLost.about(self.entry, problem);
-        Some(if self.entry.addresses().any(|stated| stated == address) {
+        Some(if self.entry.is_at(&address) {
             finding.with_fix("Give the file its new address, and apply")
         } else {
             finding

@@ -30,7 +30,9 @@ impl<'a> Election<'a> {
                 facts.k0s_config().unwrap_or_default(),
             );
             let components = Component::all(inputs.cluster[id].role, flags, config).into_iter();
-            leases.extend(components.filter_map(|one| Some((one.name, one.lease?))));
+            leases.extend(
+                components.filter_map(|component| Some((component.name, component.lease?))),
+            );
         }
         let elections = leases.into_iter().map(|(component, lease)| {
             let tenure = vitals.leases.get(&lease);

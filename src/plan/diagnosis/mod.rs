@@ -142,6 +142,7 @@ fn unknowns(inputs: Inputs) -> Option<Finding> {
         observed.nodes.cause(),
         observed.vitals.cause(),
         observed.charts.cause(),
+        observed.config_failure.cause(),
     ];
     let cause = causes.into_iter().flatten().next()?;
     Some(Code::HealthUnknown.about_cluster(format!("the cluster's health is not known: {cause}")))

@@ -50,8 +50,9 @@ fn complaint(node: &Node) -> Option<String> {
         return Some(format!("is not Ready: {}", why.trim_end_matches('.')));
     }
     let mut conditions = node.status.conditions.iter();
-    let pressure =
-        conditions.find(|one| one.status == "True" && PRESSURES.contains(&one.r#type.as_str()))?;
+    let pressure = conditions.find(|condition| {
+        condition.status == "True" && PRESSURES.contains(&condition.r#type.as_str())
+    })?;
     Some(format!("has {}: {}", pressure.r#type, pressure.message))
 }
 

@@ -98,7 +98,7 @@ fn examine_pods(inputs: Inputs, hosts: &[Examined], diagnosis: &mut Diagnosis) {
 pub fn examine(inputs: Inputs, hosts: &[Examined], diagnosis: &mut Diagnosis) {
     let observed = inputs.observed;
     examine_pods(inputs, hosts, diagnosis);
-    if let Some(why) = &observed.config_failure {
+    if let Some(why) = observed.config_failure.value() {
         let problem = format!("k0s does not follow its dynamic configuration: {why}");
         diagnosis.add(Code::NotReconciled.about_cluster(problem));
     }

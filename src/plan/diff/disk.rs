@@ -55,7 +55,7 @@ fn has_content(
     if fact.on_record && !fact.tag.is_empty() {
         return fact.tag == file.hash();
     }
-    // One that was here before muster is taken to have, unless the version, which may be in the
+    // A download that was here before muster is taken to be right, unless the version, which may be in the
     // URL, is changing.
     facts.has_had_cluster()
         && facts.version() == desired.version

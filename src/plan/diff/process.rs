@@ -106,7 +106,8 @@ fn restore(running: &RunningK0s) -> Option<Reason> {
     Some(Reason::new(ReasonKind::Request, statement))
 }
 
-/// k0s puts the addresses that the host has at its start into the certificate, and the stamp has any other.
+/// Why the API server needs a new certificate. k0s puts in the addresses that the host has at its
+/// start, and the stamp records an outside address that reaches it.
 fn certificate(running: &RunningK0s, host: &Host) -> Option<Reason> {
     let facts = running.target.facts;
     let hash = running.target.desired.stamp.input(stamp::ADDRESS)?;
@@ -127,7 +128,7 @@ fn upload(running: &RunningK0s, file: &File, disk_is_right: bool) -> Option<Reas
     if all.is_some() && all == running.target.desired.stamp.input(stamp::FILES) {
         stamped = Some(&hash);
     }
-    // Pinning a download to the digest it already has changes its mark and nothing else.
+    // Pinning a download to the digest it already has changes its hash in the stamp and nothing else.
     if stamped != Some(&hash) && stamped == fact.map(|fact| fact.tag.as_str()) {
         stamped = None;
     }

@@ -121,7 +121,12 @@ fn check_edit(scope: &Scope, edit: &DynamicEdit, findings: &mut Findings) {
             "whether the charts are installed is not known: {cause}"
         )));
     }
-    if let Some(why) = &observed.config_failure {
+    if let Some(cause) = observed.config_failure.cause() {
+        findings.add(Code::HealthUnknown.about_cluster(format!(
+            "whether k0s follows the dynamic configuration is not known: {cause}"
+        )));
+    }
+    if let Some(why) = observed.config_failure.value() {
         findings.add(
             Code::NotReconciled
                 .about_cluster(format!(

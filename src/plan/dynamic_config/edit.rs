@@ -8,6 +8,7 @@ use crate::k0s::config as k0s_config;
 use crate::k0s::dynamic_config;
 use crate::k0s::effects;
 use crate::k8s::objects::ObjectId;
+use crate::plan::reason::differing_keys;
 use crate::plan::{
     ClusterStep, Code, ConfigEdit, Findings, Inputs, ObjectAction, ObjectPlan, Phase, PhaseName,
     Plan,
@@ -30,8 +31,8 @@ fn check_effects(old: &Value, new: &Value, findings: &mut Findings) {
         }
     }
     let after = k0s_config::settings(new);
-    let mut all = before.keys().chain(after.keys());
-    if all.any(|path| dynamic_config::is_in_both(path) && before.get(path) != after.get(path)) {
+    let mut edited = differing_keys(&before, &after).into_iter();
+    if edited.any(|path| dynamic_config::is_in_both(path)) {
         findings.add(
             Code::SettingInFile
                 .about_cluster(format!(

@@ -57,6 +57,14 @@ fn refusals(scope: &Scope) -> Findings {
                 Code::CannotHold.about(work.host, "an earlier run has left a change open on it");
             findings.add(finding.with_fix("Finish that with `muster apply` first"));
         }
+        if work.needs_drain
+            && observed.workloads.was_asked()
+            && let Some(cause) = observed.workloads.cause()
+        {
+            let problem = format!("its pods and volumes cannot be listed: {cause}");
+            let finding = Code::CannotHold.about(work.host, problem);
+            findings.add(finding.with_fix("Fix the cause, and run the same command again"));
+        }
     }
     findings
 }

@@ -48,16 +48,11 @@ impl Verdict<'_> {
 
 /// The values that a controller's settings give `--node-monitor-grace-period`.
 fn grace_periods<'a>(config: &'a Value, flags: &'a Flags) -> impl Iterator<Item = &'a str> {
-    let extra = k0s_config::text(
-        config,
-        &format!("/spec/controllerManager/extraArgs/{GRACE_ARGUMENT}"),
-    );
-    let raw = k0s_config::strings(config, "/spec/controllerManager/rawArgs").into_iter();
-    let named = raw
-        .filter_map(|argument| argument.split_once('='))
-        .chain(flags.pairs("kube-controller-manager-extra-args"))
+    let in_file = k0s_config::argument(config, "/spec/controllerManager", GRACE_ARGUMENT);
+    let by_flag = flags
+        .pairs("kube-controller-manager-extra-args")
         .filter(|(name, _)| name.trim_start_matches('-') == GRACE_ARGUMENT);
-    named.map(|(_, value)| value).chain(extra)
+    by_flag.map(|(_, value)| value).chain(in_file)
 }
 
 /// Judges hosts. It holds what is the same for all of them.
@@ -78,14 +73,16 @@ impl<'a> Judge<'a> {
         let running = observed.joined_controllers().filter_map(|(_, facts)| {
             Some((facts.k0s_config().unwrap_or_default(), facts.flags()?))
         });
-        let settings = Vec::from_iter(desired.chain(running));
+        let own = cluster
+            .controllers()
+            .map(|host| (&host.k0s_config, &host.flags));
+        let stored = observed.cluster_config.value();
+        let stored = stored.map(|config| (config, <&Flags>::default()));
+        let settings = Vec::from_iter(desired.chain(own).chain(running).chain(stored));
         let periods = settings
             .iter()
             .flat_map(|(config, flags)| grace_periods(config, flags));
-        let mut configs = settings
-            .iter()
-            .map(|(config, _)| *config)
-            .chain(observed.cluster_config.value());
+        let mut configs = settings.iter().map(|(config, _)| *config);
         Self {
             inputs,
             grace_period: periods

@@ -13,7 +13,7 @@ pub fn replace_pods(scope: &Scope, work: &HostWork) -> Option<Step> {
     }
 }
 
-/// k0s approves one request every ten seconds.
+/// Waits for a serving certificate from the new CA. k0s approves one request every ten seconds.
 pub fn await_serving_certificate(scope: &Scope, work: &HostWork) -> Option<Step> {
     let target = work.target?;
     let is_due = target.desired.leaves_ca() && target.facts.has_serving_certificate;

@@ -203,16 +203,40 @@ impl ClusterStep {
 
     /// Whether the cluster may no longer be as it was once this has begun.
     pub fn changes_cluster(&self) -> bool {
-        self.name() == StepName::Manifests
-            || matches!(
-                self,
-                Self::StoreSettings { .. }
-                    | Self::StoreCorefile(_)
-                    | Self::HoldNetwork
-                    | Self::RewriteSecrets(_)
-                    | Self::RenewTokens { .. }
-                    | Self::SetClientCas { .. }
-            )
+        match self {
+            Self::RestoreKept { .. }
+            | Self::FinishKept(_)
+            | Self::Track { .. }
+            | Self::Apply { .. }
+            | Self::Prune(_)
+            | Self::SaveInventory
+            | Self::ReleaseLeases { .. }
+            | Self::FinishRestore(_)
+            | Self::ResumeWrites(_)
+            | Self::RewriteSecrets(_)
+            | Self::RenewTokens { .. }
+            | Self::SetClientCas { .. }
+            | Self::StoreCorefile(_)
+            | Self::HoldNetwork
+            | Self::ReleaseNetwork(_)
+            | Self::StoreSettings { .. } => true,
+            // One write and no more, so its failure is a refusal or a conflict.
+            Self::StoreConfig(_) => false,
+            // These wait, or touch only muster's own marks and records.
+            Self::TaintPending(_)
+            | Self::ReclaimPods(_)
+            | Self::SaveKept(_)
+            | Self::DeleteKeptFile(_)
+            | Self::CloseMaintenance { .. }
+            | Self::PullImages(_)
+            | Self::AwaitRootCa { .. }
+            | Self::AwaitProfiles { .. }
+            | Self::AwaitManifests(_)
+            | Self::AwaitDaemonSets(_)
+            | Self::AwaitReady { .. }
+            | Self::AwaitStatus { .. }
+            | Self::AwaitChart(_) => false,
+        }
     }
 
     pub fn hosts(&self) -> usize {

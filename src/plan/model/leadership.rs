@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::config::HostId;
 use crate::facts::InstallPaths;
-use crate::k0s::config::Database;
+use crate::k0s::config::{self as k0s_config, Database};
 use crate::k0s::{Flags, Role};
 
 /// The programs that elect a leader, each with its section of k0s.yaml.
@@ -80,18 +80,15 @@ impl Component {
 
 /// The value that a program gets for one of its arguments, if the user gives it one.
 pub fn argument(program: &str, section: &Value, flags: &Flags, key: &str) -> Option<String> {
+    if let Some(text) = k0s_config::argument(section, "", key) {
+        return Some(text.to_owned());
+    }
+    let flag = format!("{program}-extra-args");
     let by_flag = flags
-        .text(&format!("{program}-extra-args"))
-        .unwrap_or_default();
-    let mut words = by_flag.split_whitespace();
-    let flagged = words.find_map(|word| {
-        word.trim_start_matches('-')
-            .strip_prefix(key)?
-            .strip_prefix('=')
-    });
+        .pairs(&flag)
+        .find(|(name, _)| name.trim_start_matches('-') == key);
     match &section["extraArgs"][key] {
-        Value::Null => flagged.map(str::to_owned),
-        Value::String(text) => Some(text.clone()),
+        Value::Null | Value::String(_) => by_flag.map(|(_, value)| value.to_owned()),
         other => Some(other.to_string()),
     }
 }
@@ -100,7 +97,7 @@ pub fn argument(program: &str, section: &Value, flags: &Flags, key: &str) -> Opt
 pub fn has_own_arguments(flags: &Flags, config: &Value) -> bool {
     PROGRAMS.into_iter().any(|(name, section)| {
         let mut settings = config["spec"][section].as_object().into_iter().flatten();
-        flags.text(&format!("{name}-extra-args")).is_some()
+        flags.pairs(&format!("{name}-extra-args")).next().is_some()
             || settings.any(|(_, value)| ![Value::Null, serde_json::json!({})].contains(value))
     })
 }

@@ -39,7 +39,7 @@ pub const VITAL: [&str; 19] = [
 #[derive(Clone, Debug)]
 pub struct Wipe {
     pub paths: InstallPaths,
-    /// Beside the service and k0s's directories.
+    /// The files that are deleted, besides the service and k0s's directories.
     pub files: Vec<String>,
     pub users: Vec<String>,
     /// Spared with everything beneath them, also by a later run that finishes this reset.

@@ -4,7 +4,9 @@ use crate::config::PreflightCheck;
 use crate::facts::Known;
 use crate::k0s::config as k0s_config;
 use crate::k0s::effects::is_under;
+use crate::k8s::network::NetworkBaseline;
 use crate::k8s::resources::DaemonSet;
+use crate::plan::reason::differing_keys;
 use crate::plan::scope::Scope;
 use crate::plan::{Reason, ReasonKind, Wave};
 
@@ -26,15 +28,25 @@ pub fn may_rewrite(reason: &Reason) -> bool {
     match reason.kind {
         ReasonKind::Version | ReasonKind::Binary => true,
         ReasonKind::Config => is_read(reason.subject.split(' ').next().unwrap_or_default()),
-        _ => false,
+        ReasonKind::Absent
+        | ReasonKind::Stopped
+        | ReasonKind::Flag
+        | ReasonKind::Env
+        | ReasonKind::Profile
+        | ReasonKind::File
+        | ReasonKind::Keys
+        | ReasonKind::Node
+        | ReasonKind::Disk
+        | ReasonKind::Leftover
+        | ReasonKind::Request => false,
     }
 }
 
 fn stores_network_settings(scope: &Scope) -> bool {
     scope.stored_edit().is_some_and(|edit| {
         let [before, after] = [&edit.before, &edit.after].map(k0s_config::settings);
-        let mut paths = before.keys().chain(after.keys());
-        paths.any(|path| is_read(path) && before.get(path) != after.get(path))
+        let mut paths = differing_keys(&before, &after).into_iter();
+        paths.any(|path| is_read(path))
     })
 }
 
@@ -77,9 +89,17 @@ pub fn holds(scope: &Scope) -> bool {
     rewrites(scope) || reorders(scope, &waves)
 }
 
+/// Whether an earlier run has left DaemonSets held. Where they cannot be listed, a Node whose new
+/// pods are unproved shows it.
 fn was_held(scope: &Scope) -> bool {
-    let vitals = scope.inputs.observed.vitals.value();
-    vitals.is_some_and(|vitals| !vitals.held().is_empty())
+    match &scope.inputs.observed.vitals {
+        Known::Is(vitals) => !vitals.held().is_empty(),
+        Known::Absent => false,
+        Known::Unknown(_) => {
+            let mut nodes = scope.hosts.iter().filter_map(|work| work.live_node);
+            nodes.any(|node| NetworkBaseline::of(node).is_some())
+        }
+    }
 }
 
 /// Whether any is held once the controllers have changed.

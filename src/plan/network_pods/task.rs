@@ -6,6 +6,7 @@ use crate::k8s::resources::{Node, NodeName};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{NetworkRenewal, Step, Wave};
 
+/// How many hosts try a connection to a renewed node.
 /// One that connects is enough, and the others stand in for one that reboots.
 const MOST_PEERS: usize = 3;
 

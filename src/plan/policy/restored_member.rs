@@ -12,7 +12,7 @@ use crate::plan::MemberMove;
 
 /// No cluster makes this many changes in a second.
 const REVISIONS_A_SECOND: u64 = 1_000_000;
-/// Nor this many in its life.
+/// No cluster makes this many changes in its life, so a higher revision has been raised.
 const LOWEST_RAISED: u64 = 1_000_000_000 * REVISIONS_A_SECOND;
 
 /// The revision that a backup at `own` is restored with in the second `now`. It is above any that a

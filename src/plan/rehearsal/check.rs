@@ -8,7 +8,7 @@ use crate::plan::check::host::MIB;
 use crate::plan::diff::Target;
 use crate::plan::policy::requirement;
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{Code, Findings, Need, Replan};
+use crate::plan::{Code, Finding, Findings, Need, Replan};
 
 /// What a control plane with no objects takes, and a fifth more, which the copy leaves to the host.
 const MEMORY_BESIDE_THE_DATA: u64 = 1 << 30;
@@ -63,16 +63,18 @@ pub fn host<'s>(scope: &'s Scope) -> Result<&'s HostWork<'s>, String> {
     Err(first_obstacle.unwrap_or("no selected controller is ready".to_owned()))
 }
 
+/// Whether the host gets a minor version that no controller has.
+fn is_first_on_its_minor(scope: &Scope, work: &HostWork) -> bool {
+    work.version().map(Version::line) > scope.newest_installed().as_ref().map(Version::line)
+}
+
 /// Whether the controllers are about to get a minor version that none of them runs, and that this
 /// run has not rehearsed. Without an API there is nothing to copy, and the backup's consent says so.
 pub fn is_due(scope: &Scope) -> bool {
     let inputs = scope.inputs;
-    let running = inputs.observed.joined_controllers();
-    let newest = running.filter_map(|(_, facts)| facts.version()).max();
-    let is_new = |version: &Version| Some(version.line()) > newest.as_ref().map(Version::line);
-    let mut versions = scope.upgraded_controllers().filter_map(HostWork::version);
+    let mut upgraded = scope.upgraded_controllers();
     scope.diff.purpose.is_apply()
-        && versions.any(is_new)
+        && upgraded.any(|work| is_first_on_its_minor(scope, work))
         && inputs.observed.control_plane.has_ready_api()
         && !inputs.done.has(Replan::Hopped)
         && !inputs.skips(PreflightCheck::Rehearsal)
@@ -86,12 +88,28 @@ pub fn needs(scope: &Scope) -> Vec<Need> {
     unread.cloned().map(Need::LocalText).collect()
 }
 
+/// A controller that would bring a new minor version by joining, while the others keep theirs.
+fn unrehearsed_join(scope: &Scope) -> Option<Finding> {
+    if scope.upgraded_controllers().next().is_some()
+        || scope.inputs.skips(PreflightCheck::Rehearsal)
+    {
+        return None;
+    }
+    let work = scope
+        .joining_ahead()
+        .find(|work| is_first_on_its_minor(scope, work))?;
+    let problem =
+        "it would be the first to run its minor version on the data, and a join is not rehearsed";
+    let finding = Code::UpgradeUnrehearsed.about(work.host, problem);
+    Some(finding.with_fix("Upgrade the other controllers first"))
+}
+
 pub fn check(scope: &Scope) -> Findings {
     match host(scope) {
         Err(why) if is_due(scope) => {
             let problem = format!("the upgrade cannot be rehearsed: {why}");
             Findings::from_iter([Code::UpgradeUnrehearsed.about_cluster(problem)])
         }
-        _ => Findings::default(),
+        _ => Findings::from_iter(unrehearsed_join(scope)),
     }
 }

@@ -184,7 +184,7 @@ pub fn part(scope: &Scope, host: HostId) -> Option<Part> {
 /// The steps that try the `parts` in order, once their binaries are staged.
 pub fn steps(target: &Target, parts: Vec<Part>) -> Vec<Step> {
     let facts = target.facts;
-    let mut storage = json!({"apiVersion": "k0s.k0sproject.io/v1beta1", "kind": "ClusterConfig"});
+    let mut storage = k0s_config::empty();
     if facts.database() == Some(Database::Sqlite) {
         k0s_config::set(&mut storage, "/spec/storage/type", "kine".into());
     } else if let Some(address) = facts.peer_address() {

@@ -91,7 +91,7 @@ impl Rejoin {
     pub fn of(scope: &Scope, host: &Host, target: &Target) -> Self {
         let (paths, mut changes) = (&target.desired.paths, Vec::new());
         if target.desired.rejoins {
-            let kubeconfig = format!("{}/kubelet.conf", paths.data_dir);
+            let kubeconfig = paths.kubelet_conf();
             let certificate = format!("{}/pki/kubelet-client-current.pem", paths.kubelet_dir);
             changes
                 .extend([kubeconfig, certificate].map(|path| Change::Remove(target.place(&path))));

@@ -74,6 +74,20 @@ impl<'a> Scope<'a> {
             .filter(|work| work.host.role.is_controller())
     }
 
+    /// The newest k0s that a controller of the cluster has.
+    pub fn newest_installed(&self) -> Option<Version> {
+        let controllers = self.inputs.observed.joined_controllers();
+        controllers.filter_map(|(_, facts)| facts.version()).max()
+    }
+
+    /// The controllers that join with a newer k0s than the cluster has. They begin an upgrade too.
+    pub fn joining_ahead(&self) -> impl Iterator<Item = &HostWork<'a>> {
+        let newest = self.newest_installed();
+        self.with_action(Action::Install).filter(move |work| {
+            work.host.role.is_controller() && newest.is_some() && work.version() > newest.as_ref()
+        })
+    }
+
     /// The k0s that the controllers are going to run, if that is known.
     pub fn version(&self) -> Option<&Version> {
         let controllers = self.hosts_where(|work| work.host.role.is_controller());

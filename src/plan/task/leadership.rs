@@ -47,7 +47,14 @@ pub fn concerns_leaders(reason: &Reason) -> bool {
         ReasonKind::Flag => THEIR_FLAGS.contains(&subject),
         // k0s passes a variable to the program that its name begins with.
         ReasonKind::Env => subject.starts_with("KUBE_"),
-        _ => false,
+        ReasonKind::Absent
+        | ReasonKind::Stopped
+        | ReasonKind::Profile
+        | ReasonKind::Keys
+        | ReasonKind::Node
+        | ReasonKind::Disk
+        | ReasonKind::Leftover
+        | ReasonKind::Request => false,
     }
 }
 

@@ -23,7 +23,7 @@ use crate::render::stamp;
 /// The host's timer waits this much longer than muster does, so that the two do not race.
 const TIMER_MARGIN: Duration = Duration::from_secs(20);
 
-/// The same, for a host that has to be rolled back before its Node turns NotReady.
+/// The timer's margin for a host that has to be rolled back before its Node turns NotReady.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
 
 /// Added to the health timeout for a machine to get through its firmware.

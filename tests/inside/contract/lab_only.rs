@@ -390,4 +390,35 @@ mod on_a_lab_host {
             assert!(!rig.has_hidden_files() && !host.facts(&[]).await.timer_armed);
         }
     }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_fence_deletes_no_database_that_its_archive_lacks() {
+        let rig = LabHost::boot("fence");
+        let host = Host::installed(&rig).await;
+        let k0s = "#!/bin/sh\n[ $1 != backup ] || tar -czf $5/k0s_backup_1.tar.gz -C $3 pki\n";
+        rig.sh("rm /usr/local/bin/k0s");
+        rig.write("/usr/local/bin/k0s", k0s, 0o755);
+        for name in ["pki/ca.key", "pki/ca.crt", "db/state.db"] {
+            rig.write(&format!("/var/lib/k0s/{name}"), "precious", 0o600);
+        }
+        let fence = crate::plan::Fence {
+            paths: wipe().paths,
+            database: Some("/var/lib/k0s/db/state.db".to_owned()),
+            is_stale: false,
+        };
+        let said = host.ok(Op::Fence(fence)).await;
+        assert!(said.starts_with(b"its data stays in"));
+        assert_eq!(rig.sh("cat /var/lib/k0s/db/*/state.db"), "precious");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_command_that_was_cut_short_leaves_no_override_of_needrestart() {
+        const OVERRIDE: &str = "/etc/needrestart/conf.d/muster.conf";
+        let rig = LabHost::boot("override");
+        let host = Host::installed(&rig).await;
+        rig.write(OVERRIDE, "left\n", 0o600);
+        rig.write("/var/lib/muster/command", "1 run one\n", 0o600);
+        host.fails(run_command("true", "one"), "cut short").await;
+        assert_eq!(rig.file(OVERRIDE), None);
+    }
 }

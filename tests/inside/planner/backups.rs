@@ -9,6 +9,7 @@ use crate::facts::x509::public_keys;
 use crate::facts::{Archive, BACKUP_TIMER, Space, StoredBackup};
 use crate::k0s::config::Database;
 use crate::k0s::keyring::Keyring;
+use crate::plan::Code;
 use crate::plan::backup::stored;
 use crate::plan::policy::restored_member::raised_revision;
 use crate::plan::{Command, PhaseName, Step, split_brain};
@@ -396,4 +397,36 @@ fn the_copy_that_verifies_a_backup_has_no_applier_where_k0s_can_do_without() {
         assert!(disabled.contains("helm"));
         assert_eq!(!disabled.contains("applier-manager"), has_applier);
     }
+}
+
+#[test]
+fn a_controller_that_joins_on_a_newer_version_begins_the_upgrade() {
+    let mut given = Given::healthy();
+    given.wipe(2);
+    given.members().pop();
+    given.select(&[2]);
+    let backs_up = |given: &Given| {
+        let phases = given.plan().phases;
+        phases.iter().any(|phase| phase.name == PhaseName::BackUp)
+    };
+    assert!(!backs_up(&given));
+    given.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
+    assert!(backs_up(&given));
+    assert!(given.plan().findings.has(Code::UpgradeUnrehearsed));
+}
+
+#[test]
+fn the_copy_gets_an_argument_that_is_given_in_two_words() {
+    let mut given = Given::healthy();
+    let raw = ["--encryption-provider-config", "/etc/k0s/enc.yaml"];
+    going_back(&mut given).config = Some(json!({"spec": {"api": {"rawArgs": raw}}}));
+    given.command = Command::Verify {
+        archive: "backup.tar.gz".into(),
+    };
+    let plan = given.plan();
+    let Step::Verify(step) = &plan.tasks().next().unwrap().steps[0] else {
+        panic!("it is not a verification")
+    };
+    let config = step.changes.config.as_ref().unwrap();
+    assert!(config.contains("encryption-provider-config"), "{config}");
 }

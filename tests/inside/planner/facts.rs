@@ -59,7 +59,7 @@ pub fn bare(cluster: &Cluster) -> Observed {
         symptoms: BTreeMap::new(),
         objects: ObjectFacts::absent(&[]),
         cluster_config: Known::Absent,
-        config_failure: None,
+        config_failure: Known::Absent,
         charts: Known::Absent,
         workloads: Known::default(),
         past_rollouts: Known::Absent,

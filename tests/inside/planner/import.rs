@@ -65,13 +65,3 @@ fn the_schedule_of_backups_is_imported() {
     assert_eq!(imported.options["encryptBackupsTo"], json!([recipient]));
     assert_eq!(imported.variables.0["BACKUP_COPY"], "send 'a b'");
 }
-
-#[test]
-fn registries_are_noticed() {
-    assert!(!import::has_registries(&Given::healthy().parsed()));
-    let mut spec = facts::spec(&["controller", "worker"]);
-    spec["options"] = json!({"registries": {"docker.io": {"mirrors": ["https://mirror.example"]}}});
-    assert!(import::has_registries(
-        &Given::built(spec, |cluster| cluster).parsed()
-    ));
-}

@@ -109,6 +109,15 @@ fn what_drains_a_host_whose_change_is_safe() {
             "NotReady too soon",
         ),
         (
+            "the same in the dynamic configuration",
+            |given| {
+                let manager = json!({"extraArgs": {"node-monitor-grace-period": "20s"}});
+                given.observed.cluster_config =
+                    Known::Is(json!({"spec": {"controllerManager": manager}}))
+            },
+            "NotReady too soon",
+        ),
+        (
             "the same in a flag",
             |given| {
                 given.entry(0)["installFlags"] =

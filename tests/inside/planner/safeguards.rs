@@ -184,3 +184,23 @@ fn a_minor_upgrade_of_a_controller_is_never_disarmed() {
         "gate checks gate commit restart health checks confirm"
     );
 }
+
+#[test]
+fn the_controller_manager_s_arguments_count_wherever_they_are_given() {
+    use crate::k0s::{Flags, Role};
+    use crate::plan::{Component, leadership};
+
+    let flag = "--kube-controller-manager-extra-args=--leader-elect=false";
+    let by_flag = (Flags::from_argv(&[flag.to_owned()], None), json!({}));
+    let raw = json!({"spec": {"controllerManager": {"rawArgs": ["--leader-elect=false"]}}});
+    for (flags, config) in [by_flag, (Flags::default(), raw)] {
+        assert_eq!(
+            Component::all(Role::Controller, &flags, &config)[0].lease,
+            None
+        );
+        assert!(leadership::has_own_arguments(&flags, &config));
+    }
+    let mut given = Given::healthy();
+    given.entry(0)["installFlags"] = json!([flag]);
+    assert!(given.cluster().schema_target().has_manager_arguments);
+}

@@ -353,3 +353,23 @@ fn a_rollback_that_cannot_drain_is_announced() {
         assert!(given.plan().findings.has(Code::RollbackUndrained));
     }
 }
+
+#[test]
+fn a_node_whose_pods_cannot_be_listed_is_not_drained() {
+    let mut given = Given::healthy();
+    given.command = Command::Drain(Default::default());
+    given.select(&[3]);
+    given.observed.workloads = Known::Unknown(failed());
+    assert_eq!(codes(&given.plan().findings.refusals()), ["cannot-hold h3"]);
+}
+
+#[test]
+fn an_unproved_network_is_proved_though_the_daemon_sets_cannot_be_listed() {
+    let mut given = Given::healthy();
+    crate::k8s::marks::cordon(given.node(3));
+    crate::k8s::network::NetworkBaseline::new(true, 0).write(given.node(3));
+    given.observed.vitals = Known::Unknown(failed());
+    let plan = given.plan();
+    let task = plan.tasks().find(|task| task.host == super::id(3)).unwrap();
+    assert!(matches!(task.steps[0], Step::RenewNetwork(_)));
+}

@@ -8,6 +8,7 @@ use super::answers::section;
 use super::hops::{behind, version};
 use super::host::{Said, version_in};
 use super::pod_api::parameter;
+use super::world::Hiccup;
 use super::world::World;
 use super::{Sim, block_on};
 use crate::config::PreflightCheck;
@@ -225,4 +226,16 @@ fn a_plan_of_autopilots_that_has_not_ended_is_a_warning() {
             assert_eq!(findings.has(Code::AutopilotActive), is_warned);
         });
     }
+}
+
+#[test]
+fn a_job_that_cannot_be_deleted_does_not_hide_a_failed_pull() {
+    block_on(async {
+        let sim = behind(&CLUSTER, 33, 34).await;
+        sim.world().copies.has_images = true;
+        sim.world().copies.offline = Some("h4");
+        sim.world().hiccups = vec![("DELETE /apis/batch/", Hiccup::Status(403)); 2];
+        let error = sim.failure().await;
+        assert!(error.contains("h4 cannot get"), "{error}");
+    });
 }

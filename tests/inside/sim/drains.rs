@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::pods::{App, NewPods};
 use super::services::{cluster, pod_names, ready};
+use super::world::Fault;
 use super::{Sim, block_on};
 use crate::config::select::Selector;
 use crate::plan::Code;
@@ -398,4 +399,26 @@ fn a_second_member_with_a_service_of_its_own_does_not_follow_one_that_finds_no_n
         assert!(error.contains("too few of its pods would serve"), "{error}");
         assert_eq!(ready(&sim, "brokers"), 2);
     });
+}
+
+#[test]
+fn a_host_that_does_not_answer_is_not_taken_for_one_with_no_pause_image() {
+    let cut_off_at = async |step| {
+        let mut sim = cluster(0, 2).await;
+        let config = "[plugins.'io.containerd.cri.v1.images'.pinned_images]\nsandbox = 'example.com/pause:3'\n";
+        sim.world().lists_pause_image = false;
+        sim.world().hosts[1].write("/etc/k0s/containerd.toml", config, 0o644);
+        sim.set_env([1], "A", "1");
+        sim.world().fault = Some((step, Fault::Partition));
+        let _ = sim.apply().await;
+        let warnings = sim.warnings("pod-check-skipped").concat();
+        assert!(
+            !warnings.contains("pause image"),
+            "at step {step}: {warnings}"
+        );
+        sim.world().steps
+    };
+    for step in 1..block_on(cut_off_at(0)) {
+        block_on(cut_off_at(step));
+    }
 }

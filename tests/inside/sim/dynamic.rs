@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::world::Hiccup;
 use super::{Sim, block_on};
 use crate::config::select::Selector;
 use crate::digest::Digest;
@@ -253,5 +254,15 @@ fn a_setting_that_leaves_the_file_is_drift_until_it_is_pruned() {
         sim.converge().await;
         assert_eq!(sim.stored()["network"], Value::Null);
         assert_eq!(sim.stored()["scheduler"]["extraArgs"]["v"], "3");
+    });
+}
+
+#[test]
+fn a_verdict_that_cannot_be_read_is_not_taken_for_a_good_one() {
+    block_on(async {
+        let sim = Sim::dynamic().await;
+        let events = "GET /api/v1/namespaces/kube-system/events";
+        sim.world().hiccups.push((events, Hiccup::Status(403)));
+        assert!(sim.look().await.plan.findings.has(Code::HealthUnknown));
     });
 }

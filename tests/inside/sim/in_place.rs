@@ -308,3 +308,22 @@ fn a_removal_that_does_not_fit_into_the_window_is_not_begun() {
         assert_eq!(sim.world().evictions, 0);
     });
 }
+
+#[test]
+fn a_host_whose_drain_does_not_fit_into_the_window_says_so() {
+    for seconds in (20..400).step_by(10) {
+        run_case(seconds, async {
+            let mut sim = Sim::new(0, &["controller", "worker", "worker", "worker", "worker"]);
+            sim.spec["k0s"]["version"] = NEW.into();
+            sim.converge().await;
+            sim.world().run_app("three", App::new("StatefulSet", 3));
+            sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 3.into();
+            sim.set_env(1..=4, "KILLS", "1");
+            sim.window = Some(Duration::from_secs(seconds));
+            if let Err(error) = sim.apply().await {
+                let error = crate::report::failure::text(&error);
+                assert!(!error.contains("another host has lost"), "{error}");
+            }
+        });
+    }
+}

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::hops::{behind, version};
+use super::world::Hiccup;
 use super::world::{Fault, World, sample};
 use super::{Sim, block_on, run_case};
 use crate::host::HttpRequest;
@@ -494,4 +495,21 @@ fn a_run_that_is_cut_short_at_any_step_is_finished_by_the_next() {
     for step in sample(1..=run(None)) {
         run(Some((step, Fault::ALL[5 + step % 3])));
     }
+}
+
+#[test]
+fn a_probe_pod_that_cannot_be_deleted_does_not_hide_why_a_router_failed() {
+    block_on(async {
+        let sim = routed(33).await;
+        with_network(&sim, |network| network.defect = Some(Defect::NeverReady));
+        let refusing = async {
+            while with_network(&sim, |network| network.deletions.is_empty()) {
+                sleep(Duration::from_millis(100)).await;
+            }
+            let deletion = "DELETE /api/v1/namespaces/kube-system/pods/muster-probe";
+            sim.world().hiccups.push((deletion, Hiccup::Status(403)));
+        };
+        let (error, ()) = tokio::join!(sim.failure(), refusing);
+        assert!(error.contains("the new kube-router to be Ready"), "{error}");
+    });
 }

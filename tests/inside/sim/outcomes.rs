@@ -118,3 +118,28 @@ fn a_saved_plan_is_refused_at_a_wider_pace() {
         assert!(result.is_err() && sim.take_starts().is_empty());
     });
 }
+
+#[test]
+fn a_stop_is_not_reported_for_each_host_that_has_not_begun() {
+    let interrupted_at = async |step| {
+        let mut sim = Sim::running(1, 8).await;
+        sim.spec["options"]["concurrency"]["limit"] = 2.into();
+        sim.set_env(1..=8, "A", "1");
+        sim.world().fault = Some((step, Fault::Interrupt));
+        if let Err(RunError::Failed(failures)) = sim.apply().await {
+            assert!(failures.len() <= 3, "at step {step}: {failures:?}");
+        }
+    };
+    (1..100).for_each(|step| block_on(interrupted_at(step)));
+}
+
+#[test]
+fn an_import_notices_the_registries_that_it_leaves_out() {
+    block_on(async {
+        let mut sim = Sim::running(1, 1).await;
+        assert!(!crate::import::has_registries(&sim.look().await.observed));
+        sim.spec["options"]["registries"]["example.com"]["insecureSkipVerify"] = true.into();
+        sim.converge().await;
+        assert!(crate::import::has_registries(&sim.look().await.observed));
+    });
+}

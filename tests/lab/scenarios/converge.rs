@@ -258,5 +258,15 @@ fn one_patch_is_all_it_takes(lab: &Lab) {
     let (added, rest): (Vec<&str>, Vec<&str>) =
         after.lines().partition(|line| line.trim() == "- --debug");
     assert_eq!((added.len(), rest), (3, before.lines().collect()));
+    // An edit of the whole file does not widen the rollout to a host with a change of its own.
+    lab.restoring_the_file(|| {
+        lab.edit_hosts([4], |host| host["environment"]["PENDING"] = "1".into());
+        let edits = [
+            "--add-flag=--debug",
+            "--set=spec.options.drain.timeout=299s",
+        ];
+        let patch = [&["patch", "--hosts=10.77.0.15", "--apply"][..], &edits].concat();
+        assert_eq!(lab.restarts(|| drop(lab.muster(&patch).ok())), [0; 6]);
+    });
     lab.assert_tidy();
 }

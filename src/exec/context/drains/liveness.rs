@@ -27,7 +27,7 @@ pub enum Sign {
     Lease(Option<String>),
 }
 
-/// By the nodes that have been asked.
+/// The last sign of life of each node that has been asked for one.
 #[derive(Default)]
 pub struct Liveness(BTreeMap<NodeName, Contact>);
 

@@ -121,7 +121,7 @@ pub async fn replace_all(
     renewal::in_turn(context, host, step, outdated).await
 }
 
-/// Deletes them on a node that cannot end them yet.
+/// Deletes the pods of a node that is down, without waiting: its kubelet cannot end them yet.
 pub async fn delete_all(context: &Context, host: HostId, node: &NodeName) -> Result<(), ApiError> {
     for pod in replaceable(context, host, node).await? {
         context.api.delete_pod(&pod).await?;

@@ -13,6 +13,7 @@ use crate::exec::context::{Context, StepError, wait_out_server_errors};
 use crate::exec::steps::{drain, probe};
 use crate::k8s::network::NetworkBaseline;
 use crate::k8s::resources::Pod;
+use crate::plan::Code;
 use crate::plan::policy::network_pods::{self, Outdated};
 use crate::plan::{NetworkRenewal, StepName};
 use crate::retry::Progress;
@@ -141,25 +142,28 @@ pub async fn in_turn(
 ) -> Result<(), StepError> {
     context.step(host, StepName::Network, "waiting for its turn");
     let mut has_failed = context.network_turn.lock().await;
-    let (api, outdated) = (&context.api, outdated().await?);
-    match (*has_failed, &outdated) {
-        (false, _) => {}
-        (true, Outdated::OfOldTemplate(_)) => return Ok(()),
-        // Its restart would count as the proof that its pods are new.
-        (true, Outdated::These(_)) => return Err(StepError::Stopped),
-    }
-    let result = Renewal {
-        context,
-        host,
-        step,
-        outdated,
-    }
-    .run()
-    .await;
+    let result = match (*has_failed, outdated().await) {
+        (true, Ok(Outdated::OfOldTemplate(_))) => return Ok(()),
+        // The restart that follows would count as the proof that its pods are new.
+        (true, _) => return Err(StepError::AnotherNodeFailed),
+        (false, Err(error)) => Err(error.into()),
+        (false, Ok(outdated)) => {
+            let renewal = Renewal {
+                context,
+                host,
+                step,
+                outdated,
+            };
+            renewal.run().await
+        }
+    };
     if result.is_err() {
         *has_failed = true;
-        drain::cordon(context, host, &step.node).await?;
+        if let Err(error) = drain::cordon(context, host, &step.node).await {
+            let warning = format!("it could not be cordoned, so cordon it by hand: {error}");
+            context.warn(Some(host), Code::RollbackTrouble, warning);
+        }
     }
-    probe::delete_all(api, &api.pods_on(&step.node, None).await?).await?;
+    probe::delete_or_warn(context, host, &step.node).await;
     result
 }

@@ -48,7 +48,7 @@ impl Traffic<'_> {
         self.step.peers.is_empty()
     }
 
-    /// It calls k0s's own pods, such as CoreDNS's. Where no other node has one, it calls none.
+    /// Tries the node's traffic once, both ways. Outwards it calls k0s's own pods on other nodes, if there are any.
     async fn look(&self, probe: &mut Probe<'_>, sessions: usize) -> Result<Progress, StepError> {
         let (api, node) = (&self.context.api, &self.step.node);
         let own = api.pods_on(node, None).await?;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
+use super::super::world::Hiccup;
 use super::{REPLACE, Work, at_every_step, scenario};
 use crate::inside::sim::host::PKI;
 use crate::inside::sim::world::Fault;
@@ -101,5 +102,32 @@ fn a_worker_that_was_off_is_brought_back_by_the_next_apply() {
         sim.converge().await;
         assert_eq!(sim.take_starts(), [5]);
         assert!(sim.world().trust.as_ref().unwrap().excused.is_empty());
+    });
+}
+
+#[test]
+fn a_node_that_waits_for_one_that_fails_is_not_said_to_be_stopped() {
+    block_on(async {
+        let mut sim = Sim::with_keys(4, true).await;
+        sim.spec["options"]["concurrency"]["workerDisruptionCount"] = 2.into();
+        let refusing = async {
+            while sim
+                .world()
+                .windows
+                .last()
+                .is_none_or(|window| window.len() < 2)
+            {
+                sleep(Duration::from_millis(10)).await;
+            }
+            let deletion = "DELETE /api/v1/namespaces/default/pods/";
+            sim.world().hiccups.push((deletion, Hiccup::Status(403)));
+            std::future::pending().await
+        };
+        let result = tokio::select! {
+            result = sim.rotate(REPLACE) => result,
+            never = refusing => never,
+        };
+        let error = result.unwrap_err();
+        assert!(!error.contains("the run was stopped"), "{error}");
     });
 }

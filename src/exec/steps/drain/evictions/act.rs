@@ -36,7 +36,7 @@ impl Evictions<'_> {
         Ok(())
     }
 
-    /// Returns what is waited for, if that fails for now.
+    /// Detaches the pod. After a failure that may pass, it returns that as what the drain waits for.
     async fn detach(&mut self, pod: &Pod) -> Result<Option<String>, ApiError> {
         let result = detachment::detach(self.context, &self.plan.controllers, pod).await;
         self.eviction_mut(pod).relabelled_at = Some(Instant::now());
@@ -72,7 +72,7 @@ impl Evictions<'_> {
         Ok(())
     }
 
-    /// Returns what is waited for.
+    /// Makes the moves, and returns what the drain waits for, if anything.
     pub async fn make(&mut self, moves: Vec<(&Pod, Move)>) -> Result<Option<String>, StepError> {
         let mut evictions = Vec::new();
         for (pod, next) in &moves {

@@ -132,7 +132,7 @@ impl Evictions<'_> {
             })
     }
 
-    /// Returns what is waited for.
+    /// Chooses and makes the next move for each pod that has to go, and returns what the drain waits for.
     async fn move_on(&mut self, going: &[&Pod]) -> Result<Option<String>, StepError> {
         let mut due = going.to_vec();
         due.retain(|pod| !self.is_leaving(pod));

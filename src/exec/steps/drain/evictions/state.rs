@@ -37,7 +37,7 @@ pub struct Evictions<'a> {
     /// The pods that were on the node when the drain began, by UID. One that tolerates the cordon
     /// may come back, and would be evicted for ever.
     pub originals: Option<BTreeMap<String, Eviction>>,
-    /// Their UIDs, with those of the pods that the drain ignores.
+    /// The UIDs of all the pods that were on the node when the drain began, ignored ones included.
     pub pods_on_node: BTreeSet<String>,
     /// The pods that the drain ignores, as they were when it began.
     pub ignored: Vec<Pod>,
@@ -45,7 +45,7 @@ pub struct Evictions<'a> {
     /// Whether the pods that stay have had to wait for their siblings.
     pub has_waited: bool,
     pub began: Instant,
-    /// The same moment, in seconds since 1970.
+    /// When the drain began, in seconds since 1970.
     pub began_at: i64,
     /// When it last evicted a pod or gave a copy up, or had a Job or an older drain to wait for.
     pub progress_at: Instant,
