@@ -402,7 +402,7 @@ fn a_second_member_with_a_service_of_its_own_does_not_follow_one_that_finds_no_n
 }
 
 #[test]
-fn a_host_that_does_not_answer_is_not_taken_for_one_with_no_pause_image() {
+fn a_host_that_does_not_say_its_pause_image_is_not_spared_the_pod_check() {
     let cut_off_at = async |step| {
         let mut sim = cluster(0, 2).await;
         let config = "[plugins.'io.containerd.cri.v1.images'.pinned_images]\nsandbox = 'example.com/pause:3'\n";
@@ -411,11 +411,9 @@ fn a_host_that_does_not_answer_is_not_taken_for_one_with_no_pause_image() {
         sim.set_env([1], "A", "1");
         sim.world().fault = Some((step, Fault::Partition));
         let _ = sim.apply().await;
-        let warnings = sim.warnings("pod-check-skipped").concat();
-        assert!(
-            !warnings.contains("pause image"),
-            "at step {step}: {warnings}"
-        );
+        let mut waivers = sim.warnings("pod-check-skipped");
+        waivers.retain(|waiver| !waiver.contains("the Kubernetes API"));
+        assert_eq!(waivers, [""; 0], "at step {step}");
         sim.world().steps
     };
     for step in 1..block_on(cut_off_at(0)) {

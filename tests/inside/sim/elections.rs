@@ -14,7 +14,7 @@ use crate::config::PreflightCheck;
 const RESPAWN: Duration = Duration::from_secs(5);
 const LEASE_TIME: Duration = Duration::from_secs(15);
 /// A controller manager with this in its k0s.yaml exits once it has led for a moment.
-const FATAL: &str = "node-cidr-mask-size";
+const FATAL: &str = "node-cidr-mask-size-ipv6";
 const FATAL_AFTER: Duration = Duration::from_secs(2);
 
 /// One component's election.
@@ -127,7 +127,8 @@ fn a_setting_that_kills_only_a_leader_reaches_one_controller_and_is_rolled_back(
     block_on(async {
         let mut sim = Sim::running(3, 1).await;
         sim.take_starts();
-        sim.spec["k0s"]["config"]["spec"]["controllerManager"] = json!({"extraArgs": {FATAL: "8"}});
+        sim.spec["k0s"]["config"]["spec"]["controllerManager"] =
+            json!({"extraArgs": {FATAL: "64"}});
         let error = sim.failure().await;
         assert!(
             error.contains("lead: kube-controller-manager exits"),
@@ -155,7 +156,8 @@ fn a_good_setting_leads_on_the_canary_and_then_reaches_the_rest() {
 fn a_new_cluster_whose_controller_manager_cannot_lead_is_no_success() {
     block_on(async {
         let mut sim = Sim::new(0, &["controller", "controller", "controller"]);
-        sim.spec["k0s"]["config"]["spec"]["controllerManager"] = json!({"extraArgs": {FATAL: "8"}});
+        sim.spec["k0s"]["config"]["spec"]["controllerManager"] =
+            json!({"extraArgs": {FATAL: "64"}});
         let error = sim.failure().await;
         assert!(
             error.contains("lead: kube-controller-manager exits"),
@@ -169,7 +171,8 @@ fn a_proof_that_fails_with_no_way_back_is_owed_until_it_passes() {
     block_on(async {
         let mut sim = Sim::running(3, 0).await;
         sim.spec["k0s"]["version"] = "v1.34.3+k0s.0".into();
-        sim.spec["k0s"]["config"]["spec"]["controllerManager"] = json!({"extraArgs": {FATAL: "8"}});
+        sim.spec["k0s"]["config"]["spec"]["controllerManager"] =
+            json!({"extraArgs": {FATAL: "64"}});
         for _ in 0..3 {
             assert!(
                 sim.failure()

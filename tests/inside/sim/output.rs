@@ -27,7 +27,7 @@ async fn changed() -> Sim {
     (3..6).for_each(|i| {
         sim.spec["hosts"][i]["installFlags"] = json!([
             "--labels=tier=web",
-            "--kubelet-extra-args=--max-pods=50 --token=planted-flag"
+            "--kubelet-extra-args=--max-pods=50 --provider-id=planted-flag"
         ])
     });
     sim.set_env(3..6, "PASSWORD", "planted-env");

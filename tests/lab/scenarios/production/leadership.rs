@@ -36,7 +36,7 @@ fn a_setting_that_kills_only_a_leader_reaches_one_controller(lab: &Lab) {
         set(
             lab,
             "controllerManager",
-            json!({"node-cidr-mask-size": "8"}),
+            json!({"node-cidr-mask-size-ipv6": "64"}),
         );
         let restarts = lab.restarts(|| {
             drop(
@@ -46,7 +46,7 @@ fn a_setting_that_kills_only_a_leader_reaches_one_controller(lab: &Lab) {
         });
         assert_eq!(restarts.iter().filter(|count| **count > 0).count(), 1);
     });
-    assert_eq!(managers_with(lab, "--node-cidr-mask-size=8"), 0);
+    assert_eq!(managers_with(lab, "--node-cidr-mask-size-ipv6=64"), 0);
     lab.deploy(1, 1);
     lab.assert_converged();
 }
