@@ -1,5 +1,5 @@
 //! The benchmark: `make bench`, or `make bench ONLY='noop upload'`. Contenders take turns on one
-//! lab, `RUNS` times (5), and each figure is a median with its range.
+//! lab, `RUNS` times if that is set, and each figure is a median with its range.
 
 mod delay;
 #[allow(dead_code, reason = "the scenarios use the rest of it")]
@@ -47,13 +47,14 @@ pub fn summarise<const N: usize>(title: &str, names: [&str; N], rounds: &[[f64; 
     })
 }
 
-/// Runs `round` `RUNS` times, and summarises it.
+/// Runs `round` `runs` times, unless `RUNS` says otherwise, and summarises it.
 pub fn measure<const N: usize>(
     title: &str,
+    runs: usize,
     names: [&str; N],
     round: impl FnMut(usize) -> [f64; N],
 ) -> [f64; N] {
-    let rounds: Vec<[f64; N]> = (0..setting("RUNS", 5)).map(round).collect();
+    let rounds: Vec<[f64; N]> = (0..setting("RUNS", runs)).map(round).collect();
     summarise(title, names, &rounds)
 }
 

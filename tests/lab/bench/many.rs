@@ -15,7 +15,7 @@ fn first_send(lab: &Lab) {
         "  committing, s",
     ];
     let [tar, whole, staging, committing] =
-        measure("First send of 5,000 files", columns, |round| {
+        measure("First send of 5,000 files", 3, columns, |round| {
             let unpack = format!("mkdir /srv/tar{round} && tar -xC /srv/tar{round}");
             let pipe = format!("tar -c site | {} {} '{unpack}'", ssh(lab), address(2));
             let tar = timed(|| lab.run(&["sh", "-c", &pipe]));
@@ -48,7 +48,7 @@ fn first_send(lab: &Lab) {
 pub fn compare() {
     let lab = light("bench-many", 6, |_| String::new());
     let apply = || timed(|| lab.muster(&["apply"]));
-    let [none] = measure("Nothing to change, 6 hosts", ["muster apply, s"], |_| {
+    let [none] = measure("Nothing to change, 6 hosts", 5, ["muster apply, s"], |_| {
         [apply()]
     });
 
@@ -63,6 +63,6 @@ pub fn compare() {
     println!("Applying 1,000 manifests, once: {:.1} s", apply());
     lab.assert_converged();
     let title = "Nothing to change, with 1,000 manifests and 5,000 files";
-    let [many] = measure(title, ["muster apply, s"], |_| [apply()]);
+    let [many] = measure(title, 5, ["muster apply, s"], |_| [apply()]);
     ratio("times as long as with none", many / none);
 }

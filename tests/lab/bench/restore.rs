@@ -16,6 +16,6 @@ pub fn against_rebuild() {
         [restore, timed(|| lab.muster(&["rebuild", "--force"]))]
     };
     let title = "Three controllers and three workers, with six pods";
-    let [restore, rebuild] = measure(title, ["restore, s", "rebuild, s"], round);
+    let [restore, rebuild] = measure(title, 3, ["restore, s", "rebuild, s"], round);
     ratio("times as fast", rebuild / restore);
 }

@@ -69,7 +69,7 @@ pub fn unchanged() {
         [timed(|| lab.muster(&["apply"])), theirs]
     };
     let title = format!("Nothing to change, one controller and {workers} workers, {pods} pods");
-    let [ours, theirs] = measure(&title, ["muster, s", "k0sctl, s"], round);
+    let [ours, theirs] = measure(&title, 5, ["muster, s", "k0sctl, s"], round);
     ratio("times as fast", theirs / ours);
     assert_eq!(lab.pids(), pids);
 }
@@ -116,7 +116,7 @@ pub fn upgrade() {
     let lab = Lab::cluster("bench-upgrade", 1, workers);
     lab.edit(|spec| spec["options"]["concurrency"]["workerDisruptionPercent"] = 25.into());
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..setting("RUNS", 5) {
+    for _ in 0..setting("RUNS", 1) {
         ours.push(upgrade_with(&lab, pods, Lab::muster));
         theirs.push(upgrade_with(&lab, pods, k0sctl));
     }

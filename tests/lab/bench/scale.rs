@@ -39,6 +39,8 @@ pub fn light(name: &str, size: usize, stop_time: impl Fn(usize) -> String) -> La
 }
 
 fn against_floor(lab: &Lab, title: &str, command: &str) -> f64 {
+    // A short run is noisy.
+    let runs = if lab.size <= 50 { 11 } else { 5 };
     let floor = format!(
         "printf '%s\\n' {} | xargs -P 30 -IHOST {} HOST true",
         (1..=lab.size).map(address).collect::<Vec<_>>().join(" "),
@@ -47,7 +49,7 @@ fn against_floor(lab: &Lab, title: &str, command: &str) -> f64 {
     let muster = format!("ulimit -n 1024; exec {} {command}", muster_path());
     let round = |_| [&floor, &muster].map(|script| timed(|| lab.run(&["sh", "-c", script])));
     let column = format!("muster {command}, s");
-    let [floor, muster] = measure(title, ["ssh true, s", &column], round);
+    let [floor, muster] = measure(title, runs, ["ssh true, s", &column], round);
     ratio("times the floor", muster / floor);
     muster
 }
@@ -109,13 +111,16 @@ pub fn fleet() {
         "Nothing to change, 200 hosts, 1024 open files",
         "apply",
     );
-    measure("Peak memory, 200 hosts", ["MB"], |_| {
+    measure("Peak memory, 200 hosts", 5, ["MB"], |_| {
         [watched(&lab, &["apply"]).1]
     });
     lab.edit(|spec| spec["hosts"].as_array_mut().unwrap().truncate(50));
-    let [quarter] = measure("The first 50 of those hosts", ["muster apply, s"], |_| {
-        [timed(|| lab.muster(&["apply"]))]
-    });
+    let [quarter] = measure(
+        "The first 50 of those hosts",
+        5,
+        ["muster apply, s"],
+        |_| [timed(|| lab.muster(&["apply"]))],
+    );
     ratio("times as long for four times the hosts", whole / quarter);
 }
 
@@ -207,6 +212,7 @@ pub fn roll() {
     };
     let [actual, best, ..] = measure(
         "Rolling 20 workers, 25% budget, 60 pods",
+        3,
         [
             "rollout, s",
             "lower bound, s",
@@ -247,6 +253,7 @@ pub fn upload() {
         };
         let [cat, muster, _] = measure(
             title,
+            5,
             ["ssh cat, s", "muster, with its check, s", "muster, MB"],
             round,
         );
@@ -267,6 +274,7 @@ pub fn upload() {
     };
     measure(
         "Nothing to change, with that file",
+        5,
         ["muster read, MB", "the host received, MB"],
         |_| {
             let before = received();
@@ -310,7 +318,7 @@ pub fn offline() {
             )
         })
     };
-    let [small, large] = measure("validate", ["500 hosts, s", "5,000 hosts, s"], |_| {
+    let [small, large] = measure("validate", 5, ["500 hosts, s", "5,000 hosts, s"], |_| {
         [500, 5000].map(validate)
     });
     ratio("times as long for ten times the hosts", large / small);
@@ -343,6 +351,7 @@ pub fn offline() {
     };
     let [small, large, ..] = measure(
         "Planning in the simulated fleet, unoptimised build",
+        3,
         [
             "500 hosts, s",
             "5,000 hosts, s",

@@ -108,7 +108,7 @@ fn race(title: &str, servers: &str, contenders: &[Contender], serial: &mut usize
         traffic::deploy(lab, servers);
     }
     let mut rounds = vec![Vec::new(); contenders.len()];
-    for _ in 0..setting("RUNS", 5) {
+    for _ in 0..setting("RUNS", 3) {
         for (contender, rounds) in contenders.iter().zip(&mut rounds) {
             *serial += 1;
             rounds.push(turn(contender, *serial));
@@ -211,6 +211,7 @@ fn upgrade_with(lab: &Lab, name: &str, apply: &dyn Fn() -> Ran) {
     };
     measure(
         &format!("An upgrade under 20 requests a second: {name}"),
+        2,
         COLUMNS,
         round,
     );
@@ -258,8 +259,8 @@ pub fn forecast() {
         columns,
         &[against_result(&[])],
     );
-    measure("A safe change", columns, |_| against_result(&[]));
-    measure("A drained change", columns, |_| {
+    measure("A safe change", 2, columns, |_| against_result(&[]));
+    measure("A drained change", 2, columns, |_| {
         against_result(&["--full-drain"])
     });
 }
