@@ -147,6 +147,7 @@ fn a_replacement_preempts_nobody_without_consent() {
     let apps = [
         ("web", &[1][..], asking("1", 9)),
         ("batch", &[2], asking("1500m", 0)),
+        ("not-in-the-way", &[2], asking("100m", -1)),
     ];
     let mut given = reboot("ab", &apps);
     assert_eq!(

@@ -217,15 +217,29 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    /// The lowest of the pods that it outranks on a node, if that takes it without them.
-    fn victim_on(&self, open: &OpenNode<'a>, request: Request) -> Option<&'a Pod> {
-        let pod = request.pod;
-        let (lower, kept): (Vec<&Pod>, Vec<&Pod>) =
-            open.pods.iter().partition(|other| pod.outranks(other));
-        let lowest = *lower.iter().min_by_key(|other| other.spec.priority)?;
-        let fits = open.has_room(pod, &kept, &total(kept.iter().copied()))
-            && self.topology(request, &lower).allows(open.node);
-        fits.then_some(lowest)
+    /// Whether a node would take it if these of its pods were gone.
+    fn fits_without(&self, open: &OpenNode<'a>, request: Request, gone: &[&Pod]) -> bool {
+        let mut kept = open.pods.clone();
+        kept.retain(|pod| !gone.iter().any(|gone| std::ptr::eq(*gone, *pod)));
+        open.has_room(request.pod, &kept, &total(kept.iter().copied()))
+            && self.topology(request, gone).allows(open.node)
+    }
+
+    /// Which of the `outranked` pods of a node it preempts. As in the scheduler, they all go and then
+    /// come back one by one, the highest first, until one leaves it no place.
+    fn victim_among(
+        &self,
+        open: &OpenNode<'a>,
+        request: Request,
+        mut outranked: Vec<&'a Pod>,
+    ) -> Option<&'a Pod> {
+        outranked.sort_by_key(|other| other.spec.priority);
+        while let Some(back) = outranked.pop() {
+            if !self.fits_without(open, request, &outranked) {
+                return Some(back);
+            }
+        }
+        None
     }
 
     pub fn outlook(&self, request: Request) -> Outlook<'a> {
@@ -236,9 +250,12 @@ impl<'a> Scheduler<'a> {
             .extend(places.map(|open| open.node.metadata.name.as_str()));
         if outlook.nodes.is_empty() {
             for open in self.allowed(request) {
-                if let Some(victim) = self.victim_on(open, request) {
+                let mut outranked = open.pods.clone();
+                outranked.retain(|other| request.pod.outranks(other));
+                if !outranked.is_empty() && self.fits_without(open, request, &outranked) {
                     outlook.nodes.insert(&open.node.metadata.name);
-                    outlook.victim.get_or_insert(victim);
+                    let victim = || self.victim_among(open, request, outranked);
+                    outlook.victim = outlook.victim.or_else(victim);
                 }
             }
         }
