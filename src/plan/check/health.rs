@@ -4,15 +4,17 @@ use std::time::Duration;
 
 use crate::facts::Known;
 use crate::plan::scope::{HostWork, Scope};
-use crate::plan::{Code, Findings, HealthCheck, Inputs};
+use crate::plan::{Code, Findings, HealthCheck};
 
 /// For a host that gives no sign of coming up, so that a broken one does not cost every run minutes.
 const SHORT_WAIT: Duration = Duration::from_secs(30);
 
 /// What a host that is not restarted has yet to show, if anything.
-pub fn unmet(inputs: Inputs, work: &HostWork) -> Option<Box<HealthCheck>> {
+pub fn unmet(scope: &Scope, work: &HostWork) -> Option<Box<HealthCheck>> {
+    let inputs = scope.inputs;
     let (target, options) = (work.target?, inputs.options());
-    if work.is_skipped() || work.action.is_disruptive() {
+    // Which Nodes there are is known only once a backup is served.
+    if work.is_skipped() || work.action.is_disruptive() || scope.restores() {
         return None;
     }
     let condition = work.live_node.and_then(|node| node.ready_condition());
@@ -38,7 +40,7 @@ pub fn unmet(inputs: Inputs, work: &HostWork) -> Option<Box<HealthCheck>> {
 }
 
 pub fn check(scope: &Scope) -> Findings {
-    let unhealthy = scope.hosts_where(|work| unmet(scope.inputs, work).is_some());
+    let unhealthy = scope.hosts_where(|work| unmet(scope, work).is_some());
     unhealthy
         .map(|work| {
             Code::HostUnhealthy.about(work.host, "it matches the config, but is not healthy")

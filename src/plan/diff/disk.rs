@@ -169,6 +169,9 @@ fn check_kubelet_logins(host: &Host, facts: &HostFacts, ledger: &Ledger, finding
 
 fn compare_schedule(desired: &Desired, facts: &HostFacts, work: &mut FileWork) {
     if desired.files.iter().any(|file| file.path == BACKUP_SCRIPT) {
+        if work.put.iter().any(|file| file.path == BACKUP_SCRIPT) {
+            work.explain("the scheduled backups get the file's settings");
+        }
         if facts.has_stopped_schedule {
             work.explain("the timer for backups is stopped");
         }

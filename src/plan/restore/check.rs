@@ -83,7 +83,9 @@ fn fences(scope: &Scope, findings: &mut Findings) {
         };
         findings.add(Code::Fenced.about(
             work.host,
-            format!("k0s is stopped, and its data is saved as {STATE_DIR}/before-restore-*.tar.gz"),
+            format!(
+                "k0s will be stopped, and its data saved as {STATE_DIR}/before-restore-*.tar.gz"
+            ),
         ));
         let needed = COPIES * facts.etcd_size;
         findings.extend(lack_of_room(

@@ -69,7 +69,7 @@ pub fn for_status_sockets(scope: &Scope) -> Option<Phase> {
 /// may bring their network.
 pub fn for_unhealthy_hosts(scope: &Scope) -> Option<Phase> {
     let tasks = scope.hosts.iter().filter_map(|work| {
-        let check = health::unmet(scope.inputs, work)?;
+        let check = health::unmet(scope, work)?;
         Some(HostTask::new(
             work.host.id,
             vec![Step::AwaitRecovery(check)],

@@ -100,6 +100,13 @@ fn all_is_staged_before_the_first_fence_and_workers_wait_for_the_next_round() {
 }
 
 #[test]
+fn no_worker_is_called_unhealthy_for_a_node_that_only_the_backup_can_tell_of() {
+    let mut given = Given::healthy();
+    under_running_workers(&mut given);
+    assert!(!given.plan().findings.has(Code::HostUnhealthy));
+}
+
+#[test]
 fn latest_is_never_what_a_restore_replaced_nor_a_stale_sides() {
     let mut given = Given::healthy();
     for (host, name) in [
@@ -123,6 +130,15 @@ fn store(given: &mut Given, host: usize, name: &str) {
         size: 1,
         modified: i64::MAX,
     });
+}
+
+#[test]
+fn a_change_of_the_schedule_is_given_in_words() {
+    let mut given = Given::healthy();
+    given.spec["options"]["backups"] = json!({"every": "12h"});
+    let reasons = given.plan().hosts[0].reasons.clone();
+    let said = "the scheduled backups get the file's settings";
+    assert!(reasons.iter().any(|reason| &*reason.subject == said));
 }
 
 #[test]
