@@ -48,10 +48,12 @@ impl Args {
 
     async fn save(&self, session: &Session, path: &Path) -> Result<(), Error> {
         let (request, holder) = (self.request(path), session::holder());
-        Ok(session
-            .driver
-            .run(&request, Approval::Unlimited, &holder)
-            .await?)
+        let driver = &session.driver;
+        driver.run(&request, Approval::Unlimited, &holder).await?;
+        if !driver.cluster.options.backup_recipients.is_empty() {
+            report::err("The backup is encrypted with age, so reading it needs --identity.");
+        }
+        Ok(())
     }
 
     /// By way of a private file, so that nothing is printed of an archive that is not whole.

@@ -148,7 +148,7 @@ enum CliCommand {
     Rotate(rotate::RotateCommand),
     /// Print or merge a kubeconfig, the administrator's or a short-lived one
     #[command(
-        after_help = "Example:\n  muster kubeconfig --merge\n  muster kubeconfig --issue ann --group dev --expires 8h > ann.yaml"
+        after_help = "Example:\n  muster kubeconfig --merge\n  muster kubeconfig --issue ann --group dev --expires 8h --merge ann.yaml"
     )]
     #[command(args = global::flags(), args = [k0sctl_switch("force"), k0sctl_duration("default-timeout"), k0sctl_duration("retry-interval")])]
     Kubeconfig(kubeconfig::Args),

@@ -277,7 +277,7 @@ fn patch_file(
     changed.retain(|(old, new)| old.text != new.text);
     if changed.is_empty() {
         print(format!(
-            "{} is unchanged: it already says so, or has no such key, or no such flag with that value.",
+            "{} is unchanged: what you set is there already, and what you remove is not.",
             some_of(original.iter().map(|source| &source.name), 3)
         ));
     }

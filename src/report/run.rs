@@ -198,6 +198,10 @@ impl Reporter {
     }
 
     fn print_plan(&self, plan: &Plan, detail: Detail) {
+        // A last round that finds nothing left to do must not say that the run has changed nothing.
+        if !plan.has_changes() && !self.finished.lock().expect("no holder panics").is_empty() {
+            return print_warnings(&plan.findings);
+        }
         let text = plan::text_without_warnings(plan, detail);
         if std::mem::replace(
             &mut *self.shown.lock().expect("no holder panics"),

@@ -44,8 +44,8 @@ fn worst(plans: &[&WorkloadPlan]) -> Option<&'static str> {
         (Fate::Stay | Fate::Interrupt, _) => None,
         (_, Some(Fate::Interrupt)) => Some("it is interrupted"),
         (Fate::ReplaceFirst, Some(Fate::Evict)) => Some("it is evicted while other replicas serve"),
-        (_, Some(Fate::Stay)) => Some("it stays"),
-        _ => Some("the run stops, and it serves on"),
+        (_, Some(Fate::Stay)) => Some("its pod stays on the host"),
+        _ => Some("the run stops and leaves its pod running"),
     }
 }
 

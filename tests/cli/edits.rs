@@ -144,3 +144,15 @@ fn the_command_that_copies_backups_is_masked_as_a_hook_is() {
         assert!(diff.contains("@@") && !diff.contains("planted"), "{diff}");
     }
 }
+
+#[test]
+fn the_diff_masks_a_variable_as_the_plan_does() {
+    let desk = Desk::new();
+    desk.write("k0sctl.yaml", CONFIG);
+    let diff = desk.ok("patch --dry-run --env GOGC=50 --env DB_PIN=4711 --env NAME=planted");
+    assert!(diff.contains("GOGC: \"50\""), "{diff}");
+    assert!(
+        !diff.contains("4711") && !diff.contains("planted"),
+        "{diff}"
+    );
+}

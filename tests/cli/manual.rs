@@ -69,12 +69,11 @@ fn every_command_line_in_the_manual_is_accepted() {
         .collect();
     assert!(lines.len() > 15);
     for line in lines {
-        let words = shlex::split(line).unwrap();
+        let words = shlex::split(line.split(" -- ").next().unwrap()).unwrap();
         let (code, _, err) = Desk::new().feed(
             &words
                 .iter()
                 .map(String::as_str)
-                .take_while(|word| *word != "--")
                 .chain(["--help"])
                 .collect::<Vec<_>>(),
             "",

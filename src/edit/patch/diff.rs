@@ -11,11 +11,9 @@ use crate::mask::{self, Masked};
 use crate::secret;
 
 /// Everything below one of these keys is the user's own data, or a command that may hold some.
-const DATA_KEYS: [&str; 8] = [
+const DATA_KEYS: [&str; 6] = [
     ".backups.copy.",
     ".password.",
-    ".environment.",
-    ".downloadEnvironment.",
     ".data.",
     ".stringData.",
     ".hooks.",
@@ -34,10 +32,10 @@ enum Masking {
 impl Masking {
     fn of(path: &str, text: &str) -> Self {
         let is_data = DATA_KEYS.iter().any(|key| format!("{path}.").contains(key));
-        let is_setting = (path.contains(".config.spec.") || path.contains(".k0sConfig."))
-            && is_free_form(path)
-            && !mask::harmless_as(path, text);
-        if is_data || is_setting {
+        let is_variable = path.contains(".environment.") || path.contains(".downloadEnvironment.");
+        let is_setting =
+            (path.contains(".config.spec.") || path.contains(".k0sConfig.")) && is_free_form(path);
+        if is_data || ((is_variable || is_setting) && !mask::harmless_as(path, text)) {
             Self::Whole
         } else {
             Self::KnownSecrets

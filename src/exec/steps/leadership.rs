@@ -178,7 +178,7 @@ impl LeadProof<'_> {
             self.hand_over().await?;
         }
         Ok(match Candidate::hostname_of(&holder) {
-            Some(hostname) => self.waiting(&format!("to take the lead from {hostname}")),
+            Some(hostname) => self.waiting(&format!("to succeed the old leader on {hostname}")),
             None => self.waiting("to take the lead"),
         })
     }

@@ -28,7 +28,7 @@ fn each_workload_has_one_line_with_its_fate_and_the_worst() {
     let rows: &[Row] = &[
         (
             |_| {},
-            "* Deployment default/app is replaced first; at worst, the run stops, and it serves on",
+            "* Deployment default/app is replaced first; at worst, the run stops and leaves its pod running",
         ),
         (
             |scene| scene.replicas = 2,
@@ -46,7 +46,7 @@ fn each_workload_has_one_line_with_its_fate_and_the_worst() {
                 scene.objects["services"] =
                     named(json!({"selector": {"app": "app"}, "externalTrafficPolicy": "Local"}))
             },
-            "! Deployment default/app is replaced first; at worst, the run stops, and it serves on; requests to \
+            "! Deployment default/app is replaced first; at worst, the run stops and leaves its pod running; requests to \
              Service app fail at a node that it leaves, as the traffic policy is Local",
         ),
         (

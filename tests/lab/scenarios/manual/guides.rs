@@ -254,14 +254,11 @@ fn upgrade(lab: &Lab) {
 fn rebuild_a_lab(lab: &Lab) {
     let mut page = how_to(lab, "rebuild-a-lab");
     lab.kubectl("create secret generic unmarked");
-    lab.on(
-        4,
-        "mkdir /var/lib/k0s/cache; touch /var/lib/k0s/cache/kept /var/lib/k0s/lost",
-    );
     let identity = || lab.get("/api/v1/namespaces/kube-system").unwrap()["metadata"]["uid"].clone();
     let (old_cluster, pids) = (identity(), lab.pids());
     page.until("Rebuild the cluster");
     assert_eq!(lab.pids(), pids);
+    lab.on(4, "touch /var/lib/k0s/cache/kept /var/lib/k0s/lost");
 
     // The requests below carry the old cluster's credentials.
     page.finish();
@@ -355,7 +352,7 @@ fn edit_host_list(lab: &Lab, edit: impl FnOnce(&mut Vec<Value>)) {
     fs::write(path, serde_saphyr::to_string(&file).unwrap()).unwrap();
 }
 
-/// As the end of the tutorial suggests.
+/// As the page asks of those who come from the tutorial.
 fn grow_to_three_controllers(lab: &Lab) {
     edit_host_list(lab, |hosts| {
         for host in [2, 3] {

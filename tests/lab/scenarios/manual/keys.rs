@@ -40,6 +40,7 @@ fn encrypt_secrets(lab: &Lab) {
     lab.muster(&["backup", "-o", "key1.tar.gz"]).ok();
 
     said += &page.finish();
+    assert!(!said.contains("No changes"), "{said}");
     let new = lab.secret_keys(1);
     assert!(
         lab.keys_in_etcd() == "key2" && new.len() == 1 && new != old && lab.has_planted("early")
@@ -76,7 +77,7 @@ fn encrypt_backups(lab: &Lab) {
         lab.restarts(|| drop(page.section("Name the recipients"))),
         [0, 0]
     );
-    page.finish();
+    assert!(page.finish().contains("The backup is encrypted with age"));
     let opens = |name: &str| {
         lab.run(&[
             "sh",
@@ -180,11 +181,12 @@ fn replace_the_ca(lab: &Lab) {
             .contains("[rotation-unfinished]")
     );
 
-    lab.fetch_kubeconfig();
+    assert_eq!(lab.run(&["stat", "-c", "%a", "ann.yaml"]).out.trim(), "600");
     assert_eq!(
         traffic::disturbed(lab, || drop(page.section("Drop the old CA"))),
         [""; 0]
     );
+    lab.fetch_kubeconfig();
     assert_eq!(lab.answers_to_old_credentials(1..=1), ["401"; 2]);
     lab.run(&["kubectl", "--kubeconfig", "ann.yaml", "auth", "whoami"])
         .ok();
@@ -192,7 +194,6 @@ fn replace_the_ca(lab: &Lab) {
     lab.assert_converged();
 
     lab.kubectl("delete deployment/idle");
-    lab.fetch_kubeconfig();
     lab.keep_credentials();
     page.finish();
     assert_ne!(
