@@ -133,6 +133,8 @@ pub struct HostFacts {
     /// The bytes that its etcd member takes on the disk, with its log.
     pub etcd_size: u64,
     pub has_ca_key: bool,
+    /// When a controller's CA was last written, which a creation, a restore and a rotation do.
+    pub ca_written: Option<i64>,
     /// Whether the cluster has signed the certificate that its kubelet serves.
     pub has_serving_certificate: bool,
     /// Whether it has the program `age`.

@@ -52,6 +52,22 @@ struct LatestBackup {
     name: String,
     host: HostName,
     age_seconds: i64,
+    predates_ca: bool,
+}
+
+impl LatestBackup {
+    fn line(&self) -> String {
+        let caveat = if self.predates_ca {
+            ", from before the cluster was last created, restored or given a new CA"
+        } else {
+            ""
+        };
+        format!(
+            "Backup: {} old, on {}{caveat}",
+            age(self.age_seconds),
+            self.host
+        )
+    }
 }
 
 /// What `muster status` prints.
@@ -243,6 +259,7 @@ impl Status {
                 name: stored.backup.name().to_owned(),
                 host: inputs.cluster[stored.host].name.clone(),
                 age_seconds: stored.age,
+                predates_ca: stored.predates_ca,
             }),
             lock: observed.lock().map(|(_, holder)| holder.to_owned()),
             has_reached_controller: observed
@@ -273,11 +290,7 @@ impl Status {
             lines.push(format!("Leaders: {}", Vec::from_iter(leaders).join(", ")));
         }
         lines.push(match &self.backup {
-            Some(backup) => format!(
-                "Backup: {} old, on {}",
-                age(backup.age_seconds),
-                backup.host
-            ),
+            Some(backup) => backup.line(),
             None if !self.has_reached_controller => "Backup: not known".to_owned(),
             None => "Backup: none on the controllers".to_owned(),
         });

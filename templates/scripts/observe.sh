@@ -30,7 +30,10 @@ sed -n 's/^MemAvailable: */memory=/p' /proc/meminfo
 [ -d /run/systemd/system ] || exit 0
 echo systemd=yes
 [ ! -e "$data_dir/etcd/member/snap/db" ] || echo "etcd=$(du -sk "$data_dir/etcd/member" 2>/dev/null)"
-[ ! -e "$data_dir/pki/ca.key" ] || echo ca-key=yes
+if [ -e "$data_dir/pki/ca.key" ]; then
+  echo ca-key=yes
+  echo "ca-written=$(stat -c %Y "$data_dir/pki/ca.crt" 2>/dev/null)"
+fi
 [ ! -e "$kubelet_dir/pki/kubelet-server-current.pem" ] || echo serving-certificate=yes
 ! command -v age >/dev/null || echo age=yes
 [ ! -e "$units/multi-user.target.wants/$service.service" ] || echo enabled=yes

@@ -300,6 +300,7 @@ pub fn facts(output: &[u8], asked: &InstallPaths) -> Option<HostFacts> {
         has_etcd_data: host.has("etcd"),
         etcd_size: kibibytes(host.get("etcd")).unwrap_or_default(),
         has_ca_key: host.has("ca-key"),
+        ca_written: host.get("ca-written").parse().ok(),
         has_serving_certificate: host.has("serving-certificate"),
         has_age: host.has("age"),
         has_stopped_schedule: host.has("schedule"),

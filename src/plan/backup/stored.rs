@@ -17,6 +17,8 @@ pub struct Stored<'a> {
     pub backup: &'a StoredBackup,
     /// In seconds, by that host's clock.
     pub age: i64,
+    /// Whether it is older than that host's CA file, and so may be an earlier cluster's.
+    pub predates_ca: bool,
 }
 
 /// The newest first.
@@ -26,6 +28,7 @@ pub fn all(observed: &Observed) -> Vec<Stored<'_>> {
             host,
             backup,
             age: facts.now - backup.taken_at(),
+            predates_ca: facts.ca_written > Some(backup.taken_at()),
         })
     }));
     all.sort_by_key(|stored| Reverse(stored.backup.taken_at()));

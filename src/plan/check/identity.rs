@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::config::Host;
 
 use crate::plan::clocks::Clocks;
-use crate::plan::identity::{cluster_id, is_foreign};
+use crate::plan::identity::{cluster_id, is_foreign, other_cluster};
 use crate::plan::scope::{HostWork, Scope};
 use crate::plan::{Action, Code, Finding, Findings, Wave, restore};
 use crate::text::some_of;
@@ -22,10 +22,14 @@ fn one_cluster(scope: &Scope, findings: &mut Findings) {
     let observed = scope.inputs.observed;
     let backup = observed.local.archive.as_ref();
     let ours = cluster_id(observed).or_else(|| backup?.keys.cluster_id());
-    let owner = if scope.diff.bootstrap.is_some() {
-        "backup's"
-    } else {
-        "controllers'"
+    let foreign = |host: &Host| match scope.diff.bootstrap {
+        Some(_) => Code::OtherCluster
+            .about(
+                host,
+                "it belongs to another cluster: its CA is not the backup's",
+            )
+            .with_fix("Give a backup of this host's cluster, or restore this one on other hosts"),
+        None => other_cluster(host),
     };
     let is_interrupted = restore::check::interrupted(observed).is_some();
     for (id, facts) in observed.reached() {
@@ -35,10 +39,7 @@ fn one_cluster(scope: &Scope, findings: &mut Findings) {
         }
         match &ours {
             Some(ours) if is_foreign(ours, &cluster[id], facts) => {
-                findings.add(Code::OtherCluster.about(
-                    &cluster[id],
-                    format!("it belongs to another cluster: its CA is not the {owner}"),
-                ))
+                findings.add(foreign(&cluster[id]))
             }
             None if scope.diff.bootstrap.is_some() && !is_interrupted => {
                 findings.add(Code::ClusterNotListed.about(

@@ -107,6 +107,17 @@ fn no_worker_is_called_unhealthy_for_a_node_that_only_the_backup_can_tell_of() {
 }
 
 #[test]
+fn the_backup_of_another_cluster_is_no_reason_to_reset_this_one() {
+    let mut given = Given::healthy();
+    going_back(&mut given).keys.ca = Some("other".to_owned());
+    let said = given.plan().findings.refusals().lines().concat();
+    assert!(
+        said.contains("Give a backup of this host's") && !said.contains("reset"),
+        "{said}"
+    );
+}
+
+#[test]
 fn latest_is_never_what_a_restore_replaced_nor_a_stale_sides() {
     let mut given = Given::healthy();
     for (host, name) in [

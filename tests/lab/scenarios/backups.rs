@@ -76,6 +76,7 @@ fn the_schedule_keeps_the_newest_and_restarts_nothing(lab: &Lab) {
         status["backup"]["ageSeconds"].as_i64().unwrap() < 60,
         "{status}"
     );
+    assert_eq!(status["backup"]["predatesCa"], false);
 
     schedule(lab, Value::Null);
     lab.assert_tidy();
@@ -235,4 +236,8 @@ fn the_archive_has_all_that_a_bare_host_needs(lab: &Lab) {
         "{}",
         reset.out
     );
+
+    lab.apply();
+    let status = lab.muster(&["status"]).out;
+    assert!(status.contains("from before the cluster was"), "{status}");
 }
