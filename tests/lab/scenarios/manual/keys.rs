@@ -182,11 +182,11 @@ fn replace_the_ca(lab: &Lab) {
     );
 
     assert_eq!(lab.run(&["stat", "-c", "%a", "ann.yaml"]).out.trim(), "600");
-    assert_eq!(
-        traffic::disturbed(lab, || drop(page.section("Drop the old CA"))),
-        [""; 0]
-    );
-    lab.fetch_kubeconfig();
+    let disturbed = traffic::disturbed(lab, || {
+        page.section("Drop the old CA");
+        lab.fetch_kubeconfig();
+    });
+    assert_eq!(disturbed, [""; 0]);
     assert_eq!(lab.answers_to_old_credentials(1..=1), ["401"; 2]);
     lab.run(&["kubectl", "--kubeconfig", "ann.yaml", "auth", "whoami"])
         .ok();
