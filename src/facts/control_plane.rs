@@ -14,7 +14,7 @@ use crate::k0s::ports::ETCD_PEERS;
 pub struct Member {
     #[serde(rename = "ID")]
     pub id: String,
-    /// Empty until the member has first started.
+    /// Empty until the member has first started. On etcd 3.6, a peer that joined later may not know it either.
     pub name: String,
     #[serde(rename = "peerURLs")]
     pub peer_urls: Vec<String>,

@@ -541,11 +541,24 @@ impl Lab {
         self.on(host, &format!("{login}\n{script}"))
     }
 
-    /// The names of etcd's members, as etcdctl on a controller lists them.
+    /// The names of etcd's members, as etcdctl on a controller lists them. One that is listed without a name is
+    /// asked for it, because a member that joins etcd 3.6 may be handed a snapshot that lacks the names.
     pub fn members(&self, through: usize) -> Vec<String> {
-        self.with_etcd(through, "etcdctl member list | cut -d, -f3 | sort")
-            .split_whitespace()
-            .map(str::to_owned)
-            .collect()
+        let name = |line: &str| {
+            let fields: Vec<&str> = line.split(", ").collect();
+            let (id, name, peer_url) = (fields[0], fields[2], fields[3]);
+            let is_at = |host: &usize| peer_url.contains(&format!("//{}:", address(*host)));
+            match (1..=self.size).find(is_at) {
+                Some(host) if name.is_empty() => self.with_etcd(
+                    host,
+                    &format!("etcdctl member list | awk -F', ' '/^{id}/ {{ print $3 }}'"),
+                ),
+                _ => name.to_owned(),
+            }
+        };
+        let list = self.with_etcd(through, "etcdctl member list");
+        let mut names: Vec<String> = list.lines().map(name).collect();
+        names.sort();
+        names
     }
 }
