@@ -27,12 +27,18 @@ fn first_send(lab: &Lab) {
                 json!({"src": "site", "dstDir": format!("/srv/site{round}")}),
             );
             let events = events(lab.muster(&["apply", "-o", "json"]));
-            let spent = &steps(&events)[0];
+            let start_of = |phase: &str| {
+                events
+                    .iter()
+                    .find(|(_, event)| event["name"] == phase)
+                    .unwrap()
+                    .0
+            };
             [
                 tar,
                 events[events.len() - 1].0 - events[0].0,
-                spent["stage"],
-                spent["swap"],
+                start_of("roll workers") - start_of("stage"),
+                steps(&events)[0]["swap"],
             ]
         });
     ratio(
