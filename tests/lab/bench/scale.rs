@@ -330,7 +330,7 @@ pub fn offline() {
                 "test",
                 "-q",
                 "--lib",
-                "api_calls_do_not_grow",
+                "api_calls_do_not_grow_with_the_fleet",
                 "--",
                 "--nocapture",
             ])
