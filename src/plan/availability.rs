@@ -39,7 +39,11 @@ fn config_in_use<'a>(inputs: Inputs<'a>) -> &'a Value {
 
 /// The one controller through which a worker reaches the API, if it has no other way.
 pub fn only_controller_of(inputs: Inputs, worker: &HostFacts) -> Option<HostId> {
-    let config = config_in_use(inputs);
+    only_controller_under(inputs, config_in_use(inputs), worker)
+}
+
+/// The same under these settings, which take a pass over all hosts to find.
+fn only_controller_under(inputs: Inputs, config: &Value, worker: &HostFacts) -> Option<HostId> {
     if worker.is_controller() || k0s_config::balances_on_nodes(config) {
         return None;
     }
@@ -48,10 +52,11 @@ pub fn only_controller_of(inputs: Inputs, worker: &HostFacts) -> Option<HostId> 
 
 /// How many workers reach the API only through each controller.
 pub fn dependants(inputs: Inputs) -> BTreeMap<HostId, usize> {
+    let config = config_in_use(inputs);
     let mut dependants = BTreeMap::new();
     for (id, facts) in inputs.observed.reached() {
         if !inputs.cluster[id].reset
-            && let Some(controller) = only_controller_of(inputs, facts)
+            && let Some(controller) = only_controller_under(inputs, config, facts)
         {
             *dependants.entry(controller).or_default() += 1;
         }

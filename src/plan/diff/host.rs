@@ -140,9 +140,9 @@ fn warn_of_missing_node(host: &Host, action: Action, findings: &mut Findings) {
 
 /// For a Node that is younger than the backup which the cluster has just gone back to.
 fn lost_in_restore(target: &Target, observed: &Observed) -> Option<Reason> {
-    observed.unfinished_restore()?;
     let name = target.desired.node.as_ref().and(target.facts.joined_as())?;
-    (observed.nodes.value().is_some() && observed.node(&name).is_absent()).then(|| {
+    let is_lost = observed.nodes.value().is_some() && observed.node(&name).is_absent();
+    (is_lost && observed.unfinished_restore().is_some()).then(|| {
         Reason::new(
             ReasonKind::Request,
             "the backup lacks its Node, which it registers again",

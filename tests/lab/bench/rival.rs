@@ -54,24 +54,25 @@ pub fn create() {
     }
 }
 
-/// Both tools on one cluster, which neither may restart.
+/// Both tools on one cluster, which neither may restart. k0sctl has all its runs first, as it restarts a
+/// controller whose k0s.yaml muster has written.
 pub fn unchanged() {
     let (workers, pods) = (setting("WORKERS", 20), setting("PODS", 60) as u32);
     let lab = Lab::cluster("bench-unchanged", 1, workers);
     k0sctl(&lab, &["apply"]).ok();
-    lab.create();
+    lab.fetch_kubeconfig();
     lab.deploy(pods, pods / 2);
     let pids = lab.pids();
-    let round = |_| {
-        let theirs = timed(|| k0sctl(&lab, &["apply"]));
-        // k0sctl uploads files again, with modes of its own.
-        lab.apply();
-        [timed(|| lab.muster(&["apply"])), theirs]
-    };
     let title = format!("Nothing to change, one controller and {workers} workers, {pods} pods");
-    let [ours, theirs] = measure(&title, 5, ["muster, s", "k0sctl, s"], round);
-    ratio("times as fast", theirs / ours);
+    let [theirs] = measure(&title, 5, ["k0sctl, s"], |_| {
+        [timed(|| k0sctl(&lab, &["apply"]))]
+    });
+    lab.apply();
+    let [ours] = measure("The same", 5, ["muster, s"], |_| {
+        [timed(|| lab.muster(&["apply"]))]
+    });
     assert_eq!(lab.pids(), pids);
+    ratio("times as fast", theirs / ours);
 }
 
 /// The lab's workload as servers behind a Service. They take 1 to 8 s to stop, by node, as in `scale::roll`.
