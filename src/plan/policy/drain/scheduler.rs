@@ -220,7 +220,11 @@ impl<'a> Scheduler<'a> {
     /// Whether a node would take it if these of its pods were gone.
     fn fits_without(&self, open: &OpenNode<'a>, request: Request, gone: &[&Pod]) -> bool {
         let mut kept = open.pods.clone();
-        kept.retain(|pod| !gone.iter().any(|gone| std::ptr::eq(*gone, *pod)));
+        kept.retain(|pod| {
+            !gone
+                .iter()
+                .any(|gone| gone.metadata.uid == pod.metadata.uid)
+        });
         open.has_room(request.pod, &kept, &total(kept.iter().copied()))
             && self.topology(request, gone).allows(open.node)
     }
