@@ -81,6 +81,12 @@ pub fn events(ran: Ran) -> Vec<(f64, Value)> {
         .collect()
 }
 
+/// The time at which a phase began.
+pub fn start_of(events: &[(f64, Value)], phase: &str) -> f64 {
+    let found = events.iter().find(|(_, event)| event["name"] == phase);
+    found.unwrap().0
+}
+
 /// `ssh` with muster's key exchange and cipher, where this OpenSSH has them.
 pub fn ssh(lab: &Lab) -> String {
     let kex = if lab

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::{Lab, address, application};
 use crate::scale::{light, steps};
-use crate::{events, measure, ratio, ssh, timed};
+use crate::{events, measure, ratio, ssh, start_of, timed};
 
 /// Each round sends the files to a new directory. The last of them stays in the file.
 fn first_send(lab: &Lab) {
@@ -27,17 +27,10 @@ fn first_send(lab: &Lab) {
                 json!({"src": "site", "dstDir": format!("/srv/site{round}")}),
             );
             let events = events(lab.muster(&["apply", "-o", "json"]));
-            let start_of = |phase: &str| {
-                events
-                    .iter()
-                    .find(|(_, event)| event["name"] == phase)
-                    .unwrap()
-                    .0
-            };
             [
                 tar,
                 events[events.len() - 1].0 - events[0].0,
-                start_of("roll workers") - start_of("stage"),
+                start_of(&events, "roll workers") - start_of(&events, "stage"),
                 steps(&events)[0]["swap"],
             ]
         });

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::delay::Delayed;
 use crate::harness::{Lab, NEW, Ran, address, muster_path};
-use crate::{events, measure, ratio, ssh, timed};
+use crate::{events, measure, ratio, ssh, start_of, timed};
 
 /// One controller and light workers. `stop_time` gives the seconds that pods take to stop on each.
 pub fn light(name: &str, size: usize, stop_time: impl Fn(usize) -> String) -> Lab {
@@ -198,11 +198,7 @@ pub fn roll() {
                 .map(|step| (step, mean(step)))
                 .collect::<BTreeMap<_, _>>()
         );
-        let began = events
-            .iter()
-            .find(|(_, event)| event["name"] == "roll workers")
-            .unwrap()
-            .0;
+        let began = start_of(&events, "roll workers");
         [
             events[events.len() - 1].0 - began,
             best,
