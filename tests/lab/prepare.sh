@@ -156,7 +156,7 @@ add_parts() {
     if [[ -e $1/$part && ! -e $payload/bin/$part ]]; then install -m 755 "$1/$part" "$payload/bin/"; fi
   done
   for part in "$1"/kubernetes-*; do
-    if [[ -d $part && ! -e $payload/kube/${part##*-} ]]; then cp -rL "$part" "$payload/kube/${part##*-}"; fi
+    if [[ -d $part ]]; then cp -ruLT "$part" "$payload/kube/${part##*-}"; fi
   done
   for part in "$1"/bundled-*; do
     if [[ -d $part ]]; then cp -ruLT "$part" "$payload/bundled/${part##*-}"; fi
