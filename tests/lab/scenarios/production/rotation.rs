@@ -135,7 +135,13 @@ fn no_secret_is_unreadable_while_encryption_is_turned_on(lab: &Lab) {
     }
 }
 
+fn encrypt_secrets(lab: &Lab) {
+    lab.edit(|spec| spec["options"]["encryptSecrets"] = true.into());
+    lab.apply();
+}
+
 fn no_secret_is_unreadable_while_its_key_is_replaced_with_kills(lab: &Lab) {
+    encrypt_secrets(lab);
     let (rotate, old) = (
         ["rotate", "secrets-key", "--force"],
         lab.secret_keys(1).remove(0),
@@ -227,6 +233,8 @@ fn a_worker_joins_and_a_backup_restores_afterwards(lab: &Lab) {
 }
 
 fn a_rotation_is_killed_in_each_phase_while_a_worker_is_off(lab: &Lab) {
+    lab.edit_hosts([SPARE], |host| host["maintenance"] = false.into());
+    lab.apply();
     let rotate = ["rotate", "ca", "--force", "--allow=replace-new-ca"];
     lab.keep_credentials();
     let before = signers(lab, 1);
@@ -294,6 +302,7 @@ fn old_kubeconfigs_outlast_an_extension(lab: &Lab) {
 }
 
 fn no_secret_is_unreadable_while_encryption_is_turned_off(lab: &Lab) {
+    encrypt_secrets(lab);
     lab.edit(|spec| spec["options"]["encryptSecrets"] = false.into());
     assert_always_readable(lab, || assert_eq!(lab.apply_restarts(), [3, 3, 3, 0, 0, 0]));
     assert_eq!(lab.keys_in_etcd(), "k8s");
