@@ -146,6 +146,13 @@ for path in /var/lib/cni /var/log/pods /var/log/containers /var/lib/kubelet /usr
   is_spared $path || holds_spared $path || find $path -xdev -depth -type d -exec rmdir {} ';' 2>/dev/null || :
 done
 ip link delete kube-bridge 2>/dev/null || :
+# Deletes kube-router's routes to other nodes' pods, which have protocol 17. The next cluster may give
+# this host such a range, and the route would hide its own pods. busybox's `flush` takes every route.
+for family in -4 -6; do
+  for range in $(ip $family route show proto 17 2>/dev/null | cut -d' ' -f1); do
+    ip $family route del "$range" proto 17 2>/dev/null || :
+  done
+done
 for user in $users; do
   # Only an account that k0s or muster made has the data directory for its home.
   if grep -q "^$user:.*:$data_dir:" /etc/passwd; then userdel "$user" 2>/dev/null || deluser "$user" || leave "user $user"; fi

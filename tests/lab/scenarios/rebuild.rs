@@ -263,6 +263,10 @@ fn a_reset_leaves_only_what_is_marked_or_mounted(lab: &Lab) {
         for pair in foreign:other $id:ours; do $nat -N CNI-DN-${pair#*:}; \
         $nat -A CNI-HOSTPORT-DNAT -m comment --comment \"dnat name: \\\"n\\\" id: \\\"${pair%:*}\\\"\" -j CNI-DN-${pair#*:}; done";
     lab.on(2, rules);
+    // Two as kube-router writes them, and one of the host's own.
+    let routes = "ip route add 10.244.9.0/24 via 10.77.0.11 proto 17; ip route add fd00:9::/64 dev lo proto 17; \
+        ip route add 10.244.8.0/24 via 10.77.0.11 proto static";
+    lab.on(2, routes);
     let volume = "/var/lib/k0s/kubelet/pods/1234/volumes/kubernetes.io~csi/data/mount";
     let foreign = "/var/lib/k0s/kubelet/disk 1";
     lab.on(2, &format!("mkdir -p /srv/disk '{foreign}'; echo precious >/srv/disk/data; mount --bind /srv/disk '{foreign}'; systemctl stop k0sworker"));
@@ -290,6 +294,11 @@ fn a_reset_leaves_only_what_is_marked_or_mounted(lab: &Lab) {
     assert!(
         rules.contains("-j CNI-DN-other") && !rules.contains("ours"),
         "{rules}"
+    );
+    let routes = lab.on(2, "ip route; ip -6 route; ip route del 10.244.8.0/24");
+    assert!(
+        routes.contains("10.244.8.0/24") && !routes.contains("proto 17"),
+        "{routes}"
     );
     assert_eq!(new_files(lab, 1), [""; 0]);
     assert_eq!(
