@@ -24,8 +24,14 @@ systemctl stop muster-undo.timer 2>/dev/null || :
 systemctl stop muster-hand-back.timer 2>/dev/null || :
 [ ! -e $units/muster-backup.timer ] || stop_schedule
 systemctl disable --quiet "$service" 2>/dev/null || :
-[ "$kills_api_server" = false ] || stop_without_quorum
-systemctl stop "$service" 2>/dev/null || :
+if [ "$kills_api_server" = false ]; then
+  kill_if_stuck
+  systemctl stop "$service" 2>/dev/null || :
+  # It gives up a virtual IP only if it is asked to end.
+  stop_orphan keepalived
+else
+  stop_without_quorum
+fi
 # The containers' shims stay in the service's control group when it stops.
 systemctl kill --signal KILL "$service" 2>/dev/null || :
 

@@ -1,5 +1,6 @@
 # Restarts the service or the host, at most once in a transaction.
 . ./common.sh
+. ./stop.sh
 
 # Restarts the timer's count every 2 s until its input ends, and passes that input on. The timer is
 # for the new process, so it must not run out while the old one stops.
@@ -23,6 +24,7 @@ if [ "$what" = host ]; then
 else
   systemctl reset-failed "$service" 2>/dev/null || :
   rearm
+  kill_if_stuck
   outcome=$({ systemctl restart "$service" || echo failed; } | rearm_until_the_end)
   rearm
   [ -z "$outcome" ] || fail "$service has not been restarted"

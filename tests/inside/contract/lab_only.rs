@@ -421,4 +421,26 @@ mod on_a_lab_host {
         host.fails(run_command("true", "one"), "cut short").await;
         assert_eq!(rig.file(OVERRIDE), None);
     }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_k0s_that_hangs_after_its_api_server_does_not_hold_up_a_restart() {
+        let rig = LabHost::boot("stuck");
+        let host = Host::installed(&rig).await;
+        let stuck = "#!/bin/sh\n/srv/kube-apiserver 9999 & trap \"kill $!\" TERM
+            echo $! >/run/k0s/kube-apiserver.pid; while :; do sleep 1; done";
+        rig.sh("mkdir -p /run/k0s; cp /bin/sleep /srv/kube-apiserver");
+        rig.write("/usr/local/bin/k0s", stuck, 0o755);
+        rig.sh("systemctl restart k0sworker; until [ -s /run/k0s/kube-apiserver.pid ]; do sleep 0.1; done");
+        // As in muster's unit, only k0s itself is asked to end.
+        rig.sh("sed -i '/^ExecStart/a KillMode=process' /etc/systemd/system/k0sworker.service; systemctl daemon-reload");
+        let before = rig.process();
+        host.commit("t", Vec::new(), None).await.unwrap();
+        host.ok(restart("t")).await;
+        assert_ne!(rig.process(), before);
+        let journal = rig.sh("journalctl --sync; journalctl -u k0sworker");
+        assert!(
+            journal.contains("status=9/KILL") && !journal.contains("timed out"),
+            "{journal}"
+        );
+    }
 }
