@@ -162,8 +162,10 @@ fn the_faults_of_the_control_plane_are_named(lab: &Lab) {
     lab.await_health();
 
     let conf = "/var/lib/k0s/pki/scheduler.conf";
+    // It frees its Lease before it has ended, and until then the free Lease is the only fault.
+    let end = "pkill -x kube-scheduler; while pgrep -x kube-scheduler; do sleep 0.1; done";
     let scripts = [
-        format!("mv {conf} {conf}.away; pkill -x kube-scheduler"),
+        format!("mv {conf} {conf}.away; {end}"),
         format!("mv {conf}.away {conf}"),
     ];
     inject(
