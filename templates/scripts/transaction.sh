@@ -2,6 +2,7 @@
 # `undo` it rolls back. muster runs it, or else the timer does. Arguments: the changes, as in commit.sh.
 . ./common.sh
 . ./move.sh
+. ./stop.sh
 
 exclusive
 first_line $transaction/id
@@ -43,6 +44,7 @@ if [ "$verdict" = undo ]; then
     systemctl stop "$service" 2>/dev/null || :
   else
     systemctl reset-failed "$service" 2>/dev/null || :
+    kill_if_stuck
     systemctl restart "$service" || :
   fi
   # A rename, since the disk may be full.

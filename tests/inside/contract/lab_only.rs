@@ -423,24 +423,40 @@ mod on_a_lab_host {
     }
 
     #[tokio::test(flavor = "multi_thread")]
-    async fn a_k0s_that_hangs_after_its_api_server_does_not_hold_up_a_restart() {
+    async fn a_k0s_that_hangs_after_its_api_server_holds_up_no_stop() {
         let rig = LabHost::boot("stuck");
         let host = Host::installed(&rig).await;
-        let stuck = "#!/bin/sh\n/srv/kube-apiserver 9999 & trap \"kill $!\" TERM
+        let stuck = "#!/bin/sh\n[ \"$1\" != reset ] || exit 0
+            /srv/kube-apiserver 9999 & trap \"kill $!\" TERM
             echo $! >/run/k0s/kube-apiserver.pid; while :; do sleep 1; done";
         rig.sh("mkdir -p /run/k0s; cp /bin/sleep /srv/kube-apiserver");
         rig.write("/usr/local/bin/k0s", stuck, 0o755);
-        rig.sh("systemctl restart k0sworker; until [ -s /run/k0s/kube-apiserver.pid ]; do sleep 0.1; done");
+        let await_api_server = || {
+            rig.sh(
+                "until pgrep -x kube-apiserver -F /run/k0s/kube-apiserver.pid; do sleep 0.1; done",
+            )
+        };
+        rig.sh("systemctl restart k0sworker");
+        await_api_server();
         // As in muster's unit, only k0s itself is asked to end.
         rig.sh("sed -i '/^ExecStart/a KillMode=process' /etc/systemd/system/k0sworker.service; systemctl daemon-reload");
-        let before = rig.process();
+        let assert_kills = |count| {
+            let journal = rig.sh("journalctl --sync; journalctl -u k0sworker");
+            assert!(!journal.contains("timed out"), "{journal}");
+            assert_eq!(journal.matches("status=9/KILL").count(), count, "{journal}");
+        };
         host.commit("t", Vec::new(), None).await.unwrap();
         host.ok(restart("t")).await;
-        assert_ne!(rig.process(), before);
-        let journal = rig.sh("journalctl --sync; journalctl -u k0sworker");
-        assert!(
-            journal.contains("status=9/KILL") && !journal.contains("timed out"),
-            "{journal}"
-        );
+        assert_kills(1);
+        await_api_server();
+        host.end("t", TransactionEnd::RollBack).await;
+        assert_kills(2);
+        await_api_server();
+        let removal = Wipe {
+            kills_api_server: false,
+            ..wipe()
+        };
+        host.reset(removal).await;
+        assert_kills(3);
     }
 }
