@@ -58,7 +58,8 @@ fn main() -> std::process::ExitCode {
         String::new()
     };
     if part == "--production" {
-        return runner::run(production::suites(), &filters, 1);
+        // A third of these labs overloads two cores, and requests then time out.
+        return runner::run(production::suites(), &filters, 2);
     }
     let mut suites = vec![
         manual::guides::suite(),

@@ -22,17 +22,17 @@ use crate::runner::Suite;
 
 pub fn suites() -> Vec<Suite> {
     vec![
-        networking::suite(),
-        dual_stack::suite(),
-        balancing::suite(),
         rotation::suite(),
+        networking::suite(),
         availability::suite(),
+        vm::suite(),
         dynamic::suite(),
+        balancing::suite(),
+        mixed::suite(),
         endurance::suite(),
         leadership::suite(),
-        mixed::suite(),
         external::suite(),
-        vm::suite(),
+        dual_stack::suite(),
     ]
 }
 
