@@ -445,8 +445,10 @@ mod on_a_lab_host {
             assert!(!journal.contains("timed out"), "{journal}");
             assert_eq!(journal.matches("status=9/KILL").count(), count, "{journal}");
         };
+        let before = rig.process();
         host.commit("t", Vec::new(), None).await.unwrap();
         host.ok(restart("t")).await;
+        assert_ne!(rig.process(), before);
         assert_kills(1);
         await_api_server();
         host.end("t", TransactionEnd::RollBack).await;
