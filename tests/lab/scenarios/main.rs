@@ -58,7 +58,7 @@ fn main() -> std::process::ExitCode {
         String::new()
     };
     if part == "--production" {
-        // A third of these labs overloads two cores, and requests then time out.
+        // Three of these labs at once overload two cores, and requests then time out.
         return runner::run(production::suites(), &filters, 2);
     }
     let mut suites = vec![

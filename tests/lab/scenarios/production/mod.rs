@@ -20,6 +20,7 @@ use crate::harness::Lab;
 use crate::kube_proxy;
 use crate::runner::Suite;
 
+/// The longest come first, so that the labs that run at once end at about the same time.
 pub fn suites() -> Vec<Suite> {
     vec![
         rotation::suite(),
