@@ -20,7 +20,7 @@ pub fn suite() -> Suite {
 
 fn set_up() -> Lab {
     let lab = Lab::cluster("health", 3, 2);
-    let quota = json!({"quota-backend-bytes": (32 << 20).to_string()});
+    let quota = json!({"quota-backend-bytes": (64 << 20).to_string()});
     lab.edit(|spec| spec["k0s"]["config"]["spec"]["storage"]["etcd"]["extraArgs"] = quota);
     let said = lab.apply().err;
     assert!(!said.contains("HTTP 5"), "{said}");
@@ -202,17 +202,16 @@ fn the_faults_of_the_control_plane_are_named(lab: &Lab) {
     lab.await_health();
 }
 
+/// Fills one member to just past 90% of the quota, in small values. A database grows by several values
+/// at a time, and each member's at its own pace, so large ones could take another member to the quota.
 fn etcd_is_watched_up_to_its_quota(lab: &Lab) {
-    let put = "head -c 400000 /dev/zero | tr '\\0' x | etcdctl put /ballast >/dev/null 2>&1";
+    let put = "head -c 100000 /dev/zero | tr '\\0' x | etcdctl put /ballast >/dev/null 2>&1";
     let size = r#"$(etcdctl endpoint status -w fields | sed -n 's/^"DBSize" : //p')"#;
     lab.with_etcd(
         1,
-        &format!(
-            "while [ {size} -lt {} ]; do {put}; sleep 0.12; done",
-            29 << 20
-        ),
+        &format!("while [ {size} -lt {} ]; do {put}; done", 58 << 20),
     );
-    assert_named(lab, "etcd-near-quota", "of 32.00 MiB");
+    assert_named(lab, "etcd-near-quota", "of 64.00 MiB");
     lab.with_etcd(1, &format!("while {put}; do :; done"));
     assert_named(lab, "etcd-full", "NOSPACE");
 
